@@ -1,0 +1,29 @@
+"""Run distributed training under verified GPU clocks and network limits, and explain its traces.
+
+This file travels into jobs, so it runs on Python 3.8 with the standard library and loads names lazily.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "steps": "bpfkit.job.stepping",
+    "init_jax": "bpfkit.job.jax_cluster",
+    "run": "bpfkit.api",
+    "sweep": "bpfkit.api",
+    "analyze": "bpfkit.report.api",
+    "BpfkitError": "bpfkit.errors",
+    "InputError": "bpfkit.errors",
+}
+
+__all__ = ["BpfkitError", "InputError", "analyze", "init_jax", "run", "steps", "sweep"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bpfkit' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

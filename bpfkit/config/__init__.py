@@ -1,0 +1,1 @@
+"""What users write (bpfkit.yml, inventories, units), read into frozen typed values."""

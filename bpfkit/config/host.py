@@ -1,0 +1,54 @@
+"""One host, however it was listed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# GPU indexes as nvidia-smi numbers them; () is none.
+Gpus = tuple[int, ...] | Literal["all"]
+
+
+class Mount(Struct, frozen=True):
+    source: str  # on the host; a leading ~ is the login user's home there
+    target: str
+    read_only: bool = False
+
+
+class Slots(Struct, frozen=True):
+    """What a host offers to the queue, where that is declared and not detected."""
+
+    gpus: int
+    cpus: float | None = None
+    memory_bytes: int | None = None
+
+
+class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An inventory sets the fields from `interface` on with variables named `bpfkit_<field>`."""
+
+    name: str
+    local: bool = False  # this machine, with no SSH
+    address: str | None = None  # what ssh is given, if not the name
+    user: str | None = None
+    port: int | None = None
+    ssh_args: tuple[str, ...] = ()  # -F, -i, -o and the like
+    python: str = "python3"
+    sudo_password: str | None = None  # from ansible_become_password; never stored
+
+    interface: str | None = None
+    gpus: Gpus | None = None
+    nproc: int | None = None
+    image: str | None = None
+    runtime: Literal["docker", "process"] | None = None
+    mounts: tuple[Mount, ...] = ()
+    env: dict[str, str] = {}
+    dir: str | None = None  # where runs are kept on the host
+    grace_s: float | None = None  # how long an unconfirmed change or job lasts
+    slots: Slots | None = None
+
+
+class Inventory(Struct, frozen=True):
+    hosts: tuple[Host, ...]
+    ansible_sources: tuple[str, ...] = ()  # absolute paths, where the hosts came from Ansible inventories
+
+
+THIS_MACHINE = Inventory((Host(name="localhost", local=True),))
