@@ -1,0 +1,48 @@
+"""The files in collect/: how to turn a profiler on, and which files it leaves."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from bpfkit.assets import asset
+from bpfkit.config.settings import read_command, read_env
+from bpfkit.config.strict_yaml import read_yaml
+from bpfkit.config.text import no_such_file, suggestion
+from bpfkit.errors import InputError
+
+_SUFFIXES = (".yml", ".yaml")
+
+
+def load_profiler(name_or_path: str | Path, folder: Path | None = None) -> dict[str, Any]:
+    """All five keys, as plain JSON values. `hook` is None where the file has none."""
+    document = read_yaml(find_profiler(str(name_or_path), folder or Path.cwd()))
+    given = document.fields(("description", "env", "wrap", "hook", "files"))
+    if not given:
+        document.fail("the profiler is empty. Give it env, wrap, hook or files")
+    return {
+        "description": given["description"].text() if "description" in given else "",
+        "env": read_env(given["env"]) if "env" in given else {},
+        "wrap": list(read_command(given["wrap"])) if "wrap" in given and given["wrap"].data else [],
+        "hook": given["hook"].text() if "hook" in given else None,
+        "files": list(given["files"].texts()) if "files" in given else [],
+    }
+
+
+def find_profiler(name_or_path: str, folder: Path) -> Path:
+    """A name is looked up in the project's collect/, then in ours."""
+    if "/" in name_or_path or name_or_path.endswith(_SUFFIXES):
+        path = Path(os.path.abspath(folder / os.path.expanduser(name_or_path)))
+        if not os.path.isfile(path):
+            raise InputError(no_such_file(path))
+        return path
+    known = {
+        path.stem: path
+        for parent in (asset("collect"), folder.absolute() / "collect")
+        for path in sorted(parent.glob("*"))
+        if path.suffix in _SUFFIXES
+    }
+    if name_or_path not in known:
+        hint = suggestion(name_or_path, sorted(known))
+        choices = f" Choose from: {', '.join(sorted(known))}" if hint.endswith("?") else ""
+        raise InputError(f"unknown profiler {name_or_path!r}. {hint}{choices}, or give a YAML file's path")
+    return known[name_or_path]

@@ -1,0 +1,207 @@
+"""bpfkit.yml and the flags that override it, read by the same rules."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec import Struct, convert
+
+from bpfkit.assets import asset
+from bpfkit.config import settings
+from bpfkit.config.job import Job, Limiter
+from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
+from bpfkit.config.text import no_such_file
+from bpfkit.config.units import parse_size
+from bpfkit.config.value import Value
+
+FORMAT = 1
+FILE_NAME = "bpfkit.yml"
+
+
+class Project(Struct, frozen=True, kw_only=True):
+    job: Job
+    hosts: Path | str | tuple[str, ...] | None = None  # an inventory, a range or a list
+    hosts_place: str = "hosts"  # where `hosts` was given, for messages
+    limit: str | None = None
+    runs_dir: Path
+    folder: Path
+    path: Path | None = None
+    sweep: Sweep = Sweep()
+
+
+def load_project(path: Path | None = None, overrides: Mapping[str, object] = {}) -> Project:
+    """`overrides` holds flags under the file's keys. They replace its values, but add to env and mounts."""
+    path = Path(os.path.abspath(path)) if path else _default_file()
+    folder = path.parent if path else Path.cwd()
+    in_file, in_flags = _read_file(path) if path else {}, _flags(overrides)
+    given = in_file | in_flags
+    sections = {
+        name: _section(in_file, name, keys) | _section(in_flags, name, keys)
+        for name, keys in SECTIONS.items()
+    }
+    return Project(
+        job=_job([in_file, in_flags], sections, folder),
+        hosts=_hosts(given["hosts"]) if "hosts" in given else None,
+        hosts_place=given["hosts"].place if "hosts" in given else "hosts",
+        limit=",".join(given["limit"].texts()) if "limit" in given else None,
+        runs_dir=_runs_dir(given["runs"]) if "runs" in given else folder / "runs",
+        folder=folder,
+        path=path,
+        sweep=read_sweep(sections["sweep"]),
+    )
+
+
+def parse_rates(texts: str | Sequence[str]) -> tuple[int | None, dict[str, int | None]]:
+    """The common rate and each host's own, from texts such as "10,node2=1". None is unlimited."""
+    return settings.read_rates(Value.of(texts, "rate"))
+
+
+def _default_file() -> Path | None:
+    return next(filter(os.path.lexists, (Path.cwd() / FILE_NAME, Path.cwd() / "bpfkit.yaml")), None)
+
+
+def _read_file(path: Path) -> dict[str, Value]:
+    from bpfkit.config.strict_yaml import read_yaml
+
+    document = read_yaml(path)
+    entries = document.mapping()
+    # Before the keys are checked, since a newer format has keys that we do not know.
+    if "format" in entries and (version := entries["format"].integer()) > FORMAT:
+        entries["format"].fail(
+            f"this file has format {version} and this bpfkit reads {FORMAT}. Upgrade bpfkit"
+        )
+    if "hosts" in entries and (entries["hosts"].is_null or not entries["hosts"].data):
+        entries["hosts"].fail("no host is listed. List some, or remove the key to run on this machine")
+    return document.fields(KEYS)
+
+
+def _flags(overrides: Mapping[str, object], section: str = "") -> dict[str, Value]:
+    flags = {}
+    for key, data in overrides.items():
+        if data is None or (isinstance(data, Collection) and not data):
+            continue
+        flag = _FLAGS.get(section + key, f"--{key.replace('_', '-')}")
+        if key in SECTIONS and isinstance(data, Mapping):
+            flags[key] = Value(_flags(data, f"{key}."), flag)
+        else:
+            flags[key] = Value.of(data, flag)
+    return flags if section else Value(flags, "overrides").fields(KEYS)
+
+
+def _section(given: Mapping[str, Value], name: str, keys: Collection[str]) -> dict[str, Value]:
+    return given[name].fields(keys) if name in given else {}
+
+
+def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]], folder: Path) -> Job:
+    given = {key: value for layer in layers for key, value in layer.items()}
+    fields: dict[str, Any] = settings.read_fields(given, _JOB_KEYS)
+    fields["env"], mounts = {}, {}
+    for layer in layers:
+        if "env" in layer:
+            fields["env"] |= settings.read_env(layer["env"])
+        if "mounts" in layer:
+            mounts |= {mount.target: mount for mount in settings.read_mounts(layer["mounts"])}
+    fields["mounts"] = tuple(mounts.values())
+    if "gpus" in given:
+        fields["gpus"], fields["gpus_by_host"] = settings.read_gpus_by_host(given["gpus"])
+    if "bandwidth" in given:
+        fields["bandwidth_bps"], fields["bandwidth_by_host"] = settings.read_rates(given["bandwidth"])
+    if "profile" in given:
+        fields["profile"] = _profile(given["profile"], folder)
+    fields["install"] = settings.read_fields(sections["install"], _INSTALL_KEYS) or None
+    fields["collect"] = {key: value.texts() for key, value in sections["collect"].items()}
+    return convert(fields, Job)
+
+
+def _profile(value: Value, folder: Path) -> str | None:
+    """The name of one of our profilers, or the absolute path of the user's."""
+    from bpfkit.config.profiler import find_profiler
+
+    if value.text().lower() == "none":
+        return None
+    if "/" in value.text() or value.text().endswith((".yml", ".yaml")):
+        return str(value.file())
+    path = value.parse(lambda name: find_profiler(name, folder))
+    return path.stem if path.parent == asset("collect") else str(path)
+
+
+def _hosts(value: Value) -> Path | str | tuple[str, ...]:
+    if isinstance(value.data, dict):
+        value.fail("expected an inventory file, a range or a list. Host variables go in an inventory file")
+    if isinstance(value.data, list):
+        return value.texts()
+    text = value.text()
+    if text != "slurm" and (os.path.exists(value.path()) or _LOOKS_LIKE_A_FILE.search(text)):
+        return value.path()
+    return text
+
+
+def _runs_dir(value: Value) -> Path:
+    if os.path.isfile(value.path()):
+        value.fail(f"{value.path()} is a file, not a folder")
+    return value.path()
+
+
+def _workdir(value: Value) -> str:
+    if not os.path.isdir(path := value.path()):
+        value.fail(f"{path} is not a folder" if os.path.exists(path) else no_such_file(path, "folder"))
+    return str(path)
+
+
+_LOOKS_LIKE_A_FILE = re.compile(
+    r"/(?![0-9]+[],])|\.(ya?ml|ini|json|txt|cfg|toml)$|^(hosts|hostfile|inventory)$"
+)
+
+_JOB_KEYS: settings.Keys = {
+    "name": ("name", settings.read_name),
+    "command": ("command", settings.read_command),
+    "background": ("background", settings.read_command),
+    "runtime": ("runtime", lambda value: value.choice(("docker", "process"))),
+    "launch": ("launch", lambda value: value.choice(("per-gpu", "per-host", "mpi", "byteps"))),
+    "servers": ("servers", Value.integer),
+    "image": ("image", settings.read_image),
+    "workdir": ("workdir", _workdir),
+    "before": ("before", lambda value: str(value.file())),
+    "after": ("after", lambda value: str(value.file())),
+    "nproc": ("nproc", lambda value: value.integer(1, 4096)),
+    "cpus": ("cpus", Value.number),
+    "memory": ("memory_bytes", lambda value: value.parse(parse_size)),
+    "shm_size": ("shm_bytes", lambda value: value.parse(parse_size)),
+    "port": ("port", lambda value: value.integer(1, 65535)),
+    "backend": ("backend", lambda value: value.choice(("nccl", "gloo"))),
+    "profile_steps": ("profile_steps", Value.integer),
+    "steps": ("steps", Value.integer),
+    "warmup": ("warmup", lambda value: value.integer(0)),
+    "batch_size": ("batch_size", Value.integer),
+    "limiter": ("limiter", lambda value: value.choice(get_args(Limiter))),
+    "gpu_clock": ("gpu_clock_mhz", settings.read_clock),
+    "gpu_power": ("gpu_power_w", settings.read_power),
+}
+_INSTALL_KEYS: settings.Keys = {
+    "pip": ("pip", Value.texts),
+    "requirements": ("requirements", lambda value: str(value.file())),
+    "shell": ("shell", Value.texts),
+}
+SECTIONS: Mapping[str, Collection[str]] = {
+    "install": _INSTALL_KEYS,
+    "collect": ("include", "exclude"),
+    "sweep": SWEEP_KEYS,
+}
+KEYS = (
+    "format",
+    "hosts",
+    "limit",
+    "runs",
+    *_JOB_KEYS,
+    "mounts",
+    "env",
+    "gpus",
+    "profile",
+    "bandwidth",
+    *SECTIONS,
+)
+
+# The flags that are not named after their keys.
+_FLAGS = {"command": "the command", "mounts": "--mount", "sweep.args": "--arg"}

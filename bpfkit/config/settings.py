@@ -1,0 +1,146 @@
+"""Readers for the values that bpfkit.yml, flags and host variables have in common."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+from bpfkit.config.host import Gpus, Mount
+from bpfkit.config.ranges import expand, split_list
+from bpfkit.config.units import parse_bandwidth, parse_gpus, parse_mount
+from bpfkit.config.value import Value
+
+T = TypeVar("T")
+
+# For each key, the field that it sets and how to read it.
+Keys = Mapping[str, tuple[str, Callable[[Value], object]]]
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+
+
+def read_fields(given: Mapping[str, Value], keys: Keys) -> dict[str, object]:
+    return {field: read(given[key]) for key, (field, read) in keys.items() if key in given}
+
+
+def read_name(value: Value) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name := value.text()):
+        value.fail(
+            f"{name!r} cannot name a folder and a container. "
+            "Use up to 64 letters, digits, '_', '.' and '-', starting with a letter or digit"
+        )
+    return name
+
+
+def read_image(value: Value) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]*", image := value.text()):
+        value.fail(f"{image!r} is not an image's name. Write one such as pytorch/pytorch:latest")
+    return image
+
+
+def read_clock(value: Value) -> int:
+    return value.integer(100, 10_000, unit="MHz")
+
+
+def read_power(value: Value) -> int:
+    return value.integer(1, 10_000, unit="W")
+
+
+def read_command(value: Value) -> tuple[str, ...]:
+    """A list is taken as it is. A text is split as a shell would split it, but no shell runs it."""
+    words = _split_command(value) if isinstance(value.data, str) else [i.verbatim() for i in value.items()]
+    if not words or not words[0].strip():
+        value.fail("the command is empty")
+    if re.match(r"[A-Za-z_]\w*=", words[0]):
+        value.fail(f"{words[0]!r} sets a variable and is no program. Put it under env, or use --env")
+    return tuple(words)
+
+
+def _split_command(value: Value) -> list[str]:
+    text = _QUOTED.sub(lambda match: "" if match[0] == "\\\n" else match[0], value.text())
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        value.fail(f"cannot split the command: {str(error).lower()}. Write it as a list of arguments")
+    unquoted = _QUOTED.sub("_", text)
+    if "\n" in unquoted:
+        value.fail("several lines need a shell. End each with \\ to make one command, or use [sh, -c, ...]")
+    if operator := re.search(r"[|&;<>`]+|\$[({]?\w*|(?<=\s)#", unquoted):
+        value.fail(
+            f"{operator[0]!r} needs a shell, and the command runs without one. "
+            f"Quote it to pass it as text, or write: sh -c {shlex.quote(text)}"
+        )
+    return words
+
+
+def read_env(value: Value) -> dict[str, str]:
+    """From a mapping, or from NAME=VALUE texts. A NAME alone takes this machine's value."""
+    if isinstance(value.data, dict):
+        return {variable_name(name, item): item.verbatim() for name, item in value.data.items()}
+    env: dict[str, str] = {}
+    for item in value.items():
+        name, equals, text = item.verbatim().partition("=")
+        if variable_name(name, item) not in os.environ and not equals:
+            item.fail(f"{name} is not set on this machine. Write {name}=VALUE")
+        env[name] = text if equals else os.environ[name]
+    return env
+
+
+def variable_name(name: str, at: Value) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        hint = ". Inside { } or [ ], put quotes around a value that has commas" if at.bare else ""
+        at.fail(f"{name!r} is not a variable's name: use letters, digits and '_'{hint}")
+    return name
+
+
+def read_mounts(value: Value, *, allow_relative: bool = True) -> tuple[Mount, ...]:
+    base = value.base.absolute() if allow_relative else None
+    mounts: dict[str, Mount] = {}
+    for item in value.items():
+        mount = item.parse(lambda text: parse_mount(text, base))
+        if mounts.setdefault(mount.target, mount) != mount:
+            item.fail(f"two mounts have the target {mount.target}")
+    return tuple(mounts.values())
+
+
+def read_gpus(value: Value) -> Gpus:
+    return value.holding(",".join(value.texts()) or "none").parse(parse_gpus)
+
+
+def read_gpus_by_host(value: Value) -> tuple[Gpus | None, dict[str, Gpus]]:
+    """The default and each host's own, from a mapping or from texts such as 0-3,node2=0,1."""
+    if isinstance(value.data, dict):
+        return _by_host(value.data.items(), read_gpus)
+    if not any("=" in text for text in value.texts()):
+        return read_gpus(value), {}
+    pairs: list[tuple[str, Value]] = []
+    for item in value.items():
+        first, *named = re.split(r"(?:^|,)\s*((?:\[[^\[\]]*\]|[^,=\[])+)=", item.text())
+        texts = [*([("default", first)] if first else []), *zip(named[::2], named[1::2], strict=True)]
+        pairs += [(host.strip(), item.holding(text)) for host, text in texts]
+    return _by_host(pairs, read_gpus)
+
+
+def read_rates(value: Value) -> tuple[int | None, dict[str, int | None]]:
+    """The default and each host's own, from a mapping or from texts such as 10,node2=1."""
+    pairs = list(value.data.items()) if isinstance(value.data, dict) else []
+    for item in [] if isinstance(value.data, dict) else value.items():
+        for index, text in enumerate(split_list(item.text(), ",") or [item.text()]):
+            host, equals, rate = text.rpartition("=")
+            if index and not equals:
+                item.fail(
+                    f"{item.text()!r} must give the common rate first and once, as in 10,node2=1. "
+                    "Write a fraction as 2.5; to compare rates, use `bpfkit sweep`"
+                )
+            pairs.append((host.strip() if equals else "default", item.holding(rate)))
+    return _by_host(pairs, lambda rate: rate.parse(parse_bandwidth))
+
+
+def _by_host(pairs: Iterable[tuple[str, Value]], read: Callable[[Value], T]) -> tuple[T | None, dict[str, T]]:
+    settings: dict[str, T] = {}
+    for pattern, value in pairs:
+        for host in value.holding(pattern).parse(expand):
+            if host in settings:
+                value.fail(f"{host!r} is given twice")
+            settings[host] = read(value)
+    return settings.pop("default", None), settings
