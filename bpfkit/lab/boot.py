@@ -1,0 +1,94 @@
+"""One host, from an empty folder to an sshd that answers."""
+
+import shlex
+import shutil
+
+from bpfkit.errors import BpfkitError
+from bpfkit.lab import accounts, engine, network, skeleton
+from bpfkit.lab.plan import SYSTEM_PATH, Host, Plan
+from bpfkit.lab.processes import Namespaces, wait_until
+from bpfkit.lab.skeleton import write
+
+
+def boot(plan: Plan, host: Host, hub: Namespaces, password_hash: str) -> Namespaces:
+    _create_disk(plan, host)
+    accounts.create(plan, host.disk, password_hash)
+    inside = Namespaces.create(host.name, plan.id, _setup_script(plan, host))
+    network.connect(plan, host, hub, inside)
+    _start_sshd(plan, host, inside)
+    if plan.options.docker and host != plan.jump:
+        engine.start(plan, host, inside)
+    if plan.options.mixed_nics:  # Only now: an engine that starts without a bridge deletes any docker0.
+        network.add_docker_bridge(inside)
+    return inside
+
+
+def _create_disk(plan: Plan, host: Host) -> None:
+    skeleton.create(host.disk)
+    (host.disk / "sbin").symlink_to("usr/sbin")
+    etc = host.disk / "etc"
+    # As on Debian, a host's own name is a loopback address. It knows no other host's name.
+    write(etc / "hosts", f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {host.name}\n")
+    write(etc / "hostname", f"{host.name}\n")
+    write(etc / "resolv.conf", "nameserver 127.0.0.1\n")
+    write(etc / "ssh/sshd_config", _sshd_config(plan, host))
+    shutil.copy(plan.key("host.key"), etc / "ssh/ssh_host_ed25519_key")
+
+
+def _setup_script(plan: Plan, host: Host) -> str:
+    """Make the host's folder its root, with the machine's programs mounted in it."""
+
+    def mount(*how: str, at: str) -> str:
+        return shlex.join(["mount", "-n", "-o", "X-mount.mkdir", *how, f"{host.disk}{at}"])
+
+    lines = [
+        f"echo {host.name} >/proc/sys/kernel/hostname",
+        mount("--bind", str(host.disk), at=""),
+        mount("-t", "proc", "proc", at="/proc"),
+        mount("-t", "sysfs", "sysfs", at="/sys"),
+        mount("--rbind", "/sys/fs/cgroup", at="/sys/fs/cgroup"),
+        mount("--rbind", "/dev", at="/dev"),
+        mount("-t", "tmpfs", "shm", at="/dev/shm"),
+        mount("-t", "tmpfs", "-o", "mode=755", "run", at="/run"),
+    ]
+    if plan.options.shared_home:
+        lines.append(mount("--bind", str(plan.shared_home), at="/home"))
+    lines += [mount("-o", "rbind,ro", folder, at=folder) for folder in ["/etc/alternatives", *plan.borrowed]]
+    lines += [
+        f"cd {shlex.quote(str(host.disk))}",
+        "mkdir run/sshd run/machine",
+        "pivot_root . run/machine",
+        "umount -n --lazy /run/machine",
+        "rmdir /run/machine",
+        "mount -n --make-rshared /",
+    ]
+    return "\n".join(lines)
+
+
+def _sshd_config(plan: Plan, host: Host) -> str:
+    lines = [
+        f"Port {plan.options.port}",
+        "HostKey /etc/ssh/ssh_host_ed25519_key",
+        "UsePAM no",
+        "PermitRootLogin yes",
+        f"PasswordAuthentication {'yes' if plan.options.password_login else 'no'}",
+        "KbdInteractiveAuthentication no",
+        "PrintLastLog no",
+        "MaxSessions 1000",
+        "MaxStartups 1000",
+        "Subsystem sftp internal-sftp",
+        f'SetEnv "PATH={plan.login_path}" LANG=C.UTF-8',
+    ]
+    if plan.jump and host != plan.jump:
+        lines.append(f"AllowUsers *@{plan.jump.address}")
+    return "\n".join(lines) + "\n"
+
+
+def _start_sshd(plan: Plan, host: Host, inside: Namespaces) -> None:
+    command = f"{shutil.which('sshd', path=SYSTEM_PATH)} -E /var/log/sshd.log"
+    if plan.options.shared_home:
+        # No login can regain these, so root under sudo is kept out of users' folders, as by NFS's root squash.
+        command = f"setpriv --bounding-set -dac_override,-dac_read_search {command}"
+    if inside.run(command, check=False).returncode != 0:
+        raise BpfkitError(f"{host.name}: sshd did not start: {inside.run('cat /var/log/sshd.log').stdout}")
+    wait_until((inside.root / "run/sshd.pid").exists, f"{host.name}: sshd did not listen")

@@ -1,0 +1,175 @@
+"""A lab as its users hold it."""
+
+import os
+import secrets
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bpfkit.errors import BpfkitError, InputError
+from bpfkit.lab import access, accounts, engine, images, network, processes, state
+from bpfkit.lab.boot import boot
+from bpfkit.lab.options import COLLEAGUE, Options
+from bpfkit.lab.plan import IMAGE, Host, Plan, lab_id, resolve_folder
+from bpfkit.lab.processes import Namespaces
+from bpfkit.lab.requirements import why_unavailable
+from bpfkit.lab.skeleton import make_folder
+
+Folder = str | os.PathLike[str]
+_BOOTING_AT_ONCE = 16
+
+
+class Lab:
+    def __init__(self, folder: Path, record: state.Record) -> None:
+        self._plan = Plan(folder, record.options)
+        self._namespaces = {name: Namespaces(name, self._plan.id, pid) for name, pid in record.pids.items()}
+        self.dir = folder
+        self.options = record.options
+        self.user = record.options.user
+        self.password = record.password
+        self.hosts = self._plan.hosts
+        self.image = IMAGE if record.options.docker else None
+        self.inventory = self._plan.inventory(self.user)
+        self.ssh_config = self._plan.ssh_config(self.user)
+        self.key = self._plan.key(self.user)
+        self.colleague_inventory = self._plan.inventory(COLLEAGUE) if self.options.colleague else None
+        self.colleague_ssh_config = self._plan.ssh_config(COLLEAGUE) if self.options.colleague else None
+
+    @classmethod
+    def preview(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
+        """Check all that `up` checks, and describe the lab without starting it."""
+        folder = resolve_folder(dir)
+        options["share"] = tuple(os.path.abspath(path) for path in options.get("share", ()))
+        options["bin"] = os.path.abspath(options["bin"]) if options.get("bin") else None
+        asked = Options(hosts, **options)
+        Plan(folder, asked).check()
+        if reason := why_unavailable(docker=asked.docker):
+            raise BpfkitError(reason)
+        state.check_usable(folder)
+        return cls._running(folder, asked) or cls(folder, state.Record(asked, password=""))
+
+    @classmethod
+    def up(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
+        """Start a lab, or return the same one if it is up already. `options` are the fields of Options."""
+        plan = cls.preview(dir, hosts, **options)._plan
+        with state.locked(plan.folder):
+            if running := cls._running(plan.folder, plan.options):
+                return running
+            _remove(plan.folder)
+            try:
+                return cls(plan.folder, _start(plan))
+            except BaseException:
+                _remove(plan.folder)
+                raise
+
+    @classmethod
+    def open(cls, dir: Folder | None = None) -> "Lab":
+        folder = resolve_folder(dir)
+        if lab := cls._running(folder):
+            return lab
+        raise InputError(f"no lab is up in {folder}; start one with `bpfkit lab up`, or name one with --dir")
+
+    @staticmethod
+    def remove(dir: Folder | None = None, *, dry_run: bool = False) -> bool:
+        """End whatever there is of a lab, whole or half started. Returns whether there was anything."""
+        folder = resolve_folder(dir)
+        identity = lab_id(folder)
+        found = bool(state.load(folder) or processes.marked(identity) or processes.cgroups(identity))
+        if found and not dry_run:
+            with state.locked(folder):
+                _remove(folder)
+        return found
+
+    def down(self) -> None:
+        self.remove(self.dir)
+
+    def host(self, name: str) -> Host:
+        for host in self._plan.hosts_and_jump:
+            if host.name == name:
+                return host
+        names = ", ".join(host.name for host in self._plan.hosts_and_jump)
+        raise InputError(f"the lab has no host {name!r}; it has {names}")
+
+    def cut(self, name: str) -> None:
+        """Drop every packet to and from a host. It keeps running."""
+        network.set_plugged(self._namespaces["hub"], self.host(name), False)
+
+    def heal(self, name: str) -> None:
+        network.set_plugged(self._namespaces["hub"], self.host(name), True)
+
+    def run(
+        self, name: str, shell_text: str, check: bool = True, *, input: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        """Run shell text as root in a host. No SSH is involved, so this works while it is cut off."""
+        return self._inside(name).run(shell_text, check=check, input=input, path=self._plan.login_path)
+
+    def path(self, name: str, path: Folder = "/") -> Path:
+        """Where this machine finds one of a host's own files."""
+        inside = Path("/", path)
+        if inside.is_relative_to("/run") or inside.is_relative_to("/dev"):
+            return self._inside(name).root / inside.relative_to("/")
+        if self.options.shared_home and inside.is_relative_to("/home"):
+            return self._plan.shared_home / inside.relative_to("/home")
+        return self.host(name).disk / inside.relative_to("/")
+
+    def docker_host(self, name: str) -> str:
+        """A value for DOCKER_HOST that reaches a host's engine from this machine."""
+        return f"unix://{self.path(name, '/run/docker.sock')}"
+
+    def base_image(self) -> str:
+        """Give every host an image with a shell, Python and pip that needs no mounts. Returns its name."""
+        if not self.options.docker:
+            raise InputError("a lab without Docker has no images")
+        archive = self.dir / "images/base.tar"
+        with state.locked(self.dir):
+            if not archive.exists():
+                images.write_base_image(archive)
+            for host in self.hosts:
+                inside = self._inside(host.name)
+                if not inside.run(f"docker images --quiet {images.BASE_IMAGE}").stdout:
+                    engine.load(host, inside, archive, images.BASE_IMAGE, images.BASE_PATH)
+        return images.BASE_IMAGE
+
+    def _inside(self, name: str) -> Namespaces:
+        return self._namespaces[self.host(name).name]
+
+    @classmethod
+    def _running(cls, folder: Path, asked: Options | None = None) -> "Lab | None":
+        record = state.load(folder)
+        if record is None or not record.pids:
+            return None
+        lab = cls(folder, record)
+        if not all(namespaces.alive for namespaces in lab._namespaces.values()):
+            return None
+        if asked not in (None, lab.options):
+            raise InputError(
+                f"a different lab is up in {folder}; run `bpfkit lab down`, or use another --dir"
+            )
+        return lab
+
+
+def _start(plan: Plan) -> state.Record:
+    record = state.Record(plan.options, password=secrets.token_hex(6))
+    state.save(plan.folder, record)
+    make_folder(plan.folder / "hosts", 0o700)
+    access.create_keys(plan)
+    if plan.options.shared_home:
+        accounts.create_homes(plan, plan.shared_home)
+    if plan.options.docker:
+        images.write_lab_image(plan.folder / "images/lab.tar")
+    password_hash = accounts.hash_password(plan, record.password)
+    hub = network.start_hub(plan)
+    with ThreadPoolExecutor(_BOOTING_AT_ONCE) as pool:
+        hosts = list(pool.map(lambda host: boot(plan, host, hub, password_hash), plan.hosts_and_jump))
+    access.publish(plan, hub)
+    record = replace(record, pids={namespaces.name: namespaces.pid for namespaces in [hub, *hosts]})
+    state.save(plan.folder, record)
+    return record
+
+
+def _remove(folder: Path) -> None:
+    processes.end_all(lab_id(folder))
+    processes.remove_cgroups(lab_id(folder))
+    state.clear(folder)

@@ -1,0 +1,57 @@
+"""What a lab is asked to be."""
+
+import re
+from dataclasses import dataclass
+
+from bpfkit.errors import InputError
+
+MAX_HOSTS = 250
+COLLEAGUE = "colleague"
+SUDO_MODES = ("password", "free", "none")
+_TAKEN_NAMES = (COLLEAGUE, "sshd", "nobody", "nogroup", "docker", "tty")
+
+
+@dataclass(frozen=True)
+class Options:
+    hosts: int = 2
+    docker: bool = True
+    bin: str | None = None
+    share: tuple[str, ...] = ()
+    user: str = "root"
+    sudo: str = "password"
+    colleague: bool = False
+    shared_home: bool = False
+    password_login: bool = False
+    port: int = 22
+    jump: bool = False
+    mixed_nics: bool = False
+    multiqueue: bool = False
+    ipv6: bool = False
+    link_bps: int | None = None
+    gpus: int | None = None
+    cpus: int | None = None
+    memory: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.hosts <= MAX_HOSTS:
+            raise InputError(f"a lab has 1 to {MAX_HOSTS} hosts, not {self.hosts}")
+        if not 1 <= self.port <= 65535:
+            raise InputError(f"the SSH port must be 1 to 65535, not {self.port}")
+        if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", self.user) or self.user in _TAKEN_NAMES:
+            raise InputError(f"{self.user!r} cannot be the lab's user; try a plain name such as researcher")
+        if self.sudo not in SUDO_MODES:
+            raise InputError(f"sudo is one of {', '.join(SUDO_MODES)}, not {self.sudo!r}")
+        if self.shared_home and self.user == "root":
+            raise InputError("root cannot enter a shared home; add --user NAME")
+        if self.memory is not None and not re.fullmatch(r"(?i)\d+(\.\d+)?[kmgt]", self.memory):
+            raise InputError(f"{self.memory!r} is not an amount of memory; write it like 512m or 2g")
+
+    @property
+    def users(self) -> list[str]:
+        """Who can log in. The first is the user of the main inventory."""
+        return [self.user, COLLEAGUE] if self.colleague else [self.user]
+
+    @property
+    def slots(self) -> dict[str, int | str]:
+        declared = {"gpus": self.gpus, "cpus": self.cpus, "memory": self.memory}
+        return {name: amount for name, amount in declared.items() if amount is not None}

@@ -1,0 +1,138 @@
+"""The names, addresses and paths that follow from a lab's folder and options."""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from bpfkit.errors import InputError
+from bpfkit.lab.options import Options
+
+IMAGE = "bpfkit-lab:latest"
+# /usr/local comes last, so that a host's python3 and docker are the distribution's.
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
+_NIC_NAMES = ("eth0", "ens5", "enp3s0f1", "eno1")
+_JUMP_NUMBER, _HUB_NUMBER = 253, 254
+
+
+def resolve_folder(folder: str | os.PathLike[str] | None) -> Path:
+    state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+    return Path(folder or os.environ.get("BPFKIT_LAB") or state_home / "bpfkit/lab").expanduser().resolve()
+
+
+def lab_id(folder: Path) -> str:
+    """Derived from the folder's path alone, so that a lab can be ended even after its folder was deleted."""
+    return "bpfkit-lab-" + hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    address: str
+    address6: str | None
+    interface: str
+    disk: Path
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    options: Options
+
+    @property
+    def id(self) -> str:
+        return lab_id(self.folder)
+
+    @property
+    def hosts(self) -> list[Host]:
+        return [self._host(f"node{number}", number) for number in range(1, self.options.hosts + 1)]
+
+    @property
+    def jump(self) -> Host | None:
+        return self._host("jump", _JUMP_NUMBER) if self.options.jump else None
+
+    @property
+    def hosts_and_jump(self) -> list[Host]:
+        return [*self.hosts, self.jump] if self.jump else self.hosts
+
+    @property
+    def hub_address(self) -> str:
+        return self._address(_HUB_NUMBER)
+
+    @property
+    def shared_home(self) -> Path:
+        return self.folder / "hosts/shared-home"
+
+    def inventory(self, user: str) -> Path:
+        return self.folder / ("inventory.yml" if user == self.options.user else f"inventory-{user}.yml")
+
+    def ssh_config(self, user: str) -> Path:
+        return self.folder / ("ssh_config" if user == self.options.user else f"ssh_config-{user}")
+
+    def key(self, name: str) -> Path:
+        return self.folder / "keys" / name
+
+    @property
+    def borrowed(self) -> list[str]:
+        """The machine's folders that hosts and containers see, read-only and at the same path."""
+        wanted = ["/usr", sys.prefix, sys.base_prefix, *_link_folders(Path(sys.executable))]
+        wanted += [*self._bin, *self.options.share]
+        wanted += [os.path.realpath(folder) for folder in wanted]
+        for folder in self._bin:
+            wanted += [str(tool.resolve().parent) for tool in Path(folder).iterdir() if tool.is_file()]
+        outermost: list[str] = []
+        for folder in sorted(set(wanted)):
+            if not any(Path(folder).is_relative_to(other) for other in [*outermost, "/bin", "/sbin"]):
+                outermost.append(folder)
+        return outermost
+
+    @property
+    def login_path(self) -> str:
+        return ":".join([*self._bin, SYSTEM_PATH, str(Path(sys.executable).parent)])
+
+    @property
+    def job_path(self) -> str:
+        return ":".join([*self._bin, str(Path(sys.executable).parent), SYSTEM_PATH])
+
+    def check(self) -> None:
+        for folder in [*self._bin, *self.options.share]:
+            if not os.path.isdir(folder):
+                raise InputError(f"{folder}: no such folder")
+            if folder in ("/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp"):
+                raise InputError(f"{folder}: each lab host has its own; name a folder inside it")
+        # OpenSSH, Ansible and Docker each give some of these a meaning, and have no escape in common.
+        for folder in [str(self.folder), *self.borrowed]:
+            if odd := re.search(r"""["'\\%${}:\x00-\x1f]""", folder):
+                raise InputError(f"{folder}: the lab cannot use a path with {odd[0]!r} in it")
+        if self.options.jump and re.search(r"[^\w/.,+=@-]", str(self.folder)):
+            raise InputError(f"{self.folder}: ssh needs a path without spaces or symbols for a jump host")
+
+    @property
+    def _bin(self) -> list[str]:
+        return [self.options.bin] if self.options.bin else []
+
+    def _address(self, number: int) -> str:
+        # Each lab takes its own part of the range reserved for benchmarks, because ssh tells its master
+        # connections apart by address.
+        high, low = divmod(int(self.id[-4:], 16) % 512, 256)
+        return f"198.{18 + high}.{low}.{number}"
+
+    def _host(self, name: str, number: int) -> Host:
+        return Host(
+            name=name,
+            address=self._address(number),
+            address6=f"fd00:1ab::{number}" if self.options.ipv6 else None,
+            interface=_NIC_NAMES[(number - 1) % len(_NIC_NAMES)] if self.options.mixed_nics else "eth0",
+            disk=self.folder / "hosts" / name,
+        )
+
+
+def _link_folders(program: Path) -> list[str]:
+    """The folders that a chain of symbolic links leads through."""
+    folders = [str(program.parent)]
+    while program.is_symlink():
+        program = Path(os.path.normpath(program.parent / program.readlink()))
+        folders.append(str(program.parent))
+    return [folder for folder in folders if not folder.startswith("/etc/")]

@@ -1,0 +1,181 @@
+"""Starting, entering and ending the processes that hold a lab's namespaces.
+
+All that the lab starts has the lab's id in its environment. So ending a lab needs no record of what was
+started, and a reused process id is never taken for one of ours.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bpfkit.errors import BpfkitError
+from bpfkit.lab.plan import SYSTEM_PATH
+
+MARK = "BPFKIT_LAB_ID"
+PATIENCE_S = 120
+_NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
+
+
+def environment(lab_id: str, path: str = SYSTEM_PATH) -> dict[str, str]:
+    return {MARK: lab_id, "PATH": path, "HOME": "/root", "LANG": "C.UTF-8"}
+
+
+@dataclass(frozen=True)
+class Namespaces:
+    """The namespaces of the hub or of one host, held open by their first process."""
+
+    name: str
+    lab_id: str
+    pid: int
+
+    @classmethod
+    def create(cls, name: str, lab_id: str, setup: str = "") -> "Namespaces":
+        """Run the shell text `setup` in new namespaces, then leave an init there that outlives us."""
+        # Until /proc is mounted anew, it gives the id that the machine knows this process by.
+        script = f"read pid _ </proc/self/stat\n{setup}\necho $pid\nexec tini -- sleep infinity >&- 2>&-"
+        detach = ["setsid", "--fork", "unshare", *_NAMESPACES, "--fork", "--kill-child", "sh", "-ec", script]
+        with subprocess.Popen(
+            detach,
+            env=environment(lab_id),
+            cwd="/",
+            umask=0o022,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as starter:
+            said = ""
+            for line in starter.stdout or ():
+                if line.strip().isdigit():
+                    namespaces = cls(name, lab_id, int(line))
+                    wait_until(namespaces._has_init, f"{name}: its first process did not start")
+                    return namespaces
+                said += line
+        raise BpfkitError(f"{name}: could not start: {said.strip()}")
+
+    @property
+    def alive(self) -> bool:
+        return _is_marked(self.pid, self.lab_id)
+
+    @property
+    def root(self) -> Path:
+        return Path(f"/proc/{self.pid}/root")
+
+    def run(
+        self, script: str, *, check: bool = True, input: str = "", path: str = SYSTEM_PATH
+    ) -> subprocess.CompletedProcess[str]:
+        if not self.alive:
+            raise BpfkitError(f"{self.name} is not running; start the lab again with `bpfkit lab up`")
+        result = subprocess.run(
+            ["nsenter", f"--target={self.pid}", *_NAMESPACES, "env", f"PATH={path}", "sh", "-c", script],
+            env=environment(self.lab_id),
+            umask=0o022,
+            input=input,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if check and result.returncode != 0:
+            said = (result.stderr or result.stdout).strip()
+            raise BpfkitError(f"{self.name}: `{script}` exited with {result.returncode}: {said}")
+        return result
+
+    def batch(self, program: str, commands: Sequence[str]) -> None:
+        """Run several `ip` or `tc` commands in one process."""
+        if commands:
+            self.run(f"{program} -batch -", input="\n".join(commands) + "\n")
+
+    def _has_init(self) -> bool:
+        # A process shows no environment while it is in the middle of an exec.
+        return Path(f"/proc/{self.pid}/comm").read_text().startswith("tini") and self.alive
+
+
+def wait_until(ready: Callable[[], bool], complaint: str) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not ready():
+        if time.monotonic() > deadline:
+            raise BpfkitError(f"{complaint} within {PATIENCE_S} s")
+        time.sleep(0.02)
+
+
+def marked(lab_id: str) -> list[int]:
+    return [pid for pid in _all_pids() if _is_marked(pid, lab_id)]
+
+
+def end_all(lab_id: str) -> None:
+    """End the lab's processes, and the ssh clients that are connected to it."""
+    _kill(_clients(marked(lab_id)))
+    while pids := marked(lab_id):
+        _kill(pids)
+
+
+def cgroups(lab_id: str) -> list[Path]:
+    """The lab's folder in the one hierarchy of cgroup v2, or in each hierarchy of v1."""
+    top = Path("/sys/fs/cgroup")
+    return sorted({path.resolve() for path in [*top.glob(lab_id), *top.glob(f"*/{lab_id}")]})
+
+
+def remove_cgroups(lab_id: str) -> None:
+    def removed() -> bool:
+        for top in cgroups(lab_id):
+            for folder, _, _ in os.walk(top, topdown=False):
+                with suppress(OSError):  # Busy for a moment after its last process has ended.
+                    os.rmdir(folder)
+        return not cgroups(lab_id)
+
+    wait_until(removed, f"the cgroup {lab_id} did not empty")
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _is_marked(pid: int, lab_id: str) -> bool:
+    try:
+        return f"{MARK}={lab_id}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return False
+
+
+def _clients(lab_pids: list[int]) -> list[int]:
+    """Processes with a connection inside the lab. One to a host that is cut off would never see it close."""
+    tables = {}
+    for pid in lab_pids:
+        with suppress(OSError):
+            network = os.readlink(f"/proc/{pid}/ns/net")
+            if network not in tables:
+                tables[network] = Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]
+    tables.pop(os.readlink("/proc/self/ns/net"), None)
+    sockets = {f"socket:[{row.split()[9]}]" for rows in tables.values() for row in rows}
+    return [pid for pid in _all_pids() if sockets and not sockets.isdisjoint(_open_files(pid))]
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
+def _kill(pids: list[int]) -> None:
+    """Kill and wait. A host's init is the last of its processes to go, so this waits for them too."""
+    handles = {}
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            handles[pid] = os.pidfd_open(pid)
+            signal.pidfd_send_signal(handles[pid], signal.SIGKILL)
+    try:
+        for pid, handle in handles.items():
+            ended = select.poll()
+            ended.register(handle, select.POLLIN)
+            if not ended.poll(PATIENCE_S * 1000):
+                raise BpfkitError(f"process {pid} of the lab did not end; run `bpfkit lab down` again")
+    finally:
+        for handle in handles.values():
+            os.close(handle)

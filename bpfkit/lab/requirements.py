@@ -1,0 +1,56 @@
+"""Whether this machine can hold a lab."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from bpfkit.lab.plan import SYSTEM_PATH
+
+# Debian package -> the programs of it that the lab runs.
+_PACKAGES = {
+    "iproute2": ["ip", "tc"],
+    "iptables": ["iptables"],
+    "openssh-client": ["ssh", "ssh-keygen"],
+    "openssh-server": ["sshd"],
+    "openssl": ["openssl"],
+    "python3": ["python3"],
+    "sudo": ["sudo"],
+    "tini": ["tini"],
+    "util-linux": ["unshare", "nsenter", "setpriv", "setsid", "pivot_root"],
+}
+_DOCKER_PACKAGES = {"docker.io": ["dockerd", "docker"]}
+
+
+def missing_packages(*, docker: bool = True) -> list[str]:
+    """The Debian packages to install before a lab can start."""
+    needed = _PACKAGES | _DOCKER_PACKAGES if docker else _PACKAGES
+    return [
+        package
+        for package, programs in needed.items()
+        if not all(shutil.which(program, path=SYSTEM_PATH) for program in programs)
+    ]
+
+
+def why_unavailable(*, docker: bool = True) -> str | None:
+    """Why the lab cannot run here, as a sentence. None if it can."""
+    if not sys.platform.startswith("linux"):
+        return f"the lab needs Linux, and this is {sys.platform}"
+    if os.geteuid() != 0:
+        return "the lab needs root, to make namespaces"
+    if missing := missing_packages(docker=docker):
+        return f"the lab needs more packages: apt-get install {' '.join(missing)}"
+    if not os.path.islink("/lib"):
+        return "the lab needs a system whose /lib is a link into /usr, such as Debian 12 or Ubuntu 22.04"
+    trial = subprocess.run(
+        ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "ip", "-batch", "-"],
+        input="link add hub type bridge\nlink add near type veth peer name far\n",
+        env={"PATH": SYSTEM_PATH},
+        capture_output=True,
+        text=True,
+    )
+    if trial.returncode != 0:
+        return f"the lab needs namespaces, bridges and veth links: {' '.join(trial.stderr.split())}"
+    if docker and not os.access("/sys/fs/cgroup", os.W_OK):
+        return "the lab's Docker engines need a writable /sys/fs/cgroup; try --no-docker"
+    return None

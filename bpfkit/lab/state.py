@@ -1,0 +1,85 @@
+"""The lab's folder: what is in it, and the record that marks it as a lab's."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from bpfkit.errors import InputError
+from bpfkit.lab.options import COLLEAGUE, Options
+from bpfkit.lab.skeleton import write
+
+FORMAT = 1
+_RECORD = "lab.json"
+# All that a lab puts in its folder. The record goes last, so that an interrupted removal can be repeated.
+_CONTENTS = (
+    *("inventory.yml", f"inventory-{COLLEAGUE}.yml", "ssh_config", f"ssh_config-{COLLEAGUE}"),
+    *("known_hosts", "proxy.py", "keys", "images", "hosts", _RECORD),
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    options: Options
+    password: str
+    pids: dict[str, int] = field(default_factory=dict)  # Empty until every host is up.
+
+
+def save(folder: Path, record: Record) -> None:
+    write(folder / _RECORD, json.dumps({"bpfkit_lab": FORMAT, **asdict(record)}, indent=2) + "\n", 0o600)
+
+
+def load(folder: Path) -> Record | None:
+    path = folder / _RECORD
+    if not path.exists():
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["bpfkit_lab"] == FORMAT:
+            options = Options(**stored["options"] | {"share": tuple(stored["options"]["share"])})
+            return Record(options, stored["password"], stored["pids"])
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise InputError(f"{path}: not the record of a lab made by this version of bpfkit; choose another --dir")
+
+
+def check_usable(folder: Path) -> None:
+    """`lab down` deletes by name, so a lab never starts where somebody's file has one of those names."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder; choose another --dir")
+    taken = [name for name in _CONTENTS if os.path.lexists(folder / name)]
+    if taken and load(folder) is None:
+        raise InputError(f"{folder / taken[0]}: already there and not a lab's; choose another --dir")
+
+
+def clear(folder: Path) -> None:
+    if load(folder) is None:
+        return
+    for name in _CONTENTS:
+        (folder / f".{name}.draft").unlink(missing_ok=True)
+        if (folder / name).is_dir():
+            shutil.rmtree(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One `up` or `down` at a time. The folder is made if need be, and removed if it ends up empty."""
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        if os.fstat(handle).st_nlink:
+            break
+        os.close(handle)  # Whoever held the lock removed the folder.
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+        os.close(handle)

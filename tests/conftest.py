@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from bpfkit.lab import Lab, why_unavailable
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "make_lab" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.lab)
+
+
+@pytest.fixture(scope="session")
+def shared_data(pytestconfig):
+    """The folder of recorded traces and tool output, which is not part of the repository."""
+    folder = Path(os.environ.get("BPFKIT_TEST_DATA") or pytestconfig.rootpath / "../shared/data").resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no test data in {folder}; set BPFKIT_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def make_lab(tmp_path_factory):
+    """`make_lab(hosts=2, **options)` starts a lab that lasts until its `down()` or the end of the session."""
+    if reason := why_unavailable(docker=False):
+        pytest.skip(reason)
+    folders = []
+
+    def make(hosts=2, **options):
+        if reason := why_unavailable(docker=options.get("docker", True)):
+            pytest.skip(reason)
+        folders.append(tmp_path_factory.mktemp("lab"))
+        return Lab.up(folders[-1], hosts, **options)
+
+    yield make
+    for folder in folders:
+        Lab.remove(folder)
+
+
+@pytest.fixture(scope="session")
+def lab(make_lab):
+    """Two Docker hosts, as root. Tests share it, so each leaves it as it was found."""
+    return make_lab()
