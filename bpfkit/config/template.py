@@ -1,0 +1,89 @@
+"""The commented bpfkit.yml that `init` writes."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from bpfkit.config.project import FORMAT
+
+# A line that starts with "#" and no space is a setting that is switched off.
+_STARTER = """\
+# Every key is optional, and flags override them. To switch a setting on, remove its "#".
+format: {format}
+
+# Where: an inventory file, a range, a list, or slurm. With none, the job runs on this machine.
+{hosts}
+#limit: gpu1,gpu2               # only some of those hosts
+#runs: runs                     # where results are kept
+
+# What to run. No shell reads the command. With none, it is the sample torch job.
+{command}
+#name: my-job
+#workdir: .                     # synced to the hosts at each start, honouring .gitignore
+#launch: per-gpu                # or per-host, mpi, byteps
+#env:
+#  NCCL_DEBUG: WARN
+
+# In what: a container per host, or plain processes.
+{image}
+#runtime: docker                # or process
+#mounts:
+#  - /data:/data:ro             # source[:target][:ro]; checkpoints belong in a mount
+#install:                       # done once per host, by `start --install`
+#  pip: [einops]
+
+# What each host gives the job.
+#gpus: all                      # or 0,1 or 0-3 or none, or a mapping per host
+#nproc: 2                       # ranks per host; by default, one per GPU
+#cpus: 16
+#memory: 64G
+#shm_size: 8G
+
+# What to measure.
+#steps: 100                     # end the job after this many steps
+#warmup: 5                      # steps left out of the median
+#profile: torch                 # or nsys, jax, horovod, byteps
+#profile_steps: 5
+#collect:
+#  exclude: ["*.ckpt"]
+
+# Conditions for `run`, undone when it ends.
+#bandwidth: 10                  # Gbit/s per host; or 500mbit, or a mapping per host
+#limiter: tc                    # or mlnx, ip
+#gpu_clock: 1200                # MHz
+#gpu_power: 250                 # W
+
+# What `sweep` tries: every combination of these lists.
+#sweep:
+#  repeats: 3
+#  bandwidth: [1, 10, 25, unlimited]
+#  gpu_clock: [900, 1410]
+#  args:
+#    --batch-size: [16, 32]
+"""
+
+
+def starter_text(
+    hosts: str | Sequence[str] | None = None, command: Sequence[str] = (), image: str | None = None
+) -> str:
+    return _STARTER.format(
+        format=FORMAT,
+        hosts=_setting("hosts", hosts, "gpu[1-4]"),
+        command=_setting("command", command, "python train.py --lr 1e-3"),
+        image=_setting("image", image, "pytorch/pytorch:latest"),
+    )
+
+
+def _setting(key: str, value: str | Sequence[str] | None, example: str) -> str:
+    if not value:
+        return f"#{key}: {example}"
+    if isinstance(value, str):
+        return f"{key}: {_quoted(value)}"
+    return f"{key}: [{', '.join(map(_quoted, value))}]"
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"-{0,2}[\w./][\w./=-]*", text, re.ASCII) and text.lower() != "null":
+        return text
+    escaped = json.dumps(text, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped)
