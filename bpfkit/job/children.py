@@ -1,0 +1,130 @@
+"""Starting processes, and keeping track of all that descend from them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Iterator, Mapping, NamedTuple, Sequence
+
+from . import cpus
+from .spec import Process, Role
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Row(NamedTuple):
+    """A living process."""
+
+    pid: int
+    parent: int
+    group: int
+
+
+class Children:
+    def __init__(self) -> None:
+        self.running: dict[int, Process] = {}
+        self.groups: set[int] = set()
+        self._handles: dict[int, subprocess.Popen[bytes]] = {}
+        _adopt_orphans()
+
+    def start(self, process: Process, environ: Mapping[str, str], log: Path) -> None:
+        def prepare() -> None:
+            os.setpgid(0, 0)
+            cpus.bind(process.cpus)
+            if process.role is Role.BACKGROUND:
+                cpus.lower_priority()
+
+        # UTF-8 whatever the locale here, so that the bytes are those that the user typed.
+        command = [word.encode("utf-8", "surrogateescape") for word in process.command]
+        with log.open("ab") as output:
+            handle = subprocess.Popen(
+                command,
+                env={**environ, **process.env},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                preexec_fn=prepare,
+            )
+        self.running[handle.pid] = process
+        self._handles[handle.pid] = handle
+        self.groups.add(handle.pid)
+
+    def reap(self) -> Iterator[tuple[Process, int]]:
+        """The started processes that have ended, with exit codes as a shell gives them."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            if pid in self.running:
+                code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                self._handles.pop(pid).returncode = code
+                yield self.running.pop(pid), code
+
+    def survey(self) -> None:
+        table = read_proc() if sys.platform == "linux" else read_ps()
+        self.groups = descendant_groups(table, os.getpid(), self.groups) - {os.getpgrp()}
+
+    def signal_started(self, number: int) -> None:
+        """Signal the groups that were started here. A launcher among them passes it on to its own."""
+        _signal_groups(list(self.running), number)
+
+    def signal_all(self, number: int) -> None:
+        self.survey()
+        _signal_groups(list(self.groups), number)
+
+
+def descendant_groups(table: Sequence[Row], root: int, known: set[int]) -> set[int]:
+    """The groups of everything below `root` or in a `known` group, which finds orphans too."""
+    children = defaultdict(list)
+    for row in table:
+        children[row.parent].append(row)
+    found = children.pop(root, []) + [row for row in table if row.group in known]
+    for row in found:
+        found.extend(children.pop(row.pid, []))
+    return {row.group for row in found}
+
+
+def read_proc() -> list[Row]:
+    table = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            fields = stat.read().rpartition(b")")[2].split()
+            # A process shows as a zombie while its other threads still run, and may hold a GPU.
+            if fields[0] != b"Z" or int(fields[17]) > 1:
+                table.append(Row(int(name), int(fields[1]), int(fields[2])))
+    return table
+
+
+def read_ps() -> list[Row]:
+    command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat="]
+    lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+    return [Row(*map(int, fields[:3])) for fields in map(str.split, lines) if not fields[3].startswith("Z")]
+
+
+def explain_start_failure(program: str, error: Exception) -> tuple[int, str]:
+    """The exit code that a shell would give, and a line for the log."""
+    if isinstance(error, FileNotFoundError):
+        where = f"in {os.getcwd()}" if "/" in program else f"on PATH={os.environ.get('PATH', os.defpath)}"
+        return 127, f"{program}: command not found (looked {where})"
+    return 126, f"{program}: cannot be run: {getattr(error, 'strerror', None) or error}"
+
+
+def _signal_groups(groups: Sequence[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def _adopt_orphans() -> None:
+    """On Linux, become the parent of any descendant whose own parent dies, so that none is lost."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

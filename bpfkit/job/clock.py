@@ -1,0 +1,60 @@
+"""Step times. A GPU runs behind the Python that feeds it, so there they come from CUDA events."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import deque
+from typing import Any, Generic, Iterator, NamedTuple, TypeVar
+
+Label = TypeVar("Label")
+
+
+class Mark(NamedTuple):
+    host_s: float
+    device: int | None
+    event: Any
+
+
+class Clock(Generic[Label]):
+    def __init__(self) -> None:
+        self._last = _mark()
+        self._laps: deque[tuple[Label, Mark, Mark]] = deque()
+
+    def restart(self) -> None:
+        self._last = _mark()
+
+    def lap(self, label: Label) -> None:
+        start, self._last = self._last, _mark()
+        self._laps.append((label, start, self._last))
+
+    def finished(self, wait: bool = False) -> Iterator[tuple[Label, float]]:
+        """Each lap that the device has got through, in milliseconds. Stalls nothing unless told to wait."""
+        while self._laps:
+            label, start, end = self._laps[0]
+            if end.event is None or start.device != end.device:
+                ms = (end.host_s - start.host_s) * 1000
+            elif wait or (start.event.query() and end.event.query()):
+                start.event.synchronize()
+                end.event.synchronize()
+                ms = start.event.elapsed_time(end.event)
+            else:
+                return
+            self._laps.popleft()
+            yield label, ms
+
+
+def active_cuda() -> Any:
+    """torch.cuda, if this process uses it. Never creates a CUDA context."""
+    cuda = sys.modules.get("torch.cuda")
+    return cuda if cuda and cuda.is_initialized() else None
+
+
+def _mark() -> Mark:
+    cuda = active_cuda()
+    # A script may put its model on cuda:1 and never make that current: device 0 then says nothing.
+    if cuda is None or not cuda.memory_reserved():
+        return Mark(time.perf_counter(), None, None)
+    event = cuda.Event(enable_timing=True)
+    event.record()
+    return Mark(time.perf_counter(), cuda.current_device(), event)

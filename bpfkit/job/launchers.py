@@ -1,0 +1,103 @@
+"""Commands that start a host's ranks themselves, and the options that tell them about the cluster."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from .spec import Spec
+
+_PROGRAMS = {
+    "torchrun": "torchrun",
+    "accelerate-launch": "accelerate",
+    "deepspeed": "deepspeed",
+    "ds": "deepspeed",
+    "bpslaunch": "bpslaunch",
+    "mpirun": "mpirun",
+    "mpiexec": "mpirun",
+    "horovodrun": "mpirun",
+}
+_MODULES = {
+    "torch.distributed.run": "torchrun",
+    "torch.distributed.launch": "torchrun",
+    "accelerate.commands.launch": "accelerate",
+    "deepspeed.launcher.runner": "deepspeed",
+}
+_PYTHON = re.compile(r"python[0-9.]*")
+# What may stand before the real command: `env A=1 torchrun`, `uv run torchrun`, `python -u -m ...`.
+_PREFIX = re.compile(r"env|nohup|time|uv|poetry|pixi|run|-[uBEIOsS]+|python[0-9.]*")
+_ASSIGNMENT = re.compile(r"\w+=")
+
+_ACCELERATE_MODES = ("--cpu", "--tpu", "--multi_gpu", "--config_file", "--use_deepspeed", "--use_fsdp")
+_DEEPSPEED_PLACEMENT = ("-H", "--hostfile", "--include", "--exclude", "--num_nodes", "--num_gpus")
+
+
+def is_python(program: str) -> bool:
+    return _PYTHON.fullmatch(os.path.basename(program)) is not None
+
+
+def recognise(command: Sequence[str]) -> tuple[str | None, int]:
+    """The launcher that `command` runs, if any, and the index at which its options begin."""
+    for index, word in enumerate(command):
+        name = os.path.basename(word)
+        following = command[index + 1] if index + 1 < len(command) else ""
+        if _ASSIGNMENT.match(word) or _PREFIX.fullmatch(name):
+            continue
+        if name in _PROGRAMS:
+            return _PROGRAMS[name], index + 1
+        if (name, following) == ("accelerate", "launch"):
+            return "accelerate", index + 2
+        if word == "-m" and following in _MODULES:
+            return _MODULES[following], index + 2
+        break
+    return None, 0
+
+
+def complete(spec: Spec, environ: Mapping[str, str]) -> tuple[list[str], dict[Path, str]]:
+    """The command with the cluster's options ahead of the user's, which so win, and the files they name."""
+    launcher, start = recognise(spec.command)
+    given = {word.partition("=")[0] for word in spec.command[start:]}
+    options: list[str] = []
+    files: dict[Path, str] = {}
+    if launcher == "accelerate":
+        options = _accelerate(spec, given)
+    elif launcher == "deepspeed":
+        options, files = _deepspeed(spec, environ, given)
+    return [*spec.command[:start], *options, *spec.command[start:]], files
+
+
+def _accelerate(spec: Spec, given: set[str]) -> list[str]:
+    options = [
+        f"--num_machines={len(spec.hosts)}",
+        f"--machine_rank={spec.host_index}",
+        # It only divides this by the machines, so this also works where hosts differ in size.
+        f"--num_processes={spec.host.nproc * len(spec.hosts)}",
+        f"--main_process_ip={spec.master_address}",
+        f"--main_process_port={spec.port}",
+        "--rdzv_backend=static",
+        "--same_network",
+    ]
+    if spec.world_size > 1 and given.isdisjoint(_ACCELERATE_MODES):
+        options.append("--multi_gpu")  # its name for "one process per rank", on CPUs too
+    return options
+
+
+def _deepspeed(spec: Spec, environ: Mapping[str, str], given: set[str]) -> tuple[list[str], dict[Path, str]]:
+    options = [f"--master_addr={spec.master_address}", f"--master_port={spec.port}"]
+    if len(spec.hosts) == 1:
+        return options, {}
+    options += ["--no_ssh", f"--node_rank={spec.host_index}"]
+    if not given.isdisjoint(_DEEPSPEED_PLACEMENT):
+        return options, {}
+    # DeepSpeed overwrites CUDA_VISIBLE_DEVICES with slot numbers. Only a container renumbers its GPUs.
+    renumbered = "CUDA_VISIBLE_DEVICES" not in environ
+    slots = {
+        host.name: range(host.nproc) if renumbered or not host.gpus else host.gpus[: host.nproc]
+        for host in spec.hosts
+    }
+    hostfile = spec.control / "deepspeed" / "hostfile"
+    include = "@".join(f"{name}:{','.join(map(str, numbers))}" for name, numbers in slots.items())
+    lines = "".join(f"{name} slots={max(numbers) + 1}\n" for name, numbers in slots.items())
+    return [*options, f"--hostfile={hostfile}", f"--include={include}"], {hostfile: lines}

@@ -1,0 +1,140 @@
+"""`launch: mpi`: an sshd on each host that admits the run's key alone, and defaults for mpirun. Pure.
+
+The first host runs the command, and holds an SSH session, the tether, to each of the others. There the
+session writes to a named pipe, and the job lasts until that pipe closes.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Mapping
+
+from . import variables
+from .spec import LaunchError, Plan, Process, Role, Spec
+
+TETHER = "bpfkit-tether"
+
+_SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SHELL_OWNED = ("PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID", "PPID", "_")
+
+
+def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
+    folder = spec.control / "mpi"
+    files = {folder / "hostfile": "".join(f"{host.address} slots={host.nproc}\n" for host in spec.hosts)}
+    env = {**main.env, **variables.unless_set(environ, _mpirun_defaults(spec, folder))}
+    if len(spec.hosts) == 1:
+        return Plan([replace(main, env=env)], files)
+    if spec.mpi_key is None:
+        raise LaunchError(f"{spec.command[0]} reaches other hosts by itself: set `launch: mpi`")
+
+    search_path = environ.get("PATH", os.defpath)
+    env["PATH"] = f"{folder / 'bin'}:{search_path}"
+    public = spec.mpi_key["public"].strip()
+    files.update(
+        {
+            folder / "key": spec.mpi_key["private"].strip() + "\n",
+            folder / "authorized_keys": f"{public}\n",
+            folder / "known_hosts": f"bpfkit {public}\n",
+            folder / "ssh_config": _ssh_config(spec, folder),
+            folder / "sshd_config": _sshd_config(spec, folder),
+            folder / "session": _session(folder, {**environ, **env}),
+            folder / "bin" / "ssh": _ssh_wrapper(folder, search_path),
+        }
+    )
+    agent = [sys.executable, "-m", "bpfkit.job.mpi_agent"]
+    sshd = Process("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
+    if spec.host_index == 0:
+        others = ",".join(host.address for host in spec.hosts[1:])
+        command = [*agent, "lead", others, *main.command]
+    else:
+        command = [*agent, "follow", str(folder)]
+    return Plan([sshd, replace(main, command=command, env=env)], files, [folder / "tether"])
+
+
+def _mpirun_defaults(spec: Spec, folder: Path) -> dict[str, str]:
+    defaults = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_orte_default_hostfile": str(folder / "hostfile"),
+        "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+        "OMPI_MCA_rmaps_base_mapping_policy": "slot",
+        "OMPI_MCA_hwloc_base_binding_policy": "none",  # each rank binds itself to its GPU's NUMA node
+        "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # containers forbid the default
+        # Open MPI 5 has other names for the same.
+        "PRTE_MCA_prte_default_hostfile": str(folder / "hostfile"),
+        "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": "slot",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+    }
+    # mpirun hands its own values to every host, so they name the interfaces of all.
+    interfaces = ",".join(sorted({host.interface for host in spec.hosts if host.interface}))
+    if interfaces and len(spec.hosts) > 1:
+        for name in (
+            "OMPI_MCA_btl_tcp_if_include",
+            "OMPI_MCA_oob_tcp_if_include",
+            "PRTE_MCA_prte_if_include",
+        ):
+            defaults[name] = interfaces
+    return defaults
+
+
+def _ssh_config(spec: Spec, folder: Path) -> str:
+    return "".join(
+        f"""Host {host.name} {host.address}
+    HostName {host.address}
+    Port {spec.ssh_port}
+    IdentityFile "{folder}/key"
+    IdentitiesOnly yes
+    IdentityAgent none
+    HostKeyAlias bpfkit
+    UserKnownHostsFile "{folder}/known_hosts"
+    StrictHostKeyChecking yes
+    CheckHostIP no
+    BatchMode yes
+    ConnectionAttempts 120
+    ServerAliveInterval 30
+    LogLevel ERROR
+"""
+        for host in spec.hosts
+    )
+
+
+def _sshd_config(spec: Spec, folder: Path) -> str:
+    return f"""ListenAddress {variables.endpoint(spec.host.address, spec.ssh_port)}
+HostKey "{folder}/key"
+AuthorizedKeysFile "{folder}/authorized_keys"
+AuthenticationMethods publickey
+PermitRootLogin prohibit-password
+PermitUserRC no
+DisableForwarding yes
+StrictModes no
+PidFile none
+ClientAliveInterval 30
+ForceCommand exec /bin/sh {shlex.quote(str(folder / "session"))}
+"""
+
+
+def _session(folder: Path, env: Mapping[str, str]) -> str:
+    """sshd empties the environment. This gives every session the job's own, as it is on this host."""
+    exports = "".join(
+        f"export {name}={shlex.quote(value)}\n"
+        for name, value in env.items()
+        if _SHELL_NAME.fullmatch(name) and name not in _SHELL_OWNED and not name.startswith("SSH_")
+    )
+    return f"""{exports}cd "$(cat {shlex.quote(str(folder / "workdir"))})"
+if [ "$SSH_ORIGINAL_COMMAND" = {TETHER} ]; then
+    echo ready
+    exec cat > {shlex.quote(str(folder / "tether"))}
+fi
+exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"
+"""
+
+
+def _ssh_wrapper(folder: Path, search_path: str) -> str:
+    config = shlex.quote(str(folder / "ssh_config"))
+    return f'#!/bin/sh\nPATH={shlex.quote(search_path)}\nexec ssh -F {config} "$@"\n'

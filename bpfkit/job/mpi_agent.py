@@ -1,0 +1,68 @@
+"""The three processes that `mpi.plan` starts: `serve FOLDER`, `lead ADDRESSES COMMAND...`, `follow FOLDER`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Sequence
+
+from .children import explain_start_failure
+from .files import say
+from .mpi import TETHER
+
+
+def serve(folder: Path) -> int:
+    sshd = shutil.which("sshd") or shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/sbin")
+    if sshd is None:
+        say("`launch: mpi` needs sshd where the job runs: install openssh-server in the image")
+        return 127
+    with contextlib.suppress(OSError):
+        os.makedirs("/run/sshd", mode=0o755, exist_ok=True)  # only root's sshd needs it
+    (folder / "workdir").write_bytes(os.getcwdb())
+    return _become([sshd, "-D", "-e", "-f", str(folder / "sshd_config")])
+
+
+def lead(addresses: Sequence[str], command: Sequence[str]) -> int:
+    # Each ssh holds the writing end of its own input, so it lasts until the launcher ends it.
+    silence, kept_open = os.pipe()
+    tethers = [
+        subprocess.Popen(
+            ["ssh", address, TETHER], stdin=silence, stdout=subprocess.PIPE, pass_fds=[kept_open]
+        )
+        for address in addresses
+    ]
+    for address, tether in zip(addresses, tethers):
+        # A login shell may print lines of its own first.
+        if not any(line.endswith(b"ready\n") for line in tether.stdout or ()):
+            say(f"cannot reach the job's sshd on {address}: see sshd.log of that host")
+            return 1
+    return _become(command)
+
+
+def follow(folder: Path) -> int:
+    say("the first host starts this host's ranks, and their output is in rank0.log")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    (folder / "tether").read_bytes()
+    return 0
+
+
+def _become(command: Sequence[str]) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited
+    try:
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        code, message = explain_start_failure(command[0], error)
+        say(message)
+        return code
+
+
+if __name__ == "__main__":
+    verb, target, *rest = sys.argv[1:]
+    if verb == "lead":
+        sys.exit(lead(target.split(","), rest))
+    sys.exit({"serve": serve, "follow": follow}[verb](Path(target)))

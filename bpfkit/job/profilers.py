@@ -1,0 +1,125 @@
+"""The profilers that are driven from inside a rank: the values of `hook` in collect/*.yml."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, ContextManager
+
+from .clock import active_cuda
+from .files import partial
+
+
+class Profiler:
+    def prepare(self) -> None:
+        """Called a step ahead of `start`, for what is slow and would disturb the first profiled step."""
+
+    def start(self, stem: Path) -> None:
+        raise NotImplementedError
+
+    def span(self, step: int) -> ContextManager[Any]:
+        raise NotImplementedError
+
+    def stop(self, stem: Path, unfinished_step: int | None) -> None:
+        raise NotImplementedError
+
+
+class TorchProfiler(Profiler):
+    def prepare(self) -> None:
+        import torch
+
+        if torch.autograd._profiler_enabled():
+            raise RuntimeError("the script runs a torch profiler of its own")
+        self._profiler = torch.profiler
+        self._profile = torch.profiler.profile(record_shapes=True)
+        self._profile.prepare_trace()
+
+    def start(self, stem: Path) -> None:
+        _drain_device()
+        self._profile.start_trace()
+
+    def span(self, step: int) -> ContextManager[Any]:
+        span: ContextManager[Any] = self._profiler.record_function(f"ProfilerStep#{step}")
+        return span
+
+    def stop(self, stem: Path, unfinished_step: int | None) -> None:
+        self._profile.stop_trace()
+        path = stem.with_suffix(".pt.trace.json")
+        draft = partial(path)
+        self._profile.export_chrome_trace(str(draft))
+        if unfinished_step is not None:
+            draft = _rename_span(
+                draft, f"ProfilerStep#{unfinished_step}", f"UnfinishedStep#{unfinished_step}"
+            )
+        draft.replace(path)
+
+
+class CudaProfiler(Profiler):
+    """Marks the window for a profiler that watches from outside, such as nsys."""
+
+    def start(self, stem: Path) -> None:
+        _drain_device()
+        self._switch("cuProfilerStart")
+
+    def span(self, step: int) -> ContextManager[Any]:
+        cuda = active_cuda()
+        return cuda.nvtx.range(f"ProfilerStep#{step}") if cuda else contextlib.nullcontext()
+
+    def stop(self, stem: Path, unfinished_step: int | None) -> None:
+        _drain_device()
+        self._switch("cuProfilerStop")
+
+    @staticmethod
+    def _switch(function: str) -> None:
+        cuda = active_cuda()
+        if cuda:
+            (cuda.profiler.start if function == "cuProfilerStart" else cuda.profiler.stop)()
+            return
+        import ctypes
+
+        code = getattr(ctypes.CDLL("libcuda.so.1"), function)()
+        if code:
+            raise RuntimeError(f"{function} gave CUDA error {code}")
+
+
+class JaxProfiler(Profiler):
+    def start(self, stem: Path) -> None:
+        import jax
+
+        self._folder = partial(stem)
+        options = {}
+        if hasattr(jax.profiler, "ProfileOptions"):
+            options["profiler_options"] = jax.profiler.ProfileOptions()
+            options["profiler_options"].python_tracer_level = 0  # it would slow every Python call
+        jax.profiler.start_trace(str(self._folder), **options)
+
+    def span(self, step: int) -> ContextManager[Any]:
+        span: ContextManager[Any] = sys.modules["jax"].profiler.StepTraceAnnotation("train", step_num=step)
+        return span
+
+    def stop(self, stem: Path, unfinished_step: int | None) -> None:
+        sys.modules["jax"].profiler.stop_trace()
+        for suffix in (".trace.json.gz", ".xplane.pb"):
+            for path in self._folder.rglob(f"*{suffix}"):
+                path.replace(stem.with_suffix(f".jax{suffix}"))
+        shutil.rmtree(self._folder)
+
+
+HOOKS: dict[str, type[Profiler]] = {"torch": TorchProfiler, "cuda": CudaProfiler, "jax": JaxProfiler}
+
+
+def _drain_device() -> None:
+    cuda = active_cuda()
+    if cuda:
+        cuda.synchronize()
+
+
+def _rename_span(trace: Path, old: str, new: str) -> Path:
+    """A step that was cut short must not count as a fast one."""
+    renamed = partial(trace)
+    with trace.open("rb") as source, renamed.open("wb") as target:
+        target.writelines(line.replace(f'"{old}"'.encode(), f'"{new}"'.encode()) for line in source)
+    trace.unlink()
+    return renamed

@@ -1,0 +1,47 @@
+"""The random generators that decide a job's batches and its dropout, as JSON."""
+
+from __future__ import annotations
+
+import random
+import sys
+from typing import Any
+
+from .clock import active_cuda
+
+
+def capture(loader: object) -> dict[str, Any]:
+    state: dict[str, Any] = {"python": random.getstate()}
+    numpy = sys.modules.get("numpy")
+    if numpy:
+        kind, keys, *rest = numpy.random.get_state()
+        state["numpy"] = [kind, keys.tolist(), *rest]
+    for name, generator in _torch_generators(loader).items():
+        state[name] = bytes(generator.get_state().tolist()).hex()
+    return state
+
+
+def restore(loader: object, state: dict[str, Any]) -> None:
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words), gauss))
+    numpy = sys.modules.get("numpy")
+    if numpy and "numpy" in state:
+        numpy.random.set_state(tuple(state["numpy"]))
+    for name, generator in _torch_generators(loader).items():
+        if name in state:
+            torch = sys.modules["torch"]
+            generator.set_state(
+                torch.tensor(list(bytes.fromhex(state[name])), dtype=torch.uint8, device="cpu")
+            )
+
+
+def _torch_generators(loader: object) -> dict[str, Any]:
+    torch, cuda = sys.modules.get("torch"), active_cuda()
+    if torch is None:
+        return {}
+    generators = {
+        "torch": torch.default_generator,
+        "cuda": cuda.default_generators[cuda.current_device()] if cuda else None,
+        "loader": getattr(loader, "generator", None),
+        "sampler": getattr(getattr(loader, "sampler", None), "generator", None),
+    }
+    return {name: value for name, value in generators.items() if isinstance(value, torch.Generator)}

@@ -1,0 +1,118 @@
+"""launch.json, which the host program writes, and the processes that are planned from it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any, Sequence
+
+FORMAT = 1
+
+
+class LaunchError(Exception):
+    """The job cannot start as described."""
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    address: str
+    interface: str | None
+    nproc: int
+    gpus: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Spec:
+    run: str
+    out: Path
+    control: Path
+    command: Sequence[str]
+    background: Sequence[str]
+    launch: str
+    servers: int
+    host_index: int
+    hosts: Sequence[Host]
+    port: int
+    spare_ports: Sequence[int]
+    backend: str | None
+    profiler: dict[str, Any] | None
+    steps: int | None
+    warmup: int
+    profile_steps: int
+    batch_size: int | None
+    numa_cpus: Sequence[Sequence[int] | None]
+    manual: bool
+    confirm_within_s: float
+    stop_grace_s: float
+    mpi_key: dict[str, str] | None
+    lease: dict[str, Any] | None
+
+    @classmethod
+    def parse(cls, text: str) -> Spec:
+        raw = json.loads(text)
+        if raw.get("format") != FORMAT:
+            raise LaunchError(f"launch.json has format {raw.get('format')}, and this launcher reads {FORMAT}")
+        values = {name: raw[name] for name in cls.__dataclass_fields__}
+        values["hosts"] = [
+            Host(**{name: host[name] for name in Host.__dataclass_fields__}) for host in raw["hosts"]
+        ]
+        values.update(out=Path(raw["out"]), control=Path(raw["control"]))
+        return cls(**values)
+
+    @property
+    def host(self) -> Host:
+        return self.hosts[self.host_index]
+
+    @property
+    def master_address(self) -> str:
+        return self.hosts[0].address
+
+    @property
+    def first_rank(self) -> int:
+        return sum(host.nproc for host in self.hosts[: self.host_index])
+
+    @property
+    def world_size(self) -> int:
+        return sum(host.nproc for host in self.hosts)
+
+    @property
+    def ssh_port(self) -> int:
+        return self.spare_ports[0]
+
+    @property
+    def vote_port(self) -> int:
+        return self.spare_ports[1]
+
+    def cpus_of(self, local_rank: int) -> Sequence[int]:
+        return (self.numa_cpus[local_rank] if local_rank < len(self.numa_cpus) else None) or ()
+
+
+class Role(Enum):
+    RANK = "rank"  # the job lasts as long as one of these does
+    SERVER = "server"  # serves other hosts too, so it gets time to end by itself
+    SERVICE = "service"
+    BACKGROUND = "background"
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    role: Role
+    command: Sequence[str]
+    env: dict[str, str]  # only what is added to the launcher's own
+    rank: int | None = None
+    cpus: Sequence[int] = ()
+
+    @property
+    def log(self) -> str:
+        return f"{self.name}.log"
+
+
+@dataclass(frozen=True)
+class Plan:
+    processes: Sequence[Process]
+    files: dict[Path, str] = field(default_factory=dict)  # private, and removed when the job ends
+    pipes: Sequence[Path] = ()

@@ -1,0 +1,61 @@
+"""`bpfkit.steps`: a training loop says itself where its steps are."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, Iterable, Iterator, TypeVar
+
+from . import preemption, recorder
+from .samples import count_samples
+
+Batch = TypeVar("Batch")
+
+
+def steps(
+    loader: Iterable[Batch],
+    *,
+    samples: int | Callable[[Batch], int] | None = None,
+    checkpoint: Callable[[Path], object] | None = None,
+    restore: Callable[[Path], object] | None = None,
+) -> Iterator[Batch]:
+    """Yield the batches of `loader`, and record each pass of the loop as one step.
+
+    The count goes on from one loop to the next, so call it once an epoch. When the run has had its
+    `--steps`, the loop raises `SystemExit(0)`. Outside a bpfkit job this is `iter(loader)`.
+
+    Args:
+        samples: This rank's samples in a step, or a function from the batch to that. By default, the
+            first dimension of the batch's arrays.
+        checkpoint: Lets the queue preempt the job. All ranks call it after the same step, with a folder
+            in which to save the model and the optimizer.
+        restore: Called on all ranks with the folder of those files, when the job resumes. The loops
+            then go on at the first batch that had not been trained on.
+    """
+    if restore is not None and checkpoint is None:
+        raise TypeError("steps() got `restore` without `checkpoint`, so there would be nothing to restore")
+    record = recorder.current()
+    if record is None:
+        return iter(loader)
+    record.explicit = True
+    measure = samples if callable(samples) else lambda batch: samples or count_samples(batch)
+    return _recorded(record, loader, measure, checkpoint, restore)
+
+
+def _recorded(
+    record: recorder.Recorder,
+    loader: Iterable[Batch],
+    measure: Callable[[Batch], int | None],
+    checkpoint: preemption.Hook | None,
+    restore: preemption.Hook | None,
+) -> Iterator[Batch]:
+    queued = preemption.for_queued_job(record) if checkpoint else None
+    batches = queued.batches(loader, restore) if queued else iter(loader)
+    record.begin_step()
+    record.restart_clock()  # what ran between two loops is no part of a step
+    for batch in batches:
+        count = measure(batch)
+        yield batch
+        record.end_step(int(count) if count else None)
+        if queued and checkpoint:
+            queued.stop_if_asked(loader, checkpoint)
+        record.begin_step()

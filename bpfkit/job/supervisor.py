@@ -1,0 +1,248 @@
+"""The launcher's life: start the plan, watch it, stop all of it, and say how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import time
+from pathlib import Path
+from typing import Callable, NamedTuple, Sequence
+
+from . import cpus, variables
+from .children import Children, explain_start_failure
+from .files import say, write_json
+from .plan import make_plan
+from .spec import LaunchError, Plan, Process, Role, Spec
+
+_TICK_S = 0.2
+_STOPPING_TICK_S = 0.05
+_SURVEY_EVERY_S = 2.0
+_HURRIED_GRACE_S = 1.0
+_UNKILLABLE_AFTER_S = 30.0
+_NCCL_WARNINGS_SHOWN = 5
+_TERMINATED = 128 + signal.SIGTERM
+
+
+class Ending(NamedTuple):
+    exit_code: int
+    reason: str
+
+
+def main(arguments: Sequence[str]) -> int:
+    if len(arguments) != 1:
+        say("usage: launch.py CONTROL/launch.json")
+        return 2
+    try:
+        spec = Spec.parse(Path(arguments[0]).read_text(encoding="utf-8"))
+    except (LaunchError, OSError, ValueError, KeyError) as error:
+        say(f"cannot read {arguments[0]}: {error!r}")
+        return 2
+    ending = Supervisor(spec).run()
+    write_json(spec.out / "exit.json", {**ending._asdict(), "time": time.time()})
+    return ending.exit_code
+
+
+class Signals:
+    """Signals as a queue, so that they are handled between two steps of the loop and never inside one."""
+
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
+            signal.signal(number, lambda *_: None)
+
+    def wait(self, seconds: float) -> Sequence[int]:
+        ready, _, _ = select.select([self._reader], [], [], seconds)
+        return os.read(self._reader, 4096) if ready else ()
+
+
+class Supervisor:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._signals = Signals()
+        self._children = Children()
+        self._started = time.time()
+        self._confirmed = False
+        self._ending: Ending | None = None  # the first cause stands
+        self._terminations = 0
+        self._kill_at: float | None = None
+        self._survey_at = 0.0
+        self._published: set[int] | None = None
+
+    def run(self) -> Ending:
+        spec = self._spec
+        environ = {name: value for name, value in os.environ.items() if name not in variables.FOREIGN}
+        plan = Plan([])
+        try:
+            spec.out.mkdir(parents=True, exist_ok=True)
+            plan = make_plan(spec, environ, cpus.usable_count())
+            self._prepare(plan)
+            self._start(plan, environ)
+            self._watch()
+        except (LaunchError, OSError) as error:
+            say(str(error))
+            self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
+        finally:
+            self._stop_everything()
+            for path in plan.files:
+                shutil.rmtree(path.parent, ignore_errors=True)
+        assert self._ending is not None
+        return self._ending
+
+    def _prepare(self, plan: Plan) -> None:
+        for path, text in plan.files.items():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o700 if text.startswith("#!") else 0o600)
+            path.write_bytes(os.fsencode(text))
+        for path in plan.pipes:
+            os.mkfifo(path, 0o600)
+        if self._spec.lease is not None:
+            Path(self._spec.lease["checkpoint_dir"]).mkdir(parents=True, exist_ok=True)
+
+    def _start(self, plan: Plan, environ: dict[str, str]) -> None:
+        if self._spec.manual:
+            ranks = [
+                {"rank": process.rank, "env": process.env, "command": list(process.command)}
+                for process in plan.processes
+                if process.role is Role.RANK
+            ]
+            write_json(self._spec.out / "manual.json", {"ranks": ranks})
+            return
+        for process in plan.processes:
+            try:
+                self._children.start(process, environ, self._spec.out / process.log)
+            except (OSError, ValueError) as error:
+                code, message = explain_start_failure(process.command[0], error)
+                self._append(process.log, [f"bpfkit: {message}"])
+                self._fail(process.rank, process.log, code)
+                return
+            self._publish_groups()
+
+    def _watch(self) -> None:
+        """Until the ranks have ended, or it is time to end them."""
+        while self._kill_at is None and self._job_runs():
+            self._tick(_TICK_S)
+            self._check_controller()
+        if self._ending is None:
+            preempted = (self._spec.control / "preempted").exists()
+            self._ending = Ending(0, "preempted" if preempted else "finished")
+            patience = time.monotonic() + self._spec.stop_grace_s
+            self._tick_while(
+                lambda: self._runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
+            )
+
+    def _job_runs(self) -> bool:
+        return self._ending is None if self._spec.manual else self._runs(Role.RANK)
+
+    def _runs(self, role: Role) -> bool:
+        return any(process.role is role for process in self._children.running.values())
+
+    def _tick(self, seconds: float) -> None:
+        for number in self._signals.wait(seconds):
+            self._on_signal(number)
+        for process, code in self._children.reap():
+            self._on_exit(process, code)
+        if time.monotonic() >= self._survey_at:
+            self._survey_at = time.monotonic() + _SURVEY_EVERY_S
+            self._children.survey()
+            self._publish_groups()
+
+    def _tick_while(self, condition: Callable[[], bool]) -> None:
+        while condition():
+            self._tick(_STOPPING_TICK_S)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGINT:
+            self._ending = self._ending or Ending(128 + number, "stopped")
+            self._children.signal_started(number)
+        elif number == signal.SIGTERM:
+            self._terminations += 1
+            self._ending = self._ending or Ending(_TERMINATED, "stopped")
+            self._terminate(self._spec.stop_grace_s if self._terminations == 1 else _HURRIED_GRACE_S)
+
+    def _on_exit(self, process: Process, code: int) -> None:
+        if self._ending is not None:
+            return
+        if code == 0:
+            if process.role is Role.BACKGROUND:
+                say(f"{process.name} finished before the job, which runs on without it")
+            return
+        notes = self._nccl_warnings()
+        with contextlib.suppress(ValueError):
+            name = signal.Signals(code - 128).name
+            hint = ", which is how a lack of memory ends a process" if name == "SIGKILL" else ""
+            notes.append(f"bpfkit: {process.name} was ended by {name}{hint}")
+        self._append(process.log, notes)
+        self._fail(process.rank, process.log, code)
+
+    def _check_controller(self) -> None:
+        spec, now = self._spec, time.time()
+        self._confirmed = self._confirmed or (spec.control / "confirmed").exists()
+        if not self._confirmed and now - self._started > spec.confirm_within_s:
+            self._abandon("unconfirmed", f"the start was not confirmed within {spec.confirm_within_s:g} s")
+        elif spec.lease is not None and now - self._lease_renewed() > spec.lease["seconds"]:
+            self._abandon("lease_lapsed", f"the lease was not renewed for {spec.lease['seconds']:g} s")
+
+    def _lease_renewed(self) -> float:
+        try:
+            return (self._spec.control / "lease").stat().st_mtime
+        except OSError:
+            return self._started
+
+    def _abandon(self, reason: str, why: str) -> None:
+        say(f"{why}: stopping the job")
+        self._ending = self._ending or Ending(_TERMINATED, reason)
+        self._terminate(self._spec.stop_grace_s)
+
+    def _fail(self, rank: int | None, log: str, code: int) -> None:
+        if self._ending is None:
+            self._ending = Ending(code, "failed")
+            with contextlib.suppress(OSError):  # a full disk must not keep the others running
+                failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
+                write_json(self._spec.out / "failure.json", failure)
+        self._terminate(self._spec.stop_grace_s)
+
+    def _terminate(self, grace_s: float) -> None:
+        deadline = time.monotonic() + grace_s
+        if self._kill_at is None:
+            self._children.signal_all(signal.SIGTERM)
+        self._kill_at = min(deadline, self._kill_at or deadline)
+
+    def _stop_everything(self) -> None:
+        self._terminate(self._spec.stop_grace_s)
+        self._tick_while(lambda: self._anything_lives() and time.monotonic() < (self._kill_at or 0))
+        give_up_at = time.monotonic() + _UNKILLABLE_AFTER_S
+        while self._anything_lives():
+            if time.monotonic() > give_up_at:
+                say(f"process groups {sorted(self._children.groups)} outlast SIGKILL")
+                break
+            self._children.signal_all(signal.SIGKILL)
+            self._tick(_STOPPING_TICK_S)
+        self._tick(0)
+        self._publish_groups()
+
+    def _anything_lives(self) -> bool:
+        self._children.survey()
+        return bool(self._children.groups)
+
+    def _publish_groups(self) -> None:
+        if self._published != self._children.groups:
+            with contextlib.suppress(OSError):
+                write_json(self._spec.control / "groups.json", sorted(self._children.groups))
+                self._published = set(self._children.groups)
+
+    def _nccl_warnings(self) -> list[str]:
+        """NCCL was told to log to files of its own, but its warnings often explain a failure."""
+        warnings: list[str] = []
+        for path in sorted(self._spec.out.glob("nccl.*.log")):
+            with contextlib.suppress(OSError), path.open(errors="replace") as lines:
+                warnings += [line.rstrip() for line in lines if "NCCL WARN" in line]
+        return list(dict.fromkeys(warnings))[-_NCCL_WARNINGS_SHOWN:]
+
+    def _append(self, log: str, lines: Sequence[str]) -> None:
+        with contextlib.suppress(OSError), (self._spec.out / log).open("ab") as file:
+            file.writelines(os.fsencode(line) + b"\n" for line in lines)

@@ -1,0 +1,151 @@
+"""The environment variables of a job's processes. Every function here is pure."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Mapping
+
+from .spec import Spec
+
+LIBRARY = Path(__file__).resolve().parents[2]
+STARTUP = Path(__file__).resolve().parent / "startup"
+
+# Left by the shell that started a local run, these make frameworks look for another cluster.
+FOREIGN = ("SLURM_JOB_ID", "OMPI_MCA_orte_hnp_uri")
+
+_MOST_THREADS = 8
+
+
+def unless_set(environ: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in defaults.items() if name not in environ}
+
+
+def endpoint(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> dict[str, str]:
+    # Half of a rank's share of the cores: the rest is for its data loaders and communication threads.
+    threads = max(1, min(_MOST_THREADS, cpu_count // (2 * spec.host.nproc)))
+    tunable = {
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "OMP_NUM_THREADS": str(threads),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+    if spec.host.interface:
+        tunable["GLOO_SOCKET_IFNAME"] = spec.host.interface
+        tunable["NCCL_SOCKET_IFNAME"] = f"={spec.host.interface}"  # without "=", eth1 also means eth10
+    path = filter(None, [str(LIBRARY), str(STARTUP), environ.get("PYTHONPATH")])
+    return {
+        **unless_set(environ, tunable),
+        "PYTHONPATH": os.pathsep.join(path),
+        "BPFKIT_OUT": str(spec.out),
+        "BPFKIT_RUN": spec.run,
+        "BPFKIT_WARMUP": str(spec.warmup),
+    }
+
+
+def for_host(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
+    """What all of the job's own processes on this host share."""
+    coordinator = endpoint(spec.master_address, spec.port)
+    tunable = {"JAX_COORDINATOR_BIND_ADDRESS": coordinator, "DMLC_ROLE": "worker"}
+    if spec.host.interface:
+        tunable["DMLC_INTERFACE"] = spec.host.interface
+    return {
+        **unless_set(environ, tunable),
+        **_nccl_log(spec, environ),
+        **_settings(spec),
+        "MASTER_ADDR": spec.master_address,
+        "MASTER_PORT": str(spec.port),
+        "GROUP_RANK": str(spec.host_index),
+        "GROUP_WORLD_SIZE": str(len(spec.hosts)),
+        "NODE_RANK": str(spec.host_index),
+        "JAX_COORDINATOR_ADDRESS": coordinator,
+        "DMLC_WORKER_ID": str(spec.host_index),
+        "DMLC_NUM_WORKER": str(len(spec.hosts)),
+        "DMLC_NUM_SERVER": str(spec.servers),
+        "DMLC_PS_ROOT_URI": spec.master_address,
+        "DMLC_PS_ROOT_PORT": str(spec.port),
+        "HOST_LIST": ",".join(f"{host.address}:{host.nproc}" for host in spec.hosts),
+    }
+
+
+def for_rank(rank: int, world_size: int, local_rank: int, local_size: int) -> dict[str, str]:
+    return {
+        "RANK": str(rank),
+        "WORLD_SIZE": str(world_size),
+        "LOCAL_RANK": str(local_rank),
+        "LOCAL_WORLD_SIZE": str(local_size),
+        "JAX_PROCESS_ID": str(rank),
+        "JAX_PROCESS_COUNT": str(world_size),
+        "JAX_LOCAL_PROCESS_ID": str(local_rank),
+    }
+
+
+def for_other_launcher(spec: Spec) -> dict[str, str]:
+    """For a command that starts the host's ranks itself: torchrun's options, and what `adoption` needs."""
+    return {
+        "PET_NNODES": str(len(spec.hosts)),
+        "PET_NODE_RANK": str(spec.host_index),
+        "PET_NPROC_PER_NODE": str(spec.host.nproc),
+        "PET_MASTER_ADDR": spec.master_address,
+        "PET_MASTER_PORT": str(spec.port),
+        "PET_LOCAL_ADDR": spec.host.address,
+        "PET_RDZV_BACKEND": "static",  # the others advertise a host name, which peers may not know
+        "BPFKIT_ADOPT": json.dumps(
+            {
+                "first_rank": spec.first_rank,
+                "world_size": spec.world_size,
+                "cpus": [list(spec.cpus_of(local_rank)) for local_rank in range(spec.host.nproc)],
+            }
+        ),
+    }
+
+
+def for_background(spec: Spec, environ: Mapping[str, str], local_rank: int) -> dict[str, str]:
+    """Each copy of the background command is a job of one rank, which sees one GPU."""
+    added = {
+        **for_rank(0, 1, 0, 1),
+        **unless_set(environ, {"CUDA_MPS_CLIENT_PRIORITY": "1"}),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "0",
+        "BPFKIT_BACKGROUND": str(spec.first_rank + local_rank),
+    }
+    if spec.host.gpus:
+        visible = environ.get("CUDA_VISIBLE_DEVICES")
+        devices = visible.split(",") if visible else [str(index) for index in range(len(spec.host.gpus))]
+        added["CUDA_VISIBLE_DEVICES"] = devices[local_rank % len(devices)]
+    return added
+
+
+def _settings(spec: Spec) -> dict[str, str]:
+    """What `settings.Settings` reads back inside a rank."""
+    values: dict[str, object] = {
+        "BPFKIT_STEPS": spec.steps,
+        "BPFKIT_BATCH_SIZE": spec.batch_size,
+        "BPFKIT_BACKEND": spec.backend,
+    }
+    if spec.profiler is not None:
+        values.update(BPFKIT_PROFILE_STEPS=spec.profile_steps, BPFKIT_PROFILE_HOOK=spec.profiler.get("hook"))
+    if spec.lease is not None:
+        values.update(
+            BPFKIT_CHECKPOINT=spec.lease["checkpoint_dir"],
+            BPFKIT_CONTROL=spec.control,
+            BPFKIT_VOTE_PORT=spec.vote_port,
+        )
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _nccl_log(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
+    """NCCL's own account of the transport that it chose."""
+    if "NCCL_DEBUG" in environ:
+        return {}
+    log = {
+        "NCCL_DEBUG": "INFO",
+        "NCCL_DEBUG_SUBSYS": "INIT,NET",
+        "NCCL_DEBUG_FILE": str(spec.out / "nccl.%p.log"),
+    }
+    return unless_set(environ, log)

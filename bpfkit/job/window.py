@@ -1,0 +1,89 @@
+"""The window of steps during which a profiler runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import Callable, Iterator
+
+from .files import say
+from .profilers import Profiler
+
+
+class Window:
+    """A profiler that breaks is reported and dropped: the job is worth more than its trace."""
+
+    def __init__(self, profiler: Profiler, first: int, last: int, stem: Callable[[], Path]) -> None:
+        self._profiler = profiler
+        self._first, self._last = first, last
+        self._find_stem = stem
+        self._span = contextlib.ExitStack()
+        self._step: int | None = None
+        self._prepared = self._closed = self._exporting = self._terminated = False
+        self._stem: Path | None = None  # known once the profiler runs
+        self._pid = os.getpid()
+
+    def enter_step(self, step: int) -> None:
+        if self._closed or step < self._first - 1 or step == self._step:
+            return
+        if step > self._last:
+            self.close()
+            return
+        with self._reporting():
+            if not self._prepared:
+                self._profiler.prepare()
+                self._prepared = True
+            if step < self._first:
+                return
+            if self._stem is None:
+                self._stem, self._pid = self._find_stem(), os.getpid()
+                self._profiler.start(self._stem)
+                self._swap_sigterm(signal.SIG_DFL, self._on_sigterm)
+            self._span.enter_context(self._profiler.span(step))
+            self._step = step
+
+    def leave_step(self) -> None:
+        self._span.close()
+        self._step = None
+
+    def close(self) -> None:
+        """Write the trace of whatever has been seen."""
+        if self._closed or self._stem is None or self._pid != os.getpid():
+            return
+        self._closed = self._exporting = True
+        unfinished = self._step
+        with self._reporting():
+            self.leave_step()
+            self._profiler.stop(self._stem, unfinished)
+        self._exporting = False
+        self._swap_sigterm(self._on_sigterm, signal.SIG_DFL)
+        if self._terminated:
+            _die_of_sigterm()
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._terminated = True
+        if not self._exporting:
+            self.close()
+            _die_of_sigterm()
+
+    @staticmethod
+    def _swap_sigterm(old: object, new: Callable[..., None] | signal.Handlers) -> None:
+        """A handler of the script's own is left alone: it ends the script, which closes the window."""
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == old:
+            signal.signal(signal.SIGTERM, new)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._closed = True
+            say(f"no trace from this rank, the profiler failed: {error}")
+
+
+def _die_of_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)

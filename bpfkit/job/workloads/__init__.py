@@ -1,0 +1,1 @@
+"""Sample jobs, each run with `python -m bpfkit.job.workloads.NAME`."""

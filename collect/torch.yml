@@ -1,0 +1,3 @@
+description: torch.profiler, with shapes; works on an unchanged script
+hook: torch
+files: ["rank*.pt.trace.json"]
