@@ -87,7 +87,7 @@ def _sshd_config(plan: Plan, host: Host) -> str:
 def _start_sshd(plan: Plan, host: Host, inside: Namespaces) -> None:
     command = f"{shutil.which('sshd', path=SYSTEM_PATH)} -E /var/log/sshd.log"
     if plan.options.shared_home:
-        # No login can regain these, so root under sudo is kept out of users' folders, as by NFS's root squash.
+        # No login can regain these, so root under sudo stays out of users' folders, as on NFS.
         command = f"setpriv --bounding-set -dac_override,-dac_read_search {command}"
     if inside.run(command, check=False).returncode != 0:
         raise BpfkitError(f"{host.name}: sshd did not start: {inside.run('cat /var/log/sshd.log').stdout}")

@@ -41,7 +41,7 @@ def write_lab_image(archive: Path) -> None:
 
 
 def write_base_image(archive: Path) -> None:
-    """An image that works with no mounts, as `docker build` needs: a shell, everyday tools, Python and pip."""
+    """A shell, everyday tools, Python and pip, in an image that needs no mounts: a build has none."""
     with _image(archive) as root:
         tools = {name: shutil.which(name, path=SYSTEM_PATH) for name in _BASE_TOOLS.split()}
         programs = {name: Path(source) for name, source in tools.items() if source}

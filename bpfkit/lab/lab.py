@@ -3,7 +3,9 @@
 import os
 import secrets
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,7 @@ class Lab:
     def up(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
         """Start a lab, or return the same one if it is up already. `options` are the fields of Options."""
         plan = cls.preview(dir, hosts, **options)._plan
+        plan.folder.mkdir(parents=True, exist_ok=True)
         with state.locked(plan.folder):
             if running := cls._running(plan.folder, plan.options):
                 return running
@@ -74,11 +77,13 @@ class Lab:
     @staticmethod
     def remove(dir: Folder | None = None, *, dry_run: bool = False) -> bool:
         """End whatever there is of a lab, whole or half started. Returns whether there was anything."""
+        if not sys.platform.startswith("linux"):
+            return False
         folder = resolve_folder(dir)
         identity = lab_id(folder)
-        found = bool(state.load(folder) or processes.marked(identity) or processes.cgroups(identity))
+        found = bool(processes.marked(identity) or processes.cgroups(identity) or state.load(folder))
         if found and not dry_run:
-            with state.locked(folder):
+            with state.locked(folder) if folder.exists() else nullcontext():
                 _remove(folder)
         return found
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from bpfkit.config.units import parse_size
 from bpfkit.errors import InputError
 
 MAX_HOSTS = 250
@@ -43,8 +44,8 @@ class Options:
             raise InputError(f"sudo is one of {', '.join(SUDO_MODES)}, not {self.sudo!r}")
         if self.shared_home and self.user == "root":
             raise InputError("root cannot enter a shared home; add --user NAME")
-        if self.memory is not None and not re.fullmatch(r"(?i)\d+(\.\d+)?[kmgt]", self.memory):
-            raise InputError(f"{self.memory!r} is not an amount of memory; write it like 512m or 2g")
+        if self.memory is not None:
+            parse_size(self.memory)
 
     @property
     def users(self) -> list[str]:

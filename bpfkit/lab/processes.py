@@ -38,7 +38,9 @@ class Namespaces:
     def create(cls, name: str, lab_id: str, setup: str = "") -> "Namespaces":
         """Run the shell text `setup` in new namespaces, then leave an init there that outlives us."""
         # Until /proc is mounted anew, it gives the id that the machine knows this process by.
-        script = f"read pid _ </proc/self/stat\n{setup}\necho $pid\nexec tini -- sleep infinity >&- 2>&-"
+        script = (
+            f"read pid _ </proc/self/stat\n{setup}\necho $pid\nexec tini -- sleep infinity >/dev/null 2>&1"
+        )
         detach = ["setsid", "--fork", "unshare", *_NAMESPACES, "--fork", "--kill-child", "sh", "-ec", script]
         with subprocess.Popen(
             detach,
@@ -53,11 +55,14 @@ class Namespaces:
             said = ""
             for line in starter.stdout or ():
                 if line.strip().isdigit():
-                    namespaces = cls(name, lab_id, int(line))
-                    wait_until(namespaces._has_init, f"{name}: its first process did not start")
-                    return namespaces
+                    pid = int(line)
+                    break
                 said += line
-        raise BpfkitError(f"{name}: could not start: {said.strip()}")
+            else:
+                raise BpfkitError(f"{name}: could not start: {said.strip()}")
+        # A process shows no environment while it is in the middle of an exec.
+        wait_until(lambda: _is_init(pid) and _is_marked(pid, lab_id), f"{name}: its init did not start")
+        return cls(name, lab_id, pid)
 
     @property
     def alive(self) -> bool:
@@ -90,10 +95,6 @@ class Namespaces:
         """Run several `ip` or `tc` commands in one process."""
         if commands:
             self.run(f"{program} -batch -", input="\n".join(commands) + "\n")
-
-    def _has_init(self) -> bool:
-        # A process shows no environment while it is in the middle of an exec.
-        return Path(f"/proc/{self.pid}/comm").read_text().startswith("tini") and self.alive
 
 
 def wait_until(ready: Callable[[], bool], complaint: str) -> None:
@@ -143,16 +144,19 @@ def _is_marked(pid: int, lab_id: str) -> bool:
         return False
 
 
+def _is_init(pid: int) -> bool:
+    return Path(f"/proc/{pid}/comm").read_text() == "tini\n"
+
+
 def _clients(lab_pids: list[int]) -> list[int]:
     """Processes with a connection inside the lab. One to a host that is cut off would never see it close."""
-    tables = {}
+    sockets = set()
     for pid in lab_pids:
         with suppress(OSError):
-            network = os.readlink(f"/proc/{pid}/ns/net")
-            if network not in tables:
-                tables[network] = Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]
-    tables.pop(os.readlink("/proc/self/ns/net"), None)
-    sockets = {f"socket:[{row.split()[9]}]" for rows in tables.values() for row in rows}
+            # Only an init is sure to be in the lab's network. Our other processes start in the machine's.
+            if _is_init(pid):
+                rows = Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]
+                sockets |= {f"socket:[{row.split()[9]}]" for row in rows}
     return [pid for pid in _all_pids() if sockets and not sockets.isdisjoint(_open_files(pid))]
 
 

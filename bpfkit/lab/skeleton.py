@@ -15,6 +15,7 @@ _FROM_ETC = [
     "iproute2",
     "ld.so.cache",
     "libibverbs.d",
+    "localtime",
     "openmpi",
     "os-release",
     "protocols",

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -44,7 +44,7 @@ def load(folder: Path) -> Record | None:
             return Record(options, stored["password"], stored["pids"])
     except (ValueError, KeyError, TypeError):
         pass
-    raise InputError(f"{path}: not the record of a lab made by this version of bpfkit; choose another --dir")
+    raise InputError(f"{path}: not a lab's record in format {FORMAT}; empty the folder, or use another --dir")
 
 
 def check_usable(folder: Path) -> None:
@@ -69,17 +69,10 @@ def clear(folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """One `up` or `down` at a time. The folder is made if need be, and removed if it ends up empty."""
-    while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        if os.fstat(handle).st_nlink:
-            break
-        os.close(handle)  # Whoever held the lock removed the folder.
+    """One change to a lab at a time."""
+    handle = os.open(folder, os.O_RDONLY)
     try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
         yield
     finally:
-        with suppress(OSError):
-            folder.rmdir()
         os.close(handle)
