@@ -1,4 +1,4 @@
-"""The three processes that `mpi.plan` starts: `serve FOLDER`, `lead ADDRESSES COMMAND...`, `follow FOLDER`."""
+"""The processes that `mpi.plan` starts: `serve FOLDER`, `lead ADDRESSES COMMAND...`, `follow FOLDER`."""
 
 from __future__ import annotations
 

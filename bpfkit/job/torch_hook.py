@@ -79,8 +79,13 @@ class StepCounter:
 
 def install(torch: Any) -> None:
     counter = StepCounter(torch)
-    # torch.compile must not trace the bookkeeping, or it would recompile whenever a count changes.
-    untraced = getattr(torch, "_disable_dynamo", lambda function: function)
+
+    def untraced(method: Callable[..., None]) -> Any:
+        """torch.compile must not trace the bookkeeping, or it would recompile whenever a count changes."""
+        if not hasattr(torch, "_disable_dynamo"):
+            return method
+        return torch._disable_dynamo(lambda *args: method(*args))  # it cannot mark a bound method
+
     _hook_optimizers(torch.optim.Optimizer, counter, untraced)
     _hook_loaders(torch.utils.data.dataloader._BaseDataLoaderIter, counter.batch_loaded)
     if torch.distributed.is_available():
