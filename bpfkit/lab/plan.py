@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import stat
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +103,8 @@ class Plan:
                 raise InputError(f"{folder}: no such folder")
             if folder in ("/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp"):
                 raise InputError(f"{folder}: each lab host has its own; name a folder inside it")
+            if self.options.users != ["root"] and not os.stat(folder).st_mode & stat.S_IXOTH:
+                raise InputError(f"{folder}: the lab's users could not enter it; open it with chmod 755")
         # OpenSSH, Ansible and Docker each give some of these a meaning, and have no escape in common.
         for folder in [str(self.folder), *self.borrowed]:
             if odd := re.search(r"""["'\\%${}:\x00-\x1f]""", folder):

@@ -134,6 +134,7 @@ def test_somebodys_files_are_never_taken_for_a_labs(folder):
         ({"shared_home": True}, "add --user"),
         ({"memory": "lots"}, "not a size"),
         ({"bin": "/no/such/folder"}, "no such folder"),
+        ({"bin": ".", "user": "researcher"}, "chmod 755"),
         ({"share": ["/tmp"]}, "has its own"),
         ({"dir": "100%"}, "cannot use a path with '%'"),
         ({"dir": "my lab", "jump": True}, "without spaces"),
