@@ -1,0 +1,109 @@
+"""The cores and memory that a job asks for with each GPU."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from bpfkit.sched.cluster import SLACK, Cluster
+from bpfkit.sched.job import Job
+from bpfkit.sched.models import Model
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Demand:
+    """Per GPU. `cores_on` and `memory_gb_on` give it for each server, as their fair shares may differ."""
+
+    cores: float
+    memory_gb: float
+    cores_on: tuple[float, ...]
+    memory_gb_on: tuple[float, ...]
+    speed: float = 1.0
+    above_share: bool = False
+    cut_back: bool = False
+
+
+@lru_cache(maxsize=64)
+def fair_demand(cluster: Cluster, cut_back: bool = False) -> Demand:
+    least = cluster.least_cores, cluster.least_memory_gb
+    return Demand(*least, cluster.fair_cores, cluster.fair_memory_gb, cut_back=cut_back)
+
+
+@lru_cache(maxsize=4096)
+def exact_demand(cluster: Cluster, cores: float, memory_gb: float, speed: float = 1.0) -> Demand:
+    count = len(cluster.servers)
+    return Demand(cores, memory_gb, (cores,) * count, (memory_gb,) * count, speed)
+
+
+@lru_cache(maxsize=4096)
+def flexible_demand(cluster: Cluster, cores: float, memory_gb: float, speed: float) -> Demand:
+    """Above the share of one resource, it takes its share of the other too: a cut must only shrink it."""
+    if cores <= cluster.least_cores and memory_gb <= cluster.least_memory_gb:
+        return exact_demand(cluster, cores, memory_gb, speed)
+    cores_on = tuple(max(cores, fair) for fair in cluster.fair_cores)
+    memory_gb_on = tuple(max(memory_gb, fair) for fair in cluster.fair_memory_gb)
+    return Demand(min(cores_on), min(memory_gb_on), cores_on, memory_gb_on, speed, above_share=True)
+
+
+def relative_speed(cluster: Cluster, model: Model, cores: float, memory_gb: float) -> float:
+    return model.speed(cores, memory_gb) / model.speed(cluster.least_cores, cluster.least_memory_gb)
+
+
+def stated_demand(cluster: Cluster, job: Job) -> Demand:
+    cores = cluster.least_cores if job.cores_per_gpu is None else job.cores_per_gpu
+    memory_gb = cluster.least_memory_gb if job.memory_gb_per_gpu is None else job.memory_gb_per_gpu
+    speed = relative_speed(cluster, job.model, cores, memory_gb) if job.model else 1.0
+    return exact_demand(cluster, cores, memory_gb, speed)
+
+
+def least_demand(cluster: Cluster, job: Job) -> Demand:
+    """What the job is sure to get when it runs: what its owner stated, or else the fair share."""
+    return stated_demand(cluster, job) if job.states_demand else fair_demand(cluster)
+
+
+def best_demand(cluster: Cluster, job: Job) -> Demand:
+    """What the job needs to run at its fastest."""
+    if job.cores_per_gpu is None and job.memory_gb_per_gpu is None:
+        return _best_for_model(cluster, job.model, job.gpus)
+    return stated_demand(cluster, job)
+
+
+def can_ever_run(cluster: Cluster, job: Job) -> bool:
+    """Whether the job would fit if the cluster were empty."""
+    return job.gpus <= cluster.gpus and job.gpus <= _capacity(cluster, least_demand(cluster, job))
+
+
+@lru_cache(maxsize=4096)
+def _capacity(cluster: Cluster, demand: Demand) -> int:
+    per_server = zip(cluster.servers, demand.cores_on, demand.memory_gb_on, strict=True)
+    return sum(gpus_fed(s.gpus, s.cores, s.memory_gb, cores, memory) for s, cores, memory in per_server)
+
+
+def gpus_fed(gpus: int, cores: float, memory_gb: float, cores_each: float, memory_gb_each: float) -> int:
+    """How many of `gpus` these cores and this memory are enough for."""
+    if cores_each * gpus > cores + SLACK:
+        gpus = int((cores + SLACK) / cores_each) if cores > 0 else 0
+    if memory_gb_each * gpus > memory_gb + SLACK:
+        gpus = int((memory_gb + SLACK) / memory_gb_each) if memory_gb > 0 else 0
+    return gpus
+
+
+@lru_cache(maxsize=4096)
+def _best_for_model(cluster: Cluster, model: Model | None, gpus: int) -> Demand:
+    """A job gets at most one server's worth of cores and memory, unless that is below its fair share."""
+    if model is None or not cluster.servers:
+        return fair_demand(cluster)
+    largest = max(cluster.servers, key=lambda server: (server.gpus, server.cores))
+    cores = min(model.best_cores, largest.cores / gpus)
+    memory_gb = min(model.best_memory_gb, largest.memory_gb / gpus)
+    speed = relative_speed(cluster, model, model.best_cores, model.best_memory_gb)
+    if (cores, memory_gb) != (model.best_cores, model.best_memory_gb):
+        if gpus > largest.gpus:
+            cores = min(model.best_cores, cluster.least_cores)
+            memory_gb = min(model.best_memory_gb, cluster.least_memory_gb)
+            speed = 1.0
+        elif model.built_in and model.best_cores > cluster.least_cores:
+            # Synergy's rule: the gain shrinks with the spare cores, whatever happens to the memory.
+            speed = 1 + (speed - 1) * (cores - cluster.least_cores) / (model.best_cores - cluster.least_cores)
+        else:
+            speed = relative_speed(cluster, model, cores, memory_gb)
+    demand = flexible_demand(cluster, cores, memory_gb, max(speed, 1.0))
+    return demand if gpus <= _capacity(cluster, demand) else fair_demand(cluster)

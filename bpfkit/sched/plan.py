@@ -1,0 +1,153 @@
+"""Plans one round: admit, order, allocate, place. The simulator and the queue both call `plan_round`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import attrgetter, is_not
+
+from bpfkit.sched.cluster import Cluster, Grant
+from bpfkit.sched.demand import Demand, can_ever_run
+from bpfkit.sched.job import Job
+from bpfkit.sched.layout import Layout
+from bpfkit.sched.plugins import explain
+from bpfkit.sched.round import Round
+from bpfkit.sched.rules import Rules
+
+# A job that has once waited this long goes ahead of all that have not.
+STARVED_S = 1000 * 3600.0
+# A plan keeps a copy of its layout after this many jobs, from which the next plan can go on.
+SNAPSHOT_EVERY = 8
+
+
+@dataclass(slots=True)
+class Plan:
+    layout: Layout
+    # How the layout came about: the jobs that were placed, in turn, and what each asked for.
+    placed: Sequence[Job] = ()
+    demands: Sequence[Demand] = ()
+    snapshots: list[Layout] = field(default_factory=list)
+
+    @property
+    def grants(self) -> Mapping[Job, Grant]:
+        """Every job that is to run. A running job that is missing is preempted."""
+        return self.layout.grants
+
+
+def plan_round(
+    jobs: Sequence[Job],
+    cluster: Cluster,
+    rules: Rules,
+    now: float,
+    *,
+    preempt: bool = True,
+    previous: Plan | None = None,
+) -> Plan:
+    """Decide who runs where. `jobs` are all the unfinished ones in order of arrival, and none is changed.
+
+    With `preempt` false, as within a round, running jobs keep all they have and only free GPUs are filled.
+    `previous`, the last plan for this cluster and these rules, saves time and never changes the answer.
+    """
+    round = Round(now, cluster, rules.stay_put, rules.allocation.speeds_up)
+    try:
+        return _plan(jobs, rules, round, preempt, previous)
+    except Exception as error:
+        if rules.plugins:
+            raise explain(error, rules.plugins) from error
+        raise
+
+
+def _plan(jobs: Sequence[Job], rules: Rules, round: Round, preempt: bool, previous: Plan | None) -> Plan:
+    base = _with_untouchable_jobs(jobs, rules, round.cluster, preempt)
+    if not base.open:
+        return Plan(base)
+    line = _line_up(jobs, rules, round)
+    if base.grants:
+        line = [job for job in line if job not in base.grants]
+    if not rules.stay_put:
+        selected = _select(line, base, rules)
+        return _place(selected, base, rules, round, None if base.grants else previous)
+    while True:
+        selected = _select(line, base, rules)
+        layout = base.copy()
+        for job in selected:
+            if job.grant is not None:
+                layout.give(job, job.grant)
+        plan = _place([job for job in selected if job.grant is None], layout, rules, round, None)
+        stuck = next((job for job in selected if job not in plan.grants), None)
+        if stuck is None:
+            return plan
+        # It lacks cores or memory. Plan again, so that no GPU idles and nobody is preempted for its sake.
+        line = _without(stuck, line, blocks=not rules.backfill and can_ever_run(round.cluster, stuck))
+
+
+def _with_untouchable_jobs(jobs: Sequence[Job], rules: Rules, cluster: Cluster, preempt: bool) -> Layout:
+    layout = Layout(cluster, rules.placement)
+    for job in jobs:
+        if job.grant is not None and (
+            not (preempt and job.preemptible)
+            or (rules.stay_put and any(share.server not in cluster.index for share in job.grant.shares))
+        ):
+            layout.give(job, job.grant)
+    if rules.stay_put:
+        layout.fixed = frozenset(layout.grants)
+    return layout
+
+
+def _line_up(jobs: Sequence[Job], rules: Rules, round: Round) -> list[Job]:
+    line = rules.order.sort(rules.admission.admit(jobs, round), round)
+    if not rules.order.steady and jobs and round.now - jobs[0].arrival_s > STARVED_S:
+        line.sort(key=lambda job: max(job.longest_wait_s, job.waiting_s(round.now)) <= STARVED_S)
+    priority = attrgetter("priority")
+    if any(map(priority, line)):
+        line.sort(key=priority, reverse=True)
+    return line
+
+
+def _select(line: Sequence[Job], layout: Layout, rules: Rules) -> list[Job]:
+    """The jobs that get GPUs, by count alone."""
+    free = sum(layout.gpus[server] for server in layout.open)
+    selected = []
+    for job in line:
+        if job.gpus <= free:
+            selected.append(job)
+            free -= job.gpus
+        elif not free or (not rules.backfill and can_ever_run(layout.cluster, job)):
+            break
+    return selected
+
+
+def _place(jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous: Plan | None) -> Plan:
+    if rules.order.pack_largest_first:
+        jobs.sort(key=attrgetter("gpus"), reverse=True)
+    if previous is not None and previous.snapshots and previous.snapshots[0].grants:
+        previous = None  # That one was not planned on an empty cluster.
+    if previous is not None and previous.snapshots and previous.placed == jobs:
+        return previous
+    demands = rules.allocation.demands(jobs, layout, round)
+    snapshots = [layout]
+    if previous is not None and previous.snapshots:
+        same = min(_common_start(jobs, previous.placed), _common_start(demands, previous.demands))
+        snapshots = previous.snapshots[: same // SNAPSHOT_EVERY + 1]
+    settle = rules.allocation.settle
+    layout = snapshots[-1]
+    for start in range((len(snapshots) - 1) * SNAPSHOT_EVERY, len(jobs), SNAPSHOT_EVERY):
+        layout, end = layout.copy(), start + SNAPSHOT_EVERY
+        for job, demand in zip(jobs[start:end], demands[start:end], strict=True):
+            settle(job, demand, layout, round)
+        if end <= len(jobs):
+            snapshots.append(layout)
+    return Plan(layout, jobs, demands, snapshots)
+
+
+def _common_start(these: Sequence[object], those: Sequence[object]) -> int:
+    return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
+
+
+def _without(stuck: Job, line: list[Job], *, blocks: bool) -> list[Job]:
+    """The line without a job that could not be placed, and those behind it that cannot start either."""
+    shape = attrgetter("gpus", "model", "cores_per_gpu", "memory_gb_per_gpu")
+    position = line.index(stuck)
+    behind = line[position + 1 :]
+    return line[:position] + [
+        job for job in behind if job.grant is not None or not (blocks or shape(job) == shape(stuck))
+    ]

@@ -1,0 +1,135 @@
+"""Our CSV of jobs, which also covers those of Tiresias and Chronus, and Synergy's recorded traces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bpfkit.config.text import suggestion
+from bpfkit.sched.models import MODELS, Model
+from bpfkit.sched.readers.table import Row, Table
+from bpfkit.sched.trace import Trace, TraceJob
+
+_COLUMNS = {
+    "job_id": ("id",),
+    "model": ("model_name",),
+    "arrival_s": ("arrival", "arrival_time", "submit_time"),
+    "gpus": ("num_gpu", "num_gpus"),
+    "duration_s": ("duration",),
+    "iterations": (),
+    "iter_time_s": (),
+    "cores_per_gpu": (),
+    "mem_gb_per_gpu": (),
+    "preemptible": (),
+    "user": (),
+    "name": (),
+}
+_SYNERGY_COLUMNS = ("job_id", "model", "arrival_s", "iterations", "gpus")
+_YES_OR_NO = dict.fromkeys(("", "true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    models: Mapping[str, Model] = field(default_factory=lambda: MODELS)
+    # Whether the trace's own models count. If not, an unknown one is no error.
+    keep_models: bool = True
+    # The length of one unit of a CSV's arrivals and durations, where the user named it.
+    time_unit_s: float | None = None
+
+
+def read_csv(path: Path, options: ReadOptions) -> Trace:
+    table = Table(
+        path,
+        _COLUMNS,
+        lambda found: {"arrival_s", "gpus"} <= found and bool({"duration_s", "iterations"} & found),
+        "a header with arrival_s, gpus and either duration_s or iterations",
+    )
+    trace = _read(table, options)
+    heading = table.header[table.positions["arrival_s"]]
+    if options.time_unit_s is None and not heading.lower().rstrip(")").endswith("s"):
+        trace.notes.append(f"{heading} is read as seconds; --time-unit says otherwise")
+    return trace
+
+
+def read_synergy(path: Path, options: ReadOptions) -> Trace:
+    columns = dict.fromkeys(_SYNERGY_COLUMNS, ())
+    return _read(Table(path, columns, None, f"rows of {','.join(_SYNERGY_COLUMNS)}"), options)
+
+
+def _read(table: Table, options: ReadOptions) -> Trace:
+    trace = Trace()
+    ids: list[str] = []
+    first_line: dict[str, int] = {}
+    for row in table:
+        if row.whole_number("gpus") == 0:
+            trace.skipped["with no GPU"] += 1
+            continue
+        ids.append(_job_id(row))
+        if ids[-1] and first_line.setdefault(ids[-1], row.line) != row.line:
+            raise row.error(f"job_id {ids[-1]} is already on line {first_line[ids[-1]]}")
+        trace.jobs.append(_job(row, options))
+    pairs = list(zip(ids, trace.jobs, strict=True))
+    if all(job_id.isdecimal() for job_id in ids):
+        trace.jobs = [job._replace(job_id=int(job_id)) for job_id, job in pairs]
+    else:
+        pairs.sort(key=lambda pair: pair[1].arrival_s)
+        trace.jobs = [job._replace(job_id=n, name=job.name or label) for n, (label, job) in enumerate(pairs)]
+    return trace
+
+
+def _job_id(row: Row) -> str:
+    text = row.text("job_id")
+    value = row.table.number(text)
+    return str(int(value)) if value is not None and value.is_integer() else text
+
+
+def _job(row: Row, options: ReadOptions) -> TraceJob:
+    model = _model(row, options)
+    duration_s, iterations, iter_time_s = _work(row, model, options.time_unit_s or 1)
+    preemptible = _YES_OR_NO.get(row.text("preemptible").lower())
+    if preemptible is None:
+        raise row.error(f"preemptible is {row.text('preemptible')!r}; write true or false")
+    return TraceJob(
+        job_id=0,
+        arrival_s=row.number("arrival_s") * (options.time_unit_s or 1),
+        gpus=row.whole_number("gpus"),
+        duration_s=duration_s,
+        model=model.name if model and options.keep_models else None,
+        iterations=iterations,
+        iter_time_s=iter_time_s,
+        cores_per_gpu=row.optional_number("cores_per_gpu", above_zero=True),
+        mem_gb_per_gpu=row.optional_number("mem_gb_per_gpu", above_zero=True),
+        preemptible=preemptible,
+        user=row.text("user"),
+        name=row.text("name"),
+    )
+
+
+def _model(row: Row, options: ReadOptions) -> Model | None:
+    name = row.text("model")
+    model = options.models.get(name.lower())
+    if name and model is None and options.keep_models:
+        raise row.error(
+            f"unknown model {name!r}. {suggestion(name, options.models)}\n"
+            "Add a model with --sensitivity FILE, or replay the durations alone with --models none"
+        )
+    return model
+
+
+def _work(row: Row, model: Model | None, unit_s: float) -> tuple[float, int | None, float | None]:
+    """The duration, and the iterations and their time if the row gives its work that way."""
+    duration = row.optional_number("duration_s")
+    iter_time_s = row.optional_number("iter_time_s", above_zero=True)
+    if duration is None and iter_time_s is None and model is not None:
+        iter_time_s = model.iter_time_s
+    if iter_time_s is None or not row.text("iterations"):
+        if duration is None:
+            raise row.error("needs duration_s, or iterations with iter_time_s or a built-in model")
+        return duration * unit_s, None, None
+    iterations = row.whole_number("iterations")
+    product = iterations * iter_time_s
+    if duration is not None and abs(duration * unit_s - product) > max(0.01 * product, iter_time_s, 1):
+        raise row.error(
+            f"the duration is {duration * unit_s:g} s, but iterations x iter_time_s is {product:g} s. "
+            "Empty the one that is wrong"
+        )
+    return product, iterations, iter_time_s

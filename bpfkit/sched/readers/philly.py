@@ -1,0 +1,52 @@
+"""Microsoft's Philly `cluster_job_log` (Jeon et al., ATC 2019)."""
+
+from pathlib import Path
+from typing import Any
+
+from bpfkit.errors import InputError
+from bpfkit.sched.readers.jobs_csv import ReadOptions
+from bpfkit.sched.readers.records import convert, load_json, moment
+from bpfkit.sched.trace import Trace, TraceJob, numbered
+
+_HOUR = 3600
+
+
+def read_philly(path: Path, options: ReadOptions) -> Trace:
+    """A job lasts as long as all its attempts together, on the GPUs of the last."""
+    log = load_json(path)
+    if not isinstance(log, list):
+        raise InputError(f"{path}: a Philly job log is a JSON array of jobs")
+    return convert(path, ((f"job {number}", job) for number, job in enumerate(log, start=1)), _job)
+
+
+def read_philly_as_synergy(path: Path, options: ReadOptions) -> Trace:
+    """The part of the log that Synergy replays with real durations."""
+    trace = read_philly(path, options)
+    kept = [
+        job
+        for job in trace.jobs
+        if 10**1.5 < job.duration_s / 60 < 10**4
+        and job.gpus in (1, 2, 4, 8, 16)
+        and 2400 * _HOUR <= job.arrival_s <= 3000 * _HOUR
+    ][:8000]
+    trace.skipped["outside Synergy's sizes, durations or hours"] += len(trace.jobs) - len(kept)
+    trace.jobs = numbered(kept)
+    return trace
+
+
+def _job(record: Any) -> TraceJob | str:
+    attempts = [_attempt(attempt) for attempt in record["attempts"]]
+    submitted = moment(record["submitted_time"])
+    if not attempts or submitted is None:
+        return "that never started"
+    if attempts[-1] is None:
+        return "whose last attempt has no end, length or GPU"
+    duration_s = sum(attempt[0] for attempt in attempts if attempt)
+    user, name = str(record.get("user") or ""), str(record["jobid"])
+    return TraceJob(0, submitted, attempts[-1][1], duration_s, user=user, name=name)
+
+
+def _attempt(attempt: Any) -> tuple[float, int] | None:
+    start, end = moment(attempt.get("start_time")), moment(attempt.get("end_time"))
+    gpus = sum(len(server["gpus"]) for server in attempt.get("detail") or ())
+    return (end - start, gpus) if start is not None and end is not None and end > start and gpus else None

@@ -1,0 +1,58 @@
+"""What the readers of cluster logs share."""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bpfkit.config.text import read_text
+from bpfkit.errors import InputError
+from bpfkit.sched.readers.table import MAX_BYTES
+from bpfkit.sched.trace import Trace, TraceJob, numbered
+
+Record = TypeVar("Record")
+
+
+def load_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, MAX_BYTES))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply to be a job log") from None
+
+
+def convert(
+    path: Path, records: Iterable[tuple[str, Record]], to_job: Callable[[Record], TraceJob | str]
+) -> Trace:
+    """Each record comes with its place in the file. `to_job` gives a job, or the reason to skip the record."""
+    trace = Trace()
+    for place, record in records:
+        try:
+            job = to_job(record)
+        except KeyError as error:
+            raise InputError(f"{path}, {place}: has no {error.args[0]}") from None
+        except (AttributeError, TypeError) as error:
+            raise InputError(f"{path}, {place}: a value has the wrong type ({error})") from None
+        except ValueError as error:
+            raise InputError(f"{path}, {place}: {error}") from None
+        if isinstance(job, str):
+            trace.skipped[job] += 1
+        else:
+            trace.jobs.append(job)
+    trace.jobs = numbered(trace.jobs)
+    return trace
+
+
+def moment(text: str | None) -> float | None:
+    """Seconds since 1970. A time with no zone is taken as UTC, to be the same on every machine."""
+    if text is None or text.lower() in ("", "none", "unknown"):
+        return None
+    if text.isdecimal():
+        return float(text)
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2024-03-01T12:00:00") from None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()

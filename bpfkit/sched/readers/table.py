@@ -1,0 +1,152 @@
+"""A table of text, however a spreadsheet saved it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from bpfkit.config.text import read_text
+from bpfkit.errors import InputError
+
+MAX_BYTES = 2 << 30
+_TITLE_ROWS = 30
+_GROUP_MARKS = re.compile("(?<=[0-9])[ '\u00a0\u2019\u202f](?=[0-9]{3}(?![0-9]))")
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]*)?"),
+    ",": re.compile(r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]*)?"),
+}
+_NUMBER = {
+    mark: re.compile(rf"[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?") for mark in ".,"
+}
+_EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
+
+
+class Table:
+    """Finds the delimiter and the header, and passes over titles, comments and empty rows.
+
+    `columns` gives each column's other names. A file with no header (`is_header` None) has them in order.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        columns: Mapping[str, Sequence[str]],
+        is_header: Callable[[set[str]], bool] | None,
+        expected: str,
+    ) -> None:
+        self.path = path
+        self._text = read_text(path, MAX_BYTES)
+        self._names = {_key(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
+        for self._delimiter in ",;\t|":
+            for line, cells in islice(self._records(), _TITLE_ROWS if is_header else 1):
+                if is_header is None and len(cells) >= len(columns):
+                    self._header_line, self.header = 0, list(columns)
+                elif is_header and is_header({self._names.get(_key(cell), "") for cell in cells}):
+                    self._header_line, self.header = line, cells
+                else:
+                    continue
+                self.positions = self._positions()
+                return
+        raise InputError(f"{path}: expected {expected}, but it starts {self._text.lstrip()[:80]!r}")
+
+    def __iter__(self) -> Iterator["Row"]:
+        needed = max(self.positions.values()) + 1
+        for line, cells in self._records():
+            if line > self._header_line and cells != self.header:
+                row = Row(self, line, cells + [""] * (needed - len(cells)))
+                if any(cells[len(self.header) :]):
+                    raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
+                yield row
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The one that the file's numbers use. None if nothing tells 1,234 from 1.234."""
+        votes = set()
+        for row in self:
+            for position in self.positions.values():
+                cell = _GROUP_MARKS.sub("", row.cells[position])
+                readings = [mark for mark in ".," if _parse(cell, mark) is not None]
+                if len(readings) == 1:
+                    votes.update(readings)
+        if len(votes) == 1:
+            return votes.pop()
+        return "." if self._delimiter != ";" and (votes or self._delimiter == ",") else None
+
+    def number(self, text: str) -> float | None:
+        if text.isdecimal():
+            return float(text)
+        text = _GROUP_MARKS.sub("", text).replace("\u2212", "-")
+        with_point, with_comma = _parse(text, "."), _parse(text, ",")
+        if with_point is None or with_comma is None or with_point == with_comma:
+            return with_comma if with_point is None else with_point
+        if self.decimal_mark is None and "." in text and self._delimiter != ";":
+            return with_point
+        return {".": with_point, ",": with_comma, None: None}[self.decimal_mark]
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text), delimiter=self._delimiter, skipinitialspace=True)
+        try:
+            for record in reader:
+                cells = [cell.strip() for cell in record]
+                if any(cells) and not cells[0].startswith("#"):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {reader.line_num}: {error}") from None
+
+    def _positions(self) -> dict[str, int]:
+        positions: dict[str, int] = {}
+        for position, cell in enumerate(self.header):
+            if (name := self._names.get(_key(cell))) and positions.setdefault(name, position) != position:
+                first = self.header[positions[name]]
+                raise InputError(
+                    f"{self.path}, line {self._header_line}: {first} and {cell} both give {name}"
+                )
+        return positions
+
+
+class Row:
+    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
+        self.table, self.line, self.cells = table, line, cells
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.table.path}, line {self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        position = self.table.positions.get(column)
+        return "" if position is None or self.cells[position].lower() in _EMPTY else self.cells[position]
+
+    def optional_number(self, column: str, *, above_zero: bool = False) -> float | None:
+        if not (text := self.text(column)):
+            return None
+        value = self.table.number(text)
+        if value is None or not math.isfinite(value):
+            raise self.error(f"{column} is {text!r}; write a plain number, such as 1234 or 1234.5")
+        if value < 0 or (above_zero and value == 0):
+            raise self.error(f"{column} is {text}, but must be {'above 0' if above_zero else '0 or more'}")
+        return value
+
+    def number(self, column: str, *, above_zero: bool = False) -> float:
+        value = self.optional_number(column, above_zero=above_zero)
+        if value is None:
+            raise self.error(f"{column} is empty")
+        return value
+
+    def whole_number(self, column: str) -> int:
+        value = self.number(column)
+        if not value.is_integer():
+            raise self.error(f"{column} is {self.text(column)}, but must be a whole number")
+        return int(value)
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _parse(text: str, decimal_mark: str) -> float | None:
+    if _GROUPED[decimal_mark].fullmatch(text):
+        text = text.replace("," if decimal_mark == "." else ".", "")
+    return float(text.replace(",", ".")) if _NUMBER[decimal_mark].fullmatch(text) else None

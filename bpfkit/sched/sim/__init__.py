@@ -1,0 +1,1 @@
+"""The simulator: workloads, the clock, and what is measured."""

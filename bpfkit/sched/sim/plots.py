@@ -1,0 +1,148 @@
+"""The figures: the CDF of completion times, their mean against load, and demand and use over time."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.sim.scenario import Result
+from bpfkit.storage import write_atomically
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#882255",
+    "#999933",
+    "#777777",
+)
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = "os^D"
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+}
+
+
+def write_plots(folder: Path, results: Sequence[Result], cluster: Cluster) -> list[Path]:
+    """Each figure as PNG and PDF. With several loads, the CDF and the timeline show the highest."""
+    loads = sorted({result.summary["load"] or 0 for result in results})
+    busiest = [result for result in results if (result.summary["load"] or 0) == loads[-1]]
+    title = f"{cluster.gpus} GPUs" + (f", {loads[-1]:g} jobs an hour" if loads[-1] else "")
+    written = []
+    with matplotlib.rc_context(_STYLE):
+        figures = {"jct_cdf": _cdf(busiest, title), "timeline": _timeline(busiest, cluster, title)}
+        if len(loads) > 1:
+            figures["jct_vs_load"] = _against_load(results, f"{cluster.gpus} GPUs")
+        for name, figure in figures.items():
+            figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
+            for kind in ("png", "pdf"):
+                image = io.BytesIO()
+                figure.savefig(image, format=kind, dpi=150)
+                written.append(folder / f"{name}.{kind}")
+                write_atomically(written[-1], image.getvalue())
+    return written
+
+
+def _cdf(results: Sequence[Result], title: str) -> Figure:
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    axes = figure.subplots()
+    unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
+    for result in results:
+        axes.ecdf([outcome.jct_s / unit_s for outcome in result.outcomes], **_line(result, results))
+    axes.set(xlabel=f"Completion time ({unit})", ylabel="Jobs finished", title=title, ylim=(0, 1.01))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _log_scale_if_wide(axes)
+    return figure
+
+
+def _against_load(results: Sequence[Result], title: str) -> Figure:
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    axes = figure.subplots()
+    unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
+    curves: dict[tuple[str, str], list[Result]] = {}
+    for result in sorted(results, key=lambda result: result.summary["load"]):
+        curves.setdefault((result.summary["policy"], result.summary["allocation"]), []).append(result)
+    for curve in curves.values():
+        line = _line(curve[0], results)
+        points = [(result.summary["load"], result.summary["mean_jct_s"] / unit_s) for result in curve]
+        axes.plot(
+            *zip(*points, strict=True),
+            marker=_MARKERS[_DASHES.index(line["linestyle"])],
+            markersize=4,
+            **line,
+        )
+    axes.set(
+        xlabel="Load (jobs an hour)", ylabel=f"Mean completion time ({unit})", title=title, ylim=(0, None)
+    )
+    return figure
+
+
+def _timeline(results: Sequence[Result], cluster: Cluster, title: str) -> Figure:
+    panels = {
+        "GPUs wanted": ("gpus_wanted", cluster.gpus),
+        "GPUs in use": ("gpus", cluster.gpus),
+        "Cores in use": ("cores", cluster.cores),
+        "Memory in use": ("memory_gb", cluster.memory_gb),
+    }
+    figure = Figure(figsize=(6.4, 6), layout="constrained")
+    column = figure.subplots(len(panels), sharex=True)
+    unit, unit_s = _unit(max(result.timeline[-1].time_s for result in results) / 3)
+    for axes, (label, (field, total)) in zip(column, panels.items(), strict=True):
+        for result in results:
+            times = [sample.time_s / unit_s for sample in result.timeline]
+            shares = [getattr(sample, field) / total for sample in result.timeline]
+            axes.plot(times, shares, linewidth=1, **_line(result, results))
+        axes.set(ylabel=label, ylim=(0, None if field == "gpus_wanted" else 1.05))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    column[0].set_title(title)
+    column[-1].set_xlabel(f"Time ({unit})")
+    figure.align_ylabels()
+    return figure
+
+
+def _line(result: Result, results: Sequence[Result]) -> dict[str, Any]:
+    """A dash for each allocation, and a colour for each policy or, if there is only one, allocation."""
+
+    def position(key: str) -> int:
+        return list(dict.fromkeys(other.summary[key] for other in results)).index(result.summary[key])
+
+    lone_policy = len({other.summary["policy"] for other in results}) == 1
+    return {
+        "label": f"{Path(result.summary['policy']).name}, {Path(result.summary['allocation']).name}",
+        "color": _COLOURS[position("allocation" if lone_policy else "policy") % len(_COLOURS)],
+        "linestyle": _DASHES[position("allocation") % len(_DASHES)],
+    }
+
+
+def _log_scale_if_wide(axes: Axes) -> None:
+    low, high = axes.dataLim.intervalx
+    if low > 0 and high / low >= 10:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _unit(typical_s: float) -> tuple[str, float]:
+    return next(
+        ((name, size) for name, size in (("h", 3600), ("min", 60)) if typical_s >= 2 * size), ("s", 1)
+    )
