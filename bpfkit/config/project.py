@@ -10,6 +10,7 @@ from msgspec import Struct, convert
 
 from bpfkit.assets import asset
 from bpfkit.config import settings
+from bpfkit.config.host import Mount
 from bpfkit.config.job import Job, Limiter
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file
@@ -23,12 +24,12 @@ FILE_NAME = "bpfkit.yml"
 class Project(Struct, frozen=True, kw_only=True):
     job: Job
     hosts: Path | str | tuple[str, ...] | None = None  # an inventory, a range or a list
-    hosts_place: str = "hosts"  # where `hosts` was given, for messages
     limit: str | None = None
     runs_dir: Path
     folder: Path
     path: Path | None = None
     sweep: Sweep = Sweep()
+    places: dict[str, str] = {}  # where each key was given ("file:line: key" or "--flag"), for messages
 
 
 def load_project(path: Path | None = None, overrides: Mapping[str, object] = {}) -> Project:
@@ -44,12 +45,12 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
     return Project(
         job=_job([in_file, in_flags], sections, folder),
         hosts=_hosts(given["hosts"]) if "hosts" in given else None,
-        hosts_place=given["hosts"].place if "hosts" in given else "hosts",
         limit=",".join(given["limit"].texts()) if "limit" in given else None,
         runs_dir=_runs_dir(given["runs"]) if "runs" in given else folder / "runs",
         folder=folder,
         path=path,
         sweep=read_sweep(sections["sweep"]),
+        places={key: value.place for key, value in given.items()},
     )
 
 
@@ -97,7 +98,8 @@ def _section(given: Mapping[str, Value], name: str, keys: Collection[str]) -> di
 def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]], folder: Path) -> Job:
     given = {key: value for layer in layers for key, value in layer.items()}
     fields: dict[str, Any] = settings.read_fields(given, _JOB_KEYS)
-    fields["env"], mounts = {}, {}
+    fields["env"] = {}
+    mounts: dict[str, Mount] = {}
     for layer in layers:
         if "env" in layer:
             fields["env"] |= settings.read_env(layer["env"])
@@ -133,7 +135,7 @@ def _hosts(value: Value) -> Path | str | tuple[str, ...]:
     if isinstance(value.data, list):
         return value.texts()
     text = value.text()
-    if text != "slurm" and (os.path.exists(value.path()) or _LOOKS_LIKE_A_FILE.search(text)):
+    if text != "slurm" and (os.path.exists(value.path()) or LOOKS_LIKE_A_FILE.search(text)):
         return value.path()
     return text
 
@@ -150,7 +152,7 @@ def _workdir(value: Value) -> str:
     return str(path)
 
 
-_LOOKS_LIKE_A_FILE = re.compile(
+LOOKS_LIKE_A_FILE = re.compile(
     r"/(?![0-9]+[],])|\.(ya?ml|ini|json|txt|cfg|toml)$|^(hosts|hostfile|inventory)$"
 )
 

@@ -51,6 +51,12 @@ def read_command(value: Value) -> tuple[str, ...]:
     words = _split_command(value) if isinstance(value.data, str) else [i.verbatim() for i in value.items()]
     if not words or not words[0].strip():
         value.fail("the command is empty")
+    tight = [item for item in value.items() if item.follows_comma]
+    if 0 < len(tight) < len(words) - 1:
+        tight[0].fail(
+            f"the comma before {tight[0].data!r} starts a new argument. "
+            "Put quotes around an argument that has commas, or else a space after the comma"
+        )
     if re.match(r"[A-Za-z_]\w*=", words[0]):
         value.fail(f"{words[0]!r} sets a variable and is no program. Put it under env, or use --env")
     return tuple(words)

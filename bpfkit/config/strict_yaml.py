@@ -24,7 +24,7 @@ def parse_yaml(text: str, path: Path, *, allow_tags: bool = False) -> Value:
     try:
         return _Reader(yaml.parse(text, _LOADER), path, allow_tags).document()
     except yaml.MarkedYAMLError as error:
-        raise InputError(f"{shown(path)}:{_syntax_problem(error, text.split(chr(10)))}") from None
+        raise InputError(f"{shown(path)}:{_syntax_problem(error, text)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise InputError(
@@ -32,7 +32,8 @@ def parse_yaml(text: str, path: Path, *, allow_tags: bool = False) -> Value:
         ) from None
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> str:
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
+    lines = text.split("\n")
     found = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     began = min(error.context_mark.line, found) if error.context_mark else found
     if "\t" in lines[found][: len(lines[found]) - len(lines[found].lstrip(" \t-"))]:
@@ -82,13 +83,22 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             value = replace(here, data=event.value, bare=not event.style and not tag, tag=tag)
         elif isinstance(event, yaml.SequenceStartEvent):
-            items = [self.value(item, f"{key}[{i}]", depth + 1) for i, item in enumerate(self.children())]
-            value = replace(here, data=items, tag=tag)
+            value = replace(here, data=self.sequence(key, depth + 1), tag=tag)
         else:
             value = replace(here, data=self.mapping(key, depth + 1), tag=tag)
         if event.anchor:
             self.anchors[event.anchor] = value
         return value
+
+    def sequence(self, path: str, depth: int) -> list[Value]:
+        items: list[Value] = []
+        after_comma = None
+        for event in self.children():
+            assert event.start_mark and event.end_mark
+            item = self.value(event, f"{path}[{len(items)}]", depth)
+            items.append(replace(item, follows_comma=item.bare and event.start_mark.index == after_comma))
+            after_comma = event.end_mark.index + 1 if item.bare else None
+        return items
 
     def mapping(self, path: str, depth: int) -> dict[str, Value]:
         entries: dict[str, Value] = {}

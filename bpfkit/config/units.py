@@ -29,10 +29,8 @@ def parse_rate(text: str) -> int:
     if not match or (match[4] and not match[3]):
         raise InputError(f"{text!r} is not a rate. Write Gbit/s as 10 or 2.5, or add a unit, as in 500mbit")
     number, prefix, unit, _ = match.groups("")
-    if prefix:
-        scale = (1024 if len(prefix) == 2 else 1000) ** _power(prefix[0])
-    else:
-        scale = 1 if unit else 10**9
+    step = 1024 if len(prefix) == 2 else 1000
+    scale = step ** _power(prefix[:1]) if prefix or unit else 10**9
     amount = round(float(number) * scale)
     if unit == "B" or unit.lower().startswith("byte"):
         raise InputError(f"{text!r} is in bytes, and rates are in bits. Write {format_rate(amount * 8)}")
@@ -64,7 +62,7 @@ def parse_size(text: str) -> int:
     if not match:
         raise InputError(f"{text!r} is not a size. Write one such as 512M or 8G")
     number, prefix, unit = match.groups("")
-    size = round(float(number) * (1 << 10 * _power(prefix) if prefix else 1))
+    size: int = round(float(number) * 1024 ** _power(prefix))
     if not prefix and not unit and size < 1 << 20:
         raise InputError(f"{text!r} needs a unit. Write {number}G or {number}M")
     if size == 0:
@@ -93,7 +91,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, as in 1h30m."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[tuple[int, str]] = []
     for unit in "dhms":
         count, left = divmod(left, int(_SECONDS[unit]))
         if count or parts:
@@ -148,7 +147,7 @@ def _is_rooted(path: str) -> bool:
 
 
 def _power(prefix: str) -> int:
-    return "kmgt".index(prefix.lower()) + 1
+    return ("", "k", "m", "g", "t").index(prefix.lower())
 
 
 def _scaled(amount: float, step: int, units: tuple[str, ...]) -> str:

@@ -26,6 +26,7 @@ class Value(Struct, frozen=True):
     base: Path = Path()  # where its relative paths start
     bare: bool = False  # YAML with no quotes, where "" and "null" mean nothing was given
     tag: str | None = None
+    follows_comma: bool = False  # as the 1 does in [0,1], with no space between
 
     @classmethod
     def of(cls, data: object, origin: str, key: str = "") -> Value:

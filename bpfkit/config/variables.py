@@ -17,23 +17,20 @@ from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
+_NAME_RULE = "Use letters, digits, '_', '.' and '-', and start with a letter or digit"
 
 
 def host_from(entry: Entry) -> Host:
     if not _NAME.fullmatch(entry.name):
-        hint = "An Ansible inventory writes a range as [1:4]" if "[" in entry.name else _NAME_RULE
-        raise InputError(f"{entry.origin}: {entry.name[:80]!r} cannot be a host's name. {hint}")
+        raise InputError(f"{entry.origin}: {entry.name[:80]!r} cannot be a host's name. {_NAME_RULE}")
     if entry.problem:
         raise InputError(f"{entry.origin}: {entry.name}: {entry.problem}")
     for name, value in entry.variables.items():
-        if name not in VARIABLES and (hint := _misspelling(name)):
-            value.fail(f"unknown variable. {hint}")
+        if name not in VARIABLES and (advice := _misspelling(name)):
+            value.fail(f"unknown variable. {advice}")
     given = {name: value for name, value in entry.variables.items() if not value.is_null}
     fields = settings.read_fields(given, _FIELDS)
     return convert({**fields, "name": entry.name, "ssh_args": _ssh_args(given)}, Host)
-
-
-_NAME_RULE = "Use letters, digits, '_', '.' and '-', and start with a letter or digit"
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,11 +38,16 @@ def read_ansible(sources: Sequence[Source]) -> Listing:
         if source.document:
             add_yaml(tree, source.document)
         elif source.plugin == "ini":
-            add_ini(tree, source.text, shown(source.path))
+            add_ini(tree, source.text, shown(source.path), alone=len(sources) == 1)
         else:
             tree.is_simple = False
-        for path in vars_folders(source.path):
-            _check_vars_folder(tree, path)
+            for document in _documents(source.path.glob("[!.]*.y*ml")):
+                if "plugin" not in document.mapping():
+                    add_yaml(tree, document)
+        for folder in vars_folders(source.path):
+            tree.is_simple = False
+            for document in _documents(folder.rglob("[!.]*[!~]")):
+                tree.note(yaml_variables(document))
     listing = tree.resolve() if len(sources) == 1 and not _is_configured() else None
     listing = listing or ask_ansible(sources, tree)
     listing.ansible_sources = tuple(str(source.path) for source in sources if _is_readable_as_is(source))
@@ -54,15 +59,14 @@ def vars_folders(source: Path) -> list[Path]:
     return [parent / name for name in _VARS_FOLDERS if (parent / name).is_dir()]
 
 
-def _check_vars_folder(tree: Tree, folder: Path) -> None:
+def _documents(paths: Iterable[Path]) -> Iterator[Value]:
     from bpfkit.config.strict_yaml import parse_yaml
 
-    tree.is_simple = False
-    for path in sorted(folder.rglob("[!.]*[!~]")):
+    for path in sorted(paths):
         if path.suffix in _YAML_SUFFIXES and path.is_file():
             text = read_text(path)
             if not text.startswith(VAULT_HEADER):
-                tree.note(yaml_variables(parse_yaml(text, path, allow_tags=True)))
+                yield parse_yaml(text, path, allow_tags=True)
 
 
 def _is_configured() -> bool:
@@ -180,4 +184,6 @@ def _tidy(message: str) -> str:
     line = " ".join(message.split("\n\n")[0].split()).rstrip(".")[:400]
     if re.search("vault secret|decrypt", line, re.IGNORECASE):
         return f"{line}. Set ANSIBLE_VAULT_PASSWORD_FILE to the file that holds the vault's password"
+    if "script" in line.lower() and "exit code" in line:
+        return f"{line}. Run it with --list to see why"
     return line

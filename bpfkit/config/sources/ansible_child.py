@@ -59,6 +59,8 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, bool):
+        raise ValueError("Ansible read a value here as true or false. Put quotes around it")
     return None if value is None else str(value)  # str() also decrypts a vaulted value
 
 

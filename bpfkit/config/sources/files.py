@@ -13,6 +13,7 @@ from bpfkit.errors import InputError
 
 _YAML_START = re.compile(r"""---|%YAML|-\s|\{|\[\s*("|'|$)|("[^"]*"|'[^']*'|[\w.-]+)\s*:(\s|$)""")
 _INI_HEADING = re.compile(r"\[[^\]]*\]?")
+_ANSIBLE_RANGE = re.compile(r"\[([a-zA-Z]:[a-zA-Z]|\w+:\w+:\w+)\]")
 _ANSIBLE_HOST = re.compile(r"(?:[\w.-]|\[\w+:\w+(?::[0-9]+)?\])+")
 
 
@@ -64,8 +65,6 @@ def _is_ini(lines: list[str], *, has_vars_folders: bool) -> bool:
         return any(key.startswith(("ansible_", "bpfkit_")) for key in keys) or not any(
             key in HOSTFILE_KEYS or closest(key, ("slots", "max_slots")) for key in keys
         )
-    # Bare names read the same either way, unless there are variables beside them or ranges only Ansible knows.
-    only_ansible = has_vars_folders or any(
-        re.search(r"\[([a-zA-Z]:[a-zA-Z]|\w+:\w+:\w+)\]", line) for line in lines
-    )
+    # Bare names read the same either way, but for variables beside them or a range of Ansible's own.
+    only_ansible = has_vars_folders or any(map(_ANSIBLE_RANGE.search, lines))
     return bool(lines) and only_ansible and all(map(_ANSIBLE_HOST.fullmatch, lines))

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from bpfkit.config.ranges import expand
 from bpfkit.config.sources.listing import Entry, Listing, check_count
+from bpfkit.config.text import suggestion
 from bpfkit.config.value import Value
 from bpfkit.config.variables import VARIABLES
 
@@ -48,6 +49,8 @@ class Tree:
 
     def add_hosts(self, pattern: Value, group: Group, variables: Mapping[str, Value]) -> None:
         self.note(variables)
+        if re.search(r"\[[0-9]+[-,][0-9,-]+\]", pattern.verbatim()):
+            pattern.fail("an Ansible inventory writes a range with a colon, as in gpu[1:4]")
         if not _SIMPLE_HOST.fullmatch(pattern.verbatim()):
             self.is_simple = False
             return
@@ -122,7 +125,8 @@ def yaml_variables(value: Value) -> dict[str, Value]:
     return value.mapping()
 
 
-def add_ini(tree: Tree, text: str, file_name: str) -> None:
+def add_ini(tree: Tree, text: str, file_name: str, *, alone: bool) -> None:
+    """Unless it is `alone`, another source may declare the groups that this one uses."""
     name, kind, declared, needed = "all", "hosts", {"all", "ungrouped"}, {}
     for number, raw in enumerate(text.split("\n"), 1):
         line = Value(raw.strip(), f"{file_name}:{number}")
@@ -144,9 +148,8 @@ def add_ini(tree: Tree, text: str, file_name: str) -> None:
         else:
             _add_ini_hosts(tree, line, tree.groups[name])
     for name, line in needed.items():
-        if name not in declared:  # a misspelling, or a group of another source
-            tree.is_simple = False
-            tree.written.append((name, line))
+        if alone and name not in declared:
+            line.fail(f"there is no group {name!r}. {suggestion(name, sorted(declared))}")
 
 
 def _add_ini_hosts(tree: Tree, line: Value, group: Group) -> None:
@@ -163,7 +166,7 @@ def _ini_variables(pairs: list[str], line: Value) -> dict[str, Value]:
         name, equals, text = (part.strip() for part in pair.partition("="))
         if not equals or not name:
             line.fail(
-                "expected name=value. On a host's line, put no spaces around '=' and quote a value that has any"
+                "expected name=value. On a host's line, quote a value with spaces, and put none around '='"
             )
         if name in variables:
             line.fail(f"{name!r} is given twice. Keep one")

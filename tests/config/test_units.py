@@ -1,0 +1,83 @@
+import random
+from pathlib import Path
+
+import pytest
+
+from bpfkit.config import units
+from bpfkit.config.host import Mount
+from bpfkit.errors import InputError
+
+G = 10**9
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "value"),
+    [
+        *(
+            (units.parse_rate, text, 10 * G)
+            for text in ("10", "10G", "10Gbps", "10gbit", " 10 Gb/s", "10000M")
+        ),
+        (units.parse_rate, "2.5 Gbit/s", 2_500_000_000),
+        (units.parse_rate, "500mbit", 500_000_000),
+        (units.parse_rate, "0.001", 10**6),
+        (units.parse_rate, "1000000bit", 10**6),
+        (units.parse_rate, "1gibit", 2**30),
+        (units.parse_bandwidth, "Unlimited", None),
+        *((units.parse_size, text, 8 << 30) for text in ("8g", "8GB", "8 GiB", "8Gi", "8192M", str(8 << 30))),
+        (units.parse_duration, "90", 90),
+        (units.parse_duration, "1h 30m", 5400),
+        (units.parse_duration, "2d", 172800),
+        (units.parse_gpus, "3, 0-1", (3, 0, 1)),
+        (units.parse_gpus, "ALL", "all"),
+        (units.parse_gpus, "none", ()),
+        (units.parse_mount, "/data/:ro", Mount("/data", "/data", True)),
+        (units.parse_mount, "~/my data:/d:rw", Mount("~/my data", "/d")),
+        (units.format_rate, 2_500_000_000, "2.5 Gbit/s"),
+        (units.format_rate, 999_999_999, "1 Gbit/s"),
+        (units.format_size, 1536, "1.5 KiB"),
+        (units.format_duration, 5400, "1h30m"),
+        (units.format_duration, 59.7, "1m"),
+        (units.format_duration, 0.25, "0.25s"),
+    ],
+)
+def test_forms(parse, text, value):
+    assert parse(text) == value
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "says"),
+    [
+        (units.parse_rate, "100MB/s", "Write 800 Mbit/s"),
+        (units.parse_rate, "1GBps", "Write 8 Gbit/s"),
+        (units.parse_rate, "1000", "a bare number is Gbit/s"),
+        (units.parse_rate, "999kbit", "1 Mbit/s to 400 Gbit/s"),
+        *((units.parse_rate, text, "not a rate") for text in ("", "-1", "nan", "1e3", "2,5", "10kps")),
+        (units.parse_bandwidth, "unlimted", "'unlimited'"),
+        (units.parse_size, "16", "needs a unit"),
+        (units.parse_size, "0g", "above zero"),
+        (units.parse_duration, "0s", "above zero"),
+        (units.parse_duration, "1h30", "not a duration"),
+        (units.parse_gpus, "0-2,1", "GPU 1 twice"),
+        (units.parse_gpus, "3-1", "upwards"),
+        (units.parse_gpus, "010", "not a list"),
+        (units.parse_mount, "data", "must start with /"),
+        (units.parse_mount, "/a:b", "target"),
+        (units.parse_mount, "/a:/b:readonly", "not a mount"),
+    ],
+)
+def test_refusals(parse, text, says):
+    with pytest.raises(InputError, match=says):
+        parse(text)
+
+
+def test_a_relative_mount_starts_from_the_base():
+    assert units.parse_mount("../data:/d", Path("/p/q")) == Mount("/p/data", "/d")
+
+
+def test_what_is_printed_reads_back():
+    rng = random.Random(0)
+    for _ in range(500):
+        rate, size, seconds = (int(10 ** rng.uniform(*span)) for span in ((6, 11.6), (0, 13), (0, 7)))
+        assert units.parse_rate(units.format_rate(rate)) == pytest.approx(rate, rel=1e-3)
+        assert units.parse_size(units.format_size(size)) == pytest.approx(size, rel=1e-3)
+        assert units.parse_duration(units.format_duration(seconds)) == pytest.approx(seconds, rel=0.05)
