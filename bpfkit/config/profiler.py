@@ -10,6 +10,7 @@ from bpfkit.config.strict_yaml import read_yaml
 from bpfkit.config.text import no_such_file, suggestion
 from bpfkit.errors import InputError
 
+_HOOKS = ("torch", "cuda", "jax")
 _SUFFIXES = (".yml", ".yaml")
 
 
@@ -23,7 +24,7 @@ def load_profiler(name_or_path: str | Path, folder: Path | None = None) -> dict[
         "description": given["description"].text() if "description" in given else "",
         "env": read_env(given["env"]) if "env" in given else {},
         "wrap": list(read_command(given["wrap"])) if "wrap" in given and given["wrap"].data else [],
-        "hook": given["hook"].text() if "hook" in given else None,
+        "hook": given["hook"].choice(_HOOKS) if "hook" in given else None,
         "files": list(given["files"].texts()) if "files" in given else [],
     }
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from bpfkit.config.host import Gpus, Mount
 from bpfkit.config.ranges import expand, split_list
+from bpfkit.config.text import NO_BREAK_SPACE
 from bpfkit.config.units import parse_bandwidth, parse_gpus, parse_mount
 from bpfkit.config.value import Value
 
@@ -64,10 +65,7 @@ def read_command(value: Value) -> tuple[str, ...]:
 
 def _split_command(value: Value) -> list[str]:
     text = _QUOTED.sub(lambda match: "" if match[0] == "\\\n" else match[0], value.text())
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        value.fail(f"cannot split the command: {str(error).lower()}. Write it as a list of arguments")
+    words = split_words(value.holding(text))
     unquoted = _QUOTED.sub("_", text)
     if "\n" in unquoted:
         value.fail("several lines need a shell. End each with \\ to make one command, or use [sh, -c, ...]")
@@ -77,6 +75,15 @@ def _split_command(value: Value) -> list[str]:
             f"Quote it to pass it as text, or write: sh -c {shlex.quote(text)}"
         )
     return words
+
+
+def split_words(value: Value) -> list[str]:
+    if "\N{NO-BREAK SPACE}" in _QUOTED.sub("", value.verbatim()):
+        value.fail(NO_BREAK_SPACE)
+    try:
+        return shlex.split(value.verbatim())
+    except ValueError as error:
+        value.fail(f"cannot split this into arguments: {str(error).lower()}")
 
 
 def read_env(value: Value) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Reads YAML without guessing types, so `no`, `1e3` and `010` stay the text that was typed."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 from msgspec.structs import replace
 
-from bpfkit.config.text import read_text, shown
+from bpfkit.config.text import NO_BREAK_SPACE, read_text, shown
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
@@ -38,6 +39,9 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     began = min(error.context_mark.line, found) if error.context_mark else found
     if "\t" in lines[found][: len(lines[found]) - len(lines[found].lstrip(" \t-"))]:
         return f"{found + 1}: YAML does not allow tabs as indentation. Use spaces"
+    for line in range(found, -1, -1):
+        if re.search("(^ *|[:-])\N{NO-BREAK SPACE}", lines[line].partition("#")[0]):
+            return f"{line + 1}: {NO_BREAK_SPACE}"
     # An unclosed quote or bracket, or a missing colon, is noticed long after the line that is at fault.
     line = began if any(word in (error.context or "") for word in ("quoted", "flow", "simple key")) else found
     problem = " ".join(filter(None, (error.problem, error.context)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from bpfkit.errors import InputError
 
 MAX_BYTES = 1 << 20
+NO_BREAK_SPACE = "this has a no-break space, as text copied from a web page does. Type a plain space"
 
 # UTF-32's marks come first, because one of them starts with UTF-16's.
 _MARKS = (

@@ -1,9 +1,9 @@
 """Turns a host's variables into a Host."""
 
 import functools
+import itertools
 import os
 import re
-import shlex
 from collections.abc import Mapping
 
 from msgspec import convert
@@ -53,10 +53,12 @@ def _ssh_args(given: Mapping[str, Value]) -> list[str]:
     if key := next((given[name] for name in _KEY_FILES if name in given), None):
         args += ["-i", os.path.abspath(os.path.expanduser(key.text()))]
     for value in (given[name] for name in _SSH_ARGS if name in given):
-        try:
-            args += shlex.split(value.verbatim())
-        except ValueError as error:
-            value.fail(f"cannot split the arguments: {str(error).lower()}")
+        words = settings.split_words(value)
+        # ssh would take a stray word for the host to connect to.
+        for before, word in itertools.pairwise(["", *words]):
+            if not word.startswith("-") and not before.startswith("-"):
+                value.fail(f"{word!r} follows no option. Put quotes around an option's value that has spaces")
+        args += words
     return args
 
 

@@ -1,6 +1,7 @@
 """The inventories that go through Ansible itself. Each start of it is costly, so each test covers a lot."""
 
 import json
+import os
 import random
 import shlex
 import subprocess
@@ -47,7 +48,7 @@ def test_variables_templates_vaults_and_scripts(tmp_path, write, capfd):
         bpfkit_slots: {gpus: 2, memory: 1G}
         unrelated: "{{ undefined_and_unused }}"
     """
-    write("site/group_vars/my-gpus.yml", variables)
+    write("site/group_vars/my-gpus.yml", variables, "utf-8-sig", "\r\n")
     write("site/host_vars/gpua.yml", "ansible_become_password: !vault |" + VAULTED.replace("\n", "\n  "))
     listed = {"cloud": {"hosts": ["vm"]}, "_meta": {"hostvars": {"vm": {"ansible_connection": "local"}}}}
     script = write("cloud/list", f"#!/bin/sh\necho noise >&2\necho {shlex.quote(json.dumps(listed))}\n")
@@ -110,7 +111,8 @@ def test_a_static_inventory_starts_no_ansible(write):
         assert len(load_inventory(load_project(), ["hosts.yml"]).hosts) == 32
         assert not {"ansible", "jinja2"} & sys.modules.keys()
     """
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", code], env=env, check=False).returncode == 0
 
 
 CHOICES = {

@@ -88,7 +88,7 @@ KINDS = {
     "list": ("# ours\n\n b  # first\na\n", {}),
     "yaml list": ("- b\n- a\n", {}),
     "hostfile": ("b\tslots = 4 max_slots=8\n\na slots=4\n", {"nproc": 4}),
-    "ini": ("; ours\n[g]\nb\na\n[g:vars]\nansible_user = me\n", {"user": "me"}),
+    "ini": ("; ours\n[g]\nb\na\n[g:vars]\nansible_port = 23 # moved\n", {"port": 23}),
     "ini with no heading": ("b bpfkit_gpus=0,1\na bpfkit_gpus=0-1\n", {"gpus": (0, 1)}),
     "yaml": ("---\nall:\n  hosts: {b: , a: }\n  vars: {bpfkit_grace_s: 5}\n", {"grace_s": 5}),
     "cfg.json": (
@@ -98,7 +98,7 @@ KINDS = {
         {"gpus": (0, 1), "user": "me"},
     ),
     "clusterConfig.json": (
-        json.dumps({"workDir": "~/DeepPool/", "serverList": SERVERS}, indent=2),
+        "// ours\n" + json.dumps({"workDir": "~/DeepPool/", "serverList": SERVERS}, indent=2),
         {"gpus": (2,), "user": "me", "ssh_args": ("-i", "/k")},
     ),
 }
@@ -109,7 +109,7 @@ KINDS = {
     ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
 def test_each_kind_of_file_is_known_by_its_content(write, text, fields, encoding, newline):
-    path = write("hosts.txt", text, encoding, newline)
+    path = write("hosts.json", text, encoding, newline)
     assert hosts_of(path) == (Host(name="b", **fields), Host(name="a", **fields))
     assert names_of(path, limit="!b") == "a"
 
@@ -133,6 +133,7 @@ BAD_FILES = {
     "a bpfkit_mounts=data": "1: bpfkit_mounts: the source in 'data' must start with /",
     "[gpus]\na\n[gpu:vars]\nx=1": "3: there is no group 'gpu'. Did you mean 'gpus'?",
     "[gpus]\ng[1-4]": "2: an Ansible inventory writes a range with a colon",
+    "a\n[all:vars]\nansible_ssh_args=-J gate # ours": "3: ansible_ssh_args: '#' follows no option",
     "[gpus]\na user": "2: expected name=value",
     '{"host": ["a"],\n "visible_devices": "0"}': "2: visible_devices: unknown key. Did you mean",
     '{"serverList": [\n{"address": "a"}]}': "2: serverList[0]: 'addr' is missing",

@@ -175,6 +175,8 @@ BAD_FILES = {
     "hosts:": "1: hosts: no host is listed",
     "new: 1\nformat: 2": "2: format: this file has format 2",
     "command: a | tee b": "1: command: '|' needs a shell",
+    "command: a\xa0b": "1: command: this has a no-break space",
+    "steps:\xa01\nname: a": "1: this has a no-break space",
     "command: a $OUT": "1: command: '$OUT' needs a shell",
     "command: A=1 python": "1: command: 'A=1' sets a variable",
     "command: |\n  a\n  b": "1: command: several lines need a shell",
@@ -246,6 +248,8 @@ def test_profilers(tmp_path, write, load):
         "files": ["*.data"],
     }
     assert load_profiler("mine") == load_profiler(path) == profiler
+    with pytest.raises(InputError, match=r"bad.yml:1: hook: unknown value 'troch'"):
+        load_profiler(write("bad.yml", "hook: troch"))
     assert load("profile: mine").job.profile == str(path)
     assert load("profile: mine", profile="none").job.profile is None
     assert load("profile: torch").job.profile == "torch"

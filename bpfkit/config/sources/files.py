@@ -41,6 +41,7 @@ def read_file(path: Path) -> Listing | Source:
 def _read_yaml(path: Path, text: str) -> Listing | Source:
     from bpfkit.config.strict_yaml import parse_yaml
 
+    text = re.sub(r"(?m)^[ \t]*//.*", "", text) if path.suffix == ".json" else text
     document = parse_yaml(text, path, allow_tags=True)
     if isinstance(document.data, list):
         return read_hosts(document.data)

@@ -16,7 +16,7 @@ _SSH_PORT = 22
 _SLOT_KEYS = ("slots", "cpu", "count")
 HOSTFILE_KEYS = (*_SLOT_KEYS, "max_slots", "max-slots", "port", "username")
 
-_TARGET = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^:@]+))(?::(?P<number>[0-9]+))?")
+_TARGET = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[\w./-]+))(?::(?P<number>[0-9]+))?")
 
 
 def read_hosts(lines: Iterable[Value], shared: Mapping[str, Value] = {}) -> Listing:
@@ -37,7 +37,7 @@ def read_hosts(lines: Iterable[Value], shared: Mapping[str, Value] = {}) -> List
 
 
 def meaningful_lines(text: str, name: str) -> list[Value]:
-    lines = (re.sub(r"^\s*;.*|#.*", "", line).strip() for line in text.split("\n"))
+    lines = (re.sub(r"^\s*(;|//).*|#.*", "", line).strip() for line in text.split("\n"))
     return [Value(line, f"{name}:{number}") for number, line in enumerate(lines, 1) if line]
 
 

@@ -176,7 +176,8 @@ def _ini_variables(pairs: list[str], line: Value) -> dict[str, Value]:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             data = text
         variables[name] = Value.of(data, line.origin, name)
-        if isinstance(data, int | float | complex | bytes | set) and not _is_exact_number(text):
+        uncommented = text.partition("#")[0].strip()
+        if isinstance(data, int | float | complex | bytes | set) and not _is_exact_number(uncommented):
             variables[name].fail(f"""{_NEEDS_QUOTES}, as in {name}="'...'" on a host's line""")
     return variables
 
