@@ -1,0 +1,160 @@
+"""report and merge."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bpfkit.cli.output import json_option, note, print_json, print_table
+from bpfkit.errors import InputError
+
+TABLES = ("ranks", "steps", "collectives", "arrivals", "kernels", "operators")
+TOO_BIG_FOR_THE_BROWSER = 900 * 10**6
+
+output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Processes that read files (default: one per core).",
+)
+
+
+class Numbers(click.ParamType):  # type: ignore[type-arg]
+    name = "0,4-7"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> set[int]:
+        numbers: set[int] = set()
+        for part in value.split(","):
+            found = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+            span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+            if not span or span[10**6 :]:
+                self.fail(f"{part!r} is not a number, or a range such as 4-7", param, ctx)
+            numbers.update(span)
+        return numbers
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.argument("other", required=False)
+@click.option("--html", type=output_file, metavar="FILE", help="Also write a self-contained page.")
+@click.option(
+    "--csv", type=output_file, metavar="FILE", help="Also write a table as CSV; - prints only that."
+)
+@click.option(
+    "--table", type=click.Choice(TABLES), default="ranks", help="The table for --csv (default: ranks)."
+)
+@click.option("--per-step", is_flag=True, help="List every step of every rank.")
+@click.option(
+    "--top", type=click.IntRange(min=1), default=10, metavar="N", help="Rows of a long table (default: 10)."
+)
+@click.option(
+    "--timeline-step", type=int, metavar="N", help="The step that the page draws (default: the middle one)."
+)
+@click.option(
+    "--comm", multiple=True, metavar="REGEX", help="Count kernels that match as communication. Repeatable."
+)
+@workers_option
+@json_option
+def report(
+    path: str | None,
+    other: str | None,
+    html: Path | None,
+    csv: Path | None,
+    table: str,
+    per_step: bool,
+    top: int,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Show where a step's time goes, and which rank holds the others up.
+
+    PATH is a run (by default the latest), or any folder, archive or file of torch.profiler, JAX, Horovod or
+    BytePS traces. With OTHER, show what changed from PATH to OTHER.
+    """
+    from bpfkit.report.api import Report
+    from bpfkit.report.compare import Comparison
+    from bpfkit.report.report_page import report_page
+    from bpfkit.report.terminal import report_text
+    from bpfkit.storage import write_atomically
+    from bpfkit.traces.analysis import measure
+
+    csv_on_stdout = csv == Path("-")
+    if csv_on_stdout and as_json:
+        raise InputError("--json and --csv - both need stdout; give --csv a file")
+    for output in filter(None, (html, csv)):
+        _check_output(output, [path, other])
+    analysis = measure(path, **reading)
+    comparison = Comparison(analysis, measure(other, **reading)) if other else None
+    result = comparison or Report(analysis)
+    if as_json:
+        print_json(result.to_dict())
+    elif csv_on_stdout:
+        click.echo(result.to_csv(table), nl=False)
+    else:
+        click.echo(comparison.text(top) if comparison else report_text(analysis, top=top, per_step=per_step))
+    if csv and not csv_on_stdout:
+        write_atomically(csv, result.to_csv(table))
+        note(f"wrote {csv}")
+    if html:
+        write_atomically(html, comparison.html(top) if comparison else report_page(analysis, top))
+        note(f"wrote {html}")
+
+
+def _check_output(output: Path, inputs: list[str | None]) -> None:
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: there is no folder {output.parent}")
+    # `report --html trace.json` takes the trace for the page's name.
+    is_input = any(name and output.resolve() == Path(name).resolve() for name in inputs)
+    if is_input or (output.exists() and output.suffix in (".json", ".gz", ".zst")):
+        raise InputError(f"{output} may be a trace, so it is not overwritten; name another output")
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=output_file,
+    default="merged.json.gz",
+    metavar="FILE",
+    help="Gzipped if it ends in .gz (default: merged.json.gz).",
+)
+@click.option("--ranks", type=Numbers(), help="Keep only these ranks.")
+@click.option("--steps", type=Numbers(), help="Keep only these steps, as `report` numbers them.")
+@click.option("--no-python", is_flag=True, help="Leave out Python calls, the bulk of a trace with stacks.")
+@workers_option
+@json_option
+def merge(path: str | None, output: Path, no_python: bool, as_json: bool, **choice: Any) -> None:
+    """Write one trace for Perfetto, with every rank on one clock.
+
+    PATH is a run (by default the latest), or any folder, archive or file of traces.
+    """
+    import msgspec
+
+    from bpfkit.report import wording
+    from bpfkit.traces.merge import merge as merge_traces
+
+    merged = merge_traces(path, output, python_calls=not no_python, **choice)
+    if as_json:
+        print_json({"path": str(output), "ranks": msgspec.to_builtins(merged.ranks), "notes": merged.notes})
+        return
+    print_table(
+        ["rank", "host", "clock ahead by", "events", "file"],
+        (
+            [
+                row.rank,
+                row.host,
+                wording.duration(row.clock_offset_us),
+                f"{row.events:,}",
+                wording.printable(row.file),
+            ]
+            for row in merged.ranks
+        ),
+    )
+    for line in merged.notes:
+        note(f"note: {wording.printable(line)}")
+    click.echo(f"Wrote {output} ({wording.size(output.stat().st_size)}). Open it at https://ui.perfetto.dev")
+    if merged.json_bytes > TOO_BIG_FOR_THE_BROWSER:
+        note("note: that may be too much for a browser; keep less with --steps, --ranks or --no-python")

@@ -1,0 +1,1 @@
+"""Results for people: the verdict, terminal tables and the HTML page."""

@@ -1,0 +1,105 @@
+"""`bpfkit.analyze`: a report as Python values, JSON, CSV or a page."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from bpfkit.errors import InputError
+from bpfkit.report.report_page import report_page
+from bpfkit.report.terminal import report_text
+from bpfkit.report.verdict import measured_step_ms, verdict
+from bpfkit.storage import csv_text, write_atomically
+from bpfkit.traces.analysis import Analysis, measure
+from bpfkit.traces.results import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow
+
+FORMAT = 1
+TOP = 10
+ROW_TYPES: dict[str, type[msgspec.Struct]] = {
+    "ranks": RankRow,
+    "steps": StepRow,
+    "collectives": CollectiveRow,
+    "arrivals": Arrivals,
+    "kernels": Hotspot,
+    "operators": Hotspot,
+}
+FIRST_COLUMNS = ("rank", "host", "step")
+
+
+class Report:
+    """Its attributes are the keys of `bpfkit report --json`, and a table is a list of rows."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self.verdict = verdict(analysis)
+        self.mean = analysis.mean
+        self.measured_step_ms = measured_step_ms(analysis)
+        self.stragglers = analysis.stragglers
+        self.bus_bps = analysis.bus_bps
+        self.limit_bps = analysis.limit_bps
+        self.ranks = analysis.ranks
+        self.steps = analysis.steps
+        self.collectives = analysis.collectives
+        self.arrivals = analysis.arrivals
+        self.kernels = analysis.kernels
+        self.operators = analysis.operators
+        self.notes = analysis.notes
+
+    def __repr__(self) -> str:
+        return click.unstyle(report_text(self._analysis, top=TOP, per_step=False))
+
+    def to_dict(self) -> dict[str, Any]:
+        run = self._analysis.run
+        result = run.result if run else None
+        about = {
+            "format": FORMAT,
+            "path": str(self._analysis.path),
+            "run": run.run if run else None,
+            "valid": result.valid if result else None,
+            "reasons": result.reasons if result else [],
+            "profiler": self._analysis.profiler,
+        }
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        plain: dict[str, Any] = msgspec.to_builtins(about | public)
+        return plain
+
+    def to_csv(self, table: str = "ranks") -> str:
+        if table not in ROW_TYPES:
+            raise InputError(f"there is no table {table!r}; choose from {', '.join(ROW_TYPES)}")
+        return rows_as_csv(ROW_TYPES[table], getattr(self, table))
+
+    def write_html(self, path: str | os.PathLike[str], *, top: int = TOP) -> None:
+        write_atomically(Path(path), report_page(self._analysis, top))
+
+
+def analyze(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    comm: str | Iterable[str] = (),
+    timeline_step: int | None = None,
+    workers: int | None = None,
+) -> Report:
+    """Report on a run (by default the latest), or on a folder, an archive or a file of traces.
+
+    Kernels whose names match a regular expression in `comm` count as communication. `timeline_step` is the
+    step that the page draws. `workers=1` reads in this process.
+    """
+    return Report(measure(path, comm=comm, timeline_step=timeline_step, workers=workers))
+
+
+def rows_as_csv(row_type: type[msgspec.Struct], rows: Sequence[msgspec.Struct]) -> str:
+    fields = row_type.__struct_fields__
+    columns = [
+        *(name for name in FIRST_COLUMNS if name in fields),
+        *(f for f in fields if f not in FIRST_COLUMNS),
+    ]
+    return csv_text(columns, ({name: _cell(getattr(row, name)) for name in columns} for row in rows))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {reason}" for name, reason in value.items())
+    return "; ".join(value) if isinstance(value, tuple) else value

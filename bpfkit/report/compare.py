@@ -1,0 +1,202 @@
+"""What changed between two runs."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from bpfkit.report import charts, page, tables, terminal, wording
+from bpfkit.report.api import FORMAT, Report, rows_as_csv
+from bpfkit.report.tables import Table
+from bpfkit.report.verdict import PART_LABELS, measured_step_ms, parts_of_step
+from bpfkit.report.wording import MISSING, duration_ms, number
+from bpfkit.traces.analysis import Analysis
+from bpfkit.traces.results import Hotspot
+
+SAME_WITHIN = 0.02
+BY_NAME = ("collectives", "kernels", "operators")
+FIGURES = {
+    "measured_step_ms": "measured step (ms)",
+    "step_ms": "profiled step (ms)",
+    "compute_ms": "compute (ms)",
+    "exposed_comm_ms": "exposed comm (ms)",
+    "memory_ms": "memory (ms)",
+    "idle_ms": "idle (ms)",
+    "comm_ms": "all comm (ms)",
+    "overlap_pct": "overlap (%)",
+    "bus_bps": "bus bandwidth",
+}
+
+
+class Change(msgspec.Struct, frozen=True):
+    """`table` is `figures` or one of BY_NAME, whose values are ms per step and rank."""
+
+    table: str
+    name: str
+    a: float | None
+    b: float | None
+    change: float | None
+    change_pct: float | None
+
+
+def _change(table: str, name: str, a: float | None, b: float | None) -> Change:
+    if a is None or b is None:
+        return Change(table, name, a, b, None, None)
+    return Change(
+        table, name, round(a, 6), round(b, 6), round(b - a, 6), round(100 * (b - a) / a, 2) if a else None
+    )
+
+
+def _figures(analysis: Analysis) -> dict[str, Any]:
+    overlaps = [rank.overlap_pct for rank in analysis.ranks if rank.overlap_pct is not None]
+    return (msgspec.structs.asdict(analysis.mean) if analysis.steps else {}) | {
+        "measured_step_ms": measured_step_ms(analysis),
+        "overlap_pct": statistics.fmean(overlaps) if overlaps else None,
+        "bus_bps": analysis.bus_bps,
+    }
+
+
+def _per_step(analysis: Analysis) -> dict[str, dict[str, float]]:
+    """Runs differ in how many ranks and steps they record, so their totals cannot be compared."""
+    ranks = sum(bool(rank.files) for rank in analysis.ranks)
+    us_per_ms_and_step = 1e3 * (len(analysis.steps) or ranks)
+
+    def by_name(found: list[Hotspot]) -> dict[str, float]:
+        return {row.name: row.self_us / us_per_ms_and_step for row in found}
+
+    collectives: dict[str, float] = {}
+    for row in analysis.collectives:
+        name = row.op + (f" of {wording.size(row.size_bytes)}" if row.size_bytes else "")
+        collectives[name] = collectives.get(name, 0) + row.total_us * ranks / us_per_ms_and_step
+    return {
+        "collectives": collectives,
+        "kernels": by_name(analysis.kernels),
+        "operators": by_name(analysis.operators),
+    }
+
+
+def _largest_first(table: str, a: Mapping[str, float], b: Mapping[str, float]) -> list[Change]:
+    changes = (_change(table, name, a.get(name, 0.0), b.get(name, 0.0)) for name in {**a, **b})
+    return sorted(changes, key=lambda change: -abs(change.change or 0))
+
+
+def _conditions(analysis: Analysis) -> str:
+    held = analysis.run.conditions if analysis.run else ()
+    return (
+        ", ".join(dict.fromkeys(f"{one.kind} at {tables.setting(one, one.asked)}" for one in held))
+        or "no limits"
+    )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Analysis
+    b: Analysis
+
+    def changes(self) -> list[Change]:
+        a, b = _figures(self.a), _figures(self.b)
+        found = [_change("figures", name, a.get(name), b.get(name)) for name in FIGURES]
+        if self.a.profiler and self.b.profiler and bool(self.a.steps) == bool(self.b.steps):
+            before, after = _per_step(self.a), _per_step(self.b)
+            found += [
+                change for table in before for change in _largest_first(table, before[table], after[table])
+            ]
+        return found
+
+    def verdict(self) -> list[str]:
+        sides = {"A": self.a, "B": self.b}
+        invalid = [
+            f"{side} is not valid: {'; '.join(reason.rstrip('.') for reason in result.reasons)}."
+            for side, analysis in sides.items()
+            if analysis.run and (result := analysis.run.result) and result.valid is False
+        ]
+        return [wording.printable(text) for text in (*invalid, *self._speed(), *self._circumstances())]
+
+    def _speed(self) -> Iterator[str]:
+        a, b = measured_step_ms(self.a), measured_step_ms(self.b)
+        if not (a and b):
+            a, b = self.a.mean.step_ms, self.b.mean.step_ms
+        if not (a and b):
+            yield f"Step times cannot be compared: {'B' if a else 'A'} marks no steps."
+            return
+        times = f"{duration_ms(b)} against {duration_ms(a)}"
+        if abs(b / a - 1) <= SAME_WITHIN:
+            yield f"A step takes about as long in B as in A: {times}."
+            return
+        direction = "slower" if b > a else "faster"
+        yield f"B is {max(a, b) / min(a, b):.2f} times {direction} than A: a step takes {times}."
+        before, after = parts_of_step(self.a.mean), parts_of_step(self.b.mean)
+        if before and after:
+            old, new, label = max(
+                zip(before, after, PART_LABELS, strict=True), key=lambda p: (p[1] - p[0]) * (b - a)
+            )
+            yield f"The largest change is in {label}, from {duration_ms(old)} to {duration_ms(new)}."
+
+    def _circumstances(self) -> Iterator[str]:
+        if self.a.run and self.b.run and _conditions(self.a) != _conditions(self.b):
+            yield f"A ran with {_conditions(self.a)}, and B with {_conditions(self.b)}."
+        if self.a.stragglers or self.b.stragglers:
+            a, b = (
+                wording.ranks(side.stragglers) if side.stragglers else "none" for side in (self.a, self.b)
+            )
+            yield f"Stragglers: {a} in A, {b} in B."
+
+    def _tables(self, top: int) -> list[Table]:
+        changes, header = self.changes(), ["A", "B", "change", "relative"]
+        sides = Table("Compared", ["", "what"], [["A", tables.title(self.a)], ["B", tables.title(self.b)]])
+        figures = [
+            [FIGURES[one.name], *_cells(one)]
+            for one in changes
+            if one.table == "figures" and (one.a or one.b)
+        ]
+        unit = "ms per step and rank" if self.a.steps else "ms per rank"
+        return [
+            sides,
+            Table("The average rank", ["what", *header], figures),
+            *(
+                Table(
+                    f"{table.capitalize()} that changed most ({unit})",
+                    [*header, "name"],
+                    [[*_cells(one), one.name] for one in changes if one.table == table and one.change][:top],
+                )
+                for table in BY_NAME
+            ),
+        ]
+
+    def _notes(self) -> list[str]:
+        return [*(f"A: {note}" for note in self.a.notes), *(f"B: {note}" for note in self.b.notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        sides = {"a": Report(self.a).to_dict(), "b": Report(self.b).to_dict()}
+        return {
+            "format": FORMAT,
+            "verdict": self.verdict(),
+            "changes": msgspec.to_builtins(self.changes()),
+            **sides,
+        }
+
+    def to_csv(self, table: str) -> str:
+        wanted = table if table in BY_NAME else "figures"
+        return rows_as_csv(Change, [change for change in self.changes() if change.table == wanted])
+
+    def text(self, top: int) -> str:
+        return terminal.layout(None, self.verdict(), self._tables(top), self._notes())
+
+    def html(self, top: int) -> str:
+        sides = (("A", self.a), ("B", self.b))
+        stacks = [charts.Stack(side, parts) for side, one in sides if (parts := parts_of_step(one.mean))]
+        return page.document(
+            f"{self.b.path.resolve().name} (B) against {self.a.path.resolve().name} (A)",
+            page.verdict_box(self.verdict()),
+            [page.section("A step of the average rank", charts.stacked_bars(stacks))] if stacks else [],
+            page.table_sections(self._tables(top)),
+            page.notes_section(self._notes()),
+        )
+
+
+def _cells(one: Change) -> list[str]:
+    spell = wording.rate if (one.table, one.name) == ("figures", "bus_bps") else number
+    relative = MISSING if one.change_pct is None else f"{one.change_pct:+.1f}%"
+    return [spell(one.a), spell(one.b), ("+" if (one.change or 0) > 0 else "") + spell(one.change), relative]

@@ -1,0 +1,72 @@
+"""The HTML page of one report."""
+
+import shlex
+from collections import defaultdict
+
+from bpfkit.report import charts, page, tables, wording
+from bpfkit.report.page import Html, section, tag
+from bpfkit.report.verdict import parts_of_rank, verdict
+from bpfkit.traces.analysis import Analysis
+from bpfkit.traces.run_facts import LoggedStep
+
+MOST_TIMELINE_RANKS = 32
+MOST_STEP_ROWS = 5000
+
+
+def report_page(analysis: Analysis, top: int) -> str:
+    run = analysis.run
+    invalid = bool(run and run.result and run.result.valid is False)
+    return page.document(
+        tables.title(analysis),
+        page.remarks([shlex.join(run.job.command)] if run and run.job.command else []),
+        page.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
+        _breakdown(analysis),
+        _timeline(analysis),
+        _step_times(analysis),
+        page.table_sections(tables.details(analysis, top)),
+        page.table_sections([tables.totals(analysis)] if analysis.steps else []),
+        page.notes_section(analysis.notes),
+    )
+
+
+def _breakdown(analysis: Analysis) -> Html:
+    table, late = tables.ranks(analysis), analysis.stragglers
+    if not (analysis.profiler and table.rows):
+        return Html()
+    stacks = [
+        charts.Stack(f"rank {rank.rank}", parts, rank.rank in late)
+        for rank in analysis.ranks
+        if (parts := parts_of_rank(rank))
+    ]
+    return section(table.title, charts.stacked_bars(stacks), page.table_body(table))
+
+
+def _timeline(analysis: Analysis) -> Html:
+    if not analysis.timeline:
+        return Html()
+    late, number = analysis.stragglers, analysis.timeline[0].sketch.step.number
+    chosen = sorted(analysis.timeline, key=lambda row: row.rank not in late)[:MOST_TIMELINE_RANKS]
+    remark = "Point at a bar for its name. For every span, open the output of `bpfkit merge` in Perfetto."
+    if absent := {rank.rank for rank in analysis.ranks} - {row.rank for row in chosen}:
+        remark += f" Not drawn: {wording.ranks(absent)}."
+    return section(
+        f"{f'Step {number}' if number >= 0 else 'The whole recording'} on one clock",
+        charts.timeline(sorted(chosen, key=lambda row: row.rank), late),
+        page.remarks([remark]),
+    )
+
+
+def _step_times(analysis: Analysis) -> Html:
+    traced = defaultdict(list)
+    for row in analysis.steps:
+        traced[row.rank].append(LoggedStep(row.step, row.step_ms or 0, "profiled"))
+    logs = analysis.step_logs or traced
+    if not logs:
+        return Html()
+    table = tables.steps_of_each_rank(analysis)
+    folded = (
+        [tag("details", tag("summary", table.title), page.table_body(table))]
+        if 0 < len(table.rows) <= MOST_STEP_ROWS
+        else []
+    )
+    return section("Step times, a line for each rank", charts.step_chart(logs, analysis.stragglers), folded)

@@ -1,0 +1,175 @@
+"""The few sentences that a report opens with."""
+
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bpfkit.report import wording
+from bpfkit.report.wording import counted, duration, duration_ms, rate
+from bpfkit.traces.analysis import Analysis, mean_of
+from bpfkit.traces.results import Breakdown, RankRow
+from bpfkit.traces.stragglers import ENOUGH_STEPS
+
+NOTABLE_SHARE = 0.25
+AT_THE_LIMIT = 0.8
+PROFILER_COST = 1.1
+
+
+class Parts(NamedTuple):
+    """Milliseconds that add up to a step, or to a recording that marks no steps."""
+
+    compute: float
+    communication: float
+    memory: float
+    idle: float
+
+
+PART_NAMES = Parts._fields
+PART_LABELS = ("compute", "exposed communication", "memory copies", "idle")
+
+
+def parts_of_step(step: Breakdown) -> Parts | None:
+    figures = (step.compute_ms, step.exposed_comm_ms, step.memory_ms, step.idle_ms)
+    known = [figure for figure in figures if figure is not None]
+    return Parts(*known) if len(known) == len(figures) and any(known) else None
+
+
+def parts_of_rank(rank: RankRow) -> Parts | None:
+    if rank.steps:
+        return parts_of_step(rank)
+    if not rank.kernel_us or rank.exposed_comm_us is None:
+        return None
+    compute, other, idle = (us or 0 for us in (rank.compute_us, rank.non_compute_us, rank.idle_us))
+    return Parts(compute / 1e3, rank.exposed_comm_us / 1e3, (other - rank.exposed_comm_us) / 1e3, idle / 1e3)
+
+
+def verdict(analysis: Analysis) -> list[str]:
+    sentences = (_validity, _time, _bottleneck, _stragglers, _bandwidth, _profiler_cost)
+    return [wording.printable(sentence) for part in sentences for sentence in part(analysis)]
+
+
+def _validity(analysis: Analysis) -> Iterator[str]:
+    result = analysis.run and analysis.run.result
+    if result and result.valid is False:
+        reasons = "; ".join(reason.rstrip(".") for reason in result.reasons)
+        yield f"This run is not valid: {reasons or 'no reason was recorded'}."
+
+
+def _mean_parts(analysis: Analysis) -> Parts | None:
+    if analysis.steps:
+        return parts_of_step(analysis.mean)
+    known = [parts for rank in analysis.ranks if (parts := parts_of_rank(rank))]
+    return Parts(*map(statistics.fmean, zip(*known, strict=True))) if known else None
+
+
+def measured_step_ms(analysis: Analysis) -> float | None:
+    """The run's own figure, which leaves out warm-up and the profiled steps."""
+    if analysis.run and analysis.run.result and analysis.run.result.step_ms:
+        return analysis.run.result.step_ms
+    return max((rank.measured_step_ms for rank in analysis.ranks if rank.measured_step_ms), default=None)
+
+
+def _time(analysis: Analysis) -> Iterator[str]:
+    mean, parts, measured = analysis.mean, _mean_parts(analysis), measured_step_ms(analysis)
+    step = "profiled step" if measured else "step"
+    if parts:
+        shares = (round(100 * part / sum(parts)) for part in parts)
+        listed = ", ".join(
+            f"{share}% {label}" for share, label in zip(shares, PART_LABELS, strict=True) if share
+        )
+        opening = f"A {step} takes" if analysis.steps else "No steps are marked. The recorded work takes"
+        yield f"{opening} {duration_ms(sum(parts))}: {listed}."
+    elif analysis.steps and mean.step_ms:
+        busy = (
+            f", with communication in flight for {mean.comm_ms / mean.step_ms:.0%} of it"
+            if mean.comm_ms
+            else ""
+        )
+        yield f"A {step} takes {duration_ms(mean.step_ms)}{busy}."
+    elif analysis.profiler:
+        total = sum(row.total_us for row in analysis.collectives)
+        yield "No steps are marked." + (f" Collectives take {duration(total)}." if total else "")
+    elif measured or mean.step_ms:
+        yield f"A step takes {duration_ms(measured or mean.step_ms)}."
+    else:
+        yield "The run recorded no step times and no traces. Loop over bpfkit.steps() to time its steps."
+    if not parts and analysis.ranks:
+        reasons = analysis.ranks[0].unavailable
+        if reason := reasons.get("compute_us") or reasons.get("exposed_comm_ms"):
+            yield f"There is no breakdown: {reason}."
+
+
+def _bottleneck(analysis: Analysis) -> Iterator[str]:
+    parts = _mean_parts(analysis)
+    if not parts or (analysis.stragglers and analysis.mean.step_ms):
+        return
+    device = "GPU" if any(rank.device == "gpu" for rank in analysis.ranks) else "CPU"
+    overlaps = [rank.overlap_pct for rank in analysis.ranks if rank.overlap_pct is not None]
+    hidden = f": compute hides {statistics.fmean(overlaps):.0f}% of it" if overlaps else ""
+    findings = {
+        "communication": f"Communication holds it back{hidden}.",
+        "memory": "Memory copies and synchronisation hold it back.",
+        "idle": "The GPU often waits for the host: look at data loading, synchronisation and small kernels."
+        if device == "GPU"
+        else "Much time passes outside operators: look at data loading and Python code.",
+    }
+    worst = max(findings, key=lambda name: getattr(parts, name))
+    notable = getattr(parts, worst) >= NOTABLE_SHARE * sum(parts)
+    yield findings[worst] if notable else f"It is bound by compute on the {device}."
+
+
+def _stragglers(analysis: Analysis) -> Iterator[str]:
+    late = [row for row in analysis.arrivals if row.straggler]
+    steps = max((row.steps for row in analysis.arrivals), default=0)
+    if not late:
+        if steps >= ENOUGH_STEPS:
+            yield "No rank holds the others up."
+        elif analysis.arrivals:
+            yield f"No straggler shows, but arrivals could be compared in only {counted(steps, 'step')}."
+        elif sum(bool(rank.files) for rank in analysis.ranks) > 1:
+            yield "Stragglers cannot be told: no collective could be matched between the ranks."
+        return
+    hosts = sorted({rank.host for rank in analysis.ranks if rank.host and rank.rank in analysis.stragglers})
+    who = wording.ranks(analysis.stragglers).capitalize() + (f" on {', '.join(hosts)}" if hosts else "")
+    holds, one = ("holds", "it") if len(late) == 1 else ("hold", "one of them")
+    worst = max(late, key=lambda row: row.delay_ms or 0)
+    yield (
+        f"{who} {holds} the others up by {duration_ms(worst.delay_ms)}{' a step' if analysis.steps else ''}: "
+        f"{one} arrives last at {sum(row.times_last for row in late):,} of {worst.collectives:,} collectives."
+    )
+    if worst.steps < ENOUGH_STEPS:
+        yield f"That rests on {counted(worst.steps, 'step')}; record {ENOUGH_STEPS} or more to be sure."
+    else:
+        yield from _cause(analysis, worst.rank, worst.delay_ms or 0)
+
+
+def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]:
+    own = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank == straggler))
+    others = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank not in analysis.stragglers))
+    if own and others:
+        extra, doing = max(
+            (
+                own.compute - others.compute,
+                "computes for {} more than they do: a slower device, or more work",
+            ),
+            (own.memory - others.memory, "copies memory for {} more than they do"),
+            (own.idle - others.idle, "idles for {} more than they do: look at its data loading and its host"),
+        )
+        if extra >= delay_ms / 3:
+            yield f"Rank {straggler} {doing.format(duration_ms(extra))}."
+
+
+def _bandwidth(analysis: Analysis) -> Iterator[str]:
+    bus, limit = analysis.bus_bps, analysis.limit_bps
+    if bus and limit:
+        reached = ", so the limit sets their pace" if AT_THE_LIMIT <= bus / limit <= 1 / AT_THE_LIMIT else ""
+        yield f"Collectives move at {rate(bus)}, {bus / limit:.0%} of the {rate(limit)} limit{reached}."
+    elif bus:
+        alone = all(row.wait_us is None for row in analysis.collectives)
+        yield f"Collectives move at {rate(bus)} (bus bandwidth{', waiting included' if alone else ''})."
+
+
+def _profiler_cost(analysis: Analysis) -> Iterator[str]:
+    measured, profiled = measured_step_ms(analysis), analysis.mean.step_ms
+    if analysis.profiler and measured and (not analysis.steps or (profiled or 0) > PROFILER_COST * measured):
+        yield f"Without the profiler a step takes {duration_ms(measured)}."

@@ -1,0 +1,1 @@
+"""Profilers' files -> one table of events -> metrics, one clock, a merged trace."""

@@ -1,0 +1,166 @@
+"""Every figure that a run or a set of traces yields."""
+
+import os
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from bpfkit.errors import InputError
+from bpfkit.traces import hotspots, rank_rows
+from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
+from bpfkit.traces.digest import Digest, Options
+from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
+from bpfkit.traces.results import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
+from bpfkit.traces.run_facts import LoggedStep, RunFacts
+from bpfkit.traces.sketch import Sketch
+from bpfkit.traces.sources import Sources, open_sources
+from bpfkit.traces.stragglers import find_arrivals
+from bpfkit.traces.table import UNKNOWN, Format
+
+MOST_TELLING_FIRST: tuple[Format, ...] = ("torch", "jax", "horovod", "byteps")
+
+
+@dataclass(frozen=True)
+class TimelineRow:
+    rank: int
+    start_ns: int  # After the first rank began the step.
+    sketch: Sketch
+
+
+@dataclass(frozen=True)
+class Analysis:
+    path: Path
+    profiler: Format | None
+    run: RunFacts | None
+    ranks: list[RankRow]
+    steps: list[StepRow]
+    kernels: list[Hotspot]
+    operators: list[Hotspot]
+    collectives: list[CollectiveRow]
+    bus_bps: float | None
+    arrivals: list[Arrivals]
+    step_logs: dict[int, list[LoggedStep]]
+    timeline: list[TimelineRow]
+    notes: list[str]
+
+    @property
+    def mean(self) -> Breakdown:
+        """A step of the average rank. Ranks with a trace speak for those without."""
+        return mean_of([rank for rank in self.ranks if rank.files] or self.ranks)
+
+    @property
+    def stragglers(self) -> list[int]:
+        return [row.rank for row in self.arrivals if row.straggler]
+
+    @property
+    def limit_bps(self) -> float | None:
+        return self.run.limit_bps if self.run else None
+
+
+def mean_of(rows: Iterable[Breakdown]) -> Breakdown:
+    rows = list(rows)
+    known = {
+        name: [v for row in rows if (v := getattr(row, name)) is not None] for name in rank_rows.PER_STEP
+    }
+    return Breakdown(**{name: round(statistics.fmean(values), 6) for name, values in known.items() if values})
+
+
+def measure(
+    path: str | os.PathLike[str] | None,
+    *,
+    comm: str | Iterable[str] = (),
+    timeline_step: int | None = None,
+    workers: int | None = None,
+) -> Analysis:
+    """Raises InputError if there is neither a trace nor a run under `path`."""
+    options = Options(compile_patterns(comm), timeline_step)
+    with open_sources(path) as sources:
+        recording = read_recording(sources, options, workers)
+    if not (recording.digests or sources.run or any(sources.step_logs.values())):
+        raise nothing_to_read(sources, recording)
+    profiler, digests, left_out = _of_one_profiler(recording.digests)
+    meetings = [meeting for meeting in recording.meetings if meeting.members[0].origin.format == profiler]
+    timeline = _timeline(digests, timeline_step)
+    return Analysis(
+        path=sources.path,
+        profiler=profiler,
+        run=sources.run,
+        ranks=_ranks(digests, sources),
+        steps=[row for digest in digests for row in rank_rows.step_rows(digest)],
+        kernels=_hotspots(digest.kernels for digest in digests),
+        operators=_hotspots(digest.operators for digest in digests),
+        collectives=collective_rows(meetings, sources.run.limit_bps if sources.run else None),
+        bus_bps=overall_bus_bps(meetings),
+        arrivals=find_arrivals(digests, meetings),
+        step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
+        timeline=timeline,
+        notes=[*recording.notes, *left_out, *coverage_notes(digests)],
+    )
+
+
+def _of_one_profiler(digests: list[Digest]) -> tuple[Format | None, list[Digest], list[str]]:
+    """Two profilers of one job record the same transfers, which must not be added up."""
+    by_profiler = {kind: [d for d in digests if d.origin.format == kind] for kind in MOST_TELLING_FIRST}
+    present = [kind for kind, found in by_profiler.items() if found]
+    if not present:
+        return None, [], []
+    notes = [
+        f"{by_profiler[kind][0].source.name}: left out, as the {present[0]} traces say more; "
+        f"name the {kind} files alone to report on them"
+        for kind in present[1:]
+    ]
+    return present[0], by_profiler[present[0]], notes
+
+
+def _ranks(digests: list[Digest], sources: Sources) -> list[RankRow]:
+    rows = {
+        rank: rank_rows.untraced_rank(rank, sources.run.host_of(rank) if sources.run else None, log)
+        for rank, log in sources.step_logs.items()
+        if log
+    }
+    for rank, files in groupby(digests, key=lambda digest: digest.rank):
+        rows[rank] = rank_rows.traced_rank(list(files), sources.step_logs.get(rank, []))
+    return [rows[rank] for rank in sorted(rows)]
+
+
+def _hotspots(per_file: Iterable[hotspots.Tallies]) -> list[Hotspot]:
+    tallies = hotspots.add_up(item for tallies in per_file for item in tallies.items())
+    whole = sum(tally.own for tally in tallies.values()) or 1
+    return [
+        Hotspot(
+            name=name,
+            kind=kind,
+            calls=tally.calls,
+            total_us=tally.total / 1e3,
+            self_us=tally.own / 1e3,
+            mean_us=round(tally.total / tally.calls) / 1e3,
+            max_us=tally.longest / 1e3,
+            share_pct=round(100 * tally.own / whole, 2),
+        )
+        for (kind, name), tally in sorted(tallies.items(), key=lambda item: -item[1].own)
+    ]
+
+
+def _timeline(digests: list[Digest], wanted: int | None) -> list[TimelineRow]:
+    sketches = [(digest, digest.sketch) for digest in digests if digest.sketch]
+    numbers = Counter(sketch.step.number for _, sketch in sketches)
+    if wanted is not None and wanted not in numbers:
+        raise no_such_steps([wanted], digests)
+    if not numbers:
+        return []
+    number = numbers.most_common(1)[0][0] if wanted is None else wanted
+    chosen: dict[int, tuple[int, Sketch]] = {}
+    for digest, sketch in sketches:
+        if sketch.step.number == number:
+            chosen.setdefault(digest.rank, (sketch.step.start - digest.clock_offset, sketch))
+    first = min(start for start, _ in chosen.values())
+    return [TimelineRow(rank, start - first, sketch) for rank, (start, sketch) in chosen.items()]
+
+
+def no_such_steps(wanted: Iterable[int], digests: list[Digest]) -> InputError:
+    recorded = {step.number for digest in digests for step in digest.steps} - {UNKNOWN}
+    found = f"have steps {min(recorded)} to {max(recorded)}" if recorded else "mark no steps"
+    return InputError(f"there is no step {min(wanted)}: the traces {found}")

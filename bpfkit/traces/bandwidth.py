@@ -1,0 +1,106 @@
+"""The time and bus bandwidth of collectives, apart from the time that ranks spend waiting for each other."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpfkit.traces.intervals import Blocks
+from bpfkit.traces.matching import Meeting
+from bpfkit.traces.results import CollectiveRow
+from bpfkit.traces.table import UNKNOWN, Ints
+
+NO_SIZE = "the trace has no message sizes; profile with record_shapes=True"
+NO_GROUP = "the trace does not say how many ranks took part"
+NO_TRAFFIC = "nothing crosses a link"
+NO_PARTNER = "no other rank's trace has these collectives, so their time includes waiting"
+
+
+def bus_factor(op: str, members: int) -> float | None:
+    """Bytes that each link carries for a byte of message, as nccl-tests defines it."""
+    if op in ("broadcast", "reduce", "send", "recv", "send_recv"):
+        return 1.0
+    if members < 1 or op not in (
+        "all_reduce",
+        "all_gather",
+        "reduce_scatter",
+        "all_to_all",
+        "gather",
+        "scatter",
+    ):
+        return None
+    return (2 if op == "all_reduce" else 1) * (members - 1) / members
+
+
+def _transfers(meeting: Meeting) -> tuple[Ints, Ints]:
+    """When each collective ended, and how long it took once the last member had arrived."""
+    start, end = meeting.on_common_clock()
+    lengths = end - start
+    together = end.max(axis=0) - start.max(axis=0)
+    return end.max(axis=0), np.clip(together, lengths.min(axis=0), lengths.max(axis=0))
+
+
+def collective_rows(meetings: list[Meeting], limit_bps: float | None) -> list[CollectiveRow]:
+    by_op = defaultdict(list)
+    for meeting in meetings:
+        by_op[meeting.op, meeting.group_size].append(meeting)
+    rows = [row for alike in by_op.values() for row in _rows_by_size(alike, limit_bps)]
+    return sorted(rows, key=lambda row: -row.total_us)
+
+
+def _rows_by_size(meetings: list[Meeting], limit_bps: float | None) -> Iterator[CollectiveRow]:
+    ranks = len({member.rank for meeting in meetings for member in meeting.members})
+    size = np.concatenate([meeting.size for meeting in meetings])
+    members = np.concatenate([np.full(len(meeting.size), len(meeting.members)) for meeting in meetings])
+    spent = np.concatenate([(meeting.end - meeting.start).sum(axis=0) for meeting in meetings])
+    transfer = np.concatenate([_transfers(meeting)[1] for meeting in meetings])
+    op, group_size = meetings[0].op, meetings[0].group_size
+    factor = bus_factor(op, group_size)
+    order = np.argsort(size, kind="stable")
+    for alike in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
+        matched, size_bytes = alike[members[alike] > 1], int(size[alike[0]])
+        transfer_ns = float(np.median(transfer[matched if len(matched) else alike]))
+        unavailable = {} if len(matched) else {"wait_us": NO_PARTNER}
+        bus_bps = None
+        if size_bytes == UNKNOWN and op != "barrier":
+            unavailable |= {"size_bytes": NO_SIZE, "bus_bps": NO_SIZE}
+        elif factor and size_bytes > 0 and transfer_ns:
+            bus_bps = round(8e9 * size_bytes * factor / transfer_ns)
+        else:
+            unavailable["bus_bps"] = NO_GROUP if group_size == UNKNOWN else NO_TRAFFIC
+        yield CollectiveRow(
+            op=op,
+            size_bytes=None if size_bytes == UNKNOWN else size_bytes,
+            group_size=None if group_size == UNKNOWN else group_size,
+            calls=round(int(members[alike].sum()) / ranks, 2),
+            total_us=round(int(spent[alike].sum()) / ranks) / 1e3,
+            transfer_us=round(transfer_ns) / 1e3,
+            wait_us=_mean_wait(spent[matched] / members[matched] - transfer[matched]),
+            bus_bps=bus_bps,
+            limit_pct=round(100 * bus_bps / limit_bps, 1) if bus_bps and limit_bps else None,
+            unavailable=unavailable,
+        )
+
+
+def _mean_wait(waits: NDArray[np.float64]) -> float | None:
+    return round(float(np.maximum(waits, 0).mean())) / 1e3 if len(waits) else None
+
+
+def overall_bus_bps(meetings: list[Meeting]) -> float | None:
+    """One rank's traffic over the time that any was moving: collectives that run at once share a link."""
+    sized = [m for m in meetings if bus_factor(m.op, m.group_size) and (m.size > 0).any()]
+    sized = [meeting for meeting in sized if len(meeting.members) > 1] or sized
+    if not sized:
+        return None
+    rank = min(meeting.members[0].rank for meeting in sized)
+    bits, starts, ends = 0.0, [], []
+    for meeting in (meeting for meeting in sized if meeting.members[0].rank == rank):
+        end, length = (column[meeting.size > 0] for column in _transfers(meeting))
+        bits += (
+            8 * float(np.maximum(meeting.size, 0).sum()) * (bus_factor(meeting.op, meeting.group_size) or 0)
+        )
+        starts.append(end - length)
+        ends.append(end)
+    moving = Blocks.covering(np.concatenate(starts), np.concatenate(ends)).length
+    return round(1e9 * bits / moving) if moving else None

@@ -1,0 +1,119 @@
+"""Where one file's time goes: in each step, and over the whole recording."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bpfkit.traces.intervals import Blocks
+from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Kind, Mask, Step, Trace
+
+ONLY_COMMUNICATION = "Horovod and BytePS timelines record only communication"
+NO_OPERATORS = "no kernel or operator was recorded during the steps"
+NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
+
+
+class StepTimes(NamedTuple):
+    """Nanoseconds. Each of `compute`, `compute_or_comm` and `busy` includes the one before."""
+
+    number: int
+    length: int
+    compute: int
+    compute_or_comm: int
+    busy: int
+    comm: int
+    device_active: int
+
+
+class Totals(NamedTuple):
+    """Nanoseconds from the first kernel to the last, by Holistic Trace Analysis's definitions."""
+
+    extent: int
+    compute: int
+    compute_or_comm: int
+    busy: int
+    comm: int
+    hidden_comm: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """The rows that count as each sort of work."""
+
+    on_gpu: bool
+    compute: Mask
+    comm: Mask
+    copies: Mask
+
+
+def find_work(trace: Trace) -> Work:
+    on_gpu = bool(trace.of(*DEVICE_WORK).any())
+    compute = trace.of(Kind.KERNEL) if on_gpu else _operators_that_compute(trace)
+    return Work(on_gpu, compute, trace.of(Kind.DEVICE_COMM, Kind.HOST_COMM), trace.of(Kind.DEVICE_COPY))
+
+
+def _operators_that_compute(trace: Trace) -> Mask:
+    """An operator that calls a collective may be waiting for it, so only its children count."""
+    compute = trace.of(Kind.OPERATOR)
+    for calls in trace.by_track(trace.of(Kind.COMM_CALL, Kind.HOST_COMM)):
+        beside = np.flatnonzero(compute & (trace.track == trace.track[calls[0]]))
+        inside = np.searchsorted(trace.start[calls], [trace.start[beside], trace.end[beside]])
+        compute[beside[inside[1] > inside[0]]] = False
+    return compute
+
+
+def _blocks(trace: Trace, mask: Mask) -> Blocks:
+    return Blocks.covering(trace.start[mask], trace.end[mask])
+
+
+def step_times(trace: Trace, work: Work) -> list[StepTimes]:
+    if not trace.steps:
+        return []
+    number, start, end = np.array(trace.steps).T
+    compute, comm = _blocks(trace, work.compute), _blocks(trace, work.comm)
+    either = compute | comm
+    layers = (
+        compute,
+        either,
+        either | _blocks(trace, work.copies),
+        comm,
+        _blocks(trace, trace.of(*DEVICE_WORK)),
+    )
+    columns = np.stack([number, end - start, *(layer.length_within(start, end) for layer in layers)], axis=1)
+    return [StepTimes(*row) for row in columns.tolist()]
+
+
+def unlaunched(trace: Trace) -> Mask:
+    """Device events that HTA leaves out of its totals: those of a stepped trace with no recorded launch."""
+    step_names = np.unique(trace.name[trace.of(Kind.STEP)])
+    orphans: Mask = trace.of(*ON_DEVICE) & (trace.issued == UNKNOWN)
+    return orphans if len(step_names) > 1 else np.zeros_like(orphans)
+
+
+def totals(trace: Trace, work: Work) -> Totals:
+    kept = ~unlaunched(trace)
+    compute, comm = _blocks(trace, work.compute & kept), _blocks(trace, work.comm & kept)
+    either = compute | comm
+    busy = _blocks(trace, trace.of(*ON_DEVICE) & kept) if work.on_gpu else either
+    # gloo moves a GPU's tensors on the host, outside the time that the GPU's own events cover.
+    within_busy = busy.length + either.length - (busy | either).length
+    hidden = compute.length + comm.length - either.length
+    return Totals(busy.extent, compute.length, within_busy, busy.length, comm.length, hidden)
+
+
+def why_compute_is_unknown(trace: Trace, steps: list[StepTimes]) -> str | None:
+    if trace.origin.format in ("horovod", "byteps"):
+        return ONLY_COMMUNICATION
+    return NO_OPERATORS if steps and not any(step.compute or step.device_active for step in steps) else None
+
+
+def why_comm_is_unknown(trace: Trace) -> str | None:
+    called = any(name.startswith("nccl:") for name in trace.names)
+    return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
+
+
+def whole_recording(trace: Trace, work: Work) -> Step:
+    """What stands in for a step where none is marked."""
+    mask = work.compute | work.comm | work.copies
+    rows = mask if mask.any() else slice(None)
+    return Step(UNKNOWN, int(trace.start[rows].min()), int(trace.end[rows].max()))

@@ -1,0 +1,124 @@
+"""Boils one file down to the little that is needed to compare it with the others."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bpfkit.traces import breakdown, hotspots
+from bpfkit.traces.readers import read_trace
+from bpfkit.traces.sketch import Sketch, sketch
+from bpfkit.traces.sources import Source
+from bpfkit.traces.stream import NotATrace
+from bpfkit.traces.table import UNKNOWN, YEAR_2001_NS, Ints, Origin, Step, Trace, step_numbers
+
+
+class SeriesKey(NamedTuple):
+    """Collectives that every member of a group issues in the same order."""
+
+    group: str
+    op: str
+    group_size: int
+    step: int | None  # None where the profiler numbers them itself.
+
+
+class Series(NamedTuple):
+    ids: Ints
+    step: Ints
+    size: Ints
+    start: Ints
+    end: Ints
+
+
+@dataclass
+class Digest:
+    source: Source
+    origin: Origin
+    start: int
+    spans: int
+    on_gpu: bool
+    steps: list[Step]
+    step_times: list[breakdown.StepTimes]
+    totals: breakdown.Totals
+    no_compute: str | None
+    no_comm: str | None
+    unlaunched: int
+    kernels: hotspots.Tallies
+    operators: hotspots.Tallies
+    series: dict[SeriesKey, Series]
+    ready: Ints
+    sketch: Sketch | None
+    notes: list[str]
+    # Settled once all the files are known.
+    rank: int = UNKNOWN
+    host: str | None = None
+    clock_offset: int = 0  # This file's clock minus the common one, in nanoseconds.
+
+    @property
+    def has_wall_clock(self) -> bool:
+        return self.start > YEAR_2001_NS
+
+
+@dataclass(frozen=True)
+class Options:
+    comm: tuple[re.Pattern[str], ...] = ()
+    timeline_step: int | None = None
+
+
+def digest_file(options: Options, source: Source) -> Digest | str:
+    """The digest, or why the file has none."""
+    try:
+        trace = read_trace(source.path, options.comm)
+    except NotATrace as reason:
+        return str(reason)
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    work, unlaunched = breakdown.find_work(trace), breakdown.unlaunched(trace)
+    step_times = breakdown.step_times(trace, work)
+    drawn = (
+        _step_to_draw(trace.steps, options.timeline_step)
+        if trace.steps
+        else breakdown.whole_recording(trace, work)
+    )
+    return Digest(
+        source,
+        trace.origin,
+        start=int(trace.start.min()),
+        spans=len(trace.start),
+        on_gpu=work.on_gpu,
+        steps=trace.steps,
+        step_times=step_times,
+        totals=breakdown.totals(trace, work),
+        no_compute=breakdown.why_compute_is_unknown(trace, step_times),
+        no_comm=breakdown.why_comm_is_unknown(trace),
+        unlaunched=int(unlaunched.sum()),
+        kernels=hotspots.kernels(trace, ~unlaunched),
+        operators=hotspots.operators(trace),
+        series=_series(trace),
+        ready=np.array(trace.ready, dtype=np.int64),
+        sketch=sketch(trace, work, drawn) if drawn else None,
+        notes=trace.notes,
+    )
+
+
+def _step_to_draw(steps: list[Step], wanted: int | None) -> Step | None:
+    if wanted is None:
+        return steps[len(steps) // 2]
+    return next((step for step in steps if step.number == wanted), None)
+
+
+def _series(trace: Trace) -> dict[SeriesKey, Series]:
+    steps = step_numbers(trace.steps, np.array([one.issued for one in trace.collectives], dtype=np.int64))
+    grouped = defaultdict(list)
+    for one, step in zip(trace.collectives, steps.tolist(), strict=True):
+        key = SeriesKey(one.group, one.op, one.group_size, step if one.sequence == UNKNOWN else None)
+        # gloo's threads can start two all-reduces in either order, but their sizes agree on every rank.
+        order = (one.sequence, one.size if one.op == "all_reduce" else 0, one.issued)
+        grouped[key].append((*order, step, one.size, one.start, one.end))
+    series = {}
+    for key, rows in grouped.items():
+        sequence, _, _, *columns = np.array(sorted(rows), dtype=np.int64).T.copy()
+        series[key] = Series(sequence if key.step is None else np.arange(len(rows)), *columns)
+    return series

@@ -1,0 +1,75 @@
+"""Time by kernel and by operator."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from bpfkit.traces.table import Ints, Kind, Mask, Trace
+
+KERNEL_KINDS = {Kind.KERNEL: "compute", Kind.DEVICE_COMM: "communication", Kind.DEVICE_COPY: "memory"}
+
+
+class Tally(NamedTuple):
+    """Nanoseconds. `own` leaves out the time of nested spans."""
+
+    calls: int
+    total: int
+    own: int
+    longest: int
+
+    def plus(self, other: "Tally") -> "Tally":
+        longest = max(self.longest, other.longest)
+        return Tally(self.calls + other.calls, self.total + other.total, self.own + other.own, longest)
+
+
+Tallies = dict[tuple[str, str], Tally]  # By kind and name.
+
+
+def kernels(trace: Trace, counted: Mask) -> Tallies:
+    return _tally(trace, trace.of(*KERNEL_KINDS) & counted, trace.end - trace.start)
+
+
+def operators(trace: Trace) -> Tallies:
+    mask = trace.of(Kind.OPERATOR, Kind.COMM_CALL, Kind.COMM_PHASE, Kind.HOST_COMM)
+    length = trace.end - trace.start
+    own = length.copy()
+    for rows in trace.by_track(mask & (length > 0)):
+        parent = _parents(trace.start[rows], trace.end[rows])
+        children, parents = rows[parent >= 0], rows[parent[parent >= 0]]
+        nested = trace.end[children] <= trace.end[parents] + 1000  # Older traces round to a microsecond.
+        np.subtract.at(own, parents[nested], length[children[nested]])
+    return _tally(trace, mask, np.maximum(own, 0))
+
+
+def _parents(start: Ints, end: Ints) -> Ints:
+    """For the nested spans of one thread, outermost first: the position of each one's parent, or -1."""
+    size, position = len(start), np.arange(len(start))
+    depth = position - np.searchsorted(np.sort(end), start, side="right")
+    by_depth = np.sort(depth * size + position)
+    latest_above = by_depth[np.searchsorted(by_depth, (depth - 1) * size + position) - 1]
+    return np.where(depth > 0, latest_above % size, -1)
+
+
+def _tally(trace: Trace, mask: Mask, own: Ints) -> Tallies:
+    rows = np.flatnonzero(mask)
+    if not len(rows):
+        return {}
+    rows = rows[np.argsort(trace.name[rows])]
+    _, firsts, calls = np.unique(trace.name[rows], return_index=True, return_counts=True)
+    length = trace.end[rows] - trace.start[rows]
+    sums = (np.add.reduceat(length, firsts), np.add.reduceat(own[rows], firsts))
+    figures = np.stack([calls, *sums, np.maximum.reduceat(length, firsts)], axis=1).tolist()
+    keys = [(_kind_name(Kind(trace.kind[row])), trace.names[trace.name[row]]) for row in rows[firsts]]
+    return add_up(zip(keys, (Tally(*row) for row in figures), strict=True))
+
+
+def _kind_name(kind: Kind) -> str:
+    return KERNEL_KINDS.get(kind, "compute" if kind == Kind.OPERATOR else "communication")
+
+
+def add_up(tallies: Iterable[tuple[tuple[str, str], Tally]]) -> Tallies:
+    summed: Tallies = {}
+    for key, tally in tallies:
+        summed[key] = summed[key].plus(tally) if key in summed else tally
+    return summed

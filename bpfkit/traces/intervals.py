@@ -1,0 +1,50 @@
+"""Sets of moments, as sorted blocks that do not touch."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bpfkit.traces.table import Ints
+
+
+@dataclass(frozen=True)
+class Blocks:
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def covering(cls, start: Ints, end: Ints) -> Self:
+        """The union of spans that come in any order."""
+        if not len(start):
+            return cls(start, end)
+        order = np.argsort(start, kind="stable")
+        start, reach = start[order], np.maximum.accumulate(end[order])
+        gap = start[1:] > reach[:-1]
+        return cls(start[np.append(True, gap)], reach[np.append(gap, True)])
+
+    def __or__(self, other: Self) -> Self:
+        return self.covering(np.append(self.start, other.start), np.append(self.end, other.end))
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def length(self) -> int:
+        return int((self.end - self.start).sum())
+
+    @property
+    def extent(self) -> int:
+        return int(self.end[-1] - self.start[0]) if len(self) else 0
+
+    def length_within(self, start: Ints, end: Ints) -> Ints:
+        """How much of each window is covered."""
+        return self._length_before(end) - self._length_before(start)
+
+    def _length_before(self, times: Ints) -> Ints:
+        if not len(self):
+            return np.zeros_like(times)
+        begun = np.searchsorted(self.start, times, side="right")
+        whole = np.append(0, np.cumsum(self.end - self.start))[begun]
+        still_to_run = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
+        return np.asarray(whole - still_to_run)

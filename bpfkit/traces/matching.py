@@ -1,0 +1,83 @@
+"""Matches each collective with the same one on the other ranks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from bpfkit.traces.digest import Digest, Series, SeriesKey
+from bpfkit.traces.table import UNKNOWN, Ints
+
+# No member finishes one of these before every member has begun it.
+SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "push_pull")
+POINT_TO_POINT = ("send", "recv", "send_recv")
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """A series of collectives. `start` and `end` have a row for each member, on that member's clock."""
+
+    op: str
+    group_size: int
+    members: list[Digest]
+    step: Ints
+    size: Ints
+    start: Ints
+    end: Ints
+
+    def on_common_clock(self) -> tuple[Ints, Ints]:
+        offsets = np.array([[member.clock_offset] for member in self.members])
+        return self.start - offsets, self.end - offsets
+
+
+def match_collectives(digests: list[Digest]) -> list[Meeting]:
+    """What cannot be matched comes back as meetings of one. `digests` are in order of time within a rank."""
+    candidates = defaultdict(list)
+    repeats = Counter[tuple[str, int, SeriesKey]]()
+    for digest in digests:
+        for key, series in digest.series.items():
+            # Each profiling cycle may count its steps from the same number.
+            cycle = digest.origin.format, digest.rank, key
+            candidates[digest.origin.format, key, repeats[cycle]].append((digest, series))
+            repeats[cycle] += 1
+    return [meeting for (_, key, _), parts in candidates.items() for meeting in _meetings(key, parts)]
+
+
+def _meetings(key: SeriesKey, parts: list[tuple[Digest, Series]]) -> Iterator[Meeting]:
+    together, alone = _split(key, parts)
+    if together:
+        shared = reduce(np.intersect1d, (series.ids for _, series in together))
+        if len(shared):
+            yield _meeting(key, together, shared)
+        else:
+            alone = parts
+    for part in alone:
+        yield _meeting(key, [part], None)
+
+
+def _split(
+    key: SeriesKey, parts: list[tuple[Digest, Series]]
+) -> tuple[list[tuple[Digest, Series]], list[tuple[Digest, Series]]]:
+    between_steps = key.step == UNKNOWN and any(digest.steps for digest, _ in parts)
+    if key.op in POINT_TO_POINT or between_steps or len(parts) == 1 or len(parts) > key.group_size > 0:
+        return [], parts
+    if key.step is None:
+        return parts, []
+    # With one missing, the n-th here is not the n-th there.
+    most = max(len(series.ids) for _, series in parts)
+    complete = [part for part in parts if len(part[1].ids) == most]
+    return complete, [part for part in parts if len(part[1].ids) < most]
+
+
+def _meeting(key: SeriesKey, parts: list[tuple[Digest, Series]], ids: Ints | None) -> Meeting:
+    rows = [slice(None) if ids is None else np.searchsorted(series.ids, ids) for _, series in parts]
+    _, step, size, start, end = (
+        np.stack([column[chosen] for column, chosen in zip(columns, rows, strict=True)])
+        for columns in zip(*(series for _, series in parts), strict=True)
+    )
+    # An all-to-all's size differs from rank to rank.
+    known = np.maximum((size != UNKNOWN).sum(axis=0), 1)
+    mean_size = np.where(size.max(axis=0) == UNKNOWN, UNKNOWN, np.maximum(size, 0).sum(axis=0) // known)
+    return Meeting(key.op, key.group_size, [digest for digest, _ in parts], step[0], mean_size, start, end)

@@ -1,0 +1,116 @@
+"""The breakdown of each rank and each step, with the reason for every figure that cannot be had."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from bpfkit.traces.breakdown import ONLY_COMMUNICATION, StepTimes, Totals
+from bpfkit.traces.digest import Digest
+from bpfkit.traces.results import Breakdown, RankRow, StepRow
+from bpfkit.traces.run_facts import LoggedStep
+
+NO_STEPS = (
+    "no steps are marked; loop over bpfkit.steps(), or give the profiler a schedule and call its step()"
+)
+NO_TRACE = "no trace was recorded; run with --profile torch"
+NO_COMM = "there is no communication"
+NO_GPU = "no GPU events were recorded"
+NO_WORK = "no kernel, operator or transfer was recorded"
+
+PER_STEP = Breakdown.__struct_fields__
+TOTALS = ("kernel_us", "idle_us", "compute_us", "non_compute_us", "exposed_comm_us", "overlap_pct")
+NEED_COMPUTE = ("compute_ms", "exposed_comm_ms", "memory_ms", "idle_ms")
+NEED_COMM = ("exposed_comm_ms", "idle_ms", "comm_ms", "exposed_comm_us", "overlap_pct")
+
+
+def step_rows(digest: Digest) -> list[StepRow]:
+    unavailable = _unavailable([digest])
+    rows = []
+    for step in digest.step_times:
+        hidden = step.compute + step.comm - step.compute_or_comm
+        overlap = _percent(hidden, step.comm) if digest.no_compute is None else None
+        figures = _known(_per_step([step]), unavailable)
+        rows.append(StepRow(rank=digest.rank, step=step.number, overlap_pct=overlap, **figures))
+    return rows
+
+
+def traced_rank(digests: Sequence[Digest], log: Sequence[LoggedStep]) -> RankRow:
+    """`digests` are all the files of one rank."""
+    first, unavailable = digests[0], _unavailable(digests)
+    steps = [step for digest in digests for step in digest.step_times]
+    totals = Totals(*map(sum, zip(*(digest.totals for digest in digests), strict=True)))
+    figures = (_per_step(steps) if steps else {}) | {
+        "kernel_us": totals.extent / 1e3,
+        "idle_us": (totals.extent - totals.busy) / 1e3,
+        "compute_us": totals.compute / 1e3,
+        "non_compute_us": (totals.busy - totals.compute) / 1e3,
+        "exposed_comm_us": (totals.compute_or_comm - totals.compute) / 1e3,
+        "overlap_pct": _percent(totals.hidden_comm, totals.comm),
+    }
+    on_gpu = any(digest.on_gpu for digest in digests)
+    return RankRow(
+        rank=first.rank,
+        host=first.host,
+        device=None if first.no_compute == ONLY_COMMUNICATION else "gpu" if on_gpu else "cpu",
+        steps=len(steps),
+        measured_step_ms=measured_ms(log),
+        clock_offset_us=first.clock_offset / 1e3 if first.has_wall_clock else None,
+        files=tuple(str(digest.source.name) for digest in digests),
+        unavailable=unavailable,
+        **_known(figures, unavailable),
+    )
+
+
+def untraced_rank(rank: int, host: str | None, log: Sequence[LoggedStep]) -> RankRow:
+    timed = [step for step in log if step.phase == "measured"] or log
+    return RankRow(
+        rank=rank,
+        host=host,
+        steps=len(timed),
+        step_ms=round(statistics.fmean(step.ms for step in timed), 6),
+        measured_step_ms=measured_ms(log),
+        unavailable={name: NO_TRACE for name in (*PER_STEP, *TOTALS) if name != "step_ms"},
+    )
+
+
+def measured_ms(log: Sequence[LoggedStep]) -> float | None:
+    """The median of the steps that neither warmed up nor ran under the profiler."""
+    measured = [step.ms for step in log if step.phase == "measured"]
+    return statistics.median(measured) if measured else None
+
+
+def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:
+    whole = StepTimes(*map(sum, zip(*steps, strict=True)))
+    nanoseconds = {
+        "step_ms": whole.length,
+        "compute_ms": whole.compute,
+        "exposed_comm_ms": whole.compute_or_comm - whole.compute,
+        "memory_ms": whole.busy - whole.compute_or_comm,
+        "idle_ms": whole.length - whole.busy,
+        "comm_ms": whole.comm,
+        "gpu_active_ms": whole.device_active,
+    }
+    return {name: round(total / len(steps)) / 1e6 for name, total in nanoseconds.items()}
+
+
+def _unavailable(digests: Sequence[Digest]) -> dict[str, str]:
+    """Later causes are the deeper ones, and replace the earlier."""
+    no_compute, no_comm = digests[0].no_compute, digests[0].no_comm
+    causes = [
+        (not any(digest.totals.comm for digest in digests), NO_COMM, ["overlap_pct"]),
+        (not any(digest.on_gpu for digest in digests), NO_GPU, ["gpu_active_ms"]),
+        (all(digest.no_comm for digest in digests), no_comm, NEED_COMM),
+        (all(digest.no_compute for digest in digests), no_compute, NEED_COMPUTE),
+        (not any(digest.totals.extent for digest in digests), NO_WORK, TOTALS),
+        (no_compute == ONLY_COMMUNICATION, no_compute, [*TOTALS, "gpu_active_ms"]),
+        (not any(digest.steps for digest in digests), NO_STEPS, PER_STEP),
+    ]
+    return {name: str(reason) for applies, reason, names in causes if applies for name in names}
+
+
+def _known(figures: dict[str, float | None], unavailable: dict[str, str]) -> dict[str, Any]:
+    return {name: value for name, value in figures.items() if name not in unavailable}
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return round(100 * part / whole, 2) if whole else None

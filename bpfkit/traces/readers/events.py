@@ -1,0 +1,154 @@
+"""Events as they are decoded, with only the fields that some reader needs, and their way into the table."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from bpfkit.traces.stream import NotATrace
+from bpfkit.traces.table import ON_DEVICE, UNKNOWN, Ints, Kind, Numbering, Origin, Step, Trace, Track
+
+LATEST_US = 4e15
+LONGEST_RECORDING_US = 30 * 86400e6
+
+
+class Args(msgspec.Struct, frozen=True, gc=False):
+    # torch.profiler
+    correlation: int = UNKNOWN
+    stream: Any = None
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    elements_in: Any = msgspec.field(default=None, name="In msg nelems")
+    elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
+    group: Any = msgspec.field(default=None, name="Process Group Name")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    sequence: Any = msgspec.field(default=None, name="Seq")
+    input_dims: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input Dims")
+    input_types: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input type")
+    # Horovod
+    dtype: Any = None
+    shape: Any = None
+    epoch_us: Any = msgspec.field(default=None, name="start_time_since_epoch_in_micros")
+    # JAX
+    hlo_op: Any = None
+    step_num: Any = None
+    device_ordinal: Any = None
+    # Metadata
+    name: Any = None
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = float("nan")
+    dur: float = float("nan")
+    args: Args = Args()
+
+
+def count(value: object) -> int:
+    """A field that should be a whole number of plausible size, or UNKNOWN."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        return int(value)
+    return value if type(value) is int and 0 <= value < 10**15 else UNKNOWN
+
+
+def is_timed(event: Event) -> bool:
+    return abs(event.ts) < LATEST_US and 0 <= event.dur < LONGEST_RECORDING_US
+
+
+def to_ns(us: float) -> int:
+    """Exact, where multiplying a Unix time by 1000 in floating point is not."""
+    whole = int(us)
+    return whole * 1000 + round((us - whole) * 1000)
+
+
+def _all_to_ns(us: NDArray[np.float64]) -> Ints:
+    whole = us.astype(np.int64)
+    return whole * 1000 + np.rint((us - whole) * 1000).astype(np.int64)
+
+
+class TableBuilder:
+    """Collects spans in arrays, so that no decoded event outlives its piece."""
+
+    def __init__(self) -> None:
+        self._labels = Numbering[tuple[str, str]]()
+        self._kinds = np.empty(0, dtype=np.int8)
+        self._tracks = Numbering[Track]()
+        self._pieces: list[tuple[NDArray[Any], ...]] = []
+
+    def add(self, spans: Sequence[Event], classify: Callable[[Event], Kind]) -> NDArray[np.int8]:
+        """Returns the spans' kinds. `classify` sees only the first span of each category and name."""
+        labels, tracks = self._labels, self._tracks
+        label = np.array([labels[span.cat, span.name] for span in spans], dtype=np.int32)
+        if len(labels) > len(self._kinds):
+            numbers, firsts = np.unique(label, return_index=True)
+            kinds = [classify(spans[row]) for row in firsts[numbers >= len(self._kinds)]]
+            self._kinds = np.append(self._kinds, np.array(kinds, dtype=np.int8))
+        try:
+            correlation = np.array([span.args.correlation for span in spans], dtype=np.int64)
+        except OverflowError:
+            correlation = np.array([count(span.args.correlation) for span in spans], dtype=np.int64)
+        self._pieces.append(
+            (
+                np.array([span.ts for span in spans], dtype=np.float64),
+                np.array([span.dur for span in spans], dtype=np.float64),
+                label,
+                np.array([tracks[span.pid, span.tid] for span in spans], dtype=np.int32),
+                correlation,
+            )
+        )
+        return self._kinds[label]
+
+    def finish(self, origin: Origin) -> tuple[Trace, Ints, Ints]:
+        """The table, each row's correlation id, and each row's place among the spans that were added."""
+        if not self._labels:
+            raise NotATrace("it holds no spans")
+        ts, dur, label, track, correlation = (np.concatenate(c) for c in zip(*self._pieces, strict=True))
+        self._pieces.clear()
+        kind = self._kinds[label]
+        kept = np.flatnonzero(_plausible(ts, dur, np.isin(kind, ON_DEVICE)))
+        if not len(kept):
+            raise NotATrace("none of its spans has a usable time")
+        start = _all_to_ns(ts[kept]) + origin.base_ns
+        trace = Trace(
+            origin,
+            start=start,
+            end=start + _all_to_ns(dur[kept]),
+            issued=start,
+            kind=kind[kept],
+            name=label[kept],
+            track=track[kept],
+            names=[name for _, name in self._labels],
+            tracks=list(self._tracks),
+        )
+        if len(kept) < len(ts):
+            trace.notes.append(f"spans with an impossible time that were left out: {len(ts) - len(kept):,}")
+        return trace, correlation[kept], kept
+
+
+def _plausible(
+    ts: NDArray[np.float64], dur: NDArray[np.float64], on_device: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    timed = (np.abs(ts) < LATEST_US) & (dur >= 0) & (dur < LONGEST_RECORDING_US)
+    stamped = ts[timed & (ts != 0)]
+    if len(stamped):
+        timed &= np.abs(ts - np.median(stamped[:: len(stamped) // 1000 + 1])) < LONGEST_RECORDING_US
+        if stamped.min() > 1e6:  # CUPTI gives 0 to a kernel that it failed to time.
+            timed &= ~(on_device & (ts == 0))
+    return timed
+
+
+def infer_steps(trace: Trace, ends_by_tensor: dict[int | str, list[int]]) -> None:
+    """Horovod and BytePS mark no steps, but each gradient is reduced once in a step."""
+    series = sorted((ends for ends in ends_by_tensor.values() if len(ends) > 1), key=len)
+    if series:
+        usual = len(series[len(series) // 2])
+        last_to_finish = max((sorted(ends) for ends in series if len(ends) == usual), key=sum)
+        trace.steps = [Step(number, *edges) for number, edges in enumerate(pairwise(last_to_finish), 1)]
+        trace.notes.append("it marks no steps, so they run from one reduction of a gradient to its next")

@@ -1,0 +1,108 @@
+"""Horovod's timeline: the whole job as rank 0 saw it, with a process for each tensor."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bpfkit.traces.readers.events import Event, TableBuilder, count, infer_steps, is_timed, to_ns
+from bpfkit.traces.readers.messages import op_in, tensor_bytes
+from bpfkit.traces.table import UNKNOWN, Collective, Kind, Origin, Trace
+
+_TRANSFER = re.compile(r"(NCCL|MPI|GLOO|CCL|DDL|MLSL)_")
+_OPERATIONS = ("ALLREDUCE", "ALLGATHER", "BROADCAST", "ALLTOALL", "REDUCESCATTER")
+
+
+def recognises(events: list[Event]) -> bool:
+    return any(
+        event.ph == "B" and not event.cat and event.name.removeprefix("NEGOTIATE_") in _OPERATIONS
+        for event in events
+    )
+
+
+@dataclass
+class _Tensor:
+    open_spans: list[Event] = field(default_factory=list)
+    transfers: list[Event] = field(default_factory=list)
+    ready: dict[int, int] = field(default_factory=dict)
+    reduced_at: list[int] = field(default_factory=list)
+
+
+class _Timeline:
+    def __init__(self) -> None:
+        self.base_ns = 0
+        self.tensors: dict[int | str, _Tensor] = defaultdict(_Tensor)
+        self.transfers: list[Collective] = []
+        self.negotiations: list[dict[int, int]] = []
+        self.world_size = 0
+
+    def take(self, event: Event) -> Event | None:
+        """Returns the span that this event closes, if it closes one."""
+        tensor = self.tensors[event.pid]
+        if event.ph == "B":
+            tensor.open_spans.append(event)
+        elif event.ph == "X" and (rank := count(event.name)) != UNKNOWN and is_timed(event):
+            tensor.ready[rank] = self.base_ns + to_ns(event.ts)
+            self.world_size = max(self.world_size, rank + 1)
+        elif event.ph == "M" and isinstance(event.args.epoch_us, int) and 0 < event.args.epoch_us < 4e15:
+            self.base_ns = event.args.epoch_us * 1000
+        elif event.ph == "E" and tensor.open_spans:
+            span = tensor.open_spans.pop()
+            span.dur = event.ts - span.ts
+            if is_timed(span):
+                self._close(tensor, span, event)
+            return span
+        return None
+
+    def _close(self, tensor: _Tensor, span: Event, closing: Event) -> None:
+        if _TRANSFER.match(span.name):
+            tensor.transfers.append(span)
+        elif span.name.startswith("NEGOTIATE_"):
+            if span.name == "NEGOTIATE_ALLREDUCE":
+                self.negotiations.append(tensor.ready)
+            tensor.ready = {}
+        elif span.name in _OPERATIONS and tensor.transfers:
+            first, last = tensor.transfers[0], tensor.transfers[-1]
+            start, end = self.base_ns + to_ns(first.ts), self.base_ns + to_ns(last.ts + last.dur)
+            shape = closing.args.shape
+            size = (
+                tensor_bytes(re.findall(r"\d+", shape), closing.args.dtype)
+                if isinstance(shape, str)
+                else UNKNOWN
+            )
+            self.transfers.append(Collective(op_in(span.name), start, max(start, end), start, size))
+            tensor.transfers.clear()
+            if span.name == "ALLREDUCE":
+                tensor.reduced_at.append(end)
+
+
+def read(pieces: Iterable[list[Event]]) -> Trace:
+    builder, timeline = TableBuilder(), _Timeline()
+    for piece in pieces:
+        spans = [span for event in piece if (span := timeline.take(event))]
+        builder.add(spans, lambda span: Kind.HOST_COMM if _TRANSFER.match(span.name) else Kind.COMM_PHASE)
+    members = timeline.world_size
+    trace, _, _ = builder.finish(Origin("horovod", 0, members or None, base_ns=timeline.base_ns))
+    trace.collectives = _fuse(timeline.transfers, members or UNKNOWN)
+    trace.ready = [
+        [ready[rank] for rank in range(members)]
+        for ready in timeline.negotiations
+        if len(ready) == members > 1
+    ]
+    infer_steps(trace, {pid: tensor.reduced_at for pid, tensor in timeline.tensors.items()})
+    if unfinished := sum(len(tensor.open_spans) for tensor in timeline.tensors.values()):
+        trace.notes.append(f"spans that never end and were left out: {unfinished:,}")
+    return trace
+
+
+def _fuse(transfers: list[Collective], members: int) -> list[Collective]:
+    """Tensors that shared a fusion buffer each repeat its one transfer."""
+    fused: list[Collective] = []
+    for transfer in sorted(transfers, key=lambda transfer: transfer.start):
+        last = fused[-1] if fused else None
+        if last and last.op == transfer.op and transfer.start < last.end:
+            size = UNKNOWN if UNKNOWN in (last.size, transfer.size) else count(last.size + transfer.size)
+            fused[-1] = last._replace(end=max(last.end, transfer.end), size=size)
+        else:
+            fused.append(transfer._replace(group_size=members))
+    return fused

@@ -1,0 +1,95 @@
+"""The trace JSON that jax.profiler writes beside its protobuf. Its clock starts with the recording."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from bpfkit.traces.readers.events import Event, TableBuilder, count, is_timed, to_ns
+from bpfkit.traces.readers.messages import op_in
+from bpfkit.traces.table import UNKNOWN, Collective, Kind, Origin, Step, Trace, Track
+
+EVENT_LIMIT = 1_000_000
+
+_PROCESS = re.compile(r"/(host|device):")
+_COMM = re.compile(
+    r"nccl|(ragged-)?(all[-_](reduce|gather|to[-_]all)|reduce[-_]scatter|collective[-_])"
+    r"|(psum|pmax|pmin|ppermute|send|recv)(\b|_)",
+    re.IGNORECASE,
+)
+_CONTROL_FLOW = re.compile(r"(while|call|conditional|cond)(\.\d+)*$")
+
+
+def recognises(events: list[Event]) -> bool:
+    return any(event.name == "process_name" and _PROCESS.search(str(event.args.name)) for event in events)
+
+
+class _Layout:
+    """Which tracks hold a device's work. Its other tracks repeat that work, grouped by module or scope."""
+
+    def __init__(self, comm: Sequence[re.Pattern[str]]) -> None:
+        self.comm = comm
+        self.devices: set[int | str] = set()
+        self.work_tracks: dict[Track, str] = {}
+
+    def learn(self, event: Event) -> None:
+        name = str(event.args.name)
+        if event.name == "process_name" and "/device:" in name:
+            self.devices.add(event.pid)
+        elif event.name == "thread_name" and name.startswith(("Stream", "XLA Ops")):
+            self.work_tracks[event.pid, event.tid] = name
+
+    def kind(self, span: Event) -> Kind:
+        if span.pid in self.devices:
+            track = self.work_tracks.get((span.pid, span.tid))
+            if track is None or (track == "XLA Ops" and self._has_streams(span.pid)):
+                return Kind.OTHER
+            if span.name.startswith(("Memcpy", "Memset")):
+                return Kind.DEVICE_COPY
+            return self._work(span.name, Kind.KERNEL, Kind.DEVICE_COMM)
+        if count(span.args.step_num) != UNKNOWN:
+            return Kind.STEP
+        if span.args.hlo_op is None or self.devices:
+            return Kind.OTHER
+        return self._work(span.name, Kind.OPERATOR, Kind.HOST_COMM)
+
+    def _has_streams(self, device: int | str) -> bool:
+        return any(pid == device and name != "XLA Ops" for (pid, _), name in self.work_tracks.items())
+
+    def _work(self, name: str, compute: Kind, comm: Kind) -> Kind:
+        if _COMM.match(name) or any(pattern.search(name) for pattern in self.comm):
+            return comm
+        return Kind.OTHER if _CONTROL_FLOW.match(name) else compute
+
+
+def read(pieces: Iterable[list[Event]], comm: Sequence[re.Pattern[str]]) -> Trace:
+    builder, layout = TableBuilder(), _Layout(comm)
+    steps: list[Step] = []
+    by_device: dict[str, list[Collective]] = defaultdict(list)
+    total = 0
+    for piece in pieces:
+        for event in piece:
+            if event.ph == "M":
+                layout.learn(event)
+        spans = [event for event in piece if event.ph == "X"]
+        for span in spans:
+            kind = layout.kind(span)
+            span.cat = kind.name  # JAX has no categories, and one name can be of two kinds.
+            if kind in (Kind.STEP, Kind.HOST_COMM, Kind.DEVICE_COMM) and is_timed(span):
+                start, end = to_ns(span.ts), to_ns(span.ts) + to_ns(span.dur)
+                if kind != Kind.STEP:
+                    device = f"{span.pid} {span.args.device_ordinal}"
+                    by_device[device].append(Collective(op_in(span.name), start, end, start))
+                elif end > start:
+                    steps.append(Step(count(span.args.step_num), start, end))
+        builder.add(spans, lambda span: Kind[span.cat])
+        total += len(spans)
+    trace, _, _ = builder.finish(Origin("jax"))
+    trace.steps = sorted(steps, key=lambda step: step.start)
+    trace.collectives = by_device[min(by_device)] if by_device else []
+    if (devices := max(len(by_device), len(layout.devices))) > 1:
+        trace.notes.append(
+            f"its {devices} devices are pooled as one rank; collectives are the first device's"
+        )
+    if EVENT_LIMIT <= total <= EVENT_LIMIT * 1.001:
+        trace.notes.append("JAX stops writing at a million events; what followed is lost")
+    return trace

@@ -1,0 +1,141 @@
+"""torch.profiler's JSON, from 2021 to now, for CUDA, ROCm and CPU."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from bpfkit.traces.readers.events import Event, TableBuilder, count
+from bpfkit.traces.readers.kineto_collectives import Message, describe, find_collectives
+from bpfkit.traces.stream import EventStream
+from bpfkit.traces.table import ON_DEVICE, UNKNOWN, Ints, Kind, Origin, Step, Trace
+
+OPERATORS = {"cpu_op", "operator", ""}
+COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
+KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runtime", "kernel", *COPIES}
+STUB_STEP_SHARE = 0.1
+OVERRUN_NS = 50_000
+
+_STEP = re.compile(r"ProfilerStep#(\d{1,15})$")
+_COMM_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl).*kernel", re.IGNORECASE)
+_COMM_CALL = re.compile(r"(nccl|xccl|hccl):|_?c10d(_functional)?::|record_param_comms")
+_HOST_COMM = re.compile(r"(gloo|mpi|ucc):\w")
+
+
+def recognises(events: list[Event], stream: EventStream[Event]) -> bool:
+    return bool(events) and (
+        stream.field("schemaVersion") is not None
+        or any(event.cat.lower() in KNOWN or event.pid == "CPU functions" for event in events)
+    )
+
+
+def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequence[re.Pattern[str]]) -> Trace:
+    builder, classify = TableBuilder(), partial(_classify, comm)
+    messages: dict[int, Message] = {}
+    added = 0
+    for piece in pieces:
+        spans = [event for event in piece if event.ph == "X"]
+        kinds = builder.add(spans, classify)
+        about_comm = (kinds == Kind.COMM_CALL) | (kinds == Kind.HOST_COMM) | (kinds == Kind.DEVICE_COMM)
+        for row in np.flatnonzero(about_comm).tolist():
+            messages[added + row] = describe(spans[row])
+        added += len(spans)
+    origin = _origin(stream)
+    trace, correlation, places = builder.finish(origin)
+    launch = _link_launches(trace, correlation)
+    trace.steps = _steps(trace)
+    rows = np.flatnonzero(trace.of(Kind.COMM_CALL, Kind.HOST_COMM, Kind.DEVICE_COMM))
+    by_row = {row: messages[place] for row, place in zip(rows.tolist(), places[rows].tolist(), strict=True)}
+    trace.collectives = find_collectives(trace, by_row, launch, _size_of_every_group(stream, origin))
+    _note_device_faults(trace, launch)
+    return trace
+
+
+def _classify(comm: Sequence[re.Pattern[str]], event: Event) -> Kind:
+    category, name = event.cat.lower(), event.name
+    chosen = any(pattern.search(name) for pattern in comm)
+    if category in ("gpu_user_annotation", "python_function", "trace", "overhead"):
+        return Kind.OTHER
+    if category.endswith(("runtime", "driver")):
+        return Kind.LAUNCH
+    if category in ("kernel", "cuda_sync", *COPIES) or count(event.args.stream) != UNKNOWN:
+        return Kind.DEVICE_COMM if chosen else _device_kind(category, name)
+    if _STEP.match(name):
+        return Kind.STEP
+    if _COMM_CALL.match(name):
+        return Kind.COMM_CALL
+    if chosen or _HOST_COMM.match(name):
+        return Kind.HOST_COMM
+    return Kind.OPERATOR if category in OPERATORS else Kind.OTHER
+
+
+def _device_kind(category: str, name: str) -> Kind:
+    if _COMM_KERNEL.match(name):
+        return Kind.DEVICE_COMM
+    if category in COPIES or name.startswith(("Memset", "dma")) or "Memcpy" in name:
+        return Kind.DEVICE_COPY
+    return Kind.DEVICE_WAIT if category == "cuda_sync" or name.endswith(" Sync") else Kind.KERNEL
+
+
+def _origin(stream: EventStream[Event]) -> Origin:
+    info = stream.field("distributedInfo")
+    info = info if isinstance(info, dict) else {}
+    rank, world_size = count(info.get("rank")), count(info.get("world_size"))
+    host, base = stream.field("host_name"), stream.field("baseTimeNanoseconds")
+    return Origin(
+        "torch",
+        rank=rank if rank >= 0 else None,
+        world_size=world_size if world_size > 0 else None,
+        host=host if isinstance(host, str) and host.isprintable() else None,
+        base_ns=base if isinstance(base, int) and 0 <= base < 4 * 10**18 else 0,
+    )
+
+
+def _size_of_every_group(stream: EventStream[Event], origin: Origin) -> int:
+    """The size to assume for a collective that does not state one."""
+    groups = stream.field("pg_config")
+    groups = groups if isinstance(groups, list) else []
+    sizes = {count(group.get("pg_size")) for group in groups if isinstance(group, dict)} - {UNKNOWN}
+    return origin.world_size if origin.world_size and sizes <= {origin.world_size} else UNKNOWN
+
+
+def _link_launches(trace: Trace, correlation: Ints) -> Ints:
+    """Sets when device work was issued, and returns the row of each row's launching call, or UNKNOWN."""
+    on_device = trace.of(*ON_DEVICE)
+    calls = np.flatnonzero(~on_device & (correlation >= 0))
+    launch = np.full(len(correlation), UNKNOWN)
+    if len(calls):
+        calls = calls[np.argsort(correlation[calls], kind="stable")]
+        wanted = correlation[on_device]
+        nearest = calls[np.minimum(np.searchsorted(correlation[calls], wanted), len(calls) - 1)]
+        launch[on_device] = np.where(correlation[nearest] == wanted, nearest, UNKNOWN)
+        trace.issued = np.where(on_device, np.where(launch >= 0, trace.start[launch], UNKNOWN), trace.start)
+    return launch
+
+
+def _steps(trace: Trace) -> list[Step]:
+    rows = np.flatnonzero(trace.of(Kind.STEP) & (trace.end > trace.start))
+    steps = [
+        Step(int(trace.names[trace.name[row]].rpartition("#")[2]), int(trace.start[row]), int(trace.end[row]))
+        for row in rows[np.argsort(trace.start[rows])]
+    ]
+    if len(steps) > 1:
+        # The last `profiler.step()` opens one more step, which leaving the profiler closes at once.
+        last, usual = steps[-1], np.median([step.end - step.start for step in steps[:-1]])
+        worked = np.any(trace.of(Kind.OPERATOR, Kind.COMM_CALL) & (trace.start >= last.start))
+        if not worked and last.end - last.start < STUB_STEP_SHARE * usual:
+            trace.notes.append(f"step {steps.pop().number} is only the profiler stopping, and is not counted")
+    return steps
+
+
+def _note_device_faults(trace: Trace, launch: Ints) -> None:
+    launched = launch[launch >= 0]
+    if len(launched):
+        launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
+        early = trace.of(Kind.LAUNCH) & launches_kernel & (trace.start < trace.start[launched].min())
+        if early.any():
+            trace.notes.append(f"kernels missing at its start, whose time shows as idle: {early.sum():,}")
+    streams = trace.by_track(trace.of(Kind.KERNEL))
+    if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
+        trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")

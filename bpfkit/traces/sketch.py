@@ -1,0 +1,52 @@
+"""One step of one file, thinned to what a page can draw."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bpfkit.traces.breakdown import Work
+from bpfkit.traces.table import Mask, Step, Trace
+
+RESOLUTION = 800
+
+
+class Bar(NamedTuple):
+    """Nanoseconds after the step's start. A bar of several spans bears the longest one's name."""
+
+    start: int
+    end: int
+    name: str
+    spans: int
+
+
+@dataclass(frozen=True)
+class Sketch:
+    step: Step
+    lanes: dict[str, list[Bar]]
+
+
+def sketch(trace: Trace, work: Work, step: Step) -> Sketch:
+    masks = {"compute": work.compute, "communication": work.comm, "memory": work.copies}
+    return Sketch(step, {lane: _bars(trace, mask, step) for lane, mask in masks.items()})
+
+
+def _bars(trace: Trace, mask: Mask, step: Step) -> list[Bar]:
+    rows = np.flatnonzero(mask & (trace.end > step.start) & (trace.start < step.end))
+    if not len(rows):
+        return []
+    rows = rows[np.lexsort((-trace.end[rows], trace.start[rows]))]
+    start = np.maximum(trace.start[rows], step.start) - step.start
+    end = np.minimum(trace.end[rows], step.end) - step.start
+    reach = np.maximum.accumulate(end)
+    # A span joins the bar before it if that hides it, or if both start in the same slice of the step.
+    slices = start // ((step.end - step.start) // RESOLUTION + 1)
+    visible = np.flatnonzero(np.append(True, end[1:] > reach[:-1]))
+    firsts = visible[np.append(True, np.diff(slices[visible]) > 0)].tolist()
+    bars = []
+    for first, after in zip(firsts, [*firsts[1:], len(rows)], strict=True):
+        longest = rows[first + np.argmax(end[first:after] - start[first:after])]
+        bars.append(
+            Bar(int(start[first]), int(reach[after - 1]), trace.names[trace.name[longest]], after - first)
+        )
+    return bars

@@ -1,0 +1,124 @@
+"""Turns what the user named (a run, a folder, an archive or a file) into the files to read."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from bpfkit.errors import InputError
+from bpfkit.traces.archives import is_archive, unpack
+from bpfkit.traces.run_facts import LoggedStep, RunFacts, read_run_facts, read_step_log
+
+RUN_RECORD = "run.json"
+_RUN_ID = re.compile(r"\d{8}-\d{6}-\w+$")
+_STEP_LOG = re.compile(r"rank(\d+)\.steps\.jsonl$")
+_OUR_OTHER_FILES = re.compile(
+    r"(launcher|rank\d+|background.*)\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
+    r"|samples\.jsonl|background.*\.steps\.jsonl"
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: PurePosixPath  # As users see it: relative to what they named.
+    path: Path
+
+    @property
+    def host(self) -> str | None:
+        folders = self.name.parts[:-1]
+        return folders[folders.index("hosts") + 1] if "hosts" in folders[:-1] else None
+
+
+@dataclass
+class Sources:
+    path: Path
+    files: list[Source] = field(default_factory=list)
+    run: RunFacts | None = None
+    step_logs: dict[int, list[LoggedStep]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
+    """An archive's files last as long as the `with` block."""
+    sources = Sources(locate(named))
+    path = sources.path
+    if path.is_dir():
+        _sort_out(sources, dict(_walk(path, sources.notes)))
+    elif not path.is_file():
+        raise InputError(f"{path} is a pipe or a device; save it to a file first")
+    elif is_archive(path):
+        with tempfile.TemporaryDirectory(prefix="bpfkit-traces-") as scratch:
+            _sort_out(sources, unpack(path, Path(scratch), sources.notes))
+            yield sources
+        return
+    elif _STEP_LOG.match(path.name):
+        _sort_out(sources, {PurePosixPath(path.name): path})
+    else:
+        sources.files.append(Source(PurePosixPath(path.name), path))
+    yield sources
+
+
+def locate(named: str | os.PathLike[str] | None) -> Path:
+    """A path as it is, a run by its id, or with nothing named the latest run."""
+    if named is not None and (path := Path(named).expanduser()).exists():
+        return path.parent if path.name == RUN_RECORD else path
+    from bpfkit.config.project import load_project
+
+    runs_dir = load_project().runs_dir
+    runs = [record.parent for depth in ("*", "*/*") for record in runs_dir.glob(f"{depth}/{RUN_RECORD}")]
+    if named is None:
+        if not runs:
+            raise InputError(f"there is no run in {runs_dir}; name a folder, an archive or a file of traces")
+        return max(runs, key=lambda run: (bool(_RUN_ID.match(run.name)), run.name))
+    for run in runs:
+        if run.name == os.fspath(named):
+            return run
+    raise InputError(f"{named}: there is no such file or folder, and no such run in {runs_dir}")
+
+
+def _walk(top: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath, Path]]:
+    def unreadable(error: OSError) -> None:
+        notes.append(f"{error.filename}: skipped, {error.strerror}")
+
+    seen = set()
+    for folder, subfolders, names in os.walk(top, onerror=unreadable, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        subfolders[:] = [
+            name
+            for name in sorted(subfolders)
+            if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in seen
+        ]
+        for path in (Path(folder, name) for name in names):
+            if path.is_file() or not path.exists():  # A dangling link is worth a note; a socket is not.
+                yield PurePosixPath(path.relative_to(top)), path
+
+
+def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
+    names = sorted((name for name in files if not name.name.startswith(".")), key=_natural_order)
+    records = [name for name in names if name.name == RUN_RECORD and "hosts" not in name.parts]
+    if len(records) > 1:
+        raise InputError(f"{sources.path} holds {len(records)} runs; name one, such as {records[-1].parent}")
+    for name in names:
+        if name in records:
+            sources.run = read_run_facts(files[name], sources.notes)
+        elif log := _STEP_LOG.match(name.name):
+            steps, unreadable = read_step_log(files[name])
+            sources.step_logs.setdefault(int(log[1]), []).extend(steps)
+            if unreadable:
+                sources.notes.append(f"{name}: unreadable lines that were left out: {unreadable}")
+        elif not (_OUR_OTHER_FILES.fullmatch(name.name) or _repeats_a_jax_trace(name, names)):
+            sources.files.append(Source(name, files[name]))
+
+
+def _repeats_a_jax_trace(name: PurePosixPath, names: list[PurePosixPath]) -> bool:
+    return name.name.endswith((".xplane.pb", "perfetto_trace.json.gz")) and any(
+        other.parent == name.parent and other.name.endswith(".trace.json.gz") for other in names
+    )
+
+
+def _natural_order(name: PurePosixPath) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))

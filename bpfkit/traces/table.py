@@ -1,0 +1,113 @@
+"""The one table of events that every reader produces. Times are whole nanoseconds on the writer's clock."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Format = Literal["torch", "jax", "horovod", "byteps"]
+Track = tuple[int | str, int | str]
+K = TypeVar("K", bound=Hashable)
+
+UNKNOWN = -1
+YEAR_2001_NS = 10**18
+
+
+class Kind(IntEnum):
+    OTHER = 0
+    STEP = 1
+    OPERATOR = 2
+    LAUNCH = 3
+    COMM_CALL = 4  # Asks for a collective, or waits for it, and moves nothing.
+    COMM_PHASE = 5  # Horovod's and BytePS's bookkeeping around a transfer.
+    HOST_COMM = 6
+    KERNEL = 7
+    DEVICE_COMM = 8
+    DEVICE_COPY = 9
+    DEVICE_WAIT = 10
+
+
+DEVICE_WORK = (Kind.KERNEL, Kind.DEVICE_COMM, Kind.DEVICE_COPY)
+ON_DEVICE = (*DEVICE_WORK, Kind.DEVICE_WAIT)
+
+
+class Step(NamedTuple):
+    number: int
+    start: int
+    end: int
+
+
+class Collective(NamedTuple):
+    """One rank's part in a collective. `size` is the whole message in bytes, as nccl-tests counts it."""
+
+    op: str
+    start: int
+    end: int
+    issued: int
+    size: int = UNKNOWN
+    group: str = ""
+    group_size: int = UNKNOWN
+    sequence: int = UNKNOWN
+
+
+@dataclass
+class Origin:
+    """What a file says of its writer."""
+
+    format: Format
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    base_ns: int = 0
+
+
+@dataclass
+class Trace:
+    """One file. Each array has a row per span; `name` indexes `names` and `track` indexes `tracks`."""
+
+    origin: Origin
+    start: Ints
+    end: Ints
+    issued: Ints  # When the host asked for it; UNKNOWN for device work whose launch was not recorded.
+    kind: NDArray[np.int8]
+    name: NDArray[np.int32]
+    track: NDArray[np.int32]
+    names: list[str]
+    tracks: list[Track]
+    steps: list[Step] = field(default_factory=list)
+    collectives: list[Collective] = field(default_factory=list)
+    ready: list[list[int]] = field(default_factory=list)  # Horovod: when each rank offered a tensor.
+    notes: list[str] = field(default_factory=list)
+
+    def of(self, *kinds: Kind) -> Mask:
+        wanted = np.zeros(len(Kind), dtype=np.bool_)
+        wanted[list(kinds)] = True
+        return wanted[self.kind]
+
+    def by_track(self, mask: Mask) -> list[Ints]:
+        """The chosen rows of each track, in order of start and outermost first."""
+        rows = np.flatnonzero(mask)
+        rows = rows[np.lexsort((-self.end[rows], self.start[rows], self.track[rows]))]
+        return np.split(rows, np.flatnonzero(np.diff(self.track[rows])) + 1) if len(rows) else []
+
+
+class Numbering(dict[K, int]):
+    """Numbers its keys from 0, in the order in which they are first looked up."""
+
+    def __missing__(self, key: K) -> int:
+        self[key] = number = len(self)
+        return number
+
+
+def step_numbers(steps: list[Step], times: Ints) -> Ints:
+    """The step that each time falls in, or UNKNOWN. `steps` are in order of start."""
+    if not steps:
+        return np.full(len(times), UNKNOWN)
+    numbers, starts, ends = np.array(steps).T
+    index = np.searchsorted(starts, times, side="right") - 1
+    return np.where((index >= 0) & (times < ends[index]), numbers[index], UNKNOWN)
