@@ -97,6 +97,7 @@ def _ssh_config(spec: Spec, folder: Path) -> str:
     CheckHostIP no
     BatchMode yes
     ConnectionAttempts 120
+    ConnectTimeout 20
     ServerAliveInterval 30
     LogLevel ERROR
 """

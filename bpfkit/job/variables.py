@@ -54,6 +54,8 @@ def for_host(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
     tunable = {"JAX_COORDINATOR_BIND_ADDRESS": coordinator, "DMLC_ROLE": "worker"}
     if spec.host.interface:
         tunable["DMLC_INTERFACE"] = spec.host.interface
+    if spec.world_size > 1 and spec.backend != "nccl" and not any(host.gpus for host in spec.hosts):
+        tunable["ACCELERATE_USE_CPU"] = "true"  # or each rank of a Hugging Face script would train alone
     return {
         **unless_set(environ, tunable),
         **_nccl_log(spec, environ),

@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
 def mlp(width: int | None, layers: int, batch_size: int | None) -> Task:
     """Learn the classes that a fixed random projection gives."""
-    width, size = width or 1024, batch_size or 128
+    width, size = width or 1024, batch_size or 192
     nn = torch.nn
     hidden = [part for _ in range(layers) for part in (nn.Linear(width, width), nn.ReLU())]
     model = nn.Sequential(nn.Linear(FEATURES, width), nn.ReLU(), *hidden, nn.Linear(width, CLASSES))
