@@ -13,6 +13,8 @@ class Allocation:
 
     # Whether a job can end up faster than at its fair share.
     speeds_up = True
+    # Whether a job's demand depends on the other jobs, so that `demands` must see them all.
+    joint = False
 
     def demands(self, jobs: Sequence[Job], layout: Layout, round: Round) -> list[Demand]:
         """What to ask for on behalf of each job that is about to be placed."""

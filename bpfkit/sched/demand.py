@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from bpfkit.sched.cluster import SLACK, Cluster
 from bpfkit.sched.job import Job
-from bpfkit.sched.models import Model
+from bpfkit.sched.models import NOISE, Model
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -106,4 +106,5 @@ def _best_for_model(cluster: Cluster, model: Model | None, gpus: int) -> Demand:
         else:
             speed = relative_speed(cluster, model, cores, memory_gb)
     demand = flexible_demand(cluster, cores, memory_gb, max(speed, 1.0))
-    return demand if gpus <= _capacity(cluster, demand) else fair_demand(cluster)
+    slower = relative_speed(cluster, model, demand.cores, demand.memory_gb) < 1 - NOISE
+    return fair_demand(cluster) if slower or gpus > _capacity(cluster, demand) else demand

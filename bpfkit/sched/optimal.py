@@ -39,6 +39,8 @@ class Optimal(Tune):
     Real jobs cannot. So where jobs stay put, the solution is only what TUNE asks for first.
     """
 
+    joint = True
+
     def demands(self, jobs: Sequence[Job], layout: Layout, round: Round) -> list[Demand]:
         cluster = round.cluster
         kinds = [

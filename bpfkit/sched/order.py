@@ -15,7 +15,7 @@ class Order:
 
     # The order of two jobs never changes, so nobody starves and a round without news needs no plan.
     steady = False
-    # TUNE places the jobs that were selected largest first.
+    # On an empty cluster, the jobs that were selected are placed largest first.
     pack_largest_first = False
 
     def key(self, job: Job, round: Round) -> Any:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count
+from itertools import compress, count, islice
 from operator import attrgetter, is_not
 
 from bpfkit.sched.cluster import Cluster, Grant
-from bpfkit.sched.demand import Demand, can_ever_run
+from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.job import Job
 from bpfkit.sched.layout import Layout
 from bpfkit.sched.plugins import explain
@@ -22,15 +22,18 @@ SNAPSHOT_EVERY = 8
 @dataclass(slots=True)
 class Plan:
     layout: Layout
-    # How the layout came about: the jobs that were placed, in turn, and what each asked for.
+    # How the layout came about: the jobs that were placed, in turn, and copies of it along the way.
     placed: Sequence[Job] = ()
-    demands: Sequence[Demand] = ()
     snapshots: list[Layout] = field(default_factory=list)
 
     @property
     def grants(self) -> Mapping[Job, Grant]:
         """Every job that is to run. A running job that is missing is preempted."""
         return self.layout.grants
+
+    @property
+    def started_empty(self) -> bool:
+        return bool(self.snapshots) and not self.snapshots[0].grants
 
 
 def plan_round(
@@ -64,8 +67,7 @@ def _plan(jobs: Sequence[Job], rules: Rules, round: Round, preempt: bool, previo
     if base.grants:
         line = [job for job in line if job not in base.grants]
     if not rules.stay_put:
-        selected = _select(line, base, rules)
-        return _place(selected, base, rules, round, None if base.grants else previous)
+        return _place(_select(line, base, rules), base, rules, round, previous)
     while True:
         selected = _select(line, base, rules)
         layout = base.copy()
@@ -117,29 +119,28 @@ def _select(line: Sequence[Job], layout: Layout, rules: Rules) -> list[Job]:
 
 
 def _place(jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous: Plan | None) -> Plan:
-    if rules.order.pack_largest_first:
+    """Settles the jobs in turn. Where the previous plan began with the same jobs, it goes on from there."""
+    if rules.order.pack_largest_first and not rules.stay_put:
         jobs.sort(key=attrgetter("gpus"), reverse=True)
-    if previous is not None and previous.snapshots and previous.snapshots[0].grants:
-        previous = None  # That one was not planned on an empty cluster.
-    if previous is not None and previous.snapshots and previous.placed == jobs:
-        return previous
-    demands = rules.allocation.demands(jobs, layout, round)
     snapshots = [layout]
-    if previous is not None and previous.snapshots:
-        same = min(_common_start(jobs, previous.placed), _common_start(demands, previous.demands))
-        snapshots = previous.snapshots[: same // SNAPSHOT_EVERY + 1]
+    if previous is not None and previous.started_empty and not layout.grants:
+        if previous.placed == jobs:
+            return previous
+        if not rules.allocation.joint:
+            snapshots = previous.snapshots[: _common_start(jobs, previous.placed) // SNAPSHOT_EVERY + 1]
+    layout, rest = snapshots[-1], jobs[(len(snapshots) - 1) * SNAPSHOT_EVERY :]
+    wishes = zip(rest, rules.allocation.demands(rest, layout, round), strict=True)
     settle = rules.allocation.settle
-    layout = snapshots[-1]
-    for start in range((len(snapshots) - 1) * SNAPSHOT_EVERY, len(jobs), SNAPSHOT_EVERY):
-        layout, end = layout.copy(), start + SNAPSHOT_EVERY
-        for job, demand in zip(jobs[start:end], demands[start:end], strict=True):
+    while batch := list(islice(wishes, SNAPSHOT_EVERY)):
+        layout = layout.copy()
+        for job, demand in batch:
             settle(job, demand, layout, round)
-        if end <= len(jobs):
+        if len(batch) == SNAPSHOT_EVERY:
             snapshots.append(layout)
-    return Plan(layout, jobs, demands, snapshots)
+    return Plan(layout, jobs, snapshots)
 
 
-def _common_start(these: Sequence[object], those: Sequence[object]) -> int:
+def _common_start(these: Sequence[Job], those: Sequence[Job]) -> int:
     return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
 
 

@@ -27,7 +27,7 @@ READERS = {
     "philly": Reader(rb"\s*\[\s*[{\]]", read_philly),
     "philly-synergy": Reader(None, read_philly_as_synergy),
     "sacct-json": Reader(rb"\s*\{", read_sacct_json),
-    "sacct": Reader(rb"(?is)(?=.*\bJobID(Raw)?\b)(?=.*\b(Submit|Elapsed|State)\b)", read_sacct),
+    "sacct": Reader(rb"(?is)(?!.*arrival)(?=.*\bJobID(Raw)?\b)(?=.*\b(Submit|Elapsed|State)\b)", read_sacct),
     "synergy": Reader(rb'\s*"?\d+"?\s*[,;\t]', read_synergy),
     "csv": Reader(rb"", read_csv),
 }

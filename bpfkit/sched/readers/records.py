@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
-from bpfkit.sched.readers.table import MAX_BYTES
+from bpfkit.sched.readers.table import read_whole
 from bpfkit.sched.trace import Trace, TraceJob, numbered
 
 Record = TypeVar("Record")
@@ -16,7 +15,7 @@ Record = TypeVar("Record")
 
 def load_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path, MAX_BYTES))
+        return json.loads(read_whole(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
     except RecursionError:
@@ -26,7 +25,7 @@ def load_json(path: Path) -> Any:
 def convert(
     path: Path, records: Iterable[tuple[str, Record]], to_job: Callable[[Record], TraceJob | str]
 ) -> Trace:
-    """Each record comes with its place in the file. `to_job` gives a job, or the reason to skip the record."""
+    """Each record comes with its place in the file. `to_job` gives a job, or the reason to skip it."""
     trace = Trace()
     for place, record in records:
         try:
@@ -46,7 +45,7 @@ def convert(
 
 
 def moment(text: str | None) -> float | None:
-    """Seconds since 1970. A time with no zone is taken as UTC, to be the same on every machine."""
+    """Seconds since 1970. A time with no zone is taken as UTC, wherever it is read."""
     if text is None or text.lower() in ("", "none", "unknown"):
         return None
     if text.isdecimal():

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 from bpfkit.sched.readers.jobs_csv import ReadOptions
 from bpfkit.sched.readers.records import convert, load_json, moment
-from bpfkit.sched.readers.table import MAX_BYTES
+from bpfkit.sched.readers.table import read_whole
 from bpfkit.sched.trace import Trace, TraceJob
 
 _COMMAND = "sacct -a -X -P -S 2025-01-01 -o JobID,User,Submit,Start,End,Elapsed,State,AllocTRES"
@@ -33,7 +32,7 @@ def read_sacct_json(path: Path, options: ReadOptions) -> Trace:
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """The rows of jobs, without those of their steps. sacct quotes nothing, so this is not CSV."""
     header: list[str] = []
-    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), start=1):
+    for number, line in enumerate(read_whole(path).split("\n"), start=1):
         cells = [cell.strip() for cell in line.split("|")]
         if not header:
             header = _header(cells, f"{path}, line {number}")

@@ -9,10 +9,9 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from bpfkit.config.text import read_text
+from bpfkit.config.text import MAX_BYTES, read_text
 from bpfkit.errors import InputError
 
-MAX_BYTES = 2 << 30
 _TITLE_ROWS = 30
 _GROUP_MARKS = re.compile("(?<=[0-9])[ '\u00a0\u2019\u202f](?=[0-9]{3}(?![0-9]))")
 _GROUPED = {
@@ -22,6 +21,8 @@ _GROUPED = {
 _NUMBER = {
     mark: re.compile(rf"[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?") for mark in ".,"
 }
+# Numbers that can be read in only one way, which excludes 1.234.
+_PLAIN = re.compile(r"[0-9]+(\.[0-9]{1,2})?|(0|[0-9]{4,})\.[0-9]+").fullmatch
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
 
 
@@ -39,7 +40,7 @@ class Table:
         expected: str,
     ) -> None:
         self.path = path
-        self._text = read_text(path, MAX_BYTES)
+        self._text = read_whole(path)
         self._names = {_key(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
         for self._delimiter in ",;\t|":
             for line, cells in islice(self._records(), _TITLE_ROWS if is_header else 1):
@@ -60,6 +61,8 @@ class Table:
                 row = Row(self, line, cells + [""] * (needed - len(cells)))
                 if any(cells[len(self.header) :]):
                     raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
+                if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+                    raise row.error("this is a row of totals; delete it")
                 yield row
 
     @cached_property
@@ -77,7 +80,7 @@ class Table:
         return "." if self._delimiter != ";" and (votes or self._delimiter == ",") else None
 
     def number(self, text: str) -> float | None:
-        if text.isdecimal():
+        if _PLAIN(text):
             return float(text)
         text = _GROUP_MARKS.sub("", text).replace("\u2212", "-")
         with_point, with_comma = _parse(text, "."), _parse(text, ",")
@@ -117,7 +120,9 @@ class Row:
 
     def text(self, column: str) -> str:
         position = self.table.positions.get(column)
-        return "" if position is None or self.cells[position].lower() in _EMPTY else self.cells[position]
+        if position is None or self.cells[position].lower() in _EMPTY:
+            return ""
+        return self.cells[position].removeprefix("'")  # The mark that keeps text from being a formula.
 
     def optional_number(self, column: str, *, above_zero: bool = False) -> float | None:
         if not (text := self.text(column)):
@@ -132,7 +137,7 @@ class Row:
     def number(self, column: str, *, above_zero: bool = False) -> float:
         value = self.optional_number(column, above_zero=above_zero)
         if value is None:
-            raise self.error(f"{column} is empty")
+            raise self.error(f"{column} has no value")
         return value
 
     def whole_number(self, column: str) -> int:
@@ -140,6 +145,11 @@ class Row:
         if not value.is_integer():
             raise self.error(f"{column} is {self.text(column)}, but must be a whole number")
         return int(value)
+
+
+def read_whole(path: Path) -> str:
+    """A cluster's log can be far larger than the files that people type."""
+    return read_text(path, MAX_BYTES + (path.stat().st_size if path.is_file() else 0))
 
 
 def _key(heading: str) -> str:

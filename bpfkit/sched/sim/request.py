@@ -5,10 +5,12 @@ from itertools import islice
 from pathlib import Path
 
 from bpfkit.errors import InputError
+from bpfkit.sched.cluster import Cluster
 from bpfkit.sched.readers import ReadOptions, read_trace
 from bpfkit.sched.readers.sensitivity import known_models
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.sim.engine import Settings
+from bpfkit.sched.sim.metrics import describe
 from bpfkit.sched.sim.scenario import Scenario
 from bpfkit.sched.sim.workload import DEFAULT_MIX, Workload
 from bpfkit.sched.trace import Trace, TraceJob
@@ -78,6 +80,10 @@ class Request:
             self.preemption_cost_s,
             self.first_round_s,
         )
+        if workload.endless:
+            trace.notes += _overload_notes(
+                replace(workload, load=max(self.loads or [_DEFAULT_LOAD])), cluster
+            )
         overrides = {name: getattr(self, name) for name in ("admission", "placement", "backfill", "round_s")}
         return [
             Scenario(
@@ -127,6 +133,17 @@ class Request:
         for message, found in conflicts.items():
             if found:
                 raise InputError(message)
+
+
+def _overload_notes(workload: Workload, cluster: Cluster) -> list[str]:
+    """Beyond what any allocation can make up for, an endless stream makes for a very long simulation."""
+    offered = describe(list(islice(workload, 1000)), cluster)["offered_load"] or 0
+    if offered < 1.5:
+        return []
+    return [
+        f"{workload.load:g} jobs an hour is {offered:.1f} times what {cluster.gpus} GPUs can do, so the "
+        "queue grows without end and this may take long. Lower --load, or end the stream with --jobs"
+    ]
 
 
 def jobs_of(scenario: Scenario, arrivals: int = 0) -> list[TraceJob]:
