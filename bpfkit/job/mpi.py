@@ -48,9 +48,11 @@ def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
     )
     agent = [sys.executable, "-m", "bpfkit.job.mpi_agent"]
     sshd = Process("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
+    if spec.manual:  # every host stays until it is stopped, so none needs a tether
+        return Plan([sshd, replace(main, env=env)] if spec.host_index == 0 else [sshd], files)
     if spec.host_index == 0:
         others = ",".join(host.address for host in spec.hosts[1:])
-        command = [*agent, "lead", others, *main.command]
+        command = [*agent, "lead", str(folder), others, *main.command]
     else:
         command = [*agent, "follow", str(folder)]
     return Plan([sshd, replace(main, command=command, env=env)], files, [folder / "tether"])

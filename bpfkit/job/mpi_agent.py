@@ -1,4 +1,4 @@
-"""The processes that `mpi.plan` starts: `serve FOLDER`, `lead ADDRESSES COMMAND...`, `follow FOLDER`."""
+"""What `mpi.plan` starts: `serve FOLDER`, `lead FOLDER ADDRESSES COMMAND...` and `follow FOLDER`."""
 
 from __future__ import annotations
 
@@ -27,13 +27,11 @@ def serve(folder: Path) -> int:
     return _become([sshd, "-D", "-e", "-f", str(folder / "sshd_config")])
 
 
-def lead(addresses: Sequence[str], command: Sequence[str]) -> int:
-    # Each ssh holds the writing end of its own input, so it lasts until the launcher ends it.
-    silence, kept_open = os.pipe()
+def lead(folder: Path, addresses: Sequence[str], command: Sequence[str]) -> int:
+    # A pipe that is open at both ends never runs dry, so each ssh lasts until the launcher ends it.
+    silence = os.open(folder / "tether", os.O_RDWR)
     tethers = [
-        subprocess.Popen(
-            ["ssh", address, TETHER], stdin=silence, stdout=subprocess.PIPE, pass_fds=[kept_open]
-        )
+        subprocess.Popen(["ssh", address, TETHER], stdin=silence, stdout=subprocess.PIPE)
         for address in addresses
     ]
     for address, tether in zip(addresses, tethers):
@@ -62,7 +60,7 @@ def _become(command: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    verb, target, *rest = sys.argv[1:]
+    verb, folder, *rest = sys.argv[1:]
     if verb == "lead":
-        sys.exit(lead(target.split(","), rest))
-    sys.exit({"serve": serve, "follow": follow}[verb](Path(target)))
+        sys.exit(lead(Path(folder), rest[0].split(","), rest[1:]))
+    sys.exit({"serve": serve, "follow": follow}[verb](Path(folder)))

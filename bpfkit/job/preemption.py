@@ -38,6 +38,8 @@ class Preemption:
         self._drawn: list[int] = []
         self._random_at_loop_start: dict[str, Any] = {}
         self._saved = self._read(POSITION)
+        for broken_off in self._folder.glob(".saving-*"):
+            shutil.rmtree(broken_off, ignore_errors=True)
         port = int(environ["BPFKIT_VOTE_PORT"])
         self._vote = Vote(environ["MASTER_ADDR"], port, environ["BPFKIT_RUN"], rank, world_size)
         atexit.register(self._vote.close)
@@ -112,8 +114,7 @@ class Preemption:
                 shutil.rmtree(target)
             entry.replace(target)
         write_json(self._folder / POSITION, position)
-        for leftover in self._folder.glob(".saving-*"):
-            shutil.rmtree(leftover, ignore_errors=True)
+        claimed.rmdir()
 
     def _check_all_ranks_have_the_checkpoint(self) -> None:
         some_have, some_lack = self._vote.anyone(bool(self._saved)), self._vote.anyone(not self._saved)

@@ -111,8 +111,9 @@ class Supervisor:
                 if process.role is Role.RANK
             ]
             write_json(self._spec.out / "manual.json", {"ranks": ranks})
-            return
         for process in plan.processes:
+            if self._spec.manual and process.role in (Role.RANK, Role.BACKGROUND):
+                continue  # an sshd or a server does start: the user's ranks will need it
             try:
                 self._children.start(process, environ, self._spec.out / process.log)
             except (OSError, ValueError) as error:

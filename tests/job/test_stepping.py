@@ -1,0 +1,126 @@
+import json
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import bpfkit
+from bpfkit.job.clock import Clock
+from bpfkit.job.samples import count_samples
+
+STANDINS = Path(__file__).parents[1] / "standins"
+
+
+def test_outside_a_job_it_is_a_plain_loop():
+    assert list(bpfkit.steps("abc", checkpoint=pytest.fail, restore=pytest.fail)) == ["a", "b", "c"]
+
+
+def test_restore_needs_checkpoint():
+    with pytest.raises(TypeError, match="without `checkpoint`"):
+        bpfkit.steps([], restore=print)
+
+
+@pytest.mark.parametrize(
+    ("batch", "samples"),
+    [
+        (np.ones((4, 3)), 4),
+        ((np.ones((4, 3)), np.ones(4), np.float32(1), "name"), 4),
+        ({"image": {"left": np.ones((2, 3))}, "label": np.ones(2)}, 2),
+        ((np.ones((35, 4)), np.ones(140)), None),
+        (7, None),
+    ],
+)
+def test_samples_are_the_first_dimension_that_the_arrays_share(batch, samples):
+    assert count_samples(batch) == samples
+
+
+def test_the_count_spans_loops_and_leaves_out_what_runs_between_them(start):
+    script = """
+        import time, bpfkit
+        for epoch in range(100):
+            try:
+                for batch in bpfkit.steps(["ab", "abc"], samples=len):
+                    time.sleep(0.02)
+            except:
+                print("swallowed")
+            time.sleep(0.2)
+    """
+    host = start(script, steps=5).ends()
+    steps = host.steps("rank0")
+    assert [(step["step"], step["samples"]) for step in steps] == [(1, 2), (2, 3), (3, 2), (4, 3), (5, 2)]
+    assert [step["phase"] for step in steps] == ["warmup"] * 2 + ["measured"] * 3
+    assert min(step["ms"] for step in steps) >= 20
+    assert steps[2]["ms"] < (steps[2]["end"] - steps[1]["end"]) * 1000 - 190
+    assert host.text("rank0.log").count("swallowed") == 1
+
+
+def test_a_profiler_that_cannot_start_costs_only_the_trace(start):
+    script = "import bpfkit\nfor _ in bpfkit.steps(range(6)): pass"
+    host = start(script, command=["python", "-S", "train.py"], profiler="torch").ends()
+    assert host.text("rank0.log").count("the profiler failed: No module named 'torch'") == 1
+    assert len(host.steps("rank0")) == 6
+
+
+def test_nsys_wraps_each_rank_and_captures_the_window(start):
+    script = """
+        import contextlib, sys, bpfkit
+        from types import SimpleNamespace as Fake
+        sys.modules["torch.cuda"] = Fake(
+            is_initialized=lambda: True,
+            memory_reserved=lambda: 0,
+            synchronize=lambda: None,
+            profiler=Fake(start=lambda: print("start"), stop=lambda: print("stop")),
+            nvtx=Fake(range=lambda name: contextlib.nullcontext(print(name))),
+        )
+        for step in bpfkit.steps(range(1, 6)):
+            print(step)
+    """
+    path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent)])
+    host = start(script, (2,), profiler="nsys", env={"PATH": path}).ends()
+    for rank in range(2):
+        assert (
+            " ".join(host.text(f"rank{rank}.log").split())
+            == "1 2 start ProfilerStep#3 3 ProfilerStep#4 4 stop 5"
+        )
+        options = json.loads(host.text(f"rank{rank}.nsys-rep"))
+        assert (options["capture_range"], options["capture_range_end"]) == ("cudaProfilerApi", "stop")
+        assert (host.out / f"rank{rank}.sqlite").exists()
+
+
+def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatch):
+    device = SimpleNamespace(queued_ms=0, done_ms=0)
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self):
+            self.at = device.queued_ms
+
+        def query(self):
+            return self.at <= device.done_ms
+
+        def synchronize(self):
+            device.done_ms = max(device.done_ms, self.at)
+
+        def elapsed_time(self, other):
+            assert self.query() and other.query()
+            return other.at - self.at
+
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True, memory_reserved=lambda: 1, current_device=int, Event=Event
+    )
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    clock = Clock()
+    for name, ms in ("a", 500), ("b", 700):
+        device.queued_ms += ms
+        clock.lap(name)
+
+    assert list(clock.finished()) == []
+    device.done_ms = 600
+    assert list(clock.finished()) == [("a", 500)]
+    assert device.done_ms == 600
+    assert list(clock.finished(wait=True)) == [("b", 700)]

@@ -1,0 +1,110 @@
+"""Scripts that know nothing of bpfkit."""
+
+import signal
+
+import pytest
+
+from bpfkit.job.torch_hook import Pacemaker
+
+
+def step_spans(host, rank=0):
+    events = host.json(f"rank{rank}.pt.trace.json")["traceEvents"]
+    return {event["name"]: event for event in events if "Step#" in event["name"]}
+
+
+@pytest.mark.parametrize(
+    ("updates", "counted"),
+    [
+        ("aaa", "aaa"),
+        ("ababab", "a.a.a."),  # two optimizers in each step
+        ("abcabc", "a..a.."),
+        ("aaabaaab", "aaa.aaa."),  # a critic, and now and then the generator
+        ("aabbb", "aa.bb"),  # a second stage of training
+    ],
+)
+def test_one_of_several_optimizers_sets_the_pace(updates, counted):
+    pacemaker = Pacemaker()
+    assert "".join(name if pacemaker.counts(name) else "." for name in updates) == counted
+
+
+def test_a_step_counts_once_and_all_ranks_end_together(start):
+    script = """
+        import threading, time, torch
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+
+        class Data(torch.utils.data.Dataset):
+            def __len__(self):
+                return 24
+            def __getitem__(self, index):
+                torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1).step()  # in a worker
+                return torch.ones(4), torch.ones(1)
+
+        torch.distributed.init_process_group("nccl")
+        body, head = torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(body, head))
+        optimizers = [
+            ZeroRedundancyOptimizer(body.parameters(), torch.optim.Adam),
+            torch.optim.SGD(head.parameters(), lr=0.1),
+        ]
+        schedule = torch.optim.lr_scheduler.StepLR(optimizers[1], 1)
+        for epoch in range(1000):
+            loader = torch.utils.data.DataLoader(Data(), batch_size=3, num_workers=1)
+            for index, (inputs, targets) in enumerate(loader):
+                try:
+                    (model(inputs) - targets).square().sum().backward()
+                    if index % 2:
+                        for optimizer in optimizers:
+                            optimizer.step()
+                        schedule.step()
+                        print("updated")
+                except Exception as error:
+                    print("swallowed", error)
+    """
+    hosts = start(script, (1, 1), steps=7, backend="gloo", profiler="torch", profile_steps=50)
+
+    for rank, host in enumerate(hosts):
+        log = host.ends().text(f"rank{rank}.log")
+        assert log.count("updated") == 6
+        assert "swallowed" not in log and "UserWarning" not in log
+        assert [step["samples"] for step in host.steps(f"rank{rank}")] == [6] * 7
+        assert host.json(f"rank{rank}.info.json")["backend"] == "gloo"
+        spans = step_spans(host, rank)
+        assert sorted(spans) == [f"ProfilerStep#{step}" for step in range(3, 8)]
+        ends = [span["ts"] + span["dur"] for span in spans.values()]
+        for event in host.json(f"rank{rank}.pt.trace.json")["traceEvents"]:
+            if event["name"].startswith("Optimizer.step"):
+                assert not any(event["ts"] < end < event["ts"] + event["dur"] for end in ends)
+
+
+THREE_STEPS = """
+    import time, torch
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=1)
+    for _ in range(3):
+        weight.sum().backward()
+        optimizer.step()
+"""
+
+
+def test_a_script_that_is_stopped_inside_the_window_leaves_its_trace(start):
+    host = start(THREE_STEPS + "    print('waiting'); time.sleep(600)", profiler="torch", batch_size=5)
+    host.wait_for("rank0.log", "waiting")
+    assert [step["samples"] for step in host.steps("rank0")] == [5] * 3
+    host.process.send_signal(signal.SIGTERM)
+    assert step_spans(host.ends(143, "stopped")).keys() == {"ProfilerStep#3", "UnfinishedStep#4"}
+
+
+def test_steps_takes_over_from_the_hook_and_a_crash_inside_the_window_leaves_a_trace(start):
+    rest = """
+    import bpfkit
+    compiled = torch.compile(optimizer.step, backend="eager")
+    compiled()
+    for batch in bpfkit.steps([torch.ones(6, 2)] * 2):
+        optimizer.step()
+        optimizer.step()
+    raise ValueError
+    """
+    host = start(THREE_STEPS + rest, profiler="torch", warmup=4, profile_steps=9).ends(1, "failed")
+    assert "\nValueError\n" in host.text("rank0.log")
+    assert [step["samples"] for step in host.steps("rank0")] == [None] * 4 + [6] * 2
+    assert step_spans(host).keys() == {"ProfilerStep#5", "ProfilerStep#6", "UnfinishedStep#7"}
