@@ -50,6 +50,10 @@ def relative_speed(cluster: Cluster, model: Model, cores: float, memory_gb: floa
 def stated_demand(cluster: Cluster, job: Job) -> Demand:
     cores = cluster.least_cores if job.cores_per_gpu is None else job.cores_per_gpu
     memory_gb = cluster.least_memory_gb if job.memory_gb_per_gpu is None else job.memory_gb_per_gpu
+    return demand_at(cluster, job, cores, memory_gb)
+
+
+def demand_at(cluster: Cluster, job: Job, cores: float, memory_gb: float) -> Demand:
     speed = relative_speed(cluster, job.model, cores, memory_gb) if job.model else 1.0
     return exact_demand(cluster, cores, memory_gb, speed)
 

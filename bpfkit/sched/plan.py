@@ -50,8 +50,8 @@ def plan_round(
     With `preempt` false, as within a round, running jobs keep all they have and only free GPUs are filled.
     `previous`, the last plan for this cluster and these rules, saves time and never changes the answer.
     """
-    round = Round(now, cluster, rules.stay_put, rules.allocation.speeds_up)
     try:
+        round = Round(now, cluster, rules.stay_put, rules.allocation.speeds_up)
         return _plan(jobs, rules, round, preempt, previous)
     except Exception as error:
         if rules.plugins:

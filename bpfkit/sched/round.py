@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from bpfkit.sched.cluster import Cluster
-from bpfkit.sched.demand import best_demand
+from bpfkit.sched.demand import Demand, best_demand, demand_at
 from bpfkit.sched.job import Job
 
 
@@ -24,6 +24,10 @@ class Round:
         if not self.speeds_up or (job.grant is not None and job.grant.cut_back):
             return at_fair_share
         return at_fair_share / best_demand(self.cluster, job).speed
+
+    def demand(self, job: Job, cores: float, memory_gb: float) -> Demand:
+        """A request for this much with each GPU, at the speed that the job's model then has."""
+        return demand_at(self.cluster, job, cores, memory_gb)
 
     def fractions(self, job: Job) -> tuple[float, float, float]:
         """The fractions of the cluster's GPUs, cores and memory that the job needs to run at its fastest."""

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bpfkit.errors import InputError
@@ -186,6 +188,20 @@ def test_a_measured_table_gives_demand_and_speed_in_any_unit():
 def test_a_users_policy(tmp_path, source):
     (tmp_path / "mine.py").write_text(source)
     assert list(plan([job(0), job(1)], "1x1", policy=f"{tmp_path}/mine.py:Mine")) == [1]
+
+
+def test_the_policies_in_the_manual_work_together(pytestconfig, tmp_path):
+    manual = (pytestconfig.rootpath / "docs/policies.md").read_text()
+    file = tmp_path / "mine.py"
+    file.write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
+    jobs = [job(0, 2, user="a"), job(1, 1, "res18", user="b"), job(2, 1, user="a"), job(3, 1, user="a")]
+    stages = {"policy": "Mine", "admission": "TwoEach", "allocation": "FourCores", "placement": "OneServer"}
+    grants = plan(jobs, "1x2:8:125+1x4:12:250", **{stage: f"{file}:{name}" for stage, name in stages.items()})
+    assert [(id, grant.shares, grant.speed) for id, grant in grants.items()] == [
+        (1, (("server0", 1, 4, 62.5),), 1.3),
+        (2, (("server0", 1, 4, 62.5),), 1),
+        (0, (("server1", 2, 8, 125),), 1),
+    ]
 
 
 @pytest.mark.parametrize(

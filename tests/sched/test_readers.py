@@ -65,6 +65,7 @@ def test_a_csv_gives_the_same_jobs_however_it_was_saved(read, content):
         (CSV + "2,,0,1", "line 4: needs duration_s"),
         (CSV + "2,,0,1,1,234", "line 4: 6 cells"),
         (CSV + "Total,,7.25,3,1294.5", "line 4: this is a row of totals"),
+        (CSV + "2,,1700000000000,1,5", "line 4: .* check --time-unit"),
         (CSV + "1,,0,1,5", "line 4: job_id 1 is already on line 3"),
         ("arrival_s;gpus;duration_s\n0;1;1.234", "line 2: duration_s is '1.234'"),
         ("arrival_s,gpus,duration_s,iterations,iter_time_s\n0,1,500,10,2", "line 2: the duration is 500 s"),

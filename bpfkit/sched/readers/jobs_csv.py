@@ -24,6 +24,8 @@ _COLUMNS = {
     "name": (),
 }
 _SYNERGY_COLUMNS = ("job_id", "model", "arrival_s", "iterations", "gpus")
+# Unix times fit. Much beyond them, a float no longer resolves the clock's microseconds.
+_LATEST_S = 4e9
 _YES_OR_NO = dict.fromkeys(("", "true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
@@ -88,9 +90,12 @@ def _job(row: Row, options: ReadOptions) -> TraceJob:
     preemptible = _YES_OR_NO.get(row.text("preemptible").lower())
     if preemptible is None:
         raise row.error(f"preemptible is {row.text('preemptible')!r}; write true or false")
+    arrival_s = row.number("arrival_s") * (options.time_unit_s or 1)
+    if max(arrival_s, duration_s) > _LATEST_S:
+        raise row.error(f"{max(arrival_s, duration_s):g} s is over a century; check --time-unit")
     return TraceJob(
         job_id=0,
-        arrival_s=row.number("arrival_s") * (options.time_unit_s or 1),
+        arrival_s=arrival_s,
         gpus=row.whole_number("gpus"),
         duration_s=duration_s,
         model=model.name if model and options.keep_models else None,

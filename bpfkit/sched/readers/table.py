@@ -52,7 +52,8 @@ class Table:
                     continue
                 self.positions = self._positions()
                 return
-        raise InputError(f"{path}: expected {expected}, but it starts {self._text.lstrip()[:80]!r}")
+        first_line = self._text.lstrip().partition("\n")[0]
+        raise InputError(f"{path}: expected {expected}, but it starts {first_line[:80]!r}")
 
     def __iter__(self) -> Iterator["Row"]:
         needed = max(self.positions.values()) + 1
