@@ -1,6 +1,6 @@
 """The errors that users see. Each message names the place, what was found and the next step."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 
 class BpfkitError(Exception):
@@ -16,12 +16,20 @@ class InputError(BpfkitError):
 
 
 class HostsError(BpfkitError):
-    """Some hosts failed. Hosts that gave the same message share a line."""
+    """Some hosts failed."""
 
-    def __init__(self, problems: Mapping[str, str], *, bad_input: bool = False) -> None:
-        hosts_by_message: dict[str, list[str]] = {}
-        for host, message in problems.items():
-            hosts_by_message.setdefault(message, []).append(host)
-        super().__init__("\n".join(f"{', '.join(hosts)}: {text}" for text, hosts in hosts_by_message.items()))
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        super().__init__("\n".join(fold(problems.items())))
         self.problems = dict(problems)
-        self.exit_code = InputError.exit_code if bad_input else BpfkitError.exit_code
+
+
+class HostsInputError(HostsError, InputError):
+    """What was asked cannot work on some hosts."""
+
+
+def fold(messages: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of host and message to lines, in which hosts that said the same stand together."""
+    hosts_by_message: dict[str, list[str]] = {}
+    for host, message in messages:
+        hosts_by_message.setdefault(message, []).append(host)
+    return [f"{', '.join(hosts)}: {message}" for message, hosts in hosts_by_message.items()]

@@ -1,0 +1,76 @@
+"""`collect` and `clean`."""
+
+from typing import Any
+
+import click
+
+from bpfkit.cli.output import dry_run_option, note
+from bpfkit.cli.summary import shown_path
+from bpfkit.cli.target import Target, on_hosts, run_argument
+from bpfkit.cli.terminal import Terminal, conclude
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@run_argument
+@click.option("--tar", is_flag=True, help="Also write the run as one .tar.zst archive.")
+@click.option("--include", multiple=True, metavar="PATTERN", help="Only files that match.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="No files that match.")
+def collect(
+    target: Target,
+    name: str | None,
+    tar: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Bring a run's traces and logs back, also while it runs."""
+    from bpfkit.config.job import Collect
+    from bpfkit.config.units import format_size
+    from bpfkit.experiment import collect as collecting
+    from bpfkit.experiment import follow
+    from bpfkit.experiment.run import conclude as conclude_run
+
+    run, cluster = target.run(name)
+    patterns = (
+        Collect(include=include, exclude=exclude) if include or exclude else collecting.patterns_of(run)
+    )
+    with cluster:
+        fetched = collecting.collect(cluster, run, patterns, Terminal(), dry_run=dry_run)
+        if not dry_run and not fetched.failed:
+            follow.record_results(cluster, run, Terminal())
+            conclude_run(run, Terminal())
+    archive = collecting.write_archive(run) if tar and not dry_run and not fetched.failed else None
+
+    def describe(host: dict[str, Any]) -> str:
+        amount = f"{host['files']} files, {format_size(host['bytes'])}"
+        return f"{'would fetch' if dry_run else 'fetched'} {amount}" if host["files"] else "nothing new"
+
+    paths = {"path": str(run.path), "archive": archive and str(archive)}
+    code = conclude(fetched, describe, as_json=as_json, run=run.id, **paths)
+    if not as_json and not dry_run:
+        note(
+            f"The files are in {shown_path(run.path)}" + (f" and in {shown_path(archive)}" if archive else "")
+        )
+    return code
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@run_argument
+@click.option("--force", is_flag=True, help="Also remove files that have not been collected.")
+def clean(target: Target, name: str | None, force: bool, dry_run: bool, as_json: bool) -> int:
+    """Remove a collected run's files from the hosts."""
+    from bpfkit.experiment import collect as collecting
+
+    run, cluster = target.run(name)
+    with cluster:
+        cleaned = collecting.clean(cluster, run, force=force, dry_run=dry_run)
+
+    def describe(host: dict[str, Any]) -> str:
+        return f"removed run {run.id}" if host["changed"] else "nothing to remove"
+
+    return conclude(cleaned, describe, as_json=as_json, dry_run=dry_run, run=run.id)

@@ -1,0 +1,164 @@
+"""`start`, `status`, `logs`, `wait`, `stop` and `ls`."""
+
+from typing import Any
+
+import click
+
+from bpfkit.cli import summary, wording
+from bpfkit.cli.conditions import print_conditions
+from bpfkit.cli.job_options import condition_options, job_options, split_flags
+from bpfkit.cli.output import dry_run_option, note, print_json, print_table
+from bpfkit.cli.target import Target, on_hosts, run_argument
+from bpfkit.cli.terminal import Terminal, conclude
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@condition_options
+@job_options
+@click.option(
+    "--manual", is_flag=True, help="Prepare everything, and print each rank's command to run by hand."
+)
+def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
+    """Start a job on all hosts, and leave it running."""
+    from bpfkit.experiment.manual import rank_commands
+    from bpfkit.experiment.start import Start
+
+    overrides, options = split_flags(flags)
+    project = target.project(overrides)
+    with target.cluster(project) as cluster:
+        starting = Start(cluster, project, options, Terminal())
+        if dry_run:
+            return summary.print_rehearsal(starting, as_json=as_json)
+        run = starting.go()
+        ranks = rank_commands(cluster, run) if options.manual else []
+    summary.print_start(run)
+    if as_json:
+        return print_json({"run": run.id, "path": str(run.path), **({"ranks": ranks} if ranks else {})})
+    for rank in ranks:
+        click.echo(f"\n# rank {rank['rank']} on {rank['host']}\n{rank['command']}")
+    return note(
+        "\nEnd it with `bpfkit stop`." if ranks else "Next: bpfkit status, logs -f, wait, collect or stop"
+    )
+
+
+@click.command()
+@on_hosts
+@run_argument
+def status(target: Target, name: str | None, as_json: bool) -> int:
+    """Show how a run is doing, and the conditions in force."""
+    from bpfkit.experiment import follow
+    from bpfkit.experiment.runs import find_run, latest_run
+    from bpfkit.remote.cluster import Cluster
+
+    project = target.project()
+    run = find_run(project.runs_dir, name) if name else latest_run(project.runs_dir)
+    inventory = run.inventory() if run and not target.names_hosts else target.inventory(project)
+    with Cluster(inventory) as cluster:
+        hosts = follow.status(cluster, run.id if run else None)
+    run_id = next((host["run"] for host in hosts if host["run"]), None)
+    conditions = [{"host": host["host"], **found} for host in hosts for found in host["conditions"]]
+    if as_json:
+        print_json({"run": run_id, "hosts": hosts, "conditions": conditions})
+    else:
+        click.echo(f"run {run_id}" if run_id else "no run")
+        rows = ([h["host"], h["state"], h["exit_code"], h.get("step"), wording.state(h)] for h in hosts)
+        print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
+        print_conditions(conditions)
+    return int(any(host["state"] == "unknown" for host in hosts))
+
+
+@click.command()
+@on_hosts
+@run_argument
+@click.option("-f", "--follow", "keep_on", is_flag=True, help="Keep printing until the job ends.")
+@click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank's log.")
+def logs(target: Target, name: str | None, keep_on: bool, rank: int | None, as_json: bool) -> None:
+    """Print a run's logs."""
+    from bpfkit.experiment.logs import Transcript, read_logs
+
+    run, cluster = target.run(name)
+    transcript = Transcript()
+    try:
+        with cluster:
+            read_logs(
+                cluster, run, transcript if as_json else Terminal(label_logs=rank is None), rank, keep_on
+            )
+    except BrokenPipeError:  # as under `| head`
+        return
+    if as_json:
+        print_json({"run": run.id, "logs": transcript.logs()})
+
+
+@click.command()
+@on_hosts
+@run_argument
+def wait(target: Target, name: str | None, as_json: bool) -> int:
+    """Wait for a run to end. If a rank fails, stop the others.
+
+    Ctrl-C ends the waiting, not the job.
+    """
+    from bpfkit.experiment.follow import Follower
+    from bpfkit.experiment.run import finish
+
+    run, cluster = target.run(name)
+    with cluster:
+        follower = Follower(cluster, run, Terminal())
+        follower.see_it_through()
+        finish(cluster.without(follower.lost), run, Terminal())
+    if as_json:
+        print_json(summary.result_json(run))
+    else:
+        summary.print_result(run)
+    summary.print_failure(run)
+    return run.exit_code
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@run_argument
+@click.option("--now", is_flag=True, help="Give the job a second to end, not half a minute.")
+def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bool) -> int:
+    """Stop a run, and undo the conditions that it set."""
+    from bpfkit.experiment import follow
+    from bpfkit.experiment.run import finish
+
+    run, cluster = target.run(name)
+    with cluster:
+        stopped = follow.stop(cluster, run, now=now, dry_run=dry_run)
+        if not dry_run:
+            finish(cluster.subset(stopped.ok), run, Terminal())
+
+    def describe(host: dict[str, Any]) -> str:
+        return f"stopped run {run.id}" if host["changed"] else f"run {run.id} was not running"
+
+    return conclude(stopped, describe, as_json=as_json, dry_run=dry_run, run=run.id)
+
+
+@click.command()
+@on_hosts
+@click.option("-n", "--last", type=click.IntRange(1), metavar="N", help="Only the latest N.")
+def ls(target: Target, last: int | None, as_json: bool) -> None:
+    """List past runs."""
+    from bpfkit.experiment.runs import list_runs
+
+    runs_dir = target.project().runs_dir
+    rows = [run.row() for run in list_runs(runs_dir, last, on_damage=note)]
+    if as_json:
+        return print_json({"runs": rows})
+    if not rows:
+        return note(f"There is no run in {summary.shown_path(runs_dir)} yet.")
+
+    def cells(row: dict[str, Any]) -> list[object]:
+        asked = {"tc": row["bandwidth_bps"], "gpu_clock": row["gpu_clock_mhz"]}
+        conditions = ", ".join(wording.amount(kind, value) for kind, value in asked.items() if value) or None
+        figures = [row[key] and f"{row[key]:.1f}" for key in ("step_ms", "samples_per_s")]
+        valid = {True: "yes", False: "NO"}.get(row["valid"])
+        job = " ".join((row["name"] or row["command"]).split())[:60]
+        return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]
+
+    return print_table(
+        ["RUN", "STATE", "HOSTS", "CONDITIONS", "STEP MS", "SAMPLES/S", "VALID", "JOB"], map(cells, rows)
+    )

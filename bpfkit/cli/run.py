@@ -1,0 +1,47 @@
+"""`run`: all the steps of an experiment in one command."""
+
+from typing import Any
+
+import click
+
+from bpfkit.cli import summary
+from bpfkit.cli.job_options import condition_options, job_options, split_flags
+from bpfkit.cli.output import dry_run_option, print_json
+from bpfkit.cli.target import Target, on_hosts
+from bpfkit.cli.terminal import Terminal
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@condition_options
+@job_options
+def run(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> int:
+    """Set the conditions, run a job, undo them, collect and report.
+
+    With no hosts it runs on this machine, and with no command it runs the sample training job.
+    """
+    from bpfkit.experiment.run import attend
+    from bpfkit.experiment.start import Start
+
+    overrides, options = split_flags(flags)
+    project, terminal = target.project(overrides), Terminal(logs_to_stderr=as_json)
+    with target.cluster(project) as cluster:
+        start = Start(cluster, project, options, terminal)
+        if dry_run:
+            summary.print_rehearsal(start, as_json=as_json)
+            return 0
+        started = start.go()
+        summary.print_start(started)
+        analysis = attend(cluster, started, terminal, show_log=True)
+    if as_json:
+        print_json(summary.result_json(started))
+    else:
+        summary.print_result(started)
+    if analysis and not as_json:
+        from bpfkit.report.terminal import print_summary
+
+        click.echo()
+        print_summary(analysis)
+    summary.print_failure(started)
+    return started.exit_code

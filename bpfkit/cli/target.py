@@ -1,0 +1,83 @@
+"""The options that say which project and which hosts a command is about."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from bpfkit.cli.output import json_option
+
+if TYPE_CHECKING:
+    from bpfkit.config.host import Inventory
+    from bpfkit.config.project import Project
+    from bpfkit.experiment.runs import Run
+    from bpfkit.remote.cluster import Cluster
+
+Command = Callable[..., Any]
+
+
+class Target(NamedTuple):
+    config: Path | None
+    inventories: tuple[str, ...]
+    hosts: str | None
+    limit: str | None
+
+    @property
+    def names_hosts(self) -> bool:
+        return bool(self.inventories) or self.hosts is not None
+
+    def project(self, overrides: Mapping[str, object] = {}) -> "Project":
+        from bpfkit.config.project import load_project
+
+        return load_project(self.config, overrides)
+
+    def inventory(self, project: "Project") -> "Inventory":
+        from bpfkit.config.inventory import load_inventory
+
+        return load_inventory(project, self.inventories, self.hosts, self.limit)
+
+    def cluster(self, project: "Project") -> "Cluster":
+        from bpfkit.remote.cluster import Cluster
+
+        return Cluster(self.inventory(project))
+
+    def run(self, name: str | None) -> "tuple[Run, Cluster]":
+        """A run, and all of its hosts. Flags can say how to reach them, but never make part of a run the whole."""
+        from bpfkit.experiment.runs import find_run
+        from bpfkit.remote.cluster import Cluster
+
+        project = self.project()
+        run = find_run(project.runs_dir, name)
+        return run, Cluster(run.inventory(self.inventory(project) if self.names_hosts else None))
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator, listed in --help in the order given."""
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
+
+
+def on_hosts(command: Command) -> Command:
+    """Adds --json and the options of `Target`, which the command gets as its first argument."""
+
+    @options(
+        click.option("-i", "--inventory", multiple=True, metavar="FILE", help="An inventory or a hostfile."),
+        click.option(
+            "-H", "--hosts", metavar="HOSTS", help="Names, ssh aliases or a range such as gpu[1-4]."
+        ),
+        click.option("-l", "--limit", metavar="PATTERN", help="Only these of the listed hosts."),
+        click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml."),
+        json_option,
+    )
+    @functools.wraps(command)
+    def with_target(
+        config: Path | None, inventory: tuple[str, ...], hosts: str | None, limit: str | None, **rest: Any
+    ) -> Any:
+        return command(Target(config, inventory, hosts, limit), **rest)
+
+    return with_target
+
+
+run_argument = click.argument("name", metavar="[RUN]", required=False)
+force_option = click.option("--force", is_flag=True, help="Also where a GPU or a setting is somebody else's.")

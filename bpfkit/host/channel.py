@@ -1,0 +1,35 @@
+"""Frames on standard output. A mark starts each one, so that whatever a login shell prints does no harm."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import BinaryIO
+
+from .base import Json
+
+MARK = b"@@bpfkit "
+
+_stream: BinaryIO
+
+
+def take_over_stdout() -> None:
+    """From here on, no stray print or warning can land inside a frame."""
+    global _stream
+    _stream = open(os.dup(1), "wb")  # noqa: SIM115  (open for as long as the process lives)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+
+
+def send(frame: Json, data: bytes = b"") -> None:
+    _stream.write(MARK + json.dumps(frame).encode() + b"\n" + data)
+    _stream.flush()
+
+
+def send_event(**event: object) -> None:
+    send({"event": event})
+
+
+def send_data(data: bytes) -> None:
+    send({"data": len(data)}, data)

@@ -1,0 +1,171 @@
+"""A change to the conditions: provisional when applied, lasting when confirmed, and undone on request."""
+
+from __future__ import annotations
+
+import time
+from contextlib import nullcontext, suppress
+from typing import ContextManager
+
+from .. import topology
+from ..base import Command, Json, Problem, caller_uid, user_name
+from ..timing import grace_s, refuse_if_late
+from . import watcher
+from .control import KINDS, control_for
+from .enforce import end, end_after, end_overdue, enforce, why_over
+from .ledger import Ledger, locked, summary
+
+DEFAULT_DURATION_S = 24 * 3600
+
+
+def apply_conditions(request: Json) -> Json:
+    entries = _entries_for(request)
+    if not entries:
+        return _reply([], [])
+    with _ledger_for(request) as ledger:
+        if not request.get("dry_run"):
+            _refuse_if_stale(ledger, entries, request)
+            end_overdue(ledger)
+        states = [_prepare(ledger, entry, request) for entry in entries]
+        if request.get("dry_run"):
+            plans = (
+                control_for(e["kind"]).plan(e["resource"], s, e["setting"]) for e, s in zip(entries, states)
+            )
+            return _reply([command for plan in plans for command in plan], entries)
+        ledger.entries += entries
+        ledger.save()
+        watcher.start(entries[0]["change"])
+        try:
+            commands = [command for e, state in zip(entries, states) for command in enforce(ledger, e, state)]
+        except Exception:
+            with suppress(Problem):
+                end(ledger, entries, "it could not be set")
+            raise
+        return _reply(commands, entries)
+
+
+def confirm_conditions(request: Json) -> Json:
+    """Every host has applied the change. A run's conditions now follow its process; others get their time."""
+    if not request["conditions"] and not request.get("replaces"):
+        return _reply([], [])
+    with locked() as ledger:
+        entries = ledger.of_change(topology.own_probe(request)["change"])
+        if request["conditions"] and (not entries or any(map(why_over, entries))):
+            raise Problem("the change lapsed or was reset before all hosts had confirmed it; try again")
+        for entry in entries:
+            entry["confirmed"] = True
+            if entry["run"]:
+                entry.update(follows=request["process"], ends=None)
+                continue
+            end_after(entry, request.get("duration_s") or DEFAULT_DURATION_S)
+            if control_for(entry["kind"]).exclusive:
+                stack = ledger.stack(entry["kind"], entry["resource"])
+                below = stack[: stack.index(entry)]
+                entry["replaced"] = [{**old, "replaced": []} for old in below]
+                end(ledger, below, "it was replaced")
+        dropped = [e for e in _owned(ledger, request.get("replaces", [])) if e not in entries]
+        return _reply(end(ledger, dropped, "it was replaced"), entries)
+
+
+def undo_conditions(request: Json) -> Json:
+    """Take back one change, also one that has yet to arrive."""
+    change = topology.own_probe(request)["change"]
+    with locked() as ledger:
+        ledger.tombstones[change] = time.time()
+        for entry in ledger.of_change(change):  # confirmed here, but not on every host
+            place = ledger.entries.index(entry)
+            revived = ledger.entries[place:place] = entry.pop("replaced", [])
+            ledger.save()
+            for old_change in {old["change"] for old in revived}:
+                watcher.start(old_change)
+        return _reply(end(ledger, ledger.of_change(change), "it was undone"), [])
+
+
+def reset_conditions(request: Json) -> Json:
+    """Undo all the caller's conditions of some kinds; when forced, everybody's."""
+    kinds = request.get("kinds") or KINDS
+    with _ledger_for(request) as ledger:
+        ledger.tombstones.update({f"{user_name(caller_uid())} {kind}": time.time() for kind in kinds})
+        of_kinds = [entry for entry in ledger.entries if entry["kind"] in kinds]
+        doomed = of_kinds if request.get("force") else _owned(ledger, kinds)
+        if request.get("only_these_gpus") and isinstance(request["gpus"], list):
+            doomed = [entry for entry in doomed if entry["setting"].get("gpu") in [None, *request["gpus"]]]
+        commands = end(ledger, doomed, "it was reset", bool(request.get("dry_run")))
+        notes = [
+            f"left {e['owner']}'s {e['kind']} on {_place(e)}; --force removes it too"
+            for e in of_kinds
+            if e in ledger.entries
+            and e["owner"] != user_name(caller_uid())
+            and control_for(e["kind"]).exclusive
+        ]
+        if request.get("driver_defaults") and not doomed:
+            from .gpu import release_idle_gpus
+
+            commands, remarks = release_idle_gpus(ledger, request)
+            notes += remarks
+        return {**_reply(commands, doomed), "notes": notes}
+
+
+def _ledger_for(request: Json) -> ContextManager[Ledger]:
+    return nullcontext(Ledger()) if request.get("dry_run") else locked()
+
+
+def _owned(ledger: Ledger, kinds: list[str] | tuple[str, ...]) -> list[Json]:
+    return [e for e in ledger.entries if e["kind"] in kinds and e["owner"] == user_name(caller_uid())]
+
+
+def _entries_for(request: Json) -> list[Json]:
+    probe = topology.own_probe(request)
+    asks = {}
+    for ask in request["conditions"]:
+        asks.update(dict.fromkeys((*control_for(ask["kind"]).needs, ask["kind"]), ask))
+    entry = {"change": probe["change"], "owner": user_name(caller_uid()), "run": request.get("run")}
+    return [
+        {**entry, "kind": kind, "resource": resource, "setting": setting, "confirmed": False}
+        for kind, ask in asks.items()
+        for resource, setting in control_for(kind).settings(ask, request).items()
+    ]
+
+
+def _refuse_if_stale(ledger: Ledger, entries: list[Json], request: Json) -> None:
+    probe = topology.own_probe(request)
+    resets = (ledger.tombstones.get(f"{entry['owner']} {entry['kind']}", 0) for entry in entries)
+    if probe["change"] in ledger.tombstones or max(resets) > probe["time"]:
+        raise Problem("the change was refused: it had been undone before it arrived")
+    refuse_if_late(request)
+
+
+def _prepare(ledger: Ledger, entry: Json, request: Json) -> Json:
+    """Check that the resource is ours to change, note the way back, and return its state."""
+    control, resource = control_for(entry["kind"]), entry["resource"]
+    stack = ledger.stack(entry["kind"], resource)
+    if control.exclusive and not request.get("force"):
+        for held in stack:
+            _refuse_if_held(held, entry)
+    state = control.read(resource, entry["setting"])
+    way_back = control.way_back(resource, state)
+    entry["original"] = stack[0]["original"] if stack else way_back
+    end_after(entry, grace_s(request))
+    return state
+
+
+def _refuse_if_held(held: Json, entry: Json) -> None:
+    if held["owner"] == entry["owner"] and not (held["run"] and entry["run"]):
+        return
+    until = (
+        f"run {held['run']} ends" if held["run"] else time.strftime("%F %R %Z", time.localtime(held["ends"]))
+    )
+    raise Problem(
+        f"{held['owner']} has set {held['kind']} on {_place(held)} until {until}; wait, or pass --force to replace it"
+    )
+
+
+def _place(entry: Json) -> str:
+    return f"GPU {entry['setting']['gpu']}" if "gpu" in entry["setting"] else str(entry["resource"])
+
+
+def _reply(commands: list[Command], entries: list[Json]) -> Json:
+    return {
+        "changed": bool(commands),
+        "commands": [str(command) for command in commands],
+        "conditions": [summary(entry) for entry in entries if entry["kind"] != "gpu_persistence"],
+    }

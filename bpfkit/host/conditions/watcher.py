@@ -1,0 +1,72 @@
+"""Sees one change undone when its time or its run is over, with no controller. Meanwhile it checks on it.
+
+It is a fork of the root process that made the change, so its code is read from no file at all.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from .. import processes
+from ..base import Json, Problem
+from .control import control_for
+from .enforce import end, observe, why_over
+from .ledger import Ledger, locked
+
+_RUN_POLL_S = 0.05
+_IDLE_POLL_S = 0.5
+
+
+def start(change: str) -> None:
+    processes.detach(lambda: _watch(change))
+
+
+def _watch(change: str) -> None:
+    _leave_the_login_session()
+    told_to_end: list[int] = []
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda number, _frame: told_to_end.append(number))
+    pause = _RUN_POLL_S
+    while True:
+        time.sleep(pause)
+        # Nothing may end the watcher while its change is in the ledger: not a full disk, not a hung tool.
+        with suppress(Problem, OSError, ValueError):
+            ledger = Ledger()
+            entries = ledger.of_change(change)
+            if not entries:
+                return
+            pause = _RUN_POLL_S if entries[0]["run"] else _IDLE_POLL_S
+            if told_to_end or any(why_over(entry) or _check_is_due(ledger, entry) for entry in entries):
+                _attend(change, bool(told_to_end))
+
+
+def _attend(change: str, told_to_end: bool) -> None:
+    with locked() as ledger:
+        if told_to_end:
+            end(ledger, ledger.of_change(change), "its watcher was told to end")
+        end(ledger, [entry for entry in ledger.of_change(change) if why_over(entry)], None)
+        for entry in ledger.of_change(change):
+            if _check_is_due(ledger, entry):
+                entry["checked"] = time.monotonic()
+                observe(entry)
+
+
+def _check_is_due(ledger: Ledger, entry: Json) -> bool:
+    every_s = control_for(entry["kind"]).check_every_s
+    recent = (
+        time.time() - entry.get("observed", 0) < every_s
+        or time.monotonic() - entry.get("checked", 0) < every_s
+    )
+    return not recent and entry in ledger.in_force()
+
+
+def _leave_the_login_session() -> None:
+    """systemd can be set to kill all of a session's processes at logout."""
+    if not os.path.isdir("/run/systemd/system"):
+        return
+    for hierarchy in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"):
+        with suppress(OSError), open(f"{hierarchy}/cgroup.procs", "r+") as members:
+            members.write(str(os.getpid()))

@@ -1,0 +1,79 @@
+"""Everything that can be known to stop a job, found before any host changes."""
+
+from __future__ import annotations
+
+import os
+import random
+import socket
+
+from .. import nvidia
+from ..base import BadInput, Json, Problem, read_text, run
+from ..conditions.ledger import conditions_in_force
+from ..probe import probe
+from . import containers, install
+from .spec import job_of
+
+# Below Linux's ephemeral range, so that no outgoing connection takes one between the check and the start.
+_PORTS = range(20000, 30000)
+
+
+def check_job(request: Json) -> Json:
+    job = job_of(request)
+    gpus = _gpus_for(job, request)
+    in_docker = job["runtime"] == "docker"
+    if not in_docker and (job["cpus"] or job["memory_bytes"]):
+        raise BadInput("only a container can be held to `cpus` and `memory`; use --runtime docker")
+    for mount in job["mounts"] if in_docker else []:
+        if not os.path.exists(mount["source"]):
+            raise BadInput(f"the mount {mount['source']} does not exist here; make it, or mend `mounts`")
+    image = containers.inspect_image(job["image"]) if in_docker else None
+    candidates = random.Random(request["run"]).sample(_PORTS, 16) + ([job["port"]] if job["port"] else [])
+    return {
+        **probe(request),
+        "runtime": job["runtime"],
+        "image": image,
+        "missing_image": job["image"] if in_docker and not image else None,
+        "gpus": [{key: gpu[key] for key in ("index", "uuid", "name", "driver", "bus_id")} for gpu in gpus],
+        "nproc": job["nproc"] or len(gpus) or 1,
+        "free_ports": [port for port in candidates if _is_free(port)],
+        "limits": sorted({entry["kind"] for entry in conditions_in_force()}),
+        "mpi_key": _new_key() if job["launch"] == "mpi" else None,
+        "notes": [] if request.get("install") else install.remarks(request, job, image),
+    }
+
+
+def _gpus_for(job: Json, request: Json) -> list[Json]:
+    if job["gpus"] == []:
+        return []
+    try:
+        gpus = nvidia.chosen_gpus(job["gpus"])
+    except nvidia.NoGpu as absent:
+        if job["gpus"] is None or job["gpus"] == "all":
+            return []
+        raise BadInput(f"the job asks for GPUs, but {absent}") from None
+    if job["gpus"] is None and job["launch"] == "per-gpu" and job["nproc"]:
+        gpus = gpus[: job["nproc"]]
+    if not request.get("force"):
+        nvidia.refuse_if_used(nvidia.users_of(gpus))
+    return gpus
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(("", port))
+        except OSError:
+            return False
+    return True
+
+
+def _new_key() -> Json:
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "bpfkit", "-f", f"{folder}/key"])
+        except Problem as problem:
+            raise Problem(f"could not make a key for mpirun: {problem}") from None
+        return {"private": read_text(f"{folder}/key") + "\n", "public": read_text(f"{folder}/key.pub") + "\n"}

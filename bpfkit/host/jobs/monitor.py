@@ -1,0 +1,138 @@
+"""Stays beside a job: samples what its conditions are really doing, and clears up when it ends."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+
+from .. import network, nvidia, processes
+from ..base import Json, Problem, read_json, read_text, write_json
+from ..conditions.ledger import Ledger, summary
+from . import containers
+from .folders import RunFolder
+
+_POLL_S = 0.05
+_EARLY_SAMPLES, _EARLY_EVERY_S, _LATER_EVERY_S = 600, 0.5, 2.0
+_LAST_READINGS_WITHIN_S = 5
+
+
+class Sampler:
+    def __init__(self, folder: RunFolder, gpus: list[Json]) -> None:
+        self.folder = folder
+        self.uuids = {gpu["uuid"] for gpu in gpus}
+        self.last_entries: list[Json] = []
+
+    def sample(self, process: Json | None = None) -> None:
+        """Keeps a sample only if the job was still alive after it: at its end, its conditions go by design."""
+        entries = [entry for entry in Ledger().in_force() if self._concerns_the_job(entry)]
+        sample = {**self._counters(entries), **self._gpus()}
+        if process is None or processes.is_alive(process):
+            self.last_entries = entries
+            self._append(sample)
+
+    def last_sample(self) -> None:
+        """Waits for the watchers' last readings, which are taken as they undo the run's conditions."""
+        ended_at = time.time()
+        while True:
+            ledger = Ledger()
+            latest = {_key(entry): entry for entry in ledger.ended + ledger.entries}
+            entries = [latest.get(_key(entry), entry) for entry in self.last_entries]
+            awaited = any(self._has_more_to_say(entry, ended_at) for entry in entries)
+            if not awaited or time.time() > ended_at + _LAST_READINGS_WITHIN_S:
+                return self._append({**self._counters(entries), "time": ended_at, "last": True})
+            time.sleep(_POLL_S)
+
+    def _has_more_to_say(self, entry: Json, ended_at: float) -> bool:
+        stale_count = entry.get("bytes") is not None and entry["observed"] < ended_at
+        return "ended" not in entry and (entry["run"] == self.folder.run or stale_count)
+
+    def _concerns_the_job(self, entry: Json) -> bool:
+        on_a_gpu = entry["kind"].startswith("gpu_")
+        return not on_a_gpu or (entry["resource"] in self.uuids and entry["kind"] != "gpu_persistence")
+
+    def _counters(self, entries: list[Json]) -> Json:
+        return {
+            "time": time.time(),
+            "sent_bytes": network.sent_bytes(),
+            "rdma_bytes": network.rdma_sent_bytes(),
+            "conditions": [
+                {**summary(e), "bytes": e.get("bytes"), "observed": e.get("observed")} for e in entries
+            ],
+        }
+
+    def _gpus(self) -> Json:
+        if not self.uuids:
+            return {}
+        try:
+            gpus = [gpu for gpu in nvidia.gpus() if gpu["uuid"] in self.uuids]
+            users = nvidia.users_of(gpus)
+        except Problem as problem:
+            return {"gpu_fault": str(problem)}
+        kept = ("index", "clock_mhz", "power_w", "utilization_pct", "throttle")
+        return {
+            "gpus": [{key: gpu[key] for key in kept} for gpu in gpus],
+            "strangers": [user for user in users if user["run"] != self.folder.run],
+        }
+
+    def _append(self, sample: Json) -> None:
+        with open(f"{self.folder.out}/samples.jsonl", "a") as file:
+            file.write(json.dumps(sample) + "\n")
+
+
+def _key(entry: Json) -> tuple[str, str, str]:
+    return entry["change"], entry["kind"], entry["resource"]
+
+
+def start(sampler: Sampler, started: Json) -> Json:
+    return processes.identify(processes.detach(lambda: _monitor(sampler, started)))
+
+
+def _monitor(sampler: Sampler, started: Json) -> None:
+    taken, due = 0, time.monotonic() + _EARLY_EVERY_S
+    while processes.is_alive(started["process"]):
+        if time.monotonic() >= due:
+            with suppress(Problem, OSError):
+                sampler.sample(started["process"])
+            taken += 1
+            due = time.monotonic() + (_EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S)
+        time.sleep(_POLL_S)
+    try:
+        clear_up(sampler.folder, started)
+    finally:
+        sampler.last_sample()
+
+
+def clear_up(folder: RunFolder, started: Json) -> None:
+    """Remove what a job leaves, and write its end down if the launcher was killed before it could."""
+    ending = read_json(f"{folder.out}/exit.json")
+    container = started["container"]
+    state: Json = {}
+    if container and (not ending or ending["exit_code"]):
+        with suppress(Problem):
+            state = containers.container_state(container)
+            state["log"] = containers.last_output(container)
+    if container:
+        containers.remove(container)
+    elif not ending:
+        _kill_abandoned_ranks(folder)
+    if not ending:
+        stopped = os.path.exists(folder.cancelled_file)
+        ending = {"exit_code": state.get("ExitCode") or 137, "reason": "stopped" if stopped else "killed"}
+    if state.get("OOMKilled"):
+        ending["out_of_memory"] = True
+    write_json(f"{folder.out}/exit.json", {"time": time.time(), **ending}, 0o644)
+    if state.get("log"):
+        with open(f"{folder.out}/launcher.log", "a") as log:
+            log.write(state["log"] + "\n")
+
+
+def _kill_abandoned_ranks(folder: RunFolder) -> None:
+    for group in json.loads(read_text(f"{folder.control}/groups.json") or "[]"):
+        if (
+            processes.run_of(group) == folder.run or processes.owner_of(group) is None
+        ):  # else its id was reused
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)

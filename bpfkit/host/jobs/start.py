@@ -1,0 +1,96 @@
+"""Starts this host's share of a job. It ends by itself unless all hosts have started and it is confirmed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+
+from .. import nvidia, topology
+from ..base import Json, Problem, write_file, write_json
+from ..conditions.ledger import conditions_in_force
+from ..timing import grace_s, refuse_if_late
+from . import monitor, plan, runtimes, trees
+from .folders import RunFolder, store, store_path
+from .spec import job_of
+
+
+def start_job(request: Json) -> Json:
+    job, folder, checked = job_of(request), RunFolder(request), topology.own_probe(request)
+    document = _instructions(request, job, folder, checked)
+    place = document["hosts"][document["host_index"]]
+    env = plan.environment(job, request["peers"], place["gpus"], conditions_in_force())
+    env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
+    library = (
+        f"{store_path(request)}/lib/{hashlib.sha256(repr(request['library']).encode()).hexdigest()[:16]}"
+    )
+    launch = runtimes.Launch(request, job, folder, library, env, place["gpus"])
+    runtime = (
+        runtimes.Container(launch, checked["image"])
+        if job["runtime"] == "docker"
+        else runtimes.Process(launch)
+    )
+    reply = {"changed": True, "commands": [str(runtime.command)]}
+    if request.get("dry_run"):
+        return {**reply, **place}
+
+    store(request, os.path.relpath(folder.path, store_path(request)))
+    with folder.locked():
+        if folder.started():
+            return {**folder.started(), "changed": False}
+        if os.path.exists(folder.cancelled_file):
+            raise Problem("the start was refused: the run had been stopped before it arrived")
+        refuse_if_late(request)
+        _lay_out(launch, document)
+        sampler = monitor.Sampler(folder, checked["gpus"])
+        sampler.sample()
+        started = {
+            "format": 1,
+            **place,
+            **{key: checked[key] for key in ("hostname", "user", "runtime")},
+            **runtime.start(),
+            "gpu_details": checked["gpus"],
+            "port": document["port"],
+            "out": folder.out,
+            "time": time.time(),
+            "stop_grace_s": job["stop_grace_s"],
+            "network_variables": {name: value for name, value in env.items() if name.startswith("NCCL_")},
+            "env": runtime.env if job["runtime"] == "process" else {},
+        }
+        write_json(folder.started_file, started)
+        write_json(folder.started_file, {**started, "monitor": monitor.start(sampler, started)})
+    return {**reply, **started, "env": None}
+
+
+def confirm_job(request: Json) -> Json:
+    write_file(f"{RunFolder(request).control}/confirmed", "")
+    return {"changed": False}
+
+
+def _instructions(request: Json, job: Json, folder: RunFolder, checked: Json) -> Json:
+    near = [nvidia.near_cpus(gpu) for gpu in checked["gpus"]] or [None]
+    lease = {"seconds": job["lease_s"], "checkpoint_dir": folder.checkpoint} if job["lease_s"] else None
+    return {
+        **plan.launch_document(job, request["peers"], checked["name"]),
+        "run": folder.run,
+        "out": folder.out,
+        "control": folder.control,
+        "numa_cpus": [near[rank % len(near)] for rank in range(checked["nproc"])],
+        "confirm_within_s": grace_s(request),
+        "lease": lease,
+    }
+
+
+def _lay_out(launch: runtimes.Launch, document: Json) -> None:
+    request, folder = launch.request, launch.folder
+    for name, source in request["library"].items():
+        if not os.path.exists(f"{launch.library}/{name}"):
+            os.makedirs(os.path.dirname(f"{launch.library}/{name}"), exist_ok=True)
+            write_file(f"{launch.library}/{name}", source, 0o644)
+    for path in (folder.out, folder.control):
+        os.makedirs(path, exist_ok=True)
+    trees.copy_out(request, launch.job["tree"] or {}, folder.work)
+    trees.copy_out(request, launch.job["checkpoint"] or {}, folder.checkpoint)
+    if document["lease"]:
+        write_file(f"{folder.control}/lease", "")
+    write_json(f"{folder.control}/launch.json", document)

@@ -1,0 +1,70 @@
+"""Folders from the controller. Files are kept by content, so only changed ones travel, and each run gets a copy."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import shutil
+import time
+import zlib
+
+from ..base import Json, Problem, list_folder
+from .folders import store
+
+_UNUSED_KEPT_S = 14 * 24 * 3600
+
+
+def missing_blobs(request: Json) -> Json:
+    blobs = store(request, "blobs")
+    missing = []
+    for digest in request["digests"]:
+        try:
+            os.utime(f"{blobs}/{digest}")
+        except FileNotFoundError:
+            missing.append(digest)
+    return {"missing": missing}
+
+
+def put_blob(request: Json) -> Json:
+    """Takes pieces of files in order. A file counts once its last piece is here and its digest is right."""
+    blobs = store(request, "blobs")
+    for piece in request["pieces"]:
+        draft = f"{blobs}/.{piece['digest']}.{os.getpid()}.part"
+        with open(draft, "ab" if piece["offset"] else "wb") as file:
+            file.write(zlib.decompress(base64.b64decode(piece["data"])))
+        if piece["last"]:
+            if digest_of(draft) != piece["digest"]:
+                os.unlink(draft)
+                raise Problem(f"{piece['name']} changed while it was being sent; try again")
+            os.replace(draft, f"{blobs}/{piece['digest']}")
+    return {}
+
+
+def digest_of(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def copy_out(request: Json, tree: Json, destination: str) -> None:
+    """`tree` maps each path to {"digest", "executable"} or {"link"}."""
+    blobs = store(request, "blobs")
+    os.makedirs(destination, exist_ok=True)
+    for name, entry in tree.items():
+        path = os.path.join(destination, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if "link" in entry:
+            os.symlink(entry["link"], path)
+        else:
+            shutil.copyfile(f"{blobs}/{entry['digest']}", path)
+            os.chmod(path, 0o755 if entry["executable"] else 0o644)
+
+
+def drop_unused_blobs(request: Json) -> None:
+    blobs = store(request, "blobs")
+    for name in list_folder(blobs):
+        if time.time() - os.path.getmtime(f"{blobs}/{name}") > _UNUSED_KEPT_S:
+            os.unlink(f"{blobs}/{name}")

@@ -1,0 +1,82 @@
+"""This host's interfaces, routes and RDMA adapters."""
+
+from __future__ import annotations
+
+import os
+
+from .base import Json, attempt, list_folder, read_text, which
+
+_NET = "/sys/class/net"
+_RDMA = "/sys/class/infiniband"
+# These report a speed that means nothing.
+_VIRTUAL_DRIVERS = {"virtio_net", "hv_netvsc", "vif", "vmxnet3", "ena", "gve"}
+
+
+def addresses_and_routes() -> Json:
+    if not which("ip"):
+        return {"addresses": {}, "routes": []}
+    return parse_ip(
+        attempt(["ip", "-o", "-force", "-batch", "-"], "address show\nroute show table all\n").out
+    )
+
+
+def parse_ip(text: str) -> Json:
+    """Addresses by interface, and the main table's routes as [destination, interface, metric]."""
+    addresses: dict[str, list[str]] = {}
+    routes = []
+    for words in map(str.split, text.splitlines()):
+        after = dict(zip(words, words[1:]))
+        if len(words) > 3 and words[2] in ("inet", "inet6"):
+            if after.get("scope") != "link":
+                addresses.setdefault(words[1], []).append(words[3].partition("/")[0])
+        elif "dev" in after and after.get("table", "main") == "main" and "linkdown" not in words:
+            if words[0] == "default":
+                words[0] = "::/0" if "pref" in after else "0.0.0.0/0"
+            if "." in words[0] or ":" in words[0]:
+                routes.append([words[0], after["dev"], int(after.get("metric", 0))])
+    return {"addresses": addresses, "routes": routes}
+
+
+def physical_ports(interface: str) -> list[str]:
+    """The ports that carry the traffic of a bond, VLAN or bridge; a plain interface is its own."""
+    folder = f"{_NET}/{interface}"
+    if read_text(f"{folder}/bonding/mode").startswith("active-backup"):
+        lower = read_text(f"{folder}/bonding/active_slave").split()
+    else:
+        lower = [name[len("lower_") :] for name in list_folder(folder) if name.startswith("lower_")]
+    return [port for name in lower for port in physical_ports(name)] or [interface]
+
+
+def link_speed_bps(interface: str) -> int | None:
+    """None for a virtual link, or where the speed is not known."""
+    total = 0
+    for port in physical_ports(interface):
+        driver = os.path.basename(os.path.realpath(f"{_NET}/{port}/device/driver"))
+        speed = read_text(f"{_NET}/{port}/speed")
+        if os.path.exists(f"{_NET}/{port}/device") and driver not in _VIRTUAL_DRIVERS and speed.isdigit():
+            total += int(speed) * 10**6
+    return total or None
+
+
+def sent_bytes() -> int:
+    """What has left this host, each byte counted once."""
+    names = [name for name in list_folder(_NET) if name != "lo" and physical_ports(name) == [name]]
+    return sum(int(read_text(f"{_NET}/{name}/statistics/tx_bytes") or 0) for name in names)
+
+
+def rdma_adapters(port: str | None = None) -> list[str]:
+    return list_folder(f"{_NET}/{port}/device/infiniband" if port else _RDMA)
+
+
+def rdma_sent_bytes() -> dict[str, int]:
+    def words_sent(adapter: str) -> int:
+        ports = f"{_RDMA}/{adapter}/ports"
+        return sum(int(read_text(f"{ports}/{n}/counters/port_xmit_data") or 0) for n in list_folder(ports))
+
+    return {adapter: 4 * words_sent(adapter) for adapter in rdma_adapters()}
+
+
+def forced_tos(adapter: str) -> int | None:
+    """The ToS byte that the administrator forces on all of an adapter's RoCE traffic, if any."""
+    _, found, value = read_text(f"{_RDMA}/{adapter}/tc/1/traffic_class").partition("Global tclass=")
+    return int(value.split()[0]) if found and value.split()[0].isdigit() else None

@@ -1,0 +1,188 @@
+"""Reads and drives nvidia-smi, which exits 0 after many of its refusals."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Sequence
+
+from . import processes
+from .base import BadInput, Json, Output, Problem, attempt, read_text, user_name, which
+
+TIMEOUT_S = 20
+BUSY_PERCENT = 30  # below this a GPU may idle its clock, so a reading says nothing about a lock
+
+# Our key -> nvidia-smi's field. The throttle field goes by its old name, which new drivers still take.
+_TEXTS = {
+    "uuid": "uuid",
+    "name": "name",
+    "bus_id": "pci.bus_id",
+    "driver": "driver_version",
+    "persistence": "persistence_mode",
+    "throttle": "clocks_throttle_reasons.active",
+}
+_NUMBERS = {
+    "index": "index",
+    "utilization_pct": "utilization.gpu",
+    "memory_used_mib": "memory.used",
+    "power_w": "power.draw",
+    "power_limit_w": "power.limit",
+    "power_min_w": "power.min_limit",
+    "power_max_w": "power.max_limit",
+    "clock_mhz": "clocks.sm",
+    "max_clock_mhz": "clocks.max.sm",
+    "application_mhz": "clocks.applications.gr",
+    "application_memory_mhz": "clocks.applications.mem",
+    "default_mhz": "clocks.default_applications.gr",
+    "default_memory_mhz": "clocks.default_applications.mem",
+}
+FIELDS = {**_NUMBERS, **_TEXTS}
+_THROTTLE_BITS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "heat",
+    0x40: "heat (hardware)",
+    0x80: "power brake",
+}
+
+
+class NoGpu(BadInput):
+    pass
+
+
+class Unsupported(Problem):
+    pass
+
+
+def check(output: Output) -> str:
+    """The output, unless it tells of a fault of the driver or a card."""
+    lost = re.search(
+        r"Unable to determine the device handle for GPU(?:\d+: | )?\s*([\w:.]+\.\d)", output.text
+    )
+    if lost or output.code == 15:
+        which_gpu = f"GPU {lost[1]}" if lost else "a GPU"
+        raise Problem(f"{which_gpu} is lost: it has fallen off the bus; see dmesg, and reboot the host")
+    if "version mismatch" in output.text:
+        raise Problem(
+            "the NVIDIA driver and its library differ in version, as after an upgrade; reboot the host"
+        )
+    if "No devices were found" in output.text:
+        raise NoGpu("this host has no GPU (nvidia-smi finds no device)")
+    if output.code == 9:
+        raise NoGpu("this host has no usable GPU (the NVIDIA driver is not loaded)")
+    if output.code:
+        raise Problem(f"nvidia-smi failed with exit code {output.code}: {output.text}")
+    return output.out
+
+
+def _smi(arguments: Sequence[str]) -> Output:
+    if not which("nvidia-smi"):
+        raise NoGpu("this host has no GPU (nvidia-smi is not installed)")
+    return attempt(["nvidia-smi", *arguments], timeout_s=TIMEOUT_S)
+
+
+def _query(*arguments: str) -> str:
+    return check(_smi([*arguments, "--format=csv,noheader,nounits"]))
+
+
+def _number(cell: str) -> float | None:
+    found = re.match(r"\d+(\.\d+)?", cell)
+    if not found:
+        return None
+    value = float(found[0])
+    return int(value) if value.is_integer() else value
+
+
+def _rows(text: str, width: int) -> list[list[str]]:
+    rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
+    return [row for row in rows if len(row) == width]
+
+
+def parse_gpus(text: str) -> list[Json]:
+    found = []
+    for row in _rows(text, len(FIELDS)):
+        gpu: Json = {key: _number(cell) if key in _NUMBERS else cell for key, cell in zip(FIELDS, row)}
+        mask = int(gpu["throttle"], 16) if gpu["throttle"].startswith("0x") else 0
+        gpu["throttle"] = [reason for bit, reason in _THROTTLE_BITS.items() if mask & bit]
+        found.append(gpu)
+    return found
+
+
+def gpus(uuid: str | None = None) -> list[Json]:
+    text = _query(f"--query-gpu={','.join(FIELDS.values())}", *(["-i", uuid] if uuid else []))
+    found = parse_gpus(text)
+    if not found:
+        raise Problem(f"nvidia-smi listed no GPU; it printed: {text.strip() or 'nothing'}")
+    return found
+
+
+def chosen_gpus(choice: str | list[int] | None) -> list[Json]:
+    """The GPUs with these indexes, or all."""
+    present = {gpu["index"]: gpu for gpu in gpus()}
+    if not isinstance(choice, list):
+        return list(present.values())
+    for index in choice:
+        if index not in present:
+            raise BadInput(f"there is no GPU {index}; this host has {', '.join(map(str, present))}")
+    return [present[index] for index in choice]
+
+
+def supported_clocks(uuid: str) -> list[tuple[int, int]]:
+    """Pairs of memory and graphics clock."""
+    rows = _rows(_query("--query-supported-clocks=memory,graphics", "-i", uuid), 2)
+    pairs = ((_number(memory), _number(graphics)) for memory, graphics in rows)
+    return [(int(memory), int(graphics)) for memory, graphics in pairs if memory and graphics]
+
+
+def users_of(chosen: list[Json]) -> list[Json]:
+    """The compute processes on these GPUs."""
+    indexes = {gpu["uuid"]: gpu["index"] for gpu in chosen}
+    found = []
+    for line in _query("--query-compute-apps=gpu_uuid,pid,process_name").splitlines():
+        uuid, pid, name = [*line.split(", ", 2), "", ""][:3]
+        if uuid in indexes and pid.isdigit() and "nvidia-cuda-mps" not in name:
+            run = processes.run_of(int(pid))
+            uid = processes.owner_of(int(pid))  # after the run, so that one which ends in between is unknown
+            user = "an unknown user" if uid is None else user_name(uid)
+            found.append(
+                {"gpu": indexes[uuid], "pid": int(pid), "name": name, "uid": uid, "user": user, "run": run}
+            )
+    return found
+
+
+def describe_user(process: Json) -> str:
+    what = f"run {process['run']}" if process["run"] else f"{process['name']}, pid {process['pid']}"
+    return f"GPU {process['gpu']} is in use by {process['user']} ({what})"
+
+
+def refuse_if_used(users: list[Json]) -> None:
+    if users:
+        raise Problem(f"{describe_user(users[0])}; choose other GPUs with --gpus, or pass --force")
+
+
+def change(arguments: Sequence[str]) -> None:
+    """Set something, and demand the line that says so."""
+    output = _smi(arguments)
+    if "permission" in output.text.lower():
+        raise Problem(
+            f"nvidia-smi was refused: {output.text.splitlines()[0]} In a container, use the host instead"
+        )
+    if re.search("not supported|deprecated", output.text) and " set to " not in output.text:
+        raise Unsupported(f"nvidia-smi changed nothing: {output.text.splitlines()[0]}")
+    check(output)
+    if {"-lgc", "-ac", "-pl"} & set(arguments) and " set to " not in output.text:
+        raise Problem(f"nvidia-smi changed nothing: {output.text or 'it printed nothing'}")
+
+
+def sysfs_bus_id(bus_id: str) -> str:
+    domain, _, rest = bus_id.partition(":")
+    return f"{int(domain, 16):04x}:{rest.lower()}"
+
+
+def near_cpus(gpu: Json) -> list[int] | None:
+    """The cores of the GPU's NUMA node that we may use."""
+    node = read_text(f"/sys/bus/pci/devices/{sysfs_bus_id(gpu['bus_id'])}/numa_node")
+    spans = re.findall(r"(\d+)(?:-(\d+))?", read_text(f"/sys/devices/system/node/node{node}/cpulist"))
+    cpus = {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
+    return sorted(cpus & os.sched_getaffinity(0)) or None if cpus else None

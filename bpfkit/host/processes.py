@@ -1,0 +1,67 @@
+"""Tells processes apart, also after their id is reused, and starts ones that outlive the login."""
+
+from __future__ import annotations
+
+import os
+from typing import Callable
+
+from .base import Json, attempt, read_text
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the state on. The name before them may hold anything."""
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _started(pid: int) -> str | None:
+    if os.path.isdir("/proc/self"):
+        fields = _stat(pid)
+        return fields[19] if fields and fields[0] != "Z" else None
+    state, _, started = attempt(["ps", "-o", "state=,lstart=", "-p", str(pid)]).out.strip().partition(" ")
+    return started.strip() if state and not state.startswith("Z") else None
+
+
+def identify(pid: int) -> Json:
+    return {"pid": pid, "started": _started(pid), "boot": read_text("/proc/sys/kernel/random/boot_id")}
+
+
+def is_alive(process: Json) -> bool:
+    return process["started"] is not None and identify(process["pid"]) == process
+
+
+def owner_of(pid: int) -> int | None:
+    """None for a process that has ended or that is hidden from us."""
+    if _started(pid) is None:
+        return None
+    for line in read_text(f"/proc/{pid}/status").splitlines():
+        if line.startswith("Uid:"):
+            return int(line.split()[1])
+    return None
+
+
+def run_of(pid: int) -> str | None:
+    """The bpfkit run that a process belongs to, as far as we may read."""
+    while pid > 1:
+        for variable in read_text(f"/proc/{pid}/environ").split("\0"):
+            if variable.startswith("BPFKIT_RUN="):
+                return variable.partition("=")[2]
+        fields = _stat(pid)
+        pid = int(fields[1]) if fields else 0
+    return None
+
+
+def detach(work: Callable[[], None]) -> int:
+    """Go on with `work` in a copy of this process that holds none of the login's descriptors."""
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        os.setsid()
+        os.chdir("/")
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        # Pointed away rather than closed: the parent's file objects still hold these numbers.
+        for descriptor in set(map(int, os.listdir("/dev/fd"))) - {nowhere}:
+            os.dup2(nowhere, descriptor, inheritable=descriptor < 3)
+        work()
+    finally:
+        os._exit(0)

@@ -1,0 +1,55 @@
+"""Answers requests, one JSON line each, until standard input ends."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from contextlib import suppress
+
+from . import channel
+from .base import BadInput, Json, Problem
+
+# Module -> its operations, each a function from a request to a reply.
+OPERATIONS = {
+    "probe": ["probe", "read_clock"],
+    "conditions.changes": ["apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"],
+    "conditions.info": ["describe_conditions"],
+    "jobs.check": ["check_job"],
+    "jobs.containers": ["pull_image"],
+    "jobs.trees": ["missing_blobs", "put_blob"],
+    "jobs.install": ["install_job"],
+    "jobs.start": ["start_job", "confirm_job"],
+    "jobs.state": ["job_status", "follow_job"],
+    "jobs.stop": ["stop_job", "signal_job", "clean_job"],
+    "jobs.results": ["job_result"],
+    "archive": ["list_files", "send_files", "spool_files"],
+    "throughput": ["open_sink", "drain_sink", "flood_sink"],
+}
+
+
+def answer(request: Json) -> Json:
+    name = request["op"]
+    try:
+        module = next(module for module, names in OPERATIONS.items() if name in names)
+        return {"reply": getattr(importlib.import_module(f".{module}", __package__), name)(request)}
+    except Problem as problem:
+        return {"error": str(problem), "bad_input": isinstance(problem, BadInput)}
+    except OSError as error:
+        return {"error": f"{error.filename}: {error.strerror}" if error.filename else str(error)}
+    except Exception as error:
+        import traceback
+
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return {"error": f"a fault in bpfkit's {name} ({place.filename}:{place.lineno}): {error!r}"}
+
+
+def serve() -> None:
+    channel.take_over_stdout()
+    for line in sys.stdin.buffer:
+        channel.send(answer(json.loads(line)))
+        with suppress(ChildProcessError):  # reap the watchers and jobs that have ended meanwhile
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    os._exit(0)  # all is flushed, and tearing the interpreter down would take longer than most operations

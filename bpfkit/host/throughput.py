@@ -1,0 +1,96 @@
+"""Measures TCP throughput to another host, with nothing installed on either."""
+
+from __future__ import annotations
+
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from typing import Callable
+
+from . import topology
+from .base import Json, Problem
+
+STREAMS = 4  # one does not fill a fast link
+_WARM_UP_S = 1.0  # slow start, and a limiter's burst
+_CONNECT_WITHIN_S = 10
+_BLOCK = 1 << 20
+
+_listener: socket.socket  # stays open between a session's two requests
+
+
+def open_sink(request: Json) -> Json:
+    global _listener
+    address = topology.link_of(topology.own_probe(request), request["peers"]).address
+    _listener = socket.create_server(
+        (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+    )
+    return {"address": address, "port": _listener.getsockname()[1]}
+
+
+def drain_sink(request: Json) -> Json:
+    """The receiver does the counting, since the sender's buffers would flatter a slow link."""
+    with _listener:
+        _listener.settimeout(_CONNECT_WITHIN_S)
+        try:
+            streams = [_listener.accept()[0] for _ in range(STREAMS)]
+        except socket.timeout:
+            raise Problem(f"no connection came from {request['from']}") from None
+    received = dict.fromkeys(streams, 0)
+
+    def receive(stream: socket.socket) -> None:
+        buffer = bytearray(_BLOCK)
+        for count in iter(lambda: stream.recv_into(buffer), 0):
+            received[stream] += count
+
+    _in_background(receive, streams)
+    time.sleep(_WARM_UP_S)
+    began, before = time.monotonic(), sum(received.values())
+    time.sleep(request["seconds"])
+    rate = 8 * (sum(received.values()) - before) / (time.monotonic() - began)
+    _reset(streams)
+    return {"measured_bps": round(rate)}
+
+
+def flood_sink(request: Json) -> Json:
+    target = (request["address"], request["port"])
+    try:
+        streams = [socket.create_connection(target, _CONNECT_WITHIN_S) for _ in range(STREAMS)]
+    except OSError as error:
+        raise Problem(
+            f"cannot connect to {request['to']} at {target[0]} ({error}); is a firewall in the way?"
+        ) from None
+
+    def send(stream: socket.socket) -> None:
+        block = bytes(_BLOCK)
+        stream.settimeout(None)
+        while True:
+            stream.sendall(block)
+
+    deadline = time.monotonic() + _WARM_UP_S + request["seconds"] + _CONNECT_WITHIN_S
+    for thread in _in_background(send, streams):  # they end when the receiver has had enough
+        thread.join(max(0, deadline - time.monotonic()))
+    _reset(streams)
+    return {}
+
+
+def _in_background(
+    work: Callable[[socket.socket], None], streams: list[socket.socket]
+) -> list[threading.Thread]:
+    def until_reset(stream: socket.socket) -> None:
+        with suppress(OSError):
+            work(stream)
+
+    threads = [threading.Thread(target=until_reset, args=(stream,), daemon=True) for stream in streams]
+    for thread in threads:
+        thread.start()
+    return threads
+
+
+def _reset(streams: list[socket.socket]) -> None:
+    """Drops what is still queued, which would otherwise slow the next measurement."""
+    for stream in streams:
+        with suppress(OSError), stream:
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            stream.shutdown(socket.SHUT_RDWR)

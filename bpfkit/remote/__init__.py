@@ -1,0 +1,1 @@
+"""Reaching hosts: OpenSSH connections for reads and bulk data, and ansible-runner for changes."""

@@ -1,0 +1,188 @@
+"""The one wrapper around ansible-runner. Each call has a private folder of its own, which is then deleted."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from bpfkit.assets import asset
+from bpfkit.config.host import Host, Inventory
+from bpfkit.errors import BpfkitError, HostsError
+from bpfkit.host.base import Json
+from bpfkit.remote import ssh
+from bpfkit.remote.replies import Replies
+from bpfkit.remote.session import HostProblem, reply_of
+
+_GROUP = "bpfkit_chosen"
+_USERS_TASKS = ("before", "after")
+
+
+def run_playbook(
+    name: str,
+    ops: Sequence[str],
+    inventory: Inventory,
+    requests: Mapping[str, Json],
+    variables: Mapping[str, str],
+    sudo_password: str | None,
+) -> dict[str, Replies[Json]]:
+    """Each of our tasks is tagged with its operation, so `ops` picks the tasks. Returns the replies by operation."""
+    _drop_abandoned_folders()
+    with tempfile.TemporaryDirectory(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()) as scratch:
+        folder = Path(scratch)
+        for host, request in requests.items():
+            (folder / f"request.{host}.json").write_text(json.dumps(request))
+        arguments = [
+            *_write_inputs(folder, inventory, variables),
+            "--tags",
+            ",".join(ops),
+            "--skip-tags",
+            "always",
+        ]
+        failures, ending = _run(folder, name, arguments, len(requests), sudo_password)
+
+        done = {}
+        for op in (op for op in ops if op not in _USERS_TASKS):
+            files = {host: folder / f"{op}.{host}.json" for host in requests}
+            if not failures and not any(map(Path.exists, files.values())):
+                # An exit code of 0 proves nothing: no host may have matched.
+                raise BpfkitError(f"Ansible did not run {op} on any host:\n{ending or 'it gave no reason'}")
+            culprits = [
+                host for host, file in files.items() if file.exists() or host in failures or not failures
+            ]
+            done[op] = Replies({host: _outcome(files[host], failures.get(host, ending)) for host in culprits})
+            if done[op].failed:
+                return done
+        if failures:
+            raise HostsError(failures)
+        if ending:
+            raise BpfkitError(f"Ansible failed:\n{ending}")
+        return done
+
+
+def _outcome(file: Path, failure: str) -> Json | HostProblem:
+    if not file.exists():
+        return HostProblem(failure or "Ansible passed over this host")
+    try:
+        return reply_of(json.loads(file.read_text()))
+    except HostProblem as problem:
+        return problem
+
+
+def _literal(text: str) -> object:
+    """Text that Ansible must not take for a template."""
+    return {"__ansible_unsafe": text} if re.search(r"\{[{%#]", text) else text
+
+
+def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, str]) -> list[str]:
+    hosts = {host.name: _host_variables(host) for host in inventory.hosts}
+    (folder / "hosts.json").write_text(json.dumps({_GROUP: {"hosts": hosts}}))
+    # Extra variables outrank the inventory's, so that Ansible always rides on the master that is open.
+    extra = {
+        **{name: _literal(value) for name, value in variables.items()},
+        "bpfkit_exchange": str(folder),
+        **{request: {} for request in ("job_request", "conditions_request")},  # unused, and slow to template
+        "ansible_ssh_args": "{{ bpfkit_ssh_args | default('') }}",
+    }
+    (folder / "variables.json").write_text(json.dumps(extra))
+    sources = [*inventory.ansible_sources, str(folder / "hosts.json")]
+    return [
+        *(f"--inventory={source}" for source in sources),
+        f"--limit={_GROUP}",
+        f"-e@{folder}/variables.json",
+    ]
+
+
+def _host_variables(host: Host) -> dict[str, object]:
+    if host.local:
+        return {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
+    options = ["-o", "BatchMode=yes", *ssh.shared_options(host), *host.ssh_args]
+    found = {
+        "ansible_connection": "ssh",
+        "ansible_host": ssh.destination(host),
+        "ansible_user": host.user,
+        "ansible_port": host.port,
+        "ansible_python_interpreter": host.python,
+        "bpfkit_ssh_args": _literal(shlex.join(options)),
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _environment(folder: Path, hosts: int) -> dict[str, str]:
+    return {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
+        "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+        "ANSIBLE_HOST_KEY_CHECKING": "True",  # the runner would turn it off
+        "ANSIBLE_PIPELINING": "True",
+        "ANSIBLE_FORKS": str(hosts),
+        "ANSIBLE_STRATEGY": "linear",
+        "ANSIBLE_LOCAL_TEMP": str(folder / "tmp"),
+        "ANSIBLE_REMOTE_TMP": "/tmp/.ansible-$USER",  # root cannot enter a squashed NFS home
+        "ANSIBLE_INVENTORY_UNPARSED_FAILED": "True",
+        "ANSIBLE_NOCOLOR": "True",
+        "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
+    }
+
+
+def _run(
+    folder: Path, name: str, arguments: list[str], hosts: int, sudo_password: str | None
+) -> tuple[dict[str, str], str]:
+    """Returns why each failed host failed, and Ansible's last words if it did not end well."""
+    import ansible_runner
+
+    failures: dict[str, str] = {}
+    cancelled = threading.Event()
+
+    def note_failure(event: dict[str, Any]) -> bool:
+        data = event.get("event_data", {})
+        if event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
+            said = " ".join(str(data["res"].get(key) or "") for key in ("msg", "stderr")).strip()
+            ours = data.get("task_action") == "bpfkit"
+            failures.setdefault(
+                data["host"], said if ours else f"the task {data.get('task')!r} failed: {said}"
+            )
+        return False  # and keep no event on disk
+
+    # Suppressing the runner's own files keeps the password off the disk, but drops `settings=` too.
+    (folder / "env").mkdir()
+    (folder / "env/settings").write_text(json.dumps({"pexpect_timeout": 0.1, "suppress_output_file": False}))
+    asking = ["--ask-become-pass"] if sudo_password else []
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(
+            ansible_runner.run,
+            private_data_dir=str(folder),
+            project_dir=os.getcwd(),  # where the user's ansible.cfg is
+            playbook=str(asset("playbooks") / f"{name}.yml"),
+            cmdline=shlex.join([*arguments, *asking]),
+            envvars=_environment(folder, hosts),
+            passwords={r"BECOME password.*:\s*$": sudo_password} if sudo_password else None,
+            suppress_env_files=True,
+            event_handler=note_failure,
+            cancel_callback=cancelled.is_set,  # without one, the runner takes over SIGINT for good
+            quiet=True,
+        )
+        try:
+            runner = running.result()
+        finally:
+            cancelled.set()
+    if runner.rc == 0:
+        return {}, ""
+    with runner.stdout as output:
+        return failures, "\n".join(output.read().strip().splitlines()[-15:]) or f"exit code {runner.rc}"
+
+
+def _drop_abandoned_folders() -> None:
+    """A controller that was killed leaves its requests behind, and they hold the job's variables."""
+    for folder in ssh.private_folder().glob("play.*.*"):
+        try:
+            os.kill(int(folder.name.split(".")[1]), 0)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)

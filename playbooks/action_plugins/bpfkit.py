@@ -1,0 +1,122 @@
+"""Runs one operation of bpfkit's host program on a host, by piping the program to the host's Python.
+
+Under the command line, the request comes from a private file that Ansible never templates, and the reply goes
+back the same way. Under plain `ansible-playbook` it is the task's `request`.
+"""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from ansible import constants
+from ansible.errors import AnsibleError
+from ansible.plugins.action import ActionBase
+
+Json = dict[str, Any]
+
+_ROOT = Path(__file__).resolve().parents[2]  # the package in a wheel, its parent in a checkout
+_HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
+
+
+def _import_from_host(name: str) -> Any:
+    """By path, so that this works where bpfkit is not installed."""
+    if "bpfkit_host" not in sys.modules:
+        file = next(filter(Path.exists, (_ROOT / "host/__init__.py", _ROOT / "bpfkit/host/__init__.py")))
+        spec = importlib.util.spec_from_file_location("bpfkit_host", file)
+        assert spec is not None
+        sys.modules["bpfkit_host"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"bpfkit_host.{name}")
+
+
+wire = _import_from_host("controller.wire")
+base = _import_from_host("base")
+wire.program()  # packed once, before Ansible forks a worker per host
+
+
+class ActionModule(ActionBase):  # type: ignore[misc]
+    _VALID_ARGS = frozenset({"op", "request"})
+    _supports_check_mode = True
+
+    def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
+        super().run(tmp, task_vars)
+        variables = task_vars or {}
+        op, self._name = str(self._task.args["op"]), str(variables["inventory_hostname"])
+        try:
+            if "bpfkit_exchange" in variables:
+                return self._for_command_line(op, Path(variables["bpfkit_exchange"]))
+            return self._for_playbook(op, variables)
+        except (base.Problem, AnsibleError, OSError) as error:
+            # An unreachable host fails like any other, because only a failure makes the others roll back.
+            return {"failed": True, "msg": str(error)}
+
+    def _for_command_line(self, op: str, exchange: Path) -> Json:
+        request = json.loads((exchange / f"request.{self._name}.json").read_text())
+        os.kill(request.pop("controller_pid"), 0)  # with no controller left, nobody wants this change
+        self._python, self._is_root = request["host"]["python"], request.pop("logs_in_as_root")
+        answer = self._send(op, request)
+        base.write_json(str(exchange / f"{op}.{self._name}.json"), answer)
+        return {"failed": "error" in answer, "changed": bool(answer.get("reply", {}).get("changed"))}
+
+    def _for_playbook(self, op: str, variables: Json) -> Json:
+        def variable(name: str) -> Any:
+            return self._templar.template(variables.get(name))
+
+        given = {key: variable(f"bpfkit_{key}") for key in _HOST_SETTINGS if f"bpfkit_{key}" in variables}
+        host = {"name": self._name, **given}
+        request = json.loads(json.dumps({**self._task.args.get("request", {}), "host": host}, default=str))
+        request["dry_run"] = self._task.check_mode
+        for part in (request, request["host"], request.get("job", {})):
+            part["gpus"] = _gpu_list(part.get("gpus"))
+        if request.get("job", {}).get("profiler"):
+            request["job"]["profiler"] = _read_profiler(request["job"]["profiler"])
+        python = variable("ansible_python_interpreter") or "auto"
+        folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")
+        hosts = list(map(str, variables["ansible_play_hosts_all"]))
+        play = _import_from_host("controller.plays").Play(
+            folder, hosts, self._call, self._connection.fetch_file
+        )
+        self._python = "python3" if python.startswith("auto") else python
+        self._is_root = play.logs_in_as_root(self._name)
+        return dict(play.perform(op, request))
+
+    def _call(self, op: str, request: Json) -> Any:
+        answer = self._send(op, request)
+        if "error" in answer:
+            raise base.Problem(answer["error"])
+        return answer["reply"]
+
+    def _send(self, op: str, request: Json) -> Json:
+        """Only conditions take root. A job runs as the login user, whatever the inventory's `become` says."""
+        as_root = op in wire.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
+        data = wire.program() + wire.encode(op, request)
+        done = self._low_level_execute_command(
+            wire.shell_command(self._python), sudoable=as_root, in_data=data
+        )
+        frames = (wire.decode(line.encode(errors="surrogateescape")) for line in done["stdout"].splitlines())
+        said = (done["stderr"] or done["stdout"]).strip()
+        answers = (frame for frame in frames if frame and "event" not in frame)
+        return next(
+            answers, {"error": f"the host program did not answer: {said or 'the connection was lost'}"}
+        )
+
+
+def _gpu_list(value: object) -> object:
+    """An inventory may spell GPUs as a list, 0,1 or 0-3, all or none."""
+    if value is None or value == "all":
+        return value
+    words = map(str, value) if isinstance(value, list) else str(value).replace("none", "").split(",")
+    spans = [word.split("-") for word in words if word.strip()]
+    try:
+        return [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
+    except ValueError:
+        raise base.BadInput(f"{value!r} is not a list of GPUs; write 0,1 or 0-3, all or none") from None
+
+
+def _read_profiler(name: str) -> Any:
+    file = Path(name) if name.endswith((".yml", ".yaml")) else _ROOT / "collect" / f"{name}.yml"
+    return yaml.safe_load(file.read_text())

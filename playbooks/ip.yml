@@ -1,0 +1,7 @@
+---
+# ansible-playbook -i INVENTORY playbooks/ip.yml -e ip_limit_rate=1
+- name: Police traffic between the hosts with iptables
+  hosts: all
+  gather_facts: false
+  roles:
+    - ../roles/ip_limit

@@ -1,0 +1,9 @@
+---
+# ansible-playbook -i INVENTORY playbooks/reset.yml
+- name: Undo all of the caller's conditions
+  hosts: all
+  gather_facts: false
+  tasks:
+    - name: Reset the conditions
+      ansible.builtin.import_role:
+        name: ../roles/conditions

@@ -1,0 +1,51 @@
+---
+- name: Find each host's addresses
+  bpfkit:
+    op: probe
+  tags: [probe]
+
+- name: Set the conditions on all hosts or on none
+  when: conditions_state == 'present'
+  any_errors_fatal: true
+  become: true
+  block:
+    - name: Apply the conditions provisionally
+      bpfkit:
+        op: apply_conditions
+        request: "{{ conditions_request }}"
+      tags: [apply_conditions]
+
+    - name: Confirm the conditions
+      bpfkit:
+        op: confirm_conditions
+        request: "{{ conditions_request }}"
+      when: not ansible_check_mode
+      tags: [confirm_conditions]
+  rescue:
+    - name: Take the conditions back
+      ansible.builtin.import_tasks: undo.yml
+
+    - name: Report that nothing was set
+      ansible.builtin.fail:
+        msg: A host could not set the conditions, so none did.
+
+- name: Reset the conditions
+  bpfkit:
+    op: reset_conditions
+    request: "{{ conditions_request }}"
+  when: conditions_state == 'absent'
+  become: true
+  tags: [reset_conditions]
+
+- name: Show the conditions
+  when: conditions_state == 'shown'
+  block:
+    - name: Read the conditions
+      bpfkit:
+        op: describe_conditions
+        request: "{{ conditions_request }}"
+      register: conditions_found
+
+    - name: Print the conditions
+      ansible.builtin.debug:
+        var: conditions_found

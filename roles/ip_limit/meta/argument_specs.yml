@@ -1,0 +1,24 @@
+---
+argument_specs:
+  main:
+    short_description: Police what the other hosts send, with iptables.
+    options:
+      ip_limit_state:
+        type: str
+        choices: [present, absent, shown]
+        default: present
+        description: Set it, reset it, or print what is in force.
+      ip_limit_rate:
+        type: float
+        description: Gbit/s per host.
+      ip_limit_connections:
+        type: int
+        description: New connections a second.
+      ip_limit_hours:
+        type: float
+        default: 24
+        description: How long it lasts unless it is reset.
+      ip_limit_force:
+        type: bool
+        default: false
+        description: Replace or reset somebody else's setting.

@@ -1,0 +1,16 @@
+---
+- name: Police what the other hosts send, with iptables
+  ansible.builtin.import_tasks: ../../conditions/tasks/main.yml
+  vars: # noqa: var-naming[no-role-prefix]
+    conditions_state: "{{ ip_limit_state }}"
+    conditions_request:
+      family: ip
+      kinds: [ip, ip_connections]
+      conditions: "{{ ip_limit_asks | selectattr('value') | list }}"
+      duration_s: "{{ ip_limit_hours | float * 3600 }}"
+      force: "{{ ip_limit_force | bool }}"
+    ip_limit_asks:
+      - kind: ip
+        value: "{{ ip_limit_rate | float * 1e9 }}"
+      - kind: ip_connections
+        value: "{{ ip_limit_connections | int }}"

@@ -1,0 +1,90 @@
+---
+argument_specs:
+  main:
+    short_description: Start a job on all hosts or on none. Its other entry points are status, wait and stop.
+    options:
+      job_command:
+        type: list
+        description: The argument list; by default the sample workload.
+      job_runtime:
+        type: str
+        description: docker or process; by default bpfkit_runtime, or docker.
+      job_image:
+        type: str
+        description: By default bpfkit_image, or an official PyTorch image.
+      job_mounts:
+        type: list
+        description: Texts such as /data:/data:ro, added to bpfkit_mounts.
+      job_env:
+        type: dict
+        description: Variables, added to bpfkit_env.
+      job_cwd:
+        type: str
+        description: The working folder, which must be on the hosts or in a mount.
+      job_launch:
+        type: str
+        description: per-gpu, per-host, mpi or byteps.
+      job_gpus:
+        type: raw
+        description: Indexes such as 0,1; by default bpfkit_gpus, or all.
+      job_nproc:
+        type: int
+        description: Ranks per host; by default one per GPU.
+      job_cpus:
+        type: float
+        description: Cores per host.
+      job_memory_gib:
+        type: float
+        description: Memory per host.
+      job_shm_gib:
+        type: float
+        description: Shared memory per host.
+      job_port:
+        type: int
+        description: The rendezvous port; by default a free one.
+      job_backend:
+        type: str
+        description: nccl or gloo.
+      job_profile:
+        type: str
+        description: A name in collect/, or a YAML file.
+      job_profile_steps:
+        type: int
+        description: Steps in the profiled window.
+      job_steps:
+        type: int
+        description: End the job after this many steps.
+      job_warmup:
+        type: int
+        description: Steps left out of the step time.
+      job_install:
+        type: dict
+        description: pip and shell lists, and the text of a requirements file, to install first.
+      job_before:
+        type: path
+        description: A file of tasks to run before the job.
+      job_after:
+        type: path
+        description: A file of tasks to run after it.
+      job_bandwidth:
+        type: float
+        description: Gbit/s per host, for as long as the job runs.
+      job_limiter:
+        type: str
+        choices: [tc, mlnx, ip]
+        description: tc, mlnx or ip.
+      job_gpu_clock_mhz:
+        type: int
+        description: For as long as the job runs.
+      job_gpu_power_w:
+        type: int
+        description: For as long as the job runs.
+      job_force:
+        type: bool
+        description: Use GPUs and replace conditions that are somebody else's.
+      job_run:
+        type: str
+        description: The run's id; by default a new one at a start, and else the latest.
+      job_runs_dir:
+        type: path
+        description: Where run records are kept on this machine.

@@ -1,0 +1,15 @@
+---
+- name: Limit each host's RDMA traffic in its Mellanox NIC
+  ansible.builtin.import_tasks: ../../conditions/tasks/main.yml
+  vars: # noqa: var-naming[no-role-prefix]
+    conditions_state: "{{ mlnx_limit_state }}"
+    conditions_request:
+      family: mlnx
+      kinds: [mlnx]
+      conditions: "{{ mlnx_limit_asks | selectattr('value') | list }}"
+      duration_s: "{{ mlnx_limit_hours | float * 3600 }}"
+      force: "{{ mlnx_limit_force | bool }}"
+    mlnx_limit_asks:
+      - kind: mlnx
+        value: "{{ mlnx_limit_rate | float * 1e9 }}"
+        class: "{{ mlnx_limit_class }}"

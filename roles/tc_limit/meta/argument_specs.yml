@@ -1,0 +1,25 @@
+---
+argument_specs:
+  main:
+    short_description: Limit what each host sends to the others, with tc.
+    options:
+      tc_limit_state:
+        type: str
+        choices: [present, absent, shown]
+        default: present
+        description: Set it, reset it, or print what is in force.
+      tc_limit_rate:
+        type: float
+        description: Gbit/s per host.
+      tc_limit_all_traffic:
+        type: bool
+        default: false
+        description: Limit traffic to any address, not just to the other hosts.
+      tc_limit_hours:
+        type: float
+        default: 24
+        description: How long it lasts unless it is reset.
+      tc_limit_force:
+        type: bool
+        default: false
+        description: Replace or reset somebody else's setting.

@@ -1,0 +1,15 @@
+---
+- name: Limit what each host sends to the others, with tc
+  ansible.builtin.import_tasks: ../../conditions/tasks/main.yml
+  vars: # noqa: var-naming[no-role-prefix]
+    conditions_state: "{{ tc_limit_state }}"
+    conditions_request:
+      family: tc
+      kinds: [tc]
+      conditions: "{{ tc_limit_asks | selectattr('value') | list }}"
+      duration_s: "{{ tc_limit_hours | float * 3600 }}"
+      force: "{{ tc_limit_force | bool }}"
+    tc_limit_asks:
+      - kind: tc
+        value: "{{ tc_limit_rate | float * 1e9 }}"
+        all_traffic: "{{ tc_limit_all_traffic | bool }}"

@@ -1,0 +1,5 @@
+---
+traces_run: null
+traces_runs_dir: runs
+traces_include: []
+traces_exclude: []
