@@ -68,8 +68,7 @@ def _per_step(analysis: Analysis) -> dict[str, dict[str, float]]:
 
     collectives: dict[str, float] = {}
     for row in analysis.collectives:
-        name = row.op + (f" of {wording.size(row.size_bytes)}" if row.size_bytes else "")
-        collectives[name] = collectives.get(name, 0) + row.total_us * ranks / us_per_ms_and_step
+        collectives[row.op] = collectives.get(row.op, 0) + row.total_us * ranks / us_per_ms_and_step
     return {
         "collectives": collectives,
         "kernels": by_name(analysis.kernels),

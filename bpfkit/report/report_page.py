@@ -61,7 +61,7 @@ def _step_times(analysis: Analysis) -> Html:
     for row in analysis.steps:
         traced[row.rank].append(LoggedStep(row.step, row.step_ms or 0, "profiled"))
     logs = analysis.step_logs or traced
-    if not logs:
+    if all(len(log) < 2 for log in logs.values()):
         return Html()
     table = tables.steps_of_each_rank(analysis)
     folded = (

@@ -127,7 +127,7 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
         elif analysis.arrivals:
             yield f"No straggler shows, but arrivals could be compared in only {counted(steps, 'step')}."
         elif sum(bool(rank.files) for rank in analysis.ranks) > 1:
-            yield "Stragglers cannot be told: no collective could be matched between the ranks."
+            yield "Stragglers cannot be told: no collective could be matched between ranks on one clock."
         return
     hosts = sorted({rank.host for rank in analysis.ranks if rank.host and rank.rank in analysis.stragglers})
     who = wording.ranks(analysis.stragglers).capitalize() + (f" on {', '.join(hosts)}" if hosts else "")

@@ -11,7 +11,7 @@ from bpfkit.traces.matching import Meeting
 from bpfkit.traces.results import CollectiveRow
 from bpfkit.traces.table import UNKNOWN, Ints
 
-NO_SIZE = "the trace has no message sizes; profile with record_shapes=True"
+NO_SIZE = "the trace has no message sizes (torch.profiler records them with record_shapes=True)"
 NO_GROUP = "the trace does not say how many ranks took part"
 NO_TRAFFIC = "nothing crosses a link"
 NO_PARTNER = "no other rank's trace has these collectives, so their time includes waiting"

@@ -69,7 +69,7 @@ def _gunzip(file: BinaryIO, damage: Damage) -> Iterator[bytes]:
             given += len(chunk)
             yield chunk
         return
-    except isal_zlib.IsalError:
+    except isal_zlib.error:  # type: ignore[misc]  # isal types the class as an instance.
         damage.garbled = True
     # The call that failed took its output with it. Small sips get close to the damage.
     file.seek(0)

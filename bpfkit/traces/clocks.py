@@ -14,37 +14,37 @@ STANDARD_ERRORS = 3
 MAD_TO_ERROR_OF_MEDIAN = 1.4826 * 1.2533
 LONGEST_OFFSET_S = 1e9
 
+Seats = dict[Digest, list[tuple[Meeting, int]]]  # A file's meetings, and its row in each.
+
 
 def align_clocks(digests: list[Digest], meetings: list[Meeting], run: RunFacts | None) -> list[str]:
-    """Sets each digest's `clock_offset`, and returns what the user should know about it."""
-    measured = {id(digest) for digest in digests if _apply_measured_offset(digest, run)}
-    _place_relative_clocks(digests)
-    shared = defaultdict(list)
+    """Sets each digest's clock, and returns what the user should know about it."""
+    seats: Seats = defaultdict(list)
     for meeting in meetings:
         if meeting.op in SYNCHRONISING and len(meeting.members) > 1:
             for row, member in enumerate(meeting.members):
-                shared[id(member)].append((meeting, row))
-    aligned: set[int] = set()
-    for anchor in sorted(digests, key=lambda digest: not digest.has_wall_clock):
-        if id(anchor) not in aligned:
-            _spread_from(anchor, shared, aligned)
-    unchecked = [d for d in digests if id(d) not in shared and id(d) not in measured]
+                seats[member].append((meeting, row))
     hosts = {digest.host if digest.has_wall_clock else None for digest in digests}
-    if unchecked and len({digest.rank for digest in digests}) > 1 and (None in hosts or len(hosts) > 1):
-        return [
-            f"the clocks of {len({digest.rank for digest in unchecked})} ranks are as recorded: "
-            "no offset was measured, and they share no all-reduce or the like with another rank"
-        ]
-    return []
+    one_clock = len({digest.rank for digest in digests}) == 1 or (len(hosts) == 1 and None not in hosts)
+    for digest in digests:
+        digest.clock_known = _apply_measured_offset(digest, run) or digest in seats or one_clock
+    _place_relative_clocks(digests)
+    aligned: set[Digest] = set()
+    for anchor in sorted(seats, key=lambda digest: (not digest.has_wall_clock, digest.rank)):
+        if anchor not in aligned:
+            _spread_from(anchor, seats, aligned)
+    unknown = {digest.rank for digest in digests if not digest.clock_known}
+    why = "no offset was measured, and no all-reduce or the like was matched"
+    return [f"ranks whose clock is left as recorded, since {why}: {len(unknown)}"] if unknown else []
 
 
 def _apply_measured_offset(digest: Digest, run: RunFacts | None) -> bool:
-    host = run and run.host_named(digest.host)
-    if not (host and digest.has_wall_clock and host.clock_offset_s is not None):
-        return False
-    if abs(host.clock_offset_s) > LONGEST_OFFSET_S:
+    host = run.host_named(digest.host) if run and digest.has_wall_clock else None
+    if host is None or host.clock_offset_s is None or abs(host.clock_offset_s) > LONGEST_OFFSET_S:
         return False
     digest.clock_offset = round(host.clock_offset_s * 1e9)
+    if host.clock_error_s is not None and 0 <= host.clock_error_s < LONGEST_OFFSET_S:
+        digest.clock_error = round(host.clock_error_s * 1e9)
     return True
 
 
@@ -58,51 +58,46 @@ def _place_relative_clocks(digests: list[Digest]) -> None:
                 digest.clock_offset = digest.start - first
 
 
-def _spread_from(anchor: Digest, shared: dict[int, list[tuple[Meeting, int]]], aligned: set[int]) -> None:
+def _spread_from(anchor: Digest, seats: Seats, aligned: set[Digest]) -> None:
     """Aligns the files that share collectives with `anchor`, then those that share some with them."""
-    aligned.add(id(anchor))
+    aligned.add(anchor)
     reached = [anchor]
     for known in reached:
-        pairs = defaultdict(list)
-        others = {}
-        for meeting, own in shared.get(id(known), []):
+        shared = defaultdict(list)
+        for meeting, own in seats[known]:
             for row, other in enumerate(meeting.members):
-                if id(other) not in aligned:
-                    others[id(other)] = other
-                    pairs[id(other)].append(
+                if other not in aligned:
+                    shared[other].append(
                         [meeting.start[own], meeting.end[own], meeting.start[row], meeting.end[row]]
                     )
-        for key, other in others.items():
-            times = np.concatenate(pairs[key], axis=1)
-            times[:2] -= known.clock_offset
-            times[2:] -= other.clock_offset
-            twin = _aligned_twin(other, reached)
-            other.clock_offset += _correction(
-                times, None if twin is None else twin.clock_offset - other.clock_offset
-            )
-            aligned.add(key)
+        for other, series in shared.items():
+            other.clock_offset += _correction(known, other, np.concatenate(series, axis=1), reached)
+            aligned.add(other)
             reached.append(other)
 
 
-def _aligned_twin(digest: Digest, aligned: list[Digest]) -> Digest | None:
-    """A file written on the same host, and so by the same clock."""
-    if digest.host is None or not digest.has_wall_clock:
-        return None
-    return next((other for other in aligned if other.host == digest.host and other.has_wall_clock), None)
-
-
-def _correction(times: Ints, to_match_twin: int | None) -> int:
-    """`times` has the known file's starts and ends, then the other's."""
-    known_start, known_end, start, end = times
+def _correction(known: Digest, other: Digest, times: Ints, aligned: list[Digest]) -> int:
+    """`times` has the known file's starts and ends of their collectives, then the other's."""
+    known_start, known_end = times[:2] - known.clock_offset
+    start, end = times[2:] - other.clock_offset
 
     def possible(correction: int) -> bool:
         ends_before_the_other_starts = (end - correction < known_start) | (known_end < start - correction)
         return not ends_before_the_other_starts.any()
 
-    if to_match_twin is not None and possible(to_match_twin):
-        return to_match_twin
+    twin = next((digest for digest in aligned if _same_clock(digest, other)), None)
+    if twin and possible(twin.clock_offset - other.clock_offset):
+        return twin.clock_offset - other.clock_offset
     gaps = np.sort(end - known_end)
     median = (int(gaps[len(gaps) // 2]) + int(gaps[(len(gaps) - 1) // 2])) // 2
+    if not possible(0):
+        return median
+    # gloo's ends scatter by milliseconds: trust them neither within that scatter nor over a measurement.
     error = MAD_TO_ERROR_OF_MEDIAN * float(np.median(np.abs(gaps - median))) / math.sqrt(len(gaps))
-    # gloo's ends scatter by milliseconds. A correction within that scatter would only add noise.
-    return 0 if possible(0) and abs(median) <= STANDARD_ERRORS * error else median
+    measured = known.clock_error is not None and other.clock_error is not None
+    contradicts = measured and abs(median) > (known.clock_error or 0) + (other.clock_error or 0)
+    return 0 if contradicts or abs(median) <= STANDARD_ERRORS * error else median
+
+
+def _same_clock(one: Digest, other: Digest) -> bool:
+    return one.host is not None and one.host == other.host and one.has_wall_clock and other.has_wall_clock

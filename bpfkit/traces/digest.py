@@ -32,7 +32,7 @@ class Series(NamedTuple):
     end: Ints
 
 
-@dataclass
+@dataclass(eq=False)
 class Digest:
     source: Source
     origin: Origin
@@ -55,6 +55,8 @@ class Digest:
     rank: int = UNKNOWN
     host: str | None = None
     clock_offset: int = 0  # This file's clock minus the common one, in nanoseconds.
+    clock_error: int | None = None  # Of the offset that the run measured.
+    clock_known: bool = False
 
     @property
     def has_wall_clock(self) -> bool:

@@ -19,7 +19,7 @@ NO_WORK = "no kernel, operator or transfer was recorded"
 
 PER_STEP = Breakdown.__struct_fields__
 TOTALS = ("kernel_us", "idle_us", "compute_us", "non_compute_us", "exposed_comm_us", "overlap_pct")
-NEED_COMPUTE = ("compute_ms", "exposed_comm_ms", "memory_ms", "idle_ms")
+NEED_COMPUTE = ("compute_ms", "exposed_comm_ms", "memory_ms", "idle_ms", "overlap_pct")
 NEED_COMM = ("exposed_comm_ms", "idle_ms", "comm_ms", "exposed_comm_us", "overlap_pct")
 
 

@@ -74,8 +74,8 @@ def _without_copies(digests: list[Digest], remarks: list[tuple[Source, str]]) ->
         key = (re.sub(r"(\.gz|\.zst|\.tmp)+$", "", str(digest.source.name)), digest.start)
         if fullest.setdefault(key, digest) is not digest:
             remarks.append((digest.source, f"skipped, it is a copy of {fullest[key].source.name.name}"))
-    kept = {digest.source for digest in fullest.values()}
-    return [digest for digest in digests if digest.source in kept]
+    kept = set(fullest.values())
+    return [digest for digest in digests if digest in kept]
 
 
 def _assign_ranks(digests: list[Digest], run: RunFacts | None) -> None:

@@ -12,6 +12,7 @@ NETWORK_LIMITS = ("tc", "mlnx", "ip")
 class RunHost(msgspec.Struct, frozen=True):
     name: str
     clock_offset_s: float | None = None
+    clock_error_s: float | None = None
     ranks: tuple[int, ...] = ()
 
 

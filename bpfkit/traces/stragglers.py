@@ -54,15 +54,15 @@ def find_arrivals(digests: list[Digest], meetings: list[Meeting]) -> list[Arriva
 def _rolls_of_meetings(digests: list[Digest], meetings: list[Meeting]) -> Iterator[_Roll]:
     lengths, cycles, files = {}, {}, Counter[int]()
     for digest in digests:
-        lengths[id(digest)] = _step_lengths(digest)
-        cycles[id(digest)] = files[digest.rank]
+        lengths[digest] = _step_lengths(digest)
+        cycles[digest] = files[digest.rank]
         files[digest.rank] += 1
     for meeting in meetings:
-        if len(meeting.members) > 1:
+        if len(meeting.members) > 1 and all(member.clock_known for member in meeting.members):
             start, _ = meeting.on_common_clock()
-            ranks, first = [member.rank for member in meeting.members], id(meeting.members[0])
+            ranks, first = [member.rank for member in meeting.members], meeting.members[0]
             for step in np.unique(meeting.step).tolist():
-                known = [length for m in meeting.members if (length := lengths[id(m)].get(step))]
+                known = [length for m in meeting.members if (length := lengths[m].get(step))]
                 yield _Roll(
                     (cycles[first], step), max(known, default=None), ranks, start[:, meeting.step == step]
                 )

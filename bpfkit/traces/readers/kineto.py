@@ -9,12 +9,13 @@ import numpy as np
 from bpfkit.traces.readers.events import Event, TableBuilder, count
 from bpfkit.traces.readers.kineto_collectives import Message, describe, find_collectives
 from bpfkit.traces.stream import EventStream
-from bpfkit.traces.table import ON_DEVICE, UNKNOWN, Ints, Kind, Origin, Step, Trace
+from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Kind, Origin, Step, Trace
 
 OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runtime", "kernel", *COPIES}
 STUB_STEP_SHARE = 0.1
+BACKLOG_SHARE = 0.2
 OVERRUN_NS = 50_000
 
 _STEP = re.compile(r"ProfilerStep#(\d{1,15})$")
@@ -49,6 +50,7 @@ def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequen
     by_row = {row: messages[place] for row, place in zip(rows.tolist(), places[rows].tolist(), strict=True)}
     trace.collectives = find_collectives(trace, by_row, launch, _size_of_every_group(stream, origin))
     _note_device_faults(trace, launch)
+    _note_growing_backlog(trace)
     return trace
 
 
@@ -139,3 +141,16 @@ def _note_device_faults(trace: Trace, launch: Ints) -> None:
     streams = trace.by_track(trace.of(Kind.KERNEL))
     if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
         trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")
+
+
+def _note_growing_backlog(trace: Trace) -> None:
+    """A host that never waits for its GPU ends its steps long before their work is done."""
+    if not trace.steps:
+        return
+    start, end = trace.steps[0].start, trace.steps[-1].end
+    launched = trace.of(*DEVICE_WORK) & (trace.issued >= start) & (trace.issued < end)
+    on_device = trace.end[launched].max() - trace.start[launched].min() if launched.any() else 0
+    if on_device > (1 + BACKLOG_SHARE) * (end - start):
+        trace.notes.append(
+            "its GPU falls ever further behind the host, so these steps are shorter than their work"
+        )

@@ -1,0 +1,90 @@
+import pytest
+
+from bpfkit import analyze
+from bpfkit.report import wording
+from bpfkit.report.terminal import print_summary
+from tests.traces.synthetic import cpu_events, gpu_events, write, write_job, write_run
+
+
+def test_a_healthy_job(tmp_path):
+    assert analyze(write_job(tmp_path, gpu_events())).verdict == [
+        "A step takes 10 ms: 50% compute, 20% exposed communication, 5% memory copies, 25% idle.",
+        "The GPU often waits for the host: look at data loading, synchronisation and small kernels.",
+        "No rank holds the others up.",
+        "Collectives move at 8 Gbit/s (bus bandwidth).",
+    ]
+
+
+def test_a_straggler_and_its_cause(tmp_path):
+    run = write_run(tmp_path, gpu_events(delay=lambda rank, step: 6000 * rank))
+    assert analyze(run).verdict[1:3] == [
+        "Rank 1 on node1 holds the others up by 6 ms a step: it arrives last at 4 of 4 collectives.",
+        "Rank 1 computes for 6 ms more than they do: a slower device, or more work.",
+    ]
+
+
+def test_a_run_at_its_limit(tmp_path):
+    limit = [{"kind": "tc", "host": "node0", "asked": 2.1e9, "measured": 2e9}]
+    report = analyze(write_run(tmp_path, cpu_events(), conditions=limit))
+    assert "Communication holds it back: compute hides 25% of it." in report.verdict
+    assert (
+        "Collectives move at 2 Gbit/s, 95% of the 2.1 Gbit/s limit, so the limit sets their pace."
+        in report.verdict
+    )
+    assert report.verdict[-1] == "Without the profiler a step takes 9 ms."
+
+
+def test_an_invalid_run_says_why_first(tmp_path):
+    result = {"step_ms": 9.0, "valid": False, "reasons": ["node1: the limit lapsed", "rank 0 failed."]}
+    report = analyze(write_run(tmp_path, gpu_events(), result=result))
+    assert report.verdict[0] == "This run is not valid: node1: the limit lapsed; rank 0 failed."
+
+
+def test_a_run_with_step_times_and_no_traces(tmp_path):
+    report = analyze(write_run(tmp_path, result=None))
+    assert report.verdict == [
+        "A step takes 9 ms.",
+        "There is no breakdown: no trace was recorded; run with --profile torch.",
+    ]
+    assert [(rank.host, rank.steps, rank.step_ms, rank.compute_ms) for rank in report.ranks] == [
+        ("node0", 6, 9, None),
+        ("node1", 6, 9, None),
+    ]
+    assert "90th percentile" in repr(report)
+
+
+def test_a_run_that_recorded_nothing(tmp_path):
+    write(tmp_path / "run.json", {"run": "r", "result": None})
+    assert "no step times and no traces" in analyze(tmp_path).verdict[0]
+
+
+def test_the_summary_is_the_verdict_and_the_breakdown(tmp_path, capsys):
+    print_summary(write_run(tmp_path, gpu_events()))
+    printed = capsys.readouterr().out
+    assert printed.startswith("A profiled step takes 10 ms")
+    assert printed.splitlines()[-1].split() == [
+        "1",
+        "node1",
+        "10.0",
+        "5.00",
+        "2.00",
+        "0.500",
+        "2.50",
+        "3.00",
+        "33.3%",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "expected"),
+    [
+        (wording.duration(100), "100 us"),
+        (wording.duration(2_000_000_000), "2,000 s"),
+        (wording.duration(-1500), "-1.5 ms"),
+        (wording.rate(500e6), "500 Mbit/s"),
+        (wording.size(0), "0 B"),
+        (wording.ranks([7, 0, 5, 6]), "ranks 0, 5-7"),
+    ],
+)
+def test_wording(spelled, expected):
+    assert spelled == expected
