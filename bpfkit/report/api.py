@@ -14,13 +14,14 @@ from bpfkit.report.terminal import report_text
 from bpfkit.report.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
-from bpfkit.traces.results import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow
+from bpfkit.traces.results import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow, StepTime
 
 FORMAT = 1
 TOP = 10
 ROW_TYPES: dict[str, type[msgspec.Struct]] = {
     "ranks": RankRow,
     "steps": StepRow,
+    "step_times": StepTime,
     "collectives": CollectiveRow,
     "arrivals": Arrivals,
     "kernels": Hotspot,
@@ -42,6 +43,11 @@ class Report:
         self.limit_bps = analysis.limit_bps
         self.ranks = analysis.ranks
         self.steps = analysis.steps
+        self.step_times = [
+            StepTime(rank=rank, step=logged.step, phase=logged.phase, step_ms=logged.ms)
+            for rank, log in analysis.step_logs.items()
+            for logged in log
+        ]
         self.collectives = analysis.collectives
         self.arrivals = analysis.arrivals
         self.kernels = analysis.kernels

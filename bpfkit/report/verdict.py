@@ -125,7 +125,7 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
         if steps >= ENOUGH_STEPS:
             yield "No rank holds the others up."
         elif analysis.arrivals:
-            yield f"No straggler shows, but arrivals could be compared in only {counted(steps, 'step')}."
+            yield f"No straggler shows, but that rests on {_thin_evidence(analysis, steps)}."
         elif sum(bool(rank.files) for rank in analysis.ranks) > 1:
             yield "Stragglers cannot be told: no collective could be matched between ranks on one clock."
         return
@@ -138,9 +138,15 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
         f"{one} arrives last at {sum(row.times_last for row in late):,} of {worst.collectives:,} collectives."
     )
     if worst.steps < ENOUGH_STEPS:
-        yield f"That rests on {counted(worst.steps, 'step')}; record {ENOUGH_STEPS} or more to be sure."
+        yield f"That rests on {_thin_evidence(analysis, worst.steps)}."
     else:
         yield from _cause(analysis, worst.rank, worst.delay_ms or 0)
+
+
+def _thin_evidence(analysis: Analysis, steps: int) -> str:
+    if not analysis.steps:
+        return f"a recording without steps; mark {ENOUGH_STEPS} or more to be sure"
+    return f"the arrivals of {counted(steps, 'step')}; it takes {ENOUGH_STEPS} or more to be sure"
 
 
 def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]:

@@ -48,7 +48,7 @@ class Digest:
     kernels: hotspots.Tallies
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
-    ready: Ints
+    ready: Ints | None
     sketch: Sketch | None
     notes: list[str]
     # Settled once all the files are known.
@@ -99,7 +99,7 @@ def digest_file(options: Options, source: Source) -> Digest | str:
         kernels=hotspots.kernels(trace, ~unlaunched),
         operators=hotspots.operators(trace),
         series=_series(trace),
-        ready=np.array(trace.ready, dtype=np.int64),
+        ready=trace.ready,
         sketch=sketch(trace, work, drawn) if drawn else None,
         notes=trace.notes,
     )

@@ -23,6 +23,15 @@ class StepRow(Breakdown, frozen=True, kw_only=True):
     overlap_pct: float | None = None
 
 
+class StepTime(Struct, frozen=True, kw_only=True):
+    """A step as the job itself timed it, whether it was profiled or not."""
+
+    rank: int
+    step: int
+    phase: str
+    step_ms: float
+
+
 class RankRow(Breakdown, frozen=True, kw_only=True):
     """`*_ms` are means over the rank's steps; `*_us` are totals over its whole recording."""
 

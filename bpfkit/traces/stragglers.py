@@ -61,19 +61,23 @@ def _rolls_of_meetings(digests: list[Digest], meetings: list[Meeting]) -> Iterat
         if len(meeting.members) > 1 and all(member.clock_known for member in meeting.members):
             start, _ = meeting.on_common_clock()
             ranks, first = [member.rank for member in meeting.members], meeting.members[0]
-            for step in np.unique(meeting.step).tolist():
+            for step, times in _by_step(meeting.step, start):
                 known = [length for m in meeting.members if (length := lengths[m].get(step))]
-                yield _Roll(
-                    (cycles[first], step), max(known, default=None), ranks, start[:, meeting.step == step]
-                )
+                yield _Roll((cycles[first], step), max(known, default=None), ranks, times)
 
 
 def _rolls_of_horovod(digests: list[Digest]) -> Iterator[_Roll]:
-    for cycle, digest in enumerate(digest for digest in digests if len(digest.ready)):
-        times, lengths = digest.ready.T, _step_lengths(digest)
-        steps = step_numbers(digest.steps, times.max(axis=0))
-        for step in np.unique(steps).tolist():
-            yield _Roll((cycle, step), lengths.get(step), list(range(len(times))), times[:, steps == step])
+    for cycle, digest in enumerate(digests):
+        if digest.ready is not None:
+            steps, lengths = step_numbers(digest.steps, digest.ready.max(axis=1)), _step_lengths(digest)
+            for step, times in _by_step(steps, digest.ready.T):
+                yield _Roll((cycle, step), lengths.get(step), list(range(len(times))), times)
+
+
+def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
+    order = np.argsort(steps, kind="stable")
+    numbers, firsts = np.unique(steps[order], return_index=True)
+    return zip(numbers.tolist(), np.split(times[:, order], firsts[1:], axis=1), strict=True)
 
 
 def _step_lengths(digest: Digest) -> dict[int, int]:

@@ -81,7 +81,7 @@ class Trace:
     tracks: list[Track]
     steps: list[Step] = field(default_factory=list)
     collectives: list[Collective] = field(default_factory=list)
-    ready: list[list[int]] = field(default_factory=list)  # Horovod: when each rank offered a tensor.
+    ready: Ints | None = None  # Horovod: for each all-reduce, when each rank offered its tensor.
     notes: list[str] = field(default_factory=list)
 
     def of(self, *kinds: Kind) -> Mask:

@@ -50,6 +50,7 @@ def test_a_run_with_step_times_and_no_traces(tmp_path):
         ("node0", 6, 9, None),
         ("node1", 6, 9, None),
     ]
+    assert [row.step_ms for row in report.step_times if row.rank == 1] == [90] * 2 + [9] * 10
     assert "90th percentile" in repr(report)
 
 

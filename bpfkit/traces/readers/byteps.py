@@ -30,5 +30,5 @@ def read(pieces: Iterable[list[Event]]) -> Trace:
         builder.add(spans, lambda span: Kind.HOST_COMM if span.name in TRANSFERS else Kind.COMM_PHASE)
     trace, _, _ = builder.finish(Origin("byteps"))
     trace.collectives = collectives
-    infer_steps(trace, ends)
+    infer_steps(trace, ends.values())
     return trace

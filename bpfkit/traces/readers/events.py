@@ -1,6 +1,6 @@
 """Events as they are decoded, with only the fields that some reader needs, and their way into the table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -144,9 +144,9 @@ def _plausible(
     return timed
 
 
-def infer_steps(trace: Trace, ends_by_tensor: dict[int | str, list[int]]) -> None:
+def infer_steps(trace: Trace, ends_by_tensor: Iterable[list[int]]) -> None:
     """Horovod and BytePS mark no steps, but each gradient is reduced once in a step."""
-    series = sorted((ends for ends in ends_by_tensor.values() if len(ends) > 1), key=len)
+    series = sorted((ends for ends in ends_by_tensor if len(ends) > 1), key=len)
     if series:
         usual = len(series[len(series) // 2])
         last_to_finish = max((sorted(ends) for ends in series if len(ends) == usual), key=sum)

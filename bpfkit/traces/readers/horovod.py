@@ -1,11 +1,14 @@
 """Horovod's timeline: the whole job as rank 0 saw it, with a process for each tensor."""
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bpfkit.traces.readers.events import Event, TableBuilder, count, infer_steps, is_timed, to_ns
+import numpy as np
+
+from bpfkit.traces.readers.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
 from bpfkit.traces.readers.messages import op_in, tensor_bytes
 from bpfkit.traces.table import UNKNOWN, Collective, Kind, Origin, Trace
 
@@ -33,7 +36,8 @@ class _Timeline:
         self.base_ns = 0
         self.tensors: dict[int | str, _Tensor] = defaultdict(_Tensor)
         self.transfers: list[Collective] = []
-        self.negotiations: list[dict[int, int]] = []
+        # When each rank was ready for an all-reduce, row after row, by how many ranks were marked.
+        self.ready: dict[int, array[int]] = defaultdict(lambda: array("q"))
         self.world_size = 0
 
     def take(self, event: Event) -> Event | None:
@@ -59,21 +63,30 @@ class _Timeline:
             tensor.transfers.append(span)
         elif span.name.startswith("NEGOTIATE_"):
             if span.name == "NEGOTIATE_ALLREDUCE":
-                self.negotiations.append(tensor.ready)
+                self.ready[len(tensor.ready)].extend(time for _, time in sorted(tensor.ready.items()))
             tensor.ready = {}
         elif span.name in _OPERATIONS and tensor.transfers:
             first, last = tensor.transfers[0], tensor.transfers[-1]
             start, end = self.base_ns + to_ns(first.ts), self.base_ns + to_ns(last.ts + last.dur)
-            shape = closing.args.shape
-            size = (
-                tensor_bytes(re.findall(r"\d+", shape), closing.args.dtype)
-                if isinstance(shape, str)
-                else UNKNOWN
-            )
-            self.transfers.append(Collective(op_in(span.name), start, max(start, end), start, size))
+            self._fuse(Collective(op_in(span.name), start, max(start, end), start, _size(closing.args)))
             tensor.transfers.clear()
             if span.name == "ALLREDUCE":
                 tensor.reduced_at.append(end)
+
+    def _fuse(self, new: Collective) -> None:
+        """Tensors that shared a fusion buffer each repeat its one transfer, and close one after another."""
+        last = self.transfers[-1] if self.transfers else None
+        if last and last.op == new.op and new.start < last.end and last.start < new.end:
+            size = UNKNOWN if UNKNOWN in (last.size, new.size) else count(last.size + new.size)
+            self.transfers[-1] = last._replace(end=max(last.end, new.end), size=size)
+        else:
+            self.transfers.append(new)
+
+
+def _size(args: Args) -> int:
+    return (
+        tensor_bytes(re.findall(r"\d+", args.shape), args.dtype) if isinstance(args.shape, str) else UNKNOWN
+    )
 
 
 def read(pieces: Iterable[list[Event]]) -> Trace:
@@ -83,26 +96,10 @@ def read(pieces: Iterable[list[Event]]) -> Trace:
         builder.add(spans, lambda span: Kind.HOST_COMM if _TRANSFER.match(span.name) else Kind.COMM_PHASE)
     members = timeline.world_size
     trace, _, _ = builder.finish(Origin("horovod", 0, members or None, base_ns=timeline.base_ns))
-    trace.collectives = _fuse(timeline.transfers, members or UNKNOWN)
-    trace.ready = [
-        [ready[rank] for rank in range(members)]
-        for ready in timeline.negotiations
-        if len(ready) == members > 1
-    ]
-    infer_steps(trace, {pid: tensor.reduced_at for pid, tensor in timeline.tensors.items()})
+    trace.collectives = [transfer._replace(group_size=members or UNKNOWN) for transfer in timeline.transfers]
+    if members > 1 and members in timeline.ready:
+        trace.ready = np.array(timeline.ready[members], dtype=np.int64).reshape(-1, members)
+    infer_steps(trace, [tensor.reduced_at for tensor in timeline.tensors.values()])
     if unfinished := sum(len(tensor.open_spans) for tensor in timeline.tensors.values()):
         trace.notes.append(f"spans that never end and were left out: {unfinished:,}")
     return trace
-
-
-def _fuse(transfers: list[Collective], members: int) -> list[Collective]:
-    """Tensors that shared a fusion buffer each repeat its one transfer."""
-    fused: list[Collective] = []
-    for transfer in sorted(transfers, key=lambda transfer: transfer.start):
-        last = fused[-1] if fused else None
-        if last and last.op == transfer.op and transfer.start < last.end:
-            size = UNKNOWN if UNKNOWN in (last.size, transfer.size) else count(last.size + transfer.size)
-            fused[-1] = last._replace(end=max(last.end, transfer.end), size=size)
-        else:
-            fused.append(transfer._replace(group_size=members))
-    return fused
