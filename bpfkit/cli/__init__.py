@@ -1,4 +1,4 @@
-"""The command line. Each module here parses, calls and prints, and imports what is heavy inside its commands."""
+"""The command line. Each module here parses, calls and prints, and imports heavy code only when it runs."""
 
 import importlib
 import signal
@@ -66,8 +66,10 @@ def _verbs_first(ctx: click.Context, command: click.Command, args: list[str]) ->
         if word == "--":
             break
         chosen = command.get_command(ctx, word)
-        reordered = chosen and _verbs_first(ctx, chosen, args[:position] + args[position + 1 :])
-        if chosen and reordered is not None and _only_options(ctx, chosen, reordered, args[:position]):
+        if chosen is None:
+            continue
+        reordered = _verbs_first(ctx, chosen, args[:position] + args[position + 1 :])
+        if reordered is not None and _only_options(ctx, chosen, reordered, args[:position]):
             return [word, *reordered]
     return None
 

@@ -119,13 +119,11 @@ def _add(
 
 
 def _note_rounding(done: "Replies[Json]") -> None:
-    held = ((name, found) for name, host in done.ok.items() for found in host["conditions"])
+    units = {"ip": "bit/s", "ip_connections": "connections/s"}
     rounded = (
-        (
-            name,
-            f"iptables rounded {found['value']:,} to {found['read_back']:,} {'bit' if found['kind'] == 'ip' else 'connections'}/s",
-        )
-        for name, found in held
+        (name, f"iptables rounded {found['value']:,} to {found['read_back']:,} {units[found['kind']]}")
+        for name, host in done.ok.items()
+        for found in host["conditions"]
         if found["read_back"] not in (None, found["value"])
     )
     for line in fold(rounded):

@@ -44,7 +44,7 @@ class Target(NamedTuple):
         return Cluster(self.inventory(project))
 
     def run(self, name: str | None) -> "tuple[Run, Cluster]":
-        """A run, and all of its hosts. Flags can say how to reach them, but never make part of a run the whole."""
+        """A run, and all of its hosts: flags can say how to reach them, but not leave some out."""
         from bpfkit.experiment.runs import find_run
         from bpfkit.remote.cluster import Cluster
 

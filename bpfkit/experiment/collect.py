@@ -108,11 +108,8 @@ def _receive(pieces: Iterator[bytes], compression: str, folder: Path, advance: C
     import zstandard
 
     packed = io.BufferedReader(_Joined(pieces))
-    stream = (
-        zstandard.ZstdDecompressor().stream_reader(packed) if compression == "zstd" else gzip.open(packed)
-    )
     try:
-        with stream:
+        with zstandard.open(packed, closefd=False) if compression == "zstd" else gzip.open(packed) as stream:
             unpack.unpack(cast(IO[bytes], stream), folder, advance)
             packed.read()  # up to the host's word that it packed everything
     except (zstandard.ZstdError, zlib.error, gzip.BadGzipFile, EOFError, tarfile.TarError) as error:
@@ -127,7 +124,7 @@ def _receive(pieces: Iterator[bytes], compression: str, folder: Path, advance: C
 
 
 def write_archive(run: Run) -> Path:
-    """One .tar.zst beside the run's folder. An earlier one is replaced, as the folder holds all that it did."""
+    """One .tar.zst beside the run's folder. It replaces an earlier one, whose files the folder still has."""
     import zstandard
 
     path = run.path.with_name(f"{run.path.name}.tar.zst")

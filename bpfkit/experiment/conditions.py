@@ -34,7 +34,7 @@ def set_conditions(
     dry_run: bool,
     listener: Listener = SILENT,
 ) -> dict[str, Json]:
-    """`request_of` gives a host's `conditions`, and optionally `duration_s`, `force`, `gpus` and `replaces`."""
+    """`request_of` gives a host's `conditions`, with `duration_s`, `force`, `gpus` or `replaces`."""
     if family != "gpu":
         require_two_hosts(cluster)
     if not dry_run:

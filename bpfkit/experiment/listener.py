@@ -1,4 +1,4 @@
-"""How work in progress tells whoever is waiting. This one tells nobody; the command line has one that prints."""
+"""How work in progress tells whoever is waiting. This one tells nobody; the command line's prints."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

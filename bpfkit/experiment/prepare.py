@@ -1,4 +1,4 @@
-"""What a start reads from this machine: the code, what to install, the profiler, and the user's environment."""
+"""What a start reads from this machine: the code, what to install, the profiler and the environment."""
 
 import getpass
 import hashlib

@@ -28,7 +28,7 @@ def attend(
     timeout_s: float | None = None,
     show_log: bool = False,
 ) -> "Analysis | None":
-    """See a started job to its end, and bring everything back. Returns what its traces show, if it has any."""
+    """See a started job to its end, and bring everything back. Returns what its traces show, if any."""
     follower = Follower(cluster, run, listener, _FIRST_RANKS_LOG if show_log else None)
     interrupted, in_time = False, True
     try:

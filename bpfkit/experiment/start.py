@@ -170,7 +170,7 @@ class Start:
             stopped = self.cluster.ask("stop_job", {"run": run.id, "patience_s": 0.1})
             if stopped.failed:
                 self.listener.note(
-                    f"{', '.join(stopped.failed)} could not be told to stop; unconfirmed, the job ends by itself"
+                    f"{', '.join(stopped.failed)} could not be told to stop; the job will end by itself"
                 )
                 raise
             if isinstance(

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 import zlib
@@ -101,8 +102,8 @@ def code_tree(folder: Path, runs_dir: Path) -> Tree:
         size += path.lstat().st_size
         if size > MOST_BYTES or len(paths) > MOST_FILES:
             raise InputError(
-                f"{folder} holds over {format_size(MOST_BYTES)} or {MOST_FILES:,} files (reached at {path}), too much "
-                "to send as code; list data in .bpfkitignore and put it in a mount, or choose another --workdir"
+                f"{folder} holds over {format_size(MOST_BYTES)} or {MOST_FILES:,} files (reached at {path}), "
+                "too much to send as code; list data in .bpfkitignore and mount it, or use --workdir"
             )
     return Tree(folder, paths)
 
@@ -111,20 +112,18 @@ def whole_tree(folder: Path) -> Tree:
     return Tree(folder, sorted(path for path in folder.rglob("*") if path.is_file() or path.is_symlink()))
 
 
-def names_a_file_in(folder: Path, words: Iterable[str]) -> bool:
-    """Whether a command needs this folder: `python train.py`, `python -m train`, `--config=a.yml`."""
-    names = [name for word in words for part in word.split() for name in (part, part.partition("=")[2])]
-    modules = [
-        name.partition(".")[0] for flag, name in zip(names[::2], names[2::2], strict=False) if flag == "-m"
-    ]
-    files = (name for name in names if name and not os.path.isabs(name) and not name.startswith(".."))
-    return any(
-        os.path.isfile(folder / name) or (name[0] == "." and os.path.isdir(folder / name)) for name in files
-    ) or any(
-        os.path.isfile(folder / f"{name}.py") or os.path.isdir(folder / name)
-        for name in modules
-        if name not in ("", "bpfkit")
-    )
+def names_a_file_in(folder: Path, command: Iterable[str]) -> bool:
+    """Whether a command needs this folder: `python train.py`, `python -m train`, `--config=a.yml`, `./x`."""
+    words = " ".join(command).split()
+    for before, word in itertools.pairwise(["", *words]):
+        name = word.rpartition("=")[2]
+        if before == "-m" and not word.startswith("bpfkit."):
+            package = word.partition(".")[0]
+            name = f"./{package}" if os.path.isdir(folder / package) else f"{package}.py"
+        exists = os.path.exists if name.startswith(".") else os.path.isfile
+        if not name.startswith(("/", "..")) and exists(folder / name):
+            return True
+    return False
 
 
 def _walk(folder: Path, inherited: Rules, runs_dir: Path) -> Iterator[Path]:

@@ -155,7 +155,8 @@ def _refuse_if_held(held: Json, entry: Json) -> None:
         f"run {held['run']} ends" if held["run"] else time.strftime("%F %R %Z", time.localtime(held["ends"]))
     )
     raise Problem(
-        f"{held['owner']} has set {held['kind']} on {_place(held)} until {until}; wait, or pass --force to replace it"
+        f"{held['owner']} has set {held['kind']} on {_place(held)} until {until}; "
+        "wait, or pass --force to replace it"
     )
 
 

@@ -103,8 +103,8 @@ class Tc(Control):
     def way_back(self, resource: str, state: Json) -> Json:
         if state["foreign"]:
             raise Problem(
-                f"{resource} has a qdisc that bpfkit did not make and could not bring back ({state['foreign'][0]}); "
-                "ask its owner to remove it, or use `bpfkit ip add`"
+                f"{resource} has a qdisc that bpfkit did not make ({state['foreign'][0]}) and could not "
+                "bring back; ask its owner to remove it, or use `bpfkit ip add`"
             )
         return {"mq": state["mq"]}
 

@@ -1,1 +1,1 @@
-"""The controller's end of the host program, shared by `bpfkit.remote` and the action plugin. It is not sent."""
+"""The host program's other end, which stays here and is shared by `bpfkit.remote` and the action plugin."""

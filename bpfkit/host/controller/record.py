@@ -45,7 +45,7 @@ def run_folders(runs_dir: Path) -> list[Path]:
 
 
 def without_secrets(value: Any, name: str = "") -> Any:
-    """A copy with values left out that look like secrets, by their own form or by the name or flag before them."""
+    """A copy without the values that look like secrets, by their form or by the name or flag before them."""
     if isinstance(value, Mapping):
         return {key: without_secrets(item, key) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
