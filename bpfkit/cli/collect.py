@@ -48,8 +48,9 @@ def collect(
         amount = f"{host['files']} files, {format_size(host['bytes'])}"
         return f"{'would fetch' if dry_run else 'fetched'} {amount}" if host["files"] else "nothing new"
 
-    paths = {"path": str(run.path), "archive": archive and str(archive)}
-    code = conclude(fetched, describe, as_json=as_json, run=run.id, **paths)
+    code = conclude(
+        fetched, describe, as_json=as_json, run=run.id, path=str(run.path), archive=archive and str(archive)
+    )
     if not as_json and not dry_run:
         note(
             f"The files are in {shown_path(run.path)}" + (f" and in {shown_path(archive)}" if archive else "")

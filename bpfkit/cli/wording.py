@@ -50,13 +50,13 @@ def standing(condition: Json) -> str:
 
 def state(host: Json) -> str:
     if host["state"] == "unknown":
-        return host["error"]
+        return str(host["error"])
     if host.get("failure"):
         rank = host["failure"]["rank"]
         cause = "ran out of memory" if host["failure"]["out_of_memory"] else "crashed"
         return f"{'it' if rank is None else f'rank {rank}'} {cause}"
     if host["state"] == "exited":
-        return _ENDINGS.get(host["reason"], host["reason"])
+        return _ENDINGS.get(host["reason"]) or str(host["reason"])
     return "no such run here" if host["state"] == "absent" and host.get("run") else ""
 
 

@@ -19,7 +19,7 @@ _PATIENCE_AFTER_FAILURE_S = 5
 
 def status(cluster: Cluster, run_id: str | None) -> list[Json]:
     replies = cluster.ask("job_status", {"run": run_id})
-    unknown = {"run": run_id, "state": "unknown", "exit_code": None, "conditions": []}
+    unknown: Json = {"run": run_id, "state": "unknown", "exit_code": None, "conditions": []}
     return [
         {
             "host": host.name,

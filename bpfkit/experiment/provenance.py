@@ -37,7 +37,7 @@ def git_state(folder: Path, runs_dir: Path) -> Json:
 
 
 def clock_offsets(cluster: Cluster) -> dict[str, Json]:
-    """Each host's clock minus ours, from the quickest of a few round trips, half of which bounds the error."""
+    """Each host's clock minus ours, from the quickest of a few round trips; half of it bounds the error."""
 
     def measure(host: Host) -> Json:
         session, readings = cluster.session(host), []

@@ -98,7 +98,7 @@ class Cluster:
         return session
 
     def each(self, work: Callable[[Host], T]) -> Replies[T]:
-        """Do something for all hosts at once. A host that needs a person to log in gets one, and another try."""
+        """Do something for all hosts at once. A host that needs a person to log in gets another try."""
         outcomes = self._in_threads(work, self.hosts)
         for host in self.hosts if self._shared.may_ask_a_person else ():
             problem = outcomes[host.name]
@@ -221,6 +221,7 @@ def _ask_for_password(host: Host) -> str:
     password = sys.stdin.readline().rstrip("\r\n")
     if not password:
         raise InputError(
-            f"{host.name}: sudo wants a password; use a terminal, pipe it in, or set ansible_become_password in a vault"
+            f"{host.name}: sudo wants a password; "
+            "use a terminal, pipe it in, or set ansible_become_password in a vault"
         )
     return password

@@ -34,7 +34,7 @@ def run_playbook(
     variables: Mapping[str, str],
     sudo_password: str | None,
 ) -> dict[str, Replies[Json]]:
-    """Each of our tasks is tagged with its operation, so `ops` picks the tasks. Returns the replies by operation."""
+    """Our tasks are tagged with their operations, so `ops` picks them. Returns the replies by operation."""
     _drop_abandoned_folders()
     with tempfile.TemporaryDirectory(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()) as scratch:
         folder = Path(scratch)
@@ -145,7 +145,7 @@ def _run(
         data = event.get("event_data", {})
         if event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
             said = " ".join(str(data["res"].get(key) or "") for key in ("msg", "stderr")).strip()
-            ours = data.get("task_action") == "bpfkit"
+            ours = data.get("task_action") == "bpfkit_op"
             failures.setdefault(
                 data["host"], said if ours else f"the task {data.get('task')!r} failed: {said}"
             )

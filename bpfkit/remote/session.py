@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import IO, Any, cast
 
@@ -77,7 +77,7 @@ class Session:
                 on_event(frame["event"])
         return self._reply
 
-    def download(self, op: str, request: Json) -> Iterator[bytes]:
+    def download(self, op: str, request: Json) -> Generator[bytes, None, None]:
         """The data that an operation sends. Stopping early closes the session."""
         for frame in self._exchange(op, request):
             data = self._output.read(frame["data"])

@@ -72,7 +72,7 @@ def needs_a_person(said: str) -> bool:
 
 
 def log_in_by_hand(host: Host) -> bool:
-    """Open the master on this terminal, where ssh can ask about a host key, a passphrase or a second factor."""
+    """Open the master on this terminal, where ssh can ask about a host key, passphrase or second factor."""
     if not sys.stdin.isatty():
         return False
     argv = ["ssh", "-T", *shared_options(host), *login_options(host), "--", destination(host), "true"]
@@ -86,6 +86,6 @@ def explain(host: Host, said: str) -> str:
     if "Host key verification failed" in said:
         return f"its host key is not known; run `{by_hand}` once, and check the key that it shows"
     if "Permission denied" in said:
-        return f"the login was refused; unlock your key with ssh-add, or run `bpfkit authorize`, until `{by_hand}` works"
+        return f"`{by_hand}` was refused; unlock your key with ssh-add, or install it with `bpfkit authorize`"
     last = said.splitlines()[-1] if said else "the connection was lost"
     return f"cannot be reached ({last}); try `{by_hand}`"

@@ -1,4 +1,4 @@
-"""Receives a run's files. None appears before its stream's checksum has held, and none lands outside the folder."""
+"""Receives a run's files. None appears before its checksum has held, and none lands outside the folder."""
 
 from __future__ import annotations
 
@@ -52,10 +52,8 @@ def batches(files: Sequence[Listed]) -> Iterator[list[str]]:
         yield batch
 
 
-def unpack(
-    stream: IO[bytes], folder: Path, advance: Callable[[int], object] = lambda count: None
-) -> list[str]:
-    """`stream` decompresses, and raises at its end if the checksum is wrong. Returns the names that arrived."""
+def unpack(stream: IO[bytes], folder: Path, advance: Callable[[int], object] = lambda count: None) -> None:
+    """`stream` decompresses, and raises at its end if the checksum is wrong."""
     drafts: dict[str, Path] = {}
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -73,7 +71,6 @@ def unpack(
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
-    return list(drafts)
 
 
 def drop_abandoned_drafts(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""A job's `install:`, done once per host into a derived image, or a virtual environment for plain processes."""
+"""A job's `install:`, done once per host into a derived image, or a virtual environment for processes."""
 
 from __future__ import annotations
 
@@ -72,9 +72,7 @@ def remarks(request: Json, job: Json, image: Json | None) -> list[str]:
             "`install:` has changed since it was run, and the old install is used; add --install to redo it"
         ]
     if record["base"] != wanted["base"]:
-        return [
-            "the image has changed since `install:` was run, and the old one is used; add --install to redo it"
-        ]
+        return ["the image has changed since the install, and the old one is used; add --install to redo it"]
     return []
 
 

@@ -26,7 +26,7 @@ class Sampler:
         self.last_entries: list[Json] = []
 
     def sample(self, process: Json | None = None) -> None:
-        """Keeps a sample only if the job was still alive after it: at its end, its conditions go by design."""
+        """Keeps a sample only if the job outlived it: at the job's end, its conditions go by design."""
         entries = [entry for entry in Ledger().in_force() if self._concerns_the_job(entry)]
         sample = {**self._counters(entries), **self._gpus()}
         if process is None or processes.is_alive(process):

@@ -24,7 +24,7 @@ def judge(samples: list[Json], transport: str | None, steps: int, hosts: int) ->
     conditions, reasons = [], _gpu_reasons(samples)
     for readings in by_condition.values():
         first = readings[0]
-        condition = {key: first[key] for key in ("kind", "resource", "gpu", "owner") if key in first}
+        condition: Json = {key: first[key] for key in ("kind", "resource", "gpu", "owner") if key in first}
         condition.update(asked=first["value"], read_back=first["read_back"], measured=None)
         reasons += _disturbances(samples, readings)
         if first["kind"] in _BANDWIDTH_KINDS:

@@ -63,7 +63,7 @@ def job_status(request: Json) -> Json:
 
 
 def follow_job(request: Json) -> Json:
-    """Waits up to `wait_s` for the job to end or fail, and meanwhile sends the `logs` from their `offsets`."""
+    """Waits up to `wait_s` for the job to end or fail, and sends the `logs` from their `offsets`."""
     folder = RunFolder(request)
     offsets = dict(request.get("offsets") or {})
     deadline = time.monotonic() + request.get("wait_s", 0)

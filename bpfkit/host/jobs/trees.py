@@ -1,4 +1,4 @@
-"""Folders from the controller. Files are kept by content, so only changed ones travel, and each run gets a copy."""
+"""Folders from the controller. Files are kept by content: only new ones travel, and runs get copies."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 ---
 - name: Find each host's addresses
-  bpfkit:
+  bpfkit_op:
     op: probe
   tags: [probe]
 
@@ -10,13 +10,13 @@
   become: true
   block:
     - name: Apply the conditions provisionally
-      bpfkit:
+      bpfkit_op:
         op: apply_conditions
         request: "{{ conditions_request }}"
       tags: [apply_conditions]
 
     - name: Confirm the conditions
-      bpfkit:
+      bpfkit_op:
         op: confirm_conditions
         request: "{{ conditions_request }}"
       when: not ansible_check_mode
@@ -30,7 +30,7 @@
         msg: A host could not set the conditions, so none did.
 
 - name: Reset the conditions
-  bpfkit:
+  bpfkit_op:
     op: reset_conditions
     request: "{{ conditions_request }}"
   when: conditions_state == 'absent'
@@ -41,7 +41,7 @@
   when: conditions_state == 'shown'
   block:
     - name: Read the conditions
-      bpfkit:
+      bpfkit_op:
         op: describe_conditions
         request: "{{ conditions_request }}"
       register: conditions_found

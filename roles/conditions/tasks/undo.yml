@@ -1,6 +1,6 @@
 ---
 - name: Undo the change
-  bpfkit:
+  bpfkit_op:
     op: undo_conditions
   when: not ansible_check_mode
   become: true

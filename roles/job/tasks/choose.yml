@@ -1,6 +1,6 @@
 ---
 - name: Find the run
-  bpfkit:
+  bpfkit_op:
     op: choose_run
     request:
       run: "{{ job_run or job_chosen.run | default(none) }}"

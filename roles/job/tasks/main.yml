@@ -1,6 +1,6 @@
 ---
 - name: Name the run
-  bpfkit:
+  bpfkit_op:
     op: choose_run
     request:
       run: "{{ job_run }}"
@@ -20,17 +20,17 @@
       tags: [before]
 
     - name: Pull the image where it is missing
-      bpfkit:
+      bpfkit_op:
         op: pull_image
         request: "{{ job_request }}"
 
     - name: Check mounts, GPUs and ports
-      bpfkit:
+      bpfkit_op:
         op: check_job
         request: "{{ job_request }}"
 
     - name: Install what the job needs
-      bpfkit:
+      bpfkit_op:
         op: install_job
         request: "{{ job_request }}"
       when: bpfkit_exchange is defined or job_install is not none
@@ -40,7 +40,7 @@
   any_errors_fatal: true
   block:
     - name: Apply the conditions provisionally
-      bpfkit:
+      bpfkit_op:
         op: apply_conditions
         request: "{{ job_request }}"
       when: bpfkit_exchange is defined or job_request.conditions | length > 0
@@ -48,7 +48,7 @@
       tags: [apply_conditions]
 
     - name: Start the job provisionally
-      bpfkit:
+      bpfkit_op:
         op: start_job
         request: "{{ job_request }}"
       tags: [start_job]
@@ -57,25 +57,25 @@
       when: not ansible_check_mode
       block:
         - name: Tie the conditions to the job
-          bpfkit:
+          bpfkit_op:
             op: confirm_conditions
             request: "{{ job_request }}"
           when: job_request.conditions | length > 0
           become: true
 
         - name: Confirm the job
-          bpfkit:
+          bpfkit_op:
             op: confirm_job
             request: "{{ job_request }}"
 
         - name: Write the run's record
-          bpfkit:
+          bpfkit_op:
             op: record_start
             request: "{{ job_request }}"
           run_once: true # noqa: run-once[task]
   rescue:
     - name: Stop what has started
-      bpfkit:
+      bpfkit_op:
         op: stop_job
         request:
           run: "{{ job_chosen.run }}"

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: choose.yml
 
 - name: Read the job's state
-  bpfkit:
+  bpfkit_op:
     op: job_status
     request:
       run: "{{ job_chosen.run }}"

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: choose.yml
 
 - name: Stop the job, and with it its conditions
-  bpfkit:
+  bpfkit_op:
     op: stop_job
     request:
       run: "{{ job_chosen.run | default(none) }}"

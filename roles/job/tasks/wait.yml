@@ -6,7 +6,7 @@
       ansible.builtin.import_tasks: choose.yml
 
     - name: Wait until the job ends or a rank fails
-      bpfkit:
+      bpfkit_op:
         op: await_outcome
         request:
           run: "{{ job_chosen.run }}"

@@ -1,6 +1,6 @@
 ---
 - name: Find the run
-  bpfkit:
+  bpfkit_op:
     op: choose_run
     request:
       run: "{{ traces_run }}"
@@ -9,7 +9,7 @@
   run_once: true # noqa: run-once[task]
 
 - name: Fetch the files that are missing here
-  bpfkit:
+  bpfkit_op:
     op: collect
     request:
       run: "{{ traces_chosen.run }}"
@@ -21,13 +21,13 @@
   when: not ansible_check_mode
   block:
     - name: Read each host's results
-      bpfkit:
+      bpfkit_op:
         op: job_result
         request:
           run: "{{ traces_chosen.run }}"
 
     - name: Write them into the run's record
-      bpfkit:
+      bpfkit_op:
         op: record_results
         request:
           run: "{{ traces_chosen.run }}"
