@@ -28,7 +28,7 @@ def test_an_unchanged_trainer_script_under_a_bare_accelerate_launch(start):
         model.register_forward_hook(lambda *_: passes.append(1))
         data = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(32, (512, 8))]
         arguments = TrainingArguments(
-            "saved", per_device_train_batch_size=4, gradient_accumulation_steps=3, report_to=[], use_cpu=True
+            "saved", per_device_train_batch_size=4, gradient_accumulation_steps=3, report_to=[]
         )
         try:
             Trainer(model=model, args=arguments, train_dataset=data).train()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import array
 import hashlib
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,8 @@ def train(options: argparse.Namespace) -> None:
             optimizer.step()
             if step == 1 or step % options.log_every == 0:
                 report(f"step {step} loss {loss.item():.4f}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except SystemExit:  # --steps, or a preemption
         report(f"weights after step {step}: {fingerprint(model)}")
         raise
