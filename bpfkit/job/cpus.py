@@ -32,5 +32,3 @@ def bind(cpus: Sequence[int]) -> None:
 
 def lower_priority() -> None:
     os.setpriority(os.PRIO_PROCESS, 0, 19)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has a class below that
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
