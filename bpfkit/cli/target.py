@@ -79,5 +79,24 @@ def on_hosts(command: Command) -> Command:
     return with_target
 
 
-run_argument = click.argument("name", metavar="[RUN]", required=False)
+def parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    from bpfkit.config.units import parse_duration
+    from bpfkit.config.value import Value
+
+    return None if text is None else Value(text, option.opts[-1]).parse(parse_duration)
+
+
+def complete_runs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from bpfkit.config.project import load_project
+    from bpfkit.errors import BpfkitError
+    from bpfkit.host.controller.record import run_folders
+
+    try:
+        runs_dir = load_project(context.params.get("config")).runs_dir
+    except BpfkitError:
+        return []
+    return [folder.name for folder in reversed(run_folders(runs_dir)) if folder.name.startswith(start)]
+
+
+run_argument = click.argument("name", metavar="[RUN]", required=False, shell_complete=complete_runs)
 force_option = click.option("--force", is_flag=True, help="Also where a GPU or a setting is somebody else's.")

@@ -1,0 +1,160 @@
+"""`init`, `doctor`, `authorize` and `completion`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_table
+from bpfkit.cli.target import Target, on_hosts, parse_seconds
+from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.errors import InputError
+
+if TYPE_CHECKING:
+    from bpfkit.experiment.diagnosis import Finding
+
+SHELLS = ("bash", "zsh", "fish")
+
+
+@click.command()
+@click.option("-i", "--inventory", metavar="FILE", help="An inventory or a hostfile, for `hosts:`.")
+@click.option("-H", "--hosts", metavar="HOSTS", help="Names, ssh aliases or a range such as gpu[1-4].")
+@click.option("--image", metavar="IMAGE", help="The image to run in.")
+@click.option("--force", is_flag=True, help="Replace a bpfkit.yml that is there.")
+@dry_run_option
+@json_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]")
+def init(
+    inventory: str | None,
+    hosts: str | None,
+    image: str | None,
+    command: tuple[str, ...],
+    force: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Write a commented bpfkit.yml in this folder."""
+    from bpfkit.experiment.starter import draft_project
+    from bpfkit.storage import write_atomically
+
+    path, text = draft_project(inventory, hosts, image, command, replace=force)
+    if not dry_run:
+        write_atomically(path, text)
+    if as_json:
+        print_json({"path": str(path), "changed": not dry_run, "text": text})
+    elif dry_run:
+        click.echo(text, nl=False)
+    else:
+        click.echo(f"wrote {path.name}")
+        note("Next: bpfkit doctor" if inventory or hosts else "Next: set `hosts:` in it, then bpfkit doctor")
+
+
+@click.command()
+@on_hosts
+@click.option("--runtime", metavar="docker|process", help="Check for this runtime.")
+@click.option("--image", metavar="IMAGE", help="Check for this image.")
+@click.option("--gpus", metavar="LIST", help="Check these GPUs, such as 0,1 or 0-3, all or none.")
+@click.option("--collective", is_flag=True, help="Also prove an all-reduce across all ranks.")
+@click.option("--nproc", metavar="N", help="Ranks per host in the all-reduce.  [default: one per GPU]")
+@click.option("--backend", metavar="nccl|gloo", help="The all-reduce's backend.")
+@click.option(
+    "--timeout",
+    default="3m",
+    callback=parse_seconds,
+    metavar="TIME",
+    help="Of the all-reduce.  [default: 3m]",
+)
+def doctor(target: Target, collective: bool, timeout: float, as_json: bool, **flags: str | None) -> int:
+    """List every problem of every host, each with its fix.
+
+    It changes nothing and never asks for sudo's password. Problems give exit code 1; warnings do not.
+    """
+    from bpfkit.experiment.doctor import examine, prove_collective
+
+    project = target.project(flags)
+    with target.cluster(project) as cluster:
+        findings = examine(cluster, project.job, Terminal())
+        if collective:
+            findings += prove_collective(cluster, project, findings, timeout, Terminal())
+    healthy = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        print_json({"ok": healthy, "findings": [finding._asdict() for finding in findings]})
+    else:
+        _print_findings(findings)
+    return int(not healthy)
+
+
+def _print_findings(findings: "list[Finding]") -> None:
+    from ClusterShell.NodeSet import NodeSet
+
+    hosts_by_finding: dict[Finding, list[str]] = {}
+    for finding in findings:
+        hosts_by_finding.setdefault(finding._replace(host=""), []).append(finding.host)
+    rows = []
+    for finding, names in hosts_by_finding.items():
+        hosts = ",".join(names) if len(names) < 3 or ":" in "".join(names) else NodeSet.fromlist(names)
+        first, *rest = [*finding.found.splitlines(), *([f"fix: {finding.fix}"] if finding.fix else [])]
+        status = "PROBLEM" if finding.status == "problem" else finding.status
+        rows += [[finding.check, status, hosts, first], *(["", "", "", line] for line in rest)]
+    print_table(["CHECK", "STATUS", "HOSTS", "FOUND"], rows)
+    counts = {kind: sum(f.status == kind for f in hosts_by_finding) for kind in ("problem", "warning")}
+    note("\n" + ", ".join(f"{count or 'no'} {kind}{'s' * (count != 1)}" for kind, count in counts.items()))
+
+
+@click.command()
+@on_hosts
+@dry_run_option
+@click.option("--key", type=Path, metavar="FILE", help="The key to install.  [default: the one ssh offers]")
+@click.option("--new-key", is_flag=True, help="If you have no key, make one without asking.")
+@click.option("--accept-new", is_flag=True, help="Trust and record host keys that are not known yet.")
+def authorize(
+    target: Target, key: Path | None, new_key: bool, accept_new: bool, dry_run: bool, as_json: bool
+) -> int:
+    """Log in by password once, and install your key on every host.
+
+    Jump hosts get it too. With no terminal, the password is read from standard input.
+    """
+    from bpfkit.remote.authorize import Authorization
+    from bpfkit.remote.keys import Keyring
+
+    def may_make_key(path: Path) -> bool:
+        question = f"You have no SSH key. Make {path}, with no passphrase?"
+        return new_key or (sys.stdin.isatty() and click.confirm(question, default=True, err=True))
+
+    inventory = target.inventory(target.project())
+    hosts = [host for host in inventory.hosts if not host.local]
+    if not hosts:
+        raise InputError("there is no host to log in to; name some with -H or -i, or in bpfkit.yml")
+    authorization = Authorization(Keyring(key, may_make_key), accept_new=accept_new, dry_run=dry_run)
+
+    def describe(host: dict[str, object]) -> str:
+        return f"installed {host['key']}" if host["changed"] else "your key works already"
+
+    return conclude(authorization.admit(hosts), describe, as_json=as_json, dry_run=dry_run)
+
+
+@click.command()
+@json_option
+@click.argument("shell", type=click.Choice(SHELLS), required=False)
+@click.pass_context
+def completion(context: click.Context, shell: str | None, as_json: bool) -> None:
+    """Print the script that completes commands, options and run ids.
+
+    \b
+    bash, in ~/.bashrc:   eval "$(bpfkit completion bash)"
+    zsh, after compinit:  eval "$(bpfkit completion zsh)"
+    fish:                 bpfkit completion fish > ~/.config/fish/completions/bpfkit.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    shell = shell or os.path.basename(os.environ.get("SHELL", ""))
+    completer = get_completion_class(shell) if shell in SHELLS else None
+    if completer is None:
+        raise InputError(f"name your shell: one of {', '.join(SHELLS)}")
+    script = completer(context.find_root().command, {}, "bpfkit", "_BPFKIT_COMPLETE").source()
+    if as_json:
+        print_json({"shell": shell, "script": script})
+    else:
+        click.echo(script)
