@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from bpfkit.lab import Lab, why_unavailable
+from tests.workspace import Workspace
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
@@ -44,3 +45,18 @@ def make_lab(tmp_path_factory):
 def lab(make_lab):
     """Two Docker hosts, as root. Tests share it, so each leaves it as it was found."""
     return make_lab()
+
+
+@pytest.fixture
+def here(tmp_path):
+    """An empty project with no hosts."""
+    return Workspace(tmp_path)
+
+
+@pytest.fixture
+def on_lab(tmp_path, lab):
+    """An empty project on the shared lab. What a failed test leaves running is ended."""
+    yield Workspace(tmp_path, lab)
+    for host in lab.hosts:
+        lab.heal(host.name)
+        lab.run(host.name, "docker ps --all --quiet --filter label=bpfkit.run | xargs -r docker rm --force")

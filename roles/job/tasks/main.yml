@@ -55,6 +55,7 @@
 
     - name: Confirm and record the start
       when: not ansible_check_mode
+      tags: [confirm]
       block:
         - name: Tie the conditions to the job
           bpfkit_op:

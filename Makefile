@@ -1,0 +1,84 @@
+# `make demo` and `make test` set up all that they need. The other targets are the everyday verbs:
+#   make start ARGS="--profile torch -- python train.py"     make tc-add RATE=10     make collect
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+BPFKIT := $(BIN)/bpfkit
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+
+LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
+TEST_PACKAGES := $(LAB_PACKAGES) chromium git iperf3 openmpi-bin
+BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
+
+VERBS := run sweep start status logs wait stop collect clean report doctor reset
+CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
+
+.PHONY: help install demo test lint bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+
+help:
+	@echo "make install   bpfkit, into $(VENV)"
+	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
+	@echo "make test      the linters and all tests"
+	@echo "make lint      the linters alone"
+	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
+	@echo "make VERB      $(VERBS), with ARGS=..."
+	@echo "               $(CONDITIONS)"
+	@echo "               tc-add, mlnx-add, ip-add (RATE=10), ip-rate (N=100), gpu-set (MHZ=1410), gpu-power (W=250)"
+
+install: $(VENV)/.installed
+
+demo: $(VENV)/.demo
+	@scripts/apt-install $(LAB_PACKAGES)
+	@$(BIN)/python scripts/demo.py
+
+test: lint
+	@scripts/apt-install $(TEST_PACKAGES)
+	@scripts/other-pythons
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline -q playbooks roles </dev/null 2>&1
+
+bench: $(VENV)/.dev
+	@scripts/apt-install $(BENCH_PACKAGES)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VERBS): install
+	@$(BPFKIT) $@ $(ARGS)
+
+$(CONDITIONS): install
+	@$(BPFKIT) $(subst -, ,$@) $(ARGS)
+
+need = "$(or $($(1)),$(error say how much, as in `make $@ $(1)=$(2)`))"
+
+tc-add mlnx-add ip-add: install
+	@$(BPFKIT) $(subst -, ,$@) $(call need,RATE,10) $(ARGS)
+
+ip-rate: install
+	@$(BPFKIT) ip rate $(call need,N,100) $(ARGS)
+
+gpu-set: install
+	@$(BPFKIT) gpu set $(call need,MHZ,1410) $(ARGS)
+
+gpu-power: install
+	@$(BPFKIT) gpu power $(call need,W,250) $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bpfkit needs Python 3.11 or later; name one with PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	@echo "Installing bpfkit and its dependencies into $(VENV)"
+	@$(PIP) install --constraint requirements-demo.txt --editable .
+	@touch $@
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: requirements-%.txt requirements-demo.txt $(VENV)/.installed
+	@echo "Installing $< into $(VENV):" $$(grep -h '^[A-Za-z]' $(sort $< requirements-demo.txt))
+	@$(PIP) install --requirement $<
+	@touch $@

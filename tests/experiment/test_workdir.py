@@ -1,0 +1,71 @@
+import random
+import subprocess
+
+import pytest
+
+from bpfkit.errors import InputError
+from bpfkit.experiment import workdir
+
+NAMES = ["a", "b.log", "data", "keep.log", "x y"]
+PATTERNS = ["*.log", "!keep.log", "data/", "/a", "a/b.log", "**/x y", "!data", "# note", "", "data/*", "!/a"]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_files_sent_are_those_that_git_does_not_ignore(tmp_path, seed):
+    chance = random.Random(seed)
+
+    def populate(folder, depth):
+        (folder / ".gitignore").write_text("\n".join(chance.sample(PATTERNS, chance.randint(0, 3))))
+        for name in chance.sample(NAMES, 3):
+            if depth and not name.endswith(".log") and chance.random() < 0.6:
+                (folder / name).mkdir()
+                populate(folder / name, depth - 1)
+            else:
+                (folder / name).write_text(name)
+
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    populate(tmp_path, 2)
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-z", "-o", "--exclude-standard"], cwd=tmp_path, text=True
+    )
+    assert set(workdir.code_tree(tmp_path, tmp_path / "runs").entries) == set(listed.split("\0")) - {""}
+
+
+def test_runs_and_environments_stay_here_and_links_stay_links(tmp_path):
+    for name in ("runs/1/run.json", "env/pyvenv.cfg", "env/lib.py", "run.sh"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch(0o755)
+    (tmp_path / "data").symlink_to("/datasets")
+    entries = workdir.code_tree(tmp_path, tmp_path / "runs").entries
+    assert (sorted(entries), entries["data"], entries["run.sh"]["executable"]) == (
+        ["data", "run.sh"],
+        {"link": "/datasets"},
+        True,
+    )
+
+
+def test_a_data_set_is_not_sent_as_code(tmp_path):
+    with (tmp_path / "imagenet.tar").open("wb") as file:
+        file.truncate(workdir.MOST_BYTES + 1)
+    with pytest.raises(InputError, match=r"imagenet\.tar.*\.bpfkitignore"):
+        workdir.code_tree(tmp_path, tmp_path / "runs")
+
+
+@pytest.mark.parametrize(
+    ("command", "needed"),
+    [
+        (["python", "train.py"], True),
+        (["python", "-m", "train"], True),
+        (["python", "-m", "pkg.main"], True),
+        (["sh", "-c", "cd . && python train.py"], True),
+        (["tool", "--config=train.py"], True),
+        (["python", "/data/train.py", "pkg", ""], False),
+        (["python", "-m", "bpfkit.job.workloads.train"], False),
+        (["python", "-c", "x" * 5000], False),
+    ],
+)
+def test_a_command_that_names_local_code_gets_it(tmp_path, command, needed):
+    (tmp_path / "train.py").touch()
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "bpfkit").mkdir()
+    assert workdir.names_a_file_in(tmp_path, command) is needed
