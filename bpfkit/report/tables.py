@@ -157,12 +157,17 @@ def collectives(analysis: Analysis, top: int) -> Table:
         ]
         for row in shown
     ]
+    footnotes = _why_missing((row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps"])
+    if (analysis.bus_bps or 0) > 1.1 * max((row.bus_bps or 0 for row in analysis.collectives), default=0):
+        footnotes.append(
+            f"Some run at once and share the link. Together they move at {rate(analysis.bus_bps)}."
+        )
     header = ["operation", "size", "ranks", "calls", "total", "transfer", "waiting", "bus bandwidth"]
     return Table(
         _top_title("Collectives, per rank", top, len(analysis.collectives)),
         [*header, f"of {rate(analysis.limit_bps)}"],
         rows,
-        _why_missing((row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps"]),
+        footnotes,
     )
 
 
@@ -200,7 +205,10 @@ def conditions(analysis: Analysis) -> Table:
         ]
         for one in (analysis.run.conditions if analysis.run else ())
     ]
-    return Table("Conditions", ["condition", "host", "asked", "measured"], rows)
+    footnotes = (
+        ["A network's measured rate is the job's own traffic, pauses included."] if analysis.limit_bps else []
+    )
+    return Table("Conditions", ["condition", "host", "asked", "measured"], rows, footnotes)
 
 
 def details(analysis: Analysis, top: int) -> list[Table]:

@@ -14,64 +14,78 @@ from bpfkit.traces.results import Arrivals
 from bpfkit.traces.table import UNKNOWN, Ints, step_numbers
 
 MATTERS = 0.05  # The share of a step that a straggler must cost.
+CPU_LUCK = 0.5  # How much longer equal work can take on a CPU that other programs use too.
 CHANCE = 0.01
 ENOUGH_STEPS = 3
 # Student's t at 99%, by degrees of freedom.
 T_99 = {2: 6.96, 3: 4.54, 4: 3.75, 5: 3.36, 6: 3.14, 8: 2.90, 10: 2.76, 15: 2.60, 30: 2.46, 120: 2.36}
 
 
+class _Spent(NamedTuple):
+    """One rank's step. `exposed` is None where the profiler sees no compute."""
+
+    length: int
+    exposed: int | None
+    cpu_compute: int
+
+
 class _Roll(NamedTuple):
     """When each of `ranks` (rows) reached each collective (columns) of one step."""
 
     step: tuple[int, int]  # The profiling cycle, and the step's number.
-    step_length: int | None
     ranks: list[int]
+    spent: list[_Spent]  # Short of a rank's if the collectives lie between its steps.
     times: Ints
+
+
+class _Delay(NamedTuple):
+    cost: int
+    beyond_luck: float
+    step_length: int
 
 
 def find_arrivals(digests: list[Digest], meetings: list[Meeting]) -> list[Arrivals]:
     """A row for each rank that could be compared with another."""
-    rolls = [*_rolls_of_meetings(digests, meetings), *_rolls_of_horovod(digests)]
     attended, last, by_chance = Counter[int](), Counter[int](), defaultdict[int, float](float)
     by_step = defaultdict(list)
-    for roll in rolls:
+    for roll in (*_rolls_of_meetings(digests, meetings), *_rolls_of_horovod(digests)):
         alone_last = (roll.times == roll.times.max(axis=0)).sum(axis=0) == 1
         last.update(np.array(roll.ranks)[roll.times.argmax(axis=0)[alone_last]].tolist())
         for rank in roll.ranks:
             attended[rank] += roll.times.shape[1]
             by_chance[rank] += roll.times.shape[1] / len(roll.ranks)
-        if roll.step_length:
+        if len(roll.spent) == len(roll.ranks):
             by_step[roll.step].append(roll)
     delays = defaultdict(list)
-    for step_rolls in by_step.values():
-        for rank, delay in _delays(step_rolls).items():
-            delays[rank].append((delay, step_rolls[0].step_length))
+    for rolls in by_step.values():
+        for rank, delay in _delays(rolls).items():
+            delays[rank].append(delay)
     return [
         _judge(rank, attended[rank], last[rank], by_chance[rank], delays[rank]) for rank in sorted(attended)
     ]
 
 
 def _rolls_of_meetings(digests: list[Digest], meetings: list[Meeting]) -> Iterator[_Roll]:
-    lengths, cycles, files = {}, {}, Counter[int]()
+    spent, cycles, files = {}, {}, Counter[int]()
     for digest in digests:
-        lengths[digest] = _step_lengths(digest)
+        spent[digest] = _spent_by_step(digest)
         cycles[digest] = files[digest.rank]
         files[digest.rank] += 1
     for meeting in meetings:
         if len(meeting.members) > 1 and all(member.clock_known for member in meeting.members):
-            start, _ = meeting.on_common_clock()
-            ranks, first = [member.rank for member in meeting.members], meeting.members[0]
-            for step, times in _by_step(meeting.step, start):
-                known = [length for m in meeting.members if (length := lengths[m].get(step))]
-                yield _Roll((cycles[first], step), max(known, default=None), ranks, times)
+            ranks, cycle = [member.rank for member in meeting.members], cycles[meeting.members[0]]
+            for step, times in _by_step(meeting.step, meeting.on_common_clock()[0]):
+                known = [spent[member][step] for member in meeting.members if step in spent[member]]
+                yield _Roll((cycle, step), ranks, known, times)
 
 
 def _rolls_of_horovod(digests: list[Digest]) -> Iterator[_Roll]:
     for cycle, digest in enumerate(digests):
         if digest.ready is not None:
-            steps, lengths = step_numbers(digest.steps, digest.ready.max(axis=1)), _step_lengths(digest)
+            steps, spent = step_numbers(digest.steps, digest.ready.max(axis=1)), _spent_by_step(digest)
             for step, times in _by_step(steps, digest.ready.T):
-                yield _Roll((cycle, step), lengths.get(step), list(range(len(times))), times)
+                known = [spent[step]] * len(times) if step in spent else []
+                yield _Roll((cycle, step), list(range(len(times))), known, times)
 
 
 def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
@@ -80,29 +94,58 @@ def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(numbers.tolist(), np.split(times[:, order], firsts[1:], axis=1), strict=True)
 
 
-def _step_lengths(digest: Digest) -> dict[int, int]:
-    return {step.number: step.end - step.start for step in digest.steps} or {UNKNOWN: digest.totals.extent}
+def _spent_by_step(digest: Digest) -> dict[int, _Spent]:
+    def spent(length: int, compute: int, compute_or_comm: int) -> _Spent:
+        exposed = None if digest.no_compute else compute_or_comm - compute
+        return _Spent(length, exposed, 0 if digest.on_gpu else compute)
+
+    steps = {
+        step.number: spent(step.length, step.compute, step.compute_or_comm) for step in digest.step_times
+    }
+    whole = digest.totals
+    steps = steps or {UNKNOWN: spent(whole.extent, whole.compute, whole.compute_or_comm)}
+    return {number: step for number, step in steps.items() if step.length}
 
 
-def _delays(rolls: list[_Roll]) -> dict[int, int]:
-    """How long each rank kept the earlier half waiting in one step, less what the other ranks usually did."""
+def _middle(count: int) -> int:
+    """The last place of the earlier half: the second last could share the last one's slow host."""
+    return (count - 2) // 2
+
+
+def _delays(rolls: list[_Roll]) -> dict[int, _Delay]:
+    """What each rank cost the others in one step."""
+    cost, luck, length = _lateness(rolls), defaultdict[int, float](float), {}
+    felt: dict[int, int] = {}
+    for roll in rolls:
+        middle = _middle(len(roll.ranks))
+        usual_compute = sorted(spent.cpu_compute for spent in roll.spent)[middle]
+        exposures = sorted((spent.exposed for spent in roll.spent if spent.exposed is not None), reverse=True)
+        longest = max(spent.length for spent in roll.spent)
+        for rank, spent in zip(roll.ranks, roll.spent, strict=True):
+            length[rank] = longest
+            luck[rank] = max(luck[rank], min(spent.cpu_compute - usual_compute, CPU_LUCK * usual_compute))
+            if spent.exposed is not None and len(exposures) == len(roll.ranks):
+                felt[rank] = max(felt.get(rank, 0), exposures[middle] - spent.exposed)
+    # One lag shows at every collective that runs beside compute, but the others stand still for it only once.
+    cost |= {rank: min(cost[rank], most) for rank, most in felt.items()}
+    return {rank: _Delay(cost[rank], cost[rank] - luck[rank], length[rank]) for rank in cost}
+
+
+def _lateness(rolls: list[_Roll]) -> dict[int, int]:
+    """How long each rank was missing where the earlier half had arrived, less the others' usual time."""
     waits = defaultdict(list)
     for roll in rolls:
-        # Measuring from the middle, not from the second last, also catches a whole host that is slow.
-        middle = np.sort(roll.times, axis=0)[(len(roll.ranks) - 2) // 2]
+        middle = np.sort(roll.times, axis=0)[_middle(len(roll.ranks))]
         for rank, times in zip(roll.ranks, roll.times, strict=True):
             waits[rank].append([middle, np.maximum(times, middle)])
-    kept = {rank: Blocks.covering(*np.concatenate(spans, axis=1)).length for rank, spans in waits.items()}
-    ordered = sorted(kept.values())
-    low, high = ordered[(len(kept) - 2) // 2 :][:2]
-    return {rank: delay - (low if delay > low else high) for rank, delay in kept.items()}
+    late = {rank: Blocks.covering(*np.concatenate(spans, axis=1)).length for rank, spans in waits.items()}
+    low, high = sorted(late.values())[_middle(len(late)) :][:2]
+    return {rank: time - (low if time > low else high) for rank, time in late.items()}
 
 
-def _judge(
-    rank: int, attended: int, last: int, by_chance: float, delays: list[tuple[int, int | None]]
-) -> Arrivals:
-    delay, length = np.array(delays, dtype=np.float64).reshape(-1, 2).T
-    shares = np.clip(delay / length, -1, 1)
+def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_Delay]) -> Arrivals:
+    cost, beyond_luck, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
+    shares = np.clip(beyond_luck / length, -1, 1)
     if len(shares) >= ENOUGH_STEPS:
         t = np.interp(len(shares) - 1, list(T_99), list(T_99.values()))
         straggler = shares.mean() - t * shares.std(ddof=1) / math.sqrt(len(shares)) >= MATTERS
@@ -117,8 +160,8 @@ def _judge(
         rank=rank,
         collectives=attended,
         times_last=last,
-        delay_ms=round(max(0.0, float(delay.mean())) / 1e6, 6) if delays else None,
-        delay_pct=round(max(0.0, float(100 * delay.sum() / length.sum())), 2) if delays else None,
+        delay_ms=round(max(0.0, float(cost.mean())) / 1e6, 6) if delays else None,
+        delay_pct=round(max(0.0, float(100 * cost.sum() / length.sum())), 2) if delays else None,
         steps=len(delays),
         straggler=bool(straggler),
     )

@@ -3,7 +3,17 @@ import random
 import pytest
 
 from bpfkit.traces.analysis import measure
-from tests.traces.synthetic import cpu_events, document, gpu_events, shifted, write, write_job, write_run
+from tests.traces.synthetic import (
+    START_US,
+    cpu_events,
+    document,
+    gpu_events,
+    shifted,
+    span,
+    write,
+    write_job,
+    write_run,
+)
 
 
 def slowed(*ranks, us=2000):
@@ -116,3 +126,36 @@ def test_cycles_that_reuse_step_numbers_are_matched_in_order(tmp_path):
     analysis = measure(tmp_path)
     assert [(rank.steps, len(rank.files)) for rank in analysis.ranks] == [(4, 2), (4, 2)]
     assert (analysis.arrivals[1].steps, analysis.stragglers) == (4, [1])
+
+
+def overlapped_cpu_job(late_us, cause):
+    """Two all-reduces run beside 40 ms of operators. Rank 1 sleeps first, or its first operator is slower."""
+    events = [[], []]
+    for step in range(5):
+        now, end = START_US + 200_000 * step, 45_000 + late_us
+        for own, lag in zip(events, (0, late_us), strict=True):
+            slept = lag * (cause == "sleep")
+            own.append(span("user_annotation", f"ProfilerStep#{step}", now, end))
+            own.append(span("cpu_op", "aten::mm", now + slept, 40_000 + lag - slept))
+            for thread, (start, done) in enumerate([(15_000, 18_000 + late_us), (40_000, end)]):
+                own.append(
+                    span(
+                        "user_annotation",
+                        "gloo:all_reduce",
+                        now + start + lag,
+                        done - start - lag,
+                        tid=thread,
+                    )
+                )
+    return events
+
+
+def test_a_lag_that_shows_at_two_collectives_counts_once(tmp_path):
+    late = measure(write_job(tmp_path, overlapped_cpu_job(10_000, "sleep"))).arrivals[1]
+    assert (late.times_last, late.delay_ms, late.straggler) == (10, 10, True)
+
+
+@pytest.mark.parametrize(("late_us", "named"), [(10_000, []), (40_000, [1])])
+def test_slower_operators_on_a_cpu_must_be_more_than_a_busy_core(tmp_path, late_us, named):
+    analysis = measure(write_job(tmp_path, overlapped_cpu_job(late_us, "work")))
+    assert (analysis.arrivals[1].delay_ms, analysis.stragglers) == (late_us / 1000, named)

@@ -24,10 +24,6 @@ class Message(NamedTuple):
     group_size: int = UNKNOWN
     sequence: int = UNKNOWN
 
-    @property
-    def detail(self) -> tuple[bool, bool]:
-        return self.size != UNKNOWN, self.input_size != UNKNOWN
-
 
 def describe(event: Event) -> Message:
     args = event.args
@@ -75,7 +71,7 @@ def find_collectives(
         around = range(begun - 1, max(0, begun - CALLS_PER_COLLECTIVE) - 1, -1)
         # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
         accounts = [*(messages[call_rows[index]] for index in around if ends[index] >= issued), messages[row]]
-        told = max(accounts, key=lambda account: account.detail)
+        told = max(accounts, key=lambda account: (account.size != UNKNOWN, account.input_size != UNKNOWN))
         op = next((account.op for account in (told, *accounts) if account.op != UNNAMED), UNNAMED)
         members = told.group_size if told.group_size > 0 else usual_group
         size = told.size if told.size != UNKNOWN else _whole_size(op, told.input_size, members)
