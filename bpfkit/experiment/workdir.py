@@ -37,6 +37,7 @@ class Tree:
         self.folder = folder
         self.entries: dict[str, Json] = {}
         self._files: dict[str, Path] = {}
+        self._sizes: dict[str, int] = {}  # as it was read: a log in the folder, such as nohup.out, grows
         for path in paths:
             self._add(path)
 
@@ -51,6 +52,7 @@ class Tree:
             return
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
+            self._sizes[digest] = file.tell()
         self.entries[name] = {"digest": digest, "executable": bool(path.stat().st_mode & 0o100)}
         self._files[digest] = path
 
@@ -79,7 +81,8 @@ class Tree:
             with self._files[digest].open("rb") as file:
                 last = False
                 while not last:
-                    offset, data = file.tell(), file.read(_PIECE_BYTES)
+                    offset = file.tell()
+                    data = file.read(min(_PIECE_BYTES, self._sizes[digest] - offset))
                     last = len(data) < _PIECE_BYTES
                     packed = base64.b64encode(zlib.compress(data, 1)).decode()
                     parcel.append(
@@ -94,10 +97,14 @@ class Tree:
         advance(weight)
 
 
-def code_tree(folder: Path, runs_dir: Path) -> Tree:
+def code_files(folder: Path, runs_dir: Path) -> Iterator[Path]:
     """Without what .gitignore and .bpfkitignore name, virtual environments and earlier runs."""
+    return _walk(folder, _rules_above(folder), runs_dir.resolve())
+
+
+def code_tree(folder: Path, runs_dir: Path) -> Tree:
     paths, size = [], 0
-    for path in _walk(folder, _rules_above(folder), runs_dir.resolve()):
+    for path in code_files(folder, runs_dir):
         paths.append(path)
         size += path.lstat().st_size
         if size > MOST_BYTES or len(paths) > MOST_FILES:
