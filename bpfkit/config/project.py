@@ -206,4 +206,11 @@ KEYS = (
 )
 
 # The flags that are not named after their keys.
-_FLAGS = {"command": "the command", "mounts": "--mount", "sweep.args": "--arg"}
+_FLAGS = {
+    "command": "the command",
+    "mounts": "--mount",
+    "sweep.hosts": "--num-hosts",
+    "sweep.gpus": "--gpus-per-host",
+    "sweep.args": "--arg",
+    "sweep.env": "--var",
+}

@@ -109,6 +109,8 @@ class Run:
 
     def add_to_results(self) -> None:
         """Appends, once, so that rows of deleted runs and the user's own edits stay."""
+        if "sweep" in self.record:
+            return  # the table beside it is the sweep's own
         with (self.path.parent / "results.csv").open("a+", newline="", errors="backslashreplace") as table:
             fcntl.flock(table, fcntl.LOCK_EX)
             table.seek(0)

@@ -89,6 +89,8 @@ def reset_conditions(request: Json) -> Json:
         doomed = of_kinds if request.get("force") else _owned(ledger, kinds)
         if request.get("only_these_gpus") and isinstance(request["gpus"], list):
             doomed = [entry for entry in doomed if entry["setting"].get("gpu") in [None, *request["gpus"]]]
+        if request.get("only_this_run"):
+            doomed = [entry for entry in doomed if entry["run"] == request["only_this_run"]]
         commands = end(ledger, doomed, "it was reset", bool(request.get("dry_run")))
         notes = [
             f"left {e['owner']}'s {e['kind']} on {_place(e)}; --force removes it too"

@@ -35,6 +35,8 @@ def check_job(request: Json) -> Json:
         "missing_image": job["image"] if in_docker and not image else None,
         "gpus": [{key: gpu[key] for key in ("index", "uuid", "name", "driver", "bus_id")} for gpu in gpus],
         "nproc": job["nproc"] or len(gpus) or 1,
+        "cores": os.cpu_count() or 1,
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "free_ports": [port for port in candidates if _is_free(port)],
         "limits": sorted({entry["kind"] for entry in conditions_in_force()}),
         "mpi_key": _new_key() if job["launch"] == "mpi" else None,
