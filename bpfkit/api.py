@@ -1,15 +1,21 @@
 """The command line's experiments, for Python programs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
+from bpfkit.config.sweep import as_overrides
+from bpfkit.experiment.listener import SILENT, Listener
 from bpfkit.experiment.run import attend
 from bpfkit.experiment.runs import Run
 from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.remote.cluster import Cluster
+
+if TYPE_CHECKING:
+    from bpfkit.report.sweep_report import SweepReport
 
 StrPath = str | os.PathLike[str]
 
@@ -33,6 +39,42 @@ def run(
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
         attend(cluster, started)
     return started
+
+
+def sweep(
+    command: Sequence[str] | str | None = None,
+    *,
+    inventory: StrPath | None = None,
+    hosts: str | None = None,
+    config: StrPath | None = None,
+    install: bool = False,
+    force: bool = False,
+    redo: bool = False,
+    progress: Callable[[str], object] | None = None,
+    **settings: object,
+) -> "SweepReport":
+    """Do what `bpfkit sweep` does. `settings` are its flags, with lists for axes: `bandwidth=[1, 10, None]`.
+
+    `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
+    """
+    from bpfkit.experiment.sweep.runner import Runner
+    from bpfkit.report.sweep_report import SweepReport
+
+    project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
+    options, listener = StartOptions(install=install, force=force), _Lines(progress) if progress else SILENT
+    with _cluster(project, inventory, hosts) as cluster:
+        results = Runner(cluster, project, options, listener, redo=redo).go()
+    report = SweepReport(results)
+    report.write()
+    return report
+
+
+class _Lines(Listener):
+    def __init__(self, say: Callable[[str], object]) -> None:
+        self._say = say
+
+    def note(self, text: str) -> None:
+        self._say(text)
 
 
 def _cluster(project: Project, inventory: StrPath | None, hosts: str | None) -> Cluster:

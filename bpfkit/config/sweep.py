@@ -1,6 +1,6 @@
 """The `sweep:` section: which values to try."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar, get_args
 
 from msgspec import Struct, convert
@@ -12,6 +12,9 @@ from bpfkit.config.value import Value
 
 T = TypeVar("T")
 
+# Outside the section, `hosts`, `gpus` and `env` are the job's own, so these axes go by other names there.
+_RENAMED = {"hosts": "num_hosts", "gpus": "gpus_per_host", "env": "variables"}
+
 
 class Sweep(Struct, frozen=True, kw_only=True):
     """An empty axis is not swept. None on an axis is a point with no limit."""
@@ -19,7 +22,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     name: str | None = None
     repeats: int = 1
     seed: int = 0
-    timeout_s: float | None = None  # per point
+    timeout_s: float = 3600  # per run
+    patience_s: float = 1800  # with hosts that are out of reach or busy
     retries: int = 1
     limiter: Limiter | None = None  # None takes the job's
 
@@ -36,6 +40,26 @@ class Sweep(Struct, frozen=True, kw_only=True):
 
 def read_sweep(given: Mapping[str, Value]) -> Sweep:
     return convert(read_fields(given, SWEEP_KEYS), Sweep)
+
+
+def as_overrides(settings: Mapping[str, object]) -> dict[str, object]:
+    """From the flags of `bpfkit sweep`, or the arguments of `bpfkit.sweep`, to keys of bpfkit.yml."""
+    keys = {_RENAMED.get(key, key): key for key in SWEEP_KEYS}
+    section = {key: _with_words(settings[name]) for name, key in keys.items() if name in settings}
+    return {name: value for name, value in settings.items() if name not in keys} | {"sweep": section}
+
+
+def _with_words(axis: object) -> object:
+    """In Python an axis is any iterable, and None on it is no limit."""
+    if isinstance(axis, Mapping):
+        return {name: values if isinstance(values, str) else _listed(values) for name, values in axis.items()}
+    if isinstance(axis, Iterable) and not isinstance(axis, str):
+        return ["unlimited" if value is None else value for value in axis]
+    return axis
+
+
+def _listed(values: object) -> list[str]:
+    return [str(value) for value in values] if isinstance(values, Iterable) else [str(values)]
 
 
 def _axis(value: Value, read: Callable[[Value], T]) -> tuple[T, ...]:
@@ -87,6 +111,7 @@ SWEEP_KEYS: Keys = {
     "repeats": ("repeats", lambda value: value.integer(1, 10_000)),
     "seed": ("seed", lambda value: value.integer(0, 2**63 - 1)),
     "timeout": ("timeout_s", lambda value: value.parse(parse_duration)),
+    "patience": ("patience_s", lambda value: value.parse(parse_duration)),
     "retries": ("retries", lambda value: value.integer(0, 100)),
     "limiter": ("limiter", lambda value: value.choice(get_args(Limiter))),
     "bandwidth": ("bandwidth_bps", lambda value: _axis(value, lambda item: item.parse(parse_bandwidth))),

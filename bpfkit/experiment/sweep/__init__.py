@@ -1,0 +1,1 @@
+"""Sweeps: one run for each combination of values, journalled so that a sweep can be resumed and extended."""

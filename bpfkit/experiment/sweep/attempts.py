@@ -1,0 +1,162 @@
+"""One attempt at a point, from its entry in the journal until the hosts are rid of it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from bpfkit.config.units import format_duration
+from bpfkit.errors import BpfkitError
+from bpfkit.experiment import collect
+from bpfkit.experiment.listener import Listener
+from bpfkit.experiment.run import attend, mark_invalid
+from bpfkit.experiment.runs import Run
+from bpfkit.experiment.sweep import identity, proof
+from bpfkit.experiment.sweep.grid import Trial
+from bpfkit.experiment.sweep.journal import Attempt, Journal, Outcome
+from bpfkit.experiment.sweep.launch import Launcher
+from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.session import Unreachable
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
+_TURNS_AT_COLLECTING = 3
+
+
+class Attempts:
+    def __init__(self, launcher: Launcher, journal: Journal, listener: Listener) -> None:
+        self.launcher, self.journal, self.listener = launcher, journal, listener
+        self.sweep = launcher.project.sweep
+
+    def make(self, trial: Trial, run_id: str) -> Attempt:
+        self._refuse(identity.edited_programs(self.launcher.identity, self.launcher.materials))
+        start = self.launcher.start_of(trial, self.journal.folder, run_id)
+        hosts = [host.name for host in start.cluster.hosts]
+        attempt = Attempt(
+            run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts, started=time.time()
+        )
+        self.journal.state.attempts.append(attempt)
+        self.journal.save()
+        try:
+            run = start.go()
+        except BpfkitError as error:
+            was_ready = self._wait_until(lambda: self.launcher.rehearse(trial.point))
+            attempt.problem = f"it could not start: {'; '.join(str(error).splitlines())}"
+            self._call_off(attempt, "failed" if was_ready else "lost")
+        else:
+            self._see_through(attempt, run)
+        attempt.seconds = round(time.time() - attempt.started, 2)
+        return attempt
+
+    def take_over(self, attempt: Attempt) -> None:
+        """Go on with an attempt that an earlier process left open."""
+        run = self._run_of(attempt)
+        if run is None or "ranks" not in run.record["hosts"][0]:
+            self._call_off(attempt, "dropped")
+            return
+        self._hosts_of(attempt).ask("confirm_job", {"run": run.id})
+        self._see_through(attempt, run)
+
+    def abandon(self, attempt: Attempt) -> None:
+        """After Ctrl-C. A job that got to its end stays open, and the next sweep takes its result."""
+        run = self._run_of(attempt)
+        if run is None or run.result.get("state") != "finished":
+            self._call_off(attempt, "dropped")
+
+    def clear(self, attempt: Attempt) -> None:
+        """Remove an attempt from its hosts. Files that were not collected stay there."""
+        run, hosts = self._run_of(attempt), self._hosts_of(attempt)
+        if attempt.outcome == "dropped" or attempt.problem:
+            hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
+            if run and any(run.record["sweep"]["conditions"].values()):
+                hosts.become_root()
+                hosts.ask("reset_conditions", {"only_this_run": attempt.run})
+            done = hosts.ask("clean_job", {"run": attempt.run}).ok
+            attempt.on_hosts = len(done) < len(attempt.hosts)
+        else:
+            failed = collect.clean(hosts, run).failed if run else {}
+            attempt.on_hosts = any(isinstance(problem, Unreachable) for problem in failed.values())
+            if failed and not attempt.on_hosts:
+                self.launcher.listener.note(
+                    "files that were not collected stay on the hosts; see `bpfkit clean`"
+                )
+        self.journal.save()
+
+    def _see_through(self, attempt: Attempt, run: Run) -> None:
+        lost_touch = self._attend(attempt, run)
+        state, known = self.journal.state, self.journal.state.identity
+        for reason in list(proof.objections(run, attempt.point, state.transport)):
+            if reason not in run.result["reasons"]:
+                mark_invalid(run, reason)
+        run.record["sweep"].update(proof.observations(run))
+        run.save()
+        images = identity.images_of(run.record["hosts"])
+        if changes := known.image_changes(images):
+            self._call_off(attempt, "dropped")
+            self._refuse(changes)
+        known.images |= images
+        if run.valid and len(attempt.hosts) > 1:
+            state.transport = state.transport or run.result["transport"]
+        attempt.outcome = _outcome_of(run, lost_touch)
+        self.journal.save()
+        self.clear(attempt)
+
+    def _attend(self, attempt: Attempt, run: Run) -> bool:
+        """Until the run's result and files are here. Returns whether a host was out of reach meanwhile."""
+        hosts, lost_touch = self._hosts_of(attempt), False
+        for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
+            try:
+                attend(hosts, run, self.launcher.listener, timeout_s=self.sweep.timeout_s)
+            except BpfkitError as error:
+                if not turns_left:
+                    raise
+                self.launcher.listener.note(str(error))
+            else:
+                has_all = all(host["state"] == "exited" for host in run.record["hosts"])
+                if has_all or lost_touch:
+                    break
+                lost_touch = True
+            lost_touch |= not self._wait_until(lambda: hosts.ask("probe", {}).all())
+        return lost_touch
+
+    def _call_off(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.outcome = outcome
+        self.journal.save()
+        self.clear(attempt)
+
+    def _wait_until(self, check: Callable[[], object]) -> bool:
+        """True if it passes at once. Without this, a link that is down would fail one point after another."""
+        deadline, pause = time.monotonic() + self.sweep.patience_s, 0.0
+        while True:
+            try:
+                check()
+            except BpfkitError as error:
+                patience = format_duration(self.sweep.patience_s)
+                if time.monotonic() >= deadline:
+                    raise BpfkitError(
+                        f"{error}\ngave up on the hosts after {patience}; the same command resumes the sweep"
+                    ) from None
+                if not pause:
+                    self.listener.note(f"{error}\nwaiting up to {patience} for the hosts")
+                pause = min(max(1.5 * pause, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
+                time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
+            else:
+                return not pause
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise BpfkitError(f"{changes[0]} in mid-sweep; undo that and resume, or start a new sweep")
+
+    def _run_of(self, attempt: Attempt) -> Run | None:
+        with suppress(FileNotFoundError):
+            return Run.open(self.journal.folder / attempt.run)
+        return None
+
+    def _hosts_of(self, attempt: Attempt) -> Cluster:
+        listed = self.launcher.all_hosts
+        return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
+
+
+def _outcome_of(run: Run, lost_touch: bool) -> Outcome:
+    """A run that finished is not tried again for being invalid: its reason is a finding."""
+    if run.result["state"] == "finished":
+        return "finished"
+    return "lost" if lost_touch or run.result["state"] == "unconfirmed" else "failed"

@@ -1,0 +1,87 @@
+"""A sweep's results as Python values, text, JSON, figures and a page."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bpfkit.experiment.sweep.journal import Journal, is_sweep
+from bpfkit.experiment.sweep.results import Results
+from bpfkit.report import sweep_tables
+from bpfkit.report.sweep_methods import methods
+from bpfkit.report.sweep_page import sweep_page
+from bpfkit.report.terminal import layout
+from bpfkit.storage import csv_text, write_atomically
+
+FORMAT = 1
+
+
+class SweepReport:
+    """`rows` are those of results.csv, `points` their means over the repeats, and the rest are paths."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self.path = results.journal.folder
+        self.name = self.path.name
+        self.rows = results.rows
+        self.points = sweep_tables.point_records(results)
+        self.methods = methods(results)
+        self.csv, self.sensitivity, self.page = results.csv, results.sensitivity, self.path / "report.html"
+        self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
+
+    def __repr__(self) -> str:
+        return click.unstyle(self.text())
+
+    def text(self) -> str:
+        results = self._results
+        return layout(
+            None, sweep_tables.verdict(results), [sweep_tables.points(results)], sweep_tables.notes(results)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "path": str(self.path),
+            "csv": str(self.csv),
+            "sensitivity": self.sensitivity and str(self.sensitivity),
+            "page": str(self.page),
+            "figures": list(map(str, self.figures)),
+            "methods": self.methods,
+            "points": self.points,
+            "rows": self.rows,
+        }
+
+    def to_csv(self) -> str:
+        return csv_text(self._results.columns, self.rows)
+
+    def write(self) -> None:
+        """The figures and the page, into the sweep's folder."""
+        from bpfkit.report.sweep_figures import draw
+
+        drawn, self.figures = draw(self._results), []
+        for figure in drawn:
+            for kind, image in (("png", figure.png), ("pdf", figure.pdf)):
+                self.figures.append(self.path / "figures" / f"{figure.name}.{kind}")
+                write_atomically(self.figures[-1], image)
+        write_atomically(self.page, sweep_page(self._results, drawn))
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        from bpfkit.report.sweep_figures import draw
+
+        write_atomically(Path(path), sweep_page(self._results, draw(self._results)))
+
+
+def find_sweep(named: str | os.PathLike[str] | None) -> SweepReport | None:
+    """By its folder, its sweep.json or results.csv, or its name. None if that is no sweep."""
+    from bpfkit.config.project import load_project
+
+    if named is None:
+        return None
+    path = Path(named).expanduser()
+    if not path.exists():
+        path = load_project().runs_dir / named
+    elif path.name in ("sweep.json", "results.csv"):
+        path = path.parent
+    return SweepReport(Results(Journal.open(path.resolve()))) if is_sweep(path) else None

@@ -1,0 +1,121 @@
+"""A sweep's tables and its verdict as text, for the terminal and the page alike."""
+
+from typing import Any
+
+from bpfkit.experiment.sweep import grid
+from bpfkit.experiment.sweep.results import Estimate, Repeats, Results
+from bpfkit.report.tables import Table
+from bpfkit.report.wording import MISSING, counted, duration_ms, number, printable, rate
+
+MOST_NOTES = 20
+_MEANS = {
+    "clock_mhz": "clock (MHz)",
+    "compute_ms": "compute (ms)",
+    "exposed_comm_ms": "exposed comm (ms)",
+    "energy_j": "energy (J)",
+}
+
+
+def point_records(results: Results) -> list[dict[str, Any]]:
+    """`*_ci` is half of the 95% confidence interval."""
+    records = []
+    for repeats in results.points:
+        record: dict[str, Any] = {**repeats.point, "runs": len(repeats.rows), "valid_runs": _valid(repeats)}
+        for column in ("step_ms", "samples_per_s"):
+            record[column], record[f"{column}_ci"] = repeats.estimate(column) or (None, None)
+        efficiency = results.efficiency(repeats)
+        record["scaling_efficiency"] = efficiency.mean if efficiency else None
+        records.append(record)
+    return records
+
+
+def points(results: Results) -> Table:
+    def mean(repeats: Repeats, column: str) -> float | None:
+        found = repeats.estimate(column)
+        return found.mean if found else None
+
+    rows = [
+        [
+            *_labels(repeats.point),
+            _with_margin(repeats.estimate("step_ms")),
+            _with_margin(repeats.estimate("samples_per_s")),
+            f"{scaled.mean:.0%}" if (scaled := results.efficiency(repeats)) else MISSING,
+            rate(mean(repeats, "measured_bps")),
+            *(number(mean(repeats, column)) for column in _MEANS),
+            f"{_valid(repeats)} of {len(repeats.rows)}",
+        ]
+        for repeats in results.points
+    ]
+    header = ["step (ms)", "samples/s", "scaling", "peak traffic", *_MEANS.values(), "valid"]
+    has_margins = any(len(repeats.values("step_ms")) > 1 for repeats in results.points)
+    footnotes = ["Means over the valid repeats, \u00b1 their 95% confidence interval."] if has_margins else []
+    return Table(f"Sweep {results.journal.folder.name}", [*_headings(results), *header], rows, footnotes)
+
+
+def runs(results: Results) -> Table:
+    rows = [
+        [
+            *_labels(repeats.point),
+            str(row["repeat"]),
+            *(number(row[column]) for column in ("step_ms", "step_ms_p10", "step_ms_p90", "samples_per_s")),
+            rate(row["measured_bps"]),
+            number(row["duration_s"]),
+            "yes" if row["valid"] else "NO",
+            row["run"] or MISSING,
+        ]
+        for repeats in results.points
+        for row in repeats.rows
+    ]
+    header = ["repeat", "step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
+    return Table("Every run", [*_headings(results), *header, "valid", "run"], rows)
+
+
+def verdict(results: Results) -> list[str]:
+    timed = [(found.mean, r.point) for r in results.points if (found := r.estimate("step_ms"))]
+    valid = sum(map(_valid, results.points))
+    count = f"{valid} of {counted(len(results.rows), 'run')} {'is' if valid == 1 else 'are'} valid."
+    if not timed:
+        why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
+        return [f"No valid run measured a step time. {why if valid else ''}".strip(), count]
+
+    def step(ms: float, point: grid.Point) -> str:
+        varied = {axis: point[axis] for axis in results.varied}
+        return duration_ms(ms) + (f" at {printable(grid.describe(varied))}" if varied else "")
+
+    fastest, slowest = (pick(timed, key=lambda pair: pair[0]) for pick in (min, max))
+    if len(timed) == 1:
+        return [f"A step takes {step(*fastest)}.", count]
+    ratio = slowest[0] / fastest[0]
+    return [f"A step takes from {step(*fastest)} to {step(*slowest)}, {ratio:.2f} times as long.", count]
+
+
+def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
+    lines = [
+        f"{grid.describe(repeats.point)}, repeat {row['repeat']}, "
+        f"{'is invalid' if row['state'] == 'finished' else 'failed'}: {row['reason']}"
+        for repeats in results.points
+        for row in repeats.rows
+        if not row["valid"]
+    ]
+    if most and len(lines) > most:
+        lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
+    return lines
+
+
+def _valid(repeats: Repeats) -> int:
+    return sum(row["valid"] for row in repeats.rows)
+
+
+def _headings(results: Results) -> list[str]:
+    return [printable(grid.title(axis)) for axis in results.axes]
+
+
+def _labels(point: grid.Point) -> list[str]:
+    return [grid.amount(axis, value) for axis, value in point.items()]
+
+
+def _with_margin(found: Estimate | None) -> str:
+    if found is None or found.margin is None:
+        return number(found.mean if found else None)
+    mean = number(found.mean)
+    return f"{mean} \u00b1 {found.margin:,.{len(mean.partition('.')[2])}f}"
