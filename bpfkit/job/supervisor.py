@@ -66,6 +66,7 @@ class Supervisor:
         self._signals = Signals()
         self._children = Children()
         self._started = time.time()
+        self._renewed, self._renewal_seen = self._started, time.monotonic()
         self._confirmed = False
         self._ending: Ending | None = None  # the first cause stands
         self._terminations = 0
@@ -185,14 +186,16 @@ class Supervisor:
         self._confirmed = self._confirmed or (spec.control / "confirmed").exists()
         if not self._confirmed and now - self._started > spec.confirm_within_s:
             self._abandon("unconfirmed", f"the start was not confirmed within {spec.confirm_within_s:g} s")
-        elif spec.lease is not None and now - self._lease_renewed() > spec.lease["seconds"]:
+        elif spec.lease is not None and self._lease_age_s() > spec.lease["seconds"]:
             self._abandon("lease_lapsed", f"the lease was not renewed for {spec.lease['seconds']:g} s")
 
-    def _lease_renewed(self) -> float:
-        try:
-            return (self._spec.control / "lease").stat().st_mtime
-        except OSError:
-            return self._started
+    def _lease_age_s(self) -> float:
+        """By both clocks: one can be set back, and the other stands still while the host sleeps."""
+        with contextlib.suppress(OSError):
+            renewed = (self._spec.control / "lease").stat().st_mtime
+            if renewed != self._renewed:
+                self._renewed, self._renewal_seen = renewed, time.monotonic()
+        return max(time.time() - self._renewed, time.monotonic() - self._renewal_seen)
 
     def _abandon(self, reason: str, why: str) -> None:
         say(f"{why}: stopping the job")
