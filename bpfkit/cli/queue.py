@@ -1,8 +1,315 @@
 """`bpfkit queue`: share the hosts through a queue."""
 
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
+
+from bpfkit.cli import queue_tables as tables
+from bpfkit.cli.output import dry_run_option, json_option, note, print_json
+from bpfkit.cli.target import Command, Target, on_hosts, options
+from bpfkit.config.units import format_duration, format_size, parse_duration, parse_size
+from bpfkit.errors import InputError
+
+if TYPE_CHECKING:
+    from bpfkit.sched.queue.client import Client
+
+_SHORTEST_LEASE_S = 2
+
+folder_option = click.option(
+    "--dir",
+    "folder",
+    type=Path,
+    metavar="DIR",
+    help="The queue's folder.  [default: $BPFKIT_QUEUE, or ~/.local/state/bpfkit/queue]",
+)
+as_client = options(folder_option, json_option)
+
+
+def _parsed(parse: Callable[[str], float]) -> Callable[..., float | None]:
+    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+        try:
+            return None if text is None else parse(text)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def _time_option(flag: str, help: str, default: str | None = None) -> Callable[[Command], Command]:
+    name, callback = f"{flag[2:]}_s", _parsed(parse_duration)
+    return click.option(
+        flag, name, default=default, show_default=True, callback=callback, metavar="TIME", help=help
+    )
+
+
+def _client(folder: Path | None) -> Client:
+    from bpfkit.sched.queue.client import Client
+
+    return Client(folder)
+
+
+def _host_names(patterns: tuple[str, ...]) -> list[str]:
+    from bpfkit.config.ranges import expand
+
+    return list(dict.fromkeys(name for pattern in patterns for name in expand(pattern)))
 
 
 @click.group()
 def queue() -> None:
-    """Share the hosts through a queue that runs the simulator's policies."""
+    """Share the hosts through a queue that runs the simulator's policies.
+
+    \b
+      bpfkit queue serve -i hosts.yml --policy las
+      bpfkit queue submit --gpus 4 -- python train.py
+      bpfkit queue ls
+    """
+
+
+@queue.command()
+@on_hosts
+@folder_option
+@click.option("--group", metavar="GROUP", help="Let this group's members run jobs AS YOU on the hosts.")
+@click.option(
+    "--policy", default="fifo", metavar="NAME", help="As in `sim`: fifo (default), las, FILE.py:Class..."
+)
+@click.option("--allocation", default="fair", metavar="NAME", help="fair (default), greedy, tune or opt.")
+@click.option("--admission", default="all", metavar="NAME", help="all (default), or load[:LIMIT].")
+@click.option("--placement", metavar="NAME", help="consolidated (default), first-fit or scattered.")
+@click.option("--backfill/--no-backfill", default=None, help="Whether jobs may pass one that does not fit.")
+@_time_option("--round", "Jobs are preempted only this often.", "60s")
+@_time_option("--lease", "A job ends when it has not heard from the server for this long.", "5m")
+@_time_option("--patience", "How long the queue waits for a preempted job to stop.", "5m")
+@click.option(
+    "--sensitivity", type=Path, multiple=True, metavar="FILE", help="Models, as `sweep` measures them."
+)
+@click.option("--slots", type=click.IntRange(1, 4096), metavar="N", help="For hosts with no bpfkit_slots.")
+@click.option("--runtime", metavar="docker|process", help="In containers, or as plain processes.")
+@click.option("--image", metavar="IMAGE", help="For jobs that name none.")
+@dry_run_option
+def serve(
+    target: Target,
+    as_json: bool,
+    folder: Path | None,
+    group: str | None,
+    lease_s: float,
+    patience_s: float,
+    sensitivity: tuple[Path, ...],
+    slots: int | None,
+    runtime: str | None,
+    image: str | None,
+    dry_run: bool,
+    **rules: Any,
+) -> None:
+    """Run the queue, until Ctrl-C. All jobs run as the account that serves."""
+    import logging
+
+    from bpfkit.sched.queue import listing, pool, server, wire
+    from bpfkit.sched.queue.decide import Planner
+    from bpfkit.sched.readers.sensitivity import known_models
+    from bpfkit.sched.rules import make_rules
+
+    if lease_s < _SHORTEST_LEASE_S:
+        raise InputError(
+            f"--lease must be at least {_SHORTEST_LEASE_S} s, or it would lapse between renewals"
+        )
+    planner = Planner(make_rules("live", **rules), known_models(sensitivity), patience_s)
+    project = target.project({"runtime": runtime, "image": image})
+    directory = pool.Directory(project, target.inventories, target.hosts, target.limit, slots)
+    if dry_run:
+        hosts = [listing.host(machine) for machine in pool.survey_once(directory)]
+        return print_json({"hosts": hosts}) if as_json else tables.print_hosts(hosts)
+
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("bpfkit").setLevel(logging.INFO)
+    scheduler = server.open_queue(folder or wire.default_folder(), directory, planner, lease_s, group)
+    try:
+        path = scheduler.folder.path
+        hosts = _client(path).ask("ls")["hosts"]
+        if as_json:
+            print_json({"dir": str(path), "socket": str(path / wire.SOCKET_NAME), "hosts": hosts})
+        else:
+            tables.print_hosts(hosts)
+        note(f"serving the queue in {path}, under {rules['policy']} and {rules['allocation']}")
+        scheduler.run()
+    except KeyboardInterrupt:
+        if any(entry.current for entry in list(scheduler.entries.values())):
+            note(f"running jobs end in {format_duration(lease_s)} unless the queue is served again")
+        sys.stdout.flush()
+        os._exit(0)  # the threads may be anywhere, and the next server takes over from there
+
+
+@queue.command()
+@as_client
+@click.option("--gpus", type=click.IntRange(1, 1 << 20), default=1, metavar="N", help="In all.  [default: 1]")
+@click.option(
+    "--cpus-per-gpu", type=click.FloatRange(0.01, 1e5), metavar="N", help="In place of the queue's choice."
+)
+@click.option("--memory-per-gpu", callback=_parsed(parse_size), metavar="SIZE", help="Likewise.")
+@click.option("--model", metavar="NAME", help="Tells `tune` what cores and memory do for this job.")
+@_time_option("--duration", "Your estimate, for policies that need one. It is no limit.")
+@click.option("--restartable", is_flag=True, help="It may be preempted even if it must then start again.")
+@click.option(
+    "--priority", type=click.IntRange(-1000, 1000), default=0, metavar="N", help="Higher goes first."
+)
+@click.option("--name", metavar="NAME", help="A label for the job.")
+@click.option("--steps", metavar="N", help="End the job after N steps, as a success.")
+@click.option("--image", metavar="IMAGE", help="The image to run in.")
+@click.option(
+    "-v", "--mount", "mounts", multiple=True, metavar="SRC[:DST][:ro]", help="A host folder to mount."
+)
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the job.")
+@click.option("--workdir", metavar="DIR", help="A folder to send to the hosts and run in.")
+@click.option("--install", is_flag=True, help="Install requirements.txt. An `install:` always runs.")
+@click.option("--launch", metavar="MODE", help="per-gpu (the default), per-host, mpi or byteps.")
+@click.option("--profile", metavar="KIND", help="torch, nsys, jax, horovod, byteps, or a YAML file.")
+@click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml.")
+@dry_run_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]")
+def submit(
+    folder: Path | None,
+    as_json: bool,
+    config: Path | None,
+    dry_run: bool,
+    cpus_per_gpu: float | None,
+    memory_per_gpu: int | None,
+    model: str | None,
+    **flags: Any,
+) -> None:
+    """Put a job in the queue, with its code as it is now."""
+    from bpfkit.config.project import load_project
+    from bpfkit.sched.queue.parcel import pack
+
+    wishes = {key: flags.pop(key) for key in ("gpus", "duration_s", "restartable", "priority", "install")}
+    parcel = pack(
+        load_project(config, flags),
+        cores_per_gpu=cpus_per_gpu,
+        memory_gb_per_gpu=memory_per_gpu and memory_per_gpu / (1 << 30),
+        model=model and model.lower(),
+        **wishes,
+    )
+    for text in parcel.notes:
+        note(text)
+    job = _client(folder).submit({**parcel.request, "dry_run": dry_run}, parcel.contents)
+    if as_json:
+        return print_json({**job, "jobs": [job]})
+    files, size = len(parcel.contents), format_size(sum(size for _, size in parcel.contents))
+    code = f", with {files} file{'s' * (files != 1)} of code ({size})" if files else ""
+    return click.echo(
+        f"the queue would take this job{code}" if dry_run else f"submitted job {job['id']}{code}"
+    )
+
+
+@queue.command()
+@as_client
+@click.option(
+    "-a", "--all", "everything", is_flag=True, help="Not only the last 50 of the jobs that have ended."
+)
+@click.argument("ids", nargs=-1, type=click.IntRange(0, 1 << 61), metavar="[JOB]...")
+def ls(folder: Path | None, as_json: bool, everything: bool, ids: tuple[int, ...]) -> None:
+    """List the jobs and the hosts, or show some jobs in full."""
+    listed = _client(folder).ask("ls", ids=ids, everything=everything)
+    if as_json:
+        print_json(listed)
+    elif ids:
+        tables.print_in_full(listed["jobs"])
+    else:
+        tables.print_hosts(listed["hosts"])
+        click.echo()
+        tables.print_jobs(listed["jobs"])
+    if listed["fault"]:
+        note(f"no job can start, as the policy failed: {listed['fault']}")
+
+
+@queue.command()
+@as_client
+@dry_run_option
+@click.argument("ids", nargs=-1, required=True, type=click.IntRange(0, 1 << 61), metavar="JOB...")
+def cancel(folder: Path | None, as_json: bool, dry_run: bool, ids: tuple[int, ...]) -> None:
+    """Take jobs out of the queue, and stop them if they run."""
+    reply = _client(folder).ask("cancel", ids=ids, dry_run=dry_run)
+    if as_json:
+        return print_json(reply)
+    for job in reply["jobs"]:
+        would = dry_run and job["ended"] is None
+        state = {"finished": "had already finished", "failed": "had already failed"}.get(job["state"])
+        click.echo(f"job {job['id']} {'would be cancelled' if would else state or 'is ' + job['state']}")
+    return None
+
+
+@queue.command()
+@as_client
+@click.argument("ids", nargs=-1, type=click.IntRange(0, 1 << 61), metavar="[JOB]...")
+def wait(folder: Path | None, as_json: bool, ids: tuple[int, ...]) -> int:
+    """Wait for jobs to end, by default all. Exits as the first that did not finish."""
+    jobs = _client(folder).wait(ids, note)
+    print_json({"jobs": jobs}) if as_json else tables.print_jobs(jobs)
+    return next((job["exit_code"] or 1 for job in jobs if job["state"] != "finished"), 0)
+
+
+@queue.command()
+@as_client
+@click.option("--rank", type=click.IntRange(0, 1 << 20), metavar="R", help="Only this rank's.")
+@click.argument("job", type=click.IntRange(0, 1 << 61))
+def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None:
+    """Print what a job has logged so far, in all its runs."""
+    reply = _client(folder).ask("logs", id=job, rank=rank)
+    print_json(reply) if as_json else tables.print_logs(reply["logs"], labelled=rank is None)
+
+
+@queue.command()
+@as_client
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def history(folder: Path | None, as_json: bool, file: Path) -> None:
+    """Save the jobs that have ended as a trace for `bpfkit sim`."""
+    from bpfkit.sched.trace import TraceJob, write_trace
+
+    if file.suffix.lower() != ".csv":
+        raise InputError(f"{file}: the trace is a CSV, so give a name that ends in .csv")
+    reply = _client(folder).ask("history")
+    write_trace(file, [TraceJob(**job) for job in reply["jobs"]])
+    for text in (*(f"left out {count} {why}" for why, count in reply["skipped"].items()), *reply["notes"]):
+        note(text)
+    if as_json:
+        return print_json({"path": str(file), "jobs": reply["jobs"]})
+    return click.echo(
+        f"saved {len(reply['jobs'])} job(s); replay them with `bpfkit sim --rules live --trace {file}`"
+    )
+
+
+@queue.command()
+@as_client
+@dry_run_option
+@click.argument("hosts", nargs=-1, required=True, metavar="HOST...")
+def join(folder: Path | None, as_json: bool, dry_run: bool, hosts: tuple[str, ...]) -> None:
+    """Add hosts that are new in the server's inventory, or take drained ones back."""
+    names = _host_names(hosts)
+    reply = _client(folder).ask("join", hosts=names, dry_run=dry_run)
+    if as_json:
+        print_json(reply)
+    elif dry_run:
+        click.echo(f"{', '.join(names)} would join")
+    else:
+        tables.print_hosts(reply["hosts"])
+
+
+@queue.command()
+@as_client
+@click.option("--now", is_flag=True, help="Also preempt the jobs there that can be preempted.")
+@dry_run_option
+@click.argument("hosts", nargs=-1, required=True, metavar="HOST...")
+def drain(folder: Path | None, as_json: bool, now: bool, dry_run: bool, hosts: tuple[str, ...]) -> None:
+    """Start no more jobs on these hosts."""
+    names = _host_names(hosts)
+    reply = _client(folder).ask("drain", hosts=names, now=now, dry_run=dry_run)
+    if as_json:
+        print_json(reply)
+    elif dry_run:
+        click.echo(f"{', '.join(names)} would be drained")
+    else:
+        tables.print_hosts(reply["hosts"])

@@ -24,6 +24,11 @@ OPERATIONS = {
     "jobs.state": ["job_status", "follow_job"],
     "jobs.stop": ["stop_job", "signal_job", "clean_job"],
     "jobs.results": ["job_result"],
+    "jobs.queued": ["survey_host", "tend_job", "settle_start", "prune_checkpoint"],
+    "jobs.shell": ["prepare_shell"],
+    "execute": ["execute"],
+    "health": ["examine"],
+    "images": ["describe_engine", "find_image", "tag_image"],
     "archive": ["list_files", "send_files", "spool_files"],
     "throughput": ["open_sink", "drain_sink", "flood_sink"],
 }

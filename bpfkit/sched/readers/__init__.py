@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bpfkit.config.text import no_such_file, suggestion
 from bpfkit.errors import InputError
+from bpfkit.sched.readers.history import read_history
 from bpfkit.sched.readers.jobs_csv import ReadOptions, read_csv, read_synergy
 from bpfkit.sched.readers.philly import read_philly, read_philly_as_synergy
 from bpfkit.sched.readers.sacct import read_sacct, read_sacct_json
@@ -24,6 +25,7 @@ class Reader(NamedTuple):
 
 # The first whose signature matches reads the file.
 READERS = {
+    "queue": Reader(rb"SQLite format 3", read_history),
     "philly": Reader(rb"\s*\[\s*[{\]]", read_philly),
     "philly-synergy": Reader(None, read_philly_as_synergy),
     "sacct-json": Reader(rb"\s*\{", read_sacct_json),

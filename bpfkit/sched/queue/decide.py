@@ -1,0 +1,149 @@
+"""From the queue's records to the core's jobs, and from its plan to what can be done now. Pure.
+
+A real job takes time to stop. The core is told that it has stopped already, as in the simulator, and whoever
+is given its place starts once that place is really free.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from bpfkit.sched.cluster import Cluster, Grant, Server, Share
+from bpfkit.sched.job import Job
+from bpfkit.sched.models import Model
+from bpfkit.sched.plan import plan_round
+from bpfkit.sched.queue.machine import Machine
+from bpfkit.sched.queue.records import FINAL, Attempt, Entry, Seat
+from bpfkit.sched.rules import Rules
+
+
+class Launch(NamedTuple):
+    entry: Entry
+    grant: Grant
+    seats: tuple[Seat, ...]
+
+
+@dataclass
+class Decision:
+    launches: list[Launch] = field(default_factory=list)
+    preemptions: list[Entry] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Planner:
+    rules: Rules
+    models: Mapping[str, Model]
+    # How long a job may take to stop before the queue no longer counts on its GPUs.
+    patience_s: float
+
+    def decide(
+        self,
+        entries: Sequence[Entry],
+        machines: Mapping[str, Machine],
+        now: float,
+        epoch: float,
+        *,
+        preempt: bool,
+    ) -> Decision:
+        """`entries` are the unfinished jobs, oldest first. Policies count time from `epoch`."""
+        seats = seats_by_host(entries)
+        cluster = cluster_of(tuple(machine.server(seats[name]) for name, machine in machines.items()))
+        jobs = {job: entry for entry in entries if (job := self.job_of(entry, now, epoch))}
+        grants = plan_round(list(jobs), cluster, self.rules, now - epoch, preempt=preempt).grants
+        evacuated = {name for name, machine in machines.items() if machine.standing == "evacuated"}
+
+        decision = Decision()
+        for job, entry in jobs.items():
+            if job.grant is not None and job.preemptible:
+                stays = job in grants and grants[job].shares == job.grant.shares
+                if not stays or any(share.server in evacuated for share in job.grant.shares):
+                    decision.preemptions.append(entry)
+        for job, grant in grants.items():
+            if jobs[job].current is not None:
+                continue
+            found = [machines[share.server].seat(share, seats[share.server]) for share in grant.shares]
+            if len(taken := tuple(filter(None, found))) == len(found):
+                decision.launches.append(Launch(jobs[job], grant, taken))
+                for seat in taken:
+                    seats[seat.host].append(seat)
+        return decision
+
+    def job_of(self, entry: Entry, now: float, epoch: float) -> Job | None:
+        """None for a job that neither holds GPUs nor wants any."""
+        wish, attempt = entry.submission, entry.current
+        holds = attempt is not None and self._holds(attempt, now)
+        is_done = entry.cancelled_by is not None or (attempt is not None and attempt.ending in FINAL)
+        if not holds and (is_done or now < entry.not_before):
+            return None
+        steps, step_s, steps_done = _progress(entry, now)
+        job = Job(
+            entry.id,
+            entry.submitted - epoch,
+            wish.gpus,
+            steps,
+            step_s,
+            steps_done,
+            self.models.get(wish.model or ""),
+            wish.cores_per_gpu,
+            wish.memory_gb_per_gpu,
+            can_be_preempted(entry, now) if holds else wish.restartable or has_hook(entry),
+            wish.priority,
+            entry.user,
+        )
+        for past in entry.attempts:
+            if past.ending != "aborted":
+                job.start(_grant_of(past), past.granted - epoch)
+                if past is not attempt or not holds:
+                    job.stop((past.released or now) - epoch)
+        return job
+
+    def _holds(self, attempt: Attempt, now: float) -> bool:
+        asked = attempt.asked_to_stop
+        is_leaving = asked is not None and now - asked < self.patience_s and not attempt.silent
+        return attempt.holds_seats and not is_leaving
+
+
+def has_hook(entry: Entry) -> bool:
+    return any(attempt.has_hook for attempt in entry.attempts)
+
+
+def can_be_preempted(entry: Entry, now: float) -> bool:
+    """Never before it has got somewhere, or jobs could take turns for ever and none would finish."""
+    attempt = entry.current
+    if attempt is None or entry.state != "running" or attempt.silent:
+        return False
+    if attempt.has_hook:
+        return (attempt.step or 0) > entry.resumes_at
+    if has_hook(entry) or not entry.submission.restartable:
+        return False
+    wasted = (past.ran_s for past in entry.attempts if past.ending == "preempted" and not past.saved)
+    return attempt.running_s(now) >= 2 * max(wasted, default=0.0)
+
+
+def seats_by_host(entries: Iterable[Entry]) -> defaultdict[str, list[Seat]]:
+    seats = defaultdict(list)
+    for attempt in filter(None, (entry.current for entry in entries)):
+        for seat in attempt.seats if attempt.holds_seats else ():
+            seats[seat.host].append(seat)
+    return seats
+
+
+@lru_cache(maxsize=8)
+def cluster_of(servers: tuple[Server, ...]) -> Cluster:
+    """The core remembers its answers for as long as it is given the same cluster."""
+    return Cluster(servers)
+
+
+def _grant_of(attempt: Attempt) -> Grant:
+    shares = (Share(seat.host, len(seat.slots), seat.cores, seat.memory_gb) for seat in attempt.seats)
+    return Grant(tuple(shares), attempt.speed, attempt.cut_back)
+
+
+def _progress(entry: Entry, now: float) -> tuple[float | None, float, float]:
+    """The job's steps, the time of one, and the steps done. What was measured outranks the owner's guess."""
+    steps, done, guess_s = entry.submission.job.steps, entry.step or 0, entry.submission.duration_s
+    if steps and done:
+        return steps, entry.work_s(now) / done, done
+    return guess_s, 1.0, entry.work_s(now)

@@ -1,0 +1,72 @@
+"""What it means for a job that an attempt has ended in this or that way. Pure."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bpfkit.host.base import Json
+from bpfkit.host.controller import record
+from bpfkit.sched.queue.records import Ending, Entry, Outcome
+
+# So many in a row, with no checkpoint gained, and the job itself is the likely cause.
+MOST_ABORTED, MOST_INTERRUPTED = 3, 10
+_RETRY_AFTER_S = 5.0
+_NO_FAULT_OF_THE_JOB = {
+    "lease_lapsed": "its lease lapsed",
+    "unconfirmed": "its start was never confirmed",
+    "absent": "the host no longer knows the run",
+    "went_down": "the host went down",
+}
+
+
+class Verdict(NamedTuple):
+    ending: Ending
+    detail: str = ""
+    exit_code: int | None = None
+
+
+def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, stopped: bool) -> Verdict:
+    """`states` are the hosts' last words. `stopped` tells that the queue ended the job to make room."""
+    reasons = {host: _reason(state) for host, state in states.items()}
+    if not lost and set(reasons.values()) == {"finished"}:
+        return Verdict("finished", exit_code=0)
+    if cancelled:
+        return Verdict("cancelled")
+    if lost:
+        return Verdict("interrupted", f"{', '.join(lost)} did not answer, and its lease lapsed")
+    # Before any failure: when one host's ranks end, the other hosts' ranks fail.
+    for host, reason in reasons.items():
+        if reason in _NO_FAULT_OF_THE_JOB:
+            return Verdict("interrupted", f"{host}: {_NO_FAULT_OF_THE_JOB[reason]}")
+    if stopped or set(reasons.values()) <= {"preempted", "finished"}:
+        return Verdict("preempted")
+    if failure := record.first_failure([{"name": host} for host in states], states):
+        return Verdict("failed", record.describe_failure(failure), failure["exit_code"])
+    return Verdict("interrupted", "it was stopped from outside the queue")
+
+
+def _reason(state: Json) -> str:
+    if state["state"] == "absent":
+        return "absent"
+    return "went_down" if state["state"] == "exited" and state["ended"] is None else str(state["reason"])
+
+
+def outcome_of(entry: Entry) -> Outcome | None:
+    """After the last attempt. None puts the job back in line."""
+    ending = entry.attempts[-1].ending if entry.attempts else None
+    if ending == "finished" or ending == "failed":
+        return ending
+    if entry.cancelled_by is not None:
+        return "cancelled"
+    gives_up = (
+        _in_a_row(entry, "aborted") >= MOST_ABORTED or _in_a_row(entry, "interrupted") >= MOST_INTERRUPTED
+    )
+    return "failed" if gives_up else None
+
+
+def pause_s(entry: Entry) -> float:
+    return _RETRY_AFTER_S * _in_a_row(entry, "aborted")
+
+
+def _in_a_row(entry: Entry, ending: Ending) -> int:
+    breaks = (n for n, past in enumerate(reversed(entry.attempts)) if past.ending != ending or past.saved)
+    return next(breaks, len(entry.attempts))

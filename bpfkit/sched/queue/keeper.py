@@ -1,0 +1,211 @@
+"""Sees one attempt through, on a thread of its own: start, renew the lease, stop, bring everything back.
+
+Each phase is stored before it begins and can be entered again, so a new server goes on where the last ended.
+"""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from bpfkit.config.project import Project
+from bpfkit.errors import BpfkitError, InputError
+from bpfkit.experiment import follow
+from bpfkit.experiment.listener import Listener
+from bpfkit.experiment.runs import Run
+from bpfkit.experiment.start import Start, StartOptions
+from bpfkit.host.controller import record
+from bpfkit.remote.cluster import Cluster
+from bpfkit.sched.queue import belongings
+from bpfkit.sched.queue.endings import Verdict, judge
+from bpfkit.sched.queue.lease import Lease, Terms, seconds_run
+from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.snapshot import QueuedMaterials
+
+if TYPE_CHECKING:
+    from bpfkit.sched.queue.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+_AGAIN_AFTER_S = 2.0
+# Each start is an Ansible process.
+_STARTS_AT_ONCE = threading.Semaphore(16)
+
+
+class JobLog(Listener):
+    def __init__(self, about: str) -> None:
+        self._about = about
+
+    def note(self, text: str) -> None:
+        log.info("%s: %s", self._about, text)
+
+
+class Keeper:
+    def __init__(self, queue: "Scheduler", entry: Entry) -> None:
+        self.queue, self.entry, self.attempt = queue, entry, entry.attempts[-1]
+        self.terms = Terms(self.attempt.lease_s)
+        self.path = queue.folder.runs / self.attempt.run
+        self.listener = JobLog(f"job {entry.id}")
+        self._is_hopeless = False  # the start failed for a reason that will not go away
+
+    def begin(self) -> None:
+        try:
+            self._start()
+        except Exception as error:
+            self._start_failed(error)
+        self.carry_on()
+
+    def carry_on(self) -> None:
+        """Never gives up: a job that was put back in line on a guess might run twice."""
+        while True:
+            try:
+                self._see_through()
+                return self.queue.close_attempt(self.entry)
+            except Exception as error:
+                expected = isinstance(error, BpfkitError | OSError)
+                log.error("job %d: %s; trying again", self.entry.id, error, exc_info=not expected)
+                time.sleep(_AGAIN_AFTER_S)
+
+    def _start(self) -> None:
+        queue, entry, attempt = self.queue, self.entry, self.attempt
+        allocation = {
+            seat.host: queue.pool.machines[seat.host].allocation(seat)
+            | {"stop_grace_s": self.terms.stop_grace_s}
+            for seat in attempt.seats
+        }
+        materials = QueuedMaterials(entry, queue.snapshots, allocation)
+        digest = materials.tree.digest if materials.tree else None
+        options = StartOptions(
+            run_id=attempt.run,
+            lease_s=attempt.lease_s,
+            install=materials.install is not None,
+            checkpoint=self._earlier_checkpoint(),
+            context={
+                "code": {**msgspec.to_builtins(entry.submission.origin), "digest": digest},
+                "queue": {"job": entry.id, "user": entry.user, "allocation": allocation},
+            },
+        )
+        project = Project(job=entry.submission.job, runs_dir=queue.folder.runs, folder=queue.folder.path)
+        with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts) as cluster:
+            Start(cluster, project, options, self.listener, materials).go()
+        self._has_started()
+
+    def _start_failed(self, error: Exception) -> None:
+        if not isinstance(error, BpfkitError | OSError):
+            log.error("job %d: a fault in bpfkit", self.entry.id, exc_info=error)
+        with self.queue.changed:
+            self.attempt.detail = f"it could not start: {error}"
+            self._is_hopeless = isinstance(error, InputError)
+            for name in self.attempt.hosts:
+                self.queue.pool.doubt(name)
+
+    def _has_started(self) -> None:
+        with self.queue.changing(self.entry):
+            self.attempt.phase, self.attempt.started, self.attempt.detail = "running", time.time(), ""
+
+    def _see_through(self) -> None:
+        if not (self.path / record.FILE_NAME).exists():  # it is written before any host is told to start
+            if self.attempt.holds_seats:
+                self._release(self._never_started())
+            return
+        run = Run.open(self.path)
+        with Cluster(run.inventory(self.queue.pool.inventory(self.attempt.hosts))) as cluster:
+            if self.attempt.holds_seats:
+                self._release(self._follow(cluster, run))
+            self._collect(cluster, run)
+
+    def _follow(self, cluster: Cluster, run: Run) -> Verdict:
+        """Returns only when the job is known to be over on every host."""
+        in_doubt = self.attempt.phase == "starting"
+        lease = Lease(cluster, run.id, self.terms, start_in_doubt=in_doubt)
+        whole = not in_doubt or lease.settle_start()
+        if in_doubt and whole:
+            run.record = record.with_start(
+                run.record, {n: state["start"] for n, state in lease.states.items()}
+            )
+            run.save()
+            self._has_started()
+        stopped = False
+        while lease.unsettled:
+            stopped = stopped or (self._must_be_stopped() and not lease.is_broken)
+            if stopped or lease.is_broken or not whole:
+                lease.end_job()
+            else:
+                lease.renew(preempt=self.attempt.asked_to_stop is not None)
+            self._note_progress(lease)
+        if not whole:
+            return self._never_started()
+        return judge(lease.states, lease.lost, cancelled=self.entry.cancelled_by is not None, stopped=stopped)
+
+    def _never_started(self) -> Verdict:
+        detail = self.attempt.detail or "its start was cut short"
+        return Verdict("failed" if self._is_hopeless else "aborted", detail)
+
+    def _must_be_stopped(self) -> bool:
+        """A job with a hook stops by itself, and is never forced to unless its owner allows a restart."""
+        asked = self.attempt.asked_to_stop
+        if asked is None or self.entry.cancelled_by is not None:
+            return asked is not None
+        is_overdue = time.time() - asked > self.queue.planner.patience_s
+        return self.entry.submission.restartable and (is_overdue or not self.attempt.has_hook)
+
+    def _note_progress(self, lease: Lease) -> None:
+        attempt, states = self.attempt, lease.states.values()
+        with self.queue.changed:
+            for name in lease.silent.keys() - attempt.silent:
+                self.listener.note(f"{name}: {lease.silent[name]}")
+                self.queue.pool.doubt(name)
+            attempt.silent = tuple(lease.silent)
+            attempt.step = max((state["step"] for state in states if state.get("step")), default=attempt.step)
+            attempt.has_hook |= any(state.get("preemptible") for state in states)
+            attempt.ran_s = seconds_run(states) or attempt.running_s(time.time())
+
+    def _release(self, verdict: Verdict) -> None:
+        with self.queue.changing(self.entry):
+            self.attempt.ending, self.attempt.detail, self.attempt.exit_code = verdict
+            self.attempt.phase, self.attempt.released = "collecting", time.time()
+
+    def _collect(self, cluster: Cluster, run: Run) -> None:
+        reachable = cluster.without(self.attempt.silent)
+        follow.record_results(reachable, run, self.listener)
+        if self._may_have_saved() and not self._save_checkpoint(cluster, run):
+            return  # the hosts keep it, for its owner to fetch by hand
+        try:
+            left = [*self.attempt.silent, *belongings.bring_home(reachable, run, self.listener)]
+            run.add_to_results()
+        except OSError as error:
+            self.listener.note(f"its files could not be collected: {error}")
+            left = self.attempt.hosts
+        for name in left:
+            self.queue.store.add_leftover(name, run.id)
+            with self.queue.changed:
+                self.queue.pool.doubt(name)  # they are fetched when it next passes a survey
+
+    def _may_have_saved(self) -> bool:
+        """A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time."""
+        attempt = self.attempt
+        by_itself = attempt.ending == "interrupted" and not attempt.has_hook and not attempt.silent
+        return not attempt.saved and (attempt.ending == "preempted" or by_itself)
+
+    def _save_checkpoint(self, cluster: Cluster, run: Run) -> bool:
+        """False if it could not be had for as long as a lease lasts."""
+        deadline = time.monotonic() + self.terms.lease_s
+        while True:
+            try:
+                saved = belongings.fetch_checkpoint(cluster, run, self._earlier_checkpoint(), self.listener)
+                break
+            except (BpfkitError, OSError) as error:
+                if time.monotonic() > deadline:
+                    self.attempt.detail = f"the checkpoint of run {run.id} could not be fetched: {error}"
+                    return False
+                time.sleep(_AGAIN_AFTER_S)
+        with self.queue.changing(self.entry):
+            self.attempt.saved = saved
+        return True
+
+    def _earlier_checkpoint(self) -> Path | None:
+        saved = self.entry.last_saved
+        return self.queue.folder.runs / saved.run / belongings.CHECKPOINT if saved else None

@@ -1,0 +1,106 @@
+"""A job runs only while its lease is renewed. So silence, if it lasts, proves that the job has ended."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bpfkit.config.host import Host
+from bpfkit.host.base import Json
+from bpfkit.host.timing import GRACE_S
+from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.replies import Replies
+
+_WAIT_S = 0.5
+_PATIENCE_AFTER_FAILURE_S = 5
+
+
+class Terms(NamedTuple):
+    lease_s: float
+
+    @property
+    def fresh_s(self) -> float:
+        """A host takes a renewal only this long after its last reply."""
+        return self.lease_s / 2
+
+    @property
+    def stop_grace_s(self) -> float:
+        """From SIGTERM to SIGKILL."""
+        return min(30.0, self.lease_s / 2)
+
+    @property
+    def surely_over_s(self) -> float:
+        """After a host's last reply, with a margin for a slow host and for clocks that run apart."""
+        return self.fresh_s + self.lease_s + self.stop_grace_s + max(2.0, self.lease_s / 10)
+
+
+class Lease:
+    """One run's lease on all its hosts. Silence counts from when this was made, whatever came before."""
+
+    def __init__(self, cluster: Cluster, run: str, terms: Terms, *, start_in_doubt: bool) -> None:
+        self.cluster, self.run, self.terms = cluster, run, terms
+        self.states: dict[str, Json] = {}
+        self.silent: dict[str, str] = {}
+        # A start that is still on its way is accepted for as long as the host's grace lasts.
+        self._heard = {
+            host.name: time.monotonic() + start_in_doubt * (host.grace_s or GRACE_S) for host in cluster.hosts
+        }
+
+    @property
+    def lost(self) -> list[str]:
+        """The hosts that have been silent for so long that the job cannot be running there."""
+        limit = time.monotonic() - self.terms.surely_over_s
+        return [name for name in self.silent if self._heard[name] < limit]
+
+    @property
+    def unsettled(self) -> list[str]:
+        """Where the job may still be running."""
+        lost = self.lost
+        return [n for n in self._heard if n not in lost and not self.states.get(n, {}).get("settled")]
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether a part of the job is gone, so that the rest would wait for it in vain."""
+        gone = (state["state"] == "absent" or state["exit_code"] for state in self.states.values())
+        return bool(self.lost) or any(gone) or any(state.get("failure") for state in self.states.values())
+
+    def settle_start(self) -> bool:
+        """Whether the job has started on all hosts. Where it has not, it no longer can."""
+        while unknown := [name for name in self.unsettled if name not in self.states]:
+            self._take(self.cluster.subset(unknown).ask("settle_start", {"run": self.run}))
+            started = [name for name, state in self.states.items() if state["state"] != "absent"]
+            self.cluster.subset(started).ask("confirm_job", {"run": self.run})
+            if len(started) < len(self.states):
+                return False
+        return not self.lost
+
+    def renew(self, *, preempt: bool) -> None:
+        """Takes a moment, unless the job ends."""
+
+        def request(host: Host) -> Json:
+            return {
+                "run": self.run,
+                "clock": self.states.get(host.name, {}).get("clock"),
+                "fresh_s": self.terms.fresh_s,
+                "preempt": preempt,
+                "wait_s": min(_WAIT_S, self.terms.fresh_s / 4),
+            }
+
+        self._take(self.cluster.subset(self.unsettled).ask("tend_job", request))
+
+    def end_job(self) -> None:
+        """On the hosts that answer. The others end it when the lease lapses."""
+        request = {"run": self.run, "patience_s": _PATIENCE_AFTER_FAILURE_S if self.is_broken else None}
+        self._take(self.cluster.subset(self.unsettled).ask("stop_job", request), settled=True)
+
+    def _take(self, replies: Replies[Json], **known: object) -> None:
+        for name, state in replies.ok.items():
+            self.states[name] = {**state, **known}
+            self._heard[name] = time.monotonic()
+            self.silent.pop(name, None)
+        self.silent |= {name: str(problem) for name, problem in replies.failed.items()}
+        if replies.failed:
+            time.sleep(_WAIT_S)
+
+
+def seconds_run(states: Iterable[Json]) -> float:
+    return max((state["ended"] - state["started"] for state in states if state.get("ended")), default=0.0)

@@ -1,0 +1,107 @@
+"""A host as the queue sees it: what it offers, and what of that is to be had."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bpfkit.config.host import Host, Slots
+from bpfkit.host.base import Json
+from bpfkit.remote.replies import Replies
+from bpfkit.sched.cluster import SLACK, Server, Share
+from bpfkit.sched.queue.records import Seat
+from bpfkit.sched.queue.store import Standing
+
+GB = 1 << 30
+# The rest of a host's memory is for the system.
+_MEMORY_FOR_JOBS = 0.9
+_NO_SLOTS = "it has no GPU to offer; to run ranks on its CPUs, set bpfkit_slots or serve with --slots N"
+
+
+class Offer(NamedTuple):
+    """Where a host has no GPUs, a slot is a rank on its CPUs."""
+
+    slots: tuple[int, ...]
+    cores: float
+    memory_gb: float
+    has_gpus: bool
+    cores_present: int
+
+
+def offer_of(survey: Json, declared: Slots | None) -> Offer:
+    """What was declared, and else what was found. Some of a host's GPUs come with that part of the rest."""
+    gpus = survey["gpus"][: declared.gpus if declared else None]
+    slots = gpus if survey["gpus"] or not declared else range(declared.gpus)
+    part = len(gpus) / survey["gpus_present"] if gpus else 1.0
+    cores, memory_bytes = (declared.cpus, declared.memory_bytes) if declared else (None, None)
+    return Offer(
+        tuple(slots),
+        cores or survey["cores"] * part,
+        (memory_bytes or survey["memory_bytes"] * _MEMORY_FOR_JOBS * part) / GB,
+        bool(gpus),
+        survey["cores"],
+    )
+
+
+@dataclass
+class Machine:
+    host: Host
+    standing: Standing = "joined"
+    offer: Offer | None = None
+    # Why it takes no job at present.
+    problem: str | None = "it has not answered yet"
+    # The GPUs on which something runs that the queue did not start, and whose that is.
+    strangers: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        return self.standing == "joined" and self.problem is None
+
+    def update(self, surveys: Replies[Json], ours: Collection[int]) -> None:
+        if survey := surveys.ok.get(self.host.name):
+            self.offer = offer_of(survey, self.host.slots)
+            self.problem = None if self.offer.slots else _NO_SLOTS
+            self.strangers = {gpu: user for gpu, user in survey["users"] if gpu not in ours}
+        else:
+            self.problem = str(surveys.failed[self.host.name])
+
+    def whole(self) -> Server:
+        """As it would be with nothing in the way."""
+        slots, cores, memory_gb, *_ = self.offer or ((), 0.0, 0.0)
+        return Server(self.host.name, len(slots), cores, memory_gb)
+
+    def server(self, seats: Sequence[Seat]) -> Server:
+        """A stranger's GPU goes with its share of the cores and memory, so that the fair share stays."""
+        name, gpus, cores, memory_gb, _ = self.whole()
+        left = len(self.free(seats)) + sum(len(seat.slots) for seat in seats)
+        part = min(left / gpus, 1.0) if gpus else 0.0
+        return Server(name, min(left, gpus), cores * part, memory_gb * part, drained=not self.is_open)
+
+    def free(self, seats: Sequence[Seat]) -> list[int]:
+        taken = {slot for seat in seats for slot in seat.slots} | self.strangers.keys()
+        return [slot for slot in (self.offer.slots if self.offer else ()) if slot not in taken]
+
+    def seat(self, share: Share, seats: Sequence[Seat]) -> Seat | None:
+        """None while `seats` still hold some of what the share needs."""
+        whole, free = self.whole(), self.free(seats)
+        if (
+            share.gpus > len(free)
+            or share.cores + sum(seat.cores for seat in seats) > whole.cores + SLACK
+            or share.memory_gb + sum(seat.memory_gb for seat in seats) > whole.memory_gb + SLACK
+        ):
+            return None
+        return Seat(share.server, _neighbours(free, share.gpus), share.cores, share.memory_gb)
+
+    def allocation(self, seat: Seat) -> Json:
+        """The seat, in the keys of a host's job. Only a container can be held to cores and memory."""
+        assert self.offer is not None
+        gpus = {"gpus": list(seat.slots) if self.offer.has_gpus else [], "nproc": len(seat.slots)}
+        if self.host.runtime != "docker":
+            return gpus
+        cores = max(round(min(seat.cores, self.offer.cores_present), 2), 0.01)  # Docker refuses others
+        return {**gpus, "cpus": cores, "memory_bytes": int(seat.memory_gb * GB)}
+
+
+def _neighbours(free: Collection[int], count: int) -> tuple[int, ...]:
+    """An aligned block if there is one, as GPUs 2 and 3 share a switch or a bridge where 1 and 2 do not."""
+    blocks = (tuple(range(first, first + count)) for first in free if first % count == 0)
+    return next((block for block in blocks if set(block) <= set(free)), tuple(free)[:count])

@@ -1,0 +1,57 @@
+"""Makes a submission out of the user's project, on the user's side of the socket."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bpfkit.config.host import Host
+from bpfkit.config.job import Job
+from bpfkit.config.project import Project
+from bpfkit.errors import InputError
+from bpfkit.experiment import provenance
+from bpfkit.experiment.prepare import Materials
+from bpfkit.host.base import Json
+from bpfkit.sched.queue import snapshot
+from bpfkit.sched.queue.submission import CARRIED, REFUSED
+
+_DECIDED_BY_THE_QUEUE = ("runtime", "gpus", "nproc", "cpus", "memory", "port")
+# Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
+_ANY_HOST = Host(name="queue")
+
+
+class Parcel(NamedTuple):
+    request: Json
+    contents: list[tuple[Path, int]]
+    notes: list[str]
+
+
+def pack(project: Project, *, install: bool, **wishes: Any) -> Parcel:
+    """`wishes` are fields of `Submission`."""
+    job = project.job
+    for field, (key, why) in REFUSED.items():
+        if getattr(job, field):
+            place = project.places.get(key, key)
+            raise InputError(
+                f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`"
+            )
+    install = install or job.install is not None
+    materials = Materials(project, (_ANY_HOST,), install=install)
+    folder, tree = materials.folder, materials.tree
+    files = {
+        name: snapshot.File(**entry, size=(folder / name).stat().st_size if "digest" in entry else 0)
+        for name, entry in (tree.entries.items() if tree else ())
+    }
+    submission = {
+        "job": Job(**{field: getattr(job, field) for field in CARRIED}),
+        "profiler": materials.profiler,
+        "packages": materials.install if install else None,
+        "origin": {"folder": str(folder), **provenance.git_state(folder, project.runs_dir)},
+        **wishes,
+    }
+    ignored = ", ".join(key for key in _DECIDED_BY_THE_QUEUE if key in project.places)
+    return Parcel(
+        msgspec.to_builtins({"submission": submission, "files": files if tree else None}),
+        [(folder / name, size) for name, size in snapshot.contents(files).values()],
+        [f"{project.path}: left out {ignored}, which the queue decides"] if ignored else [],
+    )

@@ -1,0 +1,119 @@
+"""What the queue remembers of a job. These are stored, so a new field needs a default."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bpfkit.sched.queue.submission import Submission
+
+Phase = Literal["starting", "running", "collecting", "over"]
+Outcome = Literal["finished", "failed", "cancelled"]
+# An interrupted attempt lost its lease or a host. An aborted one never started on all its hosts.
+Ending = Literal[Outcome, "preempted", "interrupted", "aborted"]
+
+FINAL = ("finished", "failed", "cancelled")
+
+
+class Seat(Struct, frozen=True):
+    """What an attempt holds on one host. Its slots are GPU indexes, where the host has GPUs."""
+
+    host: str
+    slots: tuple[int, ...]
+    cores: float
+    memory_gb: float
+
+
+class Attempt(Struct, kw_only=True):
+    """One stay of a job on the hosts, which is one run. Times are seconds since 1970 on the server."""
+
+    run: str
+    seats: tuple[Seat, ...]
+    granted: float
+    lease_s: float
+    speed: float = 1.0
+    cut_back: bool = False
+    phase: Phase = "starting"
+    started: float | None = None
+    asked_to_stop: float | None = None
+    released: float | None = None
+
+    # As the hosts report it.
+    has_hook: bool = False
+    step: int | None = None
+    ran_s: float = 0.0
+    silent: tuple[str, ...] = ()
+
+    ending: Ending | None = None
+    exit_code: int | None = None
+    detail: str = ""
+    # Whether it left a checkpoint, so that its work counts.
+    saved: bool = False
+
+    @property
+    def hosts(self) -> list[str]:
+        return [seat.host for seat in self.seats]
+
+    @property
+    def holds_seats(self) -> bool:
+        return self.released is None
+
+    def running_s(self, now: float) -> float:
+        if self.released is not None:
+            return self.ran_s
+        return 0.0 if self.started is None else max(now - self.started, 0.0)
+
+
+class Entry(Struct, kw_only=True):
+    """A job in the queue."""
+
+    id: int = 0
+    uid: int
+    user: str
+    submitted: float
+    submission: Submission
+    code: str | None = None  # the name of its snapshot
+    attempts: list[Attempt] = []
+    not_before: float = 0.0  # after a start that failed
+    cancelled_by: str | None = None
+    outcome: Outcome | None = None
+    ended: float | None = None
+
+    @property
+    def current(self) -> Attempt | None:
+        """The job cannot start again while it has one."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].phase != "over" else None
+
+    @property
+    def state(self) -> str:
+        attempt = self.current
+        if attempt is None:
+            return self.outcome or "waiting"
+        is_stopping = attempt.holds_seats and attempt.asked_to_stop is not None
+        return "stopping" if is_stopping else attempt.phase
+
+    @property
+    def last_saved(self) -> Attempt | None:
+        return next((attempt for attempt in reversed(self.attempts) if attempt.saved), None)
+
+    @property
+    def resumes_at(self) -> int:
+        saved = self.last_saved
+        return (saved.step or 0) if saved and saved.has_hook else 0
+
+    @property
+    def step(self) -> int | None:
+        """The steps that are done and not lost."""
+        last = self.attempts[-1] if self.attempts else None
+        counts = last is not None and (self.outcome is not None or last.phase != "over")
+        return (last.step if last and counts else None) or self.resumes_at or None
+
+    def count(self, ending: Ending) -> int:
+        return sum(attempt.ending == ending for attempt in self.attempts)
+
+    def work_s(self, now: float) -> float:
+        """The work that is done and not lost, in seconds at the fair share of cores and memory."""
+        return sum(
+            attempt.running_s(now) * attempt.speed
+            for attempt in self.attempts
+            if attempt.saved or attempt.ending in (None, *FINAL)
+        )

@@ -1,0 +1,140 @@
+"""A job's code as it was when it was submitted.
+
+The server keeps files under their digests, so no name that a client chose is ever a path on the server.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Annotated
+
+import msgspec
+
+from bpfkit.config.host import Host
+from bpfkit.config.job import Job
+from bpfkit.config.units import format_size
+from bpfkit.errors import InputError
+from bpfkit.experiment.prepare import Materials
+from bpfkit.experiment.workdir import MOST_BYTES, MOST_FILES, Tree
+from bpfkit.host.base import Json
+from bpfkit.sched.queue.records import Entry
+from bpfkit.storage import write_atomically
+
+_LISTING = "files.json"
+_ARRIVING = ".arriving-"
+_PIECE_BYTES = 1 << 20
+
+
+class File(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A plain file with a digest, or a link."""
+
+    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")] | None = None
+    executable: bool | None = None
+    link: str | None = None
+    size: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+def check(files: Mapping[str, File]) -> None:
+    """Hosts lay the files out by name, so none may lead out of the job's folder, even through a link."""
+    if len(files) > MOST_FILES or sum(file.size for file in files.values()) > MOST_BYTES:
+        raise InputError(f"a job's code is at most {MOST_FILES:,} files and {format_size(MOST_BYTES)}")
+    for name, file in files.items():
+        is_plain = not {"", ".", ".."} & set(name.split("/")) and "\0" not in name
+        if not is_plain or any(str(parent) in files for parent in PurePosixPath(name).parents):
+            raise InputError(f"refused the file {name!r}: it would not land in the job's own folder")
+        if (file.link is None) == (file.digest is None):
+            raise InputError(f"refused {name!r}: it is neither a file nor a link")
+
+
+def contents(files: Mapping[str, File]) -> dict[str, tuple[str, int]]:
+    """A name and the size for each digest, in the order in which they travel."""
+    return {file.digest: (name, file.size) for name, file in files.items() if file.digest}
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextmanager
+    def receive(self, files: Mapping[str, File], stream: IO[bytes]) -> Iterator[Path]:
+        """Yields a draft, which is gone afterwards unless it was kept."""
+        draft = Path(tempfile.mkdtemp(prefix=_ARRIVING, dir=self.folder))
+        try:
+            for digest, (name, size) in contents(files).items():
+                if _copy(stream, size, draft / digest) != digest:
+                    raise InputError(f"{name} changed while it was being sent; submit again")
+            write_atomically(draft / _LISTING, json.dumps(msgspec.to_builtins(files), sort_keys=True))
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def keep(self, draft: Path) -> str:
+        """Jobs with the same code share one snapshot. Returns its name."""
+        name = hashlib.sha256((draft / _LISTING).read_bytes()).hexdigest()
+        if not (self.folder / name).exists():
+            draft.rename(self.folder / name)
+        return name
+
+    def drop(self, name: str) -> None:
+        doomed = self.folder / f".dropping-{name}"  # a crash must not leave half a snapshot under its name
+        if (self.folder / name).exists():
+            shutil.rmtree((self.folder / name).rename(doomed))
+
+    def drop_all_but(self, names: Collection[str | None]) -> None:
+        for path in self.folder.iterdir():
+            if path.name not in names:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _copy(stream: IO[bytes], size: int, path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        while size and (piece := stream.read(min(size, _PIECE_BYTES))):
+            digest.update(piece)
+            size -= file.write(piece)
+    return digest.hexdigest()
+
+
+class _StoredTree(Tree):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, [])
+        for name, file in msgspec.convert(
+            json.loads((folder / _LISTING).read_text()), dict[str, File]
+        ).items():
+            if file.digest is None:
+                self.entries[name] = {"link": file.link}
+            else:
+                self.entries[name] = {"digest": file.digest, "executable": bool(file.executable)}
+                self._files[file.digest] = folder / file.digest
+
+
+class QueuedMaterials(Materials):
+    """What the client read at submission, and each host's part of the allocation. Reads no project."""
+
+    def __init__(self, entry: Entry, snapshots: Snapshots, allocation: Mapping[str, Json]) -> None:
+        self.folder = snapshots.folder
+        self.tree = _StoredTree(snapshots.folder / entry.code) if entry.code else None
+        self.profiler = msgspec.to_builtins(entry.submission.profiler)
+        self.install = msgspec.to_builtins(entry.submission.packages)
+        # An install is shared only by one user's jobs that ask for the very same, so none can replace it.
+        self.project_id = hashlib.sha256(repr(("queue", entry.uid, self.install)).encode()).hexdigest()[:16]
+        self._allocation = allocation
+
+    def for_host(self, job: Job, host: Host) -> Json:
+        fields = {
+            "profiler": self.profiler,
+            "project": self.project_id,
+            "install": self.install,
+            "tree": self.tree.entries if self.tree else None,
+            **self._allocation[host.name],
+        }
+        if host.local and host.runtime == "process":
+            path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+            fields["env"] = {"PATH": path, **job.env}
+        return fields

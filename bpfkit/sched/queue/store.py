@@ -1,0 +1,156 @@
+"""The queue's folder and its database."""
+
+import fcntl
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from bpfkit.errors import BpfkitError, InputError
+from bpfkit.sched.queue.records import Entry
+
+FORMAT = 1
+FILE_NAME = "queue.db"
+_APPLICATION_ID = int.from_bytes(b"bpfq")
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, outcome TEXT, ended REAL, record TEXT NOT NULL);
+    CREATE INDEX jobs_by_end ON jobs (ended);
+    CREATE TABLE hosts (name TEXT PRIMARY KEY, standing TEXT NOT NULL);
+    CREATE TABLE leftovers (host TEXT, run TEXT, PRIMARY KEY (host, run));
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+# A drained host keeps its jobs. One that is evacuated also gives up those that can be preempted.
+Standing = Literal["joined", "drained", "evacuated"]
+
+
+class Folder:
+    """Claiming it makes this process the folder's one server, until the process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database, self.runs, self.code = path / FILE_NAME, path / "runs", path / "code"
+
+    def claim(self, group: int | None) -> None:
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        if self.path.stat().st_uid != os.geteuid():
+            raise InputError(f"{self.path} belongs to another account; serve from a folder of your own")
+        if not self.database.exists() and set(os.listdir(self.path)) - {"lock"}:
+            raise InputError(f"{self.path} holds other files; give the queue an empty folder with --dir")
+        lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pid = os.read(lock, 20).decode(errors="replace")
+            os.close(lock)
+            raise BpfkitError(f"process {pid} already serves the queue in {self.path}") from None
+        os.ftruncate(lock, 0)
+        os.write(lock, str(os.getpid()).encode())
+        self.database.touch(0o600)
+        self.code.mkdir(0o700, exist_ok=True)
+        self.runs.mkdir(exist_ok=True)
+        for shared in (self.runs, self.path):
+            share(shared, group, 0o750)
+
+
+def share(path: Path, group: int | None, mode: int) -> None:
+    """With no group, only the owner's part of `mode` applies."""
+    if group is not None:
+        try:
+            os.chown(path, -1, group)
+        except PermissionError:
+            raise InputError(f"cannot give {path} to the group; are you one of its members?") from None
+    path.chmod(mode & 0o700 if group is None else mode)
+
+
+class Store:
+    """Any thread may use it. A change is on the disk when its method returns."""
+
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.path, self._lock = path, threading.Lock()
+        address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        with self._explained():
+            self._db = sqlite3.connect(address, 30, uri=True, isolation_level=None, check_same_thread=False)
+            if not read_only and not self._run("SELECT 1 FROM sqlite_master"):
+                self._db.executescript(_SCHEMA)
+        if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
+            raise InputError(f"{path} is a database, but not a queue's")
+        if self._run("PRAGMA user_version")[0][0] > FORMAT:
+            raise InputError(f"{path} was written by a newer bpfkit; upgrade to open it")
+        self._run("PRAGMA secure_delete = ON")  # a job's variables are erased when it ends
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, entry: Entry) -> None:
+        """Gives the entry its id, which no other job has ever had."""
+        with self._lock, self._explained():
+            entry.id = self._db.execute("INSERT INTO jobs (record) VALUES (?)", [_text(entry)]).lastrowid or 0
+
+    def save(self, entry: Entry) -> None:
+        values = entry.outcome, entry.ended, _text(entry), entry.id
+        self._run("UPDATE jobs SET outcome = ?, ended = ?, record = ? WHERE id = ?", *values)
+
+    def unfinished(self) -> list[Entry]:
+        return self._entries("WHERE ended IS NULL ORDER BY id")
+
+    def ended(self, last: int | None = None) -> list[Entry]:
+        return self._entries("WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?", last or -1)
+
+    def everything(self) -> list[Entry]:
+        return self._entries("ORDER BY id")
+
+    def first(self) -> Entry | None:
+        return next(iter(self._entries("ORDER BY id LIMIT 1")), None)
+
+    def find(self, job_id: int) -> Entry | None:
+        return next(iter(self._entries("WHERE id = ?", job_id)), None)
+
+    def standings(self) -> dict[str, Standing]:
+        return dict(self._run("SELECT name, standing FROM hosts"))
+
+    def set_standing(self, host: str, standing: Standing) -> None:
+        self._run("REPLACE INTO hosts VALUES (?, ?)", host, standing)
+
+    def leftovers(self, host: str) -> list[str]:
+        """The runs whose files could not be brought back from this host yet."""
+        return [run for (run,) in self._run("SELECT run FROM leftovers WHERE host = ?", host)]
+
+    def add_leftover(self, host: str, run: str) -> None:
+        self._run("REPLACE INTO leftovers VALUES (?, ?)", host, run)
+
+    def drop_leftover(self, host: str, run: str) -> None:
+        self._run("DELETE FROM leftovers WHERE host = ? AND run = ?", host, run)
+
+    def _entries(self, clauses: str, *values: object) -> list[Entry]:
+        entries = []
+        for job_id, text in self._run(f"SELECT id, record FROM jobs {clauses}", *values):
+            try:
+                entries.append(msgspec.convert({**json.loads(text), "id": job_id}, Entry))
+            except (ValueError, TypeError, msgspec.ValidationError) as error:
+                raise InputError(f"{self.path}: the record of job {job_id} is damaged ({error})") from None
+        return entries
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise BpfkitError(f"{self.path}: {error}") from None
+
+
+def _text(entry: Entry) -> str:
+    return json.dumps(msgspec.to_builtins(entry))  # msgspec's own JSON refuses a command that is not UTF-8

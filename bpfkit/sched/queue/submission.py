@@ -1,0 +1,102 @@
+"""What a client may ask of the queue. The server checks all of it again, since anybody can write a client."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from bpfkit.config import settings
+from bpfkit.config.job import Job
+from bpfkit.config.value import Value
+from bpfkit.errors import InputError
+
+Positive = Annotated[float, Meta(gt=0, lt=1e12)]
+
+# The parts of a job that act only inside it. Whatever is not listed, the queue decides or refuses.
+CARRIED = (
+    *("name", "command", "background", "launch", "servers", "image", "mounts", "env", "shm_bytes"),
+    *("backend", "profile", "profile_steps", "steps", "warmup", "batch_size", "collect"),
+)
+_TASKS = "Ansible tasks would run in the server, with its logins and its sudo"
+_CONDITIONS = "a condition needs root on the hosts, and can slow other people's jobs"
+REFUSED = {
+    "before": ("before", _TASKS),
+    "after": ("after", _TASKS),
+    "bandwidth_bps": ("bandwidth", _CONDITIONS),
+    "bandwidth_by_host": ("bandwidth", _CONDITIONS),
+    "gpu_clock_mhz": ("gpu_clock", _CONDITIONS),
+    "gpu_power_w": ("gpu_power", _CONDITIONS),
+}
+
+
+class Profiler(Struct, frozen=True):
+    description: str
+    env: dict[str, str]
+    wrap: tuple[str, ...]
+    hook: Literal["torch", "cuda", "jax"] | None
+    files: tuple[str, ...]
+
+
+class Packages(Struct, frozen=True):
+    """A job's `install:`, with the text of its files in place of their paths."""
+
+    pip: tuple[str, ...]
+    shell: tuple[str, ...]
+    requirements: str
+    requirements_path: str | None
+    files: tuple[str, ...]
+
+
+class Origin(Struct, frozen=True):
+    """Where the code came from, as the client tells it. It goes into run.json, and is never opened."""
+
+    folder: str = ""
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    job: Job
+    gpus: Annotated[int, Meta(ge=1, le=1 << 20)] = 1
+    cores_per_gpu: Annotated[float, Meta(ge=0.01, lt=1e6)] | None = None
+    memory_gb_per_gpu: Annotated[float, Meta(ge=0.01, lt=1e9)] | None = None
+    duration_s: Positive | None = None
+    model: str | None = None
+    restartable: bool = False
+    priority: Annotated[int, Meta(ge=-1000, le=1000)] = 0
+    profiler: Profiler | None = None
+    packages: Packages | None = None
+    origin: Origin = Origin()
+
+    def check(self) -> None:
+        job = self.job
+        for field in structs.fields(Job):
+            if field.name not in CARRIED and getattr(job, field.name) != getattr(Job(), field.name):
+                key, why = REFUSED.get(field.name, (field.name, "the queue decides that"))
+                raise InputError(f"a submission cannot carry `{key}`: {why}")
+        if not job.command or not job.command[0].strip():
+            raise InputError("the command is empty")
+        if any("\0" in text for text in (*job.command, *job.background, *job.env.values())):
+            raise InputError("a command or a variable cannot hold a zero byte")
+        if job.steps is not None and not 0 < job.steps < 1 << 62:
+            raise InputError(f"{job.steps} is not a number of steps")
+        for name in job.env:
+            settings.variable_name(name, Value.of(name, "env"))
+        if job.name is not None:
+            settings.read_name(Value.of(job.name, "name"))
+        if job.image is not None:
+            settings.read_image(Value.of(job.image, "image"))
+
+    def check_for_guest(self, *, in_docker: bool) -> None:
+        """For anybody but the account that serves, which gains nothing by these that it does not have."""
+        if self.job.mounts:
+            raise InputError(
+                f"only the account that serves may mount {self.job.mounts[0].source}; "
+                "ask for it to be added to bpfkit_mounts in the queue's inventory"
+            )
+        if self.packages and in_docker:
+            raise InputError(
+                "only the account that serves may install, as that runs as root with the hosts' mounts; "
+                "name an image that has what you need"
+            )
+        if self.priority > 0:
+            raise InputError("only the account that serves may give a priority above 0")
