@@ -62,7 +62,7 @@ def build(
 @dry_run_option
 @click.argument("name", required=False, metavar="[IMAGE]")
 @click.option(
-    "--from", "source", metavar="HOST", help="Take it from this host.  [default: here, or the first]"
+    "--from", "source", metavar="HOST", help="Take it from this host.  [default: here, or the newest]"
 )
 def push(target: Target, name: str | None, source: str | None, dry_run: bool, as_json: bool) -> int:
     """Ship an image over SSH to the hosts that lack it: by default the job's."""

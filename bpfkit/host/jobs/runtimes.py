@@ -87,32 +87,34 @@ class Container:
                 if all(mount["target"] != f"/etc/{name}" for mount in job["mounts"])
             ),
         ]
-        env_options, self._hidden_env = containers.env_options(self.env)
+        env_options, self.hidden_env = containers.env_options(self.env)
         has_rdma = bool(network.rdma_adapters()) and os.path.isdir("/dev/infiniband")
-        self.command = Command(
-            [
-                *("docker", "run", "--detach", f"--name={self.name}", f"--workdir={self.workdir}"),
-                *(f"--label=bpfkit.owner={user}", f"--label=bpfkit.run={folder.run}"),
-                *containers.user_options(),
-                *containers.resource_options(job, launch.gpus, has_rdma),
-                *containers.mount_options(mounts),
-                *env_options,
-                derived.get("image") or job["image"],
-                *launch.argv,
-            ]
-        )
+        # What follows `docker run`, up to the image.
+        self.arguments = [
+            *(f"--name={self.name}", f"--workdir={self.workdir}"),
+            *(f"--label=bpfkit.owner={user}", f"--label=bpfkit.run={folder.run}"),
+            *containers.user_options(),
+            *containers.resource_options(job, launch.gpus, has_rdma),
+            *containers.mount_options(mounts),
+            *env_options,
+            derived.get("image") or job["image"],
+        ]
+        self.command = Command(["docker", "run", "--detach", *self.arguments, *launch.argv])
 
     def _writable_folders(self) -> list[str]:
         folder = self.launch.folder
         return [self.home, folder.out, folder.control, folder.work, folder.checkpoint]
 
-    def start(self) -> Json:
+    def write_etc(self) -> None:
         request, control = self.launch.request, self.launch.folder.control
         containers.write_accounts(control, store(request, "home"))
         hosts = plan.hosts_file(read_text("/etc/hosts"), plan.roster(request["peers"]), request["peers"])
         write_file(f"{control}/hosts", hosts, 0o644)
+
+    def start(self) -> Json:
+        self.write_etc()
         try:
-            containers.docker(*self.command.argv[1:], env=self._hidden_env)
+            containers.docker(*self.command.argv[1:], env=self.hidden_env)
             pid = containers.container_state(self.name)["Pid"]
         except Problem:
             containers.remove(self.name)

@@ -19,12 +19,7 @@ def start_job(request: Json) -> Json:
     job, folder, checked = job_of(request), RunFolder(request), topology.own_probe(request)
     document = _instructions(request, job, folder, checked)
     place = document["hosts"][document["host_index"]]
-    env = plan.environment(job, request["peers"], place["gpus"], conditions_in_force())
-    env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
-    library = (
-        f"{store_path(request)}/lib/{hashlib.sha256(repr(request['library']).encode()).hexdigest()[:16]}"
-    )
-    launch = runtimes.Launch(request, job, folder, library, env, place["gpus"])
+    launch = launch_of(request, job, folder, place["gpus"])
     runtime = (
         runtimes.Container(launch, checked["image"])
         if job["runtime"] == "docker"
@@ -54,7 +49,9 @@ def start_job(request: Json) -> Json:
             "out": folder.out,
             "time": time.time(),
             "stop_grace_s": job["stop_grace_s"],
-            "network_variables": {name: value for name, value in env.items() if name.startswith("NCCL_")},
+            "network_variables": {
+                name: value for name, value in launch.env.items() if name.startswith("NCCL_")
+            },
             "env": runtime.env if job["runtime"] == "process" else {},
         }
         write_json(folder.started_file, started)
@@ -65,6 +62,13 @@ def start_job(request: Json) -> Json:
 def confirm_job(request: Json) -> Json:
     write_file(f"{RunFolder(request).control}/confirmed", "")
     return {"changed": False}
+
+
+def launch_of(request: Json, job: Json, folder: RunFolder, gpus: list[int]) -> runtimes.Launch:
+    env = plan.environment(job, request["peers"], gpus, conditions_in_force())
+    env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
+    version = hashlib.sha256(repr(request["library"]).encode()).hexdigest()[:16]
+    return runtimes.Launch(request, job, folder, f"{store_path(request)}/lib/{version}", env, gpus)
 
 
 def _instructions(request: Json, job: Json, folder: RunFolder, checked: Json) -> Json:
@@ -81,7 +85,7 @@ def _instructions(request: Json, job: Json, folder: RunFolder, checked: Json) ->
     }
 
 
-def _lay_out(launch: runtimes.Launch, document: Json) -> None:
+def lay_out_files(launch: runtimes.Launch) -> None:
     request, folder = launch.request, launch.folder
     for name, source in request["library"].items():
         if not os.path.exists(f"{launch.library}/{name}"):
@@ -91,6 +95,11 @@ def _lay_out(launch: runtimes.Launch, document: Json) -> None:
         os.makedirs(path, exist_ok=True)
     trees.copy_out(request, launch.job["tree"] or {}, folder.work)
     trees.copy_out(request, launch.job["checkpoint"] or {}, folder.checkpoint)
+
+
+def _lay_out(launch: runtimes.Launch, document: Json) -> None:
+    lay_out_files(launch)
+    folder = launch.folder
     if document["lease"]:
         write_file(f"{folder.control}/lease", "")
     write_json(f"{folder.control}/launch.json", document)

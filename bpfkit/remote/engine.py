@@ -1,0 +1,85 @@
+"""Docker engines for the SDK: this machine's, or a host's through a socket that OpenSSH forwards."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from bpfkit.config.host import Host
+from bpfkit.errors import BpfkitError
+from bpfkit.remote import ssh
+
+Engine = Any  # docker.APIClient, which has no types
+
+_ANSWERS_WITHIN_S = 20
+
+
+def local_engine() -> Engine | None:
+    """None unless one answers. DOCKER_HOST and Docker's current context say where it is."""
+    import docker
+
+    try:
+        engine = docker.from_env(timeout=_ANSWERS_WITHIN_S, use_ssh_client=True).api
+    except (docker.errors.DockerException, OSError):
+        return None
+    engine.timeout = None  # saving a large image is silent for minutes
+    return engine
+
+
+@contextmanager
+def engine_on(host: Host, endpoint: str) -> Iterator[Engine]:
+    """The host's master connection must be open. `endpoint` is the host's own DOCKER_HOST."""
+    import docker
+
+    if not endpoint.startswith("unix://"):
+        raise BpfkitError(f"{host.name}: its Docker is at {endpoint}; choose a host whose engine is its own")
+    with _forwarded(host, endpoint.removeprefix("unix://")) as path:
+        try:
+            engine = docker.APIClient(f"unix://{path}", timeout=_ANSWERS_WITHIN_S)
+        except (docker.errors.DockerException, OSError):
+            raise BpfkitError(
+                f"{host.name}: its sshd did not forward Docker's socket; "
+                "ask for AllowStreamLocalForwarding and AllowTcpForwarding, or use Docker on this machine"
+            ) from None
+        engine.timeout = None
+        with closing(engine):
+            yield engine
+
+
+@contextmanager
+def _forwarded(host: Host, remote_path: str) -> Iterator[str]:
+    if host.local:
+        yield remote_path
+        return
+    with tempfile.TemporaryDirectory(dir=ssh.private_folder()) as folder:
+        path = f"{folder}/docker"
+
+        def tell_master(verb: str) -> subprocess.CompletedProcess[str]:
+            # With no config: its forwardings would be opened too, or ClearAllForwardings would drop ours.
+            master = ["ssh", "-F", os.devnull, "-S", str(ssh.control_path(host)), "-O", verb]
+            argv = [*master, "-L", f"{path}:{remote_path}", "--", ssh.destination(host)]
+            return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+        asked = tell_master("forward")
+        if asked.returncode:
+            raise BpfkitError(f"{host.name}: ssh could not forward Docker's socket: {asked.stderr.strip()}")
+        try:
+            yield path
+        finally:
+            tell_master("cancel")
+
+
+@contextmanager
+def explained(where: str) -> Iterator[None]:
+    """Turns the SDK's errors, and those of the HTTP library under it, into ours."""
+    import docker
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise BpfkitError(f"{where}: Docker said: {error.explanation or error}") from None
+    except (docker.errors.DockerException, HTTPError, OSError) as error:
+        raise BpfkitError(f"{where}: the work with Docker broke off ({error}); try again") from None
