@@ -71,8 +71,9 @@ def report(
     """Show where a step's time goes, and which rank holds the others up.
 
     PATH is a run (by default the latest), or any folder, archive or file of torch.profiler, JAX, Horovod or
-    BytePS traces. With OTHER, show what changed from PATH to OTHER.
+    BytePS traces. With OTHER, show what changed from PATH to OTHER. For a sweep, draw its figures and page.
     """
+    from bpfkit.cli.sweep import report_on_sweep
     from bpfkit.report.api import Report
     from bpfkit.report.compare import Comparison
     from bpfkit.report.report_page import report_page
@@ -85,6 +86,8 @@ def report(
         raise InputError("--json and --csv - both need stdout; give --csv a file")
     for output in filter(None, (html, csv)):
         _check_output(output, [path, other])
+    if not other and report_on_sweep(path, html=html, csv=csv, as_json=as_json):
+        return
     analysis = measure(path, **reading)
     comparison = Comparison(analysis, measure(other, **reading)) if other else None
     result = comparison or Report(analysis)

@@ -1,5 +1,6 @@
 """`sweep`: one run for each combination of values, then a table and figures."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -70,15 +71,36 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
         results = runner.go()
     report = SweepReport(results)
     report.write()
-    if as_json:
-        print_json(report.to_dict())
-    else:
-        click.echo(f"\n{report.text()}\n")
-        _print_files(report)
+    if not as_json:
+        click.echo()
+    _print_report(report, as_json=as_json)
     failed = results.failed(runner.trials)
     if failed:
         note(f"{failed} of {len(runner.trials)} runs failed; --redo tries them again")
     return int(bool(failed))
+
+
+def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as_json: bool) -> bool:
+    """`bpfkit report`, if it names a sweep. With no file to write, it redraws those in the sweep's folder."""
+    from bpfkit.report.sweep_report import find_sweep
+    from bpfkit.storage import write_atomically
+
+    report = find_sweep(name)
+    if report is None:
+        return False
+    if not html and not csv:
+        report.write()
+    if csv == Path("-"):
+        click.echo(report.to_csv(), nl=False)
+    else:
+        _print_report(report, as_json=as_json, with_files=not html and not csv)
+    if csv and csv != Path("-"):
+        write_atomically(csv, report.to_csv())
+        note(f"wrote {csv}")
+    if html:
+        report.write_html(html)
+        note(f"wrote {html}")
+    return True
 
 
 def _print_rehearsal(rehearsal: "Rehearsal", *, as_json: bool) -> None:
@@ -102,6 +124,16 @@ def _print_rehearsal(rehearsal: "Rehearsal", *, as_json: bool) -> None:
         ),
     )
     note(f"{len(left)} of {len(trials)} runs would be made, in this order, into {shown_path(folder)}")
+
+
+def _print_report(report: "SweepReport", *, as_json: bool, with_files: bool = True) -> None:
+    if as_json:
+        print_json(report.to_dict())
+        return
+    click.echo(report.text())
+    if with_files:
+        click.echo()
+        _print_files(report)
 
 
 def _print_files(report: "SweepReport") -> None:
