@@ -47,7 +47,7 @@ class Start:
         self.job = project.job
         self.run_id = options.run_id or record.new_run_id()
         self.materials = materials or Materials(project, cluster.hosts, install=options.install)
-        self._checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
+        self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
         self._limited = any(plan.conditions_for(self.job, host) for host in cluster.hosts)
         self._checks: dict[str, Json] = {}
         if any(plan.bandwidth_of(self.job, host) for host in cluster.hosts):
@@ -104,7 +104,7 @@ class Start:
         job.update(
             manual=self.options.manual,
             lease_s=self.options.lease_s,
-            checkpoint=self._checkpoint.entries if self._checkpoint else None,
+            checkpoint=self.checkpoint.entries if self.checkpoint else None,
             sockets_only=job["sockets_only"] or self.options.sockets_only,
         )
         return {
@@ -128,7 +128,7 @@ class Start:
             self.listener.note("nothing to install: there is no `install:` and no requirements.txt")
         if self._limited:
             self.cluster.become_root().all()
-        for tree in filter(None, (self.materials.tree, self._checkpoint)):
+        for tree in filter(None, (self.materials.tree, self.checkpoint)):
             tree.send(self.cluster, self.listener)
 
     def _pull(self, names: list[str]) -> None:

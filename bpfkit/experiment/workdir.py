@@ -37,7 +37,7 @@ class Tree:
         self.folder = folder
         self.entries: dict[str, Json] = {}
         self._files: dict[str, Path] = {}
-        self._sizes: dict[str, int] = {}  # as it was read: a log in the folder, such as nohup.out, grows
+        self.sizes: dict[str, int] = {}  # as it was read: a log in the folder, such as nohup.out, grows
         for path in paths:
             self._add(path)
 
@@ -52,7 +52,7 @@ class Tree:
             return
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-            self._sizes[digest] = file.tell()
+            self.sizes[digest] = file.tell()
         self.entries[name] = {"digest": digest, "executable": bool(path.stat().st_mode & 0o100)}
         self._files[digest] = path
 
@@ -82,7 +82,7 @@ class Tree:
                 last = False
                 while not last:
                     offset = file.tell()
-                    data = file.read(min(_PIECE_BYTES, self._sizes[digest] - offset))
+                    data = file.read(min(_PIECE_BYTES, self.sizes[digest] - offset))
                     last = len(data) < _PIECE_BYTES
                     packed = base64.b64encode(zlib.compress(data, 1)).decode()
                     parcel.append(
