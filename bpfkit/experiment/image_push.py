@@ -17,7 +17,7 @@ from bpfkit.host.base import Json
 from bpfkit.host.images import identity
 from bpfkit.remote import ssh
 from bpfkit.remote.cluster import Cluster
-from bpfkit.remote.engine import Engine, engine_on, explained, local_engine
+from bpfkit.remote.engine import Engine, engine_on, explained, inspect_image, local_engine
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import HostProblem
 
@@ -72,8 +72,8 @@ def _source(
     here = local_engine() if origin is None else None
     if here:
         with closing(here), explained("this machine"):
-            if here.images(name, quiet=True):
-                yield Source("this machine", here, identity(here.inspect_image(name)))
+            if inspected := inspect_image(here, name):
+                yield Source("this machine", here, identity(inspected))
                 return
     candidates = cluster.hosts if origin is None else one_host(cluster, origin).hosts
     holders = [host for host in candidates if known.get(host.name, {}).get("image")]

@@ -9,6 +9,7 @@ from typing import Any
 
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
+from bpfkit.host.base import Json
 from bpfkit.remote import ssh
 
 Engine = Any  # docker.APIClient, which has no types
@@ -26,6 +27,15 @@ def local_engine() -> Engine | None:
         return None
     engine.timeout = None  # saving a large image is silent for minutes
     return engine
+
+
+def inspect_image(engine: Engine, name: str) -> Json | None:
+    import docker
+
+    try:
+        return dict(engine.inspect_image(name))
+    except docker.errors.NotFound:
+        return None
 
 
 @contextmanager
