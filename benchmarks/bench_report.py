@@ -1,5 +1,6 @@
 """`report` beside Holistic Trace Analysis on 430 MB of traces, and alone on ten times as much."""
 
+import compileall
 import gzip
 import json
 import os
@@ -42,6 +43,7 @@ def main() -> bool:
     if not sample.exists():
         print(f"  skipped: there is no {sample}; docs/traces.md says where it comes from")
         return True
+    compileall.compile_dir(ROOT / "bpfkit", quiet=1)  # As pip does for an installed copy, and did for HTA.
     peaks: dict[str, int] = defaultdict(int)
     compute: dict[str, list[float]] = {}
 

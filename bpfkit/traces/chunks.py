@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
-CHUNK = 1 << 19
+CHUNK = 1 << 18  # Small enough that a piece and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 GZIP_WINDOW = 31

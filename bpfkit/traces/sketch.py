@@ -1,8 +1,8 @@
 """One step of one file, thinned to what a page can draw."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from bpfkit.traces.breakdown import Work
@@ -11,7 +11,7 @@ from bpfkit.traces.table import Mask, Step, Trace
 RESOLUTION = 800
 
 
-class Bar(NamedTuple):
+class Bar(msgspec.Struct, frozen=True, gc=False):
     """Nanoseconds after the step's start. A bar of several spans bears the longest one's name."""
 
     start: int
@@ -42,11 +42,8 @@ def _bars(trace: Trace, mask: Mask, step: Step) -> list[Bar]:
     # A span joins the bar before it if that hides it, or if both start in the same slice of the step.
     slices = start // ((step.end - step.start) // RESOLUTION + 1)
     visible = np.flatnonzero(np.append(True, end[1:] > reach[:-1]))
-    firsts = visible[np.append(True, np.diff(slices[visible]) > 0)].tolist()
-    bars = []
-    for first, after in zip(firsts, [*firsts[1:], len(rows)], strict=True):
-        longest = rows[first + np.argmax(end[first:after] - start[first:after])]
-        bars.append(
-            Bar(int(start[first]), int(reach[after - 1]), trace.names[trace.name[longest]], after - first)
-        )
-    return bars
+    firsts = visible[np.append(True, np.diff(slices[visible]) > 0)]
+    spans = np.diff(firsts, append=len(rows))
+    longest = rows[np.lexsort((start - end, np.repeat(firsts, spans)))[firsts]]
+    names = [trace.names[name] for name in trace.name[longest].tolist()]
+    return list(map(Bar, start[firsts].tolist(), reach[firsts + spans - 1].tolist(), names, spans.tolist()))

@@ -85,9 +85,8 @@ class Trace:
     notes: list[str] = field(default_factory=list)
 
     def of(self, *kinds: Kind) -> Mask:
-        wanted = np.zeros(len(Kind), dtype=np.bool_)
-        wanted[list(kinds)] = True
-        return wanted[self.kind]
+        chosen: Mask = np.logical_or.reduce([self.kind == kind.value for kind in kinds])
+        return chosen
 
     def by_track(self, mask: Mask) -> list[Ints]:
         """The chosen rows of each track, in order of start and outermost first."""

@@ -19,7 +19,7 @@ EVENTS = gpu_events(steps=30)[0]
 WHOLE = json.dumps(document(EVENTS, world_size=1), indent=1).encode()
 
 
-@pytest.fixture(autouse=True, params=[1 << 19, 1 << 10], ids=["one piece", "many pieces"])
+@pytest.fixture(autouse=True, params=[chunks.CHUNK, 1 << 10], ids=["one piece", "many pieces"])
 def piece_size(request, monkeypatch):
     for module in (chunks, stream):
         monkeypatch.setattr(module, "CHUNK", request.param)

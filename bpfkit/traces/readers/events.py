@@ -77,55 +77,52 @@ class TableBuilder:
     """Collects spans in arrays, so that no decoded event outlives its piece."""
 
     def __init__(self) -> None:
-        self._labels = Numbering[tuple[str, str]]()
+        # This runs for every span, so one look-up stands for the category, the name and the track.
+        self._sorts = Numbering[tuple[str, str, int | str, int | str]]()
         self._kinds = np.empty(0, dtype=np.int8)
-        self._tracks = Numbering[Track]()
         self._pieces: list[tuple[NDArray[Any], ...]] = []
 
     def add(self, spans: Sequence[Event], classify: Callable[[Event], Kind]) -> NDArray[np.int8]:
-        """Returns the spans' kinds. `classify` sees only the first span of each category and name."""
-        labels, tracks = self._labels, self._tracks
-        label = np.array([labels[span.cat, span.name] for span in spans], dtype=np.int32)
-        if len(labels) > len(self._kinds):
-            numbers, firsts = np.unique(label, return_index=True)
+        """Returns the spans' kinds. `classify` sees only the first span of each name on a track."""
+        sorts, size = self._sorts, len(spans)
+        sort = np.fromiter([sorts[span.cat, span.name, span.pid, span.tid] for span in spans], np.int32, size)
+        if len(sorts) > len(self._kinds):
+            numbers, firsts = np.unique(sort, return_index=True)
             kinds = [classify(spans[row]) for row in firsts[numbers >= len(self._kinds)]]
             self._kinds = np.append(self._kinds, np.array(kinds, dtype=np.int8))
         try:
-            correlation = np.array([span.args.correlation for span in spans], dtype=np.int64)
+            correlation = np.fromiter([span.args.correlation for span in spans], np.int64, size)
         except OverflowError:
-            correlation = np.array([count(span.args.correlation) for span in spans], dtype=np.int64)
-        self._pieces.append(
-            (
-                np.array([span.ts for span in spans], dtype=np.float64),
-                np.array([span.dur for span in spans], dtype=np.float64),
-                label,
-                np.array([tracks[span.pid, span.tid] for span in spans], dtype=np.int32),
-                correlation,
-            )
-        )
-        return self._kinds[label]
+            correlation = np.fromiter([count(span.args.correlation) for span in spans], np.int64, size)
+        ts = np.fromiter([span.ts for span in spans], np.float64, size)
+        dur = np.fromiter([span.dur for span in spans], np.float64, size)
+        self._pieces.append((ts, dur, sort, correlation))
+        return self._kinds[sort]
 
     def finish(self, origin: Origin) -> tuple[Trace, Ints, Ints]:
         """The table, each row's correlation id, and each row's place among the spans that were added."""
-        if not self._labels:
+        if not self._sorts:
             raise NotATrace("it holds no spans")
-        ts, dur, label, track, correlation = (np.concatenate(c) for c in zip(*self._pieces, strict=True))
+        ts, dur, sort, correlation = (np.concatenate(column) for column in zip(*self._pieces, strict=True))
         self._pieces.clear()
-        kind = self._kinds[label]
-        kept = np.flatnonzero(_plausible(ts, dur, np.isin(kind, ON_DEVICE)))
+        kept = np.flatnonzero(_plausible(ts, dur, np.isin(self._kinds, ON_DEVICE)[sort]))
         if not len(kept):
             raise NotATrace("none of its spans has a usable time")
+        labels, tracks, sort = Numbering[tuple[str, int]](), Numbering[Track](), sort[kept]
+        sorts = list(zip(self._sorts, self._kinds.tolist(), strict=True))
+        label = np.array([labels[name, kind] for (_, name, _, _), kind in sorts], dtype=np.int32)
+        track = np.array([tracks[pid, tid] for (_, _, pid, tid), _ in sorts], dtype=np.int32)
         start = _all_to_ns(ts[kept]) + origin.base_ns
         trace = Trace(
             origin,
             start=start,
             end=start + _all_to_ns(dur[kept]),
             issued=start,
-            kind=kind[kept],
-            name=label[kept],
-            track=track[kept],
-            names=[name for _, name in self._labels],
-            tracks=list(self._tracks),
+            kind=self._kinds[sort],
+            name=label[sort],
+            track=track[sort],
+            names=[name for name, _ in labels],
+            tracks=list(tracks),
         )
         if len(kept) < len(ts):
             trace.notes.append(f"spans with an impossible time that were left out: {len(ts) - len(kept):,}")

@@ -9,7 +9,7 @@ import numpy as np
 from bpfkit.traces.readers.events import Event, TableBuilder, count
 from bpfkit.traces.readers.kineto_collectives import Message, describe, find_collectives
 from bpfkit.traces.stream import EventStream
-from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Kind, Origin, Step, Trace
+from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Kind, Numbering, Origin, Step, Trace
 
 OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
@@ -33,22 +33,21 @@ def recognises(events: list[Event], stream: EventStream[Event]) -> bool:
 
 def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequence[re.Pattern[str]]) -> Trace:
     builder, classify = TableBuilder(), partial(_classify, comm)
-    messages: dict[int, Message] = {}
-    added = 0
+    messages, told = Numbering[Message](), []
     for piece in pieces:
         spans = [event for event in piece if event.ph == "X"]
         kinds = builder.add(spans, classify)
         about_comm = (kinds == Kind.COMM_CALL) | (kinds == Kind.HOST_COMM) | (kinds == Kind.DEVICE_COMM)
-        for row in np.flatnonzero(about_comm).tolist():
-            messages[added + row] = describe(spans[row])
-        added += len(spans)
+        told.append(np.full(len(spans), UNKNOWN))
+        told[-1][about_comm] = [messages[describe(spans[row])] for row in np.flatnonzero(about_comm).tolist()]
     origin = _origin(stream)
     trace, correlation, places = builder.finish(origin)
     launch = _link_launches(trace, correlation)
     trace.steps = _steps(trace)
-    rows = np.flatnonzero(trace.of(Kind.COMM_CALL, Kind.HOST_COMM, Kind.DEVICE_COMM))
-    by_row = {row: messages[place] for row, place in zip(rows.tolist(), places[rows].tolist(), strict=True)}
-    trace.collectives = find_collectives(trace, by_row, launch, _size_of_every_group(stream, origin))
+    usual_group = _size_of_every_group(stream, origin)
+    trace.collectives = find_collectives(
+        trace, list(messages), np.concatenate(told)[places], launch, usual_group
+    )
     _note_device_faults(trace, launch)
     _note_growing_backlog(trace)
     return trace

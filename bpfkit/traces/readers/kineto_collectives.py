@@ -1,7 +1,6 @@
 """Finds each collective once. torch.profiler spreads what it knows of one over as many as five spans."""
 
-from bisect import bisect_right
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -54,29 +53,41 @@ def _from_shapes(name: str, dims: bytes, types: bytes) -> Message:
 
 
 def find_collectives(
-    trace: Trace, messages: dict[int, Message], launch: Ints, usual_group: int
+    trace: Trace, messages: list[Message], told: Ints, launch: Ints, usual_group: int
 ) -> list[Collective]:
-    """`messages` has every row that is about communication; `launch` is each row's launching row."""
-    calls = {
-        int(trace.track[rows[0]]): (trace.start[rows].tolist(), trace.end[rows].tolist(), rows.tolist())
-        for rows in trace.by_track(trace.of(Kind.COMM_CALL))
-    }
+    """For each row of the table, `told` indexes `messages`, and `launch` is the launching row."""
+
+    @cache
+    def combine(*numbers: int) -> tuple[str, int, str, int, int]:
+        accounts = [messages[number] for number in numbers if number != UNKNOWN]
+        best = max(accounts, key=lambda account: (account.size != UNKNOWN, account.input_size != UNKNOWN))
+        op = next((account.op for account in (best, *accounts) if account.op != UNNAMED), UNNAMED)
+        members = best.group_size if best.group_size > 0 else usual_group
+        size = best.size if best.size != UNKNOWN else _whole_size(op, best.input_size, members)
+        return op, size, best.group, members, best.sequence
+
     rows = np.flatnonzero(trace.of(Kind.HOST_COMM, Kind.DEVICE_COMM))
-    threads = np.where(launch[rows] >= 0, trace.track[launch[rows]], UNKNOWN)
-    columns = np.stack([rows, threads, trace.start[rows], trace.end[rows], trace.issued[rows]], axis=1)
+    # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
+    spans = np.column_stack([_calls_around(trace, launch[rows]), rows])
+    accounts = np.where(spans >= 0, told[spans], UNKNOWN).tolist()
+    times = np.column_stack([trace.start[rows], trace.end[rows], trace.issued[rows]]).tolist()
     found = []
-    for row, thread, start, end, issued in columns.tolist():
-        starts, ends, call_rows = calls.get(thread, ([], [], []))
-        begun = bisect_right(starts, issued)
-        around = range(begun - 1, max(0, begun - CALLS_PER_COLLECTIVE) - 1, -1)
-        # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
-        accounts = [*(messages[call_rows[index]] for index in around if ends[index] >= issued), messages[row]]
-        told = max(accounts, key=lambda account: (account.size != UNKNOWN, account.input_size != UNKNOWN))
-        op = next((account.op for account in (told, *accounts) if account.op != UNNAMED), UNNAMED)
-        members = told.group_size if told.group_size > 0 else usual_group
-        size = told.size if told.size != UNKNOWN else _whole_size(op, told.input_size, members)
-        found.append(Collective(op, start, end, issued, size, told.group, members, told.sequence))
+    for numbers, (start, end, issued) in zip(accounts, times, strict=True):
+        op, size, group, members, sequence = combine(*numbers)
+        found.append(Collective(op, start, end, issued, size, group, members, sequence))
     return found
+
+
+def _calls_around(trace: Trace, launches: Ints) -> Ints:
+    """For each launch, the rows of the calls that enclose it, innermost first, padded with UNKNOWN."""
+    around = np.full((len(launches), CALLS_PER_COLLECTIVE), UNKNOWN)
+    for calls in trace.by_track(trace.of(Kind.COMM_CALL)):
+        own = (launches >= 0) & (trace.track[launches] == trace.track[calls[0]])
+        when = trace.start[launches[own], np.newaxis]
+        latest = np.searchsorted(trace.start[calls], when, side="right") - 1 - np.arange(CALLS_PER_COLLECTIVE)
+        candidates = calls[np.maximum(latest, 0)]
+        around[own] = np.where((latest >= 0) & (trace.end[candidates] >= when), candidates, UNKNOWN)
+    return around
 
 
 def _whole_size(op: str, input_size: int, members: int) -> int:
