@@ -15,9 +15,9 @@ import click
 from bpfkit.lab import why_unavailable
 
 INTERRUPTED = 130
-SHORT_AND_PROFILED = "--steps 10 --warmup 2 --profile torch --profile-steps 2 --gpus none"
-IN_THE_LAB = f"--bandwidth 100mbit,300mbit,1,unlimited --repeats 2 {SHORT_AND_PROFILED}"
-ON_THIS_MACHINE = f"--arg batch-size=64,256,1024 --repeats 2 {SHORT_AND_PROFILED}"
+SHORT_AND_PROFILED = "--steps 9 --warmup 2 --profile torch --profile-steps 2 --gpus none"
+IN_THE_LAB = f"--bandwidth 100mbit,400mbit,unlimited --repeats 3 {SHORT_AND_PROFILED}"
+ON_THIS_MACHINE = f"--arg batch-size=64,256,1024 --repeats 3 {SHORT_AND_PROFILED}"
 
 
 def explain(text: str) -> None:

@@ -61,7 +61,9 @@ def metrics(results: Results, axis: str) -> Iterator[Metric]:
     if is_measured("energy_j"):
         yield of("energy", "GPU energy per run (kJ)", "energy_j", lambda joules: joules / 1000)
     if axis == grid.HOSTS:
-        yield Metric("scaling_efficiency", "Scaling efficiency", results.efficiency, lambda repeats: [])
+        yield Metric(
+            "scaling_efficiency", "Scaling efficiency", results.efficiency, results.invalid_efficiencies
+        )
 
 
 def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
@@ -87,10 +89,14 @@ def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
     return panels
 
 
+def heading(axis: str) -> str:
+    title = shortened(grid.title(axis), 40)
+    is_the_users = axis.startswith((grid.ARGUMENT, grid.VARIABLE))
+    return title if is_the_users else title[0].upper() + title[1:]
+
+
 def scale_of(axis: str, values: Sequence[Value]) -> Scale:
     """Numbers stand to scale, logarithmic over a wide range, and no limit a step beyond the last."""
-    title = shortened(grid.title(axis), 40)
-    label = title if ":" in axis else title[0].upper() + title[1:]
     numbers = {value: number for value in values if (number := grid.as_number(value)) not in (None, math.inf)}
     finite = sorted({number for number in numbers.values() if number is not None})
     unit, size = _unit(axis, finite)
@@ -100,7 +106,7 @@ def scale_of(axis: str, values: Sequence[Value]) -> Scale:
         else shortened(grid.amount(axis, value), 24)
         for value in values
     }
-    label += f" ({unit})" if unit else ""
+    label = heading(axis) + (f" ({unit})" if unit else "")
     is_numeric = len(finite) + (None in values) == len(values)
     if not is_numeric or len(finite) < 2:
         return Scale(

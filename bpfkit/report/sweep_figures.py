@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from bpfkit.experiment.sweep import grid
 from bpfkit.experiment.sweep.results import Results
-from bpfkit.report.sweep_curves import Mark, Metric, Panels, Scale, metrics, panels_of, scale_of
+from bpfkit.report.sweep_curves import Mark, Metric, Panels, Scale, heading, metrics, panels_of, scale_of
 from bpfkit.report.wording import printable, shortened
 
 COLUMN_INCHES, PANEL_INCHES = 3.4, 2.3
@@ -94,18 +94,18 @@ def _curves(panels: Panels, scale: Scale, metric: Metric) -> Figure:
     marks = [mark for curves in panels.values() for curve in curves.values() for mark in curve]
     keys = {label: Line2D([], [], **_look(at)) for at, label in enumerate(labels) if label}
     if any(mark.invalid or mark.unmeasured for mark in marks):
-        keys["invalid or failed run"] = Line2D([], [], color="#333333" if keys else _COLOURS[1], **_INVALID)
+        keys["invalid run"] = Line2D([], [], color="#333333" if keys else _COLOURS[1], **_INVALID)
 
     columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
     rows, width = math.ceil(len(panels) / columns), COLUMN_INCHES if columns == 1 else 7.0
-    across = max(1, int(16 * width // (max(map(len, keys), default=0) + 7)))
+    across = max(1, int(18 * width // (max(map(len, keys), default=0) + 7)))
     height = PANEL_INCHES * rows + 0.16 * math.ceil(len(keys) / across)
     figure = Figure(figsize=(width, height), layout="constrained")
     for at, (title, curves) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, columns, at + 1, sharey=figure.axes[0] if at else None)
         for label, curve in curves.items():
             # Side by side where no line joins them, so that one curve's bars do not hide another's.
-            shift = 0 if scale.is_numeric else 0.03 * (labels.index(label) - (len(labels) - 1) / 2)
+            shift = 0 if scale.is_numeric else 0.045 * (labels.index(label) - (len(labels) - 1) / 2)
             _curve(axes, curve, scale, _look(labels.index(label)), shift, alone=len(labels) == 1)
         _frame(axes, scale, metric, _CHARACTERS_ACROSS * (1 if columns < 3 else 0.7))
         axes.set(title=title, ylabel=metric.label if at % columns == 0 else "")
@@ -168,7 +168,9 @@ def _frame(axes: Axes, scale: Scale, metric: Metric, room: float) -> None:
 def _breakdown(results: Results) -> Figure:
     points = [repeats for repeats in results.points if repeats.values("compute_ms")]
     shown = results.varied or list(results.axes)
-    names = [shortened(grid.describe({axis: r.point[axis] for axis in shown}), 60) for r in points]
+    parts = [{axis: repeats.point[axis] for axis in shown} for repeats in points]
+    names = [grid.amount(*part.popitem()) if len(shown) == 1 else grid.describe(part) for part in parts]
+    names = [shortened(name, 60) for name in names]
     width = COLUMN_INCHES if max(map(len, names)) <= 20 else 7.0
     figure = Figure(figsize=(width, max(PANEL_INCHES, 0.8 + 0.2 * len(points))), layout="constrained")
     axes, reached = figure.add_subplot(), [0.0] * len(points)
@@ -177,6 +179,7 @@ def _breakdown(results: Results) -> Figure:
         axes.barh(range(len(points)), means, 0.65, left=reached, label=label, color=colour)
         reached = [before + mean for before, mean in zip(reached, means, strict=True)]
     axes.set_yticks(range(len(points)), names)
+    axes.set_ylabel(heading(shown[0]) if len(shown) == 1 else "")
     axes.invert_yaxis()
     axes.set(xlabel="Time per step (ms)", xlim=(0, 1.04 * max(reached) or 1))
     axes.grid(axis="x")

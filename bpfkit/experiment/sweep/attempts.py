@@ -1,5 +1,6 @@
 """One attempt at a point, from its entry in the journal until the hosts are rid of it."""
 
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,11 +31,10 @@ class Attempts:
         self._refuse(identity.edited_programs(self.launcher.identity, self.launcher.materials))
         start = self.launcher.start_of(trial, self.journal.folder, run_id)
         hosts = [host.name for host in start.cluster.hosts]
-        attempt = Attempt(
-            run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts, started=time.time()
-        )
+        attempt = Attempt(run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts)
         self.journal.state.attempts.append(attempt)
         self.journal.save()
+        began = time.monotonic()
         try:
             run = start.go()
         except BpfkitError as error:
@@ -43,7 +43,7 @@ class Attempts:
             self._call_off(attempt, "failed" if was_ready else "lost")
         else:
             self._see_through(attempt, run)
-        attempt.seconds = round(time.time() - attempt.started, 2)
+        attempt.seconds = round(time.monotonic() - began, 2)
         return attempt
 
     def take_over(self, attempt: Attempt) -> None:
@@ -60,24 +60,22 @@ class Attempts:
         run = self._run_of(attempt)
         if run is None or run.result.get("state") != "finished":
             self._call_off(attempt, "dropped")
+        if run and attempt.outcome == "dropped":
+            self.clear(attempt)
 
     def clear(self, attempt: Attempt) -> None:
-        """Remove an attempt from its hosts. Files that were not collected stay there."""
-        run, hosts = self._run_of(attempt), self._hosts_of(attempt)
-        if attempt.outcome == "dropped" or attempt.problem:
-            hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
-            if run and any(run.record["sweep"]["conditions"].values()):
-                hosts.become_root()
-                hosts.ask("reset_conditions", {"only_this_run": attempt.run})
-            done = hosts.ask("clean_job", {"run": attempt.run}).ok
-            attempt.on_hosts = len(done) < len(attempt.hosts)
+        """Remove an attempt from its hosts. Files of a result that were not collected stay there."""
+        run = self._run_of(attempt)
+        if run is None or attempt.outcome == "dropped" or attempt.problem:
+            cleaned = self._halt(attempt).ask("clean_job", {"run": attempt.run}).ok
+            attempt.on_hosts = len(cleaned) < len(attempt.hosts)
+            if run and not run.result and not attempt.on_hosts:
+                shutil.rmtree(run.path)  # only the record of a start that was cut short
         else:
-            failed = collect.clean(hosts, run).failed if run else {}
+            failed = collect.clean(self._hosts_of(attempt), run).failed
             attempt.on_hosts = any(isinstance(problem, Unreachable) for problem in failed.values())
             if failed and not attempt.on_hosts:
-                self.launcher.listener.note(
-                    "files that were not collected stay on the hosts; see `bpfkit clean`"
-                )
+                self.launcher.listener.note("files that were not collected stay on the hosts")
         self.journal.save()
 
     def _see_through(self, attempt: Attempt, run: Run) -> None:
@@ -90,7 +88,9 @@ class Attempts:
         run.save()
         images = identity.images_of(run.record["hosts"])
         if changes := known.image_changes(images):
-            self._call_off(attempt, "dropped")
+            mark_invalid(run, changes[0])
+            attempt.outcome = "dropped"
+            self.clear(attempt)
             self._refuse(changes)
         known.images |= images
         if run.valid and len(attempt.hosts) > 1:
@@ -118,9 +118,19 @@ class Attempts:
         return lost_touch
 
     def _call_off(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Its folders on the hosts are cleared later: they bar a start that is still on its way."""
         attempt.outcome = outcome
         self.journal.save()
-        self.clear(attempt)
+        self._halt(attempt)
+
+    def _halt(self, attempt: Attempt) -> Cluster:
+        """Returns the hosts that were reached. A limit that was never confirmed would last another minute."""
+        run, hosts = self._run_of(attempt), self._hosts_of(attempt)
+        hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
+        if run and not run.result and any(run.record["sweep"]["conditions"].values()):
+            hosts.become_root()
+            hosts.ask("reset_conditions", {"only_this_run": attempt.run})
+        return hosts
 
     def _wait_until(self, check: Callable[[], object]) -> bool:
         """True if it passes at once. Without this, a link that is down would fail one point after another."""

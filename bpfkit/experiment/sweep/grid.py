@@ -143,7 +143,7 @@ def describe(point: Point) -> str:
         shown = amount(axis, value)
         if axis not in _TITLES:
             return f"{title(axis)}={shown}"
-        if value is None and axis != BANDWIDTH:
+        if value is None:
             return f"{shown} {title(axis)}"
         if axis == MEMORY:
             return f"{shown} per GPU"

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -142,7 +143,7 @@ def _code(project: Project, inventory: Inventory, materials: Materials) -> dict[
 def _files_of_the_sweep(project: Project, inventory: Inventory) -> list[os.stat_result]:
     """Those that list its values, and those that it prints to. They change between a start and a resume."""
     driver = getattr(sys.modules.get("__main__"), "__file__", None)
-    if driver and any(Path(driver).stem in word for word in project.job.command):
+    if driver and Path(driver).stem in re.split(r"[\s/.=]", " ".join(project.job.command)):
         driver = None  # it is the job as well
     found = []
     for file in (project.path, driver, *inventory.ansible_sources, 1, 2):

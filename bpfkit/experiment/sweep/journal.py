@@ -30,7 +30,6 @@ class Attempt(msgspec.Struct, kw_only=True):
     point: dict[str, int | float | str | None]
     repeat: int
     hosts: list[str]
-    started: float
     outcome: Outcome = "open"
     problem: str | None = None  # why it could not start
     seconds: float | None = None  # all that it cost, for the estimate of the time left

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import HostsError, InputError
 from bpfkit.experiment import conditions, plan, provenance
@@ -52,17 +53,14 @@ class Launcher:
     def vary(self, point: Point) -> Variation:
         return vary(self.job, point, self.survey)
 
-    def start_of(self, trial: Trial, folder: Path, run_id: str | None = None) -> Start:
+    def start_of(self, trial: Trial, folder: Path, run_id: str) -> Start:
         variation = self.vary(trial.point)
         cluster = self.cluster.subset(variation.hosts)
-        asked = {
-            h.name: [ask["kind"] for ask in plan.conditions_for(variation.job, h)] for h in cluster.hosts
-        }
         about = {
             "name": folder.name,
             "point": trial.point,
             "repeat": trial.repeat,
-            "conditions": asked,
+            "conditions": _kinds_by_host(variation.job, cluster),
             "cores_per_gpu": variation.cores_per_gpu,
             "memory_per_gpu_bytes": variation.memory_per_gpu_bytes,
         }
@@ -83,9 +81,10 @@ class Launcher:
             self.rehearse(widest | {axis: listed[turn % len(listed)] for axis, listed in settings.items()})
 
     def rehearse(self, point: Point) -> None:
-        start = self.start_of(Trial(point, 1), self.project.runs_dir)
+        variation = self.vary(point)
+        start = self._dry_start(variation.job, self.cluster.subset(variation.hosts), self.options)
         start.rehearse()
-        asked, problems = start.options.context["sweep"]["conditions"], {}
+        asked, problems = _kinds_by_host(variation.job, start.cluster), {}
         for name, found in start.check().items() if grid.BANDWIDTH in point else ():
             for kind in proof.foreign_kinds(point, len(asked), asked[name], found["limits"]):
                 if kind in proof.NETWORK_KINDS:  # a GPU's setting may be on another GPU than the job's
@@ -104,6 +103,11 @@ class Launcher:
         if self.materials.tree:
             self.materials.tree.send(self.cluster, self.listener.outer)
 
+    def _dry_start(self, job: Job, cluster: Cluster, options: StartOptions) -> Start:
+        """One that is only checked. The `before:` tasks, which have yet to run, may be what makes a mount."""
+        project = replace(self.project, job=replace(job, mounts=()) if job.before else job)
+        return Start(cluster, project, options, materials=self.materials)
+
     def _provenance(self) -> Json:
         """As it is now, when the code is read. By a late run, the checkout may have moved on."""
         folder, tree = self.materials.folder, self.materials.tree
@@ -115,12 +119,15 @@ class Launcher:
         job = replace(self.job, bandwidth_bps=None, bandwidth_by_host={})
         if grid.GPUS in self.axes:
             job = replace(job, nproc=None)
-        project, options = replace(self.project, job=job), replace(self.options, force=True)
-        survey = Start(self.cluster, project, options, materials=self.materials).check()
+        survey = self._dry_start(job, self.cluster, replace(self.options, force=True)).check()
         shares = grid.CORES in self.axes or grid.MEMORY in self.axes
         if shares and any(found["runtime"] != "docker" for found in survey.values()):
             raise InputError("only a container can be held to cores and memory per GPU; use --runtime docker")
         return survey
+
+
+def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:
+    return {host.name: [ask["kind"] for ask in plan.conditions_for(job, host)] for host in cluster.hosts}
 
 
 class _Discreet(Listener):

@@ -116,30 +116,37 @@ class Results:
         return sum(row["state"] != "finished" for row in rows)
 
     def efficiency(self, repeats: Repeats) -> Estimate | None:
-        """Throughput per host, as a share of that on the fewest hosts.
-
-        Where the job reports no batch size, a rank's batch is taken to be the same at every size.
-        """
-        if grid.HOSTS not in self.varied:
-            return None
-        base = self.at({**repeats.point, grid.HOSTS: self.axes[grid.HOSTS][0]})
-        here, there = self._speed_per_host(repeats), self._speed_per_host(base) if base else None
+        """Throughput per host, as a share of that on the fewest hosts."""
+        here, there = estimate(self._speeds_per_host(repeats)), self._baseline(repeats)
         if not here or not there:
             return None
         ratio = here.mean / there.mean
-        if base is repeats or here.margin is None or there.margin is None:
+        if here == there or here.margin is None or there.margin is None:
             return Estimate(ratio, None)
         return Estimate(ratio, ratio * math.hypot(here.margin / here.mean, there.margin / there.mean))
 
-    def _speed_per_host(self, repeats: Repeats) -> Estimate | None:
+    def invalid_efficiencies(self, repeats: Repeats) -> list[float]:
+        there = self._baseline(repeats)
+        return [speed / there.mean for speed in self._speeds_per_host(repeats, valid=False)] if there else []
+
+    def _baseline(self, repeats: Repeats) -> Estimate | None:
+        if grid.HOSTS not in self.varied:
+            return None
+        fewest = self.at({**repeats.point, grid.HOSTS: self.axes[grid.HOSTS][0]})
+        return estimate(self._speeds_per_host(fewest)) if fewest else None
+
+    def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
+        """Where the job reports no batch size, a rank's batch is taken to be the same at every size."""
         if self._counts_samples:
-            return repeats.estimate("samples_per_s", lambda total: total / repeats.rows[0]["hosts"])
-        return repeats.estimate("step_ms", lambda ms: 1 / ms)
+            return [
+                total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
+            ]
+        return [1 / ms for ms in repeats.values("step_ms", valid=valid)]
 
     def write(self) -> None:
         write_csv(self.csv, self.columns, self.rows)
         if self.sensitivity:
-            write_csv(self.sensitivity, SENSITIVITY_COLUMNS, self._speeds())
+            write_csv(self.sensitivity, SENSITIVITY_COLUMNS, self._sensitivities())
 
     def _row(self, attempts: list[Attempt]) -> Json:
         last = attempts[-1]
@@ -164,7 +171,7 @@ class Results:
             **last.point,
         }
 
-    def _speeds(self) -> Iterable[Sequence[object]]:
+    def _sensitivities(self) -> Iterable[Sequence[object]]:
         """As a share of the fastest. Each combination of the other axes is a model of its own."""
         others = [axis for axis in self.varied if axis not in (grid.CORES, grid.MEMORY)]
         models: dict[str, list[tuple[Json, float | None]]] = {}

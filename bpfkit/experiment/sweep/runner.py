@@ -28,6 +28,7 @@ from bpfkit.host.controller.record import new_run_id
 from bpfkit.remote.cluster import Cluster
 
 _LINES_OF_A_FAILURE = 5
+_BAD_ENDS = {"finished": "INVALID", "failed": "FAILED", "lost": "lost, through no fault of the job"}
 
 
 class Rehearsal(NamedTuple):
@@ -107,11 +108,9 @@ class Runner:
     def _catch_up(self, attempts: Attempts, results: Results) -> None:
         for attempt in results.journal.state.attempts:
             if attempt.outcome == "open":
-                with self.listener.progress(f"taking over run {attempt.run}: {self._name(attempt.trial)}"):
-                    attempts.take_over(attempt)
-                self._record(attempt, results, "taken over:")
-            elif attempt.on_hosts:
-                attempts.clear(attempt)
+                self.listener.note(f"taking over run {attempt.run}")
+                attempts.take_over(attempt)
+                self._record(attempt, results, "[before]")
 
     def _left(self, results: Results) -> list[Trial]:
         history = results.journal.history()
@@ -138,6 +137,9 @@ class Runner:
                 with self.listener.progress(f"{count} {self._name(trial)} (run {run_id}{outlook})"):
                     attempt = attempts.make(trial, run_id)
                 self._record(attempt, results, count)
+        for attempt in journal.state.attempts:
+            if attempt.on_hosts:
+                attempts.clear(attempt)
 
     def _record(self, attempt: Attempt, results: Results, heading: str) -> None:
         results.journal.save()
@@ -150,7 +152,7 @@ class Runner:
             said = f"{run.step_ms:,.1f} ms a step" if run.step_ms else "finished, with no measured step"
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
-            said = f"{'INVALID' if attempt.outcome == 'finished' else 'FAILED'}: {reasons}"
+            said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"
         self.listener.note(f"{heading} {self._name(attempt.trial)}: {said}")
         if run and run.result["failure"]:
             for line in run.result["failure"]["tail"].splitlines()[-_LINES_OF_A_FAILURE:]:
@@ -160,7 +162,7 @@ class Runner:
         for attempt in results.journal.state.attempts:
             if attempt.outcome == "open":
                 attempts.abandon(attempt)
-            elif attempt.on_hosts:
+            elif attempt.on_hosts and attempt.outcome in ("finished", "failed"):
                 attempts.clear(attempt)
         if is_sweep(self.folder):
             results.refresh()
