@@ -186,8 +186,10 @@ def submit(
     from bpfkit.sched.queue.parcel import pack
 
     wishes = {key: flags.pop(key) for key in ("gpus", "duration_s", "restartable", "priority", "install")}
+    client = _client(folder)
     parcel = pack(
         load_project(config, flags),
+        client.folder,
         cores_per_gpu=cpus_per_gpu,
         memory_gb_per_gpu=memory_per_gpu and memory_per_gpu / (1 << 30),
         model=model and model.lower(),
@@ -195,7 +197,7 @@ def submit(
     )
     for text in parcel.notes:
         note(text)
-    job = _client(folder).submit({**parcel.request, "dry_run": dry_run}, parcel.contents)
+    job = client.submit({**parcel.request, "dry_run": dry_run}, parcel.contents)
     if as_json:
         return print_json({**job, "jobs": [job]})
     files, size = len(parcel.contents), format_size(sum(size for _, size in parcel.contents))

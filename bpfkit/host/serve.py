@@ -24,7 +24,7 @@ OPERATIONS = {
     "jobs.state": ["job_status", "follow_job"],
     "jobs.stop": ["stop_job", "signal_job", "clean_job"],
     "jobs.results": ["job_result"],
-    "jobs.queued": ["survey_host", "tend_job", "settle_start", "prune_checkpoint"],
+    "jobs.queued": ["survey_host", "tend_job", "settle_start", "prune_checkpoint", "drop_blobs"],
     "jobs.shell": ["prepare_shell"],
     "execute": ["execute"],
     "health": ["examine"],

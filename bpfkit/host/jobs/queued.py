@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
+from contextlib import suppress
 
 from .. import nvidia
 from ..base import Json, list_folder, which, write_file
@@ -58,12 +59,19 @@ def settle_start(request: Json) -> Json:
 def prune_checkpoint(request: Json) -> Json:
     """Leaves only what this run saved. The rest is a copy of the last checkpoint, and may be out of date."""
     folder = RunFolder(request)
-    laid_out = os.stat(f"{folder.control}/launch.json").st_ctime_ns
     for name in list_folder(folder.checkpoint):
+        laid_out = os.stat(f"{folder.control}/launch.json").st_ctime_ns
         path = os.path.join(folder.checkpoint, name)
         is_unfinished = name.startswith(".saving-")
         if is_unfinished or _last_change(path) <= laid_out:
             (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+    return {}
+
+
+def drop_blobs(request: Json) -> Json:
+    for digest in request["digests"]:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(store(request, "blobs"), digest))
     return {}
 
 

@@ -9,10 +9,12 @@ from bpfkit.config.job import Collect
 from bpfkit.experiment import collect
 from bpfkit.experiment.listener import Listener
 from bpfkit.experiment.runs import Run
+from bpfkit.experiment.workdir import Tree
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.session import HostProblem, Unreachable
 
 CHECKPOINT = "checkpoint"
+_WORTH_DROPPING_BYTES = 1 << 20
 
 
 def fetch_checkpoint(cluster: Cluster, run: Run, earlier: Path | None, listener: Listener) -> bool:
@@ -52,6 +54,15 @@ def _link(source: Path, target: Path) -> None:
             os.link(source, target)
         except OSError:
             shutil.copy2(source, target)
+
+
+def drop_spare_copies(cluster: Cluster, checkpoint: Tree) -> None:
+    """Hosts keep what they are sent for two weeks, and a checkpoint for each preemption would fill them.
+
+    Small files stay: another job that is just starting may well have one with the same contents.
+    """
+    if large := [digest for digest, size in checkpoint.sizes.items() if size >= _WORTH_DROPPING_BYTES]:
+        cluster.ask("drop_blobs", {"digests": large})
 
 
 def bring_home(cluster: Cluster, run: Run, listener: Listener) -> dict[str, HostProblem]:

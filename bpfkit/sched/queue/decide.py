@@ -93,7 +93,7 @@ class Planner:
             entry.user,
         )
         for past in entry.attempts:
-            if past.ending != "aborted":
+            if past.started is not None or past.holds_seats:
                 job.start(_grant_of(past), past.granted - epoch)
                 if past is not attempt or not holds:
                     job.stop((past.released or now) - epoch)

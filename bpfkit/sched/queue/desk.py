@@ -74,11 +74,11 @@ class Ls(Request):
     everything: bool = False
 
     def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        # Read outside the lock, as there may be many. A job that ends meanwhile is listed as it was.
         with queue.changed:
             entries = _find(queue, self.ids) if self.ids else queue.entries.values()
             jobs = {entry.id: listing.job(queue, entry) for entry in entries}
             hosts = listing.hosts(queue)
+        # Outside the lock, as there may be many. A job that has ended meanwhile is listed as it was.
         for entry in [] if self.ids else queue.store.ended(None if self.everything else _RECENT):
             jobs.setdefault(entry.id, listing.job(queue, entry))
         return {"jobs": [jobs[job_id] for job_id in sorted(jobs)], "hosts": hosts, "fault": queue.fault}
@@ -92,7 +92,11 @@ class Cancel(Request):
         with queue.changed:
             entries = _find(queue, self.ids)
             for entry in entries:
-                _require_owner(caller, entry, "cancel it")
+                if caller.uid != entry.uid and not caller.is_operator:
+                    raise BpfkitError(
+                        f"job {entry.id} is {entry.user}'s; "
+                        "only they and the account that serves may cancel it"
+                    )
             for entry in entries:
                 if entry.outcome is None and entry.cancelled_by is None and not self.dry_run:
                     queue.cancel(entry, caller.user)
@@ -106,7 +110,6 @@ class Logs(Request):
     def answer(self, queue: Scheduler, caller: Caller) -> Json:
         with queue.changed:
             [entry] = _find(queue, [self.id])
-            _require_owner(caller, entry, "read its logs here")
             attempts = [(past.run, past.phase == "over", past.hosts) for past in entry.attempts]
         logs = []
         for name, is_collected, hosts in attempts:
@@ -202,11 +205,6 @@ def _set_standing(queue: Scheduler, name: str, standing: Standing) -> None:
     queue.pool.machines[name].standing = standing
     log.info("%s: %s", name, standing)
     queue.changed.notify()
-
-
-def _require_owner(caller: Caller, entry: Entry, to: str) -> None:
-    if caller.uid != entry.uid and not caller.is_operator:
-        raise BpfkitError(f"job {entry.id} is {entry.user}'s; only they and the account that serves may {to}")
 
 
 def _require_operator(caller: Caller, to: str) -> None:

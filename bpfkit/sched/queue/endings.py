@@ -10,6 +10,7 @@ from bpfkit.sched.queue.records import Ending, Entry, Outcome
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
 MOST_ABORTED, MOST_INTERRUPTED = 3, 10
 _RETRY_AFTER_S = 5.0
+_LAST_LINES = 5
 _NO_FAULT_OF_THE_JOB = {
     "lease_lapsed": "its lease lapsed",
     "unconfirmed": "its start was never confirmed",
@@ -40,7 +41,8 @@ def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, s
     if stopped or set(reasons.values()) <= {"preempted", "finished"}:
         return Verdict("preempted")
     if failure := record.first_failure([{"name": host} for host in states], states):
-        return Verdict("failed", record.describe_failure(failure), failure["exit_code"])
+        lines = [record.describe_failure(failure), *failure["tail"].splitlines()[-_LAST_LINES:]]
+        return Verdict("failed", "\n".join(lines), failure["exit_code"])
     return Verdict("interrupted", "it was stopped from outside the queue")
 
 

@@ -1,7 +1,7 @@
 """The jobs that the queue has run, as a trace for the simulator."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import median
 
 from bpfkit.sched.queue.decide import has_hook
 from bpfkit.sched.queue.records import Entry
@@ -39,6 +39,6 @@ def trace_of(entries: Sequence[Entry]) -> Trace:
         if attempt.released and attempt.ending in ("finished", "preempted")
     ]
     if overheads:
-        cost = f"{max(fmean(overheads), 0):.1f}"
+        cost = f"{max(median(overheads), 0):.1f}"
         trace.notes.append(f"starting a job took the queue {cost} s; `sim --start-cost {cost}` replays that")
     return trace

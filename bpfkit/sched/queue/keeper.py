@@ -90,8 +90,11 @@ class Keeper:
         )
         project = Project(job=entry.submission.job, runs_dir=queue.folder.runs, folder=queue.folder.path)
         with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts) as cluster:
-            Start(cluster, project, options, self.listener, materials).go()
-        self._has_started()
+            start = Start(cluster, project, options, self.listener, materials)
+            start.go()
+            self._has_started()
+            if start.checkpoint:
+                belongings.drop_spare_copies(cluster, start.checkpoint)
 
     def _start_failed(self, error: Exception) -> None:
         if not isinstance(error, BpfkitError | OSError):
@@ -141,8 +144,9 @@ class Keeper:
         return judge(lease.states, lease.lost, cancelled=self.entry.cancelled_by is not None, stopped=stopped)
 
     def _never_started(self) -> Verdict:
-        detail = self.attempt.detail or "its start was cut short"
-        return Verdict("failed" if self._is_hopeless else "aborted", detail)
+        if not self.attempt.detail:
+            return Verdict("cut_short", "the server ended while starting it")
+        return Verdict("failed" if self._is_hopeless else "aborted", self.attempt.detail)
 
     def _must_be_stopped(self) -> bool:
         """A job with a hook stops by itself, and is never forced to unless its owner allows a restart."""

@@ -11,6 +11,7 @@ from bpfkit.config.project import Project
 from bpfkit.errors import InputError
 from bpfkit.experiment import provenance
 from bpfkit.experiment.prepare import Materials
+from bpfkit.experiment.workdir import Tree
 from bpfkit.host.base import Json
 from bpfkit.sched.queue import snapshot
 from bpfkit.sched.queue.submission import CARRIED, REFUSED
@@ -26,7 +27,7 @@ class Parcel(NamedTuple):
     notes: list[str]
 
 
-def pack(project: Project, *, install: bool, **wishes: Any) -> Parcel:
+def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) -> Parcel:
     """`wishes` are fields of `Submission`."""
     job = project.job
     for field, (key, why) in REFUSED.items():
@@ -38,10 +39,7 @@ def pack(project: Project, *, install: bool, **wishes: Any) -> Parcel:
     install = install or job.install is not None
     materials = Materials(project, (_ANY_HOST,), install=install)
     folder, tree = materials.folder, materials.tree
-    files = {
-        name: snapshot.File(**entry, size=(folder / name).stat().st_size if "digest" in entry else 0)
-        for name, entry in (tree.entries.items() if tree else ())
-    }
+    files = _files(tree, queue_folder) if tree else {}
     submission = {
         "job": Job(**{field: getattr(job, field) for field in CARRIED}),
         "profiler": materials.profiler,
@@ -55,3 +53,13 @@ def pack(project: Project, *, install: bool, **wishes: Any) -> Parcel:
         [(folder / name, size) for name, size in snapshot.contents(files).values()],
         [f"{project.path}: left out {ignored}, which the queue decides"] if ignored else [],
     )
+
+
+def _files(tree: Tree, queue_folder: Path) -> dict[str, snapshot.File]:
+    """Without the queue's own folder, should that lie in the project."""
+    root, left_out = tree.folder.resolve(), queue_folder.resolve()
+    return {
+        name: snapshot.File(**entry, size=tree.sizes.get(entry.get("digest", ""), 0))
+        for name, entry in tree.entries.items()
+        if not (root / name).is_relative_to(left_out)
+    }

@@ -20,6 +20,7 @@ from bpfkit.sched.queue.store import Standing
 log = logging.getLogger(__name__)
 
 _SURVEY_EVERY_S = 5.0
+_IN_DOUBT = "it is being checked"
 
 
 class Directory(msgspec.Struct, frozen=True):
@@ -109,7 +110,7 @@ class Pool:
     def doubt(self, name: str) -> None:
         """A job has had trouble there, so the host takes no other until it has passed a survey."""
         if name in self.machines:
-            self.machines[name].problem = self.machines[name].problem or "it is being checked"
+            self.machines[name].problem = self.machines[name].problem or _IN_DOUBT
             self.watch(name)
 
     def _keep_watching(self, name: str) -> None:
@@ -136,7 +137,7 @@ class Pool:
                     continue  # doubted meanwhile, and this survey was not a thorough one
                 before = machine.offer, machine.problem, machine.strangers
                 machine.update(replies, ours=held[name] | self._owner.slots_held(name))
-                if machine.problem != doubts[name]:
+                if machine.problem != doubts[name] and (machine.problem or doubts[name] != _IN_DOUBT):
                     log.info("%s: %s", name, machine.problem or "ready")
                 if before != (machine.offer, machine.problem, machine.strangers):
                     self._owner.host_changed(name, came_back=bool(doubts[name] and not machine.problem))

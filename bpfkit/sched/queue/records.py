@@ -8,8 +8,9 @@ from bpfkit.sched.queue.submission import Submission
 
 Phase = Literal["starting", "running", "collecting", "over"]
 Outcome = Literal["finished", "failed", "cancelled"]
-# An interrupted attempt lost its lease or a host. An aborted one never started on all its hosts.
-Ending = Literal[Outcome, "preempted", "interrupted", "aborted"]
+# An interrupted attempt lost its lease or a host. The last two never started on all their hosts:
+# one was aborted for an error, and the other cut short by the end of the server.
+Ending = Literal[Outcome, "preempted", "interrupted", "aborted", "cut_short"]
 
 FINAL = ("finished", "failed", "cancelled")
 

@@ -143,7 +143,7 @@ class Scheduler:
         """Ends the job if it is to have no further attempt."""
         last = entry.attempts[-1] if entry.attempts else None
         entry.outcome = endings.outcome_of(entry)
-        detail = f": {last.detail}" if last and last.detail else ""
+        detail = f": {last.detail.splitlines()[0]}" if last and last.detail else ""
         log.info(
             "job %d: %s%s", entry.id, entry.outcome or f"{last and last.ending}, and back in line", detail
         )

@@ -101,17 +101,17 @@ def _copy(stream: IO[bytes], size: int, path: Path) -> str:
     return digest.hexdigest()
 
 
-class _StoredTree(Tree):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, [])
-        for name, file in msgspec.convert(
-            json.loads((folder / _LISTING).read_text()), dict[str, File]
-        ).items():
-            if file.digest is None:
-                self.entries[name] = {"link": file.link}
-            else:
-                self.entries[name] = {"digest": file.digest, "executable": bool(file.executable)}
-                self._files[file.digest] = folder / file.digest
+def _stored_tree(folder: Path) -> Tree:
+    """Hosts are sent files by digest, so it does not matter that here they have other names."""
+    files = msgspec.convert(json.loads((folder / _LISTING).read_text()), dict[str, File])
+    tree = Tree(folder, (folder / digest for digest in contents(files)))
+    tree.entries = {
+        name: {"digest": file.digest, "executable": bool(file.executable)}
+        if file.digest
+        else {"link": file.link}
+        for name, file in files.items()
+    }
+    return tree
 
 
 class QueuedMaterials(Materials):
@@ -119,7 +119,7 @@ class QueuedMaterials(Materials):
 
     def __init__(self, entry: Entry, snapshots: Snapshots, allocation: Mapping[str, Json]) -> None:
         self.folder = snapshots.folder
-        self.tree = _StoredTree(snapshots.folder / entry.code) if entry.code else None
+        self.tree = _stored_tree(snapshots.folder / entry.code) if entry.code else None
         self.profiler = msgspec.to_builtins(entry.submission.profiler)
         self.install = msgspec.to_builtins(entry.submission.packages)
         # An install is shared only by one user's jobs that ask for the very same, so none can replace it.

@@ -1,0 +1,128 @@
+import csv
+import json
+import os
+import signal
+import sqlite3
+import stat
+from pathlib import Path
+
+import pytest
+
+from tests.support import bpfkit, eventually
+
+
+def test_a_job_runs_with_its_code_as_it_was_when_submitted(serve, tmp_path):
+    queue = serve("--slots", 2, folder=tmp_path / "project" / ("long" * 30) / "queue")
+    script = queue.project / "say.py"
+    script.write_text(
+        "import os, sys; print('before', ascii(sys.argv[1:]), os.environ['TOKEN'], os.listdir())"
+    )
+    queue.cli("drain", "localhost")
+    odd = ["{{ 7*7 }} $HOME", os.fsdecode(b"\xff\x1b[2J")]
+    job_id = queue.submit("--gpus", 2, "-e", "TOKEN=hunter2", "--", "python", "say.py", *odd)
+    script.write_text("print('after')")
+    listed = queue.cli("ls").stdout
+    assert "too few GPUs are in service" in listed
+    assert "drained" in listed
+    assert "\x1b" not in queue.cli("ls", job_id).stdout
+
+    queue.cli("join", "localhost")
+    [job] = queue.cli("wait", "--json").json["jobs"]
+    assert (job["state"], job["preemptions"], job["exit_code"]) == ("finished", 0, 0)
+    said = queue.cli("logs", job_id, "--rank", 1).stdout
+    assert said.startswith(f"before {odd!a} hunter2")
+    assert "longlong" not in said
+    record = json.loads(Path(job["runs"][0]["path"], "run.json").read_text())
+    assert record["queue"]["job"] == job_id
+    assert record["code"]["folder"] == str(queue.project)
+    assert not list((queue.folder / "code").iterdir())
+    assert b"hunter2" not in (queue.folder / "queue.db").read_bytes()
+
+
+def test_failures_cancels_and_the_history(serve, tmp_path):
+    queue = serve("--slots", 1)
+    failed = queue.submit("--", "sh", "-c", "echo the reason; exit 3")
+    assert queue.cli("wait", failed, check=False).returncode == 3
+    assert "the reason" in queue.cli("ls", failed).stdout
+
+    running = queue.counter(tmp_path / "never", tmp_path / "starts", "--name", "counter")
+    waiting = queue.submit("--", "true")
+    queue.until_stepping(running)
+    assert "would be cancelled" in queue.cli("cancel", running, "--dry-run").stdout
+    assert queue.cli("cancel", running, 99, check=False).returncode == 2
+    assert queue.job(running)["state"] == "running"
+    queue.cli("cancel", waiting, running)
+    assert queue.until(running, "cancelled")["run_s"] > 0
+    assert queue.job(waiting)["runs"] == []
+    assert "already failed" in queue.cli("cancel", failed).stdout
+
+    queue.cli("history", "jobs.csv")
+    with (queue.project / "jobs.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["job_id"], row["preemptible"]) for row in rows] == [("1", "false"), ("2", "true")]
+    replays = [
+        bpfkit("sim", "--json", "--rules", "live", "--cluster", "1x1", "--trace", trace, cwd=tmp_path).json
+        for trace in (queue.project / "jobs.csv", queue.folder / "queue.db")
+    ]
+    assert replays[0]["mean_jct_s"] == replays[1]["mean_jct_s"] > 0
+    assert replays[1]["skipped"] == {"that never ran": 1}
+
+
+def test_what_cannot_work_is_refused_at_once(serve):
+    queue = serve("--slots", 2)
+
+    def refusal(*args):
+        result = queue.cli("submit", *args, "--", "true", check=False)
+        assert result.returncode == 2
+        return result.stderr
+
+    assert "asks for 3 GPUs, and the queue has 2" in refusal("--gpus", 3)
+    assert "can never run" in refusal("--memory-per-gpu", "900T")
+    assert "Did you mean 'res50'" in refusal("--model", "res5O")
+    (queue.project / "tasks.yml").write_text("- debug:\n")
+    (queue.project / "bpfkit.yml").write_text("name: x\nbefore: tasks.yml\n")
+    assert "bpfkit.yml:2: before: a queued job cannot have this" in refusal()
+    (queue.project / "bpfkit.yml").write_text("nproc: 7\nhosts: missing.yml\n")
+    assert "left out nproc" in queue.cli("submit", "--dry-run", "--", "true").stderr
+    assert queue.client.ask("ls")["jobs"] == []
+
+
+def test_a_folder_has_one_server_and_is_private(serve, tmp_path):
+    queue = serve("--slots", 1)
+    modes = {
+        name: stat.S_IMODE((queue.folder / name).stat().st_mode) for name in (".", "queue.sock", "queue.db")
+    }
+    assert modes == {".": 0o700, "queue.sock": 0o600, "queue.db": 0o600}
+    assert f"process {queue.server.pid} already serves" in queue.cli("serve", check=False).stderr
+    assert queue.client.ask("ls")["jobs"] == []
+
+    queue.server.send_signal(signal.SIGINT)
+    assert queue.server.wait(60) == 0
+    assert "no queue is served" in queue.cli("ls", check=False).stderr
+    with sqlite3.connect(queue.folder / "queue.db") as database:
+        database.execute("PRAGMA user_version = 2")
+    assert "newer bpfkit" in queue.cli("serve", check=False).stderr
+    taken = bpfkit("queue", "serve", "--dir", queue.project, cwd=tmp_path, check=False)
+    assert "holds other files" in taken.stderr
+    assert os.listdir(queue.project) == ["counter.py"]
+
+
+@pytest.mark.parametrize("content", [b"SQLite format 3\0" + bytes(200), None])
+def test_sim_names_a_database_that_is_no_queue(tmp_path, content):
+    path = tmp_path / "other.db"
+    if content:
+        path.write_bytes(content)
+    else:
+        sqlite3.connect(path).execute("CREATE TABLE jobs (x)").connection.close()
+    result = bpfkit("sim", "--trace", path, cwd=tmp_path, check=False)
+    assert result.returncode != 0
+    assert result.stderr.startswith(f"error: {path}")
+
+
+def test_a_policy_that_fails_is_reported_and_the_server_lives(serve, tmp_path):
+    (tmp_path / "mine.py").write_text("def key(job, round):\n    return 1 / (job.gpus - 2)\n")
+    queue = serve("--slots", 2, "--policy", "mine.py:key")
+    poison = queue.submit("--gpus", 2, "--", "true")
+    assert "mine.py, line 2: ZeroDivisionError" in eventually(lambda: queue.client.ask("ls")["fault"])
+    queue.client.ask("cancel", ids=[poison])
+    queue.until(queue.submit("--", "true"), "finished")

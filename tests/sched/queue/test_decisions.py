@@ -1,0 +1,211 @@
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from bpfkit.config.host import Host, Slots
+from bpfkit.config.job import Job
+from bpfkit.host.jobs import queued
+from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.models import MODELS
+from bpfkit.sched.queue import belongings, endings
+from bpfkit.sched.queue.decide import Planner, seats_by_host
+from bpfkit.sched.queue.machine import GB, Machine, Offer, offer_of
+from bpfkit.sched.queue.records import Attempt, Entry
+from bpfkit.sched.queue.submission import Submission
+from bpfkit.sched.rules import make_rules
+from bpfkit.sched.sim.engine import simulate
+from bpfkit.sched.trace import TraceJob
+
+ROUND_S = 10
+
+
+def machines_of(*sizes):
+    offers = (Offer(tuple(range(gpus)), 3.0 * gpus, 62.5 * gpus, True, 96) for gpus in sizes)
+    return {
+        f"gpu{n}": Machine(Host(name=f"gpu{n}"), offer=offer, problem=None) for n, offer in enumerate(offers)
+    }
+
+
+def entry_of(job_id, arrival_s, **wishes):
+    return Entry(id=job_id, uid=0, user="", submitted=arrival_s, submission=Submission(job=Job(), **wishes))
+
+
+def play(entries, machines, rules, stop_takes_s=lambda: 0, hooked=lambda entry: True):
+    """Carries out the planner's decisions second by second, on hosts that are only records."""
+    planner, leaves_at = Planner(rules, MODELS, patience_s=6), {}
+
+    def end(entry, ending, now):
+        attempt = entry.current
+        attempt.ran_s, attempt.released, attempt.ending = now - attempt.started, now, ending
+        attempt.saved, attempt.phase = ending == "preempted" and attempt.has_hook, "over"
+        entry.outcome = endings.outcome_of(entry)
+        entry.ended = now if entry.outcome else None
+
+    for now in range(20_000):
+        for entry in (entry for entry in entries if entry.current):
+            entry.current.step = now
+            if entry.work_s(now) >= entry.submission.duration_s:
+                end(entry, "finished", now)
+        present = [entry for entry in entries if entry.submitted <= now and not entry.outcome]
+        for preempt in (now % ROUND_S == 0, False):
+            decision = planner.decide(present, machines, now, 0, preempt=preempt)
+            for entry in decision.preemptions:
+                assert hooked(entry) or entry.submission.restartable
+                entry.current.asked_to_stop, leaves_at[entry.id] = now, now + stop_takes_s()
+            for entry, grant, seats in decision.launches:
+                assert entry.current is None
+                fields = {"speed": grant.speed, "cut_back": grant.cut_back, "has_hook": hooked(entry)}
+                entry.attempts.append(
+                    Attempt(
+                        run="", seats=seats, granted=now, started=now, lease_s=9, phase="running", **fields
+                    )
+                )
+            check_nothing_is_shared(present, machines)
+            for entry in present:
+                if entry.state == "stopping" and leaves_at[entry.id] <= now:
+                    end(entry, "preempted", now)
+        if all(entry.outcome for entry in entries):
+            return
+    raise AssertionError("some job never finished")
+
+
+def check_nothing_is_shared(entries, machines):
+    for name, seats in seats_by_host(entries).items():
+        offer, slots = machines[name].offer, Counter(slot for seat in seats for slot in seat.slots)
+        assert set(slots.values()) == {1}
+        assert slots.keys() <= set(offer.slots) - machines[name].strangers.keys()
+        assert sum(seat.cores for seat in seats) <= offer.cores + 1e-3
+        assert sum(seat.memory_gb for seat in seats) <= offer.memory_gb + 1e-3
+
+
+@pytest.mark.parametrize("policy", ["fifo", "las", "srtf", "ftf", "tiresias"])
+def test_on_hosts_that_take_no_time_the_queue_does_just_what_the_simulator_does(policy):
+    rules, machines = make_rules("live", policy=policy, round_s=ROUND_S), machines_of(4, 2, 2)
+    for seed in range(3):
+        draw = random.Random(seed)
+        arrivals = sorted(draw.sample(range(120), 14))
+        trace = [
+            TraceJob(n, at, draw.choice([1, 1, 2, 4]), draw.randint(5, 70)) for n, at in enumerate(arrivals)
+        ]
+        entries = [entry_of(j.job_id, j.arrival_s, gpus=j.gpus, duration_s=j.duration_s) for j in trace]
+        play(entries, machines, rules)
+        simulated = simulate(trace, Cluster(machine.whole() for machine in machines.values()), rules).outcomes
+        assert [(entry.ended, entry.count("preempted")) for entry in entries] == [
+            (pytest.approx(outcome.finish_s), outcome.preemptions) for outcome in simulated
+        ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_however_slowly_jobs_stop_nothing_is_given_out_twice_and_all_finish(seed):
+    draw, machines = random.Random(seed), machines_of(4, 4, 2)
+    machines["gpu0"].strangers = {draw.randrange(4): "somebody"}
+    machines["gpu2"].standing = draw.choice(["joined", "drained"])
+    rules = make_rules(
+        "live",
+        policy=draw.choice(["las", "srtf", "ftf", "drf"]),
+        allocation=["fair", "tune", "greedy"][seed % 3],
+        round_s=ROUND_S,
+    )
+    entries = [
+        entry_of(
+            n,
+            n * 4,
+            gpus=draw.choice([1, 1, 2, 3, 6]),
+            duration_s=draw.randint(5, 60),
+            model=draw.choice(list(MODELS)),
+            restartable=n % 3 == 1,
+        )
+        for n in range(12)
+    ]
+    play(entries, machines, rules, lambda: draw.randint(0, 9), hooked=lambda entry: entry.id % 3 == 0)
+    assert {entry.outcome for entry in entries} == {"finished"}
+
+
+def test_two_long_jobs_that_restart_from_nothing_do_not_take_turns_for_ever():
+    entries = [entry_of(n, 0, duration_s=100, restartable=True) for n in range(2)]
+    play(
+        entries, machines_of(1), make_rules("live", policy="las", round_s=ROUND_S), hooked=lambda entry: False
+    )
+    assert all(0 < entry.count("preempted") <= 5 for entry in entries)
+
+
+def test_a_host_offers_what_was_declared_or_else_its_part_of_what_was_found():
+    survey = {"gpus": [2, 3, 6, 7], "gpus_present": 8, "cores": 64, "memory_bytes": 100 * GB}
+    assert offer_of(survey, None) == ((2, 3, 6, 7), 32, 45, True, 64)
+    assert offer_of(survey, Slots(2, 10, 8 * GB)) == ((2, 3), 10, 8, True, 64)
+    assert offer_of(survey, Slots(99)).slots == (2, 3, 6, 7)
+    assert offer_of({**survey, "gpus": [], "gpus_present": 0}, Slots(2)) == ((0, 1), 64, 90, False, 64)
+
+
+def ended(reason, code=0, at=5.0):
+    failure = {"rank": 0, "exit_code": code, "time": 5.0, "tail": "why"} if reason == "failed" else None
+    return {"state": "exited", "reason": reason, "exit_code": code, "ended": at, "failure": failure}
+
+
+@pytest.mark.parametrize(
+    ("states", "facts", "ending"),
+    [
+        ([ended("finished"), ended("finished")], {"cancelled": True}, "finished"),
+        ([ended("finished")], {"lost": ["gpu9"]}, "interrupted"),
+        ([ended("failed", 1), ended("lease_lapsed", 143)], {}, "interrupted"),
+        ([ended("failed", 1), ended("killed", 137, at=None)], {}, "interrupted"),
+        ([ended("failed", 1), ended("stopped", 143)], {}, "failed"),
+        ([ended("failed", 1), ended("stopped", 143)], {"stopped": True}, "preempted"),
+        ([ended("failed", 1), ended("preempted")], {}, "failed"),
+        ([ended("preempted"), ended("preempted")], {"cancelled": True}, "cancelled"),
+    ],
+)
+def test_a_job_is_blamed_only_for_its_own_failures(states, facts, ending):
+    by_host = {f"gpu{n}": state for n, state in enumerate(states)}
+    assert (
+        endings.judge(by_host, **{"lost": [], "cancelled": False, "stopped": False, **facts}).ending == ending
+    )
+
+
+@pytest.mark.parametrize(
+    ("history", "outcome"),
+    [
+        (["aborted"] * 2, None),
+        (["aborted"] * 3, "failed"),
+        (["aborted", "aborted", "preempted", "aborted"], None),
+        (["cut_short"] * 20, None),
+        (["interrupted"] * 10, "failed"),
+    ],
+)
+def test_the_queue_gives_up_on_a_job_that_never_gets_anywhere(history, outcome):
+    entry = entry_of(1, 0)
+    entry.attempts = [Attempt(run="", seats=(), granted=0, lease_s=9, ending=ending) for ending in history]
+    assert endings.outcome_of(entry) == outcome
+
+
+def test_a_checkpoint_is_what_the_hosts_saved_and_what_none_of_them_replaced(tmp_path):
+    files = {
+        "old": ["best", "model/0", "model/9", "step"],
+        "a": ["model/0", "step"],
+        "b": ["model/1", "step"],
+    }
+    for part, names in files.items():
+        for name in names:
+            (tmp_path / part / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / part / name).write_text(part)
+    new = tmp_path / "new"
+    belongings.merge([tmp_path / "a", tmp_path / "b", tmp_path / "empty"], tmp_path / "old", new)
+    merged = {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()}
+    assert merged == {"best": "old", "model/0": "a", "model/1": "b", "step": "a"}
+
+
+def test_a_renewal_that_was_held_up_on_its_way_renews_nothing(tmp_path, monkeypatch):
+    request = {"host": {"name": "gpu0", "dir": str(tmp_path)}, "run": "r", "preempt": False, "fresh_s": 100}
+    lease = tmp_path / RunFolder(request).control / "lease"
+    monkeypatch.setattr(RunFolder, "is_running", lambda self: True)
+    monkeypatch.setattr(queued, "follow_job", lambda request: {})
+    lease.parent.mkdir(parents=True)
+    clock = queued.tend_job({**request, "clock": None})["clock"]
+    assert clock == pytest.approx(time.clock_gettime(time.CLOCK_MONOTONIC), abs=60)
+    queued.tend_job({**request, "clock": clock - 101})
+    assert not lease.exists()
+    queued.tend_job({**request, "clock": clock})
+    assert lease.exists()
