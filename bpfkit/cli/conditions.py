@@ -57,11 +57,22 @@ def apply(
 def describe_set(host: Json) -> str:
     conditions = host["conditions"]
     if not conditions:
-        return "no limit"
-    unverified = (
-        "" if all(found["verified"] for found in conditions) else " (unverified until seen under load)"
-    )
-    return f"{', '.join(map(wording.setting, conditions))}, until {wording.until(conditions[0])}{unverified}"
+        return f"still at {wording.amount('tc', host['rate_bps'])}" if host["rate_bps"] else "no limit"
+    caveat = "" if all(found["verified"] for found in conditions) else " (unverified until seen under load)"
+    return f"{_in_words(conditions)}, until {wording.until(conditions[0])}{caveat}"
+
+
+def _in_words(conditions: list[Json]) -> str:
+    """GPUs with the same setting are named together."""
+    phrases, gpus_at = [], dict[str, list[int]]()
+    for found in conditions:
+        if "gpu" in found:
+            gpus_at.setdefault(wording.amount(found["kind"], found["value"]), []).append(found["gpu"])
+        else:
+            phrases.append(wording.setting(found))
+    for amount, gpus in gpus_at.items():
+        phrases.append(f"GPU{'s' * (len(gpus) > 1)} {wording.span(sorted(gpus))} at {amount}")
+    return ", ".join(phrases)
 
 
 def undo(
@@ -81,11 +92,10 @@ def undo(
         )
 
     def describe(host: Json) -> str:
-        removed = ", ".join(map(wording.setting, host["conditions"]))
-        return f"removed {removed}" if removed else "nothing of yours was set"
+        return (
+            f"removed {_in_words(host['conditions'])}" if host["conditions"] else "nothing of yours was set"
+        )
 
-    for host in done.ok.values() if family in ("tc", "mlnx", "ip") else ():
-        host.update(interface=next((found["interface"] for found in host["conditions"]), None), rate_bps=None)
     return conclude(done, describe, as_json=as_json, dry_run=dry_run)
 
 

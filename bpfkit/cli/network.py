@@ -104,17 +104,15 @@ def _add(
         }
 
     done = conditions.apply(cluster, kind, request_of, **flags)
-    for host in done.ok.values():
-        held = host["conditions"]
-        host["interface"] = held[0]["interface"] if held else None
-        host["rate_bps"] = sum(found["read_back"] or found["value"] for found in held) or None
     code = conclude(done, conditions.describe_set, as_json=as_json, dry_run=flags["dry_run"])
     if kind == "ip":
         _note_rounding(done)
-    if not flags["dry_run"]:
         note(
-            f"Other people's traffic between these hosts is limited too. Undo it with `bpfkit {kind} reset`."
+            "iptables holds only the average: a second's worth passes at full speed. tc makes a slower link."
         )
+    if not flags["dry_run"] and any(host["conditions"] for host in done.ok.values()):
+        whose = "in the same traffic class" if kind == "mlnx" else "between these hosts"
+        note(f"Other people's traffic {whose} is limited too. Undo it with `bpfkit {kind} reset`.")
     return code
 
 
@@ -139,7 +137,7 @@ def _info(target: Target, family: str, as_json: bool) -> int:
             *(f"somebody's qdisc {qdisc}" for qdisc in host.get("foreign", [])[:1]),
             *([f"{host['connections_per_s']} new connections/s"] if host.get("connections_per_s") else []),
         ]
-        link = format_rate(host["link_bps"]) if host["link_bps"] else "virtual"
+        link = format_rate(host["link_bps"]) if host["link_bps"] else None
         return [[host["interface"], link, format_rate(host["rate_bps"]), ", ".join(details)]]
 
     project = target.project()
@@ -179,6 +177,7 @@ def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> Non
     if as_json:
         print_json({"links": links})
     else:
-        print_table(
-            ["FROM", "TO", "MEASURED"], ([x["from"], x["to"], format_rate(x["measured_bps"])] for x in links)
+        rows = (
+            [x["from"], x["to"], format_rate(x["limit_bps"]), format_rate(x["measured_bps"])] for x in links
         )
+        print_table(["FROM", "TO", "LIMIT", "MEASURED"], rows)

@@ -1,12 +1,13 @@
 """Conditions across hosts: on all of them or on none."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from bpfkit.config.host import Host
 from bpfkit.errors import InputError
 from bpfkit.experiment.listener import SILENT, Listener
-from bpfkit.host.base import Json
+from bpfkit.host import topology
+from bpfkit.host.base import Json, Problem
 from bpfkit.remote.cluster import Cluster, Requests
 from bpfkit.remote.replies import Replies
 
@@ -45,18 +46,29 @@ def set_conditions(
         return {**request_of(host), "peers": peers, "dry_run": dry_run}
 
     if dry_run:
-        return cluster.ask("apply_conditions", requests).all()
+        return _with_limits(cluster.ask("apply_conditions", requests).all(), family, peers)
     with undone_on_failure(cluster, requests, listener):
         applied = cluster.change(family, ["apply_conditions"], requests)["apply_conditions"].all()
         confirmed = cluster.ask("confirm_conditions", requests).all()
-    return {
-        name: {
-            **reply,
-            "changed": reply["changed"] or applied[name]["changed"],
-            "commands": applied[name]["commands"] + reply["commands"],
-        }
-        for name, reply in confirmed.items()
-    }
+    for name, reply in confirmed.items():
+        commands = applied[name]["commands"] + reply["commands"]
+        reply.update(commands=commands, changed=bool(commands))
+    return _with_limits(confirmed, family, peers)
+
+
+def _with_limits(replies: dict[str, Json], family: str | None, peers: list[Json]) -> dict[str, Json]:
+    """Adds each host's `interface` and the `rate_bps` that it now has, whoever set that."""
+    probes = {peer["name"]: peer for peer in peers}
+    for name, reply in replies.items():
+        held = [found for found in reply.pop("in_force") if found["kind"] == family]
+        if family not in ("tc", "mlnx", "ip"):
+            continue
+        reply["rate_bps"] = sum(found["read_back"] or found["value"] for found in held) or None
+        reply["interface"] = held[0]["interface"] if held else None
+        if not held:
+            with suppress(Problem):
+                reply["interface"] = topology.link_of(probes[name], peers).interface
+    return replies
 
 
 @contextmanager
@@ -87,10 +99,20 @@ def reset_conditions(
             "dry_run": dry_run,
         }
 
-    missed = {} if dry_run else cluster.become_root().failed
-    reached = cluster.without(missed).ask("probe", {})
+    # A host with no GPU should need no root to say so.
+    bare = _without_gpus(cluster) if family == "gpu" else []
+    nothing = cluster.subset(bare).ask("reset_conditions", lambda host: {**complete(host), "dry_run": True})
+    missed = {} if dry_run else cluster.without(bare).become_root().failed
+    reached = cluster.without([*bare, *missed]).ask("probe", {})
     done = cluster.subset(reached.ok).change("reset", ["reset_conditions"], complete)["reset_conditions"]
-    return Replies({**done.ok, **done.failed, **reached.failed, **missed})
+    replies = _with_limits(done.ok | nothing.ok, family, list(reached.ok.values()))
+    outcomes = {**replies, **nothing.failed, **done.failed, **reached.failed, **missed}
+    return Replies({host.name: outcomes[host.name] for host in cluster.hosts if host.name in outcomes})
+
+
+def _without_gpus(cluster: Cluster) -> list[str]:
+    found = cluster.ask("describe_conditions", {"family": "gpu"}).ok
+    return [name for name, host in found.items() if not host["gpus"] and not host["conditions"]]
 
 
 def describe_conditions(cluster: Cluster, family: str, request: Json) -> Replies[Json]:

@@ -52,4 +52,14 @@ def _measure(cluster: Cluster, links: list[Link], peers: list[Json], seconds: fl
         return cluster.session(host).call("flood_sink" if host.name == sender else "drain_sink", request)
 
     replies = cluster.subset(link_of).each(take_part).all()
-    return [{"from": sender, "to": receiver, **replies[receiver]} for sender, receiver in links]
+    return [
+        {
+            "from": sender,
+            "to": receiver,
+            "measured_bps": replies[receiver]["measured_bps"],
+            "limit_bps": min(
+                filter(None, (replies[end]["limit_bps"] for end in (sender, receiver))), default=None
+            ),
+        }
+        for sender, receiver in links
+    ]

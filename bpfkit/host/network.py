@@ -58,10 +58,10 @@ def link_speed_bps(interface: str) -> int | None:
     return total or None
 
 
-def sent_bytes() -> int:
-    """What has left this host, each byte counted once."""
+def total_bytes(direction: str) -> int:
+    """What has left (`tx`) or reached (`rx`) this host, each byte counted once."""
     names = [name for name in list_folder(_NET) if name != "lo" and physical_ports(name) == [name]]
-    return sum(int(read_text(f"{_NET}/{name}/statistics/tx_bytes") or 0) for name in names)
+    return sum(int(read_text(f"{_NET}/{name}/statistics/{direction}_bytes") or 0) for name in names)
 
 
 def rdma_adapters(port: str | None = None) -> list[str]:

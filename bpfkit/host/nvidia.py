@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import time
+from contextlib import suppress
 from typing import Sequence
 
 from . import processes
@@ -51,8 +53,15 @@ class NoGpu(BadInput):
     pass
 
 
-class Unsupported(Problem):
+class Refused(Problem):
+    """nvidia-smi changed nothing."""
+
+
+class Unsupported(Refused):
     pass
+
+
+_hung_at: float | None = None
 
 
 def check(output: Output) -> str:
@@ -77,21 +86,28 @@ def check(output: Output) -> str:
 
 
 def _smi(arguments: Sequence[str]) -> Output:
+    global _hung_at
     if not which("nvidia-smi"):
         raise NoGpu("this host has no GPU (nvidia-smi is not installed)")
-    return attempt(["nvidia-smi", *arguments], timeout_s=TIMEOUT_S)
+    # Asking a hung driver about each GPU in turn would hold up everything else for minutes.
+    if _hung_at is None or time.monotonic() > _hung_at + TIMEOUT_S:
+        with suppress(Problem):
+            return attempt(["nvidia-smi", *arguments], timeout_s=TIMEOUT_S)
+        _hung_at = time.monotonic()
+    raise Problem(f"nvidia-smi hung: it gave no answer in {TIMEOUT_S:g} s; see dmesg, and reboot the host")
 
 
 def _query(*arguments: str) -> str:
     return check(_smi([*arguments, "--format=csv,noheader,nounits"]))
 
 
+def whole_if_possible(value: float) -> float:
+    return int(value) if value.is_integer() else value
+
+
 def _number(cell: str) -> float | None:
     found = re.match(r"\d+(\.\d+)?", cell)
-    if not found:
-        return None
-    value = float(found[0])
-    return int(value) if value.is_integer() else value
+    return whole_if_possible(float(found[0])) if found else None
 
 
 def _rows(text: str, width: int) -> list[list[str]]:
@@ -165,7 +181,7 @@ def change(arguments: Sequence[str]) -> None:
     """Set something, and demand the line that says so."""
     output = _smi(arguments)
     if "permission" in output.text.lower():
-        raise Problem(
+        raise Refused(
             f"nvidia-smi was refused: {output.text.splitlines()[0]} In a container, use the host instead"
         )
     if re.search("not supported|deprecated", output.text) and " set to " not in output.text:

@@ -11,6 +11,7 @@ from typing import Callable
 
 from . import topology
 from .base import Json, Problem
+from .conditions.ledger import conditions_in_force
 
 STREAMS = 4  # one does not fill a fast link
 _WARM_UP_S = 1.0  # slow start, and a limiter's burst
@@ -27,6 +28,10 @@ def open_sink(request: Json) -> Json:
         (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
     )
     return {"address": address, "port": _listener.getsockname()[1]}
+
+
+def _limit_bps(kind: str) -> int | None:
+    return next((held["value"] for held in conditions_in_force() if held["kind"] == kind), None)
 
 
 def drain_sink(request: Json) -> Json:
@@ -50,7 +55,7 @@ def drain_sink(request: Json) -> Json:
     time.sleep(request["seconds"])
     rate = 8 * (sum(received.values()) - before) / (time.monotonic() - began)
     _reset(streams)
-    return {"measured_bps": round(rate)}
+    return {"measured_bps": round(rate), "limit_bps": _limit_bps("ip")}
 
 
 def flood_sink(request: Json) -> Json:
@@ -72,7 +77,7 @@ def flood_sink(request: Json) -> Json:
     for thread in _in_background(send, streams):  # they end when the receiver has had enough
         thread.join(max(0, deadline - time.monotonic()))
     _reset(streams)
-    return {}
+    return {"limit_bps": _limit_bps("tc")}
 
 
 def _in_background(

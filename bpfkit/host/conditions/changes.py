@@ -12,7 +12,7 @@ from ..timing import grace_s, refuse_if_late
 from . import watcher
 from .control import KINDS, control_for
 from .enforce import end, end_after, end_overdue, enforce, why_over
-from .ledger import Ledger, locked, summary
+from .ledger import Ledger, locked, summaries
 
 DEFAULT_DURATION_S = 24 * 3600
 
@@ -20,33 +20,43 @@ DEFAULT_DURATION_S = 24 * 3600
 def apply_conditions(request: Json) -> Json:
     entries = _entries_for(request)
     if not entries:
-        return _reply([], [])
+        return _reply(Ledger(), [], [])
     with _ledger_for(request) as ledger:
         if not request.get("dry_run"):
             _refuse_if_stale(ledger, entries, request)
             end_overdue(ledger)
         states = [_prepare(ledger, entry, request) for entry in entries]
-        if request.get("dry_run"):
-            plans = (
-                control_for(e["kind"]).plan(e["resource"], s, e["setting"]) for e, s in zip(entries, states)
-            )
-            return _reply([command for plan in plans for command in plan], entries)
         ledger.entries += entries
-        ledger.save()
-        watcher.start(entries[0]["change"])
+        if request.get("dry_run"):
+            plans = [
+                control_for(e["kind"]).plan(e["resource"], s, e["setting"]) for e, s in zip(entries, states)
+            ]
+            commands = [command for plan in plans for command in plan]
+        else:
+            ledger.save()
+            watcher.start(entries[0]["change"])
+            commands = _enforce_all_or_none(ledger, entries, states)
+        return _reply(ledger, commands, entries)
+
+
+def _enforce_all_or_none(ledger: Ledger, entries: list[Json], states: list[Json]) -> list[Command]:
+    commands: list[Command] = []
+    for count, (entry, state) in enumerate(zip(entries, states), 1):
         try:
-            commands = [command for e, state in zip(entries, states) for command in enforce(ledger, e, state)]
+            commands += enforce(ledger, entry, state)
         except Exception:
+            for untouched in entries[count:]:
+                ledger.entries.remove(untouched)
             with suppress(Problem):
-                end(ledger, entries, "it could not be set")
+                end(ledger, entries[:count], "it could not be set")
             raise
-        return _reply(commands, entries)
+    return commands
 
 
 def confirm_conditions(request: Json) -> Json:
     """Every host has applied the change. A run's conditions now follow its process; others get their time."""
     if not request["conditions"] and not request.get("replaces"):
-        return _reply([], [])
+        return _reply(Ledger(), [], [])
     with locked() as ledger:
         entries = ledger.of_change(topology.own_probe(request)["change"])
         if request["conditions"] and (not entries or any(map(why_over, entries))):
@@ -55,15 +65,27 @@ def confirm_conditions(request: Json) -> Json:
             entry["confirmed"] = True
             if entry["run"]:
                 entry.update(follows=request["process"], ends=None)
-                continue
-            end_after(entry, request.get("duration_s") or DEFAULT_DURATION_S)
-            if control_for(entry["kind"]).exclusive:
-                stack = ledger.stack(entry["kind"], entry["resource"])
-                below = stack[: stack.index(entry)]
-                entry["replaced"] = [{**old, "replaced": []} for old in below]
-                end(ledger, below, "it was replaced")
-        dropped = [e for e in _owned(ledger, request.get("replaces", [])) if e not in entries]
-        return _reply(end(ledger, dropped, "it was replaced"), entries)
+            else:
+                end_after(entry, float(request.get("duration_s") or DEFAULT_DURATION_S))
+        if entries and not entries[0]["run"]:  # a run only covers what is below it, until it ends
+            superseded = _superseded(ledger, entries)
+            entries[0]["replaced"] = [{**old, "replaced": []} for old in superseded]
+            end(ledger, superseded, "it was replaced")
+        elsewhere = [entry for entry in _owned(ledger, request.get("replaces", [])) if entry not in entries]
+        return _reply(ledger, end(ledger, elsewhere, "it was replaced"), entries)
+
+
+def _superseded(ledger: Ledger, entries: list[Json]) -> list[Json]:
+    """What lies below these entries, except for the persistence mode that another setting still needs."""
+    below = [old for entry in entries for old in ledger.below(entry)]
+    still_needed = {
+        (entry["change"], entry["resource"])
+        for entry in ledger.entries
+        if entry not in below and _is_exclusive(entry)
+    }
+    return [
+        old for old in below if _is_exclusive(old) or (old["change"], old["resource"]) not in still_needed
+    ]
 
 
 def undo_conditions(request: Json) -> Json:
@@ -72,19 +94,21 @@ def undo_conditions(request: Json) -> Json:
     with locked() as ledger:
         ledger.tombstones[change] = time.time()
         for entry in ledger.of_change(change):  # confirmed here, but not on every host
-            place = ledger.entries.index(entry)
-            revived = ledger.entries[place:place] = entry.pop("replaced", [])
+            revived = [old for old in entry.pop("replaced", []) if old["change"] not in ledger.tombstones]
+            ledger.entries[:0] = revived
             ledger.save()
             for old_change in {old["change"] for old in revived}:
                 watcher.start(old_change)
-        return _reply(end(ledger, ledger.of_change(change), "it was undone"), [])
+        return _reply(ledger, end(ledger, ledger.of_change(change), "it was undone"), [])
 
 
 def reset_conditions(request: Json) -> Json:
     """Undo all the caller's conditions of some kinds; when forced, everybody's."""
     kinds = request.get("kinds") or KINDS
     with _ledger_for(request) as ledger:
-        ledger.tombstones.update({f"{user_name(caller_uid())} {kind}": time.time() for kind in kinds})
+        if not request.get("dry_run"):
+            ledger.tombstones.update({f"{_caller()} {kind}": time.time() for kind in kinds})
+            end_overdue(ledger)
         of_kinds = [entry for entry in ledger.entries if entry["kind"] in kinds]
         doomed = of_kinds if request.get("force") else _owned(ledger, kinds)
         if request.get("only_these_gpus") and isinstance(request["gpus"], list):
@@ -95,16 +119,14 @@ def reset_conditions(request: Json) -> Json:
         notes = [
             f"left {e['owner']}'s {e['kind']} on {_place(e)}; --force removes it too"
             for e in of_kinds
-            if e in ledger.entries
-            and e["owner"] != user_name(caller_uid())
-            and control_for(e["kind"]).exclusive
+            if e in ledger.entries and e["owner"] != _caller() and _is_exclusive(e)
         ]
         if request.get("driver_defaults") and not doomed:
             from .gpu import release_idle_gpus
 
             commands, remarks = release_idle_gpus(ledger, request)
             notes += remarks
-        return {**_reply(commands, doomed), "notes": notes}
+        return {**_reply(ledger, commands, doomed), "notes": notes}
 
 
 def _ledger_for(request: Json) -> ContextManager[Ledger]:
@@ -112,7 +134,15 @@ def _ledger_for(request: Json) -> ContextManager[Ledger]:
 
 
 def _owned(ledger: Ledger, kinds: list[str] | tuple[str, ...]) -> list[Json]:
-    return [e for e in ledger.entries if e["kind"] in kinds and e["owner"] == user_name(caller_uid())]
+    return [e for e in ledger.entries if e["kind"] in kinds and e["owner"] == _caller()]
+
+
+def _caller() -> str:
+    return user_name(caller_uid())
+
+
+def _is_exclusive(entry: Json) -> bool:
+    return entry["kind"] not in KINDS or control_for(entry["kind"]).exclusive
 
 
 def _entries_for(request: Json) -> list[Json]:
@@ -120,7 +150,7 @@ def _entries_for(request: Json) -> list[Json]:
     asks = {}
     for ask in request["conditions"]:
         asks.update(dict.fromkeys((*control_for(ask["kind"]).needs, ask["kind"]), ask))
-    entry = {"change": probe["change"], "owner": user_name(caller_uid()), "run": request.get("run")}
+    entry = {"change": probe["change"], "owner": _caller(), "run": request.get("run")}
     return [
         {**entry, "kind": kind, "resource": resource, "setting": setting, "confirmed": False}
         for kind, ask in asks.items()
@@ -166,9 +196,10 @@ def _place(entry: Json) -> str:
     return f"GPU {entry['setting']['gpu']}" if "gpu" in entry["setting"] else str(entry["resource"])
 
 
-def _reply(commands: list[Command], entries: list[Json]) -> Json:
+def _reply(ledger: Ledger, commands: list[Command], entries: list[Json]) -> Json:
     return {
         "changed": bool(commands),
         "commands": [str(command) for command in commands],
-        "conditions": [summary(entry) for entry in entries if entry["kind"] != "gpu_persistence"],
+        "conditions": summaries(entries),
+        "in_force": summaries(ledger.in_force()),
     }

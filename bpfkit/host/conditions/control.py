@@ -59,7 +59,7 @@ class Control:
         raise NotImplementedError
 
     def observe(self, state: Json, setting: Json) -> Json:
-        """What to publish in the ledger: `read_back`, `verified`, and `bytes` where they are counted."""
+        """What to publish in the ledger: `read_back`, `verified`, and any counts of bytes."""
         raise NotImplementedError
 
     def execute(self, command: Command) -> None:

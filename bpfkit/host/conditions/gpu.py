@@ -29,20 +29,33 @@ def _application_clocks(gpu: Json) -> list[int]:
     return [gpu["application_memory_mhz"], gpu["application_mhz"]]
 
 
+def _default_clocks(gpu: Json) -> list[int]:
+    return [gpu["default_memory_mhz"], gpu["default_mhz"]]
+
+
+def _restore_application_clocks(gpu: Json, before: list[int]) -> list[Command]:
+    if not all(before) or before == _application_clocks(gpu):
+        return []
+    if before == _default_clocks(gpu):
+        return [_smi(gpu["uuid"], "-rac")]
+    return [_smi(gpu["uuid"], "-ac", "{},{}".format(*before))]
+
+
 class _GpuControl(Control):
-    check_every_s = 2.0
+    check_every_s = 5.0  # every call of nvidia-smi takes a lock in the driver
 
     def settings(self, ask: Json, request: Json) -> dict[str, Json]:
         chosen = nvidia.chosen_gpus(_choice(request))
         if not chosen:
             raise BadInput("the job uses no GPU on this host, so there is none to set")
+        value = nvidia.whole_if_possible(float(ask["value"]))
         if not request.get("force"):
             # Many people's containers run as root, so root's processes count as ours only inside a run.
             users = nvidia.users_of(chosen)
             nvidia.refuse_if_used(
                 [u for u in users if u["uid"] != caller_uid() or not (u["uid"] or u["run"])]
             )
-        return {gpu["uuid"]: {"gpu": gpu["index"], **self._setting(gpu, ask["value"])} for gpu in chosen}
+        return {gpu["uuid"]: {"gpu": gpu["index"], **self._setting(gpu, value)} for gpu in chosen}
 
     def _setting(self, gpu: Json, value: float) -> Json:
         raise NotImplementedError
@@ -112,15 +125,12 @@ class Clock(_GpuControl):
 
     def _setting(self, gpu: Json, value: float) -> Json:
         pairs = nvidia.supported_clocks(gpu["uuid"])
-        clocks = {graphics for _, graphics in pairs}
+        clocks = sorted({graphics for _, graphics in pairs})
         if not clocks:
             raise BadInput(f"GPU {gpu['index']} ({gpu['name']}) lists no clocks that can be set")
         if value not in clocks:
-            below, above = (
-                max((c for c in clocks if c < value), default=0),
-                min((c for c in clocks if c > value), default=0),
-            )
-            nearest = " or ".join(str(clock) for clock in (below, above) if clock)
+            below, above = [c for c in clocks if c < value], [c for c in clocks if c > value]
+            nearest = " or ".join(map(str, below[-1:] + above[:1]))
             raise BadInput(f"GPU {gpu['index']} ({gpu['name']}) cannot run at {value} MHz; try {nearest}")
         memory = max(memory for memory, graphics in pairs if graphics == value)
         return {"value": int(value), "memory_mhz": memory, "method": "lock"}
@@ -141,17 +151,12 @@ class Clock(_GpuControl):
         )
 
     def plan_undo(self, resource: str, state: Json, setting: Json, original: Json) -> list[Command]:
-        commands = [_smi(resource, "-rgc")] if setting["method"] == "lock" else []
-        before = original["application"]
-        if self.remains(state, setting, original):
-            was_default = before == [state["default_memory_mhz"], state["default_mhz"]]
-            commands.append(
-                _smi(resource, "-rac") if was_default else _smi(resource, "-ac", "{},{}".format(*before))
-            )
-        return commands
+        if setting["method"] == "lock":
+            return [_smi(resource, "-rgc")]
+        return _restore_application_clocks(state, original["application"])
 
     def remains(self, state: Json, setting: Json, original: Json) -> bool:
-        return None not in original["application"] and _application_clocks(state) != original["application"]
+        return setting["method"] != "lock" and super().remains(state, setting, original)
 
     def mismatch(self, state: Json, setting: Json) -> str | None:
         if setting["method"] == "lock" or state["application_mhz"] == setting["value"]:
@@ -166,8 +171,8 @@ class Clock(_GpuControl):
         return {"read_back": state["clock_mhz"], "verified": state["clock_mhz"] == setting["value"]}
 
     def execute(self, command: Command) -> None:
-        # A card that takes no lock has none to remove.
-        with suppress(*([nvidia.Unsupported] if "-rgc" in command.argv else [])):
+        # Where a lock is refused, there is none to remove.
+        with suppress(*([nvidia.Refused] if "-rgc" in command.argv else [])):
             super().execute(command)
 
 
@@ -181,9 +186,9 @@ def release_idle_gpus(ledger: Ledger, request: Json) -> tuple[list[Command], lis
     commands = []
     for gpu in chosen:
         if gpu["index"] not in users and not ledger.stack("gpu_clock", gpu["uuid"]):
-            defaults = {"application": [gpu["default_memory_mhz"], gpu["default_mhz"]]}
-            commands += Clock().plan_undo(gpu["uuid"], gpu, {"method": "lock"}, defaults)
+            commands += [_smi(gpu["uuid"], "-rgc"), *_restore_application_clocks(gpu, _default_clocks(gpu))]
     for command in [] if request.get("dry_run") else commands:
-        Clock().execute(command)
+        with suppress(nvidia.Unsupported):
+            nvidia.change(command.argv[1:])
     notes = [f"{nvidia.describe_user(user)}, and was left alone" for user in users.values()]
     return commands, notes + (["returned idle GPUs' clocks to the driver's defaults"] if commands else [])

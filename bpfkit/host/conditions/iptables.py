@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import suppress
 
 from ..base import BadInput, Command, Json, Problem, rate_text, run
 from .control import Control, checked_rate, path_to_peers, refuse_under_rdma
+from .ledger import Ledger
 
 MOST_CONNECTIONS = 1_000_000
 # hashlimit's cost per byte is a whole number, which leaves under 10% of rounding up to here.
@@ -31,6 +33,7 @@ def parse_rules(text: str, chain: str) -> Json:
         "value": int(found[0][2]) * (8 * _BYTE_UNITS[found[0][3]] if found[0][4] else 1) if found else None,
         "names": sorted(set(re.findall(r"--hashlimit-name (\S+)", " ".join(rule for _, rule in rules)))),
         "bytes": sum(int(count) for count, rule in rules if re.fullmatch(r"-s \S+ -j RETURN", rule)),
+        "dropped_bytes": sum(int(count) for count, rule in rules if rule.endswith("-j DROP")),
     }
 
 
@@ -47,61 +50,75 @@ def _restore(tool: str, lines: list[str]) -> Command:
 
 
 class _Policer(Control):
+    kind: str
     chain: str
+    tag: str
 
     def _match(self, value: int) -> str:
         raise NotImplementedError
 
     def _name(self, value: int) -> str:
         # The kernel keeps a name's first rate for as long as a rule uses it, so each rate has its own.
-        return f"bpf{self.chain[7].lower()}{value:x}"
+        return f"{self.tag}{value:x}"
 
     def read(self, resource: str, setting: Json) -> Json:
+        if os.geteuid() != 0:
+            return self._as_the_ledger_has_it(resource)
         state = {}
         for tool, peers in _peers_by_tool(setting).items():
             with suppress(*([] if peers else [Problem])):  # a family that no peer uses need not work here
                 state[tool] = parse_rules(run([f"{tool}-save", "-c", "-t", "filter"]), self.chain)
         return state
 
-    def _is_set(self, found: Json, peers: list[str], setting: Json) -> bool:
-        wanted = (1, peers, setting["spared_ports"], [self._name(setting["value"])] if peers else [])
-        return (found["jumps"], found["peers"], found["spared_ports"], found["names"]) == wanted
+    def _as_the_ledger_has_it(self, resource: str) -> Json:
+        """For a dry run, since only root may list rules."""
+        stack = Ledger().stack(self.kind, resource)
+        setting = stack[-1]["setting"] if stack else {"peers": []}
+        return {
+            tool: {**parse_rules("", self.chain), **self._wanted(peers, setting)}
+            for tool, peers in _peers_by_tool(setting).items()
+        }
+
+    def _wanted(self, peers: list[str], setting: Json) -> Json:
+        if not peers:
+            return {"chain": False}
+        ports, names = setting["spared_ports"], [self._name(setting["value"])]
+        return {"chain": True, "jumps": 1, "peers": peers, "spared_ports": ports, "names": names}
+
+    def _amiss(self, state: Json, setting: Json) -> dict[str, list[str]]:
+        """The tools whose rules are not as wanted, each with its peers."""
+        return {
+            tool: peers
+            for tool, peers in _peers_by_tool(setting).items()
+            if tool in state and state[tool] != {**state[tool], **self._wanted(peers, setting)}
+        }
+
+    def _rules(self, peers: list[str], setting: Json) -> list[str]:
+        spared = (f"--{end} {port}" for port in setting["spared_ports"] for end in ("sport", "dport"))
+        limit = f"{self._match(setting['value'])} --hashlimit-name {self._name(setting['value'])}"
+        rules = [
+            *(f"-p tcp {port} -j RETURN" for port in spared),
+            *(f"-s {peer} {action}" for peer in peers for action in (f"{limit} -j DROP", "-j RETURN")),
+        ]
+        return [f":{self.chain} - [0:0]", *(f"-A {self.chain} {rule}" for rule in rules)]
+
+    def _rewrite(self, tool: str, found: Json, peers: list[str], setting: Json) -> Command:
+        """With no peers, the chain goes."""
+        unhook = [f"-D INPUT -j {self.chain}"] * found["jumps"]
+        if not peers:
+            return _restore(tool, [*unhook, f"-F {self.chain}", f"-X {self.chain}"])
+        return _restore(tool, [*self._rules(peers, setting), *unhook, f"-I INPUT 1 -j {self.chain}"])
 
     def plan(self, resource: str, state: Json, setting: Json) -> list[Command]:
-        commands = []
-        for tool, found in state.items():
-            peers = _peers_by_tool(setting)[tool]
-            if self._is_set(found, peers, setting):
-                continue
-            limit = f"{self._match(setting['value'])} --hashlimit-name {self._name(setting['value'])}"
-            rules = [
-                *(
-                    f"-p tcp --{end} {port} -j RETURN"
-                    for port in setting["spared_ports"]
-                    for end in ("sport", "dport")
-                ),
-                *(f"-s {peer} {action}" for peer in peers for action in (f"{limit} -j DROP", "-j RETURN")),
-            ]
-            jump = [f"-D INPUT -j {self.chain}"] * found["jumps"] + [f"-I INPUT 1 -j {self.chain}"]
-            commands.append(
-                _restore(tool, [f":{self.chain} - [0:0]", *(f"-A {self.chain} {r}" for r in rules), *jump])
-            )
-        return commands
+        amiss = self._amiss(state, setting)
+        return [self._rewrite(tool, state[tool], peers, setting) for tool, peers in amiss.items()]
 
     def plan_undo(self, resource: str, state: Json, setting: Json, original: Json) -> list[Command]:
-        removal = [f"-F {self.chain}", f"-X {self.chain}"]
-        return [
-            _restore(tool, [f"-D INPUT -j {self.chain}"] * found["jumps"] + removal)
-            for tool, found in state.items()
-            if found["chain"]
-        ]
+        return self.plan(resource, state, {"peers": []})
 
     def mismatch(self, state: Json, setting: Json) -> str | None:
-        for tool, found in state.items():
-            if not self._is_set(found, _peers_by_tool(setting)[tool], setting):
-                return (
-                    f"its {tool} rules were {'changed' if found['chain'] and found['jumps'] else 'removed'}"
-                )
+        for tool in self._amiss(state, setting):
+            return f"its {tool} rules were {'changed' if state[tool]['jumps'] else 'removed'}"
         return None
 
     def observe(self, state: Json, setting: Json) -> Json:
@@ -110,7 +127,7 @@ class _Policer(Control):
 
 
 class Bytes(_Policer):
-    chain = "BPFKIT-BYTES"
+    kind, chain, tag = "ip", "BPFKIT-BYTES", "bpfb"
 
     def settings(self, ask: Json, request: Json) -> dict[str, Json]:
         path = path_to_peers(request)
@@ -124,11 +141,12 @@ class Bytes(_Policer):
         return f"-m hashlimit --hashlimit-above {value // 8}b/s"
 
     def observe(self, state: Json, setting: Json) -> Json:
-        return {**super().observe(state, setting), "bytes": sum(found["bytes"] for found in state.values())}
+        counts = {key: sum(found[key] for found in state.values()) for key in ("bytes", "dropped_bytes")}
+        return {**super().observe(state, setting), **counts}
 
 
 class Connections(_Policer):
-    chain = "BPFKIT-CONNECTIONS"
+    kind, chain, tag = "ip_connections", "BPFKIT-CONNECTIONS", "bpfc"
 
     def settings(self, ask: Json, request: Json) -> dict[str, Json]:
         if not 1 <= int(ask["value"]) <= MOST_CONNECTIONS:

@@ -43,6 +43,10 @@ class Ledger:
     def stack(self, kind: str, resource: str) -> list[Json]:
         return [entry for entry in self.entries if (entry["kind"], entry["resource"]) == (kind, resource)]
 
+    def below(self, entry: Json) -> list[Json]:
+        stack = self.stack(entry["kind"], entry["resource"])
+        return stack[: stack.index(entry)]
+
     def of_change(self, change: str) -> list[Json]:
         return [entry for entry in self.entries if entry["change"] == change]
 
@@ -78,5 +82,10 @@ def summary(entry: Json) -> Json:
     return {**{key: entry.get(key) for key in shown}, **where, "value": entry["setting"]["value"]}
 
 
+def summaries(entries: list[Json]) -> list[Json]:
+    """Persistence mode is only a means to the other GPU settings, so it is left out."""
+    return [summary(entry) for entry in entries if entry["kind"] != "gpu_persistence"]
+
+
 def conditions_in_force() -> list[Json]:
-    return [summary(entry) for entry in Ledger().in_force() if entry["kind"] != "gpu_persistence"]
+    return summaries(Ledger().in_force())

@@ -82,6 +82,9 @@ class Mlnx(Control):
         if rate % step:
             nearest = " or ".join(rate_text(n * step) for n in (rate // step, rate // step + 1) if n)
             raise BadInput(f"mlnx_qos takes whole Gbit/s for each port ({', '.join(ports)}); try {nearest}")
+        # Ports that the NIC itself bonds have one adapter between them, and so one counter.
+        shared = [name for port in ports for name in network.rdma_adapters(port)]
+        is_one_adapter = len(shared) == 1
         settings = {}
         for port in ports:
             state = read_port(port)
@@ -93,7 +96,8 @@ class Mlnx(Control):
                 "interface": interface,
                 "port": port,
                 "class": number,
-                "adapters": network.rdma_adapters(port),
+                "adapters": shared if is_one_adapter else network.rdma_adapters(port),
+                "ports_per_adapter": len(ports) if is_one_adapter else 1,
             }
         return settings
 
@@ -123,10 +127,11 @@ class Mlnx(Control):
 
     def observe(self, state: Json, setting: Json) -> Json:
         counters = network.rdma_sent_bytes()
+        sent = sum(counters.get(adapter, 0) for adapter in setting["adapters"])
         return {
             "read_back": round(state["limits"][setting["class"]] * GBIT) or None,
             "verified": True,
-            "bytes": sum(counters.get(adapter, 0) for adapter in setting["adapters"]),
+            "bytes": sent // setting["ports_per_adapter"],
         }
 
     def execute(self, command: Command) -> None:

@@ -7,12 +7,31 @@ from __future__ import annotations
 
 import ipaddress
 import re
+from typing import Iterator, NamedTuple
 
-from ..base import Command, Json, Problem, rate_text, run
+from ..base import Command, Json, Problem, attempt, rate_text
 from .control import Control, checked_rate, path_to_peers, refuse_under_rdma
 
 ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+
+
+class _Family(NamedTuple):
+    """One version of IP: tc's names for it, and the offsets of what the filters match."""
+
+    version: int
+    protocol: str
+    selector: str
+    priority: int
+    address_at: int
+    tcp_at: int
+    bare_ack: dict[int, str]  # the packet is 32 bytes of TCP
+
+
+_FAMILIES = (
+    _Family(4, "ip", "ip", 1, 16, 20, {0: "00000034/0000ffff", 8: "00060000/00ff0000"}),
+    _Family(6, "ipv6", "ip6", 3, 24, 40, {4: "00200600/ffffff00"}),
+)
 
 
 def burst_bytes(rate_bps: int) -> int:
@@ -47,37 +66,45 @@ def parse_state(text: str) -> Json:
     }
 
 
-def _filters(setting: Json) -> list[tuple[str, list[object]]]:
-    """Each filter as tc is told it, and as tc prints it."""
-    filters: list[tuple[str, list[object]]] = []
-    for protocol, match, priority, ports_at, address_at in (
-        ("ip", "ip", 1, 20, 16),
-        ("ipv6", "ip6", 3, 40, 24),
-    ):
+def foreign_shapers(interface: str) -> list[str]:
+    """The kinds of qdisc there that can slow traffic down, and that bpfkit did not make."""
+    kinds = (qdisc.split()[0] for qdisc in Tc().read(interface, {})["foreign"])
+    return [kind for kind in kinds if kind in ("tbf", "netem", "cake", "htb", "hfsc")]
 
-        def add(rank: int, selector: str, flow: str, words: list[str], protocol: str = protocol) -> None:
-            told = f"protocol {protocol} prio {rank} u32 match {selector} flowid {flow}"
-            filters.append((told, [protocol, flow, sorted(words)]))
 
-        for port in setting["spared_ports"]:
-            add(priority, f"{match} sport {port} 0xffff", ROOT, [f"{port:04x}0000/ffff0000 at {ports_at}"])
-            add(priority, f"{match} dport {port} 0xffff", ROOT, [f"0000{port:04x}/0000ffff at {ports_at}"])
-        if setting["all_traffic"]:
-            add(priority + 1, "u32 0 0", LIMITED, ["00000000/00000000 at 0"])
-            continue
-        for peer in setting["peers"]:
-            if (":" in peer) == (protocol == "ipv6"):
-                packed = ipaddress.ip_address(peer).packed
-                words = [
-                    f"{packed[i : i + 4].hex()}/ffffffff at {address_at + i}"
-                    for i in range(0, len(packed), 4)
-                ]
-                add(priority + 1, f"{match} dst {peer}", LIMITED, words)
-    return filters
+def _filters(setting: Json, family: _Family) -> Iterator[tuple[str, str, dict[int, str]]]:
+    """Each filter's flow, its match as tc is told it, and the same as tc prints it: words by offset."""
+    for port in setting["spared_ports"]:
+        yield (
+            ROOT,
+            f"match {family.selector} sport {port} 0xffff",
+            {family.tcp_at: f"{port:04x}0000/ffff0000"},
+        )
+        yield (
+            ROOT,
+            f"match {family.selector} dport {port} 0xffff",
+            {family.tcp_at: f"0000{port:04x}/0000ffff"},
+        )
+    # Queued behind our own data, acknowledgements would hold the other direction below its rate.
+    ack = {**family.bare_ack, family.tcp_at + 12: "80100000/ffff0000"}
+    yield ROOT, " ".join(f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items()), ack
+    if setting["all_traffic"]:
+        yield LIMITED, "match u32 0 0", {0: "00000000/00000000"}
+        return
+    for peer in map(ipaddress.ip_address, setting["peers"]):
+        if peer.version == family.version:
+            starts = range(0, len(peer.packed), 4)
+            words = {family.address_at + n: f"{peer.packed[n : n + 4].hex()}/ffffffff" for n in starts}
+            yield LIMITED, f"match {family.selector} dst {peer}", words
 
 
 def _filters_match(state: Json, setting: Json) -> bool:
-    return bool(state["filters"] == sorted(printed for _, printed in _filters(setting)))
+    wanted = [
+        [family.protocol, flow, sorted(f"{word} at {at}" for at, word in words.items())]
+        for family in _FAMILIES
+        for flow, _, words in _filters(setting, family)
+    ]
+    return bool(state["filters"] == sorted(wanted))
 
 
 def _rate_matches(state: Json, setting: Json) -> bool:
@@ -98,7 +125,10 @@ class Tc(Control):
 
     def read(self, resource: str, setting: Json) -> Json:
         asked = "".join(f"{what} show dev {resource}\n" for what in ("qdisc", "class", "filter"))
-        return parse_state(run(["tc", "-s", "-batch", "-"], asked))
+        output = attempt(["tc", "-s", "-batch", "-"], asked)
+        if output.code and "Cannot find device" not in output.err:  # a limit goes with its interface
+            raise Problem(f"tc could not read {resource}: {output.text}")
+        return parse_state(output.out)
 
     def way_back(self, resource: str, state: Json) -> Json:
         if state["foreign"]:
@@ -118,14 +148,15 @@ class Tc(Control):
         ]
         if state["ours"] and _filters_match(state, setting):
             return _batch([] if _rate_matches(state, setting) else shape)
-        return _batch(
-            [
-                *([f"qdisc del {device} root"] if state["ours"] or state["mq"] else []),
-                f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000",
-                *shape,
-                *(f"filter add {device} parent {ROOT} {told}" for told, _ in _filters(setting)),
-            ]
-        )
+        removal = [f"qdisc del {device} root"] if state["ours"] or state["mq"] else []
+        root = f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000"
+        filters = [
+            f"filter add {device} parent {ROOT} protocol {family.protocol} "
+            f"prio {family.priority + (flow == LIMITED)} u32 {match} flowid {flow}"
+            for family in _FAMILIES
+            for flow, match, _ in _filters(setting, family)
+        ]
+        return _batch([*removal, root, *shape, *filters])
 
     def plan_undo(self, resource: str, state: Json, setting: Json, original: Json) -> list[Command]:
         # The kernel then puts back its default, which on a multiqueue NIC is mq with a child per queue.

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from .. import processes
-from ..base import Json, Problem
+from ..base import Json
 from .control import control_for
 from .enforce import end, observe, why_over
 from .ledger import Ledger, locked
@@ -29,38 +29,46 @@ def _watch(change: str) -> None:
     told_to_end: list[int] = []
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, _frame: told_to_end.append(number))
+    tried: dict[tuple[str, str], float] = {}
     pause = _RUN_POLL_S
     while True:
         time.sleep(pause)
         # Nothing may end the watcher while its change is in the ledger: not a full disk, not a hung tool.
-        with suppress(Problem, OSError, ValueError):
+        with suppress(Exception):
             ledger = Ledger()
             entries = ledger.of_change(change)
             if not entries:
                 return
             pause = _RUN_POLL_S if entries[0]["run"] else _IDLE_POLL_S
-            if told_to_end or any(why_over(entry) or _check_is_due(ledger, entry) for entry in entries):
-                _attend(change, bool(told_to_end))
+            if told_to_end or any(map(why_over, entries)):
+                _undo(change, bool(told_to_end))
+                continue
+            for due in [entry for entry in entries if _check_is_due(ledger, entry, tried)]:
+                tried[due["kind"], due["resource"]] = time.monotonic()
+                _check(due)
 
 
-def _attend(change: str, told_to_end: bool) -> None:
+def _undo(change: str, told_to_end: bool) -> None:
     with locked() as ledger:
         if told_to_end:
             end(ledger, ledger.of_change(change), "its watcher was told to end")
         end(ledger, [entry for entry in ledger.of_change(change) if why_over(entry)], None)
-        for entry in ledger.of_change(change):
-            if _check_is_due(ledger, entry):
-                entry["checked"] = time.monotonic()
-                observe(entry)
 
 
-def _check_is_due(ledger: Ledger, entry: Json) -> bool:
-    every_s = control_for(entry["kind"]).check_every_s
-    recent = (
-        time.time() - entry.get("observed", 0) < every_s
-        or time.monotonic() - entry.get("checked", 0) < every_s
-    )
-    return not recent and entry in ledger.in_force()
+def _check(entry: Json) -> None:
+    """Reads without the lock, so that a slow tool holds up nobody else's change."""
+    if "observed" not in entry:  # it is still being set
+        return
+    checked = dict(entry)
+    observe(checked)
+    with locked() as ledger:
+        if entry in ledger.in_force():  # else it changed meanwhile, and the reading is of something else
+            ledger.entries[ledger.entries.index(entry)] = checked
+
+
+def _check_is_due(ledger: Ledger, entry: Json, tried: dict[tuple[str, str], float]) -> bool:
+    last = tried.setdefault((entry["kind"], entry["resource"]), time.monotonic())
+    return time.monotonic() - last > control_for(entry["kind"]).check_every_s and entry in ledger.in_force()
 
 
 def _leave_the_login_session() -> None:

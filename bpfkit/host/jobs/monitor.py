@@ -9,8 +9,9 @@ import time
 from contextlib import suppress
 
 from .. import network, nvidia, processes
-from ..base import Json, Problem, read_json, read_text, write_json
+from ..base import Json, Problem, caller_uid, read_json, read_text, user_name, which, write_json
 from ..conditions.ledger import Ledger, summary
+from ..conditions.tc import foreign_shapers
 from . import containers
 from .folders import RunFolder
 
@@ -28,7 +29,9 @@ class Sampler:
     def sample(self, process: Json | None = None) -> None:
         """Keeps a sample only if the job outlived it: at the job's end, its conditions go by design."""
         entries = [entry for entry in Ledger().in_force() if self._concerns_the_job(entry)]
-        sample = {**self._counters(entries), **self._gpus()}
+        sample = {**self._counters(entries), **self._gpus(has_started=process is not None)}
+        if process is None:
+            sample.update(run=self.folder.run, user=user_name(caller_uid()), shapers=self._foreign_shapers())
         if process is None or processes.is_alive(process):
             self.last_entries = entries
             self._append(sample)
@@ -42,7 +45,8 @@ class Sampler:
             entries = [latest.get(_key(entry), entry) for entry in self.last_entries]
             awaited = any(self._has_more_to_say(entry, ended_at) for entry in entries)
             if not awaited or time.time() > ended_at + _LAST_READINGS_WITHIN_S:
-                return self._append({**self._counters(entries), "time": ended_at, "last": True})
+                held = [entry for entry in entries if not _was_cut_short(entry, ended_at)]
+                return self._append({**self._counters(held), "time": ended_at, "last": True})
             time.sleep(_POLL_S)
 
     def _has_more_to_say(self, entry: Json, ended_at: float) -> bool:
@@ -56,14 +60,24 @@ class Sampler:
     def _counters(self, entries: list[Json]) -> Json:
         return {
             "time": time.time(),
-            "sent_bytes": network.sent_bytes(),
+            "sent_bytes": network.total_bytes("tx"),
+            "received_bytes": network.total_bytes("rx"),
             "rdma_bytes": network.rdma_sent_bytes(),
             "conditions": [
-                {**summary(e), "bytes": e.get("bytes"), "observed": e.get("observed")} for e in entries
+                {**summary(entry), **{key: entry.get(key) for key in ("bytes", "dropped_bytes", "observed")}}
+                for entry in entries
             ],
         }
 
-    def _gpus(self) -> Json:
+    def _foreign_shapers(self) -> list[str]:
+        """Limits that somebody set on the data interface without bpfkit."""
+        launch = read_json(f"{self.folder.control}/launch.json")
+        if len(launch["hosts"]) < 2 or not which("tc"):
+            return []
+        interface = launch["hosts"][launch["host_index"]]["interface"]
+        return [f"{kind} on {interface}" for kind in foreign_shapers(interface)]
+
+    def _gpus(self, has_started: bool) -> Json:
         if not self.uuids:
             return {}
         try:
@@ -71,6 +85,9 @@ class Sampler:
             users = nvidia.users_of(gpus)
         except Problem as problem:
             return {"gpu_fault": str(problem)}
+        # Where the host is itself a container, the driver's process ids mean nothing: not even the job's own.
+        if has_started and all(user["uid"] is None for user in users):
+            users = []
         kept = ("index", "clock_mhz", "power_w", "utilization_pct", "throttle")
         return {
             "gpus": [{key: gpu[key] for key in kept} for gpu in gpus],
@@ -84,6 +101,10 @@ class Sampler:
 
 def _key(entry: Json) -> tuple[str, str, str]:
     return entry["change"], entry["kind"], entry["resource"]
+
+
+def _was_cut_short(entry: Json, job_ended_at: float) -> bool:
+    return entry.get("why") in ("it was reset", "its time was up") and entry["ended"] < job_ended_at - _POLL_S
 
 
 def start(sampler: Sampler, started: Json) -> Json:

@@ -22,14 +22,18 @@ def judge(samples: list[Json], transport: str | None, steps: int, hosts: int) ->
         for seen in sample["conditions"]:
             by_condition.setdefault((seen["kind"], seen["resource"]), []).append(seen)
     conditions, reasons = [], _gpu_reasons(samples)
+    for shaper in samples[0]["shapers"] if samples else []:
+        reasons.append(f"it ran under a qdisc that bpfkit did not make: {shaper}")
     for readings in by_condition.values():
         first = readings[0]
+        if hosts == 1 and "gpu" not in first:  # its traffic never leaves the host
+            continue
         condition: Json = {key: first[key] for key in ("kind", "resource", "gpu", "owner") if key in first}
         condition.update(asked=first["value"], read_back=first["read_back"], measured=None)
-        reasons += _disturbances(samples, readings)
+        reasons += _intrusions(samples[0], first) + _disturbances(samples, readings)
         if first["kind"] in _BANDWIDTH_KINDS:
             condition.update(_traffic(readings))
-            reasons += _bypasses(condition, samples, transport, steps) if hosts > 1 else []
+            reasons += _bypasses(condition, samples, transport, steps) or _slack(readings)
         elif first["kind"] in ("gpu_clock", "gpu_power"):
             reasons += _measure_gpu(condition, samples)
         conditions.append(condition)
@@ -46,6 +50,23 @@ def _name(seen: Json) -> str:
     if "gpu" in seen:
         return f"the {'clock' if seen['kind'] == 'gpu_clock' else 'power limit'} of GPU {seen['gpu']}"
     return f"the {seen['kind'].replace('_', ' ')} limit"
+
+
+def _intrusions(first_sample: Json, seen: Json) -> list[str]:
+    """A user knows of what they set by hand, but not of a colleague's limit or another run's."""
+    if seen["owner"] != first_sample["user"]:
+        return [f"it ran under {_name(seen)} that {seen['owner']} had set"]
+    if seen["run"] not in (None, first_sample["run"]):
+        return [f"it ran under {_name(seen)} of run {seen['run']}"]
+    return []
+
+
+def _slack(readings: list[Json]) -> list[str]:
+    """iptables queues nothing, so until it drops something the job has had the link's full speed."""
+    dropped = {seen["dropped_bytes"] for seen in readings} - {None}
+    if len(dropped) != 1:
+        return []
+    return ["the ip limit never slowed the job: its bursts fit iptables' one-second allowance; use tc"]
 
 
 def _disturbances(samples: list[Json], readings: list[Json]) -> list[str]:
@@ -90,15 +111,16 @@ def _bypasses(condition: Json, samples: list[Json], transport: str | None, steps
         if transport == "socket":
             return [f"{bypassed}: it used sockets, not RDMA"]
     else:
-        elsewhere = samples[-1]["sent_bytes"] - samples[0]["sent_bytes"] - through
+        counter = "received_bytes" if kind == "ip" else "sent_bytes"
+        elsewhere = samples[-1][counter] - samples[0][counter] - through
         if transport == "rdma" or (transport is None and over_rdma > max(through, _LITTLE_BYTES)):
             return [f"{bypassed}: it used RDMA"]
     if through < _LITTLE_BYTES and elsewhere > 8 * _LITTLE_BYTES:
-        return [f"{bypassed}: {elsewhere / 1e6:.0f} MB left by another way"]
+        return [f"{bypassed}: {elsewhere / 1e6:.0f} MB went another way"]
     if steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
         return [f"{bypassed}: almost no bytes went through it in {steps} steps"]
-    # iptables lets a whole second's worth through at once.
-    if (condition["measured"] or 0) > condition["asked"] * _OVERSHOOT * (2 if kind == "ip" else 1):
+    # iptables lets a whole second's worth through at once, and a stretch lasts about a second.
+    if (condition["measured"] or 0) > condition["asked"] * _OVERSHOOT * (3 if kind == "ip" else 1):
         return [f"{bypassed}: it reached {rate_text(condition['measured'])}"]
     return []
 

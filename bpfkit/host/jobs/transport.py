@@ -8,7 +8,7 @@ import time
 
 from .. import network
 from ..base import Json, caller_uid, list_folder, read_json, read_text, user_name
-from .folders import RunFolder, live_runs
+from .folders import RunFolder, live_runs, store_path
 
 _LOG_HEAD_BYTES = 1 << 20
 _BUSY_RDMA_BYTES = 1 << 20
@@ -34,8 +34,14 @@ def transport_of(folder: RunFolder) -> str | None:
     return next((transport for transport in ("rdma", "socket") if transport in found), None)
 
 
+def _callers_runs(request: Json) -> list[RunFolder]:
+    """Root asks this too, so a folder that somebody else made in the caller's name is not read."""
+    store = store_path(request)
+    return live_runs(request) if os.path.lexists(store) and os.lstat(store).st_uid == caller_uid() else []
+
+
 def runs_on_rdma(request: Json) -> list[str]:
-    transports = {folder.run: transport_of(folder) for folder in live_runs(request)}
+    transports = {folder.run: transport_of(folder) for folder in _callers_runs(request)}
     suspects = {"rdma", None} if None in transports.values() and _rdma_is_busy() else {"rdma"}
     return [run for run, transport in transports.items() if transport in suspects]
 
@@ -59,6 +65,6 @@ def nccl_variables(request: Json) -> dict[str, str]:
         pair for file in files for pair in re.findall(r"^(NCCL_\w+)=(\S+)", read_text(file), re.M)
     )
     variables.update({**request["host"].get("env", {}), **(job or request).get("env", {})})
-    for folder in [] if job else live_runs(request):
+    for folder in [] if job else _callers_runs(request):
         variables.update(folder.started()["network_variables"])
     return {name: str(value) for name, value in variables.items()}

@@ -4,6 +4,13 @@
     op: probe
   tags: [probe]
 
+- name: Set nothing unless all hosts have answered
+  ansible.builtin.fail:
+    msg: "Nothing was set, because of {{ ansible_play_hosts_all | difference(ansible_play_hosts) | join(', ') }}."
+  when:
+    - conditions_state == 'present'
+    - ansible_play_hosts | length < ansible_play_hosts_all | length
+
 - name: Set the conditions on all hosts or on none
   when: conditions_state == 'present'
   any_errors_fatal: true

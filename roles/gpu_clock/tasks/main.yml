@@ -6,7 +6,7 @@
     conditions_request:
       family: gpu
       kinds: [gpu_clock, gpu_power, gpu_persistence]
-      conditions: "{{ gpu_clock_asks | selectattr('value') | list }}"
+      conditions: "{{ gpu_clock_asks | selectattr('given') | list }}"
       duration_s: "{{ gpu_clock_hours | float * 3600 }}"
       force: "{{ gpu_clock_force | bool }}"
       gpus: "{{ gpu_clock_gpus }}"
@@ -14,6 +14,8 @@
       driver_defaults: true
     gpu_clock_asks:
       - kind: gpu_clock
+        given: "{{ gpu_clock_mhz is not none }}"
         value: "{{ gpu_clock_mhz | int }}"
       - kind: gpu_power
+        given: "{{ gpu_clock_power_w is not none }}"
         value: "{{ gpu_clock_power_w | int }}"

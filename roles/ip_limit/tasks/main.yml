@@ -6,11 +6,13 @@
     conditions_request:
       family: ip
       kinds: [ip, ip_connections]
-      conditions: "{{ ip_limit_asks | selectattr('value') | list }}"
+      conditions: "{{ ip_limit_asks | selectattr('given') | list }}"
       duration_s: "{{ ip_limit_hours | float * 3600 }}"
       force: "{{ ip_limit_force | bool }}"
     ip_limit_asks:
       - kind: ip
+        given: "{{ ip_limit_rate is not none }}"
         value: "{{ ip_limit_rate | float * 1e9 }}"
       - kind: ip_connections
+        given: "{{ ip_limit_connections is not none }}"
         value: "{{ ip_limit_connections | int }}"

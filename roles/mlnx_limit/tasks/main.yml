@@ -6,10 +6,12 @@
     conditions_request:
       family: mlnx
       kinds: [mlnx]
-      conditions: "{{ mlnx_limit_asks | selectattr('value') | list }}"
+      replaces: [mlnx]
+      conditions: "{{ mlnx_limit_asks | selectattr('given') | list }}"
       duration_s: "{{ mlnx_limit_hours | float * 3600 }}"
       force: "{{ mlnx_limit_force | bool }}"
     mlnx_limit_asks:
       - kind: mlnx
+        given: "{{ mlnx_limit_rate is not none }}"
         value: "{{ mlnx_limit_rate | float * 1e9 }}"
         class: "{{ mlnx_limit_class }}"

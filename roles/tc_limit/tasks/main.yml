@@ -6,10 +6,12 @@
     conditions_request:
       family: tc
       kinds: [tc]
-      conditions: "{{ tc_limit_asks | selectattr('value') | list }}"
+      replaces: [tc]
+      conditions: "{{ tc_limit_asks | selectattr('given') | list }}"
       duration_s: "{{ tc_limit_hours | float * 3600 }}"
       force: "{{ tc_limit_force | bool }}"
     tc_limit_asks:
       - kind: tc
+        given: "{{ tc_limit_rate is not none }}"
         value: "{{ tc_limit_rate | float * 1e9 }}"
         all_traffic: "{{ tc_limit_all_traffic | bool }}"
