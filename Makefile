@@ -7,6 +7,9 @@ BIN := $(VENV)/bin
 BPFKIT := $(BIN)/bpfkit
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
+# Without cached bytecode, every command of a test or a benchmark would compile bpfkit anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
 TEST_PACKAGES := $(LAB_PACKAGES) chromium git iperf3 openmpi-bin
 BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync

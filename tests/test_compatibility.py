@@ -1,4 +1,4 @@
-"""The oldest Python that a host may have, driven by the newest ansible-core; and bpfkit as users install it."""
+"""The oldest Python that a host may have, under the newest ansible-core; and bpfkit as users install it."""
 
 import json
 import os

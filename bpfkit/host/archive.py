@@ -23,6 +23,11 @@ def _folder(request: Json) -> str:
     return run.checkpoint if request.get("checkpoint") else run.out
 
 
+def _is_draft(name: str) -> bool:
+    """One of our own files, which gets its real name once it is whole."""
+    return name.startswith(".") and name.endswith((".part", ".partial"))
+
+
 def list_files(request: Json) -> Json:
     """Regular files only: a link could lead anywhere on the host."""
     root = _folder(request)
@@ -30,7 +35,7 @@ def list_files(request: Json) -> Json:
     for folder, subfolders, names in os.walk(
         root, onerror=lambda error: skipped.append(f"{error.filename}/")
     ):
-        for path in (os.path.join(folder, name) for name in (*subfolders, *names)):
+        for path in (os.path.join(folder, name) for name in (*subfolders, *names) if not _is_draft(name)):
             with suppress(FileNotFoundError):
                 found = os.lstat(path)
                 if stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK):

@@ -104,7 +104,7 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
 def _host_variables(host: Host) -> dict[str, object]:
     if host.local:
         return {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
-    options = ["-o", "BatchMode=yes", *ssh.shared_options(host), *host.ssh_args]
+    options = ["-o", "BatchMode=yes", "-o", "RequestTTY=no", *ssh.shared_options(host), *host.ssh_args]
     found = {
         "ansible_connection": "ssh",
         "ansible_host": ssh.destination(host),

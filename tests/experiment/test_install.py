@@ -40,13 +40,13 @@ def test_requirements_txt_is_the_default_also_on_this_machine(here):
 
 
 def test_a_failed_install_shows_why_and_keeps_nothing(on_lab):
-    images = on_lab.lab.run("node1", "docker images --quiet").stdout
+    images = on_lab.lab.run("node1", "docker images --quiet | sort").stdout
     on_lab.write("bpfkit.yml", "install: {shell: ['echo no compiler; exit 7']}\n")
     done = on_lab("start", "--install", check=False)
     assert done.returncode == 1
     assert "the install failed with exit code 7" in done.stderr
     assert "no compiler" in done.stderr
-    assert (on_lab.containers("node1"), on_lab.lab.run("node1", "docker images --quiet").stdout) == (
+    assert (on_lab.containers("node1"), on_lab.lab.run("node1", "docker images --quiet | sort").stdout) == (
         [],
         images,
     )

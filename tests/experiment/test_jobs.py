@@ -26,9 +26,10 @@ AWKWARD = [
 ]
 REPORTER = """
     import getpass, json, os, socket, sys
-    shm = os.statvfs("/dev/shm")
+    stat = os.statvfs("/dev/shm")
+    shm = stat.f_blocks * stat.f_frsize
     seen = {
-        "argv": sys.argv[1:], "env": dict(os.environ), "user": getpass.getuser(), "shm": shm.f_blocks * shm.f_frsize,
+        "argv": sys.argv[1:], "env": dict(os.environ), "user": getpass.getuser(), "shm": shm,
         "names": [socket.gethostbyname(name) for name in ("node1", "node2")],
     }
     json.dump(seen, open(f"{os.environ['BPFKIT_OUT']}/seen{os.environ['RANK']}.json", "w"))

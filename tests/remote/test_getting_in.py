@@ -40,7 +40,7 @@ def test_the_main_job_beside_a_colleagues(ada, tmp_path_factory):
         tmp_path_factory.mktemp("theirs"), lab, {"BPFKIT_INVENTORY": lab.colleague_inventory}
     )
     colleague("start", *SLEEP)
-    look = "docker ps --all --quiet | xargs docker inspect --format '{{.Id}} {{.State.Status}} {{.State.StartedAt}}'"
+    look = "docker inspect --format '{{.Id}} {{.State.Status}} {{.State.StartedAt}}' $(docker ps -aq)"
     theirs = lab.run("node2", look).stdout
 
     wheel = write_wheel(ada.folder, "extra", "")
