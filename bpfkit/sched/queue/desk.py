@@ -180,7 +180,8 @@ def _check_fits(queue: Scheduler, entry: Entry) -> None:
         raise InputError(f"the queue knows no model {wish.model!r}. {suggestion(wish.model, models)}")
     cluster = cluster_of(tuple(machine.whole() for machine in machines))
     job = queue.planner.job_of(entry, entry.submitted, entry.submitted)
-    if job is None or can_ever_run(cluster, job) or any(machine.offer is None for machine in machines):
+    is_size_unknown = any(machine.offer is None and machine.standing == "joined" for machine in machines)
+    if job is None or can_ever_run(cluster, job) or is_size_unknown:
         return
     if wish.gpus > cluster.gpus:
         raise InputError(

@@ -7,6 +7,7 @@ as long as their leases last.
 import grp
 import logging
 import os
+import resource
 import socket
 import sys
 import time
@@ -28,6 +29,7 @@ from bpfkit.sched.queue.store import Folder, share
 log = logging.getLogger(__name__)
 
 _SILENT_CLIENT_S = 60
+_OPEN_FILES = 10240
 
 
 def open_queue(
@@ -41,6 +43,7 @@ def open_queue(
     if gid is not None:
         os.umask(0o022)  # the folders keep out those who are not in the group
         _warn_of_closed_doors(folder.path, gid)
+    _allow_more_open_files()
     queue = Scheduler(folder, directory, planner, lease_s)
     listener = _listen(folder.path, gid)
     queue.take_over()  # first, as leases cannot wait for a host that is slow to answer
@@ -55,6 +58,15 @@ def group_id(name: str) -> int:
         return (grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)).gr_gid
     except (KeyError, OverflowError):
         raise InputError(f"there is no group {name!r} on this machine") from None
+
+
+def _allow_more_open_files() -> None:
+    """Each job has a session with each of its hosts, and a login's usual limit is 256 or 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _warn_of_closed_doors(folder: Path, gid: int) -> None:
