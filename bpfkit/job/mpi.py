@@ -6,6 +6,7 @@ session writes to a named pipe, and the job lasts until that pipe closes.
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 import shlex
@@ -19,6 +20,9 @@ from .spec import LaunchError, Plan, Process, Role, Spec
 
 TETHER = "bpfkit-tether"
 
+# mpirun sends every rank to its own $PWD, but the job's folder has another path on each host.
+_OWN_FOLDER = "/proc/self/cwd"
+_MPIRUN = ("mpirun", "mpiexec")
 _SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SHELL_OWNED = ("PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID", "PPID", "_")
 
@@ -33,7 +37,9 @@ def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
         raise LaunchError(f"{spec.command[0]} reaches other hosts by itself: set `launch: mpi`")
 
     search_path = environ.get("PATH", os.defpath)
-    env["PATH"] = f"{folder / 'bin'}:{search_path}"
+    env["PATH"] = f"{folder / 'launchers'}:{folder / 'bin'}:{search_path}"
+    if os.path.basename(spec.command[0]) in _MPIRUN:  # perhaps by a full path, which passes our wrapper by
+        env["PWD"] = _OWN_FOLDER
     public = spec.mpi_key["public"].strip()
     files.update(
         {
@@ -44,6 +50,7 @@ def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
             folder / "sshd_config": _sshd_config(spec, folder),
             folder / "session": _session(folder, {**environ, **env}),
             folder / "bin" / "ssh": _ssh_wrapper(folder, search_path),
+            **{folder / "launchers" / name: _mpirun_wrapper(folder, name) for name in _MPIRUN},
         }
     )
     agent = [sys.executable, "-m", "bpfkit.job.mpi_agent"]
@@ -82,7 +89,19 @@ def _mpirun_defaults(spec: Spec, folder: Path) -> dict[str, str]:
             "PRTE_MCA_prte_if_include",
         ):
             defaults[name] = interfaces
+    if "," in interfaces and not any(":" in host.address for host in spec.hosts):
+        # The TCP transport gives up at a name that its host lacks.
+        defaults["OMPI_MCA_btl_tcp_if_include"] = _subnets([host.address for host in spec.hosts])
     return defaults
+
+
+def _subnets(addresses: list[str]) -> str:
+    """One for all where that is narrow. Otherwise each host warns of the others', and goes on."""
+    for bits in range(31, 15, -1):
+        subnets = {ipaddress.ip_network(f"{address}/{bits}", strict=False) for address in addresses}
+        if len(subnets) == 1:
+            return str(subnets.pop())
+    return ",".join(f"{address}/31" for address in addresses)
 
 
 def _ssh_config(spec: Spec, folder: Path) -> str:
@@ -135,6 +154,16 @@ if [ "$SSH_ORIGINAL_COMMAND" = {TETHER} ]; then
     exec cat > {shlex.quote(str(folder / "tether"))}
 fi
 exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"
+"""
+
+
+def _mpirun_wrapper(folder: Path, name: str) -> str:
+    """For a script that calls it. By its bare name: a full path would change the other hosts' PATH."""
+    return f"""#!/bin/sh
+ours={shlex.quote(f"{folder}/launchers:")}
+PATH=${{PATH%%"$ours"*}}${{PATH#*"$ours"}}
+[ . -ef "$(cat {shlex.quote(str(folder / "workdir"))})" ] && export PWD={_OWN_FOLDER}
+exec {name} "$@"
 """
 
 

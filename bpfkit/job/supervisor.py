@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import select
 import shutil
@@ -40,6 +41,9 @@ def main(arguments: Sequence[str]) -> int:
     except (LaunchError, OSError, ValueError, KeyError) as error:
         say(f"cannot read {arguments[0]}: {error!r}")
         return 2
+    if spec.mpi_key:  # the file outlives the job, and the key must not
+        file = Path(arguments[0])
+        write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None})
     ending = Supervisor(spec).run()
     write_json(spec.out / "exit.json", {**ending._asdict(), "time": time.time()})
     return ending.exit_code
