@@ -250,6 +250,8 @@ def _disks(facts: Facts) -> Iterator[Finding]:
 
 def _clocks(facts: Facts) -> Iterator[Finding]:
     """Against the median, in which this machine's clock only breaks a tie."""
+    if len(facts) < 2:
+        return
     offsets = [found["clock_offset_s"] for found in facts.values()]
     middle = median(offsets if len(offsets) % 2 else [0, *offsets])
     for host, found in facts.items():

@@ -17,6 +17,7 @@ from bpfkit.experiment.runs import Run
 from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.host.base import Json
 from bpfkit.host.controller import record
+from bpfkit.remote import ssh
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.session import HostProblem, Unreachable
 
@@ -36,6 +37,8 @@ def examine(cluster: Cluster, job: Job, listener: Listener = SILENT) -> list[Fin
     findings = diagnose({name: found | clocks[name] for name, found in replies.ok.items()}, job)
     for host in cluster.hosts:
         findings += _way_in(host, (logins.failed | replies.failed).get(host.name))
+        if "error" in (replies.ok.get(host.name, {}).get("docker") or {}) and not host.local:
+            ssh.tell_master(host, "stop")  # joining the docker group counts only from the next login on
     names = [host.name for host in cluster.hosts]
     return sorted(findings, key=lambda finding: (CHECKS.index(finding.check), names.index(finding.host)))
 

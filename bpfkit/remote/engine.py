@@ -1,7 +1,5 @@
 """Docker engines for the SDK: this machine's, or a host's through a socket that OpenSSH forwards."""
 
-import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -65,20 +63,14 @@ def _forwarded(host: Host, remote_path: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory(dir=ssh.private_folder()) as folder:
         path = f"{folder}/docker"
-
-        def tell_master(verb: str) -> subprocess.CompletedProcess[str]:
-            # With no config: its forwardings would be opened too, or ClearAllForwardings would drop ours.
-            master = ["ssh", "-F", os.devnull, "-S", str(ssh.control_path(host)), "-O", verb]
-            argv = [*master, "-L", f"{path}:{remote_path}", "--", ssh.destination(host)]
-            return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-
-        asked = tell_master("forward")
+        forwarding = ("-L", f"{path}:{remote_path}")
+        asked = ssh.tell_master(host, "forward", *forwarding)
         if asked.returncode:
             raise BpfkitError(f"{host.name}: ssh could not forward Docker's socket: {asked.stderr.strip()}")
         try:
             yield path
         finally:
-            tell_master("cancel")
+            ssh.tell_master(host, "cancel", *forwarding)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from bpfkit.config.text import read_text
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.remote.ssh_settings import Settings
 
@@ -54,7 +55,7 @@ class Keyring:
 def _read(path: Path) -> PublicKey | None:
     """From a public key's file, or a private key's. Nothing but a public key ever comes back."""
     for file in (Path(f"{path}.pub"), path):
-        if file.is_file() and (found := _parse(file.read_text("utf-8-sig", "replace"), str(file))):
+        if file.is_file() and (found := _parse(read_text(file), str(file))):
             return found
     return (
         _parse(_output("ssh-keygen", "-y", "-P", "", "-f", str(path)), str(path)) if path.is_file() else None

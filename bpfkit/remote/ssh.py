@@ -67,6 +67,14 @@ def command(host: Host, remote: str, *, terminal: bool = False) -> list[str]:
     return ["ssh", *mode, *shared_options(host), *login_options(host), "--", destination(host), remote]
 
 
+def tell_master(host: Host, verb: str, *options: str) -> subprocess.CompletedProcess[str]:
+    """With no config: its forwardings would be opened too, or ClearAllForwardings would drop ours."""
+    argv = ["ssh", "-F", os.devnull, "-S", str(control_path(host)), "-O", verb, *options, "--"]
+    return subprocess.run(
+        [*argv, destination(host)], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+
+
 def needs_a_person(said: str) -> bool:
     return any(words in said for words in _NEEDS_A_PERSON) and "IDENTIFICATION HAS CHANGED" not in said
 

@@ -40,11 +40,13 @@ def test_every_problem_of_every_host_is_listed_with_its_fix(make_lab, pytestconf
         lab.run(name, "cat >/tmp/nvidia-smi.json; chmod 666 /tmp/nvidia-smi.json", input=json.dumps(state))
     lab.run("node2", "mkdir /small && mount -t tmpfs -o size=64m small /small && ip link set eth0 mtu 1400")
     lab.run("node2", f"docker commit -c 'ENV OTHER=1' $(docker create {lab.image}) {lab.image}")
-    lab.run("node3", "chmod 600 /run/docker.sock")
+    lab.run("node3", "sed -i '/^docker/s/ada//' /etc/group")
     lab.run("node5", "kill $(cat /run/sshd.pid)")
 
     done = bpfkit("doctor", "--json", "--collective", cwd=tmp_path, check=False)
     table = bpfkit("doctor", cwd=tmp_path, check=False).stdout
+    lab.run("node3", "sed -i '/^docker/s/$/ada/' /etc/group")
+    mended = bpfkit("doctor", "--json", "-l", "node3", cwd=tmp_path, check=False)
     lab.down()
 
     found = unwell(done.json)
@@ -66,6 +68,7 @@ def test_every_problem_of_every_host_is_listed_with_its_fix(make_lab, pytestconf
         assert said in found[place]["found"] and fix in found[place]["fix"], found[place]
         assert f"fix: {found[place]['fix']}" in table
     assert found["node1", "collective"]["found"] == "not tried"
+    assert ("node3", "docker") not in unwell(mended.json)
     assert all(finding["fix"] for finding in found.values())
     assert (done.returncode, done.json["ok"]) == (1, False)
 
