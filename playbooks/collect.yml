@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/collect.yml [-e traces_run=RUN]
 - name: Bring a run's files back
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Collect the files

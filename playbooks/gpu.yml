@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/gpu.yml -e gpu_clock_mhz=1410
 - name: Set GPU clocks and power limits
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   roles:
     - ../roles/gpu_clock

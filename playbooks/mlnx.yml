@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/mlnx.yml -e mlnx_limit_rate=10
 - name: Limit RDMA traffic with mlnx_qos
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   roles:
     - ../roles/mlnx_limit

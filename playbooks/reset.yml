@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/reset.yml
 - name: Undo all of the caller's conditions
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Reset the conditions

@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/run.yml -e job_steps=30 -e job_bandwidth=1 -e job_profile=torch
 - name: Run a job under its conditions, and bring its files back
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Start the job

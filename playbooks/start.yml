@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/start.yml -e '{"job_command": ["python", "/data/train.py"]}'
 - name: Start a job
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Start the job

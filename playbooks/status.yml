@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/status.yml [-e job_run=RUN]
 - name: Show how a job is doing
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Show the job's state

@@ -1,7 +1,7 @@
 ---
 # ansible-playbook -i INVENTORY playbooks/stop.yml [-e job_run=RUN]
 - name: Stop a job
-  hosts: all
+  hosts: "{{ bpfkit_hosts | default('all') }}"
   gather_facts: false
   tasks:
     - name: Stop the job

@@ -89,6 +89,8 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
     extra = {
         **{name: _literal(value) for name, value in variables.items()},
         "bpfkit_exchange": str(folder),
+        # Not --limit: templating this warms Jinja up once, where each host's worker would do so again.
+        "bpfkit_hosts": _GROUP,
         **{request: {} for request in ("job_request", "conditions_request")},  # unused, and slow to template
         "ansible_ssh_args": "{{ bpfkit_ssh_args | default('') }}",
     }
@@ -96,7 +98,6 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
     sources = [*inventory.ansible_sources, str(folder / "hosts.json")]
     return [
         *(f"--inventory={source}" for source in sources),
-        f"--limit={_GROUP}",
         f"-e@{folder}/variables.json",
     ]
 

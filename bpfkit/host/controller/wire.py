@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import marshal
 import shlex
 import time
 import zlib
@@ -15,9 +16,10 @@ from ..channel import MARK
 READY = MARK + b"ready"
 # One line with no backslash or exclamation mark, so that any login shell passes it on.
 _BOOTSTRAP = (
-    f'import sys,zlib;print("{READY.decode()}",flush=True);i=sys.stdin.buffer;'
-    "exec(zlib.decompress(i.read(int(i.readline()))))"
+    f'import marshal,sys,zlib;print("{READY.decode()}",flush=True);i=sys.stdin.buffer;'
+    "loader,sources=marshal.loads(zlib.decompress(i.read(int(i.readline()))));exec(loader);start(sources)"
 )
+_MARSHAL_FORMAT = 2  # every Python 3 reads it
 _HOST = Path(__file__).resolve().parent.parent
 NEEDS_ROOT = frozenset({"apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"})
 
@@ -38,7 +40,7 @@ def program() -> bytes:
         for file in sorted(_HOST.rglob("*.py"))
         if file.parent.name != "controller"
     }
-    packed = zlib.compress(f"{sources.pop('bpfkit_host/loader.py')}\nstart({sources!r})\n".encode(), 1)
+    packed = zlib.compress(marshal.dumps((sources.pop("bpfkit_host/loader.py"), sources), _MARSHAL_FORMAT), 1)
     return b"%d\n" % len(packed) + packed
 
 
