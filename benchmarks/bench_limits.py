@@ -1,0 +1,88 @@
+"""How closely a tc limit holds, `net check` beside iperf3, and control traffic under the lowest limit."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.timing import side_by_side, verdict
+from bpfkit.lab import Lab
+
+RATES_MBIT = (100, 1000)
+SECONDS = 3
+TRACE_MB = 20  # incompressible: through a limit of 1 Mbit/s this would take minutes
+
+
+class Bench:
+    def __init__(self, lab: Lab, folder: Path) -> None:
+        self.lab, self.folder = lab, folder
+
+    def bpfkit(self, *words: str) -> str:
+        argv = [sys.executable, "-m", "bpfkit", "-i", str(self.lab.inventory), *words]
+        return subprocess.run(argv, cwd=self.folder, check=True, capture_output=True, text=True).stdout
+
+    def iperf3_bps(self, *flags: str) -> list[float]:
+        """From node1 to node2, and with --bidir also back."""
+        self.lab.run("node2", "iperf3 --server --one-off --daemon; sleep 0.5")
+        client = f"iperf3 --client {self.lab.host('node2').address} --omit 1 --time {SECONDS} --json"
+        totals = json.loads(self.lab.run("node1", " ".join([client, *flags])).stdout)["end"]
+        return [total["bits_per_second"] for key, total in totals.items() if key.startswith("sum_received")]
+
+    def holds(self, mbit: int) -> bool:
+        print(f"tc add {mbit}mbit")
+        self.bpfkit("tc", "add", f"{mbit}mbit")
+        [one_way], both_ways = self.iperf3_bps("--parallel", "4"), min(self.iperf3_bps("--bidir"))
+        links = json.loads(self.bpfkit("net", "check", "--seconds", str(SECONDS), "--json"))["links"]
+        return all(
+            [
+                verdict("iperf3, % off the limit", _percent_off(one_way, mbit * 1e6), at_most=7),
+                verdict("iperf3 both ways at once, % off", _percent_off(both_ways, mbit * 1e6), at_most=7),
+                verdict(
+                    "net check, % off iperf3", _percent_off(links[0]["measured_bps"], one_way), at_most=5
+                ),
+            ]
+        )
+
+
+def _percent_off(value: float, reference: float) -> float:
+    return 100 * abs(value / reference - 1)
+
+
+def control_is_spared(free: Bench, limited: Bench) -> bool:
+    benches = {"no limit": free, "1 Mbit/s": limited}
+    for bench in benches.values():
+        bench.bpfkit("run", "--", "sh", "-c", f"head -c {TRACE_MB}M /dev/urandom >$BPFKIT_OUT/trace")
+    limited.bpfkit("tc", "add", "1mbit", "--all-traffic")
+
+    def forget_what_was_collected() -> None:
+        for bench in benches.values():
+            for folder in bench.folder.glob("runs/*/hosts"):
+                shutil.rmtree(folder)
+
+    met = []
+    for verb in ("status", "collect"):
+        print(verb)
+        contenders = {name: lambda b=bench, v=verb: b.bpfkit(v) for name, bench in benches.items()}
+        seconds = side_by_side(contenders, 5, forget_what_was_collected)
+        met.append(
+            verdict("times as long under the limit", seconds["1 Mbit/s"] / seconds["no limit"], at_most=1.15)
+        )
+    return all(met)
+
+
+def main() -> bool:
+    if not shutil.which("iperf3"):
+        print("  iperf3 is not installed")
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [Path(scratch, name) for name in ("free", "limited")]
+        try:
+            free, limited = (Bench(Lab.up(folder / "lab", docker=False), folder) for folder in folders)
+            held = [limited.holds(mbit) for mbit in RATES_MBIT]
+            limited.bpfkit("reset")
+            return control_is_spared(free, limited) and all(held)
+        finally:
+            for folder in folders:
+                Lab.remove(folder / "lab")
