@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 unexport PYTHONDONTWRITEBYTECODE
 
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
-TEST_PACKAGES := $(LAB_PACKAGES) chromium git iperf3 openmpi-bin
+TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin
 BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 
 VERBS := run sweep start status logs wait stop collect clean report doctor reset

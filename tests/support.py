@@ -7,8 +7,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 TIMEOUT_S = 300
+# What travels into jobs is tested on Python 3.8, once scripts/other-pythons has installed it.
+OLDEST_PYTHON = str(next(Path(__file__).parent.parent.glob(".envs/oldest-python/bin/python"), sys.executable))
 
 
 class Result(subprocess.CompletedProcess):

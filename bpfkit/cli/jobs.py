@@ -100,13 +100,13 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
     Ctrl-C ends the waiting, not the job.
     """
     from bpfkit.experiment.follow import Follower
-    from bpfkit.experiment.run import finish
+    from bpfkit.experiment.run import settle
 
     run, cluster = target.run(name)
     with cluster:
         follower = Follower(cluster, run, Terminal())
         follower.see_it_through()
-        finish(cluster.without(follower.lost), run, Terminal())
+        settle(cluster.without(follower.lost), run, Terminal())
     if as_json:
         print_json(summary.result_json(run))
     else:
@@ -123,13 +123,13 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bool) -> int:
     """Stop a run, and undo the conditions that it set."""
     from bpfkit.experiment import follow
-    from bpfkit.experiment.run import finish
+    from bpfkit.experiment.run import settle
 
     run, cluster = target.run(name)
     with cluster:
         stopped = follow.stop(cluster, run, now=now, dry_run=dry_run)
         if not dry_run:
-            finish(cluster.subset(stopped.ok), run, Terminal())
+            settle(cluster.subset(stopped.ok), run, Terminal())
 
     def describe(host: dict[str, Any]) -> str:
         return f"stopped run {run.id}" if host["changed"] else f"run {run.id} was not running"

@@ -13,6 +13,7 @@ from bpfkit.config.job import SAMPLE_COMMAND, Job
 from bpfkit.config.profiler import load_profiler
 from bpfkit.config.project import Project
 from bpfkit.config.text import read_text
+from bpfkit.errors import InputError
 from bpfkit.experiment import plan, workdir
 from bpfkit.host.base import Json
 
@@ -94,6 +95,10 @@ def _local_path(job: Job) -> str:
 def _visible_gpus() -> list[int] | None:
     """A Slurm allocation, or the user, may have narrowed this machine's GPUs already."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None or not re.fullmatch(r"(\d+(,\d+)*|-1)?", listed):
+    if listed is None:
         return None
+    if not re.fullmatch(r"(\d+(,\d+)*|-1)?", listed):
+        raise InputError(
+            f"CUDA_VISIBLE_DEVICES={listed} is not a list of indexes; choose the GPUs with --gpus"
+        )
     return [int(index) for index in listed.split(",") if index.isdigit()]

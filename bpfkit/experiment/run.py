@@ -70,6 +70,13 @@ def finish(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
         run_users_tasks(cluster, "after", tasks, run.id, listener)
 
 
+def settle(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
+    """`finish`, for a run that is not being collected. A profiled one's row must wait for its traces."""
+    finish(cluster, run, listener)
+    if not run.record["job"].get("profile"):
+        conclude(run, listener)
+
+
 def mark_invalid(run: Run, reason: str) -> None:
     run.result.update(valid=False, reasons=[reason, *run.result["reasons"]])
     run.save()

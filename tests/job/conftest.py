@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import OLDEST_PYTHON
+
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 180
 
@@ -84,9 +86,8 @@ class Launcher:
         (self.control / "launch.json").write_text(json.dumps(spec))
         if confirmed:
             (self.control / "confirmed").touch()
-        python = os.environ.get("BPFKIT_TEST_JOB_PYTHON", sys.executable)
         with (self.out / "launcher.log").open("w") as log:
-            command = [python, library / "bpfkit/job/launch.py", self.control / "launch.json"]
+            command = [OLDEST_PYTHON, library / "bpfkit/job/launch.py", self.control / "launch.json"]
             self.process = subprocess.Popen(command, env=env, cwd=workdir, stdout=log, stderr=log)
 
     def text(self, name):

@@ -6,11 +6,11 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from bpfkit.job.children import Row, descendant_groups, read_proc, read_ps
+from tests.support import OLDEST_PYTHON
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -212,9 +212,7 @@ def test_proc_and_ps_agree():
 
 
 def test_every_module_loads_with_the_standard_library_alone(start, library):
-    """Under Python 3.8 where the tests are given one."""
     modules = [path.relative_to(library).with_suffix("") for path in library.rglob("*.py")]
     names = [".".join(module.parts) for module in modules if module.name not in ("__init__", "models")]
-    python = Path(os.environ.get("BPFKIT_TEST_JOB_PYTHON", sys.executable))
     script = f"import bpfkit, {', '.join(names)}\nfor _ in bpfkit.steps(range(9)): pass"
-    assert len(start(script, command=[str(python), "-S", "train.py"], steps=4).ends().steps("rank0")) == 4
+    assert len(start(script, command=[OLDEST_PYTHON, "-S", "train.py"], steps=4).ends().steps("rank0")) == 4
