@@ -36,7 +36,10 @@ def run_playbook(
 ) -> dict[str, Replies[Json]]:
     """Our tasks are tagged with their operations, so `ops` picks them. Returns the replies by operation."""
     _drop_abandoned_folders()
-    with tempfile.TemporaryDirectory(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()) as scratch:
+    # After a cancel, a worker may still be writing there. What it leaves goes with the abandoned folders.
+    with tempfile.TemporaryDirectory(
+        prefix=f"play.{os.getpid()}.", dir=ssh.private_folder(), ignore_cleanup_errors=True
+    ) as scratch:
         folder = Path(scratch)
         for host, request in requests.items():
             (folder / f"request.{host}.json").write_text(json.dumps(request))
