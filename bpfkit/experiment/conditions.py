@@ -10,6 +10,7 @@ from bpfkit.host import topology
 from bpfkit.host.base import Json, Problem
 from bpfkit.remote.cluster import Cluster, Requests
 from bpfkit.remote.replies import Replies
+from bpfkit.remote.session import HostProblem
 
 # The command that sets them -> the ledger's kinds.
 FAMILIES = {
@@ -106,7 +107,13 @@ def reset_conditions(
     reached = cluster.without([*bare, *missed]).ask("probe", {})
     done = cluster.subset(reached.ok).change("reset", ["reset_conditions"], complete)["reset_conditions"]
     replies = _with_limits(done.ok | nothing.ok, family, list(reached.ok.values()))
-    outcomes = {**replies, **nothing.failed, **done.failed, **reached.failed, **missed}
+    outcomes: dict[str, Json | HostProblem] = {
+        **replies,
+        **nothing.failed,
+        **done.failed,
+        **reached.failed,
+        **missed,
+    }
     return Replies({host.name: outcomes[host.name] for host in cluster.hosts if host.name in outcomes})
 
 

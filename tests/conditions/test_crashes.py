@@ -45,7 +45,9 @@ MOMENTS = {
 def leftovers(site):
     containers = "docker ps --all --quiet;" if site.lab.options.docker else ""
     found = "".join(site.everywhere(f"{containers} tc qdisc show | grep htb; true"))
-    return found or any(site.ledger(name) or site.processes("pytho[n]|slee[p]", name) for name in site.names)
+    return found or any(
+        site.ledger(name) or site.processes("pytho[n]|confirme[d]", name) for name in site.names
+    )
 
 
 def test_sigkill_at_a_dozen_moments_of_a_run(make_lab, tmp_path):
@@ -68,7 +70,7 @@ def test_sigkill_at_a_dozen_moments_of_a_run(make_lab, tmp_path):
     assert codes.count(-signal.SIGKILL) >= 9  # on a busy machine, a start may lapse before its moment
     for site in sites:
         eventually(lambda site=site: not leftovers(site))
-    assert not any(map(leftovers, sites))
+    assert [site.folder.name for site in sites if leftovers(site)] == []  # nor has a straggler brought any
     for site in sites:
         site.lab.down()
 

@@ -19,14 +19,24 @@ for _ in range(int(sys.argv[2])):
         answered += caller.connect_ex((sys.argv[1], int(sys.argv[3]))) == 111
 print(answered)
 """
+# Prints a port, where it then sends 20 MB to the first caller.
+SOURCE = """
+import os, socket, sys
+family, *_ = socket.getaddrinfo(sys.argv[1], 0)[0]
+server = socket.create_server((sys.argv[1], 0), family=family)
+print(server.getsockname()[1], flush=True)
+if not os.fork():
+    os.closerange(0, 3)
+    server.accept()[0].sendall(bytes(20_000_000))
+"""
 
 
-def goes_through_the_limit(site, address, port=9):
+def goes_through_the_limit(site, address):
     def counted():
         return site.info("tc")["bytes"]
 
     before = counted()
-    site.lab.run("node1", f"bash -c 'head -c 30000 /dev/zero >/dev/udp/{address}/{port}'", check=False)
+    site.lab.run("node1", f"bash -c 'head -c 30000 /dev/zero >/dev/udp/{address}/9'", check=False)
     return counted() - before > 1000
 
 
@@ -90,6 +100,16 @@ def test_only_traffic_to_the_other_hosts_is_limited(site):
     assert not goes_through_the_limit(site, switch)
     site.set("tc", GBIT, {"all_traffic": True})
     assert goes_through_the_limit(site, switch)
+
+
+@pytest.mark.parametrize("family", ["address", "address6"])
+def test_acknowledgements_go_round_the_limit(site, family):
+    site.set("tc", GBIT)
+    address = getattr(site.lab.host("node2"), family)
+    port = site.lab.run("node2", f"python3 - {address}", input=SOURCE).stdout.strip()
+    received = site.lab.run("node1", f"bash -c 'wc -c </dev/tcp/{address}/{port}'").stdout
+    assert int(received) == 20_000_000 < site.info("tc", "node2")["bytes"]
+    assert site.info("tc")["bytes"] < 3000
 
 
 def test_throughput_follows_each_hosts_rate(site):

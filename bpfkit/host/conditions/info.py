@@ -48,7 +48,7 @@ def _mlnx(interface: str, held: list[Json], request: Json) -> Json:
 
 def _ip(interface: str, held: list[Json], request: Json) -> Json:
     # Only root may list rules, so this is the watcher's last reading.
-    values = {entry["kind"]: entry["read_back"] for entry in held}
+    values = {entry["kind"]: entry["read_back"] for entry in held if not entry["drift"]}
     return {"rate_bps": values.get("ip"), "connections_per_s": values.get("ip_connections")}
 
 

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from .. import network, nvidia, processes
-from ..base import Json, Problem, caller_uid, read_json, read_text, user_name, which, write_json
+from ..base import Json, Problem, caller_uid, read_json, read_text, user_name, write_json
 from ..conditions.ledger import Ledger, summary
 from ..conditions.tc import foreign_shapers
 from . import containers
@@ -17,7 +17,7 @@ from .folders import RunFolder
 
 _POLL_S = 0.05
 _EARLY_SAMPLES, _EARLY_EVERY_S, _LATER_EVERY_S = 600, 0.5, 2.0
-_LAST_READINGS_WITHIN_S = 5
+_LAST_READINGS_WITHIN_S = 15  # undoing eight GPUs takes dozens of calls of nvidia-smi
 
 
 class Sampler:
@@ -72,10 +72,11 @@ class Sampler:
     def _foreign_shapers(self) -> list[str]:
         """Limits that somebody set on the data interface without bpfkit."""
         launch = read_json(f"{self.folder.control}/launch.json")
-        if len(launch["hosts"]) < 2 or not which("tc"):
-            return []
         interface = launch["hosts"][launch["host_index"]]["interface"]
-        return [f"{kind} on {interface}" for kind in foreign_shapers(interface)]
+        if len(launch["hosts"]) > 1:
+            with suppress(Problem):  # a job needs no working tc
+                return [f"{kind} on {interface}" for kind in foreign_shapers(interface)]
+        return []
 
     def _gpus(self, has_started: bool) -> Json:
         if not self.uuids:
