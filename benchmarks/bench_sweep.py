@@ -17,8 +17,7 @@ from bpfkit.lab import Lab, why_unavailable
 
 FEW, MANY = 1, 7
 RATES = "50mbit,200mbit,unlimited"
-# A playbook with no task would not even connect.
-EMPTY_PLAYBOOK = "- {hosts: all, gather_facts: false, tasks: [ansible.builtin.ping: {}]}\n"
+EMPTY_PLAYBOOK = "- {hosts: all, gather_facts: false, tasks: []}\n"
 
 
 @contextmanager
@@ -47,8 +46,7 @@ def cost_of_a_point(folder: Path) -> bool:
             subprocess.run(
                 [Path(sysconfig.get_path("scripts"), "ansible-playbook"), "-i", lab.inventory, "empty.yml"],
                 cwd=folder,
-                env=os.environ
-                | {"ANSIBLE_PIPELINING": "True", "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3"},
+                env=os.environ | {"LC_ALL": "C.UTF-8"},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 check=True,
@@ -57,11 +55,10 @@ def cost_of_a_point(folder: Path) -> bool:
         def points(count: int) -> None:
             sweep(lab, folder, "--name", next(names), "--bandwidth=1", f"--repeats={count}", "--", "true")
 
-        playbook()  # both open their connections first
-        points(1)
+        points(1)  # opens the connections
         peer, few, many = side_by_side(
             {
-                "ansible-playbook with one ping, 4 hosts": playbook,
+                "an empty ansible-playbook, 4 hosts": playbook,
                 f"a sweep of {FEW} run: tc, Docker and `true`": lambda: points(FEW),
                 f"a sweep of {MANY} such runs": lambda: points(MANY),
             }

@@ -59,6 +59,22 @@ def test_cores_and_memory_give_a_table_that_sim_loads(in_docker):
     assert in_docker("sim", *inputs, "--json").json["mean_jct_s"] == pytest.approx(600, abs=1)
 
 
+def test_another_image_is_not_mixed_in(in_docker):
+    words = ("sweep", "--name=s", "--num-hosts=1", "--gpus=none", "--image=mine", "--", "true")
+    rebuild = (
+        f"docker create --name made {in_docker.lab.image} true && docker commit made mine && docker rm made"
+    )
+    try:
+        in_docker.lab.run("node1", f"docker tag {in_docker.lab.image} mine")
+        in_docker(*words)
+        in_docker.lab.run("node1", rebuild)
+        refused = in_docker("--repeats=2", *words, check=False)
+    finally:
+        in_docker.lab.run("node1", "docker rmi mine")
+    assert (refused.returncode, len(in_docker.rows())) == (2, 1)
+    assert "the image has changed on node1" in refused.stderr
+
+
 def test_hosts_by_bandwidth_uses_sockets_throughout_and_one_host_once(on_hosts):
     found = on_hosts.sweep("--num-hosts=1,2", "--bandwidth=20mbit,unlimited", "--json").json
     rows = found["rows"]

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 import bpfkit
 from tests.support import eventually
 
@@ -78,18 +80,25 @@ def test_a_point_whose_limit_is_removed_in_mid_run_is_invalid(on_hosts):
 def test_a_lost_link_is_waited_for_and_costs_no_point(on_hosts, monkeypatch):
     monkeypatch.chdir(on_hosts.folder)
     rule = "INPUT -p tcp --dport 22 -j REJECT --reject-with tcp-reset"
-    said = []
+    log = on_hosts.write("nohup.out", "")  # among the code, and growing while that is sent
 
-    def meddle(line):
-        said.append(line)
-        if line.startswith("[1/2]"):
-            on_hosts.lab.run("node2", f"iptables -I {rule}")
-        elif "waiting up to" in line:
-            on_hosts.lab.run("node2", f"iptables -D {rule}")
+    def sweep(patience, heals):
+        def meddle(line):
+            with log.open("a") as file:
+                print(line, file=file)
+            if line.startswith("sweep s" if heals else "[1/2]"):
+                on_hosts.lab.run("node2", f"iptables -I {rule}")
+            elif heals and "waiting up to" in line:
+                on_hosts.lab.run("node2", f"iptables -D {rule}")
 
-    settings = {"inventory": on_hosts.lab.inventory, "name": "s", "retries": 0, "progress": meddle}
-    report = bpfkit.sweep("python job.py", args={"ms": [1, 2]}, **settings)
+        settings = {"inventory": on_hosts.lab.inventory, "name": "s", "retries": 0, "progress": meddle}
+        return bpfkit.sweep("python job.py", args={"ms": [1, 2]}, patience=patience, **settings)
 
-    assert sum("node2: cannot be reached" in line and "waiting" in line for line in said) == 1
-    assert [row["valid"] for row in report.rows] == [True, True]
+    with pytest.raises(bpfkit.BpfkitError, match="gave up on the hosts after 1s"):
+        sweep("1s", heals=False)
+    on_hosts.lab.run("node2", f"iptables -D {rule}")
+    assert [row["valid"] for row in on_hosts.rows()] == ["true"]
+
+    assert [row["valid"] for row in sweep("5m", heals=True).rows] == [True, True]
+    assert "waiting up to 5m" in log.read_text()
     on_hosts.assert_hosts_are_clean()
