@@ -289,7 +289,7 @@ def history(folder: Path | None, as_json: bool, file: Path) -> None:
 @dry_run_option
 @click.argument("hosts", nargs=-1, required=True, metavar="HOST...")
 def join(folder: Path | None, as_json: bool, dry_run: bool, hosts: tuple[str, ...]) -> None:
-    """Add hosts that are new in the server's inventory, or take drained ones back."""
+    """Put hosts into service. A new one must be in the server's inventory."""
     names = _host_names(hosts)
     reply = _client(folder).ask("join", hosts=names, dry_run=dry_run)
     if as_json:

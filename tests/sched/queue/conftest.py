@@ -23,6 +23,7 @@ def save(folder):
     (folder / "shards" / rank).write_text(" ".join(seen))
     if rank == "0":
         (folder / "count").write_text(str(len(seen)))
+        (folder / "weights").write_bytes(os.urandom(1 << 20))
 
 def load(folder):
     seen[:] = (folder / "shards" / rank).read_text().split()

@@ -21,7 +21,8 @@ def test_a_job_runs_with_its_code_as_it_was_when_submitted(serve, tmp_path):
     odd = ["{{ 7*7 }} $HOME", os.fsdecode(b"\xff\x1b[2J")]
     job_id = queue.submit("--gpus", 2, "-e", "TOKEN=hunter2", "--", "python", "say.py", *odd)
     script.write_text("print('after')")
-    listed = queue.cli("ls").stdout
+    queue.kill()
+    listed = queue.serve().cli("ls").stdout
     assert "too few GPUs are in service" in listed
     assert "drained" in listed
     assert "\x1b" not in queue.cli("ls", job_id).stdout

@@ -1,6 +1,8 @@
+import os
 import random
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -195,6 +197,21 @@ def test_a_checkpoint_is_what_the_hosts_saved_and_what_none_of_them_replaced(tmp
     belongings.merge([tmp_path / "a", tmp_path / "b", tmp_path / "empty"], tmp_path / "old", new)
     merged = {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()}
     assert merged == {"best": "old", "model/0": "a", "model/1": "b", "step": "a"}
+
+
+def test_a_host_gives_back_only_the_files_that_the_job_saved_there(tmp_path):
+    request = {"host": {"name": "gpu0", "dir": str(tmp_path)}, "run": "r"}
+    os.mkdir(tmp_path / f"bpfkit-{os.getuid()}", 0o700)
+    checkpoint, control = Path(RunFolder(request).checkpoint), Path(RunFolder(request).control)
+    for file in (checkpoint / "stale", checkpoint / "old/0", checkpoint / "model/0", control / "launch.json"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    time.sleep(0.05)  # file times advance in ticks
+    for name in ("model/0", "backdated", ".saving-7"):
+        (checkpoint / name).write_text("new")
+    os.utime(checkpoint / "backdated", (0, 0))
+    queued.prune_checkpoint(request)
+    assert sorted(os.listdir(checkpoint)) == ["backdated", "model"]
 
 
 def test_a_renewal_that_was_held_up_on_its_way_renews_nothing(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support import spawn
+from tests.support import eventually, spawn
 
 TRAIN = ["python", "-m", "bpfkit.job.workloads.train", "--width", "16", "--steps", "80"]
 
@@ -49,3 +49,5 @@ def test_the_parts_of_a_checkpoint_follow_their_ranks_from_host_to_host(serve, t
         assert leaving not in [seat["host"] for seat in job["hosts"]]
         queue.client.ask("join", hosts=[leaving])
     assert queue.logs(job_id).count("resuming after step") == 2
+    stores = [three_hosts.path(host.name, "/var/tmp/bpfkit-0/blobs") for host in three_hosts.hosts]
+    eventually(lambda: all(blob.stat().st_size < 1 << 20 for store in stores for blob in store.glob("*")))

@@ -11,7 +11,7 @@ def test_a_job_with_no_hook_is_preempted_only_if_its_owner_allows_it(serve, tmp_
     queue.until_stepping(willing)
 
     queue.until(queue.submit("--", "true"), "finished")
-    queue.until(willing, "running", lambda job: len(job["runs"]) == 2)
+    queue.until(willing, "running", lambda job: len(job["runs"]) == 2 and job["step"])
     wide = queue.submit("--gpus", 2, "--", "true")
     time.sleep(1)
     assert queue.job(wide)["state"] == "waiting"
