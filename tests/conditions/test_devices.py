@@ -156,6 +156,15 @@ def test_mlnx_shares_the_rate_among_the_ports_of_a_bond(site):
         assert (limits(site, "p0")[1], limits(site, "p1")[1]) == (0, 50)
 
 
+def test_ports_that_the_nic_bonds_itself_share_one_adapters_counter(site):
+    site.give("mlnx_qos", {"p0": {}, "p1": {}})
+    sent = {"infiniband/mlx5_bond_0/ports/1/counters/port_xmit_data": 1000}
+    with site.hardware({**BOND, **mellanox("p0", "mlx5_bond_0"), **sent}):
+        site.set("mlnx", 20 * GBIT)
+        found = [(entry["setting"]["adapters"], entry["bytes"]) for entry in site.ledger()]
+    assert found == [(["mlx5_bond_0"], 2000)] * 2
+
+
 @pytest.mark.parametrize(
     ("state", "complaint"),
     [

@@ -1,6 +1,7 @@
 """Each reason for `valid: false`, from the hosts to run.json."""
 
 import json
+import re
 
 import pytest
 
@@ -79,6 +80,20 @@ def test_a_limit_that_was_reset_and_another_that_was_set(site):
 
 def test_traffic_that_never_met_the_limit(site):
     assert "bypassed the tc limit: almost no bytes" in reasons(site, site.start(datagrams=0, bandwidth="1"))
+
+
+def test_traffic_that_left_by_another_interface(site):
+    run = site.start(datagrams=0, bandwidth="1")
+    site.lab.run(
+        "node1",
+        """ip link add side0 up type veth peer name side1; ip link set side1 up
+        ip address add 198.19.255.1/30 dev side0
+        ip neighbour add 198.19.255.2 lladdr 02:00:00:00:00:09 dev side0
+        bash -c 'head -c 20000000 /dev/zero >/dev/udp/198.19.255.2/9'""",
+    )
+    said = reasons(site, run)
+    site.lab.run("node1", "ip link del side0")
+    assert re.search(r"node1: the job's traffic bypassed the tc limit: \d+ MB went another way", said)
 
 
 def test_a_job_that_stays_on_rdma_under_tc(site):
