@@ -65,7 +65,7 @@ def control_is_spared(free: Bench, limited: Bench) -> bool:
     for verb in ("status", "collect"):
         print(verb)
         contenders = {name: lambda b=bench, v=verb: b.bpfkit(v) for name, bench in benches.items()}
-        seconds = side_by_side(contenders, 5, forget_what_was_collected)
+        seconds = side_by_side(contenders, 11, forget_what_was_collected)
         met.append(
             verdict("times as long under the limit", seconds["1 Mbit/s"] / seconds["no limit"], at_most=1.15)
         )
