@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 unexport PYTHONDONTWRITEBYTECODE
 
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
-TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin
+TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin procps
 BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
@@ -73,8 +73,8 @@ gpu-power: install
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bpfkit needs Python 3.11 or later; name one with PYTHON=...")'
-	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install $(notdir $(PYTHON))-venv
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing bpfkit and its dependencies into $(VENV)"

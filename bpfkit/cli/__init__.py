@@ -106,6 +106,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         sys.exit(cli.main(args, prog_name="bpfkit", standalone_mode=False))
     except click.ClickException as error:
+        if as_json:
+            fail(error.format_message(), error.exit_code, as_json=True)
         error.show()
         sys.exit(error.exit_code)
     except (KeyboardInterrupt, click.Abort):

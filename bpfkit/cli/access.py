@@ -55,11 +55,6 @@ def exec_(
         raise InputError("--stream prints lines, not JSON; leave one of the two out")
     run, cluster = (None, target.cluster(target.project())) if name is None else target.run(name or None)
     with cluster:
-        if run and target.limit is not None:
-            chosen = {host.name for host in target.inventory(target.project()).hosts}
-            cluster = cluster.subset(host.name for host in cluster.hosts if host.name in chosen)
-            if not cluster.hosts:
-                raise InputError(f"--limit: {target.limit!r} leaves none of the hosts of run {run.id}")
         request = {"run": run and run.id, "sudo": sudo, "timeout_s": timeout, "dry_run": dry_run}
         replies = execute(cluster, command, request, _print_lines if stream else None)
     if as_json or dry_run:

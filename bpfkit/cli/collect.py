@@ -39,7 +39,7 @@ def collect(
     )
     with cluster:
         fetched = collecting.collect(cluster, run, patterns, Terminal(), dry_run=dry_run)
-        if not dry_run and not fetched.failed:
+        if not dry_run and not fetched.failed and target.limit is None:
             follow.record_results(cluster, run, Terminal())
             conclude_run(run, Terminal())
     archive = collecting.write_archive(run) if tar and not dry_run and not fetched.failed else None

@@ -50,12 +50,14 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
     from bpfkit.experiment import follow
     from bpfkit.experiment.runs import find_run, latest_run
-    from bpfkit.remote.cluster import Cluster
 
     project = target.project()
     run = find_run(project.runs_dir, name) if name else latest_run(project.runs_dir)
-    inventory = run.inventory() if run and not target.names_hosts else target.inventory(project)
-    with Cluster(inventory) as cluster:
+    with (
+        target.cluster_of(run, project)
+        if run and not target.names_hosts
+        else target.cluster(project) as cluster
+    ):
         hosts = follow.status(cluster, run.id if run else None)
     run_id = next((host["run"] for host in hosts if host["run"]), None)
     conditions = [{"host": host["host"], **found} for host in hosts for found in host["conditions"]]
@@ -102,7 +104,7 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
     from bpfkit.experiment.follow import Follower
     from bpfkit.experiment.run import settle
 
-    run, cluster = target.run(name)
+    run, cluster = target.run(name, as_a_whole=True)
     with cluster:
         follower = Follower(cluster, run, Terminal())
         follower.see_it_through()
@@ -125,7 +127,7 @@ def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bo
     from bpfkit.experiment import follow
     from bpfkit.experiment.run import settle
 
-    run, cluster = target.run(name)
+    run, cluster = target.run(name, as_a_whole=True)
     with cluster:
         stopped = follow.stop(cluster, run, now=now, dry_run=dry_run)
         if not dry_run:

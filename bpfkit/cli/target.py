@@ -1,6 +1,7 @@
 """The options that say which project and which hosts a command is about."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from bpfkit.cli.output import json_option
+from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.config.host import Inventory
@@ -43,14 +45,29 @@ class Target(NamedTuple):
 
         return Cluster(self.inventory(project))
 
-    def run(self, name: str | None) -> "tuple[Run, Cluster]":
-        """A run, and all of its hosts: flags can say how to reach them, but not leave some out."""
+    def run(self, name: str | None, *, as_a_whole: bool = False) -> "tuple[Run, Cluster]":
+        """A run, and its hosts. -i and -H can say how to reach them, but only --limit leaves some out."""
         from bpfkit.experiment.runs import find_run
-        from bpfkit.remote.cluster import Cluster
 
+        if as_a_whole and self.limit is not None:
+            raise InputError("--limit: a run's hosts work as one, so this command is for all of them")
         project = self.project()
         run = find_run(project.runs_dir, name)
-        return run, Cluster(run.inventory(self.inventory(project) if self.names_hosts else None))
+        return run, self.cluster_of(run, project)
+
+    def cluster_of(self, run: "Run", project: "Project") -> "Cluster":
+        from bpfkit.remote.cluster import Cluster
+
+        cluster = Cluster(run.inventory(self.inventory(project) if self.names_hosts else None))
+        if self.limit is None:
+            return cluster
+        names = [host.name for host in cluster.hosts]
+        has_groups = self.names_hosts or project.hosts or os.environ.get("BPFKIT_INVENTORY")
+        listed = self if has_groups else self._replace(hosts=",".join(names))
+        chosen = {host.name for host in listed.inventory(project).hosts}
+        if chosen.isdisjoint(names):
+            raise InputError(f"--limit: {self.limit!r} leaves none of the hosts of run {run.id}")
+        return cluster.subset(name for name in names if name in chosen)
 
 
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -83,9 +83,16 @@ def _missing(folder: Path, listing: Json, patterns: Collect) -> list[Sequence[An
 def _remarks(listing: Json) -> list[str]:
     if not listing["present"]:
         return ["the run has no files here (any more)"]
-    skipped = listing["skipped"]
-    more = f" and {len(skipped) - 3} more" if len(skipped) > 3 else ""
-    return [f"left out {', '.join(skipped[:3])}{more}: not a plain file that you can read"] if skipped else []
+    remarks = {
+        "left out {}: not a plain file": listing["skipped"],
+        "left out {}: you may not read it": listing["unreadable"],
+        "the job wrote {} outside $BPFKIT_OUT, so that stays on the host": listing["written_beside_the_code"],
+    }
+    return [remark.format(_some(names)) for remark, names in remarks.items() if names]
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 class _Joined(io.RawIOBase):
@@ -146,12 +153,13 @@ def clean(cluster: Cluster, run: Run, *, force: bool = False, dry_run: bool = Fa
 
     def clean_host(host: Host) -> Json:
         session, request = cluster.session(host), request_for(host, {"run": run.id, "dry_run": dry_run})
-        left = _missing(run.path / "hosts" / host.name, session.call("list_files", request), Collect())
+        listing = session.call("list_files", request)
+        left = [file[0] for file in _missing(run.path / "hosts" / host.name, listing, Collect())]
         if left and not force:
-            raise HostProblem(
-                f"{len(left)} of its files, such as {left[0][0]}, have not been collected; "
-                "run `bpfkit collect`, or pass --force to lose them"
-            )
+            raise HostProblem(f"{_some(left)} have not been collected; run `bpfkit collect`, or pass --force")
+        left = listing["written_beside_the_code"] + listing["unreadable"]
+        if left and not force:
+            raise HostProblem(f"{_some(left)} would be lost; move that elsewhere, or pass --force")
         return session.call("clean_job", request)
 
     return cluster.each(clean_host)

@@ -122,11 +122,7 @@ def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False
 
 
 def record_results(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
-    """Bring run.json up to date. A finished run's results are never replaced by a view of only some hosts."""
-    replies = cluster.ask("job_result", {"run": run.id}).ok
-    results = {name: found for name, found in replies.items() if found["state"] != "absent"}
-    if run.result.get("state") not in (None, "running", "unknown"):
-        return
+    results = cluster.ask("job_result", {"run": run.id}).ok
     run.record = record.with_results(run.record, results)
     run.save()
     _warn_of_leftovers(results, listener)

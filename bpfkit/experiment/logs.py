@@ -33,16 +33,20 @@ def read_logs(cluster: Cluster, run: Run, listener: Listener, rank: int | None, 
         if host is None:
             count = sum(len(host.get("ranks", [])) for host in run.record["hosts"])
             raise InputError(f"run {run.id} has no rank {rank}; it has {count}, counted from 0")
-        cluster, pattern = cluster.subset([host["name"]]), rf"rank{rank}\.log"
+        others = [other.name for other in cluster.hosts if other.name != host["name"]]
+        cluster, pattern = cluster.without(others), rf"rank{rank}\.log"
     follower = Follower(cluster, run, listener, pattern)
     if keep_on:
         follower.until_it_ends(give_up=lambda: bool(follower.lost))
     else:
         follower.poll(0)
     absent = [name for name, state in follower.states.items() if state["state"] == "absent"]
+    for name in [name for name in follower.problems if not keep_on and (run.path / "hosts" / name).is_dir()]:
+        listener.note(f"{name}: {follower.problems.pop(name)}. This is the collected copy:")
+        absent.append(name)
     for name in absent:
         for file in sorted((run.path / "hosts" / name).glob("*.log")):
-            if re.fullmatch(pattern, file.name):
+            if re.fullmatch(pattern, file.name) and file.is_file():
                 listener.log(name, file.name, file.read_text(errors="replace"))
     if rank is not None and follower.states and not follower.has_read_a_log and not absent:
         listener.note(

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from bpfkit.config.host import Host
@@ -16,6 +17,9 @@ from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 from bpfkit.experiment import plan, workdir
 from bpfkit.host.base import Json
+
+# Each run has its own copy of the code, so an editable install would point at none of them.
+_EDITABLE = re.compile(r"^\s*(-e|--editable)[ =]*(?=\.)", re.M)
 
 
 class Materials:
@@ -59,24 +63,34 @@ def _install_of(project: Project, folder: Path) -> Json | None:
         filter(Path.is_file, (place / "requirements.txt" for place in (folder, project.folder))), None
     )
     file = (Path(declared.requirements) if declared.requirements else None) if declared else usual
-    text = read_text(file) if file else ""
+    text = _EDITABLE.sub("", read_text(file)) if file else ""
     install = {
-        "pip": list(declared.pip) if declared else [],
+        "pip": [_EDITABLE.sub("", package) for package in declared.pip] if declared else [],
         "shell": list(declared.shell) if declared else [],
         "requirements": text if re.search(r"^\s*[^#\s]", text, re.M) else "",
     }
     if not any(install.values()):
         return None
-    # A rebuilt wheel or an edited script keeps its name, and is a change all the same.
-    named = [folder / word for word in _words(install) if os.path.isfile(folder / word)]
+    inside = file and file.is_relative_to(folder)
     return {
         **install,
-        "files": [hashlib.sha256(path.read_bytes()).hexdigest() for path in named],
-        "requirements_path": file.relative_to(folder).as_posix()
-        if file and file.is_relative_to(folder)
-        else None,
+        "files": [_contents(folder, word, project.runs_dir) for word in _words(install)],
+        "requirements_path": file.relative_to(folder).as_posix() if file and inside else None,
         "implied": declared is None,
     }
+
+
+def _contents(folder: Path, word: str, runs_dir: Path) -> str | None:
+    """A rebuilt wheel or an edited package keeps its name, and is a change all the same."""
+    path = folder / word.partition("[")[0]
+    if word.startswith(("/", "..")):  # on the hosts, not here
+        return None
+    if os.path.isfile(path):
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    if (word.startswith(".") or "/" in word) and os.path.isdir(path):
+        with suppress(InputError):  # too large to send, which is said if it has to be sent
+            return workdir.code_tree(path, runs_dir).digest
+    return None
 
 
 def _words(install: Json | None) -> list[str]:

@@ -37,7 +37,12 @@ def attend(
         interrupted = True
         _interrupt(follower)
     reachable = cluster.without(follower.lost)
-    finish(reachable, run, listener)
+    try:
+        finish(reachable, run, listener)
+    except BpfkitError as error:  # of the user's tasks: no reason to leave the results behind
+        listener.note(str(error))
+        run.result["after_tasks_failed"] = True
+        run.save()
     if not in_time:
         mark_invalid(run, f"it was stopped at its time limit of {timeout_s:g} s")
     fetched = collect.collect(reachable, run, collect.patterns_of(run), listener)
@@ -84,7 +89,7 @@ def mark_invalid(run: Run, reason: str) -> None:
 
 def conclude(run: Run, listener: Listener = SILENT) -> "Analysis | None":
     """Once a run's files are here: what its traces add to the result, and its row in results.csv."""
-    if run.result.get("state") in (None, "running"):
+    if not run.is_final:
         return None
     analysis = _analyse(run, listener) if run.record["job"].get("profile") and run.result["steps"] else None
     if analysis:

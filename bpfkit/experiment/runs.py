@@ -3,6 +3,7 @@
 import fcntl
 import json
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -48,10 +49,12 @@ class Run:
         file = path / record.FILE_NAME
         try:
             contents = json.loads(file.read_bytes())
-            version, _, _ = contents["format"], contents["run"], contents["hosts"]
-        except (ValueError, KeyError, TypeError) as error:
+            is_newer = contents["format"] > record.FORMAT
+            if not is_newer:
+                cls(path, contents).row()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file} is damaged, or is not a run's record ({error!r})") from None
-        if version > record.FORMAT:
+        if is_newer:
             raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
         return cls(path, contents)
 
@@ -75,8 +78,14 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        """That of the first rank that failed, and 1 where a host could not tell."""
-        return self.result.get("exit_code") or int(self.result.get("state") == "unknown")
+        """That of the first rank that failed, and 1 if a host could not tell or the `after:` tasks failed."""
+        went_wrong = self.result.get("state") == "unknown" or "after_tasks_failed" in self.result
+        return self.result.get("exit_code") or int(went_wrong)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether every host has told of the job's end."""
+        return record.is_final(self.record)
 
     def save(self) -> None:
         write_atomically(self.path / record.FILE_NAME, json.dumps(self.record, indent=2) + "\n")
@@ -101,11 +110,20 @@ class Run:
             "created": self.record["created"],
             "state": self.result.get("state", "started"),
             "hosts": len(self.record["hosts"]),
-            **{key: job.get(key) for key in ("name", "bandwidth_bps", "gpu_clock_mhz")},
+            "name": job.get("name"),
+            "bandwidth_bps": self._lowest("tc", "mlnx", "ip") or job.get("bandwidth_bps"),
+            "gpu_clock_mhz": self._lowest("gpu_clock") or job.get("gpu_clock_mhz"),
             **{key: self.result.get(key) for key in _RESULT_COLUMNS},
             "reason": "; ".join(self.result.get("reasons", [])),
             "command": shlex.join(job.get("command") or []),
         }
+
+    def _lowest(self, *kinds: str) -> int | None:
+        """Of what held during the run, which may have been set by hand. A bond's ports add up."""
+        by_place: Counter[tuple[object, ...]] = Counter()
+        for seen in (seen for seen in self.record["conditions"] if seen["kind"] in kinds):
+            by_place[seen["host"], seen["kind"], seen.get("gpu")] += seen["asked"]
+        return min(by_place.values(), default=None)
 
     def add_to_results(self) -> None:
         """Appends, once, so that rows of deleted runs and the user's own edits stay."""

@@ -24,7 +24,7 @@ MOST_BYTES = 2 << 30
 MOST_FILES = 50_000
 _PIECE_BYTES = 4 << 20
 _IGNORE_FILES = (".gitignore", ".bpfkitignore")
-_NEVER_SENT = {".git", "__pycache__"}
+_NEVER_SENT = {".git", "__pycache__", ".cache", ".ssh", ".aws", ".gnupg", ".netrc"}  # it may be a home folder
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 Rules = list[tuple[Path, "GitIgnoreSpec"]]
@@ -123,7 +123,7 @@ def names_a_file_in(folder: Path, command: Iterable[str]) -> bool:
     """Whether a command needs this folder: `python train.py`, `python -m train`, `--config=a.yml`, `./x`."""
     words = " ".join(command).split()
     for before, word in itertools.pairwise(["", *words]):
-        name = word.rpartition("=")[2]
+        name = word.rpartition("=")[2].partition("[")[0]
         if before == "-m" and not word.startswith("bpfkit."):
             package = word.partition(".")[0]
             name = f"./{package}" if os.path.isdir(folder / package) else f"{package}.py"

@@ -31,23 +31,34 @@ def _is_draft(name: str) -> bool:
 def list_files(request: Json) -> Json:
     """Regular files only: a link could lead anywhere on the host."""
     root = _folder(request)
-    files, skipped = [], []
-    for folder, subfolders, names in os.walk(
-        root, onerror=lambda error: skipped.append(f"{error.filename}/")
-    ):
+    files, skipped, unreadable = [], [], []
+    for folder, subfolders, names in os.walk(root, onerror=lambda error: unreadable.append(error.filename)):
         for path in (os.path.join(folder, name) for name in (*subfolders, *names) if not _is_draft(name)):
             with suppress(FileNotFoundError):
                 found = os.lstat(path)
                 if stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK):
                     files.append([os.path.relpath(path, root), found.st_size, found.st_mtime_ns])
                 elif not stat.S_ISDIR(found.st_mode):
-                    skipped.append(path)
+                    (unreadable if stat.S_ISREG(found.st_mode) else skipped).append(path)
     return {
         "present": os.path.isdir(root),
         "files": sorted(files),
-        "skipped": [os.path.relpath(path, root) for path in skipped if os.path.isdir(root)],
+        "skipped": [os.path.relpath(path, root) for path in skipped],
+        "unreadable": unreadable if os.path.isdir(root) else [],
+        "written_beside_the_code": [] if request.get("checkpoint") else _written_beside_the_code(request),
         "compression": "zstd" if which("zstd") else "gzip",
     }
+
+
+def _written_beside_the_code(request: Json) -> list[str]:
+    """Scripts often save to a relative path. That is not collected, but must not be cleaned away unseen."""
+    run, found = RunFolder(request), []
+    for folder, _, names in os.walk(run.work):
+        for path in (os.path.join(folder, name) for name in names if not name.endswith(".pyc")):
+            with suppress(FileNotFoundError):
+                if os.lstat(path).st_mtime_ns > os.stat(run.laid_out_file).st_mtime_ns:
+                    found.append(path)
+    return sorted(found)
 
 
 def send_files(request: Json) -> Json:

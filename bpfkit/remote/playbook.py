@@ -43,13 +43,9 @@ def run_playbook(
         folder = Path(scratch)
         for host, request in requests.items():
             (folder / f"request.{host}.json").write_text(json.dumps(request))
-        arguments = [
-            *_write_inputs(folder, inventory, variables),
-            "--tags",
-            ",".join(ops),
-            "--skip-tags",
-            "always",
-        ]
+        arguments = [*_write_inputs(folder, inventory, variables), f"--tags={','.join(ops)}"]
+        if not set(ops) & set(_USERS_TASKS):
+            arguments.append("--skip-tags=always")  # the roles' checks of variables that we do not use
         failures, ending = _run(folder, name, arguments, len(requests), sudo_password)
 
         done = {}

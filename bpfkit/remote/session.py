@@ -2,6 +2,7 @@
 
 import io
 import os
+import selectors
 import shlex
 import signal
 import subprocess
@@ -21,6 +22,7 @@ _PROMPT = "@@bpfkit sudo"
 # Sudo's prompt is watched for on standard output: sent unasked, the password would be read as a request.
 _AS_ROOT = f'[ "$(id -u)" = 0 ] && exec "$@"; exec sudo -S -p "{_PROMPT}" -- "$@" 2>&1'
 _SSH_FAILED = 255
+_GREETING_WITHIN_S = 90
 
 
 class HostProblem(BpfkitError):
@@ -118,6 +120,11 @@ class Session:
         self.busy = True
         try:
             while wire.READY not in heard and _PROMPT.encode() not in heard:
+                if not self._speaks_soon():
+                    self.close()
+                    raise Unreachable(
+                        f"ran nothing in {_GREETING_WITHIN_S} s; is its home folder's NFS stuck?"
+                    )
                 piece = self._output.read1()
                 if not piece:
                     raise self._lost(heard.decode(errors="replace"))
@@ -127,6 +134,11 @@ class Session:
         self.wants_password = wire.READY not in heard
         if not self.wants_password:
             self._write(wire.program())
+
+    def _speaks_soon(self) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._output, selectors.EVENT_READ)
+            return bool(selector.select(_GREETING_WITHIN_S))
 
     def _exchange(self, op: str, request: Json) -> Iterator[Json]:
         self.busy, answered = True, False
@@ -164,9 +176,9 @@ class Session:
             problem.needs_a_person = ssh.needs_a_person(said)
             return problem
         last = said.splitlines()[-1] if said else f"exit code {code}"
-        if self.as_root and "sudo" in said and self.host.python not in last.partition("not allowed")[0]:
+        if self.as_root and "sudo" in said and f"{self.host.python}: command not found" not in last:
             return HostProblem(f"this needs root, and sudo did not give it ({last}); ask the administrator")
-        if code == 127:
+        if code == 127 or "command not found" in last:
             return HostProblem(
                 f"{self.host.python} was not found; install it, or set ansible_python_interpreter"
             )

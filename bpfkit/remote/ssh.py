@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from bpfkit.host.base import Problem, own_folder
 _OPTIONS = {
     "ControlMaster": "auto",
     "ControlPersist": "600",
-    "ConnectTimeout": "10",
     "ServerAliveInterval": "3",
     "ServerAliveCountMax": "4",
     # What a user's config sets up for their own shells would break a piped program.
@@ -23,6 +23,7 @@ _OPTIONS = {
     "ClearAllForwardings": "yes",
     "ForwardX11": "no",
 }
+_CONNECT_WITHIN_S = 10
 _NEEDS_A_PERSON = ("Host key verification failed", "Permission denied")
 
 
@@ -64,7 +65,18 @@ def shared_options(host: Host) -> list[str]:
 
 def command(host: Host, remote: str, *, terminal: bool = False) -> list[str]:
     mode = ["-t"] if terminal else ["-T", "-o", "BatchMode=yes"]
-    return ["ssh", *mode, *shared_options(host), *login_options(host), "--", destination(host), remote]
+    options = [*mode, *shared_options(host), *login_options(host), *_connect_timeout(host)]
+    return ["ssh", *options, "--", destination(host), remote]
+
+
+def _connect_timeout(host: Host) -> list[str]:
+    """Ours, unless a new login is due and the user's config has one, as for a slow tunnel."""
+    if not control_path(host).exists():
+        argv = ["ssh", "-G", *login_options(host), "--", destination(host)]
+        settings = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        if re.search(rb"^connecttimeout \d", settings, re.M):
+            return []
+    return ["-o", f"ConnectTimeout={_CONNECT_WITHIN_S}"]
 
 
 def tell_master(host: Host, verb: str, *options: str) -> subprocess.CompletedProcess[str]:

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         request["dry_run"] = self._task.check_mode
         for part in (request, request["host"], request.get("job", {})):
             part["gpus"] = _gpu_list(part.get("gpus"))
+            for key in ("command", "mounts", "include", "exclude"):
+                if isinstance(part.get(key), str):  # all that `-e name=value` can give
+                    part[key] = shlex.split(part[key]) if key == "command" else part[key].split(",")
         if request.get("job", {}).get("profiler"):
             request["job"]["profiler"] = _read_profiler(request["job"]["profiler"])
         python = variable("ansible_python_interpreter") or "auto"

@@ -62,14 +62,16 @@ def test_each_rank_gets_its_variables_and_the_users_text_unchanged(on_lab, runti
         seen = json.loads(on_lab.collected(f"node{rank // 2 + 1}", f"seen{rank}.json"))
         expected = {
             **variables,
-            "RANK": rank, "LOCAL_RANK": rank % 2, "WORLD_SIZE": 4, "MASTER_ADDR": addresses[0],
-
-                "DMLC_WORKER_ID": rank // 2,
-                "DMLC_NUM_WORKER": 2,
-                "BPF_INSTALL": 0,
-                "GLOO_SOCKET_IFNAME": "eth0"
-            ,
-            "HOST_LIST": f"{addresses[0]}:2,{addresses[1]}:2", "NVIDIA_VISIBLE_DEVICES": "void",
+            "RANK": rank,
+            "LOCAL_RANK": rank % 2,
+            "WORLD_SIZE": 4,
+            "MASTER_ADDR": addresses[0],
+            "DMLC_WORKER_ID": rank // 2,
+            "DMLC_NUM_WORKER": 2,
+            "BPF_INSTALL": 0,
+            "GLOO_SOCKET_IFNAME": "eth0",
+            "HOST_LIST": f"{addresses[0]}:2,{addresses[1]}:2",
+            "NVIDIA_VISIBLE_DEVICES": "void",
         }
         assert seen["argv"] == AWKWARD
         assert {name: seen["env"][name] for name in expected} == {k: str(v) for k, v in expected.items()}

@@ -4,7 +4,7 @@ import pytest
 
 from bpfkit.host.base import BadInput
 from bpfkit.host.controller import record
-from bpfkit.host.jobs import plan, results
+from bpfkit.host.jobs import containers, plan, results
 from bpfkit.host.jobs.spec import job_of
 
 
@@ -50,6 +50,16 @@ def test_all_hosts_come_to_one_plan_with_every_rank_once(seed):
     ports = {plans[0]["port"], *plans[0]["spare_ports"]}
     assert len(ports) == 3
     assert all(ports <= set(found["free_ports"]) for found in peers)
+
+
+def test_a_host_that_lost_its_gpus_does_not_join_on_the_cpu():
+    with pytest.raises(BadInput, match="gpu2 found none"):
+        plan.roster([peer(1, gpus=[{"index": 0}]), peer(2, found_no_gpu=True)])
+
+
+def test_variables_values_stay_off_dockers_command_line():
+    options, hidden = containers.env_options({"GOOGLE_API_KEY": "s", "LDAP_PASSWORD": "s", "PATH": "/bin"})
+    assert (options, len(hidden)) == (["--env=GOOGLE_API_KEY", "--env=LDAP_PASSWORD", "--env=PATH=/bin"], 2)
 
 
 def test_a_port_that_is_taken_is_bad_input():
@@ -116,3 +126,7 @@ def test_secrets_are_left_out_and_settings_are_not():
     cleaned = record.without_secrets({"env": secret | plain, "command": command})
     assert cleaned["env"] == dict.fromkeys(secret, "<hidden>") | plain
     assert cleaned["command"] == [*command[:2], "<hidden>", "--api_key=<hidden>", *command[4:]]
+    line = "export WANDB_API_KEY='a b'; train logger.api_key=c --token d --max_token_len 512"
+    assert record.without_secrets(line) == (
+        "export WANDB_API_KEY=<hidden>; train logger.api_key=<hidden> --token <hidden> --max_token_len 512"
+    )

@@ -44,7 +44,7 @@ def test_run_gives_what_the_command_gives(on_lab):
 
 def test_run_fails_as_its_job_does_and_stops_the_rest(on_lab):
     command = ["sh", "-c", "[ $RANK = 0 ] && exec sleep 600; echo diverged; exit 3"]
-    done = on_lab.playbook("run", job_command=command, check=False)
+    done = on_lab.playbook("run", "--forks=1", job_command=command, check=False)
     assert done.returncode != 0
     assert "rank 1 failed on node2 with exit code 3" in done.stdout
     assert (on_lab.containers("node1"), on_lab.record()["result"]["exit_code"]) == ([], 3)

@@ -6,9 +6,11 @@ Ansible runs each host in a process of its own, so the replies meet in a folder.
 from __future__ import annotations
 
 import gzip
+import math
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from typing import IO, Callable, cast
 
@@ -67,19 +69,26 @@ class Play:
         before = read_json(str(file))
         if not before:
             raise BadInput(f"{file} does not exist, so the results have no record to go in")
-        present = {
-            name: found for name, found in self._kept("job_result").items() if found["state"] != "absent"
-        }
-        after = record.with_results(before, present) if present else before
+        after = record.with_results(before, self._kept("job_result"))
         write_json(str(file), after, 0o644)
         return {"changed": after != before, "path": str(file.parent), "result": after["result"]}
 
     def await_outcome(self, request: Json) -> Json:
+        """With fewer forks than hosts, each host gives way after a while, which grows as the job goes on."""
+        turns = -(-len(self.hosts) // int(request["forks"]))
+        age_s = time.time() - self._kept("follow_job").get(request["host"]["name"], {}).get(
+            "started", time.time()
+        )
+        give_way_at = time.monotonic() + max(age_s / 4, 5) / turns if turns > 1 else math.inf
         while True:
-            state = self.perform("follow_job", {**request, "wait_s": 5})
-            failure = record.first_failure([{"name": name} for name in self.hosts], self._kept("follow_job"))
-            if failure or state["settled"]:
-                return {"failure": failure and f"{record.describe_failure(failure)}:\n{failure['tail']}"}
+            state = self.perform("follow_job", {**request, "wait_s": 2})
+            states = self._kept("follow_job")
+            failure = record.first_failure([{"name": name} for name in self.hosts], states)
+            if failure or state["settled"] or time.monotonic() > give_way_at:
+                return {
+                    "over": bool(failure or state["settled"]),
+                    "failure": failure and f"{record.describe_failure(failure)}:\n{failure['tail']}",
+                }
 
     def collect(self, request: Json) -> Json:
         folder = self._record_file(request).parent / "hosts" / request["host"]["name"]

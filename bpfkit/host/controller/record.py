@@ -7,17 +7,21 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from ..base import Json
+from ..base import Json, read_text
 
 FORMAT = 1
 FILE_NAME = "run.json"
 HIDDEN = "<hidden>"
+_UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
 _SECRET_NAME = re.compile(
-    r"(?i)secret|passw|passphrase|credential|apikey|(^|[_-])(token|key|auth|pass|pwd|pat)$|token_"
+    r"(?i)secret|passw|passphrase|credential|apikey|(^|[_.-])(token|key|auth|pass|pwd|pat)(_?\d*)$"
 )
 _SECRET_VALUE = re.compile(
     r"://[^/\s@]+@|\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[bp]-|AKIA)[\w-]{16}|PRIVATE KEY"
 )
+_SETTING = re.compile(
+    r"""((?<![\w.-])[\w.-]+=|--[\w-]+ (?!-))("[^"]*"|'[^']*'|[^\s;]+)"""
+)  # also in a shell's line
 _FROM_START = (
     "address",
     "interface",
@@ -40,8 +44,17 @@ def new_run_id() -> str:
 
 
 def run_folders(runs_dir: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(file.parent for file in runs_dir.glob(f"*/{FILE_NAME}"))
+    """Oldest first, also those that were given a name."""
+    return sorted((file.parent for file in runs_dir.glob(f"*/{FILE_NAME}")), key=_start_of)
+
+
+def _start_of(folder: Path) -> str:
+    if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{4}", folder.name):
+        return folder.name
+    created = re.search(
+        r'"created": "(\d+)-(\d+)-(\d+)T(\d+):(\d+):(\d+)', read_text(str(folder / FILE_NAME))
+    )
+    return "{}{}{}-{}{}{}".format(*created.groups()) if created else ""
 
 
 def without_secrets(value: Any, name: str = "") -> Any:
@@ -53,10 +66,11 @@ def without_secrets(value: Any, name: str = "") -> Any:
         return [without_secrets(item, flag) for flag, item in zip(flags, value)]
     if not isinstance(value, str):
         return value
-    assigned = re.match(r"([\w-]+)=", value)
-    if assigned and _SECRET_NAME.search(assigned[1]):
-        return assigned[0] + HIDDEN
-    return HIDDEN if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value) else value
+    if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
+        return HIDDEN
+    return _SETTING.sub(
+        lambda found: found[1] + HIDDEN if _SECRET_NAME.search(found[1][:-1]) else found[0], value
+    )
 
 
 def new_record(run: str, job: Json, hosts: list[Json]) -> Json:
@@ -95,8 +109,15 @@ def describe_failure(failure: Json) -> str:
     return f"{who} {cause} on {failure['host']} with exit code {failure['exit_code']}"
 
 
-def with_results(record: Json, results: Mapping[str, Json]) -> Json:
-    """`results` lacks the hosts that could not be reached."""
+def is_final(record: Json) -> bool:
+    return bool(record["result"]) and all(host.get("state") == "exited" for host in record["hosts"])
+
+
+def with_results(record: Json, replies: Mapping[str, Json]) -> Json:
+    """`replies` lacks the hosts that could not be reached. A final result is never replaced."""
+    results = {name: reply for name, reply in replies.items() if reply["state"] != "absent"}
+    if is_final(record) or (record["result"] and not results):
+        return record
     hosts = [
         {**host, **{k: results.get(host["name"], {}).get(k) for k in _FROM_RESULT}}
         for host in record["hosts"]
@@ -107,12 +128,13 @@ def with_results(record: Json, results: Mapping[str, Json]) -> Json:
     timed = [rank for rank in ranks if rank["step_ms"] is not None]
     slowest: Json = max(timed, key=lambda rank: rank["step_ms"], default={})
     sizes = [rank["batch_size"] for rank in ranks]
-    batch = sum(sizes) if sizes and all(sizes) else None
+    complete = len(results) == len(hosts)
+    batch = sum(sizes) if complete and sizes and all(sizes) else None
     transports = {result["transport"] for result in results.values()} - {None}
     clocks = [result["clock_mhz"] for result in results.values() if result["clock_mhz"]]
     endings = [result.get("reason") for result in results.values()]
     result = {
-        "state": _state(endings, failure, complete=len(results) == len(hosts)),
+        "state": _state(endings, failure, complete),
         "exit_code": failure["exit_code"] if failure else _exit_code(results),
         "failure": failure,
         "valid": not reasons,
@@ -158,7 +180,7 @@ def _reasons(record: Json, results: Mapping[str, Json], failure: Json | None) ->
     hosts_by_reason: dict[str, list[str]] = {}
     for host in record["hosts"]:
         result = results.get(host["name"])
-        found = list(result["reasons"]) if result else ["it could not be reached, or no longer has the run"]
+        found = list(result["reasons"]) if result else [_UNHEARD]
         if result and result.get("reason") == "unconfirmed":
             found.append("the job ended itself, as its start was never confirmed")
         for reason in found:

@@ -30,7 +30,8 @@ def argv(python: str) -> list[str]:
 
 
 def shell_command(python: str) -> str:
-    return f'{shlex.join(argv(python))} "$SSH_CONNECTION"'
+    """`python` is shell text, as Ansible has it: `/usr/bin/env python3`, or a path under ~."""
+    return f'{python} {shlex.join(argv(python)[1:])} "$SSH_CONNECTION"'
 
 
 @functools.lru_cache(maxsize=None)

@@ -26,6 +26,8 @@ def check_job(request: Json) -> Json:
     for mount in job["mounts"] if in_docker else []:
         if not os.path.exists(mount["source"]):
             raise BadInput(f"the mount {mount['source']} does not exist here; make it, or mend `mounts`")
+    if in_docker:
+        containers.refuse_rootless()
     image = containers.inspect_image(job["image"]) if in_docker else None
     candidates = random.Random(request["run"]).sample(_PORTS, 16) + ([job["port"]] if job["port"] else [])
     return {
@@ -34,6 +36,7 @@ def check_job(request: Json) -> Json:
         "image": image,
         "missing_image": job["image"] if in_docker and not image else None,
         "gpus": [{key: gpu[key] for key in ("index", "uuid", "name", "driver", "bus_id")} for gpu in gpus],
+        "found_no_gpu": job["gpus"] is None and not gpus,
         "nproc": job["nproc"] or len(gpus) or 1,
         "cores": os.cpu_count() or 1,
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
@@ -50,7 +53,7 @@ def _gpus_for(job: Json, request: Json) -> list[Json]:
     try:
         gpus = nvidia.chosen_gpus(job["gpus"])
     except nvidia.NoGpu as absent:
-        if job["gpus"] is None or job["gpus"] == "all":
+        if job["gpus"] is None:
             return []
         raise BadInput(f"the job asks for GPUs, but {absent}") from None
     if job["gpus"] is None and job["launch"] == "per-gpu" and job["nproc"]:

@@ -14,7 +14,7 @@ from .spec import job_of
 
 # These would change the `docker` command itself, so they go on its command line; all others go through its
 # environment, where `ps` does not show their values.
-_READ_BY_DOCKER = re.compile(r"PATH|HOME|LC_ALL|(DOCKER|LD|XDG|SSH|SSL|GO)_?\w*|(?i:\w+_PROXY)")
+_READ_BY_DOCKER = re.compile(r"PATH|HOME|LC_ALL|(DOCKER|LD|XDG|SSL)_\w+|SSH_AUTH_SOCK|GODEBUG|(?i:\w+_PROXY)")
 
 
 def docker(*arguments: str, env: dict[str, str] | None = None, timeout_s: float = 120) -> str:
@@ -30,7 +30,8 @@ def explain(said: str) -> Problem:
     if "permission denied" in said and "docker.sock" in said:
         user = user_name(os.geteuid())
         return Problem(
-            f"{user} may not use Docker; ask for `sudo usermod -aG docker {user}`, or use --runtime process"
+            f"{user} may not use Docker; ask for `sudo usermod -aG docker {user}` and log in afresh "
+            "with `bpfkit doctor`, or use --runtime process"
         )
     if "Cannot connect to the Docker daemon" in said or "failed to connect to the docker API" in said:
         return Problem(
@@ -43,6 +44,13 @@ def explain(said: str) -> Problem:
     if "invalid reference format" in said:
         return BadInput(f"that is not the name of an image ({said.splitlines()[0]})")
     return Problem(f"docker: {said}")
+
+
+def refuse_rootless() -> None:
+    """Its containers have neither the host's network nor the user's id."""
+    may_be = os.path.exists(f"/run/user/{os.geteuid()}/docker.sock")
+    if may_be and "rootless" in docker("info", "--format", "{{.SecurityOptions}}"):
+        raise BadInput("rootless Docker cannot give a job the host's network; use --runtime process")
 
 
 def inspect_image(name: str) -> Json | None:

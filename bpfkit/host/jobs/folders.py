@@ -43,6 +43,7 @@ class RunFolder:
             os.path.join(self.path, name) for name in ("out", "control", "work", "checkpoint")
         )
         self.started_file = f"{self.path}/started.json"
+        self.laid_out_file = f"{self.path}/laid-out"  # as old as the copy of the code
         self.cancelled_file = f"{self.path}/cancelled"
 
     def started(self) -> Json:

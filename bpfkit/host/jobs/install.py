@@ -98,12 +98,15 @@ def install_job(request: Json) -> Json:
     scratch = tempfile.mkdtemp(dir=store(request, "installs"))
     try:
         trees.copy_out(request, job["tree"] or {}, f"{scratch}/work")
-        write_file(f"{scratch}/requirements.txt", job["install"].get("requirements") or "", 0o644)
         # In its own place, a requirements file can name others beside it.
-        in_place = job["install"].get("requirements_path") if job["tree"] or job["cwd"] else None
-        write_file(
-            f"{scratch}/install.sh", script(job["install"], layer, in_place or f"{scratch}/requirements.txt")
-        )
+        name_there = job["install"].get("requirements_path")
+        if job["cwd"] and name_there:
+            requirements = f"{job['cwd']}/{name_there}"
+        else:
+            requirements = f"{scratch}/work/{(job['tree'] and name_there) or 'requirements.txt'}"
+            if job["install"].get("requirements"):
+                write_file(requirements, job["install"]["requirements"], 0o644)
+        write_file(f"{scratch}/install.sh", script(job["install"], layer, requirements))
         tag = _into_image(job, image, scratch, name) if image else _into_folder(job, scratch, layer)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -10,6 +10,12 @@ _SOCKET_LIMITS = {"tc", "ip"}
 
 def roster(peers: list[Json]) -> list[Json]:
     """The hosts in rank order, each with its data address and its ranks."""
+    lacking = [peer["name"] for peer in peers if peer.get("found_no_gpu")]
+    if lacking and any(peer["gpus"] for peer in peers):
+        raise BadInput(
+            f"the other hosts have GPUs and {', '.join(lacking)} found none; "
+            "see `bpfkit doctor`, or use --gpus none"
+        )
     hosts, first_rank = [], 0
     for peer in peers:
         link = topology.link_of(peer, peers) if len(peers) > 1 else None

@@ -60,7 +60,12 @@ def start_job(request: Json) -> Json:
 
 
 def confirm_job(request: Json) -> Json:
-    write_file(f"{RunFolder(request).control}/confirmed", "")
+    folder = RunFolder(request)
+    write_file(f"{folder.control}/confirmed", "")
+    if time.time() > folder.started()["time"] + grace_s(request):
+        raise Problem(
+            f"the other hosts took over {grace_s(request):g} s longer to start; raise bpfkit_grace_s"
+        )
     return {"changed": False}
 
 
@@ -100,6 +105,7 @@ def lay_out_files(launch: runtimes.Launch) -> None:
 def _lay_out(launch: runtimes.Launch, document: Json) -> None:
     lay_out_files(launch)
     folder = launch.folder
+    write_file(folder.laid_out_file, "")
     if document["lease"]:
         write_file(f"{folder.control}/lease", "")
     write_json(f"{folder.control}/launch.json", document)

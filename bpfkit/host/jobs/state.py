@@ -7,7 +7,7 @@ import re
 import time
 
 from .. import channel, processes
-from ..base import Json, list_folder, read_json
+from ..base import Json, list_folder, read_json, read_json_lines
 from ..conditions.ledger import conditions_in_force
 from .folders import RunFolder, live_runs
 
@@ -21,6 +21,12 @@ def state_of(folder: RunFolder) -> Json:
         return {"state": "absent", "exit_code": None}
     running = processes.is_alive(started["process"])
     ending = {} if running else read_json(f"{folder.out}/exit.json")
+    vanished = (
+        not running and not ending and is_settled(folder) and not os.path.exists(f"{folder.out}/exit.json")
+    )
+    if vanished:  # nothing outlived the job, so its last sign of life dates the end
+        samples = read_json_lines(f"{folder.out}/samples.jsonl")
+        ending = {"exit_code": 137, "reason": "killed", "time": (samples or [started])[-1]["time"]}
     failure = read_json(f"{folder.out}/failure.json") or None
     if failure is None and ending.get("reason") in ("killed", "failed"):
         failure = {
@@ -31,6 +37,9 @@ def state_of(folder: RunFolder) -> Json:
         }
     if failure:
         failure["tail"] = _last_lines(f"{folder.out}/{failure['log']}", 20)
+        failure["tail"] += (
+            "\n(it left no record of its end: the host restarted, or its disk is full)" * vanished
+        )
         failure["out_of_memory"] = bool(ending.get("out_of_memory"))
     steps = _last_lines(f"{folder.out}/rank{started['ranks'][0]}.steps.jsonl", 1)
     step = re.search(r'"step": ?(\d+)', steps)
@@ -72,7 +81,7 @@ def follow_job(request: Json) -> Json:
     while True:
         settled = is_settled(folder)
         for name in list_folder(folder.out) if request.get("logs") else []:
-            if re.fullmatch(request["logs"], name):
+            if re.fullmatch(request["logs"], name) and os.path.isfile(f"{folder.out}/{name}"):
                 whole = settled or not request.get("wait_s")
                 offsets[name] = _send_lines(folder, name, offsets.get(name, 0), to_the_end=whole)
         if settled or time.monotonic() > deadline or os.path.exists(failure_file) != had_failed:

@@ -6,11 +6,7 @@
       ansible.builtin.import_tasks: choose.yml
 
     - name: Wait until the job ends or a rank fails
-      bpfkit_op:
-        op: await_outcome
-        request:
-          run: "{{ job_chosen.run }}"
-      register: job_outcome
+      ansible.builtin.import_tasks: watch.yml
 
     - name: Stop what is left of the job
       ansible.builtin.import_tasks: stop.yml
