@@ -44,7 +44,8 @@ def write_trace(path: Path) -> None:
                 "Ev Idx": number,
             }
             trace.write(
-                f'  {{\n    "ph": "X", "cat": "cpu_op", "name": "aten::{OPERATORS[which]}", "pid": 7, "tid": 7,\n'
+                f'  {{\n    "ph": "X", "cat": "cpu_op", "name": "aten::{OPERATORS[which]}", '
+                '"pid": 7, "tid": 7,\n'
                 f'    "ts": {now:.3f}, "dur": {chance.expovariate(0.05):.3f},\n'
                 f'    "args": {json.dumps(arguments)}\n  }},\n'
             )

@@ -60,7 +60,8 @@ def measure(lab: Lab, folder: Path) -> bool:
                 ["ssh", "-S", ssh.control_path(host), "-O", "exit", host.name], capture_output=True
             )
 
-    loop = f'for host in {" ".join(names)}; do ssh -F {lab.ssh_config} $host "{SET} && {READ_BACK}" || exit; done'
+    on_one = f'ssh -F {lab.ssh_config} $host "{SET} && {READ_BACK}"'
+    loop = f"for host in {' '.join(names)}; do {on_one} || exit; done"
     ours, by_loop, by_playbook = side_by_side(
         {
             "bpfkit tc add": lambda: bpfkit("tc", "add", "10"),

@@ -39,18 +39,20 @@ def set_conditions(
     """`request_of` gives a host's `conditions`, with `duration_s`, `force`, `gpus` or `replaces`."""
     if family != "gpu":
         require_two_hosts(cluster)
-    if not dry_run:
-        cluster.become_root().all()
-    peers = list(cluster.ask("probe", {}).all().values())
+    peers: list[Json] = []
 
     def requests(host: Host) -> Json:
         return {**request_of(host), "peers": peers, "dry_run": dry_run}
 
     if dry_run:
+        peers += cluster.ask("probe", {}).all().values()
         return _with_limits(cluster.ask("apply_conditions", requests).all(), family, peers)
-    with undone_on_failure(cluster, requests, listener):
-        applied = cluster.change(family, ["apply_conditions"], requests)["apply_conditions"].all()
-        confirmed = cluster.ask("confirm_conditions", requests).all()
+    with cluster.about_to_change(family, ["apply_conditions"]):
+        cluster.become_root().all()
+        peers += cluster.ask("probe", {}).all().values()
+        with undone_on_failure(cluster, requests, listener):
+            applied = cluster.change(family, ["apply_conditions"], requests)["apply_conditions"].all()
+            confirmed = cluster.ask("confirm_conditions", requests).all()
     for name, reply in confirmed.items():
         commands = applied[name]["commands"] + reply["commands"]
         reply.update(commands=commands, changed=bool(commands))

@@ -70,7 +70,11 @@ class Start:
         return hosts
 
     def go(self) -> Run:
-        self._prepare()
+        with self.cluster.about_to_change("start", self._ops()):
+            self._prepare()
+            return self._launch()
+
+    def _launch(self) -> Run:
         run = self._new_run()
         undo = conditions.undone_on_failure(self.cluster, self._request, self.listener)
         with self._stopped_on_failure(run), undo if self._limited else nullcontext():

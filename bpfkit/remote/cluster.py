@@ -1,12 +1,11 @@
 """A set of hosts, asked all at once."""
 
 import getpass
-import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from typing import Self, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import msgspec
 
@@ -17,6 +16,9 @@ from bpfkit.host.controller import wire
 from bpfkit.remote import ssh
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import HostProblem, Session, Unreachable
+
+if TYPE_CHECKING:
+    from bpfkit.remote.playbook import Playbook
 
 T = TypeVar("T")
 # One request for all hosts, or a function that gives each host's own.
@@ -61,6 +63,7 @@ class Cluster:
         self.inventory = inventory
         self.hosts = inventory.hosts
         self._shared = Connections(sudo_password)
+        self._early: dict[tuple[str, tuple[str, ...], str | None], Playbook] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -139,6 +142,7 @@ class Cluster:
         waiting = [session for session in knocked.ok.values() if session.wants_password]
         first = next((session for session in waiting if not session.host.sudo_password), None)
         if first and self._shared.password is None:
+            self._drop_early_playbooks()  # they were started without it
             password = _ask_for_password(first.host)
             self.subset([first.host.name]).each(lambda host: first.give_password(password)).all()
             self._shared.password = password
@@ -154,11 +158,30 @@ class Cluster:
         is_dry = all(request.get("dry_run") for request in by_host.values())
         if is_dry or (self.is_this_machine and not variables):
             return self._change_directly([op for op in ops if op not in ("before", "after")], requests)
-        from bpfkit.remote.playbook import run_playbook
-
         for name, request in by_host.items():
-            request.update(logs_in_as_root=name in self._shared.root_logins, controller_pid=os.getpid())
-        return run_playbook(playbook, ops, self.inventory, by_host, variables, self._shared.password)
+            request["logs_in_as_root"] = name in self._shared.root_logins
+        early = self._early.pop((playbook, tuple(ops), self._shared.password), None)
+        with closing(early or self._playbook(playbook, ops, variables)) as running:
+            return running.finish(by_host)
+
+    @contextmanager
+    def about_to_change(self, playbook: str, ops: Sequence[str]) -> Iterator[None]:
+        """Ansible takes a second to start. This lets it do so during the rounds that lead up to `change`."""
+        if not self.is_this_machine:
+            self._early[playbook, tuple(ops), self._shared.password] = self._playbook(playbook, ops, {})
+        try:
+            yield
+        finally:
+            self._drop_early_playbooks()
+
+    def _drop_early_playbooks(self) -> None:
+        while self._early:
+            self._early.popitem()[1].close()
+
+    def _playbook(self, name: str, ops: Sequence[str], variables: Mapping[str, str]) -> "Playbook":
+        from bpfkit.remote.playbook import Playbook
+
+        return Playbook(name, ops, self.inventory, variables, self._shared.password)
 
     def _change_directly(self, ops: Sequence[str], requests: Requests) -> dict[str, Replies[Json]]:
         done = {}

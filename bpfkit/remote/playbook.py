@@ -17,7 +17,7 @@ from typing import Any
 from bpfkit.assets import asset
 from bpfkit.config.host import Host, Inventory
 from bpfkit.errors import BpfkitError, HostsError
-from bpfkit.host.base import Json
+from bpfkit.host.base import Json, write_file
 from bpfkit.remote import ssh
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import HostProblem, reply_of
@@ -26,38 +26,53 @@ _GROUP = "bpfkit_chosen"
 _USERS_TASKS = ("before", "after")
 
 
-def run_playbook(
-    name: str,
-    ops: Sequence[str],
-    inventory: Inventory,
-    requests: Mapping[str, Json],
-    variables: Mapping[str, str],
-    sudo_password: str | None,
-) -> dict[str, Replies[Json]]:
-    """Our tasks are tagged with their operations, so `ops` picks them. Returns the replies by operation."""
-    _drop_abandoned_folders()
-    # After a cancel, a worker may still be writing there. What it leaves goes with the abandoned folders.
-    with tempfile.TemporaryDirectory(
-        prefix=f"play.{os.getpid()}.", dir=ssh.private_folder(), ignore_cleanup_errors=True
-    ) as scratch:
-        folder = Path(scratch)
-        for host, request in requests.items():
-            (folder / f"request.{host}.json").write_text(json.dumps(request))
-        arguments = [*_write_inputs(folder, inventory, variables), f"--tags={','.join(ops)}"]
+class Playbook:
+    """A playbook that starts at once, and whose tasks wait for their requests.
+
+    Our tasks are tagged with their operations, so `ops` picks them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        ops: Sequence[str],
+        inventory: Inventory,
+        variables: Mapping[str, str],
+        sudo_password: str | None,
+    ) -> None:
+        _drop_abandoned_folders()
+        self._ops = ops
+        self._folder = Path(tempfile.mkdtemp(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()))
+        self._cancelled = threading.Event()
+        arguments = [*_write_inputs(self._folder, inventory, variables), f"--tags={','.join(ops)}"]
         if not set(ops) & set(_USERS_TASKS):
             arguments.append("--skip-tags=always")  # the roles' checks of variables that we do not use
-        failures, ending = _run(folder, name, arguments, len(requests), sudo_password)
+        self._background = ThreadPoolExecutor(1)
+        self._running = self._background.submit(
+            _run, self._folder, name, arguments, len(inventory.hosts), sudo_password, self._cancelled
+        )
 
+    def close(self) -> None:
+        self._cancelled.set()
+        self._background.shutdown()
+        # A worker may outlive the cancel and write there. That goes with the abandoned folders.
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def finish(self, requests: Mapping[str, Json]) -> dict[str, Replies[Json]]:
+        """Hand each host's request over, and return the replies by operation."""
+        for host, request in requests.items():
+            write_file(f"{self._folder}/request.{host}.json", json.dumps(request))
+        failures, ending = self._running.result()
         done = {}
-        for op in (op for op in ops if op not in _USERS_TASKS):
-            files = {host: folder / f"{op}.{host}.json" for host in requests}
+        for op in (op for op in self._ops if op not in _USERS_TASKS):
+            files = {host: self._folder / f"{op}.{host}.json" for host in requests}
             if not failures and not any(map(Path.exists, files.values())):
                 # An exit code of 0 proves nothing: no host may have matched.
                 raise BpfkitError(f"Ansible did not run {op} on any host:\n{ending or 'it gave no reason'}")
-            culprits = [
+            heard = [
                 host for host, file in files.items() if file.exists() or host in failures or not failures
             ]
-            done[op] = Replies({host: _outcome(files[host], failures.get(host, ending)) for host in culprits})
+            done[op] = Replies({host: _outcome(files[host], failures.get(host, ending)) for host in heard})
             if done[op].failed:
                 return done
         if failures:
@@ -84,14 +99,13 @@ def _literal(text: str) -> object:
 def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, str]) -> list[str]:
     hosts = {host.name: _host_variables(host) for host in inventory.hosts}
     (folder / "hosts.json").write_text(json.dumps({_GROUP: {"hosts": hosts}}))
-    # Extra variables outrank the inventory's, so that Ansible always rides on the master that is open.
     extra = {
         **{name: _literal(value) for name, value in variables.items()},
         "bpfkit_exchange": str(folder),
+        "bpfkit_controller_pid": os.getpid(),
         # Not --limit: templating this warms Jinja up once, where each host's worker would do so again.
         "bpfkit_hosts": _GROUP,
         **{request: {} for request in ("job_request", "conditions_request")},  # unused, and slow to template
-        "ansible_ssh_args": "{{ bpfkit_ssh_args | default('') }}",
     }
     (folder / "variables.json").write_text(json.dumps(extra))
     sources = [*inventory.ansible_sources, str(folder / "hosts.json")]
@@ -111,7 +125,7 @@ def _host_variables(host: Host) -> dict[str, object]:
         "ansible_user": host.user,
         "ansible_port": host.port,
         "ansible_python_interpreter": host.python,
-        "bpfkit_ssh_args": _literal(shlex.join(options)),
+        "ansible_ssh_args": _literal(shlex.join(options)),  # so that it rides on the master that is open
     }
     return {name: value for name, value in found.items() if value is not None}
 
@@ -133,13 +147,17 @@ def _environment(folder: Path, hosts: int) -> dict[str, str]:
 
 
 def _run(
-    folder: Path, name: str, arguments: list[str], hosts: int, sudo_password: str | None
+    folder: Path,
+    name: str,
+    arguments: list[str],
+    hosts: int,
+    sudo_password: str | None,
+    cancelled: threading.Event,
 ) -> tuple[dict[str, str], str]:
     """Returns why each failed host failed, and Ansible's last words if it did not end well."""
     import ansible_runner
 
     failures: dict[str, str] = {}
-    cancelled = threading.Event()
 
     def note_failure(event: dict[str, Any]) -> bool:
         data = event.get("event_data", {})
@@ -155,24 +173,18 @@ def _run(
     (folder / "env").mkdir()
     (folder / "env/settings").write_text(json.dumps({"pexpect_timeout": 0.1, "suppress_output_file": False}))
     asking = ["--ask-become-pass"] if sudo_password else []
-    with ThreadPoolExecutor(1) as background:
-        running = background.submit(
-            ansible_runner.run,
-            private_data_dir=str(folder),
-            project_dir=os.getcwd(),  # where the user's ansible.cfg is
-            playbook=str(asset("playbooks") / f"{name}.yml"),
-            cmdline=shlex.join([*arguments, *asking]),
-            envvars=_environment(folder, hosts),
-            passwords={r"BECOME password.*:\s*$": sudo_password} if sudo_password else None,
-            suppress_env_files=True,
-            event_handler=note_failure,
-            cancel_callback=cancelled.is_set,  # without one, the runner takes over SIGINT for good
-            quiet=True,
-        )
-        try:
-            runner = running.result()
-        finally:
-            cancelled.set()
+    runner = ansible_runner.run(
+        private_data_dir=str(folder),
+        project_dir=os.getcwd(),  # where the user's ansible.cfg is
+        playbook=str(asset("playbooks") / f"{name}.yml"),
+        cmdline=shlex.join([*arguments, *asking]),
+        envvars=_environment(folder, hosts),
+        passwords={r"BECOME password.*:\s*$": sudo_password} if sudo_password else None,
+        suppress_env_files=True,
+        event_handler=note_failure,
+        cancel_callback=cancelled.is_set,  # without one, the runner takes over SIGINT for good
+        quiet=True,
+    )
     if runner.rc == 0:
         return {}, ""
     with runner.stdout as output:

@@ -4,12 +4,14 @@ Under the command line, the request comes from a private file that Ansible never
 back the same way. Under plain `ansible-playbook` it is the task's `request`.
 """
 
+import gc
 import importlib
 import importlib.util
 import json
 import os
 import shlex
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,7 @@ def _import_from_host(name: str) -> Any:
 wire = _import_from_host("controller.wire")
 base = _import_from_host("base")
 wire.program()  # packed once, before Ansible forks a worker per host
+gc.freeze()  # or each worker's first collection would copy all of Ansible's memory
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
@@ -49,15 +52,25 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         op, self._name = str(self._task.args["op"]), str(variables["inventory_hostname"])
         try:
             if "bpfkit_exchange" in variables:
-                return self._for_command_line(op, Path(variables["bpfkit_exchange"]))
+                return self._for_command_line(
+                    op, Path(variables["bpfkit_exchange"]), variables["bpfkit_controller_pid"]
+                )
             return self._for_playbook(op, variables)
         except (base.Problem, AnsibleError, OSError) as error:
             # An unreachable host fails like any other, because only a failure makes the others roll back.
             return {"failed": True, "msg": str(error)}
 
-    def _for_command_line(self, op: str, exchange: Path) -> Json:
-        request = json.loads((exchange / f"request.{self._name}.json").read_text())
-        os.kill(request.pop("controller_pid"), 0)  # with no controller left, nobody wants this change
+    def _for_command_line(self, op: str, exchange: Path, controller_pid: int) -> Json:
+        """Ansible starts while the command line still asks the hosts, so the request may be on its way."""
+        file = exchange / f"request.{self._name}.json"
+        while True:
+            # Either raises once nobody wants this change any more.
+            os.kill(controller_pid, 0)
+            exchange.stat()
+            if file.exists():
+                break
+            time.sleep(0.03)
+        request = json.loads(file.read_text())
         self._python, self._is_root = request["host"]["python"], request.pop("logs_in_as_root")
         answer = self._send(op, request)
         base.write_json(str(exchange / f"{op}.{self._name}.json"), answer)

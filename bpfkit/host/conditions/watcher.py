@@ -57,7 +57,7 @@ def _undo(change: str, told_to_end: bool) -> None:
 
 def _check(entry: Json) -> None:
     """Reads without the lock, so that a slow tool holds up nobody else's change."""
-    if "observed" not in entry:  # it is still being set
+    if not entry["confirmed"]:  # it is still being set, here or on another host
         return
     checked = dict(entry)
     observe(checked)
