@@ -45,7 +45,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline -q playbooks roles </dev/null 2>&1
+	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONWARNINGS=ignore ansible-lint --offline -q playbooks roles </dev/null 2>&1
 
 bench: $(VENV)/.dev
 	@scripts/apt-install $(BENCH_PACKAGES)

@@ -75,6 +75,15 @@ def test_the_newest_ansible_runs_the_main_job_on_python_3_8_hosts(tmp_path, make
     lab.down()
 
 
+def test_the_oldest_ansible_runs_the_playbooks_with_no_bpfkit_beside_it(on_lab):
+    command = ["python", "-c", on_lab.write("job.py", JOB).read_text()]
+    numbers = {"job_steps": 20, "job_nproc": 1, "job_cpus": 1.5, "job_bandwidth": 0.1}
+    on_lab.playbook("run", bin=environment("oldest-ansible") / "bin", job_command=command, **numbers)
+    record = on_lab.record()
+    assert (record["result"]["valid"], record["result"]["steps"]) == (True, 20)
+    assert [seen["asked"] for seen in record["conditions"]] == [10**8] * 2
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_bpfkit_works_from_another_folder_with_nothing_activated(
     on_lab, tmp_path_factory, source

@@ -31,7 +31,9 @@ def _is_draft(name: str) -> bool:
 def list_files(request: Json) -> Json:
     """Regular files only: a link could lead anywhere on the host."""
     root = _folder(request)
-    files, skipped, unreadable = [], [], []
+    files = []
+    skipped: list[str] = []
+    unreadable: list[str] = []
     for folder, subfolders, names in os.walk(root, onerror=lambda error: unreadable.append(error.filename)):
         for path in (os.path.join(folder, name) for name in (*subfolders, *names) if not _is_draft(name)):
             with suppress(FileNotFoundError):
