@@ -72,9 +72,10 @@ def _install_of(project: Project, folder: Path) -> Json | None:
     if not any(install.values()):
         return None
     inside = file and file.is_relative_to(folder)
+    digests = (_contents(folder, word, project.runs_dir) for word in _words(install))
     return {
         **install,
-        "files": [_contents(folder, word, project.runs_dir) for word in _words(install)],
+        "files": [digest for digest in digests if digest],
         "requirements_path": file.relative_to(folder).as_posix() if file and inside else None,
         "implied": declared is None,
     }

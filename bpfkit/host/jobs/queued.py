@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from .. import nvidia
-from ..base import Json, list_folder, which, write_file
+from ..base import Json, list_folder, read_json, which, write_file, write_json
 from . import containers
 from .folders import RunFolder, store, store_path
 from .state import follow_job, state_of
@@ -18,6 +18,7 @@ def survey_host(request: Json) -> Json:
     """Fails where no job could start. Docker is slow to answer, so only a `thorough` survey asks it."""
     if request["thorough"] and request["host"]["runtime"] == "docker":
         containers.docker("version", timeout_s=20)
+        containers.refuse_rootless()
     chosen = request["host"]["gpus"]
     present = nvidia.gpus() if which("nvidia-smi") and chosen != [] else []
     gpus = nvidia.chosen_gpus(chosen) if present and isinstance(chosen, list) else present
@@ -56,16 +57,31 @@ def settle_start(request: Json) -> Json:
     return {**state_of(folder), "start": {**folder.started(), "env": None}}
 
 
+def stamp_checkpoint(folder: RunFolder) -> None:
+    """Before the job starts, so that what it does to its copy of the last checkpoint can be told."""
+    write_json(f"{folder.control}/checkpoint.json", {"stamps": _stamps(folder.checkpoint)})
+
+
 def prune_checkpoint(request: Json) -> Json:
-    """Leaves only what this run saved. The rest is a copy of the last checkpoint, and may be out of date."""
+    """Leaves only the files that this run saved: the others may be out of date by now.
+
+    `touched` names the last checkpoint's files that the job changed or deleted here.
+    """
     folder = RunFolder(request)
     for name in list_folder(folder.checkpoint):
-        laid_out = os.stat(f"{folder.control}/launch.json").st_ctime_ns
-        path = os.path.join(folder.checkpoint, name)
-        is_unfinished = name.startswith(".saving-")
-        if is_unfinished or _last_change(path) <= laid_out:
-            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
-    return {}
+        if name.startswith(".saving-"):
+            shutil.rmtree(os.path.join(folder.checkpoint, name), ignore_errors=True)
+    notes_file = f"{folder.control}/checkpoint.json"
+    notes, now = read_json(notes_file), _stamps(folder.checkpoint)
+    if not notes:
+        return {"touched": []}
+    unchanged = {name for name, stamp in notes["stamps"].items() if now.get(name) == stamp}
+    if "touched" not in notes:  # a second call would take what the first pruned for deleted
+        notes["touched"] = sorted(notes["stamps"].keys() - unchanged)
+        write_json(notes_file, notes)
+    for name in unchanged:
+        os.unlink(os.path.join(folder.checkpoint, name))
+    return {"touched": notes["touched"]}
 
 
 def drop_blobs(request: Json) -> Json:
@@ -75,10 +91,11 @@ def drop_blobs(request: Json) -> Json:
     return {}
 
 
-def _last_change(path: str) -> int:
-    """By ctime, which a job cannot set back as it can a modification time."""
-    inside = (os.path.join(top, name) for top, folders, files in os.walk(path) for name in folders + files)
-    return max(os.lstat(entry).st_ctime_ns for entry in (path, *inside))
+def _stamps(root: str) -> Json:
+    """A job cannot set a ctime back, and the inode gives away a file whose folder was renamed."""
+    paths = (os.path.join(top, name) for top, _, names in os.walk(root) for name in names)
+    found = {os.path.relpath(path, root): os.lstat(path) for path in paths}
+    return {name: [file.st_ino, file.st_ctime_ns] for name, file in found.items()}
 
 
 def _clock() -> float:

@@ -13,6 +13,7 @@ from .folders import RunFolder, live_runs
 
 _POLL_S = 0.03
 _PIECE_BYTES = 1 << 20
+_TERMINATED = 143
 
 
 def state_of(folder: RunFolder) -> Json:
@@ -48,6 +49,7 @@ def state_of(folder: RunFolder) -> Json:
         "state": "running" if running else "exited",
         "exit_code": None if running else ending.get("exit_code", 137),
         "reason": None if running else ending.get("reason", "killed"),
+        "rebooted": _has_rebooted_since(started) and not _ended_by_itself(ending),
         "started": started["time"],
         "ended": ending.get("time"),
         "step": int(step[1]) if step else None,
@@ -55,6 +57,15 @@ def state_of(folder: RunFolder) -> Json:
         "preemptible": os.path.exists(f"{folder.out}/preemptible"),
         "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
     }
+
+
+def _has_rebooted_since(started: Json) -> bool:
+    return bool(started["process"]["boot"] != processes.identify(os.getpid())["boot"])
+
+
+def _ended_by_itself(ending: Json) -> bool:
+    """A shutdown's SIGTERM may reach a rank before the launcher, which takes that for a failure."""
+    return ending.get("reason") in ("finished", "failed") and ending["exit_code"] != _TERMINATED
 
 
 def is_settled(folder: RunFolder) -> bool:

@@ -2,58 +2,67 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
+from typing import NamedTuple
 
 from bpfkit.config.job import Collect
-from bpfkit.experiment import collect
+from bpfkit.experiment import collect, follow
 from bpfkit.experiment.listener import Listener
+from bpfkit.experiment.run import conclude
 from bpfkit.experiment.runs import Run
 from bpfkit.experiment.workdir import Tree
 from bpfkit.remote.cluster import Cluster
-from bpfkit.remote.session import HostProblem, Unreachable
+from bpfkit.remote.session import Unreachable
 
 CHECKPOINT = "checkpoint"
 _WORTH_DROPPING_BYTES = 1 << 20
+
+
+class Leftovers(NamedTuple):
+    again: list[str]  # the hosts on which to try again
+    refusals: list[str]
 
 
 def fetch_checkpoint(cluster: Cluster, run: Run, earlier: Path | None, listener: Listener) -> bool:
     """Gathers all hosts' parts into the run's folder, whole or not at all. False if the run saved nothing."""
     whole, parts = run.path / CHECKPOINT, run.path / ".checkpoint-parts"
     if not whole.exists():
-        cluster.ask("prune_checkpoint", {"run": run.id}).all()
+        pruned = cluster.ask("prune_checkpoint", {"run": run.id}).all().values()
+        touched = {name for reply in pruned for name in reply["touched"]}
         source = {"run": run.id, "checkpoint": True}
         collect.fetch(cluster, source, lambda name: parts / "hosts" / name, Collect(), listener).all()
         saved = [parts / "hosts" / host.name for host in cluster.hosts]
-        if any(map(Path.exists, saved)):
+        if touched or any(map(Path.exists, saved)):
             shutil.rmtree(parts / "merged", ignore_errors=True)
-            merge(saved, earlier, parts / "merged")
+            merge(saved, earlier, touched, parts / "merged")
             (parts / "merged").rename(whole)
     shutil.rmtree(parts, ignore_errors=True)
     return whole.exists()
 
 
-def merge(parts: Sequence[Path], earlier: Path | None, into: Path) -> None:
-    """The first part that has a file wins. A file or folder of `earlier` stays if no part replaces it."""
+def merge(parts: Sequence[Path], earlier: Path | None, touched: Set[str], into: Path) -> None:
+    """The first part that has a file wins. A file of `earlier` stays unless some host has `touched` it."""
     into.mkdir()
-    for part in filter(Path.exists, parts):
-        for entry in part.iterdir():
-            _link(entry, into / entry.name)
-    for entry in earlier.iterdir() if earlier else ():
-        if not (into / entry.name).exists():
-            _link(entry, into / entry.name)
+    for part in parts:
+        _link(part, _files_in(part), into)
+    if earlier:
+        _link(earlier, _files_in(earlier) - touched, into)
 
 
-def _link(source: Path, target: Path) -> None:
-    if source.is_dir():
-        target.mkdir(exist_ok=True)
-        for entry in source.iterdir():
-            _link(entry, target / entry.name)
-    elif not target.exists():
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy2(source, target)
+def _files_in(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def _link(folder: Path, names: Set[str], into: Path) -> None:
+    for name in names:
+        source, target = folder / name, into / name
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(source, target)
+            except OSError:
+                shutil.copy2(source, target)
 
 
 def drop_spare_copies(cluster: Cluster, checkpoint: Tree) -> None:
@@ -65,10 +74,25 @@ def drop_spare_copies(cluster: Cluster, checkpoint: Tree) -> None:
         cluster.ask("drop_blobs", {"digests": large})
 
 
-def bring_home(cluster: Cluster, run: Run, listener: Listener) -> dict[str, HostProblem]:
-    """Collects the run, and removes it from the hosts. Returns the hosts on which to try again."""
+def bring_home(cluster: Cluster, run: Run, listener: Listener) -> Leftovers:
+    """Collects the run, and removes it from the hosts where nothing would be lost by that."""
     fetched = collect.collect(cluster, run, collect.patterns_of(run), listener)
-    refused = collect.clean(cluster.subset(fetched.ok), run).failed
-    for name, problem in refused.items():
-        listener.note(f"{name} keeps the files of run {run.id}: {problem}")
-    return fetched.failed | {name: why for name, why in refused.items() if isinstance(why, Unreachable)}
+    left = Leftovers(list(fetched.failed), [])
+    for name, problem in collect.clean(cluster.subset(fetched.ok), run).failed.items():
+        refusal = f"{name} keeps the files of run {run.id}: {problem}"
+        listener.note(refusal)
+        if isinstance(problem, Unreachable):
+            left.again.append(name)
+        else:
+            left.refusals.append(refusal)
+    return left
+
+
+def catch_up(cluster: Cluster, run: Run, listener: Listener) -> bool:
+    """With a host that has come back. False if it must be tried again."""
+    if len(run.record["hosts"]) == 1:  # a result is made of all hosts' at once, and the others' are gone
+        follow.record_results(cluster, run, listener)
+    if bring_home(cluster, run, listener).again:
+        return False
+    conclude(run, listener)
+    return True

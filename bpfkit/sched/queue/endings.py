@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.host.controller import record
-from bpfkit.sched.queue.records import Ending, Entry, Outcome
+from bpfkit.sched.queue.records import Attempt, Ending, Entry, Outcome
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
 MOST_ABORTED, MOST_INTERRUPTED = 3, 10
@@ -49,7 +50,7 @@ def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, s
 def _reason(state: Json) -> str:
     if state["state"] == "absent":
         return "absent"
-    return "went_down" if state["state"] == "exited" and state["ended"] is None else str(state["reason"])
+    return "went_down" if state["rebooted"] else str(state["reason"])
 
 
 def outcome_of(entry: Entry) -> Outcome | None:
@@ -63,6 +64,24 @@ def outcome_of(entry: Entry) -> Outcome | None:
         _in_a_row(entry, "aborted") >= MOST_ABORTED or _in_a_row(entry, "interrupted") >= MOST_INTERRUPTED
     )
     return "failed" if gives_up else None
+
+
+def is_hopeless(entry: Entry, error: Exception) -> bool:
+    """Whether a start failed through the job's own fault. A job that has run before is known to be sound."""
+    return isinstance(error, InputError) and all(past.started is None for past in entry.attempts)
+
+
+def may_have_saved(attempt: Attempt) -> bool:
+    """A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time."""
+    by_itself = attempt.started is not None and not attempt.has_hook and not attempt.silent
+    return not attempt.saved and (attempt.ending == "preempted" or by_itself)
+
+
+def outdated_checkpoints(entry: Entry) -> list[str]:
+    """The runs that hold one. What a hook saved serves only to resume; a job's own files may be results."""
+    last = entry.last_saved
+    kept = None if last and last.has_hook and entry.outcome == "finished" else last
+    return [past.run for past in entry.attempts if past.saved and past is not kept]
 
 
 def pause_s(entry: Entry) -> float:

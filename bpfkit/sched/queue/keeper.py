@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from bpfkit.config.project import Project
-from bpfkit.errors import BpfkitError, InputError
+from bpfkit.errors import BpfkitError
 from bpfkit.experiment import follow
 from bpfkit.experiment.listener import Listener
+from bpfkit.experiment.run import conclude
 from bpfkit.experiment.runs import Run
 from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.host.controller import record
 from bpfkit.remote.cluster import Cluster
 from bpfkit.sched.queue import belongings
-from bpfkit.sched.queue.endings import Verdict, judge
+from bpfkit.sched.queue.endings import Verdict, is_hopeless, judge, may_have_saved
 from bpfkit.sched.queue.lease import Lease, Terms, seconds_run
 from bpfkit.sched.queue.records import Entry
 from bpfkit.sched.queue.snapshot import QueuedMaterials
@@ -101,7 +102,7 @@ class Keeper:
             log.error("job %d: a fault in bpfkit", self.entry.id, exc_info=error)
         with self.queue.changed:
             self.attempt.detail = f"it could not start: {error}"
-            self._is_hopeless = isinstance(error, InputError)
+            self._is_hopeless = is_hopeless(self.entry, error)
             for name in self.attempt.hosts:
                 self.queue.pool.doubt(name)
 
@@ -175,11 +176,15 @@ class Keeper:
     def _collect(self, cluster: Cluster, run: Run) -> None:
         reachable = cluster.without(self.attempt.silent)
         follow.record_results(reachable, run, self.listener)
-        if self._may_have_saved() and not self._save_checkpoint(cluster, run):
+        if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:
-            left = [*self.attempt.silent, *belongings.bring_home(reachable, run, self.listener)]
-            run.add_to_results()
+            again, refusals = belongings.bring_home(reachable, run, self.listener)
+            left = [*self.attempt.silent, *again]
+            with self.queue.changed:
+                for refusal in refusals:
+                    self.attempt.note(refusal)
+            conclude(run, self.listener)
         except OSError as error:
             self.listener.note(f"its files could not be collected: {error}")
             left = self.attempt.hosts
@@ -187,12 +192,6 @@ class Keeper:
             self.queue.store.add_leftover(name, run.id)
             with self.queue.changed:
                 self.queue.pool.doubt(name)  # they are fetched when it next passes a survey
-
-    def _may_have_saved(self) -> bool:
-        """A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time."""
-        attempt = self.attempt
-        by_itself = attempt.ending == "interrupted" and not attempt.has_hook and not attempt.silent
-        return not attempt.saved and (attempt.ending == "preempted" or by_itself)
 
     def _save_checkpoint(self, cluster: Cluster, run: Run) -> bool:
         """False if it could not be had for as long as a lease lasts."""
@@ -203,7 +202,7 @@ class Keeper:
                 break
             except (BpfkitError, OSError) as error:
                 if time.monotonic() > deadline:
-                    self.attempt.detail = f"the checkpoint of run {run.id} could not be fetched: {error}"
+                    self.attempt.note(f"the checkpoint of run {run.id} could not be fetched: {error}")
                     return False
                 time.sleep(_AGAIN_AFTER_S)
         with self.queue.changing(self.entry):

@@ -54,7 +54,8 @@ def _detail(queue: Scheduler, entry: Entry, now: float) -> str:
     if attempt is not None and attempt.holds_seats and attempt.silent:
         return f"no answer from {', '.join(attempt.silent)}; the job ends there if its lease lapses"
     if entry.cancelled_by is not None and entry.outcome in (None, "cancelled"):
-        return f"cancelled by {entry.cancelled_by}"
+        notes = [past.detail for past in entry.attempts[-1:] if past.started is not None and past.detail]
+        return "\n".join([f"cancelled by {entry.cancelled_by}", *notes])
     if attempt is not None and entry.state == "stopping":
         is_overdue = now - (attempt.asked_to_stop or now) > queue.planner.patience_s
         return "being preempted" + ", but it has not reached the end of a step" * is_overdue

@@ -58,6 +58,11 @@ class Attempt(Struct, kw_only=True):
     def holds_seats(self) -> bool:
         return self.released is None
 
+    def note(self, line: str) -> None:
+        """Once, also when a phase is entered again."""
+        if line not in self.detail:
+            self.detail = f"{self.detail}\n{line}".strip()
+
     def running_s(self, now: float) -> float:
         if self.released is not None:
             return self.ran_s

@@ -86,8 +86,7 @@ class Scheduler:
             entry.attempts[-1].phase = "over"
             entry.not_before = time.time() + endings.pause_s(entry)
             self._conclude(entry)
-            needed = entry.last_saved if entry.outcome != "finished" else None
-            outdated = [past.run for past in entry.attempts if past.saved and past is not needed]
+            outdated = endings.outdated_checkpoints(entry)
         for run in outdated:
             shutil.rmtree(self.folder.runs / run / belongings.CHECKPOINT, ignore_errors=True)
 
@@ -164,7 +163,7 @@ class Scheduler:
             with self.pool.cluster([host]) as cluster:
                 for name in self.store.leftovers(host):
                     path = self.folder.runs / name
-                    if not path.exists() or not belongings.bring_home(cluster, Run.open(path), JobLog(name)):
+                    if not path.exists() or belongings.catch_up(cluster, Run.open(path), JobLog(name)):
                         self.store.drop_leftover(host, name)
         except (BpfkitError, OSError) as error:
             log.error("%s: earlier runs could not be collected: %s", host, error)

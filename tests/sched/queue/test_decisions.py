@@ -2,19 +2,25 @@ import os
 import random
 import time
 from collections import Counter
-from pathlib import Path
 
+import msgspec
 import pytest
 
 from bpfkit.config.host import Host, Slots
 from bpfkit.config.job import Job
+from bpfkit.config.project import load_project
+from bpfkit.errors import InputError
+from bpfkit.host import processes
+from bpfkit.host.base import write_json
 from bpfkit.host.jobs import queued
 from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.jobs.state import state_of
 from bpfkit.sched.cluster import Cluster
 from bpfkit.sched.models import MODELS
-from bpfkit.sched.queue import belongings, endings
+from bpfkit.sched.queue import endings
 from bpfkit.sched.queue.decide import Planner, seats_by_host
 from bpfkit.sched.queue.machine import GB, Machine, Offer, offer_of
+from bpfkit.sched.queue.parcel import pack
 from bpfkit.sched.queue.records import Attempt, Entry
 from bpfkit.sched.queue.submission import Submission
 from bpfkit.sched.rules import make_rules
@@ -142,9 +148,9 @@ def test_a_host_offers_what_was_declared_or_else_its_part_of_what_was_found():
     assert offer_of({**survey, "gpus": [], "gpus_present": 0}, Slots(2)) == ((0, 1), 64, 90, False, 64)
 
 
-def ended(reason, code=0, at=5.0):
+def ended(reason, code=0):
     failure = {"rank": 0, "exit_code": code, "time": 5.0, "tail": "why"} if reason == "failed" else None
-    return {"state": "exited", "reason": reason, "exit_code": code, "ended": at, "failure": failure}
+    return {"state": "exited", "reason": reason, "exit_code": code, "rebooted": False, "failure": failure}
 
 
 @pytest.mark.parametrize(
@@ -153,7 +159,6 @@ def ended(reason, code=0, at=5.0):
         ([ended("finished"), ended("finished")], {"cancelled": True}, "finished"),
         ([ended("finished")], {"lost": ["gpu9"]}, "interrupted"),
         ([ended("failed", 1), ended("lease_lapsed", 143)], {}, "interrupted"),
-        ([ended("failed", 1), ended("killed", 137, at=None)], {}, "interrupted"),
         ([ended("failed", 1), ended("stopped", 143)], {}, "failed"),
         ([ended("failed", 1), ended("stopped", 143)], {"stopped": True}, "preempted"),
         ([ended("failed", 1), ended("preempted")], {}, "failed"),
@@ -183,35 +188,61 @@ def test_the_queue_gives_up_on_a_job_that_never_gets_anywhere(history, outcome):
     assert endings.outcome_of(entry) == outcome
 
 
-def test_a_checkpoint_is_what_the_hosts_saved_and_what_none_of_them_replaced(tmp_path):
-    files = {
-        "old": ["best", "model/0", "model/9", "step"],
-        "a": ["model/0", "step"],
-        "b": ["model/1", "step"],
-    }
-    for part, names in files.items():
-        for name in names:
-            (tmp_path / part / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / part / name).write_text(part)
-    new = tmp_path / "new"
-    belongings.merge([tmp_path / "a", tmp_path / "b", tmp_path / "empty"], tmp_path / "old", new)
-    merged = {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()}
-    assert merged == {"best": "old", "model/0": "a", "model/1": "b", "step": "a"}
+def attempt_of(**fields):
+    return Attempt(**{"run": "r", "seats": (), "granted": 0, "lease_s": 9, **fields})
 
 
-def test_a_host_gives_back_only_the_files_that_the_job_saved_there(tmp_path):
-    request = {"host": {"name": "gpu0", "dir": str(tmp_path)}, "run": "r"}
-    os.mkdir(tmp_path / f"bpfkit-{os.getuid()}", 0o700)
-    checkpoint, control = Path(RunFolder(request).checkpoint), Path(RunFolder(request).control)
-    for file in (checkpoint / "stale", checkpoint / "old/0", checkpoint / "model/0", control / "launch.json"):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.touch()
-    time.sleep(0.05)  # file times advance in ticks
-    for name in ("model/0", "backdated", ".saving-7"):
-        (checkpoint / name).write_text("new")
-    os.utime(checkpoint / "backdated", (0, 0))
-    queued.prune_checkpoint(request)
-    assert sorted(os.listdir(checkpoint)) == ["backdated", "model"]
+@pytest.mark.parametrize(
+    ("reason", "code", "boot", "ending"),
+    [
+        (None, None, "earlier", "interrupted"),
+        ("stopped", 137, "earlier", "interrupted"),
+        ("failed", 143, "earlier", "interrupted"),
+        ("failed", 1, "earlier", "failed"),
+        ("finished", 0, "earlier", "failed"),
+        (None, None, None, "failed"),
+    ],
+)
+def test_a_reboot_puts_a_job_back_in_line_unless_it_had_ended_there(tmp_path, reason, code, boot, ending):
+    folder = RunFolder({"host": {"name": "gpu1", "dir": str(tmp_path)}, "run": "r"})
+    os.makedirs(folder.out)
+    process = {"pid": 1, "started": None, "boot": boot or processes.identify(1)["boot"]}
+    write_json(folder.started_file, {"process": process, "ranks": [1], "time": 1.0})
+    if reason:
+        write_json(f"{folder.out}/exit.json", {"reason": reason, "exit_code": code, "time": 9.0})
+    states = {"gpu0": ended("failed", 1), "gpu1": state_of(folder)}
+    assert endings.judge(states, [], cancelled=False, stopped=False).ending == ending
+
+
+def test_bad_input_is_hopeless_only_for_a_job_that_has_never_run():
+    entry, error = entry_of(1, 0), InputError("the image could not be pulled")
+    entry.attempts = [attempt_of()]
+    assert endings.is_hopeless(entry, error) and not endings.is_hopeless(entry, OSError())
+    entry.attempts.insert(0, attempt_of(started=1.0))
+    assert not endings.is_hopeless(entry, error)
+
+
+@pytest.mark.parametrize("outcome", ["finished", "failed", "cancelled"])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_what_a_job_saved_by_itself_is_fetched_and_kept_however_it_ends(outcome, has_hook):
+    assert endings.may_have_saved(attempt_of(started=1.0, ending=outcome, has_hook=has_hook)) != has_hook
+    entry = entry_of(1, 0)
+    entry.outcome, entry.attempts = (
+        outcome,
+        [attempt_of(run=run, saved=True, has_hook=has_hook) for run in "ab"],
+    )
+    assert endings.outdated_checkpoints(entry) == (
+        ["a", "b"] if has_hook and outcome == "finished" else ["a"]
+    )
+
+
+def test_an_install_of_packages_and_files_can_be_submitted(tmp_path, monkeypatch):
+    (tmp_path / "bpfkit.yml").write_text("command: [python]\ninstall:\n  pip: [numpy, ./own.whl]\n")
+    (tmp_path / "own.whl").write_text("wheel")
+    monkeypatch.chdir(tmp_path)
+    request = pack(load_project(), tmp_path / "queue", install=False).request
+    packages = msgspec.convert(request["submission"], Submission).packages
+    assert (packages.pip, len(packages.files)) == (("numpy", "./own.whl"), 1)
 
 
 def test_a_renewal_that_was_held_up_on_its_way_renews_nothing(tmp_path, monkeypatch):

@@ -30,5 +30,6 @@ def test_a_job_on_a_lost_host_has_ended_before_it_starts_elsewhere(serve, make_l
     )
     assert json.loads(ending.read_text())["reason"] == "lease_lapsed"
     assert queue.host(lost)["state"] == "up"
+    assert json.loads(Path(first["path"], "run.json").read_text())["result"]["state"] == "lease_lapsed"
     queue.kill()
     lab.down()
