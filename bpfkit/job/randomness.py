@@ -34,13 +34,19 @@ def restore(loader: object, state: dict[str, Any]) -> None:
             )
 
 
+def _device_in_use(cuda: Any) -> int:
+    """A script may put its model on cuda:1 and never make that current."""
+    devices: list[int] = [cuda.current_device(), *range(cuda.device_count())]
+    return next(filter(cuda.memory_reserved, devices), devices[0])
+
+
 def _torch_generators(loader: object) -> dict[str, Any]:
     torch, cuda = sys.modules.get("torch"), active_cuda()
     if torch is None:
         return {}
     generators = {
         "torch": torch.default_generator,
-        "cuda": cuda.default_generators[cuda.current_device()] if cuda else None,
+        "cuda": cuda.default_generators[_device_in_use(cuda)] if cuda else None,
         "loader": getattr(loader, "generator", None),
         "sampler": getattr(getattr(loader, "sampler", None), "generator", None),
     }

@@ -98,7 +98,7 @@ class Recorder:
                 group.barrier()
         if threading.current_thread() is not threading.main_thread():
             _exit_now()
-        atexit.register(_leave_torch_group)
+        _leave_torch_group_at_exit()
         threading.Thread(target=_exit_despite_other_threads, daemon=True).start()
         raise SystemExit(0)
 
@@ -148,10 +148,26 @@ def current() -> Recorder | None:
     return recorder if recorder and recorder.active else None
 
 
-def _leave_torch_group() -> None:
-    group = torch_group()
-    if group:
-        group.destroy_process_group()
+def _leave_torch_group_at_exit() -> None:
+    """But not for ever: NCCL waits for CUDA graphs that the script never got to release."""
+    begun, done = threading.Event(), threading.Event()
+
+    def leave() -> None:
+        begun.set()
+        try:
+            group = torch_group()
+            if group:
+                group.destroy_process_group()
+        finally:
+            done.set()
+
+    def guard() -> None:
+        begun.wait()
+        if not done.wait(_EXIT_PATIENCE_S):
+            _exit_now()
+
+    threading.Thread(target=guard, daemon=True).start()  # now, as no thread can start during the exit
+    atexit.register(leave)
 
 
 def _exit_despite_other_threads() -> None:
@@ -166,4 +182,4 @@ def _exit_now() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    os._exit(0)
+    os._exit(1 if hasattr(sys, "last_value") else 0)  # set when the script has died of an exception

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bpfkit
+from bpfkit.job import randomness
 from bpfkit.job.clock import Clock
 from bpfkit.job.samples import count_samples
 
@@ -124,3 +125,38 @@ def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatc
     assert list(clock.finished()) == [("a", 500)]
     assert device.done_ms == 600
     assert list(clock.finished(wait=True)) == [("b", 700)]
+
+
+@pytest.mark.parametrize(("last_words", "code", "reason"), [("pass", 0, "finished"), ("1 / 0", 1, "failed")])
+def test_a_process_group_that_never_closes_does_not_hold_up_the_exit(start, last_words, code, reason):
+    script = f"""
+        import threading, types, bpfkit
+        from bpfkit.job import recorder
+        group = types.SimpleNamespace(barrier=int, destroy_process_group=threading.Event().wait)
+        recorder.torch_group, recorder._EXIT_PATIENCE_S = lambda: group, 0.05
+        try:
+            for _ in bpfkit.steps(range(9)): pass
+        finally:
+            {last_words}
+    """
+    assert len(start(script, steps=2).ends(code, reason).steps("rank0")) == 2
+
+
+@pytest.mark.parametrize(("current", "reserved", "saved"), [(0, [0, 9], 1), (1, [9, 9], 1), (1, [0, 0], 1)])
+def test_the_generator_that_is_saved_is_of_the_gpu_that_holds_the_model(
+    monkeypatch, current, reserved, saved
+):
+    class Generator(int):
+        def get_state(self):
+            return np.array([self])
+
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True,
+        current_device=lambda: current,
+        device_count=reserved.__len__,
+        memory_reserved=reserved.__getitem__,
+        default_generators=[Generator(0), Generator(1)],
+    )
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Generator=Generator, default_generator=None))
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    assert randomness.capture([])["cuda"] == f"{saved:02x}"
