@@ -51,7 +51,8 @@ def diagnose(facts: Facts, job: Job) -> list[Finding]:
         for check in (_login, _tools, _docker, _gpus, _conditions)
         for finding in check(host, found, job)
     )
-    compared = (f for check in (_images, _gpu_kinds, _links, _rdma, _disks, _clocks) for f in check(facts))
+    comparisons = (_images, _absent_gpus, _gpu_kinds, _links, _rdma, _disks, _clocks)
+    compared = (finding for compare in comparisons for finding in compare(facts))
     return [*own, *compared]
 
 
@@ -116,13 +117,10 @@ def _gpus(host: str, found: Json, job: Job) -> Iterator[Finding]:
     gpus = found["gpus"]
     if "error" in gpus:
         yield from_error(host, "gpus", gpus["error"], "see what `nvidia-smi` says there")
-    elif gpus["absent"]:
-        fix = "install the NVIDIA driver, or set `gpus: none` to run on CPUs"
-        yield Finding(host, "gpus", "warning", gpus["absent"], fix)
     elif gpus["users"]:
         fix = "wait, or choose other GPUs with `gpus:`"
         yield Finding(host, "gpus", "problem", "\n".join(gpus["users"]), fix)
-    else:
+    elif not gpus["absent"]:
         yield Finding(
             host, "gpus", "ok", f"{_kinds(gpus['chosen'])}, idle" if gpus["chosen"] else "none asked for"
         )
@@ -161,6 +159,15 @@ def _images(facts: Facts) -> Iterator[Finding]:
 
 def _short(image: Json) -> str:
     return str(image["id"]).removeprefix("sha256:")[:12]
+
+
+def _absent_gpus(facts: Facts) -> Iterator[Finding]:
+    fix = "install the NVIDIA driver, or set `gpus: none` to run on CPUs"
+    others_have = any(found["gpus"].get("chosen") for found in facts.values())
+    for host, found in facts.items():
+        if absent := found["gpus"].get("absent"):
+            text = absent + ", but other hosts have GPUs" * others_have
+            yield Finding(host, "gpus", "problem" if others_have else "warning", text, fix)
 
 
 def _gpu_kinds(facts: Facts) -> Iterator[Finding]:

@@ -62,6 +62,7 @@ def _sudo() -> Json:
 def _docker(job: Json) -> Json:
     # Unlike `info`, this fails when the engine does not answer.
     version = containers.docker("version", "--format", "{{.Server.Version}}", timeout_s=_PATIENCE_S)
+    containers.refuse_rootless()
     info = json.loads(containers.docker("info", "--format", "{{json .}}", timeout_s=_PATIENCE_S))
     return {
         "version": version,
@@ -78,7 +79,7 @@ def _gpus(choice: str | list[int] | None) -> Json:
     try:
         chosen = nvidia.chosen_gpus(choice)
     except nvidia.NoGpu as absent:
-        if isinstance(choice, list):
+        if choice is not None:
             raise Problem(
                 f"the job asks for GPUs, but {absent}; install the driver, or mend `gpus:`"
             ) from None

@@ -1,11 +1,17 @@
 """What the lab cannot show: real NICs, RDMA adapters and clocks that differ."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from bpfkit.config.job import Job
 from bpfkit.experiment.diagnosis import diagnose
+from bpfkit.host import health, nvidia
+from bpfkit.host.base import BadInput, Problem
+from bpfkit.host.jobs import containers, queued
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}
+NO_GPU = {"chosen": [], "users": [], "absent": "this host has no GPU"}
 
 
 def gpus(name="A100", driver="570.1"):
@@ -53,6 +59,7 @@ def unwell(*hosts):
         ({"clock_offset_s": -95.0}, "clock", "warning", "1m35s behind"),
         ({"gpus": gpus(name="V100")}, "gpus", "warning", "V100 here, but A100 on gpu2"),
         ({"gpus": gpus(driver="535.2")}, "gpus", "warning", "535.2 here"),
+        ({"gpus": NO_GPU}, "gpus", "problem", "other hosts have GPUs"),
         ({"sudo": {"access": "absent"}}, "sudo", "warning", "jobs can run"),
         ({"tools": {"ip": True, "tc": False}}, "tools", "warning", "without tc"),
         ({"conditions": {"in_force": [{"kind": "tc", "owner": "bo"}]}}, "conditions", "warning", "bo's"),
@@ -68,3 +75,19 @@ def test_clocks_are_judged_against_each_other_and_within_their_error():
     assert not unwell(host(1, clock_offset_s=30.0), host(2, clock_offset_s=30.01))
     assert not unwell(host(1), host(2, clock_offset_s=0.3, clock_error_s=0.25))
     assert [finding.host for finding in unwell(host(1, clock_offset_s=30.0), host(2))] == ["gpu1"]
+
+
+def test_having_no_gpu_is_a_problem_only_if_some_are_asked_for(monkeypatch):
+    monkeypatch.setattr(nvidia, "which", lambda name: None)
+    assert [finding.status for finding in unwell(host(1, gpus=health._gpus(None)))] == ["warning"]
+    with pytest.raises(Problem, match="asks for GPUs"):
+        health._gpus("all")
+
+
+def test_the_doctor_and_the_queue_refuse_rootless_docker(monkeypatch):
+    monkeypatch.setattr(containers, "docker", lambda *words, **options: "[name=rootless]")
+    monkeypatch.setattr(containers, "os", SimpleNamespace(geteuid=int, path=SimpleNamespace(exists=bool)))
+    with pytest.raises(BadInput, match="rootless"):
+        health._docker({})
+    with pytest.raises(BadInput, match="rootless"):
+        queued.survey_host({"thorough": True, "host": {"runtime": "docker"}})
