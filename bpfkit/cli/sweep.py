@@ -77,7 +77,9 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     failed = results.failed(runner.trials)
     if failed:
         note(f"{failed} of {len(runner.trials)} runs failed; --redo tries them again")
-    return int(bool(failed))
+    if untidy := results.after_tasks_failed():
+        note(f"the `after:` tasks failed for {untidy} of {len(results.runs)} runs")
+    return int(bool(failed or untidy))
 
 
 def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as_json: bool) -> bool:

@@ -47,9 +47,11 @@ def runtime_of(job: Job, host: Host) -> str:
 
 
 def job_for(job: Job, host: Host, hosts: tuple[Host, ...]) -> Json:
+    is_limited = any(bandwidth_of(job, other) for other in hosts)
     return {
         **msgspec.to_builtins({key: getattr(job, key) for key in _AS_THEY_ARE}),
         "runtime": runtime_of(job, host),
         "gpus": gpus_for(job, host),
-        "sockets_only": job.limiter != "mlnx" and any(bandwidth_of(job, other) for other in hosts),
+        "sockets_only": is_limited and job.limiter != "mlnx",
+        "data_adapters_only": is_limited and job.limiter == "mlnx",
     }

@@ -27,6 +27,7 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     manual: bool = False
     run_id: str | None = None
     sockets_only: bool = False  # also with no limit, so that runs can be compared
+    data_adapters_only: bool = False  # the same for RDMA: only the adapters that mlnx would limit
     lease_s: float | None = None  # the job ends unless its lease is renewed this often
     checkpoint: Path | None = None  # a folder that every host gets, to resume from
     context: Json = {}  # further keys for run.json
@@ -110,6 +111,7 @@ class Start:
             lease_s=self.options.lease_s,
             checkpoint=self.checkpoint.entries if self.checkpoint else None,
             sockets_only=job["sockets_only"] or self.options.sockets_only,
+            data_adapters_only=job["data_adapters_only"] or self.options.data_adapters_only,
         )
         return {
             "run": self.run_id,

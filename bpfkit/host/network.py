@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from .base import Json, attempt, list_folder, read_text, which
 
@@ -58,10 +59,21 @@ def link_speed_bps(interface: str) -> int | None:
     return total or None
 
 
-def total_bytes(direction: str) -> int:
-    """What has left (`tx`) or reached (`rx`) this host, each byte counted once."""
-    names = [name for name in list_folder(_NET) if name != "lo" and physical_ports(name) == [name]]
+def total_bytes(direction: str, interface: str | None = None) -> int:
+    """What has left (`tx`) or reached (`rx`) this host, or one interface of it, each byte counted once."""
+    listed = physical_ports(interface) if interface else list_folder(_NET)
+    names = [name for name in listed if name != "lo" and physical_ports(name) == [name]]
     return sum(int(read_text(f"{_NET}/{name}/statistics/{direction}_bytes") or 0) for name in names)
+
+
+def nfs_bytes() -> Json:
+    return parse_mountstats(read_text("/proc/self/mountstats"))
+
+
+def parse_mountstats(text: str) -> Json:
+    """What NFS servers were sent and have sent. Mounts of one export repeat the same line."""
+    rows = [line.split() for line in set(re.findall(r"^\s*bytes:\s+((?:\d+ ){5}\d+.*)", text, re.M))]
+    return {"sent_bytes": sum(int(r[5]) for r in rows), "received_bytes": sum(int(r[4]) for r in rows)}
 
 
 def rdma_adapters(port: str | None = None) -> list[str]:

@@ -14,6 +14,7 @@ _LIMITERS = {
     "mlnx": "the NIC's rate limiter (mlnx_qos)",
     "ip": "iptables",
 }
+_DIRECTIONS = {"tc": "outgoing", "mlnx": "outgoing", "ip": "incoming"}
 _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cuda": "CUDA", "nccl": "NCCL", "python": "Python"}
 _TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA"}
 
@@ -65,7 +66,8 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if limiters := _listed(_LIMITERS.get(condition["kind"]) for condition in seen):
         is_fixed = grid.BANDWIDTH not in results.axes and job["bandwidth_bps"]
         to = f" to {format_rate(job['bandwidth_bps'])}" if is_fixed else ""
-        yield f"Each host's outgoing traffic was limited{to} with {limiters}."
+        ways = _listed(_DIRECTIONS.get(condition["kind"]) for condition in seen)
+        yield f"Each host's {ways} traffic was limited{to} with {limiters}."
     for axis, kind in ((grid.CLOCK, "gpu_clock"), (grid.POWER, "gpu_power")):
         if any(condition["kind"] == kind for condition in seen):
             to = "" if axis in results.axes or not job[axis] else f" to {grid.amount(axis, job[axis])}"

@@ -130,6 +130,14 @@ def test_rdma_under_mlnx(site, adapter, transport, reason):
     assert "NCCL_IB_DISABLE" not in nccl_variables(run)
 
 
+def test_a_host_with_no_mlnx_limit_uses_the_same_adapters(site):
+    site.give("mlnx_qos", {"eth0": {}})
+    with site.hardware(mellanox("eth0", "mlx5_0") | mellanox("eth1", "mlx5_1")):
+        run = site.start(bandwidth={"node1": "10"}, limiter="mlnx")
+        assert [seen["host"] for seen in site.finish(run)["conditions"]] == ["node1"]
+    assert nccl_variables(run)["NCCL_IB_HCA"] == "=mlx5_0"
+
+
 def test_rdma_in_another_traffic_class(site):
     site.give("mlnx_qos", {"eth0": {}})
     with site.hardware(mellanox("eth0", "mlx5_0")):

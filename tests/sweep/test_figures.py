@@ -36,7 +36,7 @@ def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: Tr
         record = new_record(f"run{number}", job, [{"name": name, **HOST} for name in names]) | {
             "versions": {"bpfkit": "1.2"},
             "code": {"commit": "abcdef0123456789", "dirty": False},
-            "conditions": [{"kind": "tc"}],
+            "conditions": [{"host": names[0], "kind": "tc", "asked": 10**9}],
             "sweep": {"cores_per_gpu": point.get(grid.CORES), "memory_per_gpu_bytes": 2**36},
             "result": {
                 "state": "finished" if ms else "failed",
@@ -104,6 +104,13 @@ def test_the_methods_come_from_the_records(results):
         "1 of 12 runs failed or was invalid",
     ):
         assert fact in text
+
+
+@pytest.mark.parametrize(("kind", "way"), [("tc", "outgoing"), ("ip", "incoming")])
+def test_the_methods_name_the_direction_of_the_limit(results, kind, way):
+    for run in results.runs:
+        run.record["conditions"] = [{"kind": kind}]
+    assert f"Each host's {way} traffic was limited" in methods(results)
 
 
 def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path):

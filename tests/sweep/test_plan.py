@@ -2,13 +2,14 @@
 
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from bpfkit.config.job import Job
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
-from bpfkit.experiment.sweep import grid
+from bpfkit.experiment.sweep import grid, proof
 from bpfkit.experiment.sweep.grid import Trial
 from bpfkit.experiment.sweep.journal import Attempt, is_settled
 from bpfkit.experiment.sweep.results import estimate
@@ -81,11 +82,31 @@ def test_a_value_stays_one_word_and_is_not_read_again():
 
 
 @pytest.mark.parametrize(
-    ("command", "said"), [(["bash", "-lc", "python t.py"], "write {lr}"), (["t", "--lr", "--x"], "no value")]
+    ("command", "said"),
+    [
+        (["bash", "-lc", "python t.py"], "write {lr}"),
+        (["bash", "-e", "-o", "pipefail", "-c", "python t.py"], "write {lr}"),
+        (["env", "A=1", "sh", "-c", "python t.py", "sh"], "write {lr}"),
+        (["t", "--lr", "--x"], "no value"),
+    ],
 )
 def test_an_argument_that_would_not_arrive_is_refused(command, said):
     with pytest.raises(InputError, match=said):
         with_arguments(command, {"lr": "1"})
+
+
+def test_a_script_that_takes_arguments_gets_them_all():
+    command = ("sh", "-ec", 't "$@"')
+    assert with_arguments(command, {"a": "1", "b": "2"}) == (*command, "sh", "--a", "1", "--b", "2")
+    assert with_arguments(["bash", "t.sh", "-c", "x"], {"a": "1"})[4:] == ("--a", "1")
+
+
+def test_a_hosts_ports_add_up(tmp_path):
+    ports = [
+        {"host": host, "kind": "mlnx", "measured": rate} for host, rate in [("a", 5), ("a", 4), ("b", 6)]
+    ]
+    run = SimpleNamespace(path=tmp_path, record={"conditions": ports, "hosts": []})
+    assert proof.observations(run)["measured_bps"] == 9
 
 
 def test_gpus_are_the_first_that_the_job_may_use_and_cores_and_memory_count_per_gpu():

@@ -154,3 +154,13 @@ def test_a_folder_that_cannot_be_resumed_is_left_alone(here, sweep, file, text, 
     with pytest.raises(bpfkit.InputError, match=said):
         sweep(repeats=2)
     assert [path.read_text() for path in here.path.iterdir()] == [text]
+
+
+def test_after_tasks_that_failed_fail_the_sweep(here, sweep):
+    (row,) = sweep(args={"ms": [1]}, warmup=1).rows
+    file = here.path / row["run"] / "run.json"
+    record = json.loads(file.read_text())
+    record["result"]["after_tasks_failed"] = True
+    file.write_text(json.dumps(record))
+    done = here.sweep("--arg=ms=1", check=False)
+    assert (done.returncode, "`after:` tasks failed for 1 of 1" in done.stderr) == (1, True)

@@ -2,8 +2,9 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import PurePosixPath
 
 from bpfkit.config.units import format_duration
 from bpfkit.errors import BpfkitError
@@ -26,6 +27,7 @@ class Attempts:
     def __init__(self, launcher: Launcher, journal: Journal, listener: Listener) -> None:
         self.launcher, self.journal, self.listener = launcher, journal, listener
         self.sweep = launcher.project.sweep
+        self._told_of_leftovers = False
 
     def make(self, trial: Trial, run_id: str) -> Attempt:
         self._refuse(identity.edited_programs(self.launcher.identity, self.launcher.materials))
@@ -52,22 +54,32 @@ class Attempts:
         if run is None or "ranks" not in run.record["hosts"][0]:
             self._call_off(attempt, "dropped")
             return
+        if attempt.interrupted:
+            self.halt(attempt)
         self._hosts_of(attempt).ask("confirm_job", {"run": run.id})
         self._see_through(attempt, run)
 
     def abandon(self, attempt: Attempt) -> None:
-        """After Ctrl-C. A job that got to its end stays open, and the next sweep takes its result."""
+        """After Ctrl-C. A job that got to its end, or may yet, stays open for the next sweep."""
         run = self._run_of(attempt)
-        if run is None or run.result.get("state") != "finished":
-            self._call_off(attempt, "dropped")
-        if run and attempt.outcome == "dropped":
+        if run and run.result.get("state") == "finished":
+            return
+        attempt.interrupted = True
+        self.journal.save()
+        reached = {host.name for host in self.halt(attempt).hosts}
+        if missed := [name for name in attempt.hosts if name not in reached]:
+            self.listener.note(f"run {attempt.run} could not be stopped on {', '.join(missed)}")
+            return
+        attempt.outcome = "dropped"
+        self.journal.save()
+        if run:
             self.clear(attempt)
 
     def clear(self, attempt: Attempt) -> None:
         """Remove an attempt from its hosts. Files of a result that were not collected stay there."""
         run = self._run_of(attempt)
         if run is None or attempt.outcome == "dropped" or attempt.problem:
-            cleaned = self._halt(attempt).ask("clean_job", {"run": attempt.run}).ok
+            cleaned = self.halt(attempt).ask("clean_job", {"run": attempt.run}).ok
             attempt.on_hosts = len(cleaned) < len(attempt.hosts)
             if run and not run.result and not attempt.on_hosts:
                 shutil.rmtree(run.path)  # only the record of a start that was cut short
@@ -75,8 +87,20 @@ class Attempts:
             failed = collect.clean(self._hosts_of(attempt), run).failed
             attempt.on_hosts = any(isinstance(problem, Unreachable) for problem in failed.values())
             if failed and not attempt.on_hosts:
-                self.launcher.listener.note("files that were not collected stay on the hosts")
+                self._tell_of_leftovers(run, failed)
         self.journal.save()
+
+    def _tell_of_leftovers(self, run: Run, refusals: Mapping[str, Exception]) -> None:
+        """Once: every run of a sweep leaves the same."""
+        if self._told_of_leftovers:
+            return
+        self._told_of_leftovers = True
+        host = next(host for host in run.record["hosts"] if host["name"] in refusals)
+        self.listener.note(
+            f"{host['name']}: {refusals[host['name']]}\n"
+            f"so the run stays on {', '.join(refusals)} (in {PurePosixPath(host['out']).parent}), "
+            f"as will others like it; `bpfkit clean {run.id} --force` removes it"
+        )
 
     def _see_through(self, attempt: Attempt, run: Run) -> None:
         lost_touch = self._attend(attempt, run)
@@ -95,7 +119,7 @@ class Attempts:
         known.images |= images
         if run.valid and len(attempt.hosts) > 1:
             state.transport = state.transport or run.result["transport"]
-        attempt.outcome = _outcome_of(run, lost_touch)
+        attempt.outcome = _outcome_of(run, lost_touch, attempt.interrupted)
         self.journal.save()
         self.clear(attempt)
 
@@ -121,9 +145,9 @@ class Attempts:
         """Its folders on the hosts are cleared later: they bar a start that is still on its way."""
         attempt.outcome = outcome
         self.journal.save()
-        self._halt(attempt)
+        self.halt(attempt)
 
-    def _halt(self, attempt: Attempt) -> Cluster:
+    def halt(self, attempt: Attempt) -> Cluster:
         """Returns the hosts that were reached. A limit that was never confirmed would last another minute."""
         run, hosts = self._run_of(attempt), self._hosts_of(attempt)
         hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
@@ -165,8 +189,10 @@ class Attempts:
         return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
 
 
-def _outcome_of(run: Run, lost_touch: bool) -> Outcome:
+def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
     """A run that finished is not tried again for being invalid: its reason is a finding."""
     if run.result["state"] == "finished":
         return "finished"
+    if interrupted:
+        return "dropped"
     return "lost" if lost_touch or run.result["state"] == "unconfirmed" else "failed"

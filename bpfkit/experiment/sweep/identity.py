@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import os
 import re
 import shlex
@@ -13,13 +14,14 @@ from pathlib import Path
 import msgspec
 
 from bpfkit.config.host import Host, Inventory
+from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.experiment import workdir
 from bpfkit.experiment.prepare import Materials
 from bpfkit.experiment.sweep import grid
 from bpfkit.experiment.sweep.variation import Survey
 from bpfkit.host.base import Json
-from bpfkit.host.controller.record import without_secrets
+from bpfkit.host.controller.record import HIDDEN, without_secrets
 
 _PROGRAMS = (".py", ".sh")
 _SETTINGS = (".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
@@ -29,6 +31,11 @@ _HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
 _NOT_COMPARED = ("name", "port", "collect", "workdir", "image")
 _NOT_CODE = "list what the job does not use in .bpfkitignore"
 _JOB_FIELD_OF = {grid.GPUS: "nproc", grid.CORES: "cpus", grid.MEMORY: "memory_bytes"}
+_CREDENTIAL = re.compile(
+    r"(?i)secret|pass(w|phrase|=)|credential|(api|access)_?key|(token|auth|pwd|_pat)_?\d*="
+)
+_SHORTEST_KEY = 20  # a shorter value of some *_KEY is taken for a setting
+_HASH_ROUNDS = 100_000  # what is hidden may be a weak password
 
 
 class Identity(msgspec.Struct, kw_only=True):
@@ -37,6 +44,8 @@ class Identity(msgspec.Struct, kw_only=True):
     hosts: dict[str, Json]  # the inventory's settings, in its order
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
+    salt: str = ""
+    hidden: dict[str, str] = {}  # by the job's key, a digest of what `job` shows only in part
 
     def changes_since(self, before: "Identity", folder: Path) -> list[str]:
         """In words. A new file cannot have been used, and one that is now ignored is no longer code."""
@@ -51,6 +60,12 @@ class Identity(msgspec.Struct, kw_only=True):
             *self._host_changes(before),
             *before.image_changes(self.images),
         ]
+
+    def hidden_changes(self, job: Job) -> list[str]:
+        """Much that only looks like a secret is a setting, such as `--text-key caption`."""
+        now = hidden_digests(job, self.salt)
+        changed = [key for key, digest in self.hidden.items() if now.get(key) != digest]
+        return [f"`{key}` has changed in a part that is stored as {HIDDEN}" for key in changed]
 
     def image_changes(self, images: Mapping[str, str]) -> list[str]:
         hosts = [name for name, image in images.items() if self.images.get(name, image) != image]
@@ -90,13 +105,32 @@ def identify(
     for key in (*_NOT_COMPARED, *(_JOB_FIELD_OF.get(axis, axis) for axis in axes)):
         job.pop(key, None)
     job.update(profile=materials.profiler, install=materials.install if install else None)
+    salt = os.urandom(16).hex()
     return Identity(
         axes=list(axes),
         job=_as_stored(job),
         hosts={host.name: _settings_of(host) for host in inventory.hosts if host.name in survey},
         images=images_of(survey.values()),
         code=_code(project, inventory, materials),
+        salt=salt,
+        hidden=hidden_digests(project.job, salt),
     )
+
+
+def hidden_digests(job: Job, salt: str) -> dict[str, str]:
+    """Credentials in `env` are left out, so that a sweep can be resumed with a new token."""
+    env = {name: value for name, value in sorted(job.env.items()) if not _is_credential(name, value)}
+    parts = msgspec.to_builtins({"command": job.command, "background": job.background, "env": env})
+    return {
+        key: hashlib.pbkdf2_hmac("sha256", whole, salt.encode(), _HASH_ROUNDS).hex()
+        for key, part in parts.items()
+        if (whole := json.dumps(part).encode()) != json.dumps(without_secrets(part)).encode()
+    }
+
+
+def _is_credential(name: str, value: str) -> bool:
+    is_long_key = len(value) >= _SHORTEST_KEY and without_secrets(value, name) == HIDDEN
+    return is_long_key or without_secrets(value) == HIDDEN or bool(_CREDENTIAL.search(f"{name}={value}"))
 
 
 def images_of(hosts: Iterable[Json]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import fcntl
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -34,6 +34,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     problem: str | None = None  # why it could not start
     seconds: float | None = None  # all that it cost, for the estimate of the time left
     on_hosts: bool = True  # its files are still to be removed there
+    interrupted: bool = False  # Ctrl-C was meant to stop it
     superseded: bool = False  # the user asked for the point again
 
     @property
@@ -97,7 +98,9 @@ def is_sweep(folder: Path) -> bool:
     return os.path.isfile(folder / FILE_NAME)
 
 
-def choose_folder(runs_dir: Path, name: str, identity: Identity, code: Path) -> tuple[Path, list[str]]:
+def choose_folder(
+    runs_dir: Path, name: str, changes_since: Callable[[Identity], list[str]]
+) -> tuple[Path, list[str]]:
     """Of NAME, NAME-2 and so on, the sweep that this one continues, or else the first free name.
 
     With a free name comes why the last of those sweeps does not fit.
@@ -108,7 +111,7 @@ def choose_folder(runs_dir: Path, name: str, identity: Identity, code: Path) -> 
         if not folder.exists():
             break
         if is_sweep(folder):
-            found = identity.changes_since(Journal.open(folder).state.identity, code)
+            found = changes_since(Journal.open(folder).state.identity)
             if not found:
                 return folder, []
             changes = [f"since the sweep {folder.name}, {change}" for change in found]

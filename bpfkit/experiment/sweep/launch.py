@@ -15,7 +15,7 @@ from bpfkit.experiment.prepare import Materials
 from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.experiment.sweep import grid, proof
 from bpfkit.experiment.sweep.grid import Point, Trial
-from bpfkit.experiment.sweep.identity import identify
+from bpfkit.experiment.sweep.identity import Identity, identify
 from bpfkit.experiment.sweep.variation import Variation, vary
 from bpfkit.host.base import Json
 from bpfkit.remote.cluster import Cluster
@@ -38,7 +38,9 @@ class Launcher:
             conditions.require_two_hosts(self.cluster)
         limits = sweep.bandwidth_bps or self.job.bandwidth_bps or any(self.job.bandwidth_by_host.values())
         self.transport = ("rdma" if self.job.limiter == "mlnx" else "socket") if limits else None
-        self.options = replace(options, sockets_only=self.transport == "socket")
+        self.options = replace(
+            options, sockets_only=self.transport == "socket", data_adapters_only=self.transport == "rdma"
+        )
 
         # An argument's value may be the only word that names a file of the code.
         words = (*self.job.command, *(value for values in sweep.args.values() for value in values))
@@ -49,6 +51,9 @@ class Launcher:
         self.identity = identify(
             self.project, self.axes, cluster.inventory, self.survey, self.materials, options.install
         )
+
+    def changes_since(self, before: Identity) -> list[str]:
+        return self.identity.changes_since(before, self.materials.folder) or before.hidden_changes(self.job)
 
     def vary(self, point: Point) -> Variation:
         return vary(self.job, point, self.survey)

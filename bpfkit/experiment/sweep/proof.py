@@ -1,6 +1,7 @@
 """What a sweep adds to a run's own proof: that it ran at its point, and at nothing else."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from bpfkit.experiment.runs import Run
@@ -36,9 +37,14 @@ def objections(run: Run, point: grid.Point, transport: str | None) -> Iterator[s
 
 def observations(run: Run) -> Json:
     """From the hosts' samples. A limit counts its own bytes; without one, the host's counters do."""
-    limited = [seen["measured"] for seen in run.record["conditions"] if seen["kind"] in NETWORK_KINDS]
+    limited: Counter[tuple[str, str]] = Counter()
+    for seen in run.record["conditions"]:
+        if seen["kind"] in NETWORK_KINDS:  # mlnx has one for each port
+            limited[seen["host"], seen["kind"]] += seen["measured"] or 0
     logs = [read_json_lines(f"{run.path}/hosts/{host['name']}/samples.jsonl") for host in run.record["hosts"]]
-    rates = limited or [_peak_bps(samples) for samples in logs if len(logs) > 1]
+    rates: Collection[int | None] = list(limited.values()) or [
+        _peak_bps(samples) for samples in logs if len(logs) > 1
+    ]
     spans = [round(samples[-1]["time"] - samples[0]["time"], 2) for samples in logs if samples]
     return {
         "measured_bps": max(filter(None, rates), default=None),

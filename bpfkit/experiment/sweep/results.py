@@ -115,6 +115,9 @@ class Results:
         )
         return sum(row["state"] != "finished" for row in rows)
 
+    def after_tasks_failed(self) -> int:
+        return sum(bool(run.result.get("after_tasks_failed")) for run in self.runs)
+
     def efficiency(self, repeats: Repeats) -> Estimate | None:
         """Throughput per host, as a share of that on the fewest hosts."""
         here, there = estimate(self._speeds_per_host(repeats)), self._baseline(repeats)

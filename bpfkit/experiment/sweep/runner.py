@@ -56,9 +56,7 @@ class Runner:
             self.folder = project.runs_dir / self.sweep.name
             return
         name = "-".join([project.job.name or "sweep", *map(grid.slug, launcher.axes)])[:100]
-        self.folder, changes = choose_folder(
-            project.runs_dir, name, launcher.identity, launcher.materials.folder
-        )
+        self.folder, changes = choose_folder(project.runs_dir, name, launcher.changes_since)
         if changes:
             listener.note(
                 "\n".join([*changes, f"so that results do not mix, this is a new one: {self.folder.name}"])
@@ -87,7 +85,7 @@ class Runner:
         if is_sweep(self.folder):
             journal = Journal.open(self.folder)
             before = journal.state.identity
-            if changes := now.changes_since(before, launcher.materials.folder):
+            if changes := launcher.changes_since(before):
                 raise InputError(
                     f"since the sweep {self.folder.name} began, {'; '.join(changes)}. "
                     "Results must not mix: undo that to resume it, or choose another --name"
@@ -111,6 +109,8 @@ class Runner:
                 self.listener.note(f"taking over run {attempt.run}")
                 attempts.take_over(attempt)
                 self._record(attempt, results, "[before]")
+            elif attempt.on_hosts and attempt.outcome in ("dropped", "lost"):
+                attempts.halt(attempt)  # it may be running still, on a host that was out of reach
 
     def _left(self, results: Results) -> list[Trial]:
         history = results.journal.history()

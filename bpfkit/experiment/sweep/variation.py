@@ -83,15 +83,29 @@ def with_arguments(command: Sequence[str], arguments: Mapping[str, str]) -> tupl
             else:
                 raise InputError(f"the command has {option} with no value; give it one, or leave it out")
         if not places:
-            _refuse_if_shell(command, name)
-            words += [option, value]
+            words += [*_way_into_a_script(words, name), option, value]
     return tuple(words)
 
 
-def _refuse_if_shell(command: Sequence[str], name: str) -> None:
-    """`sh -c SCRIPT` would take further words and ignore them, so all points would be the same job."""
-    if len(command) == 3 and re.fullmatch(r"(.*/)?(ba|da|z)?sh -\w*c", " ".join(command[:2])):
+def _way_into_a_script(command: Sequence[str], name: str) -> list[str]:
+    """`sh -c SCRIPT` takes the next word for $0, and ignores the rest unless the script asks for them."""
+    at = _place_of_script(command)
+    if at is None:
+        return []
+    if not re.search(r"\$\{?[@*]", command[at]):
         raise InputError(f"a shell's script would never see {name}; write {{{name}}} where its value belongs")
+    return ["sh"] if at == len(command) - 1 else []
+
+
+def _place_of_script(command: Sequence[str]) -> int | None:
+    for shell in (at for at, word in enumerate(command) if re.fullmatch(r"(\S*/)?(a|ba|da|k|z)?sh", word)):
+        at, has_script = shell + 1, False
+        while at < len(command) and command[at].startswith(("-", "+")):
+            has_script |= bool(re.fullmatch(r"-\w*c\w*", command[at]))
+            at += 2 if re.fullmatch(r"[-+]\w*[oO]\w*|--rcfile|--init-file", command[at]) else 1
+        if has_script and at < len(command):
+            return at
+    return None
 
 
 def _named(values: Mapping[str, str], prefix: str) -> dict[str, str]:

@@ -36,6 +36,8 @@ def apply_conditions(request: Json) -> Json:
             ledger.save()
             watcher.start(entries[0]["change"])
             commands = _enforce_all_or_none(ledger, entries, states)
+            for entry in entries:  # eight GPUs can take most of the time that was meant for confirming
+                end_after(entry, grace_s(request))
         return _reply(ledger, commands, entries)
 
 
@@ -172,7 +174,8 @@ def _prepare(ledger: Ledger, entry: Json, request: Json) -> Json:
     stack = ledger.stack(entry["kind"], resource)
     if control.exclusive and not request.get("force"):
         for held in stack:
-            _refuse_if_held(held, entry)
+            if not why_over(held):  # a dry run meets what a real change would have ended first
+                _refuse_if_held(held, entry)
     state = control.read(resource, entry["setting"])
     way_back = control.way_back(resource, state)
     entry["original"] = stack[0]["original"] if stack else way_back

@@ -27,7 +27,8 @@ def enforce(ledger: Ledger, entry: Json, state: Json | None = None) -> list[Comm
         ledger.save()
         return enforce(ledger, entry)
     entry["drift"] = None
-    observe(entry, None if commands else state)
+    is_stale = commands or entry["kind"] in ("tc", "ip")  # their states hold counts of bytes
+    observe(entry, None if is_stale else state)
     if entry["drift"]:
         raise Problem(f"the {entry['kind']} setting on {resource} did not take: {entry['drift']}")
     return commands
@@ -35,9 +36,9 @@ def enforce(ledger: Ledger, entry: Json, state: Json | None = None) -> list[Comm
 
 def observe(entry: Json, state: Json | None = None) -> Json:
     """Note in an entry how it is doing, and return the state that was read."""
-    control = control_for(entry["kind"])
+    control, began = control_for(entry["kind"]), time.time()
     state = state or control.read(entry["resource"], entry["setting"])
-    seen = control.observe(state, entry["setting"])
+    seen = {"observed_from": began, **control.observe(state, entry["setting"])}
     drift = control.mismatch(state, entry["setting"])
     verified = not drift and bool(seen["verified"] or entry.get("verified"))
     entry.update(seen, verified=verified, drift=drift, observed=time.time())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 
 from .. import network
 from ..base import BadInput, Command, Json, Problem, attempt, rate_text
@@ -126,12 +127,13 @@ class Mlnx(Control):
         return f"class {setting['class']} reads {rate_text(found) if found else 'unlimited'}"
 
     def observe(self, state: Json, setting: Json) -> Json:
-        counters = network.rdma_sent_bytes()
+        began, counters = time.time(), network.rdma_sent_bytes()
         sent = sum(counters.get(adapter, 0) for adapter in setting["adapters"])
         return {
             "read_back": round(state["limits"][setting["class"]] * GBIT) or None,
             "verified": True,
             "bytes": sent // setting["ports_per_adapter"],
+            "observed_from": began,  # the count owes nothing to the slow mlnx_qos before it
         }
 
     def execute(self, command: Command) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import socket
 
 from .. import nvidia
 from ..base import BadInput, Json, Problem, read_text, run
-from ..conditions.ledger import conditions_in_force
+from ..conditions.enforce import why_over
+from ..conditions.ledger import Ledger, summaries
 from ..probe import probe
 from . import containers, install
 from .spec import job_of
@@ -41,10 +43,27 @@ def check_job(request: Json) -> Json:
         "cores": os.cpu_count() or 1,
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "free_ports": [port for port in candidates if _is_free(port)],
-        "limits": sorted({entry["kind"] for entry in conditions_in_force()}),
+        "limits": sorted({entry["kind"] for entry in _lasting_conditions()}),
+        "image_variables": _class_variables(image, request),
         "mpi_key": _new_key() if job["launch"] == "mpi" else None,
         "notes": [] if request.get("install") else install.remarks(request, job, image),
     }
+
+
+def _lasting_conditions() -> list[Json]:
+    """Without those that a killed watcher left overdue: the next change ends them."""
+    return summaries([entry for entry in Ledger().entries if not why_over(entry)])
+
+
+def _class_variables(image: Json | None, request: Json) -> dict[str, str]:
+    """Those of an image's variables that choose the traffic class for an mlnx limit."""
+    if not image or not any(ask["kind"] == "mlnx" for ask in request.get("conditions", [])):
+        return {}
+    listed = json.loads(
+        containers.docker("image", "inspect", "--format", "{{json .Config.Env}}", image["id"])
+    )
+    pairs = (variable.partition("=") for variable in listed or [])
+    return {name: value for name, _, value in pairs if name in ("NCCL_IB_TC", "NCCL_IB_SL")}
 
 
 def _gpus_for(job: Json, request: Json) -> list[Json]:

@@ -17,6 +17,7 @@ from .folders import RunFolder
 
 _POLL_S = 0.05
 _EARLY_SAMPLES, _EARLY_EVERY_S, _LATER_EVERY_S = 600, 0.5, 2.0
+_READINGS = ("bytes", "dropped_bytes", "observed_from", "observed")
 _LAST_READINGS_WITHIN_S = 15  # undoing eight GPUs takes dozens of calls of nvidia-smi
 
 
@@ -25,6 +26,9 @@ class Sampler:
         self.folder = folder
         self.uuids = {gpu["uuid"] for gpu in gpus}
         self.last_entries: list[Json] = []
+        launch = read_json(f"{folder.control}/launch.json")
+        self.has_peers = len(launch["hosts"]) > 1
+        self.interface = launch["hosts"][launch["host_index"]]["interface"]
 
     def sample(self, process: Json | None = None) -> None:
         """Keeps a sample only if the job outlived it: at the job's end, its conditions go by design."""
@@ -32,6 +36,8 @@ class Sampler:
         sample = {**self._counters(entries), **self._gpus(has_started=process is not None)}
         if process is None:
             sample.update(run=self.folder.run, user=user_name(caller_uid()), shapers=self._foreign_shapers())
+            # The job may empty its output folder, and the samples with it.
+            write_json(f"{self.folder.control}/conditions.json", {"at_start": sample["conditions"]})
         if process is None or processes.is_alive(process):
             self.last_entries = entries
             self._append(sample)
@@ -63,19 +69,19 @@ class Sampler:
             "sent_bytes": network.total_bytes("tx"),
             "received_bytes": network.total_bytes("rx"),
             "rdma_bytes": network.rdma_sent_bytes(),
-            "conditions": [
-                {**summary(entry), **{key: entry.get(key) for key in ("bytes", "dropped_bytes", "observed")}}
-                for entry in entries
-            ],
+            "data_interface": {
+                "sent_bytes": network.total_bytes("tx", self.interface),
+                "received_bytes": network.total_bytes("rx", self.interface),
+            },
+            "nfs": network.nfs_bytes(),
+            "conditions": [{**summary(e), **{key: e.get(key) for key in _READINGS}} for e in entries],
         }
 
     def _foreign_shapers(self) -> list[str]:
         """Limits that somebody set on the data interface without bpfkit."""
-        launch = read_json(f"{self.folder.control}/launch.json")
-        interface = launch["hosts"][launch["host_index"]]["interface"]
-        if len(launch["hosts"]) > 1:
+        if self.has_peers:
             with suppress(Problem):  # a job needs no working tc
-                return [f"{kind} on {interface}" for kind in foreign_shapers(interface)]
+                return [f"{kind} on {self.interface}" for kind in foreign_shapers(self.interface)]
         return []
 
     def _gpus(self, has_started: bool) -> Json:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from .. import topology
 from ..base import BadInput, Json
 
@@ -54,7 +56,9 @@ def needs_sockets(job: Json, peers: list[Json]) -> bool:
     return bool(job["sockets_only"] or any(_SOCKET_LIMITS & set(peer["limits"]) for peer in peers))
 
 
-def environment(job: Json, peers: list[Json], gpus: list[int], in_force: list[Json]) -> dict[str, str]:
+def environment(
+    job: Json, peers: list[Json], gpus: list[int], in_force: list[Json], pinned: Sequence[str] = ()
+) -> dict[str, str]:
     """What the launcher starts with. It adds each rank's own variables."""
     listed = ",".join(map(str, gpus))
     env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **job["env"], "NVIDIA_VISIBLE_DEVICES": listed or "void"}
@@ -63,8 +67,8 @@ def environment(job: Json, peers: list[Json], gpus: list[int], in_force: list[Js
     adapters = [adapter for entry in in_force if entry["kind"] == "mlnx" for adapter in entry["adapters"]]
     if needs_sockets(job, peers):
         env.update(NCCL_IB_DISABLE="1", NCCL_NET="Socket")  # plugins such as HPC-X ignore the first
-    elif adapters:
-        env["NCCL_IB_HCA"] = "=" + ",".join(sorted(set(adapters)))
+    elif adapters or pinned:
+        env["NCCL_IB_HCA"] = "=" + ",".join(sorted(set(adapters or pinned)))
     return env
 
 

@@ -11,6 +11,9 @@ _BANDWIDTH_KINDS = ("tc", "mlnx", "ip")
 _NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes
 _LITTLE_BYTES = 1 << 20
 _OVERSHOOT = 1.15
+# How much may go another way, for each byte through the limit. Sockets also carry logs, data and checkpoints.
+_MOST_ELSEWHERE = {"mlnx": 0.25, "tc": 10, "ip": 10}
+_NFS_OVERHEAD = 0.1  # headers, requests and acknowledgements
 _SAG = 0.97
 _SAG_SHARE = 0.1
 _CLOCK_SETTLES_S = 2  # readings lag behind a lock
@@ -22,11 +25,11 @@ def judge(samples: list[Json], transport: str | None, steps: int, hosts: int) ->
         for seen in sample["conditions"]:
             by_condition.setdefault((seen["kind"], seen["resource"]), []).append(seen)
     conditions, reasons = [], _gpu_reasons(samples)
-    for shaper in samples[0]["shapers"] if samples else []:
+    for shaper in samples[0].get("shapers", []) if samples else []:
         reasons.append(f"it ran under a qdisc that bpfkit did not make: {shaper}")
     for readings in by_condition.values():
         first = readings[0]
-        if hosts == 1 and "gpu" not in first:  # its traffic never leaves the host
+        if not _bears_on_the_job(first, hosts):
             continue
         condition: Json = {key: first[key] for key in ("kind", "resource", "gpu", "owner") if key in first}
         condition.update(asked=first["value"], read_back=first["read_back"], measured=None)
@@ -46,6 +49,31 @@ def judge(samples: list[Json], transport: str | None, steps: int, hosts: int) ->
     }
 
 
+def gaps(samples: list[Json], at_start: list[Json], hosts: int) -> list[str]:
+    """For a run whose monitor has ended. `at_start` are the conditions that it began under."""
+    conditions = at_start + [seen for sample in samples for seen in sample["conditions"]]
+    if not any(_bears_on_the_job(seen, hosts) for seen in conditions):
+        return []
+    if not samples or "run" not in samples[0]:
+        return ["its conditions are unproven: samples were removed from $BPFKIT_OUT/samples.jsonl"]
+    if not samples[-1].get("last"):
+        return ["its conditions are unproven: the samples stop early (a killed monitor, or a full disk)"]
+    return []
+
+
+def transport_by_counters(samples: list[Json]) -> str | None:
+    """For a job on several hosts whose logs name none."""
+    over_rdma = sum(_rdma_bytes(samples).values())
+    over_sockets = samples[-1]["sent_bytes"] - samples[0]["sent_bytes"] if samples else 0
+    if over_rdma > max(over_sockets, _LITTLE_BYTES):
+        return "rdma"
+    return "socket" if over_rdma < _LITTLE_BYTES < over_sockets else None
+
+
+def _bears_on_the_job(seen: Json, hosts: int) -> bool:
+    return hosts > 1 or "gpu" in seen  # one host's traffic meets no limit
+
+
 def _name(seen: Json) -> str:
     if "gpu" in seen:
         return f"the {'clock' if seen['kind'] == 'gpu_clock' else 'power limit'} of GPU {seen['gpu']}"
@@ -54,6 +82,8 @@ def _name(seen: Json) -> str:
 
 def _intrusions(first_sample: Json, seen: Json) -> list[str]:
     """A user knows of what they set by hand, but not of a colleague's limit or another run's."""
+    if "run" not in first_sample:  # the true first one is gone, which `gaps` reports
+        return []
     if seen["owner"] != first_sample["user"]:
         return [f"it ran under {_name(seen)} that {seen['owner']} had set"]
     if seen["run"] not in (None, first_sample["run"]):
@@ -86,10 +116,13 @@ def _disturbances(samples: list[Json], readings: list[Json]) -> list[str]:
 
 def _traffic(readings: list[Json]) -> Json:
     """`measured` is the busiest stretch between two readings: a job does not send all the time."""
-    counts = sorted(
-        {seen["observed"]: seen["bytes"] for seen in readings if seen["bytes"] is not None}.items()
-    )
-    stretches = [(t1 - t0, max(b1 - b0, 0)) for (t0, b0), (t1, b1) in zip(counts, counts[1:])]
+    by_time = {seen["observed"]: seen for seen in readings if seen["bytes"] is not None}
+    counts = [by_time[at] for at in sorted(by_time)]
+    # A reading takes time, much of it on a busy host. The widest span cannot overstate a rate.
+    stretches = [
+        (new["observed"] - (old.get("observed_from") or old["observed"]), max(new["bytes"] - old["bytes"], 0))
+        for old, new in zip(counts, counts[1:])
+    ]
     rates = [8 * sent / seconds for seconds, sent in stretches if seconds >= 0.5]
     return {"bytes": sum(sent for _, sent in stretches), "measured": round(max(rates)) if rates else None}
 
@@ -111,11 +144,10 @@ def _bypasses(condition: Json, samples: list[Json], transport: str | None, steps
         if transport == "socket":
             return [f"{bypassed}: it used sockets, not RDMA"]
     else:
-        counter = "received_bytes" if kind == "ip" else "sent_bytes"
-        elsewhere = samples[-1][counter] - samples[0][counter] - through
+        elsewhere = _unexplained_bytes(samples, "received_bytes" if kind == "ip" else "sent_bytes", through)
         if transport == "rdma" or (transport is None and over_rdma > max(through, _LITTLE_BYTES)):
             return [f"{bypassed}: it used RDMA"]
-    if through < _LITTLE_BYTES and elsewhere > 8 * _LITTLE_BYTES:
+    if elsewhere > max(8 * _LITTLE_BYTES, _MOST_ELSEWHERE[kind] * through):
         return [f"{bypassed}: {elsewhere / 1e6:.0f} MB went another way"]
     if steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
         return [f"{bypassed}: almost no bytes went through it in {steps} steps"]
@@ -123,6 +155,20 @@ def _bypasses(condition: Json, samples: list[Json], transport: str | None, steps
     if (condition["measured"] or 0) > condition["asked"] * _OVERSHOOT * (3 if kind == "ip" else 1):
         return [f"{bypassed}: it reached {rate_text(condition['measured'])}"]
     return []
+
+
+def _unexplained_bytes(samples: list[Json], counter: str, through: int) -> int:
+    """What went round a tc or ip limit, less what is known not to be the job's own exchange."""
+
+    def growth(part: str, key: str) -> int:
+        first, last = (sample.get(part, {}).get(key, 0) for sample in (samples[0], samples[-1]))
+        return max(int(last - first), 0)
+
+    all_nfs = growth("nfs", "sent_bytes") + growth("nfs", "received_bytes")
+    nfs = growth("nfs", counter) + _NFS_OVERHEAD * all_nfs
+    # Once the job is seen to use the limit, the rest on that interface is SSH, NFS and third parties.
+    spared = growth("data_interface", counter) - through if through >= _LITTLE_BYTES else 0
+    return int(samples[-1][counter] - samples[0][counter] - through - max(nfs, spared))
 
 
 def _busy_readings(samples: list[Json], index: int | None = None) -> list[Json]:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 import statistics
+import time
 
 from ..base import Json, list_folder, read_json, read_json_lines
 from ..conditions.ledger import Ledger
 from . import proof
 from .folders import RunFolder
-from .state import state_of
+from .state import is_settled, state_of
 from .transport import transport_of
+
+_SETTLES_WITHIN_S = 30
 
 
 def job_result(request: Json) -> Json:
     folder = RunFolder(request)
+    state = _state_with_its_proof(folder)
     names = list_folder(folder.out)
     numbers = sorted(
         int(found[1]) for found in (re.fullmatch(r"rank(\d+)\.steps\.jsonl", n) for n in names) if found
@@ -28,18 +32,33 @@ def job_result(request: Json) -> Json:
     ]
     info = next((read_json(f"{folder.out}/{name}") for name in names if name.endswith(".info.json")), {})
     transport = transport_of(folder)
-    samples = read_json_lines(f"{folder.out}/samples.jsonl")
+    # A job may write a samples.jsonl of its own.
+    samples = [row for row in read_json_lines(f"{folder.out}/samples.jsonl") if "rdma_bytes" in row]
     hosts = len(read_json(f"{folder.control}/launch.json").get("hosts", []))
+    verdict = proof.judge(samples, transport, max(map(len, steps.values()), default=0), hosts)
+    if state["state"] == "exited":
+        at_start = read_json(f"{folder.control}/conditions.json").get("at_start", [])
+        verdict["reasons"] = proof.gaps(samples, at_start, hosts) + verdict["reasons"]
     return {
-        **state_of(folder),
-        **proof.judge(samples, transport, max(map(len, steps.values()), default=0), hosts),
+        **state,
+        **verdict,
         "ranks": [{"rank": rank, **summarise_steps(rows)} for rank, rows in steps.items()],
         "background_samples_per_step": background_per_step(next(iter(steps.values()), []), background),
-        "transport": transport,
+        "transport": transport or (proof.transport_by_counters(samples) if hosts > 1 else None),
         "backend": info.get("backend"),
         "versions": info.get("versions"),
         "still_set": [entry["kind"] for entry in Ledger().entries if entry["run"] == folder.run],
     }
+
+
+def _state_with_its_proof(folder: RunFolder) -> Json:
+    """The result of a job that has exited is final, so it waits for the monitor's last sample."""
+    deadline = time.monotonic() + _SETTLES_WITHIN_S
+    while True:
+        settled, state = is_settled(folder), state_of(folder)
+        if settled or state["state"] != "exited" or time.monotonic() > deadline:
+            return state
+        time.sleep(0.03)
 
 
 def summarise_steps(rows: list[Json]) -> Json:

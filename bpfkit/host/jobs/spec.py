@@ -31,6 +31,7 @@ DEFAULTS: Json = {
     "project": "default",  # whose install to use
     "manual": False,
     "sockets_only": False,
+    "data_adapters_only": False,  # also with no mlnx limit here, so that the hardware is the same
     "lease_s": None,
     "checkpoint": None,  # files to resume from, like `tree`
     "stop_grace_s": 30,

@@ -10,7 +10,7 @@ from .. import nvidia, topology
 from ..base import Json, Problem, write_file, write_json
 from ..conditions.ledger import conditions_in_force
 from ..timing import grace_s, refuse_if_late
-from . import monitor, plan, runtimes, trees
+from . import monitor, plan, queued, runtimes, transport, trees
 from .folders import RunFolder, store, store_path
 from .spec import job_of
 
@@ -70,7 +70,8 @@ def confirm_job(request: Json) -> Json:
 
 
 def launch_of(request: Json, job: Json, folder: RunFolder, gpus: list[int]) -> runtimes.Launch:
-    env = plan.environment(job, request["peers"], gpus, conditions_in_force())
+    pinned = transport.data_adapters(request) if job["data_adapters_only"] else []
+    env = plan.environment(job, request["peers"], gpus, conditions_in_force(), pinned)
     env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
     version = hashlib.sha256(repr(request["library"]).encode()).hexdigest()[:16]
     return runtimes.Launch(request, job, folder, f"{store_path(request)}/lib/{version}", env, gpus)
@@ -107,5 +108,6 @@ def _lay_out(launch: runtimes.Launch, document: Json) -> None:
     folder = launch.folder
     write_file(folder.laid_out_file, "")
     if document["lease"]:
+        queued.stamp_checkpoint(folder)
         write_file(f"{folder.control}/lease", "")
     write_json(f"{folder.control}/launch.json", document)

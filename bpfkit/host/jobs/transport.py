@@ -6,7 +6,7 @@ import os
 import re
 import time
 
-from .. import network
+from .. import network, topology
 from ..base import Json, caller_uid, list_folder, read_json, read_text, user_name
 from .folders import RunFolder, live_runs, store_path
 
@@ -52,8 +52,16 @@ def _rdma_is_busy() -> bool:
     return sum(network.rdma_sent_bytes().values()) - before > _BUSY_RDMA_BYTES
 
 
+def data_adapters(request: Json) -> list[str]:
+    """The RDMA adapters that an mlnx limit on this host would cover."""
+    if len(request["peers"]) < 2:
+        return []
+    interface = topology.link_of(topology.own_probe(request), request["peers"]).interface
+    return [name for port in network.physical_ports(interface) for name in network.rdma_adapters(port)]
+
+
 def nccl_variables(request: Json) -> dict[str, str]:
-    """NCCL's settings as the job sees them: its files, then the job that is about to start or is running."""
+    """NCCL's settings as the job sees them: its files or image, then the job about to start or running."""
     job = request.get("job")
     in_container = job is not None and (job.get("runtime") or request["host"].get("runtime")) != "process"
     files = (
@@ -64,6 +72,8 @@ def nccl_variables(request: Json) -> dict[str, str]:
     variables = dict(
         pair for file in files for pair in re.findall(r"^(NCCL_\w+)=(\S+)", read_text(file), re.M)
     )
+    if in_container:
+        variables.update(topology.own_probe(request).get("image_variables", {}))
     variables.update({**request["host"].get("env", {}), **(job or request).get("env", {})})
     for folder in [] if job else _callers_runs(request):
         variables.update(folder.started()["network_variables"])
