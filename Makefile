@@ -17,7 +17,7 @@ BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo test lint bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo test test-tools lint bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
@@ -35,10 +35,13 @@ demo: $(VENV)/.demo
 	@scripts/apt-install $(LAB_PACKAGES)
 	@$(BIN)/python scripts/demo.py
 
-test: lint
+test: $(BIN)/python
+	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)
 	@scripts/other-pythons
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
