@@ -53,9 +53,34 @@ print(sys.version_info[:2])"""
     assert run(environment("oldest-python") / "bin/python", "-B", "-S", "-c", script, cwd=ROOT) == "(3, 8)\n"
 
 
-def test_the_newest_ansible_runs_the_main_job_on_python_3_8_hosts(tmp_path, make_lab):
-    oldest, newest = environment("oldest-python"), environment("newest-ansible")
-    lab = make_lab(share=[oldest])
+@pytest.fixture(scope="module")
+def lab_with_oldest(make_lab):
+    lab = make_lab(share=[environment("oldest-python")])
+    yield lab
+    lab.down()
+
+
+def test_a_change_works_where_ansible_reaches_another_python_than_ssh_did(tmp_path, lab_with_oldest):
+    lab, oldest = lab_with_oldest, environment("oldest-python") / "bin/python"
+    fickle = f"""#!/bin/sh
+        echo >>/run/starts
+        mkdir /run/first 2>/dev/null && exec {sys.executable} "$@"
+        exec {oldest} "$@"
+    """
+    for host in lab.hosts:
+        lab.path(host.name, "/tmp/fickle").write_text(fickle)
+        lab.path(host.name, "/tmp/fickle").chmod(0o755)
+    workspace = Workspace(tmp_path, lab)
+    workspace.write("hosts.yml", lab.inventory.read_text() + "    ansible_python_interpreter: /tmp/fickle\n")
+
+    added = workspace("tc", "add", "1", "-i", "hosts.yml", "--json").json
+    assert [host["rate_bps"] for host in added["hosts"]] == [10**9] * 2
+    assert lab.run("node1", "wc -l </run/starts").stdout == "3\n"  # the session, the refusal, the source
+    workspace("tc", "reset")
+
+
+def test_the_newest_ansible_runs_the_main_job_on_python_3_8_hosts(tmp_path, lab_with_oldest):
+    lab, oldest, newest = lab_with_oldest, environment("oldest-python"), environment("newest-ansible")
     workspace = Workspace(tmp_path, lab)
     workspace.write(
         "hosts.yml", lab.inventory.read_text() + f"    ansible_python_interpreter: {oldest}/bin/python\n"
@@ -72,7 +97,6 @@ def test_the_newest_ansible_runs_the_main_job_on_python_3_8_hosts(tmp_path, make
     variables = {"job_command": ["python", "-c", job.read_text()], "job_env": {"PATH": path}, "job_steps": 20}
     workspace.playbook("run", "-i", "hosts.yml", bin=newest / "bin", job_bandwidth=0.1, **variables)
     assert (workspace.record()["result"]["valid"], workspace.record()["result"]["steps"]) == (True, 20)
-    lab.down()
 
 
 def test_the_oldest_ansible_runs_the_playbooks_with_no_bpfkit_beside_it(on_lab):

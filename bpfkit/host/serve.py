@@ -1,12 +1,12 @@
-"""Answers requests, one JSON line each, until standard input ends."""
+"""Answers JSON requests, one at a time, until the controller has no more."""
 
 from __future__ import annotations
 
 import importlib
 import json
 import os
-import sys
 from contextlib import suppress
+from typing import Iterable
 
 from . import channel
 from .base import BadInput, Json, Problem
@@ -34,11 +34,18 @@ OPERATIONS = {
 }
 
 
+def module_of(op: str) -> str:
+    for module, operations in OPERATIONS.items():
+        if op in operations:
+            return module
+    raise BadInput(f"the host program has no operation {op!r}")
+
+
 def answer(request: Json) -> Json:
     name = request["op"]
     try:
-        module = next(module for module, names in OPERATIONS.items() if name in names)
-        return {"reply": getattr(importlib.import_module(f".{module}", __package__), name)(request)}
+        module = importlib.import_module(f".{module_of(name)}", __package__)
+        return {"reply": getattr(module, name)(request)}
     except Problem as problem:
         return {"error": str(problem), "bad_input": isinstance(problem, BadInput)}
     except OSError as error:
@@ -50,10 +57,10 @@ def answer(request: Json) -> Json:
         return {"error": f"a fault in bpfkit's {name} ({place.filename}:{place.lineno}): {error!r}"}
 
 
-def serve() -> None:
+def serve(requests: Iterable[str]) -> None:
     channel.take_over_stdout()
-    for line in sys.stdin.buffer:
-        channel.send(answer(json.loads(line)))
+    for request in requests:
+        channel.send(answer(json.loads(request)))
         with suppress(ChildProcessError):  # reap the watchers and jobs that have ended meanwhile
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import ipaddress
 from typing import NamedTuple
 
 from .base import BadInput, Json
+
+# Every host works out every host's link, and most of them have the same routes.
+_address = functools.lru_cache(maxsize=None)(ipaddress.ip_address)
+_network = functools.lru_cache(maxsize=None)(functools.partial(ipaddress.ip_network, strict=False))
 
 
 class Link(NamedTuple):
@@ -44,16 +49,14 @@ def _known_address(probe: Json) -> str | None:
     """An address of that host to aim a route at. The one that we logged in to needs no shared DNS."""
     named = probe["addresses"].get(probe["interface"])
     address: str | None = min(named, key=_is_ipv6) if named else probe["login_address"]
-    return address if address and not ipaddress.ip_address(address).is_loopback else None
+    return address if address and not _address(address).is_loopback else None
 
 
 def _route_to(target: str | None, probe: Json) -> str | None:
     def leads_there(destination: str) -> bool:
-        network = ipaddress.ip_network(destination, strict=False)
-        return ipaddress.ip_address(target) in network if target else network.prefixlen == 0
+        network = _network(destination)
+        return _address(target) in network if target else network.prefixlen == 0
 
     routes = [route for route in probe["routes"] if leads_there(route[0])]
-    best = max(
-        routes, key=lambda r: (ipaddress.ip_network(r[0], strict=False).prefixlen, -r[2]), default=None
-    )
+    best = max(routes, key=lambda route: (_network(route[0]).prefixlen, -route[2]), default=None)
     return best[1] if best else None

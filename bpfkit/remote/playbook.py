@@ -24,6 +24,10 @@ from bpfkit.remote.session import HostProblem, reply_of
 
 _GROUP = "bpfkit_chosen"
 _USERS_TASKS = ("before", "after")
+_FOR_OUR_TASKS_ALONE = [
+    *(sys.executable, "-P", str(Path(__file__).with_name("lean_ansible.py"))),
+    "--skip-tags=always",  # the roles' checks of variables that we do not use
+]
 
 
 class Playbook:
@@ -44,25 +48,33 @@ class Playbook:
         self._ops = ops
         self._folder = Path(tempfile.mkdtemp(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()))
         self._cancelled = threading.Event()
-        arguments = [*_write_inputs(self._folder, inventory, variables), f"--tags={','.join(ops)}"]
-        if not set(ops) & set(_USERS_TASKS):
-            arguments.append("--skip-tags=always")  # the roles' checks of variables that we do not use
+        self._failures: dict[str, str] = {}
+        self._played = threading.Event()  # all tasks went well, or Ansible has ended
+        command = [
+            *(["ansible-playbook"] if set(ops) & set(_USERS_TASKS) else _FOR_OUR_TASKS_ALONE),
+            *_write_inputs(self._folder, inventory, variables),
+            f"--tags={','.join(ops)}",
+            *(["--ask-become-pass"] if sudo_password else []),
+            str(asset("playbooks") / f"{name}.yml"),
+        ]
         self._background = ThreadPoolExecutor(1)
-        self._running = self._background.submit(
-            _run, self._folder, name, arguments, len(inventory.hosts), sudo_password, self._cancelled
-        )
+        self._running = self._background.submit(self._run, command, len(inventory.hosts), sudo_password)
+        self._running.add_done_callback(lambda _: self._played.set())
 
     def close(self) -> None:
-        self._cancelled.set()
-        self._background.shutdown()
+        """Cancels what has not been played. After that, Ansible may take its time to end."""
+        if not self._played.is_set():
+            self._cancelled.set()
         # A worker may outlive the cancel and write there. That goes with the abandoned folders.
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._running.add_done_callback(lambda _: shutil.rmtree(self._folder, ignore_errors=True))
+        self._background.shutdown(wait=self._cancelled.is_set())
 
     def finish(self, requests: Mapping[str, Json]) -> dict[str, Replies[Json]]:
         """Hand each host's request over, and return the replies by operation."""
         for host, request in requests.items():
             write_file(f"{self._folder}/request.{host}.json", json.dumps(request))
-        failures, ending = self._running.result()
+        self._played.wait()
+        failures, ending = self._failures, self._running.result() if self._running.done() else ""
         done = {}
         for op in (op for op in self._ops if op not in _USERS_TASKS):
             files = {host: self._folder / f"{op}.{host}.json" for host in requests}
@@ -80,6 +92,44 @@ class Playbook:
         if ending:
             raise BpfkitError(f"Ansible failed:\n{ending}")
         return done
+
+    def _run(self, command: list[str], hosts: int, sudo_password: str | None) -> str:
+        """Returns Ansible's last words if it did not end well."""
+        import ansible_runner
+
+        # Suppressing the runner's own files keeps the password off the disk, but drops `settings=` too.
+        settings = {"pexpect_timeout": 0.1, "suppress_output_file": False}
+        (self._folder / "env").mkdir()
+        (self._folder / "env/settings").write_text(json.dumps(settings))
+        runner = ansible_runner.run(
+            private_data_dir=str(self._folder),
+            project_dir=os.getcwd(),  # where the user's ansible.cfg is
+            binary=command[0],
+            cmdline=shlex.join(command[1:]),
+            envvars=_environment(self._folder, hosts),
+            passwords={r"BECOME password.*:\s*$": sudo_password} if sudo_password else None,
+            suppress_env_files=True,
+            event_handler=self._note,
+            cancel_callback=self._cancelled.is_set,  # without one, the runner takes over SIGINT for good
+            quiet=True,
+        )
+        if runner.rc == 0:
+            self._failures.clear()  # the user's tasks rescued themselves
+            return ""
+        with runner.stdout as output:
+            return "\n".join(output.read().strip().splitlines()[-15:]) or f"exit code {runner.rc}"
+
+    def _note(self, event: dict[str, Any]) -> bool:
+        data = event.get("event_data", {})
+        if event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
+            said = " ".join(str(data["res"].get(key) or "") for key in ("msg", "stderr")).strip()
+            ours = data.get("task_action") == "bpfkit_op"
+            self._failures.setdefault(
+                data["host"], said if ours else f"the task {data.get('task')!r} failed: {said}"
+            )
+        if event["event"] == "playbook_on_stats" and not (self._failures or data["failures"] or data["dark"]):
+            self._played.set()
+        return False  # and keep no event on disk
 
 
 def _outcome(file: Path, failure: str) -> Json | HostProblem:
@@ -144,51 +194,6 @@ def _environment(folder: Path, hosts: int) -> dict[str, str]:
         "ANSIBLE_NOCOLOR": "True",
         "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
     }
-
-
-def _run(
-    folder: Path,
-    name: str,
-    arguments: list[str],
-    hosts: int,
-    sudo_password: str | None,
-    cancelled: threading.Event,
-) -> tuple[dict[str, str], str]:
-    """Returns why each failed host failed, and Ansible's last words if it did not end well."""
-    import ansible_runner
-
-    failures: dict[str, str] = {}
-
-    def note_failure(event: dict[str, Any]) -> bool:
-        data = event.get("event_data", {})
-        if event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
-            said = " ".join(str(data["res"].get(key) or "") for key in ("msg", "stderr")).strip()
-            ours = data.get("task_action") == "bpfkit_op"
-            failures.setdefault(
-                data["host"], said if ours else f"the task {data.get('task')!r} failed: {said}"
-            )
-        return False  # and keep no event on disk
-
-    # Suppressing the runner's own files keeps the password off the disk, but drops `settings=` too.
-    (folder / "env").mkdir()
-    (folder / "env/settings").write_text(json.dumps({"pexpect_timeout": 0.1, "suppress_output_file": False}))
-    asking = ["--ask-become-pass"] if sudo_password else []
-    runner = ansible_runner.run(
-        private_data_dir=str(folder),
-        project_dir=os.getcwd(),  # where the user's ansible.cfg is
-        playbook=str(asset("playbooks") / f"{name}.yml"),
-        cmdline=shlex.join([*arguments, *asking]),
-        envvars=_environment(folder, hosts),
-        passwords={r"BECOME password.*:\s*$": sudo_password} if sudo_password else None,
-        suppress_env_files=True,
-        event_handler=note_failure,
-        cancel_callback=cancelled.is_set,  # without one, the runner takes over SIGINT for good
-        quiet=True,
-    )
-    if runner.rc == 0:
-        return {}, ""
-    with runner.stdout as output:
-        return failures, "\n".join(output.read().strip().splitlines()[-15:]) or f"exit code {runner.rc}"
 
 
 def _drop_abandoned_folders() -> None:

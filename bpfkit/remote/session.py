@@ -42,6 +42,7 @@ class Session:
         self.host, self.as_root = host, as_root
         self.wants_password = False
         self.busy = False
+        self.dialect: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -119,7 +120,7 @@ class Session:
         heard = b""
         self.busy = True
         try:
-            while wire.READY not in heard and _PROMPT.encode() not in heard:
+            while wire.dialect_in(heard) is None and _PROMPT.encode() not in heard:
                 if not self._speaks_soon():
                     self.close()
                     raise Unreachable(
@@ -131,9 +132,11 @@ class Session:
                 heard += piece
         finally:
             self.busy = False
-        self.wants_password = wire.READY not in heard
+        self.dialect = wire.dialect_in(heard)
+        self.wants_password = self.dialect is None
         if not self.wants_password:
-            self._write(wire.program())
+            self._shipment = wire.Shipment(self.dialect)
+            self._write(self._shipment.program())
 
     def _speaks_soon(self) -> bool:
         with selectors.DefaultSelector() as selector:
@@ -143,7 +146,7 @@ class Session:
     def _exchange(self, op: str, request: Json) -> Iterator[Json]:
         self.busy, answered = True, False
         try:
-            self._write(wire.encode(op, request))
+            self._write(self._shipment.request(op, request))
             stray = b""
             while not answered:
                 line = self._output.readline()

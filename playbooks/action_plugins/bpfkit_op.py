@@ -12,11 +12,13 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from ansible import constants
+from ansible import constants, context
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
@@ -36,9 +38,17 @@ def _import_from_host(name: str) -> Any:
     return importlib.import_module(f"bpfkit_host.{name}")
 
 
+def _pack_for(tags: Sequence[str]) -> None:
+    """Once, before Ansible forks a worker per host. The command line's tags are its operations."""
+    for op in tags:
+        with suppress(base.BadInput):
+            for dialect in (None, _import_from_host("loader").dialect()):
+                wire.Shipment(dialect).request(op, {})
+
+
 wire = _import_from_host("controller.wire")
 base = _import_from_host("base")
-wire.program()  # packed once, before Ansible forks a worker per host
+_pack_for(context.CLIARGS.get("tags", ()))
 gc.freeze()  # or each worker's first collection would copy all of Ansible's memory
 
 
@@ -71,8 +81,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 break
             time.sleep(0.03)
         request = json.loads(file.read_text())
-        self._python, self._is_root = request["host"]["python"], request.pop("logs_in_as_root")
-        answer = self._send(op, request)
+        login = request.pop("login")
+        self._python, self._is_root = request["host"]["python"], login["is_root"]
+        answer = self._send(op, request, login["dialect"])
         base.write_json(str(exchange / f"{op}.{self._name}.json"), answer)
         return {"failed": "error" in answer, "changed": bool(answer.get("reply", {}).get("changed"))}
 
@@ -107,14 +118,18 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             raise base.Problem(answer["error"])
         return answer["reply"]
 
-    def _send(self, op: str, request: Json) -> Json:
+    def _send(self, op: str, request: Json, dialect: str | None = None) -> Json:
         """Only conditions take root. A job runs as the login user, whatever the inventory's `become` says."""
         as_root = op in wire.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
-        data = wire.program() + wire.encode(op, request)
+        shipment = wire.Shipment(dialect)
+        data = shipment.program() + shipment.request(op, request)
         done = self._low_level_execute_command(
             wire.shell_command(self._python), sudoable=as_root, in_data=data
         )
-        frames = (wire.decode(line.encode(errors="surrogateescape")) for line in done["stdout"].splitlines())
+        output = done["stdout"].encode(errors="surrogateescape")
+        if shipment.compiled_for and wire.dialect_in(output) not in (None, dialect):
+            return self._send(op, request)  # `become` led to another Python, which refused the bytecode
+        frames = map(wire.decode, output.splitlines())
         said = (done["stderr"] or done["stdout"]).strip()
         answers = (frame for frame in frames if frame and "event" not in frame)
         return next(

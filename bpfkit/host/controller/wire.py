@@ -7,20 +7,20 @@ import json
 import marshal
 import shlex
 import time
-import zlib
-from pathlib import Path
 
 from ..base import Json
 from ..channel import MARK
+from ..serve import module_of
+from . import bundle
 
 READY = MARK + b"ready"
 # One line with no backslash or exclamation mark, so that any login shell passes it on.
 _BOOTSTRAP = (
-    f'import marshal,sys,zlib;print("{READY.decode()}",flush=True);i=sys.stdin.buffer;'
-    "loader,sources=marshal.loads(zlib.decompress(i.read(int(i.readline()))));exec(loader);start(sources)"
+    "import marshal,sys;"
+    f'print("{READY.decode()}",sys.implementation.cache_tag,sys.version_info.releaselevel,flush=True);'
+    "i=sys.stdin.buffer;loader,*parts=marshal.loads(i.read(int(i.readline())));exec(loader);start(*parts)"
 )
 _MARSHAL_FORMAT = 2  # every Python 3 reads it
-_HOST = Path(__file__).resolve().parent.parent
 NEEDS_ROOT = frozenset({"apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"})
 
 
@@ -34,33 +34,53 @@ def shell_command(python: str) -> str:
     return f'{python} {shlex.join(argv(python)[1:])} "$SSH_CONNECTION"'
 
 
-@functools.lru_cache(maxsize=None)
-def program() -> bytes:
-    sources = {
-        f"bpfkit_host/{file.relative_to(_HOST).as_posix()}": file.read_text("utf-8")
-        for file in sorted(_HOST.rglob("*.py"))
-        if file.parent.name != "controller"
-    }
-    packed = zlib.compress(marshal.dumps((sources.pop("bpfkit_host/loader.py"), sources), _MARSHAL_FORMAT), 1)
-    return b"%d\n" % len(packed) + packed
+def dialect_in(said: bytes) -> str | None:
+    """Which Python a host has started, once all of its greeting is there."""
+    dialect, whole, _ = said.partition(READY)[2].partition(b"\n")
+    return dialect.decode().strip() if whole else None
+
+
+class Shipment:
+    """What one running copy of the host program is sent: each module once, when an operation needs it."""
+
+    def __init__(self, host_dialect: str | None) -> None:
+        """Compiling takes a host longer than most operations, so it gets bytecode if it can run ours."""
+        self.compiled_for = host_dialect if host_dialect and bundle.runs_our_bytecode(host_dialect) else None
+        self._sent: frozenset[str] = frozenset()
+
+    def program(self) -> bytes:
+        return _parcel(bundle.source("loader.py"), self._missing_for("serve"), self.compiled_for)
+
+    def request(self, op: str, request: Json) -> bytes:
+        return _parcel(self._missing_for(module_of(op)), _encode(op, request))
+
+    def _missing_for(self, module: str) -> dict[str, bytes]:
+        missing = bundle.files_for(module) - self._sent
+        self._sent |= missing
+        return bundle.pack(missing, self.compiled_for is not None)
+
+
+def _parcel(*contents: str | bytes | dict[str, bytes] | None) -> bytes:
+    data = marshal.dumps(contents, _MARSHAL_FORMAT)
+    return b"%d\n" % len(data) + data
 
 
 @functools.lru_cache(maxsize=None)
 def job_library() -> dict[str, str]:
     """The part of bpfkit that travels into jobs."""
-    package = _HOST.parent
+    package = bundle.FOLDER.parent
     files = [package / "__init__.py", *sorted((package / "job").rglob("*.py"))]
     return {f"bpfkit/{file.relative_to(package).as_posix()}": file.read_text("utf-8") for file in files}
 
 
-def encode(op: str, request: Json) -> bytes:
+def _encode(op: str, request: Json) -> str:
     complete = {**request, "op": op}
     if op == "start_job":
         complete["library"] = job_library()
     for peer in request.get("peers", []):
         if peer["name"] == request["host"]["name"]:
             complete["sent"] = time.time() + peer["clock_ahead_s"]  # by the host's clock
-    return json.dumps(complete).encode() + b"\n"
+    return json.dumps(complete)
 
 
 def as_peer(probe: Json) -> Json:

@@ -1,0 +1,19 @@
+"""`ansible-playbook` for bpfkit's own tasks, without the third of its start and end that they do not need."""
+
+import atexit
+import gc
+import sys
+
+
+def main() -> None:
+    gc.disable()  # nearly all that Ansible makes in these few seconds stays in use
+    sys.modules["paramiko"] = None  # type: ignore[assignment]  # Ansible would load it, but we use OpenSSH
+    atexit.register(gc.freeze)  # or Python would collect all the same as it ends
+
+    from ansible.cli.playbook import main as run_playbook
+
+    run_playbook(["ansible-playbook", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()
