@@ -1,5 +1,7 @@
 """The command line. Each module here parses, calls and prints, and imports heavy code only when it runs."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -103,6 +105,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in args[: args.index("--") if "--" in args else None]
     signal.signal(signal.SIGTERM, _interrupt)
+    atexit.register(gc.freeze)  # a last search for garbage would add a tenth to a short command
     try:
         sys.exit(cli.main(args, prog_name="bpfkit", standalone_mode=False))
     except click.ClickException as error:

@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 DEFAULT_STEPS = 2000
 
 
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """What is made here stays. Searching it for garbage takes a third of a start, and later stalls steps."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_collecting:
+            gc.enable()
+
+
 def require(framework: str) -> Any:
     try:
-        return importlib.import_module(framework)
+        with setting_up():
+            return importlib.import_module(framework)
     except ModuleNotFoundError as error:
         if error.name != framework:
             raise

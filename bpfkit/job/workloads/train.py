@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..stepping import steps
-from .common import join_torch_group, report, require, step_numbers, training_options
+from .common import join_torch_group, report, require, setting_up, step_numbers, training_options
 
 
 def parse_options() -> argparse.Namespace:
@@ -28,8 +28,9 @@ def train(options: argparse.Namespace) -> None:
     torch.manual_seed(options.seed)
     task = getattr(models, options.model)(options.width, options.layers, options.batch_size)
     model = task.model.to(device)
-    parallel = torch.nn.parallel.DistributedDataParallel(model) if world_size > 1 else model
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    with setting_up():  # these import as much of torch again
+        parallel = torch.nn.parallel.DistributedDataParallel(model) if world_size > 1 else model
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     gradient_bytes = sum(weight.numel() * weight.element_size() for weight in model.parameters())
     report(
         f"rank {rank} of {world_size} on {device}: {options.model}, "
