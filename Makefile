@@ -17,7 +17,7 @@ BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo test test-tools lint bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo test test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
@@ -43,11 +43,15 @@ test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)
 	@scripts/other-pythons
 
-lint: $(VENV)/.dev
+lint: lint-python lint-ansible
+
+lint-python: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+lint-ansible: $(VENV)/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONWARNINGS=ignore ansible-lint --offline -q playbooks roles </dev/null 2>&1
 
 bench: $(VENV)/.dev
@@ -84,7 +88,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@$(PIP) install --constraint requirements-demo.txt --editable .
 	@touch $@
 
-$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: requirements-%.txt requirements-demo.txt $(VENV)/.installed
-	@echo "Installing $< into $(VENV):" $$(grep -h '^[A-Za-z]' $(sort $< requirements-demo.txt))
-	@$(PIP) install --requirement $<
-	@touch $@
+# The lab's containers cannot write bytecode. pip would compile it on one core, and much that nobody imports.
+# As in pip, a file that is meant for another Python is no error.
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: requirements-%.txt requirements-demo.txt pyproject.toml | $(BIN)/python
+	@echo "Installing bpfkit and $< into $(VENV):" $$(grep -h '^[A-Za-z]' $(sort $< requirements-demo.txt))
+	@$(PIP) install --no-compile --requirement $< --editable .
+	@$(BIN)/python -m compileall -qq -j0 -x '/tests/|/transformers/models/' $(VENV)/lib || true
+	@touch $(VENV)/.installed $@

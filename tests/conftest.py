@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "make_lab" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.lab)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all the tests and their imports
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -68,6 +69,13 @@ def bpfkit(*args, cwd, env=None, input=None, check=True, timeout=TIMEOUT_S):
         command = " ".join(map(str, args))
         raise AssertionError(f"`bpfkit {command}` gave {result.returncode}:\n{result.stdout}{result.stderr}")
     return result
+
+
+def write_training_script(path, script):
+    """Collecting garbage as a framework loads and ends would take a third of most of these scripts' time."""
+    is_heavy = "torch" in script or "jax" in script
+    lazy_collector = "import atexit, gc; gc.set_threshold(10**6); atexit.register(gc.freeze)\n"
+    path.write_text((lazy_collector if is_heavy else "") + textwrap.dedent(script))
 
 
 def eventually(predicate, timeout=60, interval=0.1):

@@ -12,6 +12,8 @@ from tests.support import bpfkit, eventually, spawn
 
 ROOT = Path(__file__).resolve().parent.parent
 SLEEP = ("--", "python", "-c", "import time; print('up'); time.sleep(600)")
+# Without dependencies, pip skips checking every package of this environment for conflicts.
+OFFLINE_PIP = "{PIP_NO_INDEX: '1', PIP_NO_DEPS: '1'}"
 
 
 class Workspace:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workspace import write_wheel
+from tests.workspace import OFFLINE_PIP, write_wheel
 
 USE_IT = ("--", "python", "-c", "import os, extra, yaml; print(extra.VALUE, os.environ['BPF_INSTALL'])")
 
@@ -16,7 +16,7 @@ def test_an_install_is_done_once_reused_and_known_to_be_stale(on_lab, runtime):
         f"""
         runtime: {runtime}
         mounts: [{counter}]
-        env: {{PIP_NO_INDEX: "1"}}
+        env: {OFFLINE_PIP}
         install:
           pip: [./{wheel.name}]
           shell: ['python -c "import extra" && echo done >> {counter}/count']

@@ -1,9 +1,8 @@
 import json
-import textwrap
 
 import pytest
 
-from tests.support import bpfkit
+from tests.support import bpfkit, write_training_script
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +18,7 @@ def job(cluster, tmp_path):
 
     def run(verb, *args, script=None):
         if script:
-            (tmp_path / "train.py").write_text(textwrap.dedent(script))
+            write_training_script(tmp_path / "train.py", script)
         return bpfkit(verb, "--json", *args, cwd=tmp_path).json
 
     return run

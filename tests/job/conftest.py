@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import textwrap
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import OLDEST_PYTHON
+from tests.support import OLDEST_PYTHON, write_training_script
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 180
@@ -143,7 +142,7 @@ def start(tmp_path, library):
 
     def start(script=None, nproc=(1,), env=(), confirmed=True, per_host=None, **changes):
         if script:
-            (tmp_path / "train.py").write_text(textwrap.dedent(script))
+            write_training_script(tmp_path / "train.py", script)
         port, *spare_ports = free_ports(3)
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         environ = {"PATH": path, "HOME": str(tmp_path), "OMP_NUM_THREADS": "1", **dict(env)}

@@ -14,7 +14,7 @@ import pexpect
 import pytest
 
 from bpfkit.remote import ssh
-from tests.workspace import SLEEP, Workspace, write_wheel
+from tests.workspace import OFFLINE_PIP, SLEEP, Workspace, write_wheel
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_the_main_job_beside_a_colleagues(ada, tmp_path_factory):
     theirs = lab.run("node2", look).stdout
 
     wheel = write_wheel(ada.folder, "extra", "")
-    ada.write("bpfkit.yml", f"install: {{pip: [./{wheel.name}]}}\nenv: {{PIP_NO_INDEX: '1'}}\n")
+    ada.write("bpfkit.yml", f"install: {{pip: [./{wheel.name}]}}\nenv: {OFFLINE_PIP}\n")
     ada.write(
         "train.sh",
         """
