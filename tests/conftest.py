@@ -39,7 +39,10 @@ def make_lab(tmp_path_factory):
         if reason := why_unavailable(docker=options.get("docker", True)):
             pytest.skip(reason)
         folders.append(tmp_path_factory.mktemp("lab"))
-        return Lab.up(folders[-1], hosts, **options)
+        lab = Lab.up(folders[-1], hosts, **options)
+        with lab.ssh_config.open("a") as config:  # The default key exchange is most of a login's time.
+            config.write("Host *\n    KexAlgorithms curve25519-sha256\n")
+        return lab
 
     yield make
     for folder in folders:
