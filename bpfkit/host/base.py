@@ -6,9 +6,16 @@ import json
 import os
 import pwd
 import shlex
-from typing import Any, Dict, Mapping, NamedTuple, Sequence
+from collections.abc import Mapping, Sequence
 
-Json = Dict[str, Any]
+# Importing typing would add a fifth to a host's start, so what `status` and a limit load does without it.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Json = dict[str, Any]
+else:
+    Json = dict
 
 # A login shell's PATH often lacks these, and tc, ip and iptables live there.
 _SYSTEM_FOLDERS = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -22,18 +29,17 @@ class BadInput(Problem):
     """What was asked cannot work on this host."""
 
 
-class Command(NamedTuple):
-    argv: Sequence[str]
-    stdin: str = ""
+class Command:
+    def __init__(self, argv: Sequence[str], stdin: str = "") -> None:
+        self.argv, self.stdin = argv, stdin
 
     def __str__(self) -> str:
         return shlex.join(self.argv) + (f" <<'END'\n{self.stdin}END" if self.stdin else "")
 
 
-class Output(NamedTuple):
-    code: int
-    out: str
-    err: str
+class Output:
+    def __init__(self, code: int, out: str, err: str) -> None:
+        self.code, self.out, self.err = code, out, err
 
     @property
     def text(self) -> str:

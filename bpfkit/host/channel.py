@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
-from typing import BinaryIO
 
 from .base import Json
 
 MARK = b"@@bpfkit "
 
-_stream: BinaryIO
+_stream: io.BufferedWriter
 
 
 def take_over_stdout() -> None:

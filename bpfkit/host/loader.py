@@ -3,12 +3,13 @@
 It must get as far as its version check on any Python 3.
 """
 
+import gc
 import marshal
 import sys
 import zlib
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Iterator
 
 PACKAGE = "bpfkit_host"
 
@@ -43,7 +44,7 @@ def dialect() -> str:
     return sys.implementation.cache_tag + " " + sys.version_info.releaselevel
 
 
-def _requests(files: "dict[str, bytes]") -> Iterator[str]:
+def _requests(files: "dict[str, bytes]") -> "Iterator[str]":
     """Each parcel on standard input holds a request, and the modules that it is the first to need."""
     for size in sys.stdin.buffer:
         more_files, request = marshal.loads(sys.stdin.buffer.read(int(size)))
@@ -57,5 +58,6 @@ def start(files: "dict[str, bytes]", compiled_for: "str | None") -> None:
         sys.exit("Python " + found + " is too old; set ansible_python_interpreter to a Python 3.8 or later")
     if compiled_for not in (None, dialect()):
         sys.exit("this Python cannot run bytecode for " + str(compiled_for))
+    gc.set_threshold(50000)  # or it would search what the imports make, many times over
     sys.meta_path.insert(0, MemoryImporter(files, compiled_for is not None))
     __import__(PACKAGE + ".serve", fromlist=["serve"]).serve(_requests(files))

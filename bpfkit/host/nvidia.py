@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Sequence
 
 from . import processes
 from .base import BadInput, Json, Output, Problem, attempt, read_text, user_name, which

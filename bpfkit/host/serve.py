@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Iterable
 
 from . import channel
 from .base import BadInput, Json, Problem

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import ipaddress
-from typing import NamedTuple
 
 from .base import BadInput, Json
 
@@ -13,10 +12,11 @@ _address = functools.lru_cache(maxsize=None)(ipaddress.ip_address)
 _network = functools.lru_cache(maxsize=None)(functools.partial(ipaddress.ip_network, strict=False))
 
 
-class Link(NamedTuple):
-    interface: str
-    address: str  # what peers connect to
-    addresses: list[str]  # all that the interface has
+class Link:
+    def __init__(self, interface: str, address: str, addresses: list[str]) -> None:
+        self.interface = interface
+        self.address = address  # what peers connect to
+        self.addresses = addresses  # all that the interface has
 
 
 def own_probe(request: Json) -> Json:

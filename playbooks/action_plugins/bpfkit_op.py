@@ -124,7 +124,10 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         shipment = wire.Shipment(dialect)
         data = shipment.program() + shipment.request(op, request)
         done = self._low_level_execute_command(
-            wire.shell_command(self._python), sudoable=as_root, in_data=data
+            wire.shell_command(self._python),
+            sudoable=as_root,
+            in_data=data,
+            executable="",  # any login shell can run it, so a second one around it would only take time
         )
         output = done["stdout"].encode(errors="surrogateescape")
         if shipment.compiled_for and wire.dialect_in(output) not in (None, dialect):

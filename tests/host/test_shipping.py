@@ -73,6 +73,16 @@ def test_a_host_answers_from_source_and_from_bytecode(host_dialect):
     assert (probe["name"], probe["time"] <= clock["time"]) == ("here", True)
 
 
+def test_status_and_a_limit_load_no_typing():
+    modules = ("loader", "serve", "probe", "jobs.state", "conditions.changes", "conditions.tc")
+    script = f"""
+import importlib, sys
+sys.path.insert(0, {str(bundle.FOLDER.parent)!r})
+for module in {modules}: importlib.import_module("host." + module)
+print("typing" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-ISBc", script], text=True) == "False\n"
+
+
 def test_bytecode_for_another_python_is_refused_before_anything_runs():
     shipment = wire.Shipment(dialect())
     shipment.compiled_for = "cpython-38 final"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import nullcontext, suppress
-from typing import ContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from .. import topology
 from ..base import Command, Json, Problem, caller_uid, user_name
@@ -131,7 +130,7 @@ def reset_conditions(request: Json) -> Json:
         return {**_reply(ledger, commands, doomed), "notes": notes}
 
 
-def _ledger_for(request: Json) -> ContextManager[Ledger]:
+def _ledger_for(request: Json) -> AbstractContextManager[Ledger]:
     return nullcontext(Ledger()) if request.get("dry_run") else locked()
 
 

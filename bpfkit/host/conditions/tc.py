@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from typing import Iterator, NamedTuple
+from collections.abc import Iterator
 
 from ..base import Command, Json, Problem, attempt, rate_text
 from .control import Control, checked_rate, path_to_peers, refuse_under_rdma
@@ -16,7 +16,7 @@ ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
-class _Family(NamedTuple):
+class _Family:
     """One version of IP: tc's names for it, and the offsets of what the filters match."""
 
     version: int
@@ -25,13 +25,22 @@ class _Family(NamedTuple):
     priority: int
     address_at: int
     tcp_at: int
-    bare_ack: dict[int, str]  # the packet is 32 bytes of TCP
+    bare_ack: tuple[tuple[int, str], ...]  # the packet is 32 bytes of TCP
 
 
-_FAMILIES = (
-    _Family(4, "ip", "ip", 1, 16, 20, {0: "00000034/0000ffff", 8: "00060000/00ff0000"}),
-    _Family(6, "ipv6", "ip6", 3, 24, 40, {4: "00200600/ffffff00"}),
-)
+class _Ipv4(_Family):
+    version, protocol, selector, priority = 4, "ip", "ip", 1
+    address_at, tcp_at = 16, 20
+    bare_ack = ((0, "00000034/0000ffff"), (8, "00060000/00ff0000"))
+
+
+class _Ipv6(_Family):
+    version, protocol, selector, priority = 6, "ipv6", "ip6", 3
+    address_at, tcp_at = 24, 40
+    bare_ack = ((4, "00200600/ffffff00"),)
+
+
+_FAMILIES = (_Ipv4(), _Ipv6())
 
 
 def burst_bytes(rate_bps: int) -> int:
@@ -86,7 +95,7 @@ def _filters(setting: Json, family: _Family) -> Iterator[tuple[str, str, dict[in
             {family.tcp_at: f"0000{port:04x}/0000ffff"},
         )
     # Queued behind our own data, acknowledgements would hold the other direction below its rate.
-    ack = {**family.bare_ack, family.tcp_at + 12: "80100000/ffff0000"}
+    ack = {**dict(family.bare_ack), family.tcp_at + 12: "80100000/ffff0000"}
     yield ROOT, " ".join(f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items()), ack
     if setting["all_traffic"]:
         yield LIMITED, "match u32 0 0", {0: "00000000/00000000"}

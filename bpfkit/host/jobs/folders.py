@@ -5,8 +5,8 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Iterator
 
 from .. import processes
 from ..base import BadInput, Json, caller_uid, list_folder, own_folder, read_json, user_name
