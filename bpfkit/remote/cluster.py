@@ -201,7 +201,11 @@ class Cluster:
     def _open(self, session: Session) -> None:
         if not session.is_open and not session.wants_password:
             has_master = session.host.local or ssh.control_path(session.host).exists()
-            with nullcontext() if has_master else self._shared.new_logins:
+            early = next(iter(self._early.values()), None)
+            with (
+                early.beside_its_start.turn() if early else nullcontext(),
+                nullcontext() if has_master else self._shared.new_logins,
+            ):
                 session.open()
 
     def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | HostProblem]:

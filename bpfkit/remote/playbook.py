@@ -19,11 +19,13 @@ from bpfkit.config.host import Host, Inventory
 from bpfkit.errors import BpfkitError, HostsError
 from bpfkit.host.base import Json, write_file
 from bpfkit.remote import ssh
+from bpfkit.remote.gate import Gate
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import HostProblem, reply_of
 
 _GROUP = "bpfkit_chosen"
 _USERS_TASKS = ("before", "after")
+_QUICK_SESSION_S = 0.2
 _FOR_OUR_TASKS_ALONE = [
     *(sys.executable, "-P", str(Path(__file__).with_name("lean_ansible.py"))),
     "--skip-tags=always",  # the roles' checks of variables that we do not use
@@ -49,6 +51,8 @@ class Playbook:
         self._folder = Path(tempfile.mkdtemp(prefix=f"play.{os.getpid()}.", dir=ssh.private_folder()))
         self._cancelled = threading.Event()
         self._failures: dict[str, str] = {}
+        # A change waits for Ansible's start, and dozens of sessions opening at once would starve that.
+        self.beside_its_start = Gate(os.cpu_count() or 1, _QUICK_SESSION_S)
         self._played = threading.Event()  # all tasks went well, or Ansible has ended
         command = [
             *(["ansible-playbook"] if set(ops) & set(_USERS_TASKS) else _FOR_OUR_TASKS_ALONE),
@@ -121,6 +125,8 @@ class Playbook:
 
     def _note(self, event: dict[str, Any]) -> bool:
         data = event.get("event_data", {})
+        if event["event"] == "playbook_on_start":
+            self.beside_its_start.lift()
         if event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
             said = " ".join(str(data["res"].get(key) or "") for key in ("msg", "stderr")).strip()
             ours = data.get("task_action") == "bpfkit_op"
