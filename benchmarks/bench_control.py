@@ -68,6 +68,7 @@ def measure(lab: Lab, folder: Path) -> bool:
             "a shell loop of ssh": lambda: run("sh", "-c", loop),
             "a stock playbook": lambda: run(BIN / "ansible-playbook", "-i", lab.inventory, "stock.yml"),
         },
+        repeats=5,
         reset=unlimit,
     ).values()
 
