@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import re
 import subprocess
 import sys
@@ -42,8 +43,9 @@ def test_the_sample_job_trains_on_two_hosts_and_leaves_its_traces(start):
 
 def test_the_sample_job_also_runs_as_a_plain_process():
     options = ["--model=transformer", "--width=32", "--layers=1", "--steps=30"]
-    done = subprocess.run([sys.executable, *TRAIN[1:], *options], capture_output=True, text=True, check=True)
-    assert losses(done.stdout)[-1] < 0.5 * losses(done.stdout)[0]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # On a busy machine, threads spin for each other.
+    log = subprocess.check_output([sys.executable, *TRAIN[1:], *options], env=one_thread, text=True)
+    assert losses(log)[-1] < 0.5 * losses(log)[0]
 
 
 def test_a_missing_framework_is_named(start):
