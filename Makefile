@@ -1,7 +1,9 @@
 # `make demo` and `make test` set up all that they need. The other targets are the everyday verbs:
 #   make start ARGS="--profile torch -- python train.py"     make tc-add RATE=10     make collect
 
-PYTHON ?= python3
+# Of two Pythons with one version, the distribution's is taken: a default pyenv build is unoptimised, and 15% slower.
+SYSTEM_PYTHON = /usr/bin/python$(shell python3 -c 'import sys; print(*sys.version_info[:2], sep=".")')
+PYTHON ?= $(shell $(SYSTEM_PYTHON) -c 'import ensurepip, sys; print(sys.executable)' 2>/dev/null || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
 BPFKIT := $(BIN)/bpfkit
