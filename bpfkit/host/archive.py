@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 import subprocess
+import sys
 import tarfile
 import threading
 from contextlib import suppress
@@ -16,6 +18,7 @@ from .jobs.folders import RunFolder
 
 MTIME_NS = "BPFKIT.mtime_ns"
 _PIECE_BYTES = 1 << 20
+_SET_PIPE_SIZE = 1031  # fcntl.F_SETPIPE_SZ, which Python 3.8 lacks
 
 
 def _folder(request: Json) -> str:
@@ -86,6 +89,8 @@ def _pack(request: Json, deliver: Callable[[bytes], object]) -> None:
         [require(request["compression"]), "-q", "-c", *options], stdin=pipe, stdout=pipe
     ) as packer:
         assert packer.stdin and packer.stdout
+        with suppress(OSError):  # Only Linux can, and only within the user's quota.
+            fcntl.fcntl(packer.stdin, _SET_PIPE_SIZE, _PIECE_BYTES)
         feeder = threading.Thread(target=_feed, args=(request, packer.stdin, errors), daemon=True)
         feeder.start()
         try:
@@ -123,8 +128,17 @@ def _add(tar: IO[bytes], root: str, name: str) -> None:
         tar.write(member.tobuf(tarfile.PAX_FORMAT))
         left = member.size
         while left:
-            piece = file.read(min(left, _PIECE_BYTES))
-            if not piece:
+            count = _pass_on(file, tar, min(left, _PIECE_BYTES))
+            if not count:
                 raise Problem(f"{name} shrank while it was read")
-            left -= tar.write(piece)
+            left -= count
         tar.write(bytes(-member.size % tarfile.BLOCKSIZE))
+
+
+def _pass_on(file: IO[bytes], pipe: IO[bytes], count: int) -> int:
+    """Without copying where the kernel and the file system allow it. A real fault comes up in both ways."""
+    pipe.flush()
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.sendfile(pipe.fileno(), file.fileno(), None, count)
+    return pipe.write(file.read(count))

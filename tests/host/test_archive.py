@@ -1,0 +1,58 @@
+import errno
+import gzip
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from bpfkit.host import archive
+from bpfkit.host.base import Problem
+from bpfkit.host.controller import unpack
+from bpfkit.host.jobs.folders import RunFolder, store
+
+SIZES = {"empty": 0, "block": 512, "piece": 1 << 20, "odd": (2 << 20) + 7}
+
+
+@pytest.fixture
+def order(tmp_path):
+    """A request for the files of a run on this machine."""
+    host = {"name": "here", "dir": str(tmp_path)}
+    request = {"run": "r", "host": host, "compression": "gzip", "files": list(SIZES)}
+    out = Path(store(request, "runs/r/here/out"))
+    for name, size in SIZES.items():
+        (out / name).write_bytes(random.Random(size).randbytes(size))
+    return request
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("refused_share", [0, 0.5, 1])
+def test_files_arrive_whole_whether_or_not_sendfile_works(order, tmp_path, monkeypatch, refused_share):
+    real, chance = os.sendfile, random.Random(0)
+
+    def sendfile(*arguments):
+        if chance.random() < refused_share:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "sendfile", sendfile)
+    with gzip.open(archive.spool_files(order)["path"]) as stream:
+        unpack.unpack(stream, tmp_path / "received")
+    assert contents(tmp_path / "received") == contents(RunFolder(order).out)
+
+
+def test_a_file_that_shrinks_on_its_way_is_named(order, monkeypatch):
+    real, path = os.fstat, Path(RunFolder(order).out, "odd")
+
+    def fstat_then_shrink(descriptor):
+        found = real(descriptor)
+        if found.st_size == SIZES["odd"]:
+            os.truncate(path, 1000)
+        return found
+
+    monkeypatch.setattr(os, "fstat", fstat_then_shrink)
+    with pytest.raises(Problem, match="odd shrank"):
+        archive.spool_files(order)
