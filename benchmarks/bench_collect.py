@@ -101,6 +101,7 @@ def measure(lab: Lab, folder: Path) -> bool:
                 + "for p in $pids; do wait $p; done"
             ),
         },
+        repeats=5,
         reset=forget,
     ).values()
     return all(

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 
 import msgspec
 
@@ -117,7 +117,7 @@ def _receive(pieces: Iterator[bytes], compression: str, folder: Path, advance: C
     packed = io.BufferedReader(_Joined(pieces))
     try:
         with zstandard.open(packed, closefd=False) if compression == "zstd" else gzip.open(packed) as stream:
-            unpack.unpack(cast(IO[bytes], stream), folder, advance)
+            unpack.unpack(cast(io.BufferedIOBase, stream), folder, advance)
             packed.read()  # up to the host's word that it packed everything
     except (zstandard.ZstdError, zlib.error, gzip.BadGzipFile, EOFError, tarfile.TarError) as error:
         raise HostProblem(f"the files arrived damaged ({error}); collect again") from None

@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
-from typing import IO, Callable, cast
+from typing import Callable
 
 from ..base import BadInput, Json, Problem, read_json, write_json
 from . import record, unpack, wire
@@ -116,7 +116,7 @@ class Play:
             self.fetch(spool, os.path.join(scratch, "spool"))
             try:
                 with gzip.open(os.path.join(scratch, "spool")) as stream:
-                    unpack.unpack(cast(IO[bytes], stream), folder)
+                    unpack.unpack(stream, folder)
             except (EOFError, gzip.BadGzipFile) as error:
                 raise Problem(f"the files arrived damaged ({error}); collect again") from None
 

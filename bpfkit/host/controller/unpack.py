@@ -6,8 +6,9 @@ import fnmatch
 import itertools
 import os
 import tarfile
+from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from ..archive import MTIME_NS
 from ..base import Problem
@@ -52,7 +53,9 @@ def batches(files: Sequence[Listed]) -> Iterator[list[str]]:
         yield batch
 
 
-def unpack(stream: IO[bytes], folder: Path, advance: Callable[[int], object] = lambda count: None) -> None:
+def unpack(
+    stream: BufferedIOBase, folder: Path, advance: Callable[[int], object] = lambda count: None
+) -> None:
     """`stream` decompresses, and raises at its end if the checksum is wrong."""
     drafts: dict[str, Path] = {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -92,16 +95,17 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _receive(
-    stream: IO[bytes], member: tarfile.TarInfo, draft: Path, advance: Callable[[int], object]
+    stream: BufferedIOBase, member: tarfile.TarInfo, draft: Path, advance: Callable[[int], object]
 ) -> None:
     with draft.open("wb") as file:
         left = member.size
+        buffer = memoryview(bytearray(min(left, _PIECE_BYTES)))
         while left:
-            piece = stream.read(min(left, _PIECE_BYTES))
-            if not piece:
+            count = stream.readinto(buffer[:left])
+            if not count:
                 raise Problem(f"the stream ended in the middle of {member.name}")
-            left -= file.write(piece)
-            advance(len(piece))
+            left -= file.write(buffer[:count])
+            advance(count)
     if member.mode & 0o100:
         draft.chmod(draft.stat().st_mode | 0o100)
     mtime_ns = int(member.pax_headers.get(MTIME_NS, member.mtime * 10**9))
