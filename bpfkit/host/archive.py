@@ -136,7 +136,7 @@ def _add(tar: IO[bytes], root: str, name: str) -> None:
 
 
 def _pass_on(file: IO[bytes], pipe: IO[bytes], count: int) -> int:
-    """Without copying where the kernel and the file system allow it. A real fault comes up in both ways."""
+    """Spares two copies where sendfile works. A disk error or a closed pipe fails the plain copy too."""
     pipe.flush()
     if sys.platform == "linux":
         with suppress(OSError):
