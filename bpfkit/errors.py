@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the place, what was found and the next step."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 
 

@@ -16,7 +16,7 @@ from bpfkit.experiment.listener import Listener
 from bpfkit.experiment.prepare import Materials
 from bpfkit.experiment.runs import Run
 from bpfkit.host.base import Json
-from bpfkit.host.controller import wire
+from bpfkit.host.controller import bundle
 from bpfkit.remote import ssh
 from bpfkit.remote.cluster import Cluster, request_for
 from bpfkit.remote.replies import Replies
@@ -103,7 +103,7 @@ class Shell:
         listener.relay({self.host.name: checked})
         if materials.tree and not self._request["dry_run"]:
             materials.tree.send(self.cluster, listener)
-        return self._ask("prepare_shell", run=None, job=job, peers=[checked], library=wire.job_library())
+        return self._ask("prepare_shell", run=None, job=job, peers=[checked], library=bundle.job_library())
 
     def enter(self, prepared: Json, output: IO[str] | None = None) -> int:
         """Returns the shell's exit code."""

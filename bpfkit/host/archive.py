@@ -12,9 +12,9 @@ import threading
 from contextlib import suppress
 from typing import IO, Callable
 
-from . import channel
-from .base import Json, Problem, require, which
-from .jobs.folders import RunFolder
+from bpfkit.host import channel
+from bpfkit.host.base import Json, Problem, require, which
+from bpfkit.host.jobs.folders import RunFolder
 
 MTIME_NS = "BPFKIT.mtime_ns"
 _PIECE_BYTES = 1 << 20

@@ -6,7 +6,7 @@ import io
 import json
 import os
 
-from .base import Json
+from bpfkit.host.base import Json
 
 MARK = b"@@bpfkit "
 

@@ -12,9 +12,9 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import channel
-from .base import Command, Json, Problem, list_folder, read_text, require
-from .jobs.folders import RunFolder
+from bpfkit.host import channel
+from bpfkit.host.base import Command, Json, Problem, list_folder, read_text, require
+from bpfkit.host.jobs.folders import RunFolder
 
 TIMED_OUT = 124  # as timeout(1) has it
 _MARK = "BPFKIT_EXEC"

@@ -8,13 +8,13 @@ import platform
 import resource
 from typing import Callable
 
-from . import images, network, nvidia
-from .base import Json, Problem, attempt, list_folder, read_text, which
-from .conditions.ledger import conditions_in_force
-from .jobs import containers
-from .jobs.folders import store, store_path
-from .jobs.spec import job_of
-from .probe import probe
+from bpfkit.host import images, network, nvidia
+from bpfkit.host.base import Json, Problem, attempt, list_folder, read_text, which
+from bpfkit.host.conditions.ledger import conditions_in_force
+from bpfkit.host.jobs import containers
+from bpfkit.host.jobs.folders import store, store_path
+from bpfkit.host.jobs.spec import job_of
+from bpfkit.host.probe import probe
 
 _GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 _PATIENCE_S = 20

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 
-from .base import Json, Problem
-from .jobs.containers import docker
+from bpfkit.host.base import Json, Problem
+from bpfkit.host.jobs.containers import docker
 
 _SETTINGS = ("Env", "Cmd", "Entrypoint", "WorkingDir", "User")
 

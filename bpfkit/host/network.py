@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from .base import Json, attempt, list_folder, read_text, which
+from bpfkit.host.base import Json, attempt, list_folder, read_text, which
 
 _NET = "/sys/class/net"
 _RDMA = "/sys/class/infiniband"

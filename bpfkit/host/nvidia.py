@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from . import processes
-from .base import BadInput, Json, Output, Problem, attempt, read_text, user_name, which
+from bpfkit.host import processes
+from bpfkit.host.base import BadInput, Json, Output, Problem, attempt, read_text, user_name, which
 
 TIMEOUT_S = 20
 BUSY_PERCENT = 30  # below this a GPU may idle its clock, so a reading says nothing about a lock

@@ -6,8 +6,8 @@ import os
 import sys
 import time
 
-from . import network
-from .base import Json, caller_uid, user_name
+from bpfkit.host import network
+from bpfkit.host.base import Json, caller_uid, user_name
 
 
 def probe(request: Json) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from .base import Json, attempt, read_text
+from bpfkit.host.base import Json, attempt, read_text
 
 
 def _stat(pid: int) -> list[str]:

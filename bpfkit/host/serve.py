@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from . import channel
-from .base import BadInput, Json, Problem
+from bpfkit.host import channel
+from bpfkit.host.base import BadInput, Json, Problem
 
 # Module -> its operations, each a function from a request to a reply.
 OPERATIONS = {
@@ -57,7 +57,7 @@ def answer(request: Json) -> Json:
         return {"error": f"a fault in bpfkit's {name} ({place.filename}:{place.lineno}): {error!r}"}
 
 
-def serve(requests: Iterable[str]) -> None:
+def serve(requests: Iterable[bytes]) -> None:
     channel.take_over_stdout()
     for request in requests:
         channel.send(answer(json.loads(request)))

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from . import topology
-from .base import Json, Problem
-from .conditions.ledger import conditions_in_force
+from bpfkit.host import topology
+from bpfkit.host.base import Json, Problem
+from bpfkit.host.conditions.ledger import conditions_in_force
 
 STREAMS = 4  # one does not fill a fast link
 _WARM_UP_S = 1.0  # slow start, and a limiter's burst

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from .base import Json, Problem
+from bpfkit.host.base import Json, Problem
 
 GRACE_S = 60
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import ipaddress
 
-from .base import BadInput, Json
+from bpfkit.host.base import BadInput, Json
 
 # Every host works out every host's link, and most of them have the same routes.
 _address = functools.lru_cache(maxsize=None)(ipaddress.ip_address)

@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any, Mapping
 
-from . import cpus, variables
+from bpfkit.job import cpus, variables
 
 
 def adopt() -> None:

@@ -10,8 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from . import cpus
-from .spec import Process, Role
+from bpfkit.job import cpus
+from bpfkit.job.spec import Process, Role
 
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -15,8 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Mapping
 
-from . import variables
-from .spec import LaunchError, Plan, Process, Role, Spec
+from bpfkit.job import variables
+from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
 
 TETHER = "bpfkit-tether"
 

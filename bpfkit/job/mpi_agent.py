@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 from typing import Sequence
 
-from .children import explain_start_failure
-from .files import say
-from .mpi import TETHER
+from bpfkit.job.children import explain_start_failure
+from bpfkit.job.files import say
+from bpfkit.job.mpi import TETHER
 
 
 def serve(folder: Path) -> int:

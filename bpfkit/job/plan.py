@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 from typing import Mapping, Sequence
 
-from . import launchers, mpi, variables
-from .profilers import HOOKS
-from .spec import LaunchError, Plan, Process, Role, Spec
+from bpfkit.job import launchers, mpi, variables
+from bpfkit.job.profilers import HOOKS
+from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
 
 
 def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> Plan:

@@ -12,11 +12,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
-from . import randomness
-from .files import say, write_json
-from .recorder import Recorder
-from .settings import place
-from .vote import Vote
+from bpfkit.job import randomness
+from bpfkit.job.files import say, write_json
+from bpfkit.job.recorder import Recorder
+from bpfkit.job.settings import place
+from bpfkit.job.vote import Vote
 
 Batch = TypeVar("Batch")
 Hook = Callable[[Path], object]

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any, ContextManager
 
-from .clock import active_cuda
-from .files import partial
+from bpfkit.job.clock import active_cuda
+from bpfkit.job.files import partial
 
 
 class Profiler:

@@ -6,7 +6,7 @@ import random
 import sys
 from typing import Any
 
-from .clock import active_cuda
+from bpfkit.job.clock import active_cuda
 
 
 def capture(loader: object) -> dict[str, Any]:

@@ -12,11 +12,11 @@ import threading
 import time
 from typing import IO, NamedTuple, NoReturn
 
-from .clock import Clock
-from .files import say
-from .profilers import HOOKS
-from .settings import Settings, place, torch_group, write_info
-from .window import Window
+from bpfkit.job.clock import Clock
+from bpfkit.job.files import say
+from bpfkit.job.profilers import HOOKS
+from bpfkit.job.settings import Settings, place, torch_group, write_info
+from bpfkit.job.window import Window
 
 _EXIT_PATIENCE_S = 10.0
 

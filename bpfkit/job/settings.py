@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping
 
-from .files import write_json
+from bpfkit.job.files import write_json
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, TypeVar
 
-from . import preemption, recorder
-from .samples import count_samples
+from bpfkit.job import preemption, recorder
+from bpfkit.job.samples import count_samples
 
 Batch = TypeVar("Batch")
 

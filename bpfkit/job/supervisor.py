@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from . import cpus, variables
-from .children import Children, explain_start_failure
-from .files import say, write_json
-from .plan import make_plan
-from .spec import LaunchError, Plan, Process, Role, Spec
+from bpfkit.job import cpus, variables
+from bpfkit.job.children import Children, explain_start_failure
+from bpfkit.job.files import say, write_json
+from bpfkit.job.plan import make_plan
+from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
 
 _TICK_S = 0.2
 _STOPPING_TICK_S = 0.05

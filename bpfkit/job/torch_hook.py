@@ -11,10 +11,10 @@ import os
 import sys
 from typing import Any, Callable, Hashable
 
-from . import recorder
-from .clock import active_cuda
-from .samples import count_samples
-from .settings import write_info
+from bpfkit.job import recorder
+from bpfkit.job.clock import active_cuda
+from bpfkit.job.samples import count_samples
+from bpfkit.job.settings import write_info
 
 
 class Pacemaker:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Mapping
 
-from .spec import Spec
+from bpfkit.job.spec import Spec
 
 LIBRARY = Path(__file__).resolve().parents[2]
 STARTUP = Path(__file__).resolve().parent / "startup"

@@ -9,8 +9,8 @@ import threading
 from pathlib import Path
 from typing import Callable, Iterator
 
-from .files import say
-from .profilers import Profiler
+from bpfkit.job.files import say
+from bpfkit.job.profilers import Profiler
 
 
 class Window:

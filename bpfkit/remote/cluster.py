@@ -158,9 +158,12 @@ class Cluster:
         is_dry = all(request.get("dry_run") for request in by_host.values())
         if is_dry or (self.is_this_machine and not variables):
             return self._change_directly([op for op in ops if op not in ("before", "after")], requests)
-        dialects = {name: session.dialect for (name, _), session in self._shared.sessions.items()}
+        python_tags = {name: session.python_tag for (name, _), session in self._shared.sessions.items()}
         for name, request in by_host.items():
-            request["login"] = {"is_root": name in self._shared.root_logins, "dialect": dialects.get(name)}
+            request["login"] = {
+                "is_root": name in self._shared.root_logins,
+                "python_tag": python_tags.get(name),
+            }
         early = self._early.pop((playbook, tuple(ops), self._shared.password), None)
         with closing(early or self._playbook(playbook, ops, variables)) as running:
             return running.finish(by_host)

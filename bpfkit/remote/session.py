@@ -42,7 +42,7 @@ class Session:
         self.host, self.as_root = host, as_root
         self.wants_password = False
         self.busy = False
-        self.dialect: str | None = None
+        self.python_tag: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -120,7 +120,7 @@ class Session:
         heard = b""
         self.busy = True
         try:
-            while wire.dialect_in(heard) is None and _PROMPT.encode() not in heard:
+            while wire.python_tag_in(heard) is None and _PROMPT.encode() not in heard:
                 if not self._speaks_soon():
                     self.close()
                     raise Unreachable(
@@ -132,11 +132,10 @@ class Session:
                 heard += piece
         finally:
             self.busy = False
-        self.dialect = wire.dialect_in(heard)
-        self.wants_password = self.dialect is None
+        self.python_tag = wire.python_tag_in(heard)
+        self.wants_password = self.python_tag is None
         if not self.wants_password:
-            self._shipment = wire.Shipment(self.dialect)
-            self._write(self._shipment.program())
+            self._write(wire.program_for(self.python_tag))
 
     def _speaks_soon(self) -> bool:
         with selectors.DefaultSelector() as selector:
@@ -146,7 +145,7 @@ class Session:
     def _exchange(self, op: str, request: Json) -> Iterator[Json]:
         self.busy, answered = True, False
         try:
-            self._write(self._shipment.request(op, request))
+            self._write(wire.request_frame(op, request))
             stray = b""
             while not answered:
                 line = self._output.readline()

@@ -12,13 +12,11 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from ansible import constants, context
+from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
@@ -28,27 +26,23 @@ _ROOT = Path(__file__).resolve().parents[2]  # the package in a wheel, its paren
 _HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
 
 
-def _import_from_host(name: str) -> Any:
-    """By path, so that this works where bpfkit is not installed."""
-    if "bpfkit_host" not in sys.modules:
-        file = next(filter(Path.exists, (_ROOT / "host/__init__.py", _ROOT / "bpfkit/host/__init__.py")))
-        spec = importlib.util.spec_from_file_location("bpfkit_host", file)
-        assert spec is not None
-        sys.modules["bpfkit_host"] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"bpfkit_host.{name}")
+def _load_bpfkit() -> None:
+    """Load the bpfkit beside this plugin by its path, so that it need not be installed."""
+    file = next(filter(Path.exists, (_ROOT / "__init__.py", _ROOT / "bpfkit/__init__.py")))
+    spec = importlib.util.spec_from_file_location("bpfkit", file)
+    assert spec and spec.loader
+    sys.modules["bpfkit"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["bpfkit"])
 
 
-def _pack_for(tags: Sequence[str]) -> None:
-    """Once, before Ansible forks a worker per host. The command line's tags are its operations."""
-    for op in tags:
-        with suppress(base.BadInput):
-            for dialect in (None, _import_from_host("loader").dialect()):
-                wire.Shipment(dialect).request(op, {})
+if "bpfkit" not in sys.modules:
+    _load_bpfkit()
 
+from bpfkit.host import base  # noqa: E402
+from bpfkit.host.controller import bundle, plays, wire  # noqa: E402
 
-wire = _import_from_host("controller.wire")
-base = _import_from_host("base")
-_pack_for(context.CLIARGS.get("tags", ()))
+for compiled in (False, True):  # once, before Ansible forks a worker for each host
+    bundle.host_program(compiled=compiled)
 gc.freeze()  # or each worker's first collection would copy all of Ansible's memory
 
 
@@ -83,7 +77,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         request = json.loads(file.read_text())
         login = request.pop("login")
         self._python, self._is_root = request["host"]["python"], login["is_root"]
-        answer = self._send(op, request, login["dialect"])
+        answer = self._send(op, request, login["python_tag"])
         base.write_json(str(exchange / f"{op}.{self._name}.json"), answer)
         return {"failed": "error" in answer, "changed": bool(answer.get("reply", {}).get("changed"))}
 
@@ -105,9 +99,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         python = variable("ansible_python_interpreter") or "auto"
         folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")
         hosts = list(map(str, variables["ansible_play_hosts_all"]))
-        play = _import_from_host("controller.plays").Play(
-            folder, hosts, self._call, self._connection.fetch_file
-        )
+        play = plays.Play(folder, hosts, self._call, self._connection.fetch_file)
         self._python = "python3" if python.startswith("auto") else python
         self._is_root = play.logs_in_as_root(self._name)
         return dict(play.perform(op, request))
@@ -118,11 +110,10 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             raise base.Problem(answer["error"])
         return answer["reply"]
 
-    def _send(self, op: str, request: Json, dialect: str | None = None) -> Json:
+    def _send(self, op: str, request: Json, python_tag: str | None = None) -> Json:
         """Only conditions take root. A job runs as the login user, whatever the inventory's `become` says."""
         as_root = op in wire.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
-        shipment = wire.Shipment(dialect)
-        data = shipment.program() + shipment.request(op, request)
+        data = wire.program_for(python_tag) + wire.request_frame(op, request)
         done = self._low_level_execute_command(
             wire.shell_command(self._python),
             sudoable=as_root,
@@ -130,7 +121,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             executable="",  # any login shell can run it, so a second one around it would only take time
         )
         output = done["stdout"].encode(errors="surrogateescape")
-        if shipment.compiled_for and wire.dialect_in(output) not in (None, dialect):
+        if bundle.runs_our_bytecode(python_tag) and wire.python_tag_in(output) not in (None, python_tag):
             return self._send(op, request)  # `become` led to another Python, which refused the bytecode
         frames = map(wire.decode, output.splitlines())
         said = (done["stderr"] or done["stdout"]).strip()

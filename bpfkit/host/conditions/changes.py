@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from .. import topology
-from ..base import Command, Json, Problem, caller_uid, user_name
-from ..timing import grace_s, refuse_if_late
-from . import watcher
-from .control import KINDS, control_for
-from .enforce import end, end_after, end_overdue, enforce, why_over
-from .ledger import Ledger, locked, summaries
+from bpfkit.host import topology
+from bpfkit.host.base import Command, Json, Problem, caller_uid, user_name
+from bpfkit.host.conditions import watcher
+from bpfkit.host.conditions.control import KINDS, control_for
+from bpfkit.host.conditions.enforce import end, end_after, end_overdue, enforce, why_over
+from bpfkit.host.conditions.ledger import Ledger, locked, summaries
+from bpfkit.host.timing import grace_s, refuse_if_late
 
 DEFAULT_DURATION_S = 24 * 3600
 
@@ -123,7 +123,7 @@ def reset_conditions(request: Json) -> Json:
             if e in ledger.entries and e["owner"] != _caller() and _is_exclusive(e)
         ]
         if request.get("driver_defaults") and not doomed:
-            from .gpu import release_idle_gpus
+            from bpfkit.host.conditions.gpu import release_idle_gpus
 
             commands, remarks = release_idle_gpus(ledger, request)
             notes += remarks

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 
-from .. import network, topology
-from ..base import BadInput, Command, Json, rate_text, run
+from bpfkit.host import network, topology
+from bpfkit.host.base import BadInput, Command, Json, rate_text, run
 
 NFS_PORT = 2049
 LOWEST_BPS, HIGHEST_BPS = 10**6, 400 * 10**9
@@ -104,7 +104,7 @@ def refuse_under_rdma(request: Json) -> None:
     """tc and iptables never see RDMA, so a limit on such a job would only look like one."""
     if request.get("job") or request.get("force") or not network.rdma_adapters():
         return
-    from ..jobs.transport import runs_on_rdma
+    from bpfkit.host.jobs.transport import runs_on_rdma
 
     for run_id in runs_on_rdma(request):
         raise BadInput(

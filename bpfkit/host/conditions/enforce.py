@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from .. import processes
-from ..base import Command, Json, Problem
-from .control import KINDS, control_for
-from .ledger import Ledger
+from bpfkit.host import processes
+from bpfkit.host.base import Command, Json, Problem
+from bpfkit.host.conditions.control import KINDS, control_for
+from bpfkit.host.conditions.ledger import Ledger
 
 _RETRY_UNDO_S = 5
 

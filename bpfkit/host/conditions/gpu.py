@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .. import nvidia, topology
-from ..base import BadInput, Command, Json, caller_uid
-from .control import Control
-from .ledger import Ledger
+from bpfkit.host import nvidia, topology
+from bpfkit.host.base import BadInput, Command, Json, caller_uid
+from bpfkit.host.conditions.control import Control
+from bpfkit.host.conditions.ledger import Ledger
 
 
 def _smi(uuid: str, *arguments: object) -> Command:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .. import network, topology
-from ..base import Json
-from .ledger import conditions_in_force
+from bpfkit.host import network, topology
+from bpfkit.host.base import Json
+from bpfkit.host.conditions.ledger import conditions_in_force
 
 
 def describe_conditions(request: Json) -> Json:
@@ -26,14 +26,14 @@ def describe_conditions(request: Json) -> Json:
 
 
 def _tc(interface: str, held: list[Json], request: Json) -> Json:
-    from .tc import Tc
+    from bpfkit.host.conditions.tc import Tc
 
     state = Tc().read(interface, {})
     return {"rate_bps": state["rate_bps"], "bytes": state["bytes"], "foreign": state["foreign"]}
 
 
 def _mlnx(interface: str, held: list[Json], request: Json) -> Json:
-    from . import mlnx
+    from bpfkit.host.conditions import mlnx
 
     classes = {entry["port"]: entry["class"] for entry in held}
     ports = []
@@ -53,7 +53,7 @@ def _ip(interface: str, held: list[Json], request: Json) -> Json:
 
 
 def _gpus() -> Json:
-    from .. import nvidia
+    from bpfkit.host import nvidia
 
     try:
         present = nvidia.gpus()

@@ -6,9 +6,9 @@ import os
 import re
 from contextlib import suppress
 
-from ..base import BadInput, Command, Json, Problem, rate_text, run
-from .control import Control, checked_rate, path_to_peers, refuse_under_rdma
-from .ledger import Ledger
+from bpfkit.host.base import BadInput, Command, Json, Problem, rate_text, run
+from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers, refuse_under_rdma
+from bpfkit.host.conditions.ledger import Ledger
 
 MOST_CONNECTIONS = 1_000_000
 # hashlimit's cost per byte is a whole number, which leaves under 10% of rounding up to here.

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..base import Json, Problem, own_folder, read_json, write_json
+from bpfkit.host.base import Json, Problem, own_folder, read_json, write_json
 
 FORMAT = 1
 FOLDER = "/run/bpfkit"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import time
 
-from .. import network
-from ..base import BadInput, Command, Json, Problem, attempt, rate_text
-from ..jobs import transport
-from .control import Control, checked_rate, path_to_peers
+from bpfkit.host import network
+from bpfkit.host.base import BadInput, Command, Json, Problem, attempt, rate_text
+from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers
+from bpfkit.host.jobs import transport
 
 GBIT = 10**9
 CLASSES = 8

@@ -9,8 +9,8 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from ..base import Command, Json, Problem, attempt, rate_text
-from .control import Control, checked_rate, path_to_peers, refuse_under_rdma
+from bpfkit.host.base import Command, Json, Problem, attempt, rate_text
+from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers, refuse_under_rdma
 
 ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}

@@ -10,11 +10,11 @@ import signal
 import time
 from contextlib import suppress
 
-from .. import processes
-from ..base import Json
-from .control import control_for
-from .enforce import end, observe, why_over
-from .ledger import Ledger, locked
+from bpfkit.host import processes
+from bpfkit.host.base import Json
+from bpfkit.host.conditions.control import control_for
+from bpfkit.host.conditions.enforce import end, observe, why_over
+from bpfkit.host.conditions.ledger import Ledger, locked
 
 _RUN_POLL_S = 0.05
 _IDLE_POLL_S = 0.5

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from typing import Callable
 
-from ..base import BadInput, Json, Problem, read_json, write_json
-from . import record, unpack, wire
+from bpfkit.host.base import BadInput, Json, Problem, read_json, write_json
+from bpfkit.host.controller import record, unpack, wire
 
 
 class Play:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from ..base import Json, read_text
+from bpfkit.host.base import Json, read_text
 
 FORMAT = 1
 FILE_NAME = "run.json"

@@ -10,8 +10,8 @@ from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
 from typing import Any, Callable, Iterator, Sequence
 
-from ..archive import MTIME_NS
-from ..base import Problem
+from bpfkit.host.archive import MTIME_NS
+from bpfkit.host.base import Problem
 
 _PIECE_BYTES = 1 << 20
 _BATCH_BYTES = 64 << 20  # the most that a cut link can cost, besides the file under way

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import marshal
 import shlex
 import time
 
-from ..base import Json
-from ..channel import MARK
-from ..serve import module_of
-from . import bundle
+from bpfkit.host.base import Json
+from bpfkit.host.channel import MARK
+from bpfkit.host.controller import bundle
 
 READY = MARK + b"ready"
 # One line with no backslash or exclamation mark, so that any login shell passes it on.
@@ -34,49 +32,31 @@ def shell_command(python: str) -> str:
     return f'{python} {shlex.join(argv(python)[1:])} "$SSH_CONNECTION"'
 
 
-def dialect_in(said: bytes) -> str | None:
-    """Which Python a host has started, once all of its greeting is there."""
-    dialect, whole, _ = said.partition(READY)[2].partition(b"\n")
-    return dialect.decode().strip() if whole else None
+def python_tag_in(said: bytes) -> str | None:
+    """Find which Python a host has started, once all of its greeting is there."""
+    tag, whole, _ = said.partition(READY)[2].partition(b"\n")
+    return tag.decode().strip() if whole else None
 
 
-class Shipment:
-    """What one running copy of the host program is sent: each module once, when an operation needs it."""
-
-    def __init__(self, host_dialect: str | None) -> None:
-        """Compiling takes a host longer than most operations, so it gets bytecode if it can run ours."""
-        self.compiled_for = host_dialect if host_dialect and bundle.runs_our_bytecode(host_dialect) else None
-        self._sent: frozenset[str] = frozenset()
-
-    def program(self) -> bytes:
-        return _parcel(bundle.source("loader.py"), self._missing_for("serve"), self.compiled_for)
-
-    def request(self, op: str, request: Json) -> bytes:
-        return _parcel(self._missing_for(module_of(op)), _encode(op, request))
-
-    def _missing_for(self, module: str) -> dict[str, bytes]:
-        missing = bundle.files_for(module) - self._sent
-        self._sent |= missing
-        return bundle.pack(missing, self.compiled_for is not None)
+def program_for(python_tag: str | None) -> bytes:
+    """Frame the host program. Compiling is slow, so a host that can run our bytecode gets that."""
+    compiled = bundle.runs_our_bytecode(python_tag)
+    parts = (bundle.loader_source(), bundle.host_program(compiled=compiled), python_tag if compiled else None)
+    return _with_length(marshal.dumps(parts, _MARSHAL_FORMAT))
 
 
-def _parcel(*contents: str | bytes | dict[str, bytes] | None) -> bytes:
-    data = marshal.dumps(contents, _MARSHAL_FORMAT)
+def request_frame(op: str, request: Json) -> bytes:
+    return _with_length(_encode(op, request).encode())
+
+
+def _with_length(data: bytes) -> bytes:
     return b"%d\n" % len(data) + data
-
-
-@functools.lru_cache(maxsize=None)
-def job_library() -> dict[str, str]:
-    """The part of bpfkit that travels into jobs."""
-    package = bundle.FOLDER.parent
-    files = [package / "__init__.py", *sorted((package / "job").rglob("*.py"))]
-    return {f"bpfkit/{file.relative_to(package).as_posix()}": file.read_text("utf-8") for file in files}
 
 
 def _encode(op: str, request: Json) -> str:
     complete = {**request, "op": op}
     if op == "start_job":
-        complete["library"] = job_library()
+        complete["library"] = bundle.job_library()
     for peer in request.get("peers", []):
         if peer["name"] == request["host"]["name"]:
             complete["sent"] = time.time() + peer["clock_ahead_s"]  # by the host's clock

@@ -7,13 +7,13 @@ import os
 import random
 import socket
 
-from .. import nvidia
-from ..base import BadInput, Json, Problem, read_text, run
-from ..conditions.enforce import why_over
-from ..conditions.ledger import Ledger, summaries
-from ..probe import probe
-from . import containers, install
-from .spec import job_of
+from bpfkit.host import nvidia
+from bpfkit.host.base import BadInput, Json, Problem, read_text, run
+from bpfkit.host.conditions.enforce import why_over
+from bpfkit.host.conditions.ledger import Ledger, summaries
+from bpfkit.host.jobs import containers, install
+from bpfkit.host.jobs.spec import job_of
+from bpfkit.host.probe import probe
 
 # Below Linux's ephemeral range, so that no outgoing connection takes one between the check and the start.
 _PORTS = range(20000, 30000)

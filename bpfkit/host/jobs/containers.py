@@ -8,9 +8,9 @@ import os
 import re
 from typing import Sequence
 
-from .. import channel
-from ..base import BadInput, Command, Json, Problem, attempt, require, user_name, which, write_file
-from .spec import job_of
+from bpfkit.host import channel
+from bpfkit.host.base import BadInput, Command, Json, Problem, attempt, require, user_name, which, write_file
+from bpfkit.host.jobs.spec import job_of
 
 # These would change the `docker` command itself, so they go on its command line; all others go through its
 # environment, where `ps` does not show their values.

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .. import processes
-from ..base import BadInput, Json, caller_uid, list_folder, own_folder, read_json, user_name
+from bpfkit.host import processes
+from bpfkit.host.base import BadInput, Json, caller_uid, list_folder, own_folder, read_json, user_name
 
 
 def store_path(request: Json) -> str:

@@ -7,10 +7,10 @@ import os
 import shlex
 from contextlib import suppress
 
-from ..base import Json, Output, Problem, attempt, read_json, write_file, write_json
-from . import containers
-from .folders import store, store_path
-from .spec import job_of
+from bpfkit.host.base import Json, Output, Problem, attempt, read_json, write_file, write_json
+from bpfkit.host.jobs import containers
+from bpfkit.host.jobs.folders import store, store_path
+from bpfkit.host.jobs.spec import job_of
 
 _IN_IMAGE = "/opt/bpfkit-env"
 _TIMEOUT_S = 4 * 3600
@@ -80,7 +80,7 @@ def install_job(request: Json) -> Json:
     import shutil
     import tempfile
 
-    from . import trees
+    from bpfkit.host.jobs import trees
 
     job = job_of(request)
     if not job["install"]:

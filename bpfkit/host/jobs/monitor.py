@@ -8,12 +8,12 @@ import signal
 import time
 from contextlib import suppress
 
-from .. import network, nvidia, processes
-from ..base import Json, Problem, caller_uid, read_json, read_text, user_name, write_json
-from ..conditions.ledger import Ledger, summary
-from ..conditions.tc import foreign_shapers
-from . import containers
-from .folders import RunFolder
+from bpfkit.host import network, nvidia, processes
+from bpfkit.host.base import Json, Problem, caller_uid, read_json, read_text, user_name, write_json
+from bpfkit.host.conditions.ledger import Ledger, summary
+from bpfkit.host.conditions.tc import foreign_shapers
+from bpfkit.host.jobs import containers
+from bpfkit.host.jobs.folders import RunFolder
 
 _POLL_S = 0.05
 _EARLY_SAMPLES, _EARLY_EVERY_S, _LATER_EVERY_S = 600, 0.5, 2.0

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from .. import topology
-from ..base import BadInput, Json
+from bpfkit.host import topology
+from bpfkit.host.base import BadInput, Json
 
 _SOCKET_LIMITS = {"tc", "ip"}
 

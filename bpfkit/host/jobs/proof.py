@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 
-from .. import nvidia
-from ..base import Json, rate_text
+from bpfkit.host import nvidia
+from bpfkit.host.base import Json, rate_text
 
 _BANDWIDTH_KINDS = ("tc", "mlnx", "ip")
 _NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes

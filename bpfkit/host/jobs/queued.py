@@ -7,11 +7,11 @@ import shutil
 import time
 from contextlib import suppress
 
-from .. import nvidia
-from ..base import Json, list_folder, read_json, which, write_file, write_json
-from . import containers
-from .folders import RunFolder, store, store_path
-from .state import follow_job, state_of
+from bpfkit.host import nvidia
+from bpfkit.host.base import Json, list_folder, read_json, which, write_file, write_json
+from bpfkit.host.jobs import containers
+from bpfkit.host.jobs.folders import RunFolder, store, store_path
+from bpfkit.host.jobs.state import follow_job, state_of
 
 
 def survey_host(request: Json) -> Json:

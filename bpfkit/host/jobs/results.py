@@ -6,12 +6,12 @@ import re
 import statistics
 import time
 
-from ..base import Json, list_folder, read_json, read_json_lines
-from ..conditions.ledger import Ledger
-from . import proof
-from .folders import RunFolder
-from .state import is_settled, state_of
-from .transport import transport_of
+from bpfkit.host.base import Json, list_folder, read_json, read_json_lines
+from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.jobs import proof
+from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.jobs.state import is_settled, state_of
+from bpfkit.host.jobs.transport import transport_of
 
 _SETTLES_WITHIN_S = 30
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from .. import network, processes
-from ..base import Command, Json, Problem, read_text, user_name, write_file
-from . import containers, install, plan
-from .folders import RunFolder, store, store_path
+from bpfkit.host import network, processes
+from bpfkit.host.base import Command, Json, Problem, read_text, user_name, write_file
+from bpfkit.host.jobs import containers, install, plan
+from bpfkit.host.jobs.folders import RunFolder, store, store_path
 
 # $1 is the launcher, $2 its instructions and $3 its log.
 _RUN_LAUNCHER = 'exec "$(command -v python3 || echo python)" "$1" "$2" >>"$3" 2>&1'

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import shlex
 
-from .. import topology
-from ..base import Command, Json, write_file
-from ..execute import Place, inside_run
-from . import containers, runtimes, start
-from .folders import RunFolder, store, store_path
-from .spec import job_of
+from bpfkit.host import topology
+from bpfkit.host.base import Command, Json, write_file
+from bpfkit.host.execute import Place, inside_run
+from bpfkit.host.jobs import containers, runtimes, start
+from bpfkit.host.jobs.folders import RunFolder, store, store_path
+from bpfkit.host.jobs.spec import job_of
 
 _SHELL = ["sh", "-c", 'exec "$(command -v bash || echo sh)"']
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..base import Json
+from bpfkit.host.base import Json
 
 DEFAULTS: Json = {
     "command": ["python", "-m", "bpfkit.job.workloads.train"],

@@ -6,13 +6,13 @@ import hashlib
 import os
 import time
 
-from .. import nvidia, topology
-from ..base import Json, Problem, write_file, write_json
-from ..conditions.ledger import conditions_in_force
-from ..timing import grace_s, refuse_if_late
-from . import monitor, plan, queued, runtimes, transport, trees
-from .folders import RunFolder, store, store_path
-from .spec import job_of
+from bpfkit.host import nvidia, topology
+from bpfkit.host.base import Json, Problem, write_file, write_json
+from bpfkit.host.conditions.ledger import conditions_in_force
+from bpfkit.host.jobs import monitor, plan, queued, runtimes, transport, trees
+from bpfkit.host.jobs.folders import RunFolder, store, store_path
+from bpfkit.host.jobs.spec import job_of
+from bpfkit.host.timing import grace_s, refuse_if_late
 
 
 def start_job(request: Json) -> Json:

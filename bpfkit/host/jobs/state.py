@@ -6,10 +6,10 @@ import os
 import re
 import time
 
-from .. import channel, processes
-from ..base import Json, list_folder, read_json, read_json_lines
-from ..conditions.ledger import conditions_in_force
-from .folders import RunFolder, live_runs
+from bpfkit.host import channel, processes
+from bpfkit.host.base import Json, list_folder, read_json, read_json_lines
+from bpfkit.host.conditions.ledger import conditions_in_force
+from bpfkit.host.jobs.folders import RunFolder, live_runs
 
 _POLL_S = 0.03
 _PIECE_BYTES = 1 << 20

@@ -8,11 +8,11 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from .. import processes
-from ..base import Json, Problem, write_file
-from . import containers, monitor, trees
-from .folders import RunFolder, store, store_path
-from .state import is_settled, state_of
+from bpfkit.host import processes
+from bpfkit.host.base import Json, Problem, write_file
+from bpfkit.host.jobs import containers, monitor, trees
+from bpfkit.host.jobs.folders import RunFolder, store, store_path
+from bpfkit.host.jobs.state import is_settled, state_of
 
 _SLACK_S = 10
 

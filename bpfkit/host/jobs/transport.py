@@ -6,9 +6,9 @@ import os
 import re
 import time
 
-from .. import network, topology
-from ..base import Json, caller_uid, list_folder, read_json, read_text, user_name
-from .folders import RunFolder, live_runs, store_path
+from bpfkit.host import network, topology
+from bpfkit.host.base import Json, caller_uid, list_folder, read_json, read_text, user_name
+from bpfkit.host.jobs.folders import RunFolder, live_runs, store_path
 
 _LOG_HEAD_BYTES = 1 << 20
 _BUSY_RDMA_BYTES = 1 << 20

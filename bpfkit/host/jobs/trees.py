@@ -9,8 +9,8 @@ import shutil
 import time
 import zlib
 
-from ..base import Json, Problem, list_folder
-from .folders import store
+from bpfkit.host.base import Json, Problem, list_folder
+from bpfkit.host.jobs.folders import store
 
 _UNUSED_KEPT_S = 14 * 24 * 3600
 

@@ -6,7 +6,7 @@ import argparse
 import sys
 import time
 
-from .common import join_torch_group, positive, report, require
+from bpfkit.job.workloads.common import join_torch_group, positive, report, require
 
 
 def main() -> int:

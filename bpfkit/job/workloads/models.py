@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
-from .common import require
+from bpfkit.job.workloads.common import require
 
 torch = require("torch")
 

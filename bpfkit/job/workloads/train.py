@@ -10,8 +10,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..stepping import steps
-from .common import join_torch_group, report, require, setting_up, step_numbers, training_options
+from bpfkit.job.stepping import steps
+from bpfkit.job.workloads.common import (
+    join_torch_group,
+    report,
+    require,
+    setting_up,
+    step_numbers,
+    training_options,
+)
 
 
 def parse_options() -> argparse.Namespace:
@@ -21,7 +28,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def train(options: argparse.Namespace) -> None:
-    from . import models
+    from bpfkit.job.workloads import models
 
     torch = require("torch")
     device, rank, world_size = join_torch_group()

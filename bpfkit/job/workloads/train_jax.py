@@ -7,9 +7,9 @@ import sys
 import time
 from typing import Any
 
-from ..jax_cluster import init_jax
-from ..stepping import steps
-from .common import report, require, step_numbers, training_options
+from bpfkit.job.jax_cluster import init_jax
+from bpfkit.job.stepping import steps
+from bpfkit.job.workloads.common import report, require, step_numbers, training_options
 
 FEATURES = 32
 CLASSES = 10
