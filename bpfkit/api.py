@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides
-from bpfkit.experiment.listener import SILENT, Listener
-from bpfkit.experiment.run import attend
-from bpfkit.experiment.runs import Run
-from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.lifecycle import attend
+from bpfkit.runs.listener import SILENT, Listener
+from bpfkit.runs.run import Run
+from bpfkit.runs.start import Start, StartOptions
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep_report import SweepReport
@@ -57,8 +57,8 @@ def sweep(
 
     `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
     """
-    from bpfkit.experiment.sweep.runner import Runner
     from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.sweeps.runner import Runner
 
     project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
     options, listener = StartOptions(install=install, force=force), _Lines(progress) if progress else SILENT

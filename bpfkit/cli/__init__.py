@@ -24,7 +24,7 @@ SECTIONS = {
     "Conditions": {"gpu": ["gpu"], "network": ["tc", "mlnx", "ip", "net"], "conditions": ["reset"]},
     "Hosts": {
         "setup": ["init", "doctor", "authorize", "completion"],
-        "access": ["exec", "shell"],
+        "shell": ["exec", "shell"],
         "image": ["image"],
         "lab": ["lab"],
     },

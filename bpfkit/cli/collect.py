@@ -29,9 +29,9 @@ def collect(
     """Bring a run's traces and logs back, also while it runs."""
     from bpfkit.config.job import Collect
     from bpfkit.config.units import format_size
-    from bpfkit.experiment import collect as collecting
-    from bpfkit.experiment import follow
-    from bpfkit.experiment.run import conclude as conclude_run
+    from bpfkit.runs import collect as collecting
+    from bpfkit.runs import follow
+    from bpfkit.runs.lifecycle import conclude as conclude_run
 
     run, cluster = target.run(name)
     patterns = (
@@ -65,7 +65,7 @@ def collect(
 @click.option("--force", is_flag=True, help="Also remove files that have not been collected.")
 def clean(target: Target, name: str | None, force: bool, dry_run: bool, as_json: bool) -> int:
     """Remove a collected run's files from the hosts."""
-    from bpfkit.experiment import collect as collecting
+    from bpfkit.runs import collect as collecting
 
     run, cluster = target.run(name)
     with cluster:

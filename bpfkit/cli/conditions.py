@@ -43,8 +43,8 @@ def apply(
     dry_run: bool,
 ) -> "Replies[Json]":
     from bpfkit.config.units import parse_duration
-    from bpfkit.experiment.conditions import set_conditions
     from bpfkit.remote.replies import Replies
+    from bpfkit.runs.conditions import set_conditions
 
     common = {"duration_s": parse_duration(duration), "force": force}
     with cluster:
@@ -84,7 +84,7 @@ def undo(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    from bpfkit.experiment.conditions import reset_conditions
+    from bpfkit.runs.conditions import reset_conditions
 
     with cluster:
         done = reset_conditions(
@@ -100,7 +100,7 @@ def undo(
 
 
 def read(cluster: "Cluster", family: str, request: Json) -> "Replies[Json]":
-    from bpfkit.experiment.conditions import describe_conditions
+    from bpfkit.runs.conditions import describe_conditions
 
     with cluster:
         return describe_conditions(cluster, family, request)

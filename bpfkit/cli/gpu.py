@@ -91,6 +91,6 @@ def _set(target: Target, project: "Project", ask: Json, as_json: bool, **flags: 
 
 
 def _for_the_jobs_gpus(project: "Project", request: Json) -> "Callable[[Host], Json]":
-    from bpfkit.experiment.plan import gpus_for
+    from bpfkit.runs.job_spec import gpus_for
 
     return lambda host: {**request, "gpus": gpus_for(project.job, host)}

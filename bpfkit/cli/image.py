@@ -37,7 +37,7 @@ def build(
 
     By default it builds ./Dockerfile, and torch if there is none.
     """
-    from bpfkit.experiment.image_build import build_image, recipe_for
+    from bpfkit.admin.image_build import build_image, recipe_for
 
     recipe = recipe_for(**choices)
     with target.cluster(target.project()) as cluster:
@@ -66,7 +66,7 @@ def build(
 )
 def push(target: Target, name: str | None, source: str | None, dry_run: bool, as_json: bool) -> int:
     """Ship an image over SSH to the hosts that lack it: by default the job's."""
-    from bpfkit.experiment.image_push import image_of
+    from bpfkit.admin.image_push import image_of
 
     project = target.project({"image": name})
     with target.cluster(project) as cluster:
@@ -77,7 +77,7 @@ def push(target: Target, name: str | None, source: str | None, dry_run: bool, as
 def _push(
     cluster: "Cluster", name: str, source: str | None, dry_run: bool, as_json: bool, heading: dict[str, Any]
 ) -> int:
-    from bpfkit.experiment.image_push import push_image
+    from bpfkit.admin.image_push import push_image
 
     def describe(host: dict[str, Any]) -> str:
         return {

@@ -8,7 +8,7 @@ import click
 from bpfkit.cli.target import force_option, options
 
 if TYPE_CHECKING:
-    from bpfkit.experiment.start import StartOptions
+    from bpfkit.runs.start import StartOptions
 
 job_options = options(
     click.option("--name", metavar="NAME", help="A label for the results."),
@@ -48,7 +48,7 @@ _NOT_KEYS = ("install", "force", "manual")
 
 def split_flags(flags: Mapping[str, Any]) -> "tuple[dict[str, object], StartOptions]":
     """Those that override keys of bpfkit.yml, and those that are about this one start."""
-    from bpfkit.experiment.start import StartOptions
+    from bpfkit.runs.start import StartOptions
 
     overrides = {key: value for key, value in flags.items() if key not in _NOT_KEYS}
     return overrides, StartOptions(**{key: flags[key] for key in _NOT_KEYS if key in flags})

@@ -22,8 +22,8 @@ from bpfkit.cli.terminal import Terminal, conclude
 )
 def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
     """Start a job on all hosts, and leave it running."""
-    from bpfkit.experiment.manual import rank_commands
-    from bpfkit.experiment.start import Start
+    from bpfkit.runs.manual import rank_commands
+    from bpfkit.runs.start import Start
 
     overrides, options = split_flags(flags)
     project = target.project(overrides)
@@ -48,8 +48,8 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 @run_argument
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
-    from bpfkit.experiment import follow
-    from bpfkit.experiment.runs import find_run, latest_run
+    from bpfkit.runs import follow
+    from bpfkit.runs.run import find_run, latest_run
 
     project = target.project()
     run = find_run(project.runs_dir, name) if name else latest_run(project.runs_dir)
@@ -78,7 +78,7 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
 @click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank's log.")
 def logs(target: Target, name: str | None, keep_on: bool, rank: int | None, as_json: bool) -> None:
     """Print a run's logs."""
-    from bpfkit.experiment.logs import Transcript, read_logs
+    from bpfkit.runs.logs import Transcript, read_logs
 
     run, cluster = target.run(name)
     transcript = Transcript()
@@ -101,8 +101,8 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 
     Ctrl-C ends the waiting, not the job.
     """
-    from bpfkit.experiment.follow import Follower
-    from bpfkit.experiment.run import settle
+    from bpfkit.runs.follow import Follower
+    from bpfkit.runs.lifecycle import settle
 
     run, cluster = target.run(name, as_a_whole=True)
     with cluster:
@@ -124,8 +124,8 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 @click.option("--now", is_flag=True, help="Give the job a second to end, not half a minute.")
 def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bool) -> int:
     """Stop a run, and undo the conditions that it set."""
-    from bpfkit.experiment import follow
-    from bpfkit.experiment.run import settle
+    from bpfkit.runs import follow
+    from bpfkit.runs.lifecycle import settle
 
     run, cluster = target.run(name, as_a_whole=True)
     with cluster:
@@ -144,7 +144,7 @@ def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bo
 @click.option("-n", "--last", type=click.IntRange(1), metavar="N", help="Only the latest N.")
 def ls(target: Target, last: int | None, as_json: bool) -> None:
     """List past runs."""
-    from bpfkit.experiment.runs import list_runs
+    from bpfkit.runs.run import list_runs
 
     runs_dir = target.project().runs_dir
     rows = [run.row() for run in list_runs(runs_dir, last, on_damage=note)]

@@ -169,8 +169,8 @@ for _group in (tc, mlnx, ip):
 @click.option("--all-pairs", is_flag=True, help="Every pair of hosts, not just each host to the next.")
 def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> None:
     """Measure TCP throughput from each host to the next."""
+    from bpfkit.admin.net_check import measure_links
     from bpfkit.config.units import format_rate
-    from bpfkit.experiment.throughput import measure_links
 
     with target.cluster(target.project()) as cluster:
         links = measure_links(cluster, seconds, all_pairs, Terminal())

@@ -21,8 +21,8 @@ def run(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> int:
 
     With no hosts it runs on this machine, and with no command it runs the sample training job.
     """
-    from bpfkit.experiment.run import attend
-    from bpfkit.experiment.start import Start
+    from bpfkit.runs.lifecycle import attend
+    from bpfkit.runs.start import Start
 
     overrides, options = split_flags(flags)
     project, terminal = target.project(overrides), Terminal(logs_to_stderr=as_json)

@@ -13,7 +13,7 @@ from bpfkit.cli.terminal import Terminal, conclude
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
-    from bpfkit.experiment.diagnosis import Finding
+    from bpfkit.admin.diagnosis import Finding
 
 SHELLS = ("bash", "zsh", "fish")
 
@@ -36,7 +36,7 @@ def init(
     as_json: bool,
 ) -> None:
     """Write a commented bpfkit.yml in this folder."""
-    from bpfkit.experiment.starter import draft_project
+    from bpfkit.admin.init import draft_project
     from bpfkit.storage import write_atomically
 
     path, text = draft_project(inventory, hosts, image, command, replace=force)
@@ -71,7 +71,7 @@ def doctor(target: Target, collective: bool, timeout: float, as_json: bool, **fl
 
     It changes nothing and never asks for sudo's password. Problems give exit code 1; warnings do not.
     """
-    from bpfkit.experiment.doctor import examine, prove_collective
+    from bpfkit.admin.doctor import examine, prove_collective
 
     project = target.project(flags)
     with target.cluster(project) as cluster:
@@ -116,8 +116,8 @@ def authorize(
 
     Jump hosts get it too. With no terminal, the password is read from standard input.
     """
-    from bpfkit.remote.authorize import Authorization
-    from bpfkit.remote.keys import Keyring
+    from bpfkit.remote.authorize.authorization import Authorization
+    from bpfkit.remote.authorize.keys import Keyring
 
     def may_make_key(path: Path) -> bool:
         question = f"You have no SSH key. Make {path}, with no passphrase?"

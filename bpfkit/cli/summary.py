@@ -12,8 +12,8 @@ from bpfkit.cli.terminal import print_commands
 from bpfkit.errors import fold
 
 if TYPE_CHECKING:
-    from bpfkit.experiment.runs import Run
-    from bpfkit.experiment.start import Start
+    from bpfkit.runs.run import Run
+    from bpfkit.runs.start import Start
 
 Json = dict[str, Any]
 
@@ -47,7 +47,7 @@ def result_json(run: "Run") -> Json:
 
 
 def print_failure(run: "Run") -> None:
-    from bpfkit.host.controller.record import describe_failure
+    from bpfkit.common.record import describe_failure
 
     failure = run.result.get("failure")
     if failure:

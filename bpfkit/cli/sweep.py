@@ -12,8 +12,8 @@ from bpfkit.cli.target import Target, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from bpfkit.experiment.sweep.runner import Rehearsal
     from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.sweeps.runner import Rehearsal
 
 
 def _axis(flag: str, help: str, name: str | None = None, metavar: str = "A,B") -> Any:
@@ -58,8 +58,8 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
     from bpfkit.config.sweep import as_overrides
-    from bpfkit.experiment.sweep.runner import Runner
     from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.sweeps.runner import Runner
 
     settings, start_options = split_flags(flags)
     project = target.project(as_overrides(settings))
@@ -106,7 +106,7 @@ def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as
 
 
 def _print_rehearsal(rehearsal: "Rehearsal", *, as_json: bool) -> None:
-    from bpfkit.experiment.sweep import grid
+    from bpfkit.sweeps import grid
 
     folder, trials, left = rehearsal
     to_run = {trial.key for trial in left}

@@ -14,8 +14,8 @@ from bpfkit.errors import InputError
 if TYPE_CHECKING:
     from bpfkit.config.host import Inventory
     from bpfkit.config.project import Project
-    from bpfkit.experiment.runs import Run
     from bpfkit.remote.cluster import Cluster
+    from bpfkit.runs.run import Run
 
 Command = Callable[..., Any]
 
@@ -47,7 +47,7 @@ class Target(NamedTuple):
 
     def run(self, name: str | None, *, as_a_whole: bool = False) -> "tuple[Run, Cluster]":
         """A run, and its hosts. -i and -H can say how to reach them, but only --limit leaves some out."""
-        from bpfkit.experiment.runs import find_run
+        from bpfkit.runs.run import find_run
 
         if as_a_whole and self.limit is not None:
             raise InputError("--limit: a run's hosts work as one, so this command is for all of them")
@@ -104,9 +104,9 @@ def parse_seconds(context: click.Context, option: click.Parameter, text: str | N
 
 
 def complete_runs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from bpfkit.common.record import run_folders
     from bpfkit.config.project import load_project
     from bpfkit.errors import BpfkitError
-    from bpfkit.host.controller.record import run_folders
 
     try:
         runs_dir = load_project(context.params.get("config")).runs_dir

@@ -10,7 +10,7 @@ import click
 
 from bpfkit.cli.output import note, print_json
 from bpfkit.errors import fold
-from bpfkit.experiment.listener import Listener
+from bpfkit.runs.listener import Listener
 
 if TYPE_CHECKING:
     from bpfkit.remote.replies import Replies

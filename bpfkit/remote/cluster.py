@@ -12,10 +12,10 @@ import msgspec
 from bpfkit.config.host import Host, Inventory
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
-from bpfkit.host.controller import wire
 from bpfkit.remote import ssh
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import HostProblem, Session, Unreachable
+from bpfkit.remote.wire import frames
 
 if TYPE_CHECKING:
     from bpfkit.remote.playbook import Playbook
@@ -119,7 +119,7 @@ class Cluster:
 
         def call(host: Host) -> Json:
             request = request_for(host, requests)
-            as_root = op in wire.NEEDS_ROOT and not request.get("dry_run")
+            as_root = op in frames.NEEDS_ROOT and not request.get("dry_run")
             # One session for a whole command is cheaper than two, and a probe is the same for root.
             as_root |= op == "probe" and self._session(host, True).is_open
             reply = self.session(host, as_root=as_root).call(op, request, lambda event: on_event(host, event))
@@ -127,7 +127,7 @@ class Cluster:
                 return reply
             if reply["uid"] == 0:
                 self._shared.root_logins.add(host.name)
-            return wire.as_peer(reply)
+            return frames.as_peer(reply)
 
         return self.each(call)
 

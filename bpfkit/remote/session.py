@@ -15,8 +15,8 @@ from typing import IO, Any, cast
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
 from bpfkit.host.base import Json
-from bpfkit.host.controller import wire
 from bpfkit.remote import ssh
+from bpfkit.remote.wire import frames
 
 _PROMPT = "@@bpfkit sudo"
 # Sudo's prompt is watched for on standard output: sent unasked, the password would be read as a request.
@@ -113,14 +113,16 @@ class Session:
     def _command(self) -> list[str]:
         as_root = ["sh", "-c", _AS_ROOT, "sh"] if self.as_root else []
         if self.host.local:
-            return [*as_root, *wire.argv(sys.executable), ""]
-        return ssh.command(self.host, f"{shlex.join(as_root)} {wire.shell_command(self.host.python)}".strip())
+            return [*as_root, *frames.argv(sys.executable), ""]
+        return ssh.command(
+            self.host, f"{shlex.join(as_root)} {frames.shell_command(self.host.python)}".strip()
+        )
 
     def _greet(self) -> None:
         heard = b""
         self.busy = True
         try:
-            while wire.python_tag_in(heard) is None and _PROMPT.encode() not in heard:
+            while frames.python_tag_in(heard) is None and _PROMPT.encode() not in heard:
                 if not self._speaks_soon():
                     self.close()
                     raise Unreachable(
@@ -132,10 +134,10 @@ class Session:
                 heard += piece
         finally:
             self.busy = False
-        self.python_tag = wire.python_tag_in(heard)
+        self.python_tag = frames.python_tag_in(heard)
         self.wants_password = self.python_tag is None
         if not self.wants_password:
-            self._write(wire.program_for(self.python_tag))
+            self._write(frames.program_for(self.python_tag))
 
     def _speaks_soon(self) -> bool:
         with selectors.DefaultSelector() as selector:
@@ -145,13 +147,13 @@ class Session:
     def _exchange(self, op: str, request: Json) -> Iterator[Json]:
         self.busy, answered = True, False
         try:
-            self._write(wire.request_frame(op, request))
+            self._write(frames.request_frame(op, request))
             stray = b""
             while not answered:
                 line = self._output.readline()
                 if not line.endswith(b"\n"):
                     raise self._lost(stray.decode(errors="replace"))
-                frame = wire.decode(line)
+                frame = frames.decode(line)
                 if frame is None:
                     stray += line
                 elif "reply" in frame or "error" in frame:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from bpfkit.experiment.sweep import grid
-from bpfkit.experiment.sweep.grid import Value
-from bpfkit.experiment.sweep.results import Estimate, Repeats, Results
 from bpfkit.report.wording import shortened
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.grid import Value
+from bpfkit.sweeps.results import Estimate, Repeats, Results
 
 MOST_CURVES = 8  # in one panel
 _LOG_FROM_RATIO = 8

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from bpfkit.experiment.sweep import grid
-from bpfkit.experiment.sweep.results import Results
 from bpfkit.report.sweep_curves import Mark, Metric, Panels, Scale, heading, metrics, panels_of, scale_of
 from bpfkit.report.wording import printable, shortened
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.results import Results
 
 COLUMN_INCHES, PANEL_INCHES = 3.4, 2.3
 MOST_PANELS, MOST_BARS = 24, 32

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpfkit.config.units import format_rate
-from bpfkit.experiment.runs import Run
-from bpfkit.experiment.sweep import grid
-from bpfkit.experiment.sweep.results import Results
 from bpfkit.report.wording import counted
+from bpfkit.runs.run import Run
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.results import Results
 
 _LIMITERS = {
     "tc": "Linux traffic control (tc)",

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bpfkit.experiment.sweep.results import Results
 from bpfkit.report import page, sweep_tables
 from bpfkit.report.page import Html, section, tag
 from bpfkit.report.sweep_methods import methods
+from bpfkit.sweeps.results import Results
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep_figures import Drawn

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from bpfkit.experiment.sweep.journal import Journal, is_sweep
-from bpfkit.experiment.sweep.results import Results
 from bpfkit.report import sweep_tables
 from bpfkit.report.sweep_methods import methods
 from bpfkit.report.sweep_page import sweep_page
 from bpfkit.report.terminal import layout
 from bpfkit.storage import csv_text, write_atomically
+from bpfkit.sweeps.journal import Journal, is_sweep
+from bpfkit.sweeps.results import Results
 
 FORMAT = 1
 

@@ -39,7 +39,11 @@ if "bpfkit" not in sys.modules:
     _load_bpfkit()
 
 from bpfkit.host import base  # noqa: E402
-from bpfkit.host.controller import bundle, plays, wire  # noqa: E402
+from bpfkit.remote.wire import (
+    bundle,
+    frames,
+    plays,
+)
 
 for compiled in (False, True):  # once, before Ansible forks a worker for each host
     bundle.host_program(compiled=compiled)
@@ -112,20 +116,20 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def _send(self, op: str, request: Json, python_tag: str | None = None) -> Json:
         """Only conditions take root. A job runs as the login user, whatever the inventory's `become` says."""
-        as_root = op in wire.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
-        data = wire.program_for(python_tag) + wire.request_frame(op, request)
+        as_root = op in frames.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
+        data = frames.program_for(python_tag) + frames.request_frame(op, request)
         done = self._low_level_execute_command(
-            wire.shell_command(self._python),
+            frames.shell_command(self._python),
             sudoable=as_root,
             in_data=data,
             executable="",  # any login shell can run it, so a second one around it would only take time
         )
         output = done["stdout"].encode(errors="surrogateescape")
-        if bundle.runs_our_bytecode(python_tag) and wire.python_tag_in(output) not in (None, python_tag):
+        if bundle.runs_our_bytecode(python_tag) and frames.python_tag_in(output) not in (None, python_tag):
             return self._send(op, request)  # `become` led to another Python, which refused the bytecode
-        frames = map(wire.decode, output.splitlines())
+        heard = map(frames.decode, output.splitlines())
         said = (done["stderr"] or done["stdout"]).strip()
-        answers = (frame for frame in frames if frame and "event" not in frame)
+        answers = (frame for frame in heard if frame and "event" not in frame)
         return next(
             answers, {"error": f"the host program did not answer: {said or 'the connection was lost'}"}
         )

@@ -11,10 +11,10 @@ import msgspec
 
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import load_project
-from bpfkit.experiment.conditions import describe_conditions, reset_conditions, set_conditions
-from bpfkit.experiment.run import attend
-from bpfkit.experiment.start import Start, StartOptions
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.conditions import describe_conditions, reset_conditions, set_conditions
+from bpfkit.runs.lifecycle import attend
+from bpfkit.runs.start import Start, StartOptions
 from tests.support import bpfkit, eventually
 
 STANDINS = Path(__file__).parents[1] / "standins"

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bpfkit.errors import BpfkitError
-from bpfkit.experiment.conditions import reset_conditions
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.conditions import reset_conditions
 from tests.conditions.sites import GBIT, STANDINS, Site
 from tests.support import eventually, spawn
 

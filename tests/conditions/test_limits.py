@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from bpfkit.admin.net_check import measure_links
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.experiment.throughput import measure_links
 from tests.conditions.sites import GBIT, MBIT, STANDINS, Site
 
 # Prints how many of argv[2] connections to a closed port were answered at once.

@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bpfkit.experiment.throughput import rounds
+from bpfkit.admin.net_check import rounds
 from bpfkit.host import network, nvidia, topology
 from bpfkit.host.base import BadInput, Output, Problem
 from bpfkit.host.conditions import gpu, mlnx, tc
-from bpfkit.host.jobs.transport import parse_nccl_log
+from bpfkit.host.jobs.data_path import parse_nccl_log
 from tests.conditions.sites import GBIT, MBIT, STANDINS
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from bpfkit.host import network
 from bpfkit.host.conditions import changes
-from bpfkit.host.jobs import check, proof, results, transport
+from bpfkit.host.jobs import check, data_path, measurements, proof
 from bpfkit.host.jobs.folders import RunFolder
 
 MB, GB = 10**6, 10**9
@@ -67,9 +67,9 @@ def test_a_result_waits_for_the_last_sample(tmp_path, monkeypatch, state, writes
         (out / "samples.jsonl").write_text("".join(json.dumps(row) + "\n" for row in written.pop(0)))
         return not written
 
-    monkeypatch.setattr(results, "is_settled", is_settled)
-    monkeypatch.setattr(results, "state_of", lambda folder: {"state": state})
-    assert len(results.job_result(request)["reasons"]) == count
+    monkeypatch.setattr(measurements, "is_settled", is_settled)
+    monkeypatch.setattr(measurements, "state_of", lambda folder: {"state": state})
+    assert len(measurements.job_result(request)["reasons"]) == count
 
 
 @pytest.mark.parametrize(
@@ -142,5 +142,5 @@ def test_the_images_traffic_class_counts_unless_the_job_names_one(monkeypatch):
     monkeypatch.setattr(check.containers, "docker", lambda *_: '["NCCL_IB_TC=106", "TOKEN=x"]')
     found = check._class_variables({"id": "i"}, {"conditions": [{"kind": "mlnx"}]})
     request = {"host": {"name": "n"}, "peers": [{"name": "n", "image_variables": found}]}
-    assert transport.nccl_variables(request | {"job": {"runtime": "docker"}}) == {"NCCL_IB_TC": "106"}
-    assert transport.nccl_variables(request | {"job": {"env": {"NCCL_IB_TC": 8}}}) == {"NCCL_IB_TC": "8"}
+    assert data_path.nccl_variables(request | {"job": {"runtime": "docker"}}) == {"NCCL_IB_TC": "106"}
+    assert data_path.nccl_variables(request | {"job": {"env": {"NCCL_IB_TC": 8}}}) == {"NCCL_IB_TC": "8"}

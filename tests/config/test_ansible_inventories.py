@@ -12,12 +12,12 @@ import yaml
 
 from bpfkit.config.host import Host, Mount, Slots
 from bpfkit.config.inventory import load_inventory
+from bpfkit.config.inventory.ansible import ask_ansible, read_ansible
+from bpfkit.config.inventory.checks import Tree
+from bpfkit.config.inventory.files import read_file
+from bpfkit.config.inventory.listing import combine
+from bpfkit.config.inventory.variables import host_from
 from bpfkit.config.project import load_project
-from bpfkit.config.sources.ansible import ask_ansible, read_ansible
-from bpfkit.config.sources.files import read_file
-from bpfkit.config.sources.listing import combine
-from bpfkit.config.sources.static import Tree
-from bpfkit.config.variables import host_from
 from bpfkit.errors import InputError
 
 # "s3cret", under the password "open".
@@ -178,7 +178,7 @@ def test_static_inventories_read_as_ansible_reads_them(write, monkeypatch):
         sources.append(read_file(write(f"hosts{index}", text)))
 
     theirs = ask_ansible(sources, Tree())
-    monkeypatch.delattr("bpfkit.config.sources.ansible.ask_ansible")
+    monkeypatch.delattr("bpfkit.config.inventory.ansible.ask_ansible")
     ours = combine(read_ansible([source]) for source in sources)
 
     assert len(ours.entries) > 150

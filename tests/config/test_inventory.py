@@ -6,8 +6,8 @@ import pytest
 
 from bpfkit.config.host import THIS_MACHINE, Host
 from bpfkit.config.inventory import load_inventory
+from bpfkit.config.inventory.variables import VARIABLES
 from bpfkit.config.project import load_project
-from bpfkit.config.variables import VARIABLES
 from bpfkit.errors import InputError
 
 ROOT = Path(__file__).parents[2]

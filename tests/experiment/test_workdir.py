@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from bpfkit.errors import InputError
-from bpfkit.experiment import workdir
+from bpfkit.runs import workdir
 
 NAMES = ["a", "b.log", "data", "keep.log", "x y"]
 PATTERNS = ["*.log", "!keep.log", "data/", "/a", "a/b.log", "**/x y", "!data", "# note", "", "data/*", "!/a"]

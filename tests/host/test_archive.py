@@ -8,8 +8,8 @@ import pytest
 
 from bpfkit.host import archive
 from bpfkit.host.base import Problem
-from bpfkit.host.controller import unpack
 from bpfkit.host.jobs.folders import RunFolder, store
+from bpfkit.remote.wire import unpack
 
 SIZES = {"empty": 0, "block": 512, "piece": 1 << 20, "odd": (2 << 20) + 7}
 

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from bpfkit.common import record
 from bpfkit.host.base import BadInput
-from bpfkit.host.controller import record
-from bpfkit.host.jobs import containers, plan, results
+from bpfkit.host.jobs import assignment, containers, measurements
 from bpfkit.host.jobs.spec import job_of
 
 
@@ -39,7 +39,7 @@ def test_all_hosts_come_to_one_plan_with_every_rank_once(seed):
         )
         for number in range(1, chance.randint(3, 9))
     ]
-    plans = [plan.launch_document(job(), peers, found["name"]) for found in peers]
+    plans = [assignment.launch_document(job(), peers, found["name"]) for found in peers]
 
     assert [document.pop("host_index") for document in plans] == list(range(len(peers)))
     assert all(document == plans[0] for document in plans)
@@ -54,7 +54,7 @@ def test_all_hosts_come_to_one_plan_with_every_rank_once(seed):
 
 def test_a_host_that_lost_its_gpus_does_not_join_on_the_cpu():
     with pytest.raises(BadInput, match="gpu2 found none"):
-        plan.roster([peer(1, gpus=[{"index": 0}]), peer(2, found_no_gpu=True)])
+        assignment.roster([peer(1, gpus=[{"index": 0}]), peer(2, found_no_gpu=True)])
 
 
 def test_variables_values_stay_off_dockers_command_line():
@@ -64,7 +64,7 @@ def test_variables_values_stay_off_dockers_command_line():
 
 def test_a_port_that_is_taken_is_bad_input():
     with pytest.raises(BadInput, match="port 9 is in use on gpu1"):
-        plan.ports(job(port=9), [peer(1)])
+        assignment.ports(job(port=9), [peer(1)])
 
 
 def test_the_job_wins_over_the_host_and_the_host_over_the_default():
@@ -78,15 +78,17 @@ def test_the_job_wins_over_the_host_and_the_host_over_the_default():
 
 
 def test_only_plain_processes_get_the_hosts_gpu_numbers_in_cuda():
-    assert plan.environment(job(runtime="process"), [peer(1)], [2, 3], [])["CUDA_VISIBLE_DEVICES"] == "2,3"
-    in_container = plan.environment(job(), [peer(1)], [2, 3], [])
+    assert (
+        assignment.environment(job(runtime="process"), [peer(1)], [2, 3], [])["CUDA_VISIBLE_DEVICES"] == "2,3"
+    )
+    in_container = assignment.environment(job(), [peer(1)], [2, 3], [])
     assert (in_container["NVIDIA_VISIBLE_DEVICES"], "CUDA_VISIBLE_DEVICES" in in_container) == ("2,3", False)
 
 
 def test_a_hosts_own_name_no_longer_maps_to_loopback():
     peers = [peer(1), peer(2)]
-    text = plan.hosts_file(
-        "127.0.0.1 localhost\n127.0.1.1 machine1.lab machine1 # own\n", plan.roster(peers), peers
+    text = assignment.hosts_file(
+        "127.0.0.1 localhost\n127.0.1.1 machine1.lab machine1 # own\n", assignment.roster(peers), peers
     )
     assert text.splitlines() == [
         "198.18.0.1 gpu1 machine1.lab machine1",
@@ -104,7 +106,7 @@ def test_the_median_leaves_out_warm_up_and_the_profiled_window():
         ("measured", 10),
         ("measured", 11),
     ]
-    summary = results.summarise_steps([{"phase": phase, "ms": ms, "samples": 4} for phase, ms in steps])
+    summary = measurements.summarise_steps([{"phase": phase, "ms": ms, "samples": 4} for phase, ms in steps])
     assert (summary["steps"], summary["measured_steps"], summary["step_ms"]) == (6, 3, 11)
 
 

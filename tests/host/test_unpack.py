@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from bpfkit.host.base import Problem
-from bpfkit.host.controller import unpack
+from bpfkit.remote.wire import unpack
 
 
 def archive(*members):

@@ -4,9 +4,9 @@ import pexpect
 import pytest
 
 from bpfkit.config.host import Host
-from bpfkit.remote.password_login import knock, run_with_password
+from bpfkit.remote.authorize.password_login import knock, run_with_password
+from bpfkit.remote.authorize.ssh_settings import Settings
 from bpfkit.remote.session import HostProblem
-from bpfkit.remote.ssh_settings import Settings
 from tests.support import bpfkit
 
 KEYS = "/home/ada/.ssh/authorized_keys"

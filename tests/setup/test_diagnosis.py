@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from bpfkit.admin.diagnosis import diagnose
 from bpfkit.config.job import Job
-from bpfkit.experiment.diagnosis import diagnose
-from bpfkit.host import health, nvidia
+from bpfkit.host import health, nvidia, queue_ops
 from bpfkit.host.base import BadInput, Problem
-from bpfkit.host.jobs import containers, queued
+from bpfkit.host.jobs import containers
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}
 NO_GPU = {"chosen": [], "users": [], "absent": "this host has no GPU"}
@@ -90,4 +90,4 @@ def test_the_doctor_and_the_queue_refuse_rootless_docker(monkeypatch):
     with pytest.raises(BadInput, match="rootless"):
         health._docker({})
     with pytest.raises(BadInput, match="rootless"):
-        queued.survey_host({"thorough": True, "host": {"runtime": "docker"}})
+        queue_ops.survey_host({"thorough": True, "host": {"runtime": "docker"}})

@@ -6,15 +6,15 @@ import math
 import msgspec
 import pytest
 
+from bpfkit.common.record import new_record
 from bpfkit.config.job import Job
-from bpfkit.experiment.sweep import grid
-from bpfkit.experiment.sweep.identity import Identity
-from bpfkit.experiment.sweep.journal import Attempt, Journal, State
-from bpfkit.experiment.sweep.results import Results
-from bpfkit.host.controller.record import new_record
 from bpfkit.report.sweep_curves import scale_of
 from bpfkit.report.sweep_figures import figures_of
 from bpfkit.report.sweep_methods import methods
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.identity import Identity
+from bpfkit.sweeps.journal import Attempt, Journal, State
+from bpfkit.sweeps.results import Results
 from tests.support import bpfkit
 
 G = 10**9

@@ -9,12 +9,12 @@ import pytest
 from bpfkit.config.job import Job
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
-from bpfkit.experiment.sweep import grid, proof
-from bpfkit.experiment.sweep.grid import Trial
-from bpfkit.experiment.sweep.journal import Attempt, is_settled
-from bpfkit.experiment.sweep.results import estimate
-from bpfkit.experiment.sweep.runner import time_left
-from bpfkit.experiment.sweep.variation import vary, with_arguments
+from bpfkit.sweeps import grid, objections
+from bpfkit.sweeps.grid import Trial
+from bpfkit.sweeps.journal import Attempt, is_settled
+from bpfkit.sweeps.results import estimate
+from bpfkit.sweeps.runner import time_left
+from bpfkit.sweeps.variation import vary, with_arguments
 
 G = 2**30
 
@@ -106,7 +106,7 @@ def test_a_hosts_ports_add_up(tmp_path):
         {"host": host, "kind": "mlnx", "measured": rate} for host, rate in [("a", 5), ("a", 4), ("b", 6)]
     ]
     run = SimpleNamespace(path=tmp_path, record={"conditions": ports, "hosts": []})
-    assert proof.observations(run)["measured_bps"] == 9
+    assert objections.observations(run)["measured_bps"] == 9
 
 
 def test_gpus_are_the_first_that_the_job_may_use_and_cores_and_memory_count_per_gpu():

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from bpfkit.config.job import Job
-from bpfkit.experiment.sweep import attempts as attempts_module
-from bpfkit.experiment.sweep.attempts import Attempts
-from bpfkit.experiment.sweep.identity import Identity, hidden_digests
-from bpfkit.experiment.sweep.journal import Attempt
-from bpfkit.experiment.sweep.runner import Runner
+from bpfkit.sweeps import attempts as attempts_module
+from bpfkit.sweeps.attempts import Attempts
+from bpfkit.sweeps.identity import Identity, hidden_digests
+from bpfkit.sweeps.journal import Attempt
+from bpfkit.sweeps.runner import Runner
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 import bpfkit
-from bpfkit.experiment.sweep import journal
 from bpfkit.report.sweep_report import SweepReport
+from bpfkit.sweeps import journal
 from tests.support import eventually
 
 

@@ -104,7 +104,7 @@ def refuse_under_rdma(request: Json) -> None:
     """tc and iptables never see RDMA, so a limit on such a job would only look like one."""
     if request.get("job") or request.get("force") or not network.rdma_adapters():
         return
-    from bpfkit.host.jobs.transport import runs_on_rdma
+    from bpfkit.host.jobs.data_path import runs_on_rdma
 
     for run_id in runs_on_rdma(request):
         raise BadInput(

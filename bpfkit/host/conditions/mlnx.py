@@ -8,7 +8,7 @@ import time
 from bpfkit.host import network
 from bpfkit.host.base import BadInput, Command, Json, Problem, attempt, rate_text
 from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers
-from bpfkit.host.jobs import transport
+from bpfkit.host.jobs import data_path
 
 GBIT = 10**9
 CLASSES = 8
@@ -58,7 +58,7 @@ def read_port(port: str) -> Json:
 
 
 def class_in_use(port: str, state: Json, request: Json) -> int:
-    variables = transport.nccl_variables(request)
+    variables = data_path.nccl_variables(request)
     try:
         tos, level = (int(variables.get(name, "0"), 0) for name in ("NCCL_IB_TC", "NCCL_IB_SL"))
     except ValueError as error:

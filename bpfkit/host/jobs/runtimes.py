@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bpfkit.host import network, processes
 from bpfkit.host.base import Command, Json, Problem, read_text, user_name, write_file
-from bpfkit.host.jobs import containers, install, plan
+from bpfkit.host.jobs import assignment, containers, install
 from bpfkit.host.jobs.folders import RunFolder, store, store_path
 
 # $1 is the launcher, $2 its instructions and $3 its log.
@@ -108,7 +108,9 @@ class Container:
     def write_etc(self) -> None:
         request, control = self.launch.request, self.launch.folder.control
         containers.write_accounts(control, store(request, "home"))
-        hosts = plan.hosts_file(read_text("/etc/hosts"), plan.roster(request["peers"]), request["peers"])
+        hosts = assignment.hosts_file(
+            read_text("/etc/hosts"), assignment.roster(request["peers"]), request["peers"]
+        )
         write_file(f"{control}/hosts", hosts, 0o644)
 
     def start(self) -> Json:

@@ -6,10 +6,10 @@ import hashlib
 import os
 import time
 
-from bpfkit.host import nvidia, topology
+from bpfkit.host import nvidia, queue_ops, topology
 from bpfkit.host.base import Json, Problem, write_file, write_json
 from bpfkit.host.conditions.ledger import conditions_in_force
-from bpfkit.host.jobs import monitor, plan, queued, runtimes, transport, trees
+from bpfkit.host.jobs import assignment, data_path, monitor, runtimes, trees
 from bpfkit.host.jobs.folders import RunFolder, store, store_path
 from bpfkit.host.jobs.spec import job_of
 from bpfkit.host.timing import grace_s, refuse_if_late
@@ -70,8 +70,8 @@ def confirm_job(request: Json) -> Json:
 
 
 def launch_of(request: Json, job: Json, folder: RunFolder, gpus: list[int]) -> runtimes.Launch:
-    pinned = transport.data_adapters(request) if job["data_adapters_only"] else []
-    env = plan.environment(job, request["peers"], gpus, conditions_in_force(), pinned)
+    pinned = data_path.data_adapters(request) if job["data_adapters_only"] else []
+    env = assignment.environment(job, request["peers"], gpus, conditions_in_force(), pinned)
     env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
     version = hashlib.sha256(repr(request["library"]).encode()).hexdigest()[:16]
     return runtimes.Launch(request, job, folder, f"{store_path(request)}/lib/{version}", env, gpus)
@@ -81,7 +81,7 @@ def _instructions(request: Json, job: Json, folder: RunFolder, checked: Json) ->
     near = [nvidia.near_cpus(gpu) for gpu in checked["gpus"]] or [None]
     lease = {"seconds": job["lease_s"], "checkpoint_dir": folder.checkpoint} if job["lease_s"] else None
     return {
-        **plan.launch_document(job, request["peers"], checked["name"]),
+        **assignment.launch_document(job, request["peers"], checked["name"]),
         "run": folder.run,
         "out": folder.out,
         "control": folder.control,
@@ -108,6 +108,6 @@ def _lay_out(launch: runtimes.Launch, document: Json) -> None:
     folder = launch.folder
     write_file(folder.laid_out_file, "")
     if document["lease"]:
-        queued.stamp_checkpoint(folder)
+        queue_ops.stamp_checkpoint(folder)
         write_file(f"{folder.control}/lease", "")
     write_json(f"{folder.control}/launch.json", document)

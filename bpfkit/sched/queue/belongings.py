@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bpfkit.config.job import Collect
-from bpfkit.experiment import collect, follow
-from bpfkit.experiment.listener import Listener
-from bpfkit.experiment.run import conclude
-from bpfkit.experiment.runs import Run
-from bpfkit.experiment.workdir import Tree
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.session import Unreachable
+from bpfkit.runs import collect, follow
+from bpfkit.runs.lifecycle import conclude
+from bpfkit.runs.listener import Listener
+from bpfkit.runs.run import Run
+from bpfkit.runs.workdir import Tree
 
 CHECKPOINT = "checkpoint"
 _WORTH_DROPPING_BYTES = 1 << 20

@@ -8,13 +8,13 @@ from typing import IO, Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from bpfkit.common import record
 from bpfkit.config.text import suggestion
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.experiment.logs import Transcript, read_logs
-from bpfkit.experiment.runs import Run
 from bpfkit.host.base import Json
-from bpfkit.host.controller import record
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.logs import Transcript, read_logs
+from bpfkit.runs.run import Run
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.queue import history, listing, snapshot
 from bpfkit.sched.queue.decide import cluster_of

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bpfkit.common import record
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
-from bpfkit.host.controller import record
 from bpfkit.sched.queue.records import Attempt, Ending, Entry, Outcome
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from bpfkit.common import record
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError
-from bpfkit.experiment import follow
-from bpfkit.experiment.listener import Listener
-from bpfkit.experiment.run import conclude
-from bpfkit.experiment.runs import Run
-from bpfkit.experiment.start import Start, StartOptions
-from bpfkit.host.controller import record
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs import follow
+from bpfkit.runs.lifecycle import conclude
+from bpfkit.runs.listener import Listener
+from bpfkit.runs.run import Run
+from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue import belongings
 from bpfkit.sched.queue.endings import Verdict, is_hopeless, judge, may_have_saved
 from bpfkit.sched.queue.lease import Lease, Terms, seconds_run

@@ -2,8 +2,8 @@
 
 import time
 
+from bpfkit.common import record
 from bpfkit.host.base import Json
-from bpfkit.host.controller import record
 from bpfkit.sched.queue.decide import has_hook, seats_by_host
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.records import Entry

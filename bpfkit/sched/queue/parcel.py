@@ -9,10 +9,10 @@ from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import InputError
-from bpfkit.experiment import provenance
-from bpfkit.experiment.prepare import Materials
-from bpfkit.experiment.workdir import Tree
 from bpfkit.host.base import Json
+from bpfkit.runs import provenance
+from bpfkit.runs.inputs import Materials
+from bpfkit.runs.workdir import Tree
 from bpfkit.sched.queue import snapshot
 from bpfkit.sched.queue.submission import CARRIED, REFUSED
 

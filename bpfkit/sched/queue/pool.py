@@ -12,8 +12,8 @@ from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project
 from bpfkit.config.text import suggestion
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.experiment.plan import runtime_of
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.job_spec import runtime_of
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.store import Standing
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import msgspec
 
+from bpfkit.common import record
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.experiment.runs import Run
-from bpfkit.host.controller import record
+from bpfkit.runs.run import Run
 from bpfkit.sched.queue import belongings, endings
 from bpfkit.sched.queue.decide import Launch, Planner, seats_by_host
 from bpfkit.sched.queue.keeper import JobLog, Keeper

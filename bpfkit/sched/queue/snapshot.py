@@ -20,9 +20,9 @@ from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.config.units import format_size
 from bpfkit.errors import InputError
-from bpfkit.experiment.prepare import Materials
-from bpfkit.experiment.workdir import MOST_BYTES, MOST_FILES, Tree
 from bpfkit.host.base import Json
+from bpfkit.runs.inputs import Materials
+from bpfkit.runs.workdir import MOST_BYTES, MOST_FILES, Tree
 from bpfkit.sched.queue.records import Entry
 from bpfkit.storage import write_atomically
 

@@ -3,7 +3,7 @@ import shutil
 import time
 from pathlib import Path
 
-from bpfkit.host.jobs import queued
+from bpfkit.host import queue_ops
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.sched.queue import belongings
 
@@ -23,7 +23,7 @@ def test_a_change_on_any_host_wins_over_the_copies_that_the_others_left_alone(tm
     for folder in map(RunFolder, requests):
         os.makedirs(folder.control)
         shutil.copytree(old, folder.checkpoint)
-        queued.stamp_checkpoint(folder)
+        queue_ops.stamp_checkpoint(folder)
     time.sleep(0.05)  # file times advance in ticks
 
     a, b = (Path(RunFolder(request).checkpoint) for request in requests)
@@ -34,8 +34,8 @@ def test_a_change_on_any_host_wins_over_the_copies_that_the_others_left_alone(tm
     shutil.rmtree(a / "previous")
     (a / "latest").rename(a / "previous")
 
-    replies = list(map(queued.prune_checkpoint, requests))
-    assert list(map(queued.prune_checkpoint, requests)) == replies
+    replies = list(map(queue_ops.prune_checkpoint, requests))
+    assert list(map(queue_ops.prune_checkpoint, requests)) == replies
     touched = {name for reply in replies for name in reply["touched"]}
     belongings.merge([a, b, tmp_path / "saved nothing"], old, touched, new)
     assert {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()} == {

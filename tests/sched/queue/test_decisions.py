@@ -10,9 +10,8 @@ from bpfkit.config.host import Host, Slots
 from bpfkit.config.job import Job
 from bpfkit.config.project import load_project
 from bpfkit.errors import InputError
-from bpfkit.host import processes
+from bpfkit.host import processes, queue_ops
 from bpfkit.host.base import write_json
-from bpfkit.host.jobs import queued
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import state_of
 from bpfkit.sched.cluster import Cluster
@@ -249,11 +248,11 @@ def test_a_renewal_that_was_held_up_on_its_way_renews_nothing(tmp_path, monkeypa
     request = {"host": {"name": "gpu0", "dir": str(tmp_path)}, "run": "r", "preempt": False, "fresh_s": 100}
     lease = tmp_path / RunFolder(request).control / "lease"
     monkeypatch.setattr(RunFolder, "is_running", lambda self: True)
-    monkeypatch.setattr(queued, "follow_job", lambda request: {})
+    monkeypatch.setattr(queue_ops, "follow_job", lambda request: {})
     lease.parent.mkdir(parents=True)
-    clock = queued.tend_job({**request, "clock": None})["clock"]
+    clock = queue_ops.tend_job({**request, "clock": None})["clock"]
     assert clock == pytest.approx(time.clock_gettime(time.CLOCK_MONOTONIC), abs=60)
-    queued.tend_job({**request, "clock": clock - 101})
+    queue_ops.tend_job({**request, "clock": clock - 101})
     assert not lease.exists()
-    queued.tend_job({**request, "clock": clock})
+    queue_ops.tend_job({**request, "clock": clock})
     assert lease.exists()

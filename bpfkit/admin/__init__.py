@@ -1,0 +1,1 @@
+"""Looking after hosts: init, doctor, exec, shell, images and `net check`."""

@@ -1,0 +1,84 @@
+"""Decides where the hosts come from, and reads them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from bpfkit.config.host import THIS_MACHINE, Inventory
+from bpfkit.config.inventory.ansible import Source, read_ansible
+from bpfkit.config.inventory.files import read_file
+from bpfkit.config.inventory.hostlist import read_hosts
+from bpfkit.config.inventory.limit import select
+from bpfkit.config.inventory.listing import Entry, Listing, combine
+from bpfkit.config.inventory.variables import host_from
+from bpfkit.config.project import LOOKS_LIKE_A_FILE, Project
+from bpfkit.config.text import no_such_file, shown, suggestion
+from bpfkit.config.value import Value
+from bpfkit.errors import InputError
+
+_LOCALHOST = Listing([Entry(host.name, "this machine") for host in THIS_MACHINE.hosts])
+
+
+def load_inventory(
+    project: Project, inventory: Sequence[str] = (), hosts: str | None = None, limit: str | None = None
+) -> Inventory:
+    """From the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`; else this machine."""
+    listing = _listing(project, inventory, hosts) or _LOCALHOST
+    _check_named_hosts(project, listing, flags_only=hosts is not None and not inventory)
+    limit = project.limit if limit is None else limit
+    entries = listing.entries if limit is None else select(listing, limit)
+    if listing is _LOCALHOST:
+        return THIS_MACHINE
+    return Inventory(tuple(map(host_from, entries)), listing.ansible_sources)
+
+
+def _check_named_hosts(project: Project, listing: Listing, *, flags_only: bool) -> None:
+    """A misspelt host would quietly miss its rate or GPUs. But the file may name hosts that -H omits."""
+    names = [entry.name for entry in listing.entries]
+    for key, by_host in (("gpus", project.job.gpus_by_host), ("bandwidth", project.job.bandwidth_by_host)):
+        place = project.places.get(key, key)
+        for name in by_host:
+            if name not in names and (place.startswith("--") or not flags_only):
+                raise InputError(f"{place}: {name!r} is not one of the hosts. {suggestion(name, names)}")
+
+
+def _listing(project: Project, inventory: Sequence[str], hosts: str | None) -> Listing | None:
+    if inventory:
+        return _from_files([Value(str(name), "-i") for name in inventory])
+    if hosts is not None:  # an empty -H "$HOSTS" is an error, and never means this machine
+        return _from_texts(Value(hosts, "-H"))
+    if name := os.environ.get("BPFKIT_INVENTORY"):
+        return _from_files([Value(name, "BPFKIT_INVENTORY")])
+    place = project.places.get("hosts", "hosts")
+    if isinstance(project.hosts, Path):
+        return _from_files([Value(str(project.hosts), place)])
+    return None if project.hosts is None else _from_texts(Value.of(project.hosts, place))
+
+
+def _from_texts(value: Value) -> Listing:
+    for item in value.items():
+        if LOOKS_LIKE_A_FILE.search(item.text()) and os.path.exists(item.text()):
+            item.fail(f"{item.text()!r} is a file, and this takes names of hosts. Give the file with -i")
+    return combine([read_hosts(value.items())])
+
+
+def _from_files(names: list[Value]) -> Listing:
+    found = [_from_file(name) for name in {name.path(): name for name in names}.values()]
+    listings = [item for item in found if isinstance(item, Listing)]
+    if sources := [item for item in found if isinstance(item, Source)]:
+        listings.insert(found.index(sources[0]), read_ansible(sources))
+    listing = combine(listings)
+    if not listing.entries:
+        files = ", ".join(shown(name.path()) for name in names)
+        raise InputError(
+            f"{files}: no host is listed. Add one a line, or give no inventory to use this machine"
+        )
+    return listing
+
+
+def _from_file(name: Value) -> Listing | Source:
+    if os.path.exists(name.path()):
+        return read_file(name.path())
+    if "," not in name.text() or "/" in name.text():
+        name.fail(no_such_file(name.path()))
+    return read_hosts([name])  # Ansible's -i a,b

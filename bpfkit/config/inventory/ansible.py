@@ -1,0 +1,189 @@
+"""Ansible inventories of every kind: INI, YAML, folders, scripts and plugins."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct, json
+
+from bpfkit.config.inventory.checks import Tree, add_ini, add_yaml, yaml_variables
+from bpfkit.config.inventory.listing import Entry, Listing, check_count
+from bpfkit.config.inventory.variables import VARIABLES
+from bpfkit.config.text import read_text, shown
+from bpfkit.config.value import Value
+from bpfkit.errors import BpfkitError, InputError
+
+VAULT_HEADER = "$ANSIBLE_VAULT"
+
+_VARS_FOLDERS = ("group_vars", "host_vars")
+_YAML_SUFFIXES = ("", ".yml", ".yaml", ".json")
+# The Ansible settings that change a host's variables, as ansible.cfg and the environment spell them.
+_SETTINGS = "remote_user|remote_port|private_key_file|hash_behaviour|precedence|vars_\\w+"
+
+
+class Source(Struct, frozen=True):
+    path: Path
+    plugin: Literal["ini", "yaml", "script", "auto", "toml", "any"]  # the one of Ansible's that reads it
+    text: str = ""
+    document: Value | None = None  # for a static YAML inventory
+
+
+def read_ansible(sources: Sequence[Source]) -> Listing:
+    """Reads them as one inventory, as repeated -i does for Ansible."""
+    tree = Tree()
+    for source in sources:
+        if source.document:
+            add_yaml(tree, source.document)
+        elif source.plugin == "ini":
+            add_ini(tree, source.text, shown(source.path), alone=len(sources) == 1)
+        else:
+            tree.is_simple = False
+            for document in _documents(source.path.glob("[!.]*.y*ml")):
+                if "plugin" not in document.mapping():
+                    add_yaml(tree, document)
+        for folder in vars_folders(source.path):
+            tree.is_simple = False
+            for document in _documents(folder.rglob("[!.]*[!~]")):
+                tree.note(yaml_variables(document))
+    listing = tree.resolve() if len(sources) == 1 and not _is_configured() else None
+    listing = listing or ask_ansible(sources, tree)
+    listing.ansible_sources = tuple(str(source.path) for source in sources if _is_readable_as_is(source))
+    return listing
+
+
+def vars_folders(source: Path) -> list[Path]:
+    parent = source if source.is_dir() else source.parent
+    return [parent / name for name in _VARS_FOLDERS if (parent / name).is_dir()]
+
+
+def _documents(paths: Iterable[Path]) -> Iterator[Value]:
+    from bpfkit.config.strict_yaml import parse_yaml
+
+    for path in sorted(paths):
+        if path.suffix in _YAML_SUFFIXES and path.is_file():
+            text = read_text(path)
+            if not text.startswith(VAULT_HEADER):
+                yield parse_yaml(text, path, allow_tags=True)
+
+
+def _is_configured() -> bool:
+    if any(re.fullmatch(f"ANSIBLE_({_SETTINGS})", name, re.IGNORECASE) for name in os.environ):
+        return True
+    chosen = os.environ.get("ANSIBLE_CONFIG", ".")
+    for name in (
+        chosen,
+        f"{chosen}/ansible.cfg",
+        "ansible.cfg",
+        "~/.ansible.cfg",
+        "/etc/ansible/ansible.cfg",
+    ):
+        try:
+            text = Path(os.path.expanduser(name)).read_text(errors="replace")
+        except OSError:
+            continue
+        if re.search(rf"^\s*({_SETTINGS})\s*[=:]", text, re.MULTILINE | re.IGNORECASE):
+            return True
+    return False
+
+
+def _is_readable_as_is(source: Source) -> bool:
+    if not source.text:
+        return True
+    if not source.path.is_file() or (source.plugin == "yaml" and source.path.suffix not in _YAML_SUFFIXES):
+        return False
+    return source.path.read_bytes().replace(b"\r\n", b"\n") == source.text.encode()
+
+
+def ask_ansible(sources: Sequence[Source], tree: Tree) -> Listing:
+    """`tree` has what was read here, to put lines in messages."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="bpfkit-") as scratch:
+        paths = {
+            str(_readable(source, Path(scratch, str(i)))): str(source.path)
+            for i, source in enumerate(sources)
+        }
+        reply, warnings = _run_child({"sources": list(paths), "copies": paths, "wanted": VARIABLES})
+    names = ", ".join(shown(source.path) for source in sources)
+    if problem := _problem(reply, warnings, sources):
+        for copy, original in paths.items():
+            problem = problem.replace(copy, original)
+        raise InputError(f"{names}: Ansible cannot read this inventory: {_tidy(problem)}")
+    check_count(len(reply["hosts"]), names)
+
+    written = {(name, _plain(value)): value.origin for name, value in tree.written}
+    only_name = {name: value.origin for name, value in tree.written}
+    entries = []
+    for host in reply["hosts"]:
+        file = shown(Path(host["file"])) if host["file"] else names
+        entry = Entry(host["name"], file, problem=host["problem"] and _tidy(host["problem"]))
+        for name, data in host["variables"].items():
+            value = Value.of(data, file, name)
+            origin = written.get((name, _plain(value)), None if name in VARIABLES else only_name.get(name))
+            entry.variables[name] = Value.of(data, origin or f"{file}: {entry.name}", name)
+        entries.append(entry)
+    return Listing(entries, {group: set(hosts) for group, hosts in reply["groups"].items()})
+
+
+def _plain(value: Value) -> object:
+    """Its content alone, in a form that can be a key."""
+    if isinstance(value.data, dict):
+        return tuple((name, _plain(item)) for name, item in value.data.items())
+    return value.data if isinstance(value.data, str) else tuple(map(_plain, value.data))
+
+
+def _readable(source: Source, folder: Path) -> Path:
+    """The source itself, or a clean copy of one that has a byte-order mark or a misleading name."""
+    if _is_readable_as_is(source):
+        return source.path
+    folder.mkdir()
+    for original in vars_folders(source.path):
+        (folder / original.name).symlink_to(original)
+    copy = folder / ("hosts.ini" if source.plugin == "ini" else "hosts.yml")
+    copy.write_text(source.text, encoding="utf-8")
+    return copy
+
+
+def _run_child(request: dict[str, object]) -> tuple[dict[str, Any], str]:
+    import locale
+    import subprocess
+
+    env = os.environ | {
+        "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1",
+        "ANSIBLE_FORCE_COLOR": "0",
+        "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_VERBOSITY": "0",
+    }
+    if locale.getencoding().lower() != "utf-8" or "LC_ALL" in env:  # Ansible refuses any other locale
+        env["LC_ALL"] = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+    command = [sys.executable, "-P", str(Path(__file__).with_name("ansible_child.py"))]
+    done = subprocess.run(command, input=json.encode(request), capture_output=True, env=env, check=False)
+    warnings = done.stderr.decode(errors="replace")
+    if done.returncode or not done.stdout:
+        raise BpfkitError(f"Ansible did not start: {' '.join(warnings.strip().splitlines()[-3:])}")
+    return json.decode(done.stdout), warnings
+
+
+def _problem(reply: dict[str, Any], stderr: str, sources: Sequence[Source]) -> str | None:
+    """Ansible only warns of a misspelt key, and buries a failure's cause among each plugin's complaints."""
+    warnings = [" ".join(text.split("\n\n")[0].split()) for text in stderr.split("[WARNING]:")[1:]]
+    if "error" not in reply:
+        return next((text for text in warnings if re.match("Skipping (unexpected|'.*' as this)", text)), None)
+    failures = [text for text in warnings if "Failed to parse" in text]
+    for plugin in [*(source.plugin for source in sources), "yaml", "ini"]:
+        for text in failures:
+            if found := re.search(f"with '?{plugin}'? plugin: (.*)", text):
+                return found[1]
+    return str(reply["error"])
+
+
+def _tidy(message: str) -> str:
+    line = " ".join(message.split("\n\n")[0].split()).rstrip(".")[:400]
+    if re.search("vault secret|decrypt", line, re.IGNORECASE):
+        return f"{line}. Set ANSIBLE_VAULT_PASSWORD_FILE to the file that holds the vault's password"
+    if "script" in line.lower() and "exit code" in line:
+        return f"{line}. Run it with --list to see why"
+    return line

@@ -1,1 +1,0 @@
-"""The ways to list hosts. Each gives a Listing, whose variables have Ansible's names."""

@@ -1,0 +1,198 @@
+"""One attempt at a point, from its entry in the journal until the hosts are rid of it."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from bpfkit.config.units import format_duration
+from bpfkit.errors import BpfkitError
+from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.session import Unreachable
+from bpfkit.runs import collect
+from bpfkit.runs.lifecycle import attend, mark_invalid
+from bpfkit.runs.listener import Listener
+from bpfkit.runs.run import Run
+from bpfkit.sweeps import identity, objections
+from bpfkit.sweeps.grid import Trial
+from bpfkit.sweeps.journal import Attempt, Journal, Outcome
+from bpfkit.sweeps.launcher import Launcher
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
+_TURNS_AT_COLLECTING = 3
+
+
+class Attempts:
+    def __init__(self, launcher: Launcher, journal: Journal, listener: Listener) -> None:
+        self.launcher, self.journal, self.listener = launcher, journal, listener
+        self.sweep = launcher.project.sweep
+        self._told_of_leftovers = False
+
+    def make(self, trial: Trial, run_id: str) -> Attempt:
+        self._refuse(identity.edited_programs(self.launcher.identity, self.launcher.materials))
+        start = self.launcher.start_of(trial, self.journal.folder, run_id)
+        hosts = [host.name for host in start.cluster.hosts]
+        attempt = Attempt(run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts)
+        self.journal.state.attempts.append(attempt)
+        self.journal.save()
+        began = time.monotonic()
+        try:
+            run = start.go()
+        except BpfkitError as error:
+            was_ready = self._wait_until(lambda: self.launcher.rehearse(trial.point))
+            attempt.problem = f"it could not start: {'; '.join(str(error).splitlines())}"
+            self._call_off(attempt, "failed" if was_ready else "lost")
+        else:
+            self._see_through(attempt, run)
+        attempt.seconds = round(time.monotonic() - began, 2)
+        return attempt
+
+    def take_over(self, attempt: Attempt) -> None:
+        """Go on with an attempt that an earlier process left open."""
+        run = self._run_of(attempt)
+        if run is None or "ranks" not in run.record["hosts"][0]:
+            self._call_off(attempt, "dropped")
+            return
+        if attempt.interrupted:
+            self.halt(attempt)
+        self._hosts_of(attempt).ask("confirm_job", {"run": run.id})
+        self._see_through(attempt, run)
+
+    def abandon(self, attempt: Attempt) -> None:
+        """After Ctrl-C. A job that got to its end, or may yet, stays open for the next sweep."""
+        run = self._run_of(attempt)
+        if run and run.result.get("state") == "finished":
+            return
+        attempt.interrupted = True
+        self.journal.save()
+        reached = {host.name for host in self.halt(attempt).hosts}
+        if missed := [name for name in attempt.hosts if name not in reached]:
+            self.listener.note(f"run {attempt.run} could not be stopped on {', '.join(missed)}")
+            return
+        attempt.outcome = "dropped"
+        self.journal.save()
+        if run:
+            self.clear(attempt)
+
+    def clear(self, attempt: Attempt) -> None:
+        """Remove an attempt from its hosts. Files of a result that were not collected stay there."""
+        run = self._run_of(attempt)
+        if run is None or attempt.outcome == "dropped" or attempt.problem:
+            cleaned = self.halt(attempt).ask("clean_job", {"run": attempt.run}).ok
+            attempt.on_hosts = len(cleaned) < len(attempt.hosts)
+            if run and not run.result and not attempt.on_hosts:
+                shutil.rmtree(run.path)  # only the record of a start that was cut short
+        else:
+            failed = collect.clean(self._hosts_of(attempt), run).failed
+            attempt.on_hosts = any(isinstance(problem, Unreachable) for problem in failed.values())
+            if failed and not attempt.on_hosts:
+                self._tell_of_leftovers(run, failed)
+        self.journal.save()
+
+    def _tell_of_leftovers(self, run: Run, refusals: Mapping[str, Exception]) -> None:
+        """Once: every run of a sweep leaves the same."""
+        if self._told_of_leftovers:
+            return
+        self._told_of_leftovers = True
+        host = next(host for host in run.record["hosts"] if host["name"] in refusals)
+        self.listener.note(
+            f"{host['name']}: {refusals[host['name']]}\n"
+            f"so the run stays on {', '.join(refusals)} (in {PurePosixPath(host['out']).parent}), "
+            f"as will others like it; `bpfkit clean {run.id} --force` removes it"
+        )
+
+    def _see_through(self, attempt: Attempt, run: Run) -> None:
+        lost_touch = self._attend(attempt, run)
+        state, known = self.journal.state, self.journal.state.identity
+        for reason in list(objections.objections(run, attempt.point, state.transport)):
+            if reason not in run.result["reasons"]:
+                mark_invalid(run, reason)
+        run.record["sweep"].update(objections.observations(run))
+        run.save()
+        images = identity.images_of(run.record["hosts"])
+        if changes := known.image_changes(images):
+            mark_invalid(run, changes[0])
+            attempt.outcome = "dropped"
+            self.clear(attempt)
+            self._refuse(changes)
+        known.images |= images
+        if run.valid and len(attempt.hosts) > 1:
+            state.transport = state.transport or run.result["transport"]
+        attempt.outcome = _outcome_of(run, lost_touch, attempt.interrupted)
+        self.journal.save()
+        self.clear(attempt)
+
+    def _attend(self, attempt: Attempt, run: Run) -> bool:
+        """Until the run's result and files are here. Returns whether a host was out of reach meanwhile."""
+        hosts, lost_touch = self._hosts_of(attempt), False
+        for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
+            try:
+                attend(hosts, run, self.launcher.listener, timeout_s=self.sweep.timeout_s)
+            except BpfkitError as error:
+                if not turns_left:
+                    raise
+                self.launcher.listener.note(str(error))
+            else:
+                has_all = all(host["state"] == "exited" for host in run.record["hosts"])
+                if has_all or lost_touch:
+                    break
+                lost_touch = True
+            lost_touch |= not self._wait_until(lambda: hosts.ask("probe", {}).all())
+        return lost_touch
+
+    def _call_off(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Its folders on the hosts are cleared later: they bar a start that is still on its way."""
+        attempt.outcome = outcome
+        self.journal.save()
+        self.halt(attempt)
+
+    def halt(self, attempt: Attempt) -> Cluster:
+        """Returns the hosts that were reached. A limit that was never confirmed would last another minute."""
+        run, hosts = self._run_of(attempt), self._hosts_of(attempt)
+        hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
+        if run and not run.result and any(run.record["sweep"]["conditions"].values()):
+            hosts.become_root()
+            hosts.ask("reset_conditions", {"only_this_run": attempt.run})
+        return hosts
+
+    def _wait_until(self, check: Callable[[], object]) -> bool:
+        """True if it passes at once. Without this, a link that is down would fail one point after another."""
+        deadline, pause = time.monotonic() + self.sweep.patience_s, 0.0
+        while True:
+            try:
+                check()
+            except BpfkitError as error:
+                patience = format_duration(self.sweep.patience_s)
+                if time.monotonic() >= deadline:
+                    raise BpfkitError(
+                        f"{error}\ngave up on the hosts after {patience}; the same command resumes the sweep"
+                    ) from None
+                if not pause:
+                    self.listener.note(f"{error}\nwaiting up to {patience} for the hosts")
+                pause = min(max(1.5 * pause, _FIRST_PAUSE_S), _LONGEST_PAUSE_S)
+                time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
+            else:
+                return not pause
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise BpfkitError(f"{changes[0]} in mid-sweep; undo that and resume, or start a new sweep")
+
+    def _run_of(self, attempt: Attempt) -> Run | None:
+        with suppress(FileNotFoundError):
+            return Run.open(self.journal.folder / attempt.run)
+        return None
+
+    def _hosts_of(self, attempt: Attempt) -> Cluster:
+        listed = self.launcher.all_hosts
+        return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
+
+
+def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
+    """A run that finished is not tried again for being invalid: its reason is a finding."""
+    if run.result["state"] == "finished":
+        return "finished"
+    if interrupted:
+        return "dropped"
+    return "lost" if lost_touch or run.result["state"] == "unconfirmed" else "failed"

@@ -1,0 +1,205 @@
+"""What must stay the same for two runs to belong in one figure: code, job, hosts and images."""
+
+import hashlib
+import itertools
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from bpfkit.common.record import HIDDEN, without_secrets
+from bpfkit.config.host import Host, Inventory
+from bpfkit.config.job import Job
+from bpfkit.config.project import Project
+from bpfkit.host.base import Json
+from bpfkit.runs import workdir
+from bpfkit.runs.inputs import Materials
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.variation import Survey
+
+_PROGRAMS = (".py", ".sh")
+_SETTINGS = (".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
+_FOR_PEOPLE = (".log", ".out", ".err", ".md", ".rst", ".tex", ".html", ".pdf", ".png", ".svg", ".ipynb")
+_HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
+# These change no measurement, or are compared in a better form.
+_NOT_COMPARED = ("name", "port", "collect", "workdir", "image")
+_NOT_CODE = "list what the job does not use in .bpfkitignore"
+_JOB_FIELD_OF = {grid.GPUS: "nproc", grid.CORES: "cpus", grid.MEMORY: "memory_bytes"}
+_CREDENTIAL = re.compile(
+    r"(?i)secret|pass(w|phrase|=)|credential|(api|access)_?key|(token|auth|pwd|_pat)_?\d*="
+)
+_SHORTEST_KEY = 20  # a shorter value of some *_KEY is taken for a setting
+_HASH_ROUNDS = 100_000  # what is hidden may be a weak password
+
+
+class Identity(msgspec.Struct, kw_only=True):
+    axes: list[str]
+    job: Json
+    hosts: dict[str, Json]  # the inventory's settings, in its order
+    images: dict[str, str]  # by host; a host that has yet to pull it is absent
+    code: dict[str, str]  # each file's digest, by its path from the code's folder
+    salt: str = ""
+    hidden: dict[str, str] = {}  # by the job's key, a digest of what `job` shows only in part
+
+    def changes_since(self, before: "Identity", folder: Path) -> list[str]:
+        """In words. A new file cannot have been used, and one that is now ignored is no longer code."""
+        edited = [
+            name
+            for name, digest in before.code.items()
+            if self.code.get(name, digest) != digest or not os.path.lexists(folder / name)
+        ]
+        return [
+            *([f"the code has changed ({_some(edited)}; {_NOT_CODE})"] if edited else []),
+            *self._job_changes(before),
+            *self._host_changes(before),
+            *before.image_changes(self.images),
+        ]
+
+    def hidden_changes(self, job: Job) -> list[str]:
+        """Much that only looks like a secret is a setting, such as `--text-key caption`."""
+        now = hidden_digests(job, self.salt)
+        changed = [key for key, digest in self.hidden.items() if now.get(key) != digest]
+        return [f"`{key}` has changed in a part that is stored as {HIDDEN}" for key in changed]
+
+    def image_changes(self, images: Mapping[str, str]) -> list[str]:
+        hosts = [name for name, image in images.items() if self.images.get(name, image) != image]
+        return [f"the image has changed on {_some(hosts)}"] if hosts else []
+
+    def _job_changes(self, before: "Identity") -> Iterator[str]:
+        if set(self.axes) != set(before.axes):
+            yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
+        shared = [key for key in before.job if key in self.job]
+        for key in (key for key in shared if self.job[key] != before.job[key]):
+            if key == "command":
+                yield f"the command has changed (it was {shlex.join(before.job[key])})"
+            else:
+                was = before.job[key]
+                yield f"`{key}` has changed" + (
+                    f" (it was {was})" if isinstance(was, str | int | float) else ""
+                )
+
+    def _host_changes(self, before: "Identity") -> Iterator[str]:
+        # A point takes the first hosts, so with an axis of hosts the list may grow at its end.
+        pairs = zip if grid.HOSTS in self.axes else itertools.zip_longest
+        if any(now != then for now, then in pairs(self.hosts, before.hosts)):
+            yield f"the hosts have changed (they were {_some(list(before.hosts))})"
+        elif hosts := [name for name, found in self.hosts.items() if before.hosts.get(name, found) != found]:
+            yield f"the inventory's settings have changed for {_some(hosts)}"
+
+
+def identify(
+    project: Project,
+    axes: grid.Axes,
+    inventory: Inventory,
+    survey: Survey,
+    materials: Materials,
+    install: bool,
+) -> Identity:
+    job = msgspec.to_builtins(project.job)
+    for key in (*_NOT_COMPARED, *(_JOB_FIELD_OF.get(axis, axis) for axis in axes)):
+        job.pop(key, None)
+    job.update(profile=materials.profiler, install=materials.install if install else None)
+    salt = os.urandom(16).hex()
+    return Identity(
+        axes=list(axes),
+        job=_as_stored(job),
+        hosts={host.name: _settings_of(host) for host in inventory.hosts if host.name in survey},
+        images=images_of(survey.values()),
+        code=_code(project, inventory, materials),
+        salt=salt,
+        hidden=hidden_digests(project.job, salt),
+    )
+
+
+def hidden_digests(job: Job, salt: str) -> dict[str, str]:
+    """Credentials in `env` are left out, so that a sweep can be resumed with a new token."""
+    env = {name: value for name, value in sorted(job.env.items()) if not _is_credential(name, value)}
+    parts = msgspec.to_builtins({"command": job.command, "background": job.background, "env": env})
+    return {
+        key: hashlib.pbkdf2_hmac("sha256", whole, salt.encode(), _HASH_ROUNDS).hex()
+        for key, part in parts.items()
+        if (whole := json.dumps(part).encode()) != json.dumps(without_secrets(part)).encode()
+    }
+
+
+def _is_credential(name: str, value: str) -> bool:
+    is_long_key = len(value) >= _SHORTEST_KEY and without_secrets(value, name) == HIDDEN
+    return is_long_key or without_secrets(value) == HIDDEN or bool(_CREDENTIAL.search(f"{name}={value}"))
+
+
+def images_of(hosts: Iterable[Json]) -> dict[str, str]:
+    """From a run's hosts, or from their checks."""
+    return {host["name"]: host["image"]["id"] for host in hosts if host.get("image")}
+
+
+def edited_programs(identity: Identity, materials: Materials) -> list[str]:
+    """Hosts keep the code that they were sent, but a job on this machine reads the files as they are now."""
+    programs = {} if materials.tree else {n: d for n, d in identity.code.items() if n.endswith(_PROGRAMS)}
+    edited = [name for name, digest in programs.items() if _digest(materials.folder / name) != digest]
+    return [f"the code has changed ({_some(edited)})"] if edited else []
+
+
+def _settings_of(host: Host) -> Json:
+    return _as_stored({key: getattr(host, key) for key in _HOST_SETTINGS})
+
+
+def _as_stored(value: Json) -> Json:
+    stored: Json = without_secrets(msgspec.to_builtins(value))
+    return stored
+
+
+def _code(project: Project, inventory: Inventory, materials: Materials) -> dict[str, str]:
+    folder, command = materials.folder, project.job.command
+    if materials.tree:
+        digests = {
+            name: entry.get("digest") or entry["link"]
+            for name, entry in materials.tree.entries.items()
+            if not name.endswith((*_FOR_PEOPLE, ".gitignore", ".bpfkitignore"))
+        }
+    else:
+        # In place, a job writes beside its code, so only programs and their settings count.
+        names = [word.rpartition("=")[2] for word in " ".join(command).split()]
+        if project.job.workdir or workdir.names_a_file_in(folder, command):
+            found = itertools.islice(workdir.code_files(folder, project.runs_dir), workdir.MOST_FILES)
+            names += [path.relative_to(folder).as_posix() for path in found]
+        files = (name for name in names if name.endswith(_PROGRAMS + _SETTINGS))
+        digests = {name: digest for name in files if (digest := _digest(folder / name))}
+    not_code = _files_of_the_sweep(project, inventory)
+    return {name: digest for name, digest in digests.items() if not _is_aside(folder / name, not_code)}
+
+
+def _files_of_the_sweep(project: Project, inventory: Inventory) -> list[os.stat_result]:
+    """Those that list its values, and those that it prints to. They change between a start and a resume."""
+    driver = getattr(sys.modules.get("__main__"), "__file__", None)
+    if driver and Path(driver).stem in re.split(r"[\s/.=]", " ".join(project.job.command)):
+        driver = None  # it is the job as well
+    found = []
+    for file in (project.path, driver, *inventory.ansible_sources, 1, 2):
+        with suppress(OSError):
+            found += [os.stat(file)] if file else []
+    return found
+
+
+def _is_aside(path: Path, not_code: list[os.stat_result]) -> bool:
+    try:
+        status = path.lstat()
+    except OSError:
+        return True
+    awaits_output = not status.st_size and path.suffix not in _PROGRAMS  # as the file of `| tee` does
+    return awaits_output or any(os.path.samestat(status, other) for other in not_code)
+
+
+def _digest(path: Path) -> str | None:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return None
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,139 @@
+"""sweep.json: what a sweep measures, and every attempt, written down before it starts."""
+
+import fcntl
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from bpfkit.common import record
+from bpfkit.errors import BpfkitError, InputError
+from bpfkit.storage import write_atomically
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.grid import Trial, Value
+from bpfkit.sweeps.identity import Identity
+
+FORMAT = 1
+FILE_NAME = "sweep.json"
+_MOST_LOSSES = 3  # a job can itself bring a host down, every time
+
+# `lost` and `dropped` are no fault of the job: a host went away, or the sweep was interrupted.
+Outcome = Literal["open", "finished", "failed", "lost", "dropped"]
+
+
+class Attempt(msgspec.Struct, kw_only=True):
+    run: str
+    point: dict[str, int | float | str | None]
+    repeat: int
+    hosts: list[str]
+    outcome: Outcome = "open"
+    problem: str | None = None  # why it could not start
+    seconds: float | None = None  # all that it cost, for the estimate of the time left
+    on_hosts: bool = True  # its files are still to be removed there
+    interrupted: bool = False  # Ctrl-C was meant to stop it
+    superseded: bool = False  # the user asked for the point again
+
+    @property
+    def trial(self) -> Trial:
+        return Trial(self.point, self.repeat)
+
+
+class State(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    identity: Identity
+    model: str  # the job's name in the sensitivity table
+    axes: dict[str, list[int | float | str | None]] = {}  # every value that was ever asked for
+    repeats: int = 1
+    seed: int = 0
+    transport: str | None = None  # of all runs on several hosts
+    attempts: list[Attempt] = []
+
+
+class Journal:
+    def __init__(self, folder: Path, state: State) -> None:
+        self.folder, self.state = folder, state
+
+    @classmethod
+    def open(cls, folder: Path) -> "Journal":
+        file = folder / FILE_NAME
+        try:
+            data = msgspec.json.decode(file.read_bytes(), type=dict)
+            if isinstance(data.get("format"), int) and data["format"] > FORMAT:
+                raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
+            return cls(folder, msgspec.convert(data, State))
+        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+            raise InputError(f"{file} is damaged ({error}); restore it, or choose another --name") from None
+
+    def save(self) -> None:
+        write_atomically(
+            self.folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(self.state)) + b"\n"
+        )
+
+    def widen(self, axes: grid.Axes) -> None:
+        known = self.state.axes
+        self.state.axes = {axis: _joined(known.get(axis, []), list(values)) for axis, values in axes.items()}
+
+    def history(self) -> dict[str, list[Attempt]]:
+        """The attempts that count, by their trial's key. Deleting a run's folder takes its attempt back."""
+        by_trial: dict[str, list[Attempt]] = {}
+        for attempt in self.state.attempts:
+            has_ended = attempt.outcome not in ("open", "dropped")
+            if has_ended and (attempt.problem or (self.folder / attempt.run / record.FILE_NAME).exists()):
+                by_trial.setdefault(attempt.trial.key, []).append(attempt)
+        return by_trial
+
+
+def is_settled(attempts: list[Attempt], retries: int) -> bool:
+    outcomes = [attempt.outcome for attempt in attempts if not attempt.superseded]
+    return (
+        "finished" in outcomes or outcomes.count("failed") > retries or outcomes.count("lost") > _MOST_LOSSES
+    )
+
+
+def is_sweep(folder: Path) -> bool:
+    return os.path.isfile(folder / FILE_NAME)
+
+
+def choose_folder(
+    runs_dir: Path, name: str, changes_since: Callable[[Identity], list[str]]
+) -> tuple[Path, list[str]]:
+    """Of NAME, NAME-2 and so on, the sweep that this one continues, or else the first free name.
+
+    With a free name comes why the last of those sweeps does not fit.
+    """
+    changes: list[str] = []
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    for folder in (runs_dir / candidate for candidate in names):
+        if not folder.exists():
+            break
+        if is_sweep(folder):
+            found = changes_since(Journal.open(folder).state.identity)
+            if not found:
+                return folder, []
+            changes = [f"since the sweep {folder.name}, {change}" for change in found]
+    return folder, changes
+
+
+@contextmanager
+def only_copy(folder: Path) -> Iterator[None]:
+    """The lock is beside the folder, which need not exist yet. It ends when the process does."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise BpfkitError(
+                f"the sweep {folder.name} is already running ({lock.read()}); wait for it, or stop it"
+            ) from None
+        lock.truncate(0)
+        print(f"process {os.getpid()} on {os.uname().nodename}", end="", file=lock, flush=True)
+        yield
+
+
+def _joined(known: list[Value], asked: list[Value]) -> list[Value]:
+    return grid.in_order([*known, *asked])

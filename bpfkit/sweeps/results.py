@@ -1,0 +1,195 @@
+"""A sweep's tables, made from its journal and its runs' records."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bpfkit.host.base import Json
+from bpfkit.runs.run import Run
+from bpfkit.storage import write_csv
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.grid import Point, Trial
+from bpfkit.sweeps.journal import Attempt, Journal
+
+CSV_NAME, SENSITIVITY_NAME = "results.csv", "sensitivity.csv"
+SENSITIVITY_COLUMNS = ("model", "cores_per_gpu", "mem_gb_per_gpu", "speed")
+_FROM_RESULT = (
+    *("clock_mhz", "step_ms", "step_ms_p10", "step_ms_p90", "measured_steps", "samples_per_s"),
+    *("global_batch_size", "compute_ms", "exposed_comm_ms", "idle_ms", "gpu_active_ms", "gpu_idle_ms"),
+    *("energy_j", "transport", "exit_code"),
+)
+_COLUMNS = (
+    *(grid.BANDWIDTH, grid.CLOCK, grid.POWER, grid.HOSTS, "ranks", "repeat", "measured_bps"),
+    *(*_FROM_RESULT, "duration_s", "state", "tries", "valid", "reason", "run"),
+)
+# Student's t for a 95% interval, by degrees of freedom from 1.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float | None  # half of the 95% confidence interval; one run gives none
+
+
+def estimate(values: Sequence[float]) -> Estimate | None:
+    if len(values) < 2:
+        return Estimate(values[0], None) if values else None
+    freedom = len(values) - 1
+    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.1 / freedom**2
+    return Estimate(statistics.fmean(values), t * statistics.stdev(values) / math.sqrt(len(values)))
+
+
+class Repeats(NamedTuple):
+    """A point, and its rows."""
+
+    point: Point
+    rows: list[Json]
+
+    def values(self, column: str, *, valid: bool = True) -> list[float]:
+        return [row[column] for row in self.rows if row["valid"] == valid and row[column] is not None]
+
+    def estimate(self, column: str, convert: Callable[[float], float] = float) -> Estimate | None:
+        """Over the valid runs."""
+        return estimate([convert(value) for value in self.values(column)])
+
+
+class Results:
+    """A row for each repeat of each point that has been tried: that of its last attempt."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._runs: dict[str, Run] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        axes = self.axes = self.journal.state.axes
+        self.columns = list(dict.fromkeys([*axes, *_COLUMNS]))
+        by_place: dict[tuple[int, ...], Repeats] = {}
+        for attempts in sorted(self.journal.history().values(), key=lambda attempts: attempts[0].repeat):
+            point = {axis: attempts[0].point[axis] for axis in axes}
+            place = tuple(_place(value, axes[axis]) for axis, value in point.items())
+            by_place.setdefault(place, Repeats(point, [])).rows.append(self._row(attempts))
+        self.points = [by_place[place] for place in sorted(by_place)]
+        self._by_key = {grid.key_of(repeats.point): repeats for repeats in self.points}
+        self.rows = [row for repeats in self.points for row in repeats.rows]
+        self._counts_samples = self.has("samples_per_s")
+
+    @property
+    def varied(self) -> list[str]:
+        return [axis for axis, values in self.axes.items() if len(values) > 1]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self._runs[row["run"]] for row in self.rows if row["run"]]
+
+    @property
+    def csv(self) -> Path:
+        return self.journal.folder / CSV_NAME
+
+    @property
+    def sensitivity(self) -> Path | None:
+        has_one = grid.CORES in self.axes or grid.MEMORY in self.axes
+        return self.journal.folder / SENSITIVITY_NAME if has_one and self.has("step_ms") else None
+
+    def run(self, attempt: Attempt) -> Run | None:
+        """None if it could not start."""
+        if not attempt.problem and attempt.run not in self._runs:
+            self._runs[attempt.run] = Run.open(self.journal.folder / attempt.run)
+        return self._runs.get(attempt.run)
+
+    def has(self, column: str) -> bool:
+        return any(repeats.values(column) for repeats in self.points)
+
+    def at(self, point: Point) -> Repeats | None:
+        return self._by_key.get(grid.key_of(grid.as_run(point)))
+
+    def failed(self, trials: Iterable[Trial]) -> int:
+        rows = (
+            row
+            for t in trials
+            if (found := self.at(t.point))
+            for row in found.rows
+            if row["repeat"] == t.repeat
+        )
+        return sum(row["state"] != "finished" for row in rows)
+
+    def after_tasks_failed(self) -> int:
+        return sum(bool(run.result.get("after_tasks_failed")) for run in self.runs)
+
+    def efficiency(self, repeats: Repeats) -> Estimate | None:
+        """Throughput per host, as a share of that on the fewest hosts."""
+        here, there = estimate(self._speeds_per_host(repeats)), self._baseline(repeats)
+        if not here or not there:
+            return None
+        ratio = here.mean / there.mean
+        if here == there or here.margin is None or there.margin is None:
+            return Estimate(ratio, None)
+        return Estimate(ratio, ratio * math.hypot(here.margin / here.mean, there.margin / there.mean))
+
+    def invalid_efficiencies(self, repeats: Repeats) -> list[float]:
+        there = self._baseline(repeats)
+        return [speed / there.mean for speed in self._speeds_per_host(repeats, valid=False)] if there else []
+
+    def _baseline(self, repeats: Repeats) -> Estimate | None:
+        if grid.HOSTS not in self.varied:
+            return None
+        fewest = self.at({**repeats.point, grid.HOSTS: self.axes[grid.HOSTS][0]})
+        return estimate(self._speeds_per_host(fewest)) if fewest else None
+
+    def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
+        """Where the job reports no batch size, a rank's batch is taken to be the same at every size."""
+        if self._counts_samples:
+            return [
+                total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
+            ]
+        return [1 / ms for ms in repeats.values("step_ms", valid=valid)]
+
+    def write(self) -> None:
+        write_csv(self.csv, self.columns, self.rows)
+        if self.sensitivity:
+            write_csv(self.sensitivity, SENSITIVITY_COLUMNS, self._sensitivities())
+
+    def _row(self, attempts: list[Attempt]) -> Json:
+        last = attempts[-1]
+        row = {**dict.fromkeys(self.columns), "repeat": last.repeat, "tries": len(attempts)}
+        run = self.run(last)
+        if run is None:
+            failure = {
+                "hosts": len(last.hosts),
+                "state": "not started",
+                "valid": False,
+                "reason": last.problem,
+            }
+            return row | failure | last.point
+        return row | {
+            **{key: run.record["job"][key] for key in (grid.BANDWIDTH, grid.CLOCK, grid.POWER)},
+            **{key: run.record["sweep"].get(key) for key in ("measured_bps", "duration_s")},
+            **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid")},
+            "hosts": len(last.hosts),
+            "ranks": sum(len(host["ranks"]) for host in run.record["hosts"]),
+            "reason": "; ".join(run.result["reasons"]),
+            "run": run.id,
+            **last.point,
+        }
+
+    def _sensitivities(self) -> Iterable[Sequence[object]]:
+        """As a share of the fastest. Each combination of the other axes is a model of its own."""
+        others = [axis for axis in self.varied if axis not in (grid.CORES, grid.MEMORY)]
+        models: dict[str, list[tuple[Json, float | None]]] = {}
+        for repeats in self.points:
+            suffix = "".join(f"-{grid.slug(a)}_{grid.amount(a, repeats.point[a])}" for a in others)
+            step = repeats.estimate("step_ms")
+            for row in [row for row in repeats.rows if row["run"]][:1]:
+                model = models.setdefault(self.journal.state.model + suffix.replace(" ", ""), [])
+                model.append((self._runs[row["run"]].record["sweep"], step.mean if step else None))
+        for name, measured in models.items():
+            fastest = min((ms for _, ms in measured if ms), default=0)
+            for share, ms in measured:
+                cores, memory_gb = share["cores_per_gpu"], share["memory_per_gpu_bytes"] / 2**30
+                yield name, f"{cores:.6g}", f"{memory_gb:.6g}", f"{fastest / ms:.4g}" if ms else None
+
+
+def _place(value: grid.Value, values: Sequence[grid.Value]) -> int:
+    return values.index(value) if value in values else len(values)  # one host, on an axis of rates

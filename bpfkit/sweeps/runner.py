@@ -1,0 +1,178 @@
+"""A whole sweep: find what is left to do, check it, and run it."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bpfkit.common.record import new_run_id
+from bpfkit.config.project import Project
+from bpfkit.config.units import format_duration
+from bpfkit.errors import InputError
+from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.listener import SILENT, Listener
+from bpfkit.runs.start import StartOptions
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.attempts import Attempts
+from bpfkit.sweeps.grid import Trial
+from bpfkit.sweeps.journal import Attempt, Journal, State, choose_folder, is_settled, is_sweep, only_copy
+from bpfkit.sweeps.launcher import Launcher
+from bpfkit.sweeps.results import Results
+
+_LINES_OF_A_FAILURE = 5
+_BAD_ENDS = {"finished": "INVALID", "failed": "FAILED", "lost": "lost, through no fault of the job"}
+
+
+class Rehearsal(NamedTuple):
+    folder: Path
+    trials: list[Trial]  # in the order of their runs
+    left: list[Trial]
+
+
+class Runner:
+    """`rehearse` changes nothing, `go` does it. With `redo`, points that failed or were invalid run again."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        project: Project,
+        options: StartOptions,
+        listener: Listener = SILENT,
+        *,
+        redo: bool = False,
+    ) -> None:
+        self.sweep, self.listener, self.redo = project.sweep, listener, redo
+        self.launcher = launcher = Launcher(cluster, project, options, listener)
+        self.trials = grid.schedule(grid.points_of(launcher.axes), self.sweep.repeats, self.sweep.seed)
+        if self.sweep.name:
+            self.folder = project.runs_dir / self.sweep.name
+            return
+        name = "-".join([project.job.name or "sweep", *map(grid.slug, launcher.axes)])[:100]
+        self.folder, changes = choose_folder(project.runs_dir, name, launcher.changes_since)
+        if changes:
+            listener.note(
+                "\n".join([*changes, f"so that results do not mix, this is a new one: {self.folder.name}"])
+            )
+
+    def rehearse(self) -> Rehearsal:
+        journal = self._journal()
+        left = self._left(Results(journal))
+        self.launcher.check([trial.point for trial in left])
+        return Rehearsal(self.folder, self.trials, left)
+
+    def go(self) -> Results:
+        with only_copy(self.folder):
+            journal = self._journal()
+            attempts, results = Attempts(self.launcher, journal, self.listener), Results(journal)
+            try:
+                self._catch_up(attempts, results)
+                self._run(self._left(results), attempts, results)
+            except KeyboardInterrupt:
+                self._wind_up(attempts, results)
+                raise
+        return results
+
+    def _journal(self) -> Journal:
+        launcher, now = self.launcher, self.launcher.identity
+        if is_sweep(self.folder):
+            journal = Journal.open(self.folder)
+            before = journal.state.identity
+            if changes := launcher.changes_since(before):
+                raise InputError(
+                    f"since the sweep {self.folder.name} began, {'; '.join(changes)}. "
+                    "Results must not mix: undo that to resume it, or choose another --name"
+                )
+            before.hosts |= now.hosts
+            before.images |= now.images
+            before.code |= now.code
+        elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
+            raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
+        else:
+            model = self.sweep.name or launcher.job.name or self.folder.name
+            journal = Journal(self.folder, State(identity=now, model=model, transport=launcher.transport))
+        journal.widen(launcher.axes)
+        journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
+        journal.state.seed = self.sweep.seed
+        return journal
+
+    def _catch_up(self, attempts: Attempts, results: Results) -> None:
+        for attempt in results.journal.state.attempts:
+            if attempt.outcome == "open":
+                self.listener.note(f"taking over run {attempt.run}")
+                attempts.take_over(attempt)
+                self._record(attempt, results, "[before]")
+            elif attempt.on_hosts and attempt.outcome in ("dropped", "lost"):
+                attempts.halt(attempt)  # it may be running still, on a host that was out of reach
+
+    def _left(self, results: Results) -> list[Trial]:
+        history = results.journal.history()
+        valid = {row["run"] for row in results.rows if row["valid"]}
+        for tried in (history.get(trial.key, []) for trial in self.trials if self.redo):
+            for attempt in tried if tried and tried[-1].run not in valid else ():
+                attempt.superseded = True
+        return [t for t in self.trials if not is_settled(history.get(t.key, []), self.sweep.retries)]
+
+    def _run(self, left: Sequence[Trial], attempts: Attempts, results: Results) -> None:
+        journal, total = results.journal, len(self.trials)
+        if left:
+            self.launcher.check([trial.point for trial in left])
+            self.launcher.prepare([trial.point for trial in left])
+        done = f", {total - len(left)} of them done before" if len(left) < total else ""
+        self.listener.note(f"sweep {self.folder.name}: {total} run{'s' * (total > 1)}{done}")
+        journal.save()
+        results.write()
+        for position, trial in enumerate(left):
+            count = f"[{total - len(left) + position + 1}/{total}]"
+            while not is_settled(journal.history().get(trial.key, []), self.sweep.retries):
+                run_id, seconds = new_run_id(), time_left(journal.state.attempts, left[position:])
+                outlook = f", about {format_duration(max(round(seconds), 1))} left" if seconds else ""
+                with self.listener.progress(f"{count} {self._name(trial)} (run {run_id}{outlook})"):
+                    attempt = attempts.make(trial, run_id)
+                self._record(attempt, results, count)
+        for attempt in journal.state.attempts:
+            if attempt.on_hosts:
+                attempts.clear(attempt)
+
+    def _record(self, attempt: Attempt, results: Results, heading: str) -> None:
+        results.journal.save()
+        results.refresh()
+        results.write()
+        if attempt.outcome == "dropped":
+            return
+        run = results.run(attempt)
+        if run and run.valid:
+            said = f"{run.step_ms:,.1f} ms a step" if run.step_ms else "finished, with no measured step"
+        else:
+            reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
+            said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"
+        self.listener.note(f"{heading} {self._name(attempt.trial)}: {said}")
+        if run and run.result["failure"]:
+            for line in run.result["failure"]["tail"].splitlines()[-_LINES_OF_A_FAILURE:]:
+                self.listener.note(f"  | {line}")
+
+    def _wind_up(self, attempts: Attempts, results: Results) -> None:
+        for attempt in results.journal.state.attempts:
+            if attempt.outcome == "open":
+                attempts.abandon(attempt)
+            elif attempt.on_hosts and attempt.outcome in ("finished", "failed"):
+                attempts.clear(attempt)
+        if is_sweep(self.folder):
+            results.refresh()
+            results.write()
+            self.listener.note(f"the same command resumes the sweep; its results so far are in {results.csv}")
+
+    def _name(self, trial: Trial) -> str:
+        return grid.describe(trial.point) + (f", repeat {trial.repeat}" if self.sweep.repeats > 1 else "")
+
+
+def time_left(attempts: Sequence[Attempt], left: Sequence[Trial]) -> float | None:
+    """Seconds. A point takes what it took before, and a new one the mean of the others."""
+    took: dict[str, list[float]] = {}
+    for attempt in attempts:
+        if attempt.seconds and attempt.outcome in ("finished", "failed"):
+            took.setdefault(grid.key_of(attempt.point), []).append(attempt.seconds)
+    if not took:
+        return None
+    means = {key: statistics.fmean(seconds) for key, seconds in took.items()}
+    usual = statistics.fmean(means.values())
+    return sum(means.get(grid.key_of(trial.point), usual) for trial in left)
