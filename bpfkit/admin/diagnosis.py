@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import Literal, NamedTuple
 
+from bpfkit.common.format import format_duration, format_rate, format_size
 from bpfkit.config.job import Job
-from bpfkit.config.units import format_duration, format_rate, format_size
 from bpfkit.host import topology
 from bpfkit.host.base import BadInput, Json
 

@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import IO, NamedTuple, cast
 
 from bpfkit.admin.shell import one_host
+from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
-from bpfkit.config.units import format_size
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.host.images import identity

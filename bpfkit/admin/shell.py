@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import IO
 
+from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
 from bpfkit.config.project import Project
 from bpfkit.config.text import suggestion
-from bpfkit.config.units import format_size
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.remote import ssh

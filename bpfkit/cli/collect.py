@@ -27,8 +27,8 @@ def collect(
     as_json: bool,
 ) -> int:
     """Bring a run's traces and logs back, also while it runs."""
+    from bpfkit.common.format import format_size
     from bpfkit.config.job import Collect
-    from bpfkit.config.units import format_size
     from bpfkit.runs import collect as collecting
     from bpfkit.runs import follow
     from bpfkit.runs.lifecycle import conclude as conclude_run

@@ -129,7 +129,7 @@ def _note_rounding(done: "Replies[Json]") -> None:
 
 
 def _info(target: Target, family: str, as_json: bool) -> int:
-    from bpfkit.config.units import format_rate
+    from bpfkit.common.format import format_limit, format_rate
 
     def rows_of(host: Json) -> list[list[object]]:
         details = [
@@ -138,7 +138,7 @@ def _info(target: Target, family: str, as_json: bool) -> int:
             *([f"{host['connections_per_s']} new connections/s"] if host.get("connections_per_s") else []),
         ]
         link = format_rate(host["link_bps"]) if host["link_bps"] else None
-        return [[host["interface"], link, format_rate(host["rate_bps"]), ", ".join(details)]]
+        return [[host["interface"], link, format_limit(host["rate_bps"]), ", ".join(details)]]
 
     project = target.project()
     found = conditions.read(target.cluster(project), family, {"env": project.job.env})
@@ -170,7 +170,7 @@ for _group in (tc, mlnx, ip):
 def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> None:
     """Measure TCP throughput from each host to the next."""
     from bpfkit.admin.net_check import measure_links
-    from bpfkit.config.units import format_rate
+    from bpfkit.common.format import format_limit, format_rate
 
     with target.cluster(target.project()) as cluster:
         links = measure_links(cluster, seconds, all_pairs, Terminal())
@@ -178,6 +178,6 @@ def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> Non
         print_json({"links": links})
     else:
         rows = (
-            [x["from"], x["to"], format_rate(x["limit_bps"]), format_rate(x["measured_bps"])] for x in links
+            [x["from"], x["to"], format_limit(x["limit_bps"]), format_rate(x["measured_bps"])] for x in links
         )
         print_table(["FROM", "TO", "LIMIT", "MEASURED"], rows)

@@ -13,7 +13,8 @@ import click
 from bpfkit.cli import queue_tables as tables
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json
 from bpfkit.cli.target import Command, Target, on_hosts, options
-from bpfkit.config.units import format_duration, format_size, parse_duration, parse_size
+from bpfkit.common.format import format_duration, format_size
+from bpfkit.config.units import parse_duration, parse_size
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import click
 
 from bpfkit.cli.output import note, print_table
 from bpfkit.cli.wording import span
-from bpfkit.config.units import format_duration, format_size
+from bpfkit.common.format import format_duration, format_size
 
 Json = dict[str, Any]
 

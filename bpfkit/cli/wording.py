@@ -17,7 +17,7 @@ _ENDINGS = {
 
 
 def amount(kind: str, value: float | None) -> str:
-    from bpfkit.config.units import format_rate
+    from bpfkit.common.format import format_rate
 
     if value is None:
         return "-"

@@ -6,6 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from bpfkit.common.format import format_rate
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,12 +51,6 @@ def parse_bandwidth(text: str) -> int | None:
     return parse_rate(text)
 
 
-def format_rate(bps: float | None) -> str:
-    if bps is None:
-        return "unlimited"
-    return _scaled(bps, 1000, ("bit/s", "kbit/s", "Mbit/s", "Gbit/s"))
-
-
 def parse_size(text: str) -> int:
     """Bytes. As in Docker and Slurm, 8g, 8GB and 8GiB all count in powers of 1024."""
     match = _SIZE.fullmatch(" ".join(text.split()))
@@ -70,10 +65,6 @@ def parse_size(text: str) -> int:
     return size
 
 
-def format_size(size: float) -> str:
-    return _scaled(size, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
-
-
 def parse_duration(text: str) -> float:
     """Seconds, from 90s, 30m, 1h30m or 2d. A bare number is seconds."""
     typed = " ".join(text.split()).lower()
@@ -85,19 +76,6 @@ def parse_duration(text: str) -> float:
     if not 0 < seconds <= 3650 * _SECONDS["d"]:
         raise InputError(f"{text!r} is out of range: a duration is above zero and at most 3650d")
     return seconds
-
-
-def format_duration(seconds: float) -> str:
-    """The two largest units, as in 1h30m."""
-    if seconds < 10:
-        return f"{round(seconds, 2):g}s"
-    left = round(seconds)
-    parts: list[tuple[int, str]] = []
-    for unit in "dhms":
-        count, left = divmod(left, int(_SECONDS[unit]))
-        if count or parts:
-            parts.append((count, unit))
-    return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
 def parse_gpus(text: str) -> Gpus:
@@ -148,10 +126,3 @@ def _is_rooted(path: str) -> bool:
 
 def _power(prefix: str) -> int:
     return ("", "k", "m", "g", "t").index(prefix.lower())
-
-
-def _scaled(amount: float, step: int, units: tuple[str, ...]) -> str:
-    power = 0
-    while power < len(units) - 1 and round(amount / step**power, 1) >= step:
-        power += 1
-    return f"{float(f'{amount / step**power:.4g}'):g} {units[power]}"

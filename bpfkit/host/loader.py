@@ -34,10 +34,10 @@ class MemoryImporter:
         code = marshal.loads(data) if self.compiled else compile(data, file, "exec", dont_inherit=True)
         exec(code, vars(module))
 
-    def contents(self, package: str) -> "list[str]":
-        """List a package's files and folders, as its folder on a disk would."""
+    def files_in(self, package: str) -> "list[str]":
+        """List what a package's folder would hold on a disk."""
         folder = package.replace(".", "/") + "/"
-        return list({file[len(folder) :].partition("/")[0] for file in self.files if file.startswith(folder)})
+        return [file[len(folder) :] for file in self.files if file.rpartition("/")[0] + "/" == folder]
 
 
 def python_tag() -> str:

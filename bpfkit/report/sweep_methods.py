@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from bpfkit.config.units import format_rate
+from bpfkit.common.format import format_rate
 from bpfkit.report.wording import counted
 from bpfkit.runs.run import Run
 from bpfkit.sweeps import grid

@@ -12,9 +12,9 @@ from typing import Any, cast
 
 import msgspec
 
+from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
 from bpfkit.config.job import Collect
-from bpfkit.config.units import format_size
 from bpfkit.host.base import Json, Problem
 from bpfkit.remote.cluster import Cluster, request_for
 from bpfkit.remote.replies import Replies

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
-from bpfkit.config.units import format_size
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.remote.cluster import Cluster, request_for

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from bpfkit.config.units import format_duration
+from bpfkit.common.format import format_duration
 from bpfkit.errors import BpfkitError
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.session import Unreachable

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bpfkit.common.format import format_rate, format_size
 from bpfkit.common.record import HIDDEN, without_secrets
 from bpfkit.config.sweep import Sweep
-from bpfkit.config.units import format_rate, format_size
 from bpfkit.errors import InputError
 
 # An axis goes by its column in results.csv. None is a value: no limit.

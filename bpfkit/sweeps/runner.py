@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bpfkit.common.format import format_duration
 from bpfkit.common.record import new_run_id
 from bpfkit.config.project import Project
-from bpfkit.config.units import format_duration
 from bpfkit.errors import InputError
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.listener import SILENT, Listener

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from bpfkit.common.format import format_size
 from bpfkit.config.job import Job
-from bpfkit.config.units import format_size
 from bpfkit.errors import HostsInputError, InputError
 from bpfkit.host.base import Json
 from bpfkit.sweeps import grid

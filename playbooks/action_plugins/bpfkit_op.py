@@ -38,7 +38,7 @@ def _load_bpfkit() -> None:
 if "bpfkit" not in sys.modules:
     _load_bpfkit()
 
-from bpfkit.host import base  # noqa: E402
+from bpfkit.host import base
 from bpfkit.remote.wire import (
     bundle,
     frames,

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from bpfkit.common.format import format_duration, format_rate, format_size
 from bpfkit.config import units
 from bpfkit.config.host import Mount
 from bpfkit.errors import InputError
@@ -32,12 +33,12 @@ G = 10**9
         (units.parse_gpus, "none", ()),
         (units.parse_mount, "/data/:ro", Mount("/data", "/data", True)),
         (units.parse_mount, "~/my data:/d:rw", Mount("~/my data", "/d")),
-        (units.format_rate, 2_500_000_000, "2.5 Gbit/s"),
-        (units.format_rate, 999_999_999, "1 Gbit/s"),
-        (units.format_size, 1536, "1.5 KiB"),
-        (units.format_duration, 5400, "1h30m"),
-        (units.format_duration, 59.7, "1m"),
-        (units.format_duration, 0.25, "0.25s"),
+        (format_rate, 2_500_000_000, "2.5 Gbit/s"),
+        (format_rate, 999_999_999, "1 Gbit/s"),
+        (format_size, 1536, "1.5 KiB"),
+        (format_duration, 5400, "1h30m"),
+        (format_duration, 59.7, "1m"),
+        (format_duration, 0.25, "0.25s"),
     ],
 )
 def test_forms(parse, text, value):
@@ -78,6 +79,6 @@ def test_what_is_printed_reads_back():
     rng = random.Random(0)
     for _ in range(500):
         rate, size, seconds = (int(10 ** rng.uniform(*span)) for span in ((6, 11.6), (0, 13), (0, 7)))
-        assert units.parse_rate(units.format_rate(rate)) == pytest.approx(rate, rel=1e-3)
-        assert units.parse_size(units.format_size(size)) == pytest.approx(size, rel=1e-3)
-        assert units.parse_duration(units.format_duration(seconds)) == pytest.approx(seconds, rel=0.05)
+        assert units.parse_rate(format_rate(rate)) == pytest.approx(rate, rel=1e-3)
+        assert units.parse_size(format_size(size)) == pytest.approx(size, rel=1e-3)
+        assert units.parse_duration(format_duration(seconds)) == pytest.approx(seconds, rel=0.05)

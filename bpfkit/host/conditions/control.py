@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib
 
+from bpfkit.common.format import format_rate
 from bpfkit.host import network, topology
-from bpfkit.host.base import BadInput, Command, Json, rate_text, run
+from bpfkit.host.base import BadInput, Command, Json, run
 
 NFS_PORT = 2049
 LOWEST_BPS, HIGHEST_BPS = 10**6, 400 * 10**9
@@ -93,10 +94,14 @@ def path_to_peers(request: Json) -> Json:
 def checked_rate(ask: Json, interface: str) -> int:
     rate = round(float(ask["value"]))
     if not LOWEST_BPS <= rate <= HIGHEST_BPS:
-        raise BadInput(f"{rate_text(rate)} is outside {rate_text(LOWEST_BPS)} to {rate_text(HIGHEST_BPS)}")
+        raise BadInput(
+            f"{format_rate(rate)} is outside {format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
+        )
     speed = network.link_speed_bps(interface)
     if speed and rate > speed:
-        raise BadInput(f"{interface} runs at {rate_text(speed)}, so {rate_text(rate)} would limit nothing")
+        raise BadInput(
+            f"{interface} runs at {format_rate(speed)}, so {format_rate(rate)} would limit nothing"
+        )
     return rate
 
 

@@ -6,7 +6,8 @@ import os
 import re
 from contextlib import suppress
 
-from bpfkit.host.base import BadInput, Command, Json, Problem, rate_text, run
+from bpfkit.common.format import format_rate
+from bpfkit.host.base import BadInput, Command, Json, Problem, run
 from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers, refuse_under_rdma
 from bpfkit.host.conditions.ledger import Ledger
 
@@ -133,7 +134,7 @@ class Bytes(_Policer):
         path = path_to_peers(request)
         rate = checked_rate(ask, path["interface"])
         if rate > HIGHEST_BPS:
-            raise BadInput(f"iptables polices at most {rate_text(HIGHEST_BPS)}; use `bpfkit tc add`")
+            raise BadInput(f"iptables polices at most {format_rate(HIGHEST_BPS)}; use `bpfkit tc add`")
         refuse_under_rdma(request)
         return {"INPUT": {**path, "value": rate}}
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import time
 
+from bpfkit.common.format import format_rate
 from bpfkit.host import network
-from bpfkit.host.base import BadInput, Command, Json, Problem, attempt, rate_text
+from bpfkit.host.base import BadInput, Command, Json, Problem, attempt
 from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers
 from bpfkit.host.jobs import data_path
 
@@ -81,7 +82,7 @@ class Mlnx(Control):
         rate, ports = checked_rate(ask, interface), network.physical_ports(interface)
         step = GBIT * len(ports)
         if rate % step:
-            nearest = " or ".join(rate_text(n * step) for n in (rate // step, rate // step + 1) if n)
+            nearest = " or ".join(format_rate(n * step) for n in (rate // step, rate // step + 1) if n)
             raise BadInput(f"mlnx_qos takes whole Gbit/s for each port ({', '.join(ports)}); try {nearest}")
         # Ports that the NIC itself bonds have one adapter between them, and so one counter.
         shared = [name for port in ports for name in network.rdma_adapters(port)]
@@ -124,7 +125,7 @@ class Mlnx(Control):
         found = state["limits"][setting["class"]] * GBIT
         if found == setting["value"]:
             return None
-        return f"class {setting['class']} reads {rate_text(found) if found else 'unlimited'}"
+        return f"class {setting['class']} reads {format_rate(found) if found else 'unlimited'}"
 
     def observe(self, state: Json, setting: Json) -> Json:
         began, counters = time.time(), network.rdma_sent_bytes()

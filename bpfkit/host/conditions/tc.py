@@ -9,7 +9,8 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from bpfkit.host.base import Command, Json, Problem, attempt, rate_text
+from bpfkit.common.format import format_rate
+from bpfkit.host.base import Command, Json, Problem, attempt
 from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers, refuse_under_rdma
 
 ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
@@ -179,7 +180,7 @@ class Tc(Control):
         if not state["ours"] or not state["rate_bps"]:
             return "the qdisc was removed"
         if not _rate_matches(state, setting):
-            return f"the rate reads {rate_text(state['rate_bps'])}"
+            return f"the rate reads {format_rate(state['rate_bps'])}"
         return None if _filters_match(state, setting) else "its filters were changed"
 
     def observe(self, state: Json, setting: Json) -> Json:

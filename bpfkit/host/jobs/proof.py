@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import statistics
 
+from bpfkit.common.format import format_rate
 from bpfkit.host import nvidia
-from bpfkit.host.base import Json, rate_text
+from bpfkit.host.base import Json
 
 _BANDWIDTH_KINDS = ("tc", "mlnx", "ip")
 _NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes
@@ -153,7 +154,7 @@ def _bypasses(condition: Json, samples: list[Json], transport: str | None, steps
         return [f"{bypassed}: almost no bytes went through it in {steps} steps"]
     # iptables lets a whole second's worth through at once, and a stretch lasts about a second.
     if (condition["measured"] or 0) > condition["asked"] * _OVERSHOOT * (3 if kind == "ip" else 1):
-        return [f"{bypassed}: it reached {rate_text(condition['measured'])}"]
+        return [f"{bypassed}: it reached {format_rate(condition['measured'])}"]
     return []
 
 

@@ -16,9 +16,9 @@ from typing import IO, Annotated
 
 import msgspec
 
+from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
-from bpfkit.config.units import format_size
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.runs.inputs import Materials

@@ -1,0 +1,14 @@
+"""The statistics that several parts report, so that each has one definition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def percentile(values: Iterable[float], percent: float) -> float:
+    """Pick the value that lies nearest to `percent` of the way from the least to the greatest.
+
+    It is always one of the values, never a blend of two.
+    """
+    ordered = sorted(values)
+    return ordered[round(percent / 100 * (len(ordered) - 1))]
