@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import time
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Dict, Mapping
 
-from bpfkit.host.base import Json, read_text
+Json = Dict[str, Any]
 
 FORMAT = 1
 FILE_NAME = "run.json"
@@ -52,7 +52,7 @@ def _start_of(folder: Path) -> str:
     if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{4}", folder.name):
         return folder.name
     created = re.search(
-        r'"created": "(\d+)-(\d+)-(\d+)T(\d+):(\d+):(\d+)', read_text(str(folder / FILE_NAME))
+        r'"created": "(\d+)-(\d+)-(\d+)T(\d+):(\d+):(\d+)', (folder / FILE_NAME).read_text(errors="replace")
     )
     return "{}{}{}-{}{}{}".format(*created.groups()) if created else ""
 
