@@ -1,10 +1,13 @@
-"""Writes files that are whole or absent, and tables whose text stays text in a spreadsheet."""
+"""Locks, files that are whole or absent, and tables whose text stays text in a spreadsheet."""
 
 import csv
+import fcntl
+import glob
 import io
 import os
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 Row = Mapping[str, object] | Sequence[object]
@@ -12,19 +15,61 @@ Row = Mapping[str, object] | Sequence[object]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_atomically(path: Path, data: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+class LockHeld(Exception):
+    """Another process holds a lock that the caller would not wait for."""
+
+    def __init__(self, holder: str) -> None:
+        super().__init__(holder)
+        self.holder = holder
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True, holder: str | None = None, mode: int = 0o666) -> Iterator[None]:
+    """Hold the lock on a file or a folder, until the block or the process ends.
+
+    A missing file is created with `mode`. `holder` replaces the file's contents, so that a process that
+    does not `wait` learns from `LockHeld` who is in its way. Without `holder` the contents are left alone.
+    """
+    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, mode)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LockHeld("" if path.is_dir() else path.read_text(errors="replace")) from None
+        if holder is not None:
+            os.ftruncate(handle, 0)
+            os.write(handle, holder.encode())
+        yield
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a new name to write a file under. That draft replaces `path` only if the block succeeds."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
-        with draft.open("wb") as file:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """Find the drafts that were left by processes killed while `replacing` this file."""
+    return list(path.parent.glob(f".{glob.escape(path.name)}.*.part"))
+
+
+def write_atomically(path: Path, data: str | bytes) -> None:
+    """Write a file so that it is whole or as it was, even after a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with replacing(path) as draft, draft.open("wb") as file:
             file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
