@@ -13,8 +13,8 @@ from statistics import fmean, median
 
 from benchmarks.timing import verdict
 from bpfkit.lab import Lab, why_unavailable
+from bpfkit.sched.job_trace import TraceJob, write_trace
 from bpfkit.sched.queue.client import Client
-from bpfkit.sched.trace import TraceJob, write_trace
 
 BPFKIT = [sys.executable, "-m", "bpfkit"]
 ROUND_S = 30

@@ -110,8 +110,8 @@ def serve(
     """Run the queue, until Ctrl-C. All jobs run as the account that serves."""
     import logging
 
-    from bpfkit.sched.queue import listing, pool, server, wire
-    from bpfkit.sched.queue.decide import Planner
+    from bpfkit.sched.queue import pool, server, sockets, views
+    from bpfkit.sched.queue.planner import Planner
     from bpfkit.sched.readers.sensitivity import known_models
     from bpfkit.sched.rules import make_rules
 
@@ -123,17 +123,17 @@ def serve(
     project = target.project({"runtime": runtime, "image": image})
     directory = pool.Directory(project, target.inventories, target.hosts, target.limit, slots)
     if dry_run:
-        hosts = [listing.host(machine) for machine in pool.survey_once(directory)]
+        hosts = [views.host(machine) for machine in pool.survey_once(directory)]
         return print_json({"hosts": hosts}) if as_json else tables.print_hosts(hosts)
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("bpfkit").setLevel(logging.INFO)
-    scheduler = server.open_queue(folder or wire.default_folder(), directory, planner, lease_s, group)
+    scheduler = server.open_queue(folder or sockets.default_folder(), directory, planner, lease_s, group)
     try:
         path = scheduler.folder.path
         hosts = _client(path).ask("ls")["hosts"]
         if as_json:
-            print_json({"dir": str(path), "socket": str(path / wire.SOCKET_NAME), "hosts": hosts})
+            print_json({"dir": str(path), "socket": str(path / sockets.SOCKET_NAME), "hosts": hosts})
         else:
             tables.print_hosts(hosts)
         note(f"serving the queue in {path}, under {rules['policy']} and {rules['allocation']}")
@@ -184,7 +184,7 @@ def submit(
 ) -> None:
     """Put a job in the queue, with its code as it is now."""
     from bpfkit.config.project import load_project
-    from bpfkit.sched.queue.parcel import pack
+    from bpfkit.sched.queue.client import pack
 
     wishes = {key: flags.pop(key) for key in ("gpus", "duration_s", "restartable", "priority", "install")}
     client = _client(folder)
@@ -270,7 +270,7 @@ def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def history(folder: Path | None, as_json: bool, file: Path) -> None:
     """Save the jobs that have ended as a trace for `bpfkit sim`."""
-    from bpfkit.sched.trace import TraceJob, write_trace
+    from bpfkit.sched.job_trace import TraceJob, write_trace
 
     if file.suffix.lower() != ".csv":
         raise InputError(f"{file}: the trace is a CSV, so give a name that ends in .csv")

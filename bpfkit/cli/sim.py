@@ -14,8 +14,8 @@ from bpfkit.config.units import parse_duration
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
+    from bpfkit.sched.job_trace import JobTrace
     from bpfkit.sched.sim.scenario import Result, Scenario
-    from bpfkit.sched.trace import Trace
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -127,9 +127,9 @@ def sim(
       bpfkit sim --trace jobs.csv --cluster 4x8 --policy las --allocation tune
       bpfkit sim --policy fifo,srtf --allocation fair,tune --load 6,7,8,9 --plots figures
     """
+    from bpfkit.sched.job_trace import write_trace
     from bpfkit.sched.sim import tables
     from bpfkit.sched.sim.request import Request, jobs_of
-    from bpfkit.sched.trace import write_trace
 
     request = Request(**options)
     if record and len(set(request.loads)) > 1:
@@ -166,7 +166,7 @@ def _refuse_to_overwrite(inputs: Sequence[Path | None], outputs: Sequence[Path |
         taken.add(path.resolve())
 
 
-def _note_trace(trace: Trace) -> None:
+def _note_trace(trace: JobTrace) -> None:
     for reason, count in (+trace.skipped).items():
         note(f"skipped {_jobs(count)} {reason}")
     for text in trace.notes:
@@ -190,7 +190,7 @@ def _run(scenarios: Sequence[Scenario], workers: int | None, no_cache: bool) -> 
     )
 
 
-def _print_results(results: Sequence[Result], trace: Trace, as_json: bool) -> None:
+def _print_results(results: Sequence[Result], trace: JobTrace, as_json: bool) -> None:
     runs = [result.summary for result in results]
     if too_large := runs[0]["too_large"]:
         ids = ", ".join(map(str, too_large[:10])) + (", ..." if too_large[10:] else "")
@@ -223,7 +223,7 @@ def _print_results(results: Sequence[Result], trace: Trace, as_json: bool) -> No
         print_table(list(columns), rows)
 
 
-def _print_description(scenario: Scenario, trace: Trace, as_json: bool) -> None:
+def _print_description(scenario: Scenario, trace: JobTrace, as_json: bool) -> None:
     from bpfkit.sched.sim.metrics import describe
     from bpfkit.sched.sim.request import jobs_of
 

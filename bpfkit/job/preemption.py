@@ -16,7 +16,7 @@ from bpfkit.job import randomness
 from bpfkit.job.files import say, write_json
 from bpfkit.job.recorder import Recorder
 from bpfkit.job.settings import place
-from bpfkit.job.vote import Vote
+from bpfkit.job.stop_agreement import StopAgreement
 
 Batch = TypeVar("Batch")
 Hook = Callable[[Path], object]
@@ -41,7 +41,7 @@ class Preemption:
         for broken_off in self._folder.glob(".saving-*"):
             shutil.rmtree(broken_off, ignore_errors=True)
         port = int(environ["BPFKIT_VOTE_PORT"])
-        self._vote = Vote(environ["MASTER_ADDR"], port, environ["BPFKIT_RUN"], rank, world_size)
+        self._vote = StopAgreement(environ["MASTER_ADDR"], port, environ["BPFKIT_RUN"], rank, world_size)
         atexit.register(self._vote.close)
         self._check_all_ranks_have_the_checkpoint()
         if self._saved:

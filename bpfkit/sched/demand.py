@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from bpfkit.sched.cluster import SLACK, Cluster
+from bpfkit.sched.capacity import SLACK, Capacity
 from bpfkit.sched.job import Job
 from bpfkit.sched.models import NOISE, Model
 
@@ -22,19 +22,19 @@ class Demand:
 
 
 @lru_cache(maxsize=64)
-def fair_demand(cluster: Cluster, cut_back: bool = False) -> Demand:
+def fair_demand(cluster: Capacity, cut_back: bool = False) -> Demand:
     least = cluster.least_cores, cluster.least_memory_gb
     return Demand(*least, cluster.fair_cores, cluster.fair_memory_gb, cut_back=cut_back)
 
 
 @lru_cache(maxsize=4096)
-def exact_demand(cluster: Cluster, cores: float, memory_gb: float, speed: float = 1.0) -> Demand:
+def exact_demand(cluster: Capacity, cores: float, memory_gb: float, speed: float = 1.0) -> Demand:
     count = len(cluster.servers)
     return Demand(cores, memory_gb, (cores,) * count, (memory_gb,) * count, speed)
 
 
 @lru_cache(maxsize=4096)
-def flexible_demand(cluster: Cluster, cores: float, memory_gb: float, speed: float) -> Demand:
+def flexible_demand(cluster: Capacity, cores: float, memory_gb: float, speed: float) -> Demand:
     """Above the share of one resource, it takes its share of the other too: a cut must only shrink it."""
     if cores <= cluster.least_cores and memory_gb <= cluster.least_memory_gb:
         return exact_demand(cluster, cores, memory_gb, speed)
@@ -43,40 +43,40 @@ def flexible_demand(cluster: Cluster, cores: float, memory_gb: float, speed: flo
     return Demand(min(cores_on), min(memory_gb_on), cores_on, memory_gb_on, speed, above_share=True)
 
 
-def relative_speed(cluster: Cluster, model: Model, cores: float, memory_gb: float) -> float:
+def relative_speed(cluster: Capacity, model: Model, cores: float, memory_gb: float) -> float:
     return model.speed(cores, memory_gb) / model.speed(cluster.least_cores, cluster.least_memory_gb)
 
 
-def stated_demand(cluster: Cluster, job: Job) -> Demand:
+def stated_demand(cluster: Capacity, job: Job) -> Demand:
     cores = cluster.least_cores if job.cores_per_gpu is None else job.cores_per_gpu
     memory_gb = cluster.least_memory_gb if job.memory_gb_per_gpu is None else job.memory_gb_per_gpu
     return demand_at(cluster, job, cores, memory_gb)
 
 
-def demand_at(cluster: Cluster, job: Job, cores: float, memory_gb: float) -> Demand:
+def demand_at(cluster: Capacity, job: Job, cores: float, memory_gb: float) -> Demand:
     speed = relative_speed(cluster, job.model, cores, memory_gb) if job.model else 1.0
     return exact_demand(cluster, cores, memory_gb, speed)
 
 
-def least_demand(cluster: Cluster, job: Job) -> Demand:
+def least_demand(cluster: Capacity, job: Job) -> Demand:
     """What the job is sure to get when it runs: what its owner stated, or else the fair share."""
     return stated_demand(cluster, job) if job.states_demand else fair_demand(cluster)
 
 
-def best_demand(cluster: Cluster, job: Job) -> Demand:
+def best_demand(cluster: Capacity, job: Job) -> Demand:
     """What the job needs to run at its fastest."""
     if job.cores_per_gpu is None and job.memory_gb_per_gpu is None:
         return _best_for_model(cluster, job.model, job.gpus)
     return stated_demand(cluster, job)
 
 
-def can_ever_run(cluster: Cluster, job: Job) -> bool:
+def can_ever_run(cluster: Capacity, job: Job) -> bool:
     """Whether the job would fit if the cluster were empty."""
     return job.gpus <= cluster.gpus and job.gpus <= _capacity(cluster, least_demand(cluster, job))
 
 
 @lru_cache(maxsize=4096)
-def _capacity(cluster: Cluster, demand: Demand) -> int:
+def _capacity(cluster: Capacity, demand: Demand) -> int:
     per_server = zip(cluster.servers, demand.cores_on, demand.memory_gb_on, strict=True)
     return sum(gpus_fed(s.gpus, s.cores, s.memory_gb, cores, memory) for s, cores, memory in per_server)
 
@@ -91,7 +91,7 @@ def gpus_fed(gpus: int, cores: float, memory_gb: float, cores_each: float, memor
 
 
 @lru_cache(maxsize=4096)
-def _best_for_model(cluster: Cluster, model: Model | None, gpus: int) -> Demand:
+def _best_for_model(cluster: Capacity, model: Model | None, gpus: int) -> Demand:
     """A job gets at most one server's worth of cores and memory, unless that is below its fair share."""
     if model is None or not cluster.servers:
         return fair_demand(cluster)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bpfkit.sched.cluster import Grant
+from bpfkit.sched.capacity import Grant
 from bpfkit.sched.models import Model
 
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Protocol
 
-from bpfkit.sched.cluster import Cluster, Grant, Share
+from bpfkit.sched.capacity import Capacity, Grant, Share
 from bpfkit.sched.demand import Demand, gpus_fed
 from bpfkit.sched.job import Job
 
@@ -21,7 +21,7 @@ class Layout:
 
     __slots__ = ("cluster", "cores", "fixed", "gpus", "grants", "memory_gb", "open", "placement", "residents")
 
-    def __init__(self, cluster: Cluster, placement: Placement) -> None:
+    def __init__(self, cluster: Capacity, placement: Placement) -> None:
         self.cluster = cluster
         self.placement = placement
         self.gpus = [server.gpus for server in cluster.servers]
@@ -80,7 +80,7 @@ class Layout:
 
 
 @lru_cache(maxsize=16384)
-def _grant(cluster: Cluster, demand: Demand, spots: Spots) -> Grant:
+def _grant(cluster: Capacity, demand: Demand, spots: Spots) -> Grant:
     shares = tuple(
         Share(cluster.servers[at].name, gpus, demand.cores_on[at] * gpus, demand.memory_gb_on[at] * gpus)
         for at, gpus in spots
@@ -89,7 +89,7 @@ def _grant(cluster: Cluster, demand: Demand, spots: Spots) -> Grant:
 
 
 @lru_cache(maxsize=16384)
-def _within_fair_share(cluster: Cluster, shares: tuple[Share, ...]) -> Grant:
+def _within_fair_share(cluster: Capacity, shares: tuple[Share, ...]) -> Grant:
     def shrink(share: Share) -> Share:
         server = cluster.index.get(share.server)
         if server is None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from bpfkit.errors import BpfkitError
 from bpfkit.sched.allocation import Tune
-from bpfkit.sched.cluster import SLACK, Cluster, Grant, Share
+from bpfkit.sched.capacity import SLACK, Capacity, Grant, Share
 from bpfkit.sched.demand import (
     Demand,
     exact_demand,
@@ -72,7 +72,7 @@ class Optimal(Tune):
 
 
 @lru_cache(maxsize=1024)
-def _choices(cluster: Cluster, model: Model | None) -> tuple[Demand, ...]:
+def _choices(cluster: Capacity, model: Model | None) -> tuple[Demand, ...]:
     """The points that are no slower than the fair share, without those that another beats in every way."""
     points = [fair_demand(cluster)]
     if model is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bpfkit.sched.cluster import SLACK
+from bpfkit.sched.capacity import SLACK
 from bpfkit.sched.demand import Demand
 from bpfkit.sched.layout import Layout, Placement, Spots
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.demand import Demand, best_demand, demand_at
 from bpfkit.sched.job import Job
 
@@ -11,7 +11,7 @@ from bpfkit.sched.job import Job
 @dataclass(frozen=True, slots=True)
 class Round:
     now: float
-    cluster: Cluster
+    cluster: Capacity
     # Whether running jobs keep their servers, and whether the allocation can make a job faster.
     stay_put: bool = False
     speeds_up: bool = False

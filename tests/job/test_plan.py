@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bpfkit.job.adoption import find_place
+from bpfkit.job.foreign_launcher import find_place
 from bpfkit.job.plan import make_plan
 from bpfkit.job.profilers import HOOKS
 from bpfkit.job.spec import LaunchError, Role, Spec

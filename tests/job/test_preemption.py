@@ -3,7 +3,7 @@ import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from bpfkit.job.vote import Vote
+from bpfkit.job.stop_agreement import StopAgreement
 
 # Rank 1 asks for its own host's preemption, so that the step is known.
 ASK = """
@@ -141,11 +141,11 @@ def test_the_vote_ignores_a_stranger_and_outlives_a_rank(wait_until):
             return stranger.connect_ex(address) == 0 and stranger.send(b"bpfkit other\n")
 
     with ThreadPoolExecutor(3) as pool:
-        chair = pool.submit(Vote, *address, "run", 0, 3)
+        chair = pool.submit(StopAgreement, *address, "run", 0, 3)
         wait_until(knock)
-        others = [Vote(*address, "run", rank, 3) for rank in (1, 2)]
+        others = [StopAgreement(*address, "run", rank, 3) for rank in (1, 2)]
         votes = [chair.result(), *others]
-        assert list(pool.map(Vote.anyone, votes, [False, False, False])) == [False] * 3
-        assert list(pool.map(Vote.anyone, votes, [False, False, True])) == [True] * 3
+        assert list(pool.map(StopAgreement.anyone, votes, [False, False, False])) == [False] * 3
+        assert list(pool.map(StopAgreement.anyone, votes, [False, False, True])) == [True] * 3
         votes.pop().close()
-        assert list(pool.map(Vote.anyone, votes, [True, True])) == [False] * 2
+        assert list(pool.map(StopAgreement.anyone, votes, [True, True])) == [False] * 2

@@ -4,12 +4,12 @@ from statistics import fmean
 import pytest
 
 from bpfkit.errors import BpfkitError
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.rules import make_rules
 from bpfkit.sched.sim.engine import Settings, simulate
 from bpfkit.sched.sim.metrics import summarise
 from bpfkit.sched.sim.workload import Workload
-from bpfkit.sched.trace import TraceJob
 
 
 def run(jobs, preset, cluster="1x1", settings=None, **choices):

@@ -4,10 +4,10 @@ import pytest
 
 from bpfkit.errors import InputError
 from bpfkit.sched import Job, Round, Tiresias
-from bpfkit.sched.cluster import Cluster, Grant, Server, Share
+from bpfkit.sched.capacity import Capacity, Grant, Server, Share
 from bpfkit.sched.models import MODELS, measured_model
-from bpfkit.sched.plan import plan_round
 from bpfkit.sched.readers.servers import read_cluster
+from bpfkit.sched.round_plan import plan_round
 from bpfkit.sched.rules import make_rules
 
 
@@ -135,10 +135,10 @@ def test_a_larger_job_does_not_take_the_cores_of_one_ahead_of_it():
 
 
 def test_a_drained_server_keeps_its_jobs_and_takes_no_more():
-    cluster = Cluster([Server("old", 4, 12, 250, drained=True), Server("new", 1, 3, 62.5)])
+    cluster = Capacity([Server("old", 4, 12, 250, drained=True), Server("new", 1, 3, 62.5)])
     grants = plan([running(0, 1, "old"), job(1), job(2)], cluster, policy="las")
     assert {id: gpus_by_server(grant) for id, grant in grants.items()} == {0: {"old": 1}, 1: {"new": 1}}
-    assert list(plan([running(0, 1, "old"), job(1)], Cluster([]), policy="drf")) == [0]
+    assert list(plan([running(0, 1, "old"), job(1)], Capacity([]), policy="drf")) == [0]
 
 
 @pytest.mark.parametrize("allocation", ["fair", "greedy", "tune", "opt"])

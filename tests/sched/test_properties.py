@@ -4,14 +4,14 @@ from random import Random
 
 import pytest
 
-from bpfkit.sched.cluster import Cluster, Server
+from bpfkit.sched.capacity import Capacity, Server
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS, measured_model
 from bpfkit.sched.order import ORDERS
 from bpfkit.sched.placement import PLACEMENTS
-from bpfkit.sched.plan import plan_round
+from bpfkit.sched.round_plan import plan_round
 from bpfkit.sched.rules import ALLOCATIONS, PRESETS, make_rules
 from bpfkit.sched.sim import engine
-from bpfkit.sched.trace import TraceJob
 
 TOLERANCE = 1e-2
 
@@ -50,7 +50,7 @@ def random_case(random, preset, allocation, stated_demands):
         backfill=random.random() < 0.7,
     )
     costs = engine.Settings(start_cost_s=random.choice([0, 20]), preemption_cost_s=random.choice([0, 0, 400]))
-    return jobs, Cluster(servers), rules, costs if stated_demands else engine.Settings(), models
+    return jobs, Capacity(servers), rules, costs if stated_demands else engine.Settings(), models
 
 
 def simulate_checking(monkeypatch, case, check):

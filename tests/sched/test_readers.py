@@ -4,11 +4,11 @@ from random import Random
 import pytest
 
 from bpfkit.errors import InputError
+from bpfkit.sched.job_trace import TraceJob, write_trace
 from bpfkit.sched.readers import ReadOptions, read_trace
 from bpfkit.sched.readers.sensitivity import read_sensitivity
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.sim.workload import Workload
-from bpfkit.sched.trace import TraceJob, write_trace
 
 HEADER = "job_id,model,arrival_s,gpus,duration_s\n"
 CSV = HEADER + "0,gnmt,0,1,1234.5\n1,,7.25,2,60\n"

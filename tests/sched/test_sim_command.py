@@ -129,5 +129,5 @@ def test_one_run_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "bpfkit", "sim", *SMALL.split()]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.split("|")[-1].strip() for line in log.splitlines()}
-    assert "bpfkit.sched.plan" in loaded
+    assert "bpfkit.sched.round_plan" in loaded
     assert not loaded & {"numpy", "matplotlib", "rich", "highspy", "multiprocessing"}

@@ -61,7 +61,7 @@ def _run_the_hidden_sitecustomize() -> None:
 if "BPFKIT_OUT" in os.environ and sys.hexversion >= 0x03080000:
     sys.meta_path.insert(0, _TorchWatcher())
     if "BPFKIT_ADOPT" in os.environ:
-        from bpfkit.job.adoption import adopt
+        from bpfkit.job.foreign_launcher import adopt
 
         adopt()
 if __name__ == "sitecustomize":

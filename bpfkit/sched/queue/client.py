@@ -5,18 +5,30 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
+import msgspec
+
+from bpfkit.config.host import Host
+from bpfkit.config.job import Job
+from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.base import Json
-from bpfkit.sched.queue import wire
+from bpfkit.runs import provenance
+from bpfkit.runs.inputs import Materials
+from bpfkit.runs.workdir import Tree
+from bpfkit.sched.queue import snapshot, sockets
+from bpfkit.sched.queue.submission import CARRIED, REFUSED
 
+_DECIDED_BY_THE_QUEUE = ("runtime", "gpus", "nproc", "cpus", "memory", "port")
+# Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
+_ANY_HOST = Host(name="queue")
 _ASK_EVERY_S = 0.5
 
 
 class Client:
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or wire.default_folder()
+        self.folder = folder or sockets.default_folder()
 
     def ask(self, verb: str, **fields: object) -> Json:
         with self._request(verb, fields) as (_, stream):
@@ -56,7 +68,7 @@ class Client:
     def _request(self, verb: str, fields: Mapping[str, object]) -> Iterator[tuple[socket.socket, IO[bytes]]]:
         with socket.socket(socket.AF_UNIX) as connection:
             try:
-                with wire.address_in(self.folder) as address:
+                with sockets.address_in(self.folder) as address:
                     connection.connect(address)
             except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
                 raise BpfkitError(
@@ -69,12 +81,56 @@ class Client:
                 ) from None
             with connection.makefile("rb") as stream:
                 with suppress(ConnectionError):
-                    wire.send(connection, {"version": wire.VERSION, "verb": verb, **fields})
+                    sockets.send(connection, {"version": sockets.VERSION, "verb": verb, **fields})
                 yield connection, stream
 
 
 def _reply(stream: IO[bytes]) -> Json:
-    reply = wire.read(stream)
+    reply = sockets.read(stream)
     if "error" in reply:
         raise (InputError if reply["bad_input"] else BpfkitError)(reply["error"])
     return reply
+
+
+class Parcel(NamedTuple):
+    request: Json
+    contents: list[tuple[Path, int]]
+    notes: list[str]
+
+
+def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) -> Parcel:
+    """`wishes` are fields of `Submission`."""
+    job = project.job
+    for field, (key, why) in REFUSED.items():
+        if getattr(job, field):
+            place = project.places.get(key, key)
+            raise InputError(
+                f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`"
+            )
+    install = install or job.install is not None
+    materials = Materials(project, (_ANY_HOST,), install=install)
+    folder, tree = materials.folder, materials.tree
+    files = _files(tree, queue_folder) if tree else {}
+    submission = {
+        "job": Job(**{field: getattr(job, field) for field in CARRIED}),
+        "profiler": materials.profiler,
+        "packages": materials.install if install else None,
+        "origin": {"folder": str(folder), **provenance.git_state(folder, project.runs_dir)},
+        **wishes,
+    }
+    ignored = ", ".join(key for key in _DECIDED_BY_THE_QUEUE if key in project.places)
+    return Parcel(
+        msgspec.to_builtins({"submission": submission, "files": files if tree else None}),
+        [(folder / name, size) for name, size in snapshot.contents(files).values()],
+        [f"{project.path}: left out {ignored}, which the queue decides"] if ignored else [],
+    )
+
+
+def _files(tree: Tree, queue_folder: Path) -> dict[str, snapshot.File]:
+    """Without the queue's own folder, should that lie in the project."""
+    root, left_out = tree.folder.resolve(), queue_folder.resolve()
+    return {
+        name: snapshot.File(**entry, size=tree.sizes.get(entry.get("digest", ""), 0))
+        for name, entry in tree.entries.items()
+        if not (root / name).is_relative_to(left_out)
+    }

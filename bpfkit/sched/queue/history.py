@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from statistics import median
 
-from bpfkit.sched.queue.decide import has_hook
-from bpfkit.sched.queue.records import Entry
-from bpfkit.sched.trace import Trace, TraceJob
+from bpfkit.sched.job_trace import JobTrace, TraceJob
+from bpfkit.sched.queue.entries import QueueEntry
+from bpfkit.sched.queue.planner import has_hook
 
 
-def trace_of(entries: Sequence[Entry]) -> Trace:
+def trace_of(entries: Sequence[QueueEntry]) -> JobTrace:
     """Of all jobs, oldest first. Ids stay, and time counts from the first job, as the rounds did."""
-    trace = Trace()
+    trace = JobTrace()
     for entry in entries:
         wish, work_s = entry.submission, entry.work_s(entry.ended or 0)
         if entry.outcome is None:

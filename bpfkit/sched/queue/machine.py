@@ -7,8 +7,8 @@ from typing import NamedTuple
 from bpfkit.config.host import Host, Slots
 from bpfkit.host.base import Json
 from bpfkit.remote.replies import Replies
-from bpfkit.sched.cluster import SLACK, Server, Share
-from bpfkit.sched.queue.records import Seat
+from bpfkit.sched.capacity import SLACK, Server, Share
+from bpfkit.sched.queue.entries import Seat
 from bpfkit.sched.queue.store import Standing
 
 GB = 1 << 30

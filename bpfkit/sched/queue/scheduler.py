@@ -12,11 +12,11 @@ import msgspec
 from bpfkit.common import record
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.runs.run import Run
-from bpfkit.sched.queue import belongings, endings
-from bpfkit.sched.queue.decide import Launch, Planner, seats_by_host
-from bpfkit.sched.queue.keeper import JobLog, Keeper
+from bpfkit.sched.queue import checkpoints, leftovers, outcomes
+from bpfkit.sched.queue.attempt_runner import AttemptRunner, JobLog
+from bpfkit.sched.queue.entries import JobAttempt, QueueEntry
+from bpfkit.sched.queue.planner import Assignment, Planner, seats_by_host
 from bpfkit.sched.queue.pool import Directory, Pool, in_background
-from bpfkit.sched.queue.records import Attempt, Entry
 from bpfkit.sched.queue.snapshot import Snapshots
 from bpfkit.sched.queue.store import Folder, Store
 
@@ -50,7 +50,7 @@ class Scheduler:
             for entry in self.entries.values():
                 if entry.current is not None:
                     log.info("job %d: taking over run %s", entry.id, entry.current.run)
-                    in_background(Keeper(self, entry).carry_on)
+                    in_background(AttemptRunner(self, entry).carry_on)
 
     def run(self) -> None:
         with self.changed:
@@ -60,20 +60,20 @@ class Scheduler:
                 self.changed.wait(min(self._plan(time.time()), _LOOK_AGAIN_S))
 
     @contextmanager
-    def changing(self, entry: Entry) -> Iterator[None]:
+    def changing(self, entry: QueueEntry) -> Iterator[None]:
         with self.changed:
             yield
             self.store.save(entry)
             self.changed.notify()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: QueueEntry) -> None:
         self.store.add(entry)
         self.entries[entry.id] = entry
         self._epoch = self._epoch or entry.submitted
         log.info("job %d: submitted by %s", entry.id, entry.user)
         self.changed.notify()
 
-    def cancel(self, entry: Entry, user: str) -> None:
+    def cancel(self, entry: QueueEntry, user: str) -> None:
         with self.changing(entry):
             entry.cancelled_by = user
             if entry.current is None:
@@ -81,14 +81,14 @@ class Scheduler:
             elif entry.current.holds_seats:
                 entry.current.asked_to_stop = time.time()
 
-    def close_attempt(self, entry: Entry) -> None:
+    def close_attempt(self, entry: QueueEntry) -> None:
         with self.changing(entry):
             entry.attempts[-1].phase = "over"
-            entry.not_before = time.time() + endings.pause_s(entry)
+            entry.not_before = time.time() + outcomes.pause_s(entry)
             self._conclude(entry)
-            outdated = endings.outdated_checkpoints(entry)
+            outdated = outcomes.outdated_checkpoints(entry)
         for run in outdated:
-            shutil.rmtree(self.folder.runs / run / belongings.CHECKPOINT, ignore_errors=True)
+            shutil.rmtree(self.folder.runs / run / checkpoints.CHECKPOINT, ignore_errors=True)
 
     def slots_held(self, host: str) -> set[int]:
         return {slot for seat in seats_by_host(self.entries.values())[host] for slot in seat.slots}
@@ -123,9 +123,9 @@ class Scheduler:
                 self._launch(launch, now)
         return self._epoch + (round + 1) * round_s - time.time()
 
-    def _launch(self, launch: Launch, now: float) -> None:
+    def _launch(self, launch: Assignment, now: float) -> None:
         entry, grant, seats = launch
-        attempt = Attempt(
+        attempt = JobAttempt(
             run=f"{record.new_run_id()}-job{entry.id}",
             seats=seats,
             granted=now,
@@ -136,12 +136,12 @@ class Scheduler:
         with self.changing(entry):
             entry.attempts.append(attempt)
         log.info("job %d: starting run %s on %s", entry.id, attempt.run, ", ".join(attempt.hosts))
-        in_background(Keeper(self, entry).begin)
+        in_background(AttemptRunner(self, entry).begin)
 
-    def _conclude(self, entry: Entry) -> None:
+    def _conclude(self, entry: QueueEntry) -> None:
         """Ends the job if it is to have no further attempt."""
         last = entry.attempts[-1] if entry.attempts else None
-        entry.outcome = endings.outcome_of(entry)
+        entry.outcome = outcomes.outcome_of(entry)
         detail = f": {last.detail.splitlines()[0]}" if last and last.detail else ""
         log.info(
             "job %d: %s%s", entry.id, entry.outcome or f"{last and last.ending}, and back in line", detail
@@ -163,7 +163,7 @@ class Scheduler:
             with self.pool.cluster([host]) as cluster:
                 for name in self.store.leftovers(host):
                     path = self.folder.runs / name
-                    if not path.exists() or belongings.catch_up(cluster, Run.open(path), JobLog(name)):
+                    if not path.exists() or leftovers.catch_up(cluster, Run.open(path), JobLog(name)):
                         self.store.drop_leftover(host, name)
         except (BpfkitError, OSError) as error:
             log.error("%s: earlier runs could not be collected: %s", host, error)

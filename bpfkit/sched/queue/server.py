@@ -19,9 +19,9 @@ import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.base import Json, user_name
-from bpfkit.sched.queue import wire
-from bpfkit.sched.queue.decide import Planner
-from bpfkit.sched.queue.desk import AnyRequest, Caller
+from bpfkit.sched.queue import sockets
+from bpfkit.sched.queue.handlers import AnyRequest, Caller
+from bpfkit.sched.queue.planner import Planner
 from bpfkit.sched.queue.pool import Directory, in_background
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Folder, share
@@ -79,9 +79,9 @@ def _warn_of_closed_doors(folder: Path, gid: int) -> None:
 
 
 def _listen(folder: Path, gid: int | None) -> socket.socket:
-    listener, path = socket.socket(socket.AF_UNIX), folder / wire.SOCKET_NAME
+    listener, path = socket.socket(socket.AF_UNIX), folder / sockets.SOCKET_NAME
     path.unlink(missing_ok=True)  # we hold the lock, so it is a dead server's
-    with wire.address_in(folder) as address:
+    with sockets.address_in(folder) as address:
         listener.bind(address)
     share(path, gid, 0o660)  # nobody can connect before `listen`
     listener.listen(128)
@@ -107,19 +107,19 @@ def _attend(connection: socket.socket, queue: Scheduler) -> None:
         except Exception as error:
             log.error("a request failed: %s", error, exc_info=not isinstance(error, OSError))
             reply = {"error": f"the queue could not do that: {error}", "bad_input": False}
-        wire.send(connection, reply)
+        sockets.send(connection, reply)
 
 
 def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> Json:
     def ask_for_files() -> IO[bytes]:
-        wire.send(connection, {"send_files": True})
+        sockets.send(connection, {"send_files": True})
         return stream
 
-    uid = wire.peer_uid(connection)
-    message = wire.read(stream, wire.MOST_REQUEST_BYTES)
-    if (version := message.pop("version", None)) != wire.VERSION:
+    uid = sockets.peer_uid(connection)
+    message = sockets.read(stream, sockets.MOST_REQUEST_BYTES)
+    if (version := message.pop("version", None)) != sockets.VERSION:
         raise BpfkitError(
-            f"the client speaks version {version} and the queue {wire.VERSION}; use the same bpfkit"
+            f"the client speaks version {version} and the queue {sockets.VERSION}; use the same bpfkit"
         )
     try:
         request: AnyRequest = msgspec.convert(message, AnyRequest)

@@ -23,7 +23,7 @@ from bpfkit.errors import InputError
 from bpfkit.host.base import Json
 from bpfkit.runs.inputs import Materials
 from bpfkit.runs.workdir import MOST_BYTES, MOST_FILES, Tree
-from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.storage import write_atomically
 
 _LISTING = "files.json"
@@ -117,7 +117,7 @@ def _stored_tree(folder: Path) -> Tree:
 class QueuedMaterials(Materials):
     """What the client read at submission, and each host's part of the allocation. Reads no project."""
 
-    def __init__(self, entry: Entry, snapshots: Snapshots, allocation: Mapping[str, Json]) -> None:
+    def __init__(self, entry: QueueEntry, snapshots: Snapshots, allocation: Mapping[str, Json]) -> None:
         self.folder = snapshots.folder
         self.tree = _stored_tree(snapshots.folder / entry.code) if entry.code else None
         self.profiler = msgspec.to_builtins(entry.submission.profiler)

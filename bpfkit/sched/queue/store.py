@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.entries import QueueEntry
 
 FORMAT = 1
 FILE_NAME = "queue.db"
@@ -91,28 +91,28 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: QueueEntry) -> None:
         """Gives the entry its id, which no other job has ever had."""
         with self._lock, self._explained():
             entry.id = self._db.execute("INSERT INTO jobs (record) VALUES (?)", [_text(entry)]).lastrowid or 0
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: QueueEntry) -> None:
         values = entry.outcome, entry.ended, _text(entry), entry.id
         self._run("UPDATE jobs SET outcome = ?, ended = ?, record = ? WHERE id = ?", *values)
 
-    def unfinished(self) -> list[Entry]:
+    def unfinished(self) -> list[QueueEntry]:
         return self._entries("WHERE ended IS NULL ORDER BY id")
 
-    def ended(self, last: int | None = None) -> list[Entry]:
+    def ended(self, last: int | None = None) -> list[QueueEntry]:
         return self._entries("WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?", last or -1)
 
-    def everything(self) -> list[Entry]:
+    def everything(self) -> list[QueueEntry]:
         return self._entries("ORDER BY id")
 
-    def first(self) -> Entry | None:
+    def first(self) -> QueueEntry | None:
         return next(iter(self._entries("ORDER BY id LIMIT 1")), None)
 
-    def find(self, job_id: int) -> Entry | None:
+    def find(self, job_id: int) -> QueueEntry | None:
         return next(iter(self._entries("WHERE id = ?", job_id)), None)
 
     def standings(self) -> dict[str, Standing]:
@@ -131,11 +131,11 @@ class Store:
     def drop_leftover(self, host: str, run: str) -> None:
         self._run("DELETE FROM leftovers WHERE host = ? AND run = ?", host, run)
 
-    def _entries(self, clauses: str, *values: object) -> list[Entry]:
+    def _entries(self, clauses: str, *values: object) -> list[QueueEntry]:
         entries = []
         for job_id, text in self._run(f"SELECT id, record FROM jobs {clauses}", *values):
             try:
-                entries.append(msgspec.convert({**json.loads(text), "id": job_id}, Entry))
+                entries.append(msgspec.convert({**json.loads(text), "id": job_id}, QueueEntry))
             except (ValueError, TypeError, msgspec.ValidationError) as error:
                 raise InputError(f"{self.path}: the record of job {job_id} is damaged ({error})") from None
         return entries
@@ -152,5 +152,5 @@ class Store:
             raise BpfkitError(f"{self.path}: {error}") from None
 
 
-def _text(entry: Entry) -> str:
+def _text(entry: QueueEntry) -> str:
     return json.dumps(msgspec.to_builtins(entry))  # msgspec's own JSON refuses a command that is not UTF-8

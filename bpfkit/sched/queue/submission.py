@@ -28,7 +28,7 @@ REFUSED = {
 }
 
 
-class Profiler(Struct, frozen=True):
+class StoredProfiler(Struct, frozen=True):
     description: str
     env: dict[str, str]
     wrap: tuple[str, ...]
@@ -46,7 +46,7 @@ class Packages(Struct, frozen=True):
     files: tuple[str, ...]
 
 
-class Origin(Struct, frozen=True):
+class CodeOrigin(Struct, frozen=True):
     """Where the code came from, as the client tells it. It goes into run.json, and is never opened."""
 
     folder: str = ""
@@ -63,9 +63,9 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     model: str | None = None
     restartable: bool = False
     priority: Annotated[int, Meta(ge=-1000, le=1000)] = 0
-    profiler: Profiler | None = None
+    profiler: StoredProfiler | None = None
     packages: Packages | None = None
-    origin: Origin = Origin()
+    origin: CodeOrigin = CodeOrigin()
 
     def check(self) -> None:
         job = self.job

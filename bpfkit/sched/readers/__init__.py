@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from bpfkit.config.text import no_such_file, suggestion
 from bpfkit.errors import InputError
-from bpfkit.sched.readers.history import read_history
+from bpfkit.sched.job_trace import JobTrace
 from bpfkit.sched.readers.jobs_csv import ReadOptions, read_csv, read_synergy
 from bpfkit.sched.readers.philly import read_philly, read_philly_as_synergy
+from bpfkit.sched.readers.queue_db import read_history
 from bpfkit.sched.readers.sacct import read_sacct, read_sacct_json
-from bpfkit.sched.trace import Trace
 
 __all__ = ["READERS", "ReadOptions", "read_trace"]
 
@@ -20,7 +20,7 @@ class Reader(NamedTuple):
     """`signature` is a pattern that the start of such a file matches, or None if it must be named."""
 
     signature: bytes | None
-    read: Callable[[Path, ReadOptions], Trace]
+    read: Callable[[Path, ReadOptions], JobTrace]
 
 
 # The first whose signature matches reads the file.
@@ -35,7 +35,7 @@ READERS = {
 }
 
 
-def read_trace(path: Path, options: ReadOptions, format: str | None = None) -> Trace:
+def read_trace(path: Path, options: ReadOptions, format: str | None = None) -> JobTrace:
     """The jobs come in order of arrival."""
     if format is not None and format not in READERS:
         raise InputError(f"unknown trace format {format!r}. {suggestion(format, READERS)}")

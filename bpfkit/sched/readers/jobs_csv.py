@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bpfkit.config.text import suggestion
+from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.models import MODELS, Model
-from bpfkit.sched.readers.table import Row, Table
-from bpfkit.sched.trace import Trace, TraceJob
+from bpfkit.sched.readers.sheet import Sheet, SheetRow
 
 _COLUMNS = {
     "job_id": ("id",),
@@ -38,8 +38,8 @@ class ReadOptions:
     time_unit_s: float | None = None
 
 
-def read_csv(path: Path, options: ReadOptions) -> Trace:
-    table = Table(
+def read_csv(path: Path, options: ReadOptions) -> JobTrace:
+    table = Sheet(
         path,
         _COLUMNS,
         lambda found: {"arrival_s", "gpus"} <= found and bool({"duration_s", "iterations"} & found),
@@ -52,13 +52,13 @@ def read_csv(path: Path, options: ReadOptions) -> Trace:
     return trace
 
 
-def read_synergy(path: Path, options: ReadOptions) -> Trace:
+def read_synergy(path: Path, options: ReadOptions) -> JobTrace:
     columns = dict.fromkeys(_SYNERGY_COLUMNS, ())
-    return _read(Table(path, columns, None, f"rows of {','.join(_SYNERGY_COLUMNS)}"), options)
+    return _read(Sheet(path, columns, None, f"rows of {','.join(_SYNERGY_COLUMNS)}"), options)
 
 
-def _read(table: Table, options: ReadOptions) -> Trace:
-    trace = Trace()
+def _read(table: Sheet, options: ReadOptions) -> JobTrace:
+    trace = JobTrace()
     ids: list[str] = []
     first_line: dict[str, int] = {}
     for row in table:
@@ -78,13 +78,13 @@ def _read(table: Table, options: ReadOptions) -> Trace:
     return trace
 
 
-def _job_id(row: Row) -> str:
+def _job_id(row: SheetRow) -> str:
     text = row.text("job_id")
     value = row.table.number(text)
     return str(int(value)) if value is not None and value.is_integer() else text
 
 
-def _job(row: Row, options: ReadOptions) -> TraceJob:
+def _job(row: SheetRow, options: ReadOptions) -> TraceJob:
     model = _model(row, options)
     duration_s, iterations, iter_time_s = _work(row, model, options.time_unit_s or 1)
     preemptible = _YES_OR_NO.get(row.text("preemptible").lower())
@@ -109,7 +109,7 @@ def _job(row: Row, options: ReadOptions) -> TraceJob:
     )
 
 
-def _model(row: Row, options: ReadOptions) -> Model | None:
+def _model(row: SheetRow, options: ReadOptions) -> Model | None:
     name = row.text("model")
     model = options.models.get(name.lower())
     if name and model is None and options.keep_models:
@@ -120,7 +120,7 @@ def _model(row: Row, options: ReadOptions) -> Model | None:
     return model
 
 
-def _work(row: Row, model: Model | None, unit_s: float) -> tuple[float, int | None, float | None]:
+def _work(row: SheetRow, model: Model | None, unit_s: float) -> tuple[float, int | None, float | None]:
     """The duration, and the iterations and their time if the row gives its work that way."""
     duration = row.optional_number("duration_s")
     iter_time_s = row.optional_number("iter_time_s", above_zero=True)

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from bpfkit.errors import InputError
+from bpfkit.sched.job_trace import JobTrace, TraceJob, numbered
+from bpfkit.sched.readers.cluster_logs import convert, load_json, moment
 from bpfkit.sched.readers.jobs_csv import ReadOptions
-from bpfkit.sched.readers.records import convert, load_json, moment
-from bpfkit.sched.trace import Trace, TraceJob, numbered
 
 _HOUR = 3600
 
 
-def read_philly(path: Path, options: ReadOptions) -> Trace:
+def read_philly(path: Path, options: ReadOptions) -> JobTrace:
     """A job lasts as long as all its attempts together, on the GPUs of the last."""
     log = load_json(path)
     if not isinstance(log, list):
@@ -19,7 +19,7 @@ def read_philly(path: Path, options: ReadOptions) -> Trace:
     return convert(path, ((f"job {number}", job) for number, job in enumerate(log, start=1)), _job)
 
 
-def read_philly_as_synergy(path: Path, options: ReadOptions) -> Trace:
+def read_philly_as_synergy(path: Path, options: ReadOptions) -> JobTrace:
     """The part of the log that Synergy replays with real durations."""
     trace = read_philly(path, options)
     kept = [

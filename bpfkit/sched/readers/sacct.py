@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bpfkit.errors import InputError
+from bpfkit.sched.job_trace import JobTrace, TraceJob
+from bpfkit.sched.readers.cluster_logs import convert, load_json, moment
 from bpfkit.sched.readers.jobs_csv import ReadOptions
-from bpfkit.sched.readers.records import convert, load_json, moment
-from bpfkit.sched.readers.table import read_whole
-from bpfkit.sched.trace import Trace, TraceJob
+from bpfkit.sched.readers.sheet import read_whole
 
 _COMMAND = "sacct -a -X -P -S 2025-01-01 -o JobID,User,Submit,Start,End,Elapsed,State,AllocTRES"
 _TRES_COLUMNS = ("alloctres", "reqtres")
@@ -17,11 +17,11 @@ _GRES_COLUMNS = ("allocgres", "reqgres")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 
 
-def read_sacct(path: Path, options: ReadOptions) -> Trace:
+def read_sacct(path: Path, options: ReadOptions) -> JobTrace:
     return convert(path, _rows(path), _job_from_row)
 
 
-def read_sacct_json(path: Path, options: ReadOptions) -> Trace:
+def read_sacct_json(path: Path, options: ReadOptions) -> JobTrace:
     document = load_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("jobs"), list):
         raise InputError(f"{path}: has no list of jobs, as the output of `sacct --json` would")

@@ -6,14 +6,14 @@ from statistics import fmean
 
 from bpfkit.errors import InputError
 from bpfkit.sched.models import MODELS, Model, measured_model
-from bpfkit.sched.readers.table import Table
+from bpfkit.sched.readers.sheet import Sheet
 
 _COLUMNS = ("model", "cores_per_gpu", "mem_gb_per_gpu", "speed")
 
 
 def read_sensitivity(path: Path) -> dict[str, Model]:
     """By name in lower case. Repeated points are averaged, and a point with no speed is a gap."""
-    table = Table(
+    table = Sheet(
         path, dict.fromkeys(_COLUMNS, ()), set(_COLUMNS).issubset, f"the header {','.join(_COLUMNS)}"
     )
     measured: dict[str, dict[tuple[float, float], list[float]]] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bpfkit.config.text import read_text, suggestion
 from bpfkit.errors import InputError
-from bpfkit.sched.cluster import Cluster, Server
+from bpfkit.sched.capacity import Capacity, Server
 
 _CORES_PER_GPU, _MEMORY_GB_PER_GPU = 3.0, 62.5
 _MOST_SERVERS = 100_000
@@ -26,7 +26,7 @@ _IGNORED = ("sspeed_per_server", "net_per_server")
 Group = tuple[int, int, float, float]
 
 
-def read_cluster(spec: str) -> Cluster:
+def read_cluster(spec: str) -> Capacity:
     """`spec` is a file, or groups of SERVERSxGPUS[:CORES:GB] joined by +."""
     shapes = [_SHAPE.fullmatch(part.strip()) for part in spec.split("+")]
     groups = [_group(shape) for shape in shapes if shape] if all(shapes) else _read_ini(Path(spec))
@@ -35,7 +35,7 @@ def read_cluster(spec: str) -> Cluster:
     if sum(count for count, *_ in groups) > _MOST_SERVERS:
         raise InputError(f"{spec}: more than {_MOST_SERVERS:,} servers")
     sizes = [(gpus, cores, memory_gb) for count, gpus, cores, memory_gb in groups for _ in range(count)]
-    return Cluster(Server(f"server{number}", *size) for number, size in enumerate(sizes))
+    return Capacity(Server(f"server{number}", *size) for number, size in enumerate(sizes))
 
 
 def _group(shape: re.Match[str]) -> Group:

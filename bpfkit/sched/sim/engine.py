@@ -7,13 +7,13 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from bpfkit.errors import BpfkitError
-from bpfkit.sched.cluster import Cluster, Grant
+from bpfkit.sched.capacity import Capacity, Grant
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.job import Job
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS, Model
-from bpfkit.sched.plan import Plan, plan_round
+from bpfkit.sched.round_plan import RoundPlan, plan_round
 from bpfkit.sched.rules import Rules
-from bpfkit.sched.trace import TraceJob
 
 # Moments this close are the same moment, and this fraction of a job's work is rounding error.
 _INSTANT_S, _CRUMB = 1e-6, 1e-12
@@ -82,7 +82,7 @@ class _SimulatedJob(Job):
 
 def simulate(
     workload: Iterable[TraceJob],
-    cluster: Cluster,
+    cluster: Capacity,
     rules: Rules,
     settings: Settings | None = None,
     models: Mapping[str, Model] = MODELS,
@@ -95,7 +95,7 @@ class Simulation:
     def __init__(
         self,
         workload: Iterable[TraceJob],
-        cluster: Cluster,
+        cluster: Capacity,
         rules: Rules,
         settings: Settings,
         models: Mapping[str, Model] = MODELS,
@@ -114,7 +114,7 @@ class Simulation:
         self.running: dict[Job, _SimulatedJob] = {}
         self.starting: set[_SimulatedJob] = set()
         self.gpus_wanted = 0
-        self.plan: Plan | None = None
+        self.plan: RoundPlan | None = None
         # Whether nothing has happened since the last plan that was free to preempt.
         self.settled = False
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.sim.engine import History, Sample
-from bpfkit.sched.trace import TraceJob
 
 
 def percentile(ordered: Sequence[float], percent: float) -> float:
@@ -18,7 +18,7 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
     return low + (high - low) * (position % 1)
 
 
-def summarise(history: History, cluster: Cluster, response_lag_s: float = 0.0) -> dict[str, Any]:
+def summarise(history: History, cluster: Capacity, response_lag_s: float = 0.0) -> dict[str, Any]:
     """Use is averaged from the first measured arrival to the last measured finish."""
     outcomes = history.outcomes
     jcts = sorted(outcome.jct_s for outcome in outcomes)
@@ -66,7 +66,7 @@ def resample(timeline: Sequence[Sample], start_s: float, end_s: float, count: in
     ]
 
 
-def describe(jobs: Sequence[TraceJob], cluster: Cluster) -> dict[str, Any]:
+def describe(jobs: Sequence[TraceJob], cluster: Capacity) -> dict[str, Any]:
     """`offered_load` is the work that arrives over the work that the cluster can do meanwhile."""
     durations = sorted(job.duration_s for job in jobs)
     span_s = jobs[-1].arrival_s - jobs[0].arrival_s

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.sim.scenario import Result
 from bpfkit.storage import write_atomically
 
@@ -42,7 +42,7 @@ _STYLE: Any = {
 }
 
 
-def write_plots(folder: Path, results: Sequence[Result], cluster: Cluster) -> list[Path]:
+def write_plots(folder: Path, results: Sequence[Result], cluster: Capacity) -> list[Path]:
     """Each figure as PNG and PDF. With several loads, the CDF and the timeline show the highest."""
     loads = sorted({result.summary["load"] or 0 for result in results})
     busiest = [result for result in results if (result.summary["load"] or 0) == loads[-1]]
@@ -96,7 +96,7 @@ def _against_load(results: Sequence[Result], title: str) -> Figure:
     return figure
 
 
-def _timeline(results: Sequence[Result], cluster: Cluster, title: str) -> Figure:
+def _timeline(results: Sequence[Result], cluster: Capacity, title: str) -> Figure:
     panels = {
         "GPUs wanted": ("gpus_wanted", cluster.gpus),
         "GPUs in use": ("gpus", cluster.gpus),

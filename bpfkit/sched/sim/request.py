@@ -5,7 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 from bpfkit.errors import InputError
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
+from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.readers import ReadOptions, read_trace
 from bpfkit.sched.readers.sensitivity import known_models
 from bpfkit.sched.readers.servers import read_cluster
@@ -13,7 +14,6 @@ from bpfkit.sched.sim.engine import Settings
 from bpfkit.sched.sim.metrics import describe
 from bpfkit.sched.sim.scenario import Scenario
 from bpfkit.sched.sim.workload import DEFAULT_MIX, Workload
-from bpfkit.sched.trace import Trace, TraceJob
 
 TIME_UNITS_S = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0}
 _DEFAULT_LOAD, _STATIC_JOBS = 9.0, 100
@@ -49,11 +49,11 @@ class Request:
     measure: range | None
     prioritise_measured: bool
 
-    def prepare(self) -> tuple[list[Scenario], Trace]:
+    def prepare(self) -> tuple[list[Scenario], JobTrace]:
         """One scenario for each load, policy and allocation, and what there is to say about the trace."""
         self._check()
         models = known_models(self.sensitivity)
-        trace = Trace()
+        trace = JobTrace()
         if self.trace is not None:
             keep_models = self.models in (None, "trace") and not self.mix
             options = ReadOptions(
@@ -101,7 +101,7 @@ class Request:
             for allocation in dict.fromkeys(self.allocations)
         ], trace
 
-    def _workload(self, trace: Trace) -> Workload:
+    def _workload(self, trace: JobTrace) -> Workload:
         generated = self.trace is None
         return Workload(
             trace=None if generated else trace.jobs,
@@ -135,7 +135,7 @@ class Request:
                 raise InputError(message)
 
 
-def _overload_notes(workload: Workload, cluster: Cluster) -> list[str]:
+def _overload_notes(workload: Workload, cluster: Capacity) -> list[str]:
     """Beyond what any allocation can make up for, an endless stream makes for a very long simulation."""
     offered = describe(list(islice(workload, 1000)), cluster)["offered_load"] or 0
     if offered < 1.5:

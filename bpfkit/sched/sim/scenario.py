@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bpfkit.errors import InputError
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.rules import Rules, make_rules
 from bpfkit.sched.sim.engine import Outcome, Sample, Settings, simulate
@@ -27,7 +27,7 @@ class Result:
 @dataclass(frozen=True)
 class Scenario:
     workload: Workload
-    cluster: Cluster
+    cluster: Capacity
     preset: str = "synergy"
     policy: str = "fifo"
     allocation: str = "fair"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from bpfkit.sched.job_trace import plain
 from bpfkit.sched.sim.engine import Outcome
 from bpfkit.sched.sim.scenario import Result, Scenario
-from bpfkit.sched.trace import plain
 from bpfkit.storage import write_csv
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import count, cycle
 from random import Random
 
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import FAMILIES, Model
-from bpfkit.sched.trace import TraceJob
 
 # The ranges of log10(minutes) for most jobs, and for the long ones.
 DURATIONS = {"long": ((1.5, 3.0), (3.0, 4.0)), "short": ((1.5, 2.5), (2.5, 2.7))}

@@ -14,17 +14,17 @@ from bpfkit.host import processes, queue_ops
 from bpfkit.host.base import write_json
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import state_of
-from bpfkit.sched.cluster import Cluster
+from bpfkit.sched.capacity import Capacity
+from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS
-from bpfkit.sched.queue import endings
-from bpfkit.sched.queue.decide import Planner, seats_by_host
+from bpfkit.sched.queue import outcomes
+from bpfkit.sched.queue.client import pack
+from bpfkit.sched.queue.entries import JobAttempt, QueueEntry
 from bpfkit.sched.queue.machine import GB, Machine, Offer, offer_of
-from bpfkit.sched.queue.parcel import pack
-from bpfkit.sched.queue.records import Attempt, Entry
+from bpfkit.sched.queue.planner import Planner, seats_by_host
 from bpfkit.sched.queue.submission import Submission
 from bpfkit.sched.rules import make_rules
 from bpfkit.sched.sim.engine import simulate
-from bpfkit.sched.trace import TraceJob
 
 ROUND_S = 10
 
@@ -37,7 +37,9 @@ def machines_of(*sizes):
 
 
 def entry_of(job_id, arrival_s, **wishes):
-    return Entry(id=job_id, uid=0, user="", submitted=arrival_s, submission=Submission(job=Job(), **wishes))
+    return QueueEntry(
+        id=job_id, uid=0, user="", submitted=arrival_s, submission=Submission(job=Job(), **wishes)
+    )
 
 
 def play(entries, machines, rules, stop_takes_s=lambda: 0, hooked=lambda entry: True):
@@ -48,7 +50,7 @@ def play(entries, machines, rules, stop_takes_s=lambda: 0, hooked=lambda entry: 
         attempt = entry.current
         attempt.ran_s, attempt.released, attempt.ending = now - attempt.started, now, ending
         attempt.saved, attempt.phase = ending == "preempted" and attempt.has_hook, "over"
-        entry.outcome = endings.outcome_of(entry)
+        entry.outcome = outcomes.outcome_of(entry)
         entry.ended = now if entry.outcome else None
 
     for now in range(20_000):
@@ -66,7 +68,7 @@ def play(entries, machines, rules, stop_takes_s=lambda: 0, hooked=lambda entry: 
                 assert entry.current is None
                 fields = {"speed": grant.speed, "cut_back": grant.cut_back, "has_hook": hooked(entry)}
                 entry.attempts.append(
-                    Attempt(
+                    JobAttempt(
                         run="", seats=seats, granted=now, started=now, lease_s=9, phase="running", **fields
                     )
                 )
@@ -99,7 +101,9 @@ def test_on_hosts_that_take_no_time_the_queue_does_just_what_the_simulator_does(
         ]
         entries = [entry_of(j.job_id, j.arrival_s, gpus=j.gpus, duration_s=j.duration_s) for j in trace]
         play(entries, machines, rules)
-        simulated = simulate(trace, Cluster(machine.whole() for machine in machines.values()), rules).outcomes
+        simulated = simulate(
+            trace, Capacity(machine.whole() for machine in machines.values()), rules
+        ).outcomes
         assert [(entry.ended, entry.count("preempted")) for entry in entries] == [
             (pytest.approx(outcome.finish_s), outcome.preemptions) for outcome in simulated
         ]
@@ -167,7 +171,8 @@ def ended(reason, code=0):
 def test_a_job_is_blamed_only_for_its_own_failures(states, facts, ending):
     by_host = {f"gpu{n}": state for n, state in enumerate(states)}
     assert (
-        endings.judge(by_host, **{"lost": [], "cancelled": False, "stopped": False, **facts}).ending == ending
+        outcomes.judge(by_host, **{"lost": [], "cancelled": False, "stopped": False, **facts}).ending
+        == ending
     )
 
 
@@ -183,12 +188,12 @@ def test_a_job_is_blamed_only_for_its_own_failures(states, facts, ending):
 )
 def test_the_queue_gives_up_on_a_job_that_never_gets_anywhere(history, outcome):
     entry = entry_of(1, 0)
-    entry.attempts = [Attempt(run="", seats=(), granted=0, lease_s=9, ending=ending) for ending in history]
-    assert endings.outcome_of(entry) == outcome
+    entry.attempts = [JobAttempt(run="", seats=(), granted=0, lease_s=9, ending=ending) for ending in history]
+    assert outcomes.outcome_of(entry) == outcome
 
 
 def attempt_of(**fields):
-    return Attempt(**{"run": "r", "seats": (), "granted": 0, "lease_s": 9, **fields})
+    return JobAttempt(**{"run": "r", "seats": (), "granted": 0, "lease_s": 9, **fields})
 
 
 @pytest.mark.parametrize(
@@ -210,27 +215,27 @@ def test_a_reboot_puts_a_job_back_in_line_unless_it_had_ended_there(tmp_path, re
     if reason:
         write_json(f"{folder.out}/exit.json", {"reason": reason, "exit_code": code, "time": 9.0})
     states = {"gpu0": ended("failed", 1), "gpu1": state_of(folder)}
-    assert endings.judge(states, [], cancelled=False, stopped=False).ending == ending
+    assert outcomes.judge(states, [], cancelled=False, stopped=False).ending == ending
 
 
 def test_bad_input_is_hopeless_only_for_a_job_that_has_never_run():
     entry, error = entry_of(1, 0), InputError("the image could not be pulled")
     entry.attempts = [attempt_of()]
-    assert endings.is_hopeless(entry, error) and not endings.is_hopeless(entry, OSError())
+    assert outcomes.is_hopeless(entry, error) and not outcomes.is_hopeless(entry, OSError())
     entry.attempts.insert(0, attempt_of(started=1.0))
-    assert not endings.is_hopeless(entry, error)
+    assert not outcomes.is_hopeless(entry, error)
 
 
 @pytest.mark.parametrize("outcome", ["finished", "failed", "cancelled"])
 @pytest.mark.parametrize("has_hook", [False, True])
 def test_what_a_job_saved_by_itself_is_fetched_and_kept_however_it_ends(outcome, has_hook):
-    assert endings.may_have_saved(attempt_of(started=1.0, ending=outcome, has_hook=has_hook)) != has_hook
+    assert outcomes.may_have_saved(attempt_of(started=1.0, ending=outcome, has_hook=has_hook)) != has_hook
     entry = entry_of(1, 0)
     entry.outcome, entry.attempts = (
         outcome,
         [attempt_of(run=run, saved=True, has_hook=has_hook) for run in "ab"],
     )
-    assert endings.outdated_checkpoints(entry) == (
+    assert outcomes.outdated_checkpoints(entry) == (
         ["a", "b"] if has_hook and outcome == "finished" else ["a"]
     )
 

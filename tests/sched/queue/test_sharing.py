@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bpfkit.errors import InputError
-from bpfkit.sched.queue import wire
+from bpfkit.sched.queue import sockets
 
 ALICE, BOB, OUTSIDER = 61001, 61002, 61003
 # Imports first, as another user may not be able to read this checkout.
@@ -90,7 +90,7 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
         queue.client.submit({"submission": {"job": job}, "files": {"x": file}}, [(tmp_path / "other", 4)])
 
     for line, words in [(b"hello\n", "not a message"), (b'{"verb": "ls", "version": 2}\n', "version 2")]:
-        with socket.socket(socket.AF_UNIX) as connection, wire.address_in(queue.folder) as address:
+        with socket.socket(socket.AF_UNIX) as connection, sockets.address_in(queue.folder) as address:
             connection.connect(address)
             connection.sendall(line)
             assert words in connection.recv(4096).decode()

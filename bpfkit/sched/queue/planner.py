@@ -10,25 +10,25 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from bpfkit.sched.cluster import Cluster, Grant, Server, Share
+from bpfkit.sched.capacity import Capacity, Grant, Server, Share
 from bpfkit.sched.job import Job
 from bpfkit.sched.models import Model
-from bpfkit.sched.plan import plan_round
+from bpfkit.sched.queue.entries import FINAL, JobAttempt, QueueEntry, Seat
 from bpfkit.sched.queue.machine import Machine
-from bpfkit.sched.queue.records import FINAL, Attempt, Entry, Seat
+from bpfkit.sched.round_plan import plan_round
 from bpfkit.sched.rules import Rules
 
 
-class Launch(NamedTuple):
-    entry: Entry
+class Assignment(NamedTuple):
+    entry: QueueEntry
     grant: Grant
     seats: tuple[Seat, ...]
 
 
 @dataclass
 class Decision:
-    launches: list[Launch] = field(default_factory=list)
-    preemptions: list[Entry] = field(default_factory=list)
+    launches: list[Assignment] = field(default_factory=list)
+    preemptions: list[QueueEntry] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Planner:
 
     def decide(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[QueueEntry],
         machines: Mapping[str, Machine],
         now: float,
         epoch: float,
@@ -49,7 +49,7 @@ class Planner:
     ) -> Decision:
         """`entries` are the unfinished jobs, oldest first. Policies count time from `epoch`."""
         seats = seats_by_host(entries)
-        cluster = cluster_of(tuple(machine.server(seats[name]) for name, machine in machines.items()))
+        cluster = capacity_of(tuple(machine.server(seats[name]) for name, machine in machines.items()))
         jobs = {job: entry for entry in entries if (job := self.job_of(entry, now, epoch))}
         grants = plan_round(list(jobs), cluster, self.rules, now - epoch, preempt=preempt).grants
         evacuated = {name for name, machine in machines.items() if machine.standing == "evacuated"}
@@ -65,12 +65,12 @@ class Planner:
                 continue
             found = [machines[share.server].seat(share, seats[share.server]) for share in grant.shares]
             if len(taken := tuple(filter(None, found))) == len(found):
-                decision.launches.append(Launch(jobs[job], grant, taken))
+                decision.launches.append(Assignment(jobs[job], grant, taken))
                 for seat in taken:
                     seats[seat.host].append(seat)
         return decision
 
-    def job_of(self, entry: Entry, now: float, epoch: float) -> Job | None:
+    def job_of(self, entry: QueueEntry, now: float, epoch: float) -> Job | None:
         """None for a job that neither holds GPUs nor wants any."""
         wish, attempt = entry.submission, entry.current
         holds = attempt is not None and self._holds(attempt, now)
@@ -99,17 +99,17 @@ class Planner:
                     job.stop((past.released or now) - epoch)
         return job
 
-    def _holds(self, attempt: Attempt, now: float) -> bool:
+    def _holds(self, attempt: JobAttempt, now: float) -> bool:
         asked = attempt.asked_to_stop
         is_leaving = asked is not None and now - asked < self.patience_s and not attempt.silent
         return attempt.holds_seats and not is_leaving
 
 
-def has_hook(entry: Entry) -> bool:
+def has_hook(entry: QueueEntry) -> bool:
     return any(attempt.has_hook for attempt in entry.attempts)
 
 
-def can_be_preempted(entry: Entry, now: float) -> bool:
+def can_be_preempted(entry: QueueEntry, now: float) -> bool:
     """Never before it has got somewhere, or jobs could take turns for ever and none would finish."""
     attempt = entry.current
     if attempt is None or entry.state != "running" or attempt.silent:
@@ -122,7 +122,7 @@ def can_be_preempted(entry: Entry, now: float) -> bool:
     return attempt.running_s(now) >= 2 * max(wasted, default=0.0)
 
 
-def seats_by_host(entries: Iterable[Entry]) -> defaultdict[str, list[Seat]]:
+def seats_by_host(entries: Iterable[QueueEntry]) -> defaultdict[str, list[Seat]]:
     seats = defaultdict(list)
     for attempt in filter(None, (entry.current for entry in entries)):
         for seat in attempt.seats if attempt.holds_seats else ():
@@ -131,17 +131,17 @@ def seats_by_host(entries: Iterable[Entry]) -> defaultdict[str, list[Seat]]:
 
 
 @lru_cache(maxsize=8)
-def cluster_of(servers: tuple[Server, ...]) -> Cluster:
+def capacity_of(servers: tuple[Server, ...]) -> Capacity:
     """The core remembers its answers for as long as it is given the same cluster."""
-    return Cluster(servers)
+    return Capacity(servers)
 
 
-def _grant_of(attempt: Attempt) -> Grant:
+def _grant_of(attempt: JobAttempt) -> Grant:
     shares = (Share(seat.host, len(seat.slots), seat.cores, seat.memory_gb) for seat in attempt.seats)
     return Grant(tuple(shares), attempt.speed, attempt.cut_back)
 
 
-def _progress(entry: Entry, now: float) -> tuple[float | None, float, float]:
+def _progress(entry: QueueEntry, now: float) -> tuple[float | None, float, float]:
     """The job's steps, the time of one, and the steps done. What was measured outranks the owner's guess."""
     steps, done, guess_s = entry.submission.job.steps, entry.step or 0, entry.submission.duration_s
     if steps and done:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bpfkit.host import queue_ops
 from bpfkit.host.jobs.folders import RunFolder
-from bpfkit.sched.queue import belongings
+from bpfkit.sched.queue import checkpoints
 
 
 def write(folder, text, *names):
@@ -37,7 +37,7 @@ def test_a_change_on_any_host_wins_over_the_copies_that_the_others_left_alone(tm
     replies = list(map(queue_ops.prune_checkpoint, requests))
     assert list(map(queue_ops.prune_checkpoint, requests)) == replies
     touched = {name for reply in replies for name in reply["touched"]}
-    belongings.merge([a, b, tmp_path / "saved nothing"], old, touched, new)
+    checkpoints.merge([a, b, tmp_path / "saved nothing"], old, touched, new)
     assert {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()} == {
         "best": "old",
         "model/0": "a",

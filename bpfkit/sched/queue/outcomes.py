@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bpfkit.common import record
 from bpfkit.errors import InputError
 from bpfkit.host.base import Json
-from bpfkit.sched.queue.records import Attempt, Ending, Entry, Outcome
+from bpfkit.sched.queue.entries import Ending, JobAttempt, Outcome, QueueEntry
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
 MOST_ABORTED, MOST_INTERRUPTED = 3, 10
@@ -20,31 +20,31 @@ _NO_FAULT_OF_THE_JOB = {
 }
 
 
-class Verdict(NamedTuple):
+class AttemptEnd(NamedTuple):
     ending: Ending
     detail: str = ""
     exit_code: int | None = None
 
 
-def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, stopped: bool) -> Verdict:
+def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, stopped: bool) -> AttemptEnd:
     """`states` are the hosts' last words. `stopped` tells that the queue ended the job to make room."""
     reasons = {host: _reason(state) for host, state in states.items()}
     if not lost and set(reasons.values()) == {"finished"}:
-        return Verdict("finished", exit_code=0)
+        return AttemptEnd("finished", exit_code=0)
     if cancelled:
-        return Verdict("cancelled")
+        return AttemptEnd("cancelled")
     if lost:
-        return Verdict("interrupted", f"{', '.join(lost)} did not answer, and its lease lapsed")
+        return AttemptEnd("interrupted", f"{', '.join(lost)} did not answer, and its lease lapsed")
     # Before any failure: when one host's ranks end, the other hosts' ranks fail.
     for host, reason in reasons.items():
         if reason in _NO_FAULT_OF_THE_JOB:
-            return Verdict("interrupted", f"{host}: {_NO_FAULT_OF_THE_JOB[reason]}")
+            return AttemptEnd("interrupted", f"{host}: {_NO_FAULT_OF_THE_JOB[reason]}")
     if stopped or set(reasons.values()) <= {"preempted", "finished"}:
-        return Verdict("preempted")
+        return AttemptEnd("preempted")
     if failure := record.first_failure([{"name": host} for host in states], states):
         lines = [record.describe_failure(failure), *failure["tail"].splitlines()[-_LAST_LINES:]]
-        return Verdict("failed", "\n".join(lines), failure["exit_code"])
-    return Verdict("interrupted", "it was stopped from outside the queue")
+        return AttemptEnd("failed", "\n".join(lines), failure["exit_code"])
+    return AttemptEnd("interrupted", "it was stopped from outside the queue")
 
 
 def _reason(state: Json) -> str:
@@ -53,7 +53,7 @@ def _reason(state: Json) -> str:
     return "went_down" if state["rebooted"] else str(state["reason"])
 
 
-def outcome_of(entry: Entry) -> Outcome | None:
+def outcome_of(entry: QueueEntry) -> Outcome | None:
     """After the last attempt. None puts the job back in line."""
     ending = entry.attempts[-1].ending if entry.attempts else None
     if ending == "finished" or ending == "failed":
@@ -66,28 +66,28 @@ def outcome_of(entry: Entry) -> Outcome | None:
     return "failed" if gives_up else None
 
 
-def is_hopeless(entry: Entry, error: Exception) -> bool:
+def is_hopeless(entry: QueueEntry, error: Exception) -> bool:
     """Whether a start failed through the job's own fault. A job that has run before is known to be sound."""
     return isinstance(error, InputError) and all(past.started is None for past in entry.attempts)
 
 
-def may_have_saved(attempt: Attempt) -> bool:
+def may_have_saved(attempt: JobAttempt) -> bool:
     """A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time."""
     by_itself = attempt.started is not None and not attempt.has_hook and not attempt.silent
     return not attempt.saved and (attempt.ending == "preempted" or by_itself)
 
 
-def outdated_checkpoints(entry: Entry) -> list[str]:
+def outdated_checkpoints(entry: QueueEntry) -> list[str]:
     """The runs that hold one. What a hook saved serves only to resume; a job's own files may be results."""
     last = entry.last_saved
     kept = None if last and last.has_hook and entry.outcome == "finished" else last
     return [past.run for past in entry.attempts if past.saved and past is not kept]
 
 
-def pause_s(entry: Entry) -> float:
+def pause_s(entry: QueueEntry) -> float:
     return _RETRY_AFTER_S * _in_a_row(entry, "aborted")
 
 
-def _in_a_row(entry: Entry, ending: Ending) -> int:
+def _in_a_row(entry: QueueEntry, ending: Ending) -> int:
     breaks = (n for n, past in enumerate(reversed(entry.attempts)) if past.ending != ending or past.saved)
     return next(breaks, len(entry.attempts))

@@ -26,7 +26,7 @@ _PLAIN = re.compile(r"[0-9]+(\.[0-9]{1,2})?|(0|[0-9]{4,})\.[0-9]+").fullmatch
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
 
 
-class Table:
+class Sheet:
     """Finds the delimiter and the header, and passes over titles, comments and empty rows.
 
     `columns` gives each column's other names. A file with no header (`is_header` None) has them in order.
@@ -55,11 +55,11 @@ class Table:
         first_line = self._text.lstrip().partition("\n")[0]
         raise InputError(f"{path}: expected {expected}, but it starts {first_line[:80]!r}")
 
-    def __iter__(self) -> Iterator["Row"]:
+    def __iter__(self) -> Iterator["SheetRow"]:
         needed = max(self.positions.values()) + 1
         for line, cells in self._records():
             if line > self._header_line and cells != self.header:
-                row = Row(self, line, cells + [""] * (needed - len(cells)))
+                row = SheetRow(self, line, cells + [""] * (needed - len(cells)))
                 if any(cells[len(self.header) :]):
                     raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
                 if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
@@ -112,8 +112,8 @@ class Table:
         return positions
 
 
-class Row:
-    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
+class SheetRow:
+    def __init__(self, table: Sheet, line: int, cells: list[str]) -> None:
         self.table, self.line, self.cells = table, line, cells
 
     def error(self, problem: str) -> InputError:

@@ -20,10 +20,10 @@ from bpfkit.runs.lifecycle import conclude
 from bpfkit.runs.listener import Listener
 from bpfkit.runs.run import Run
 from bpfkit.runs.start import Start, StartOptions
-from bpfkit.sched.queue import belongings
-from bpfkit.sched.queue.endings import Verdict, is_hopeless, judge, may_have_saved
+from bpfkit.sched.queue import checkpoints, leftovers
+from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.lease import Lease, Terms, seconds_run
-from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.outcomes import AttemptEnd, is_hopeless, judge, may_have_saved
 from bpfkit.sched.queue.snapshot import QueuedMaterials
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ class JobLog(Listener):
         log.info("%s: %s", self._about, text)
 
 
-class Keeper:
-    def __init__(self, queue: "Scheduler", entry: Entry) -> None:
+class AttemptRunner:
+    def __init__(self, queue: "Scheduler", entry: QueueEntry) -> None:
         self.queue, self.entry, self.attempt = queue, entry, entry.attempts[-1]
         self.terms = Terms(self.attempt.lease_s)
         self.path = queue.folder.runs / self.attempt.run
@@ -95,7 +95,7 @@ class Keeper:
             start.go()
             self._has_started()
             if start.checkpoint:
-                belongings.drop_spare_copies(cluster, start.checkpoint)
+                checkpoints.drop_spare_copies(cluster, start.checkpoint)
 
     def _start_failed(self, error: Exception) -> None:
         if not isinstance(error, BpfkitError | OSError):
@@ -121,7 +121,7 @@ class Keeper:
                 self._release(self._follow(cluster, run))
             self._collect(cluster, run)
 
-    def _follow(self, cluster: Cluster, run: Run) -> Verdict:
+    def _follow(self, cluster: Cluster, run: Run) -> AttemptEnd:
         """Returns only when the job is known to be over on every host."""
         in_doubt = self.attempt.phase == "starting"
         lease = Lease(cluster, run.id, self.terms, start_in_doubt=in_doubt)
@@ -144,10 +144,10 @@ class Keeper:
             return self._never_started()
         return judge(lease.states, lease.lost, cancelled=self.entry.cancelled_by is not None, stopped=stopped)
 
-    def _never_started(self) -> Verdict:
+    def _never_started(self) -> AttemptEnd:
         if not self.attempt.detail:
-            return Verdict("cut_short", "the server ended while starting it")
-        return Verdict("failed" if self._is_hopeless else "aborted", self.attempt.detail)
+            return AttemptEnd("cut_short", "the server ended while starting it")
+        return AttemptEnd("failed" if self._is_hopeless else "aborted", self.attempt.detail)
 
     def _must_be_stopped(self) -> bool:
         """A job with a hook stops by itself, and is never forced to unless its owner allows a restart."""
@@ -168,7 +168,7 @@ class Keeper:
             attempt.has_hook |= any(state.get("preemptible") for state in states)
             attempt.ran_s = seconds_run(states) or attempt.running_s(time.time())
 
-    def _release(self, verdict: Verdict) -> None:
+    def _release(self, verdict: AttemptEnd) -> None:
         with self.queue.changing(self.entry):
             self.attempt.ending, self.attempt.detail, self.attempt.exit_code = verdict
             self.attempt.phase, self.attempt.released = "collecting", time.time()
@@ -179,7 +179,7 @@ class Keeper:
         if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:
-            again, refusals = belongings.bring_home(reachable, run, self.listener)
+            again, refusals = leftovers.bring_home(reachable, run, self.listener)
             left = [*self.attempt.silent, *again]
             with self.queue.changed:
                 for refusal in refusals:
@@ -198,7 +198,7 @@ class Keeper:
         deadline = time.monotonic() + self.terms.lease_s
         while True:
             try:
-                saved = belongings.fetch_checkpoint(cluster, run, self._earlier_checkpoint(), self.listener)
+                saved = checkpoints.fetch_checkpoint(cluster, run, self._earlier_checkpoint(), self.listener)
                 break
             except (BpfkitError, OSError) as error:
                 if time.monotonic() > deadline:
@@ -211,4 +211,4 @@ class Keeper:
 
     def _earlier_checkpoint(self) -> Path | None:
         saved = self.entry.last_saved
-        return self.queue.folder.runs / saved.run / belongings.CHECKPOINT if saved else None
+        return self.queue.folder.runs / saved.run / checkpoints.CHECKPOINT if saved else None

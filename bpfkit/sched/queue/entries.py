@@ -24,7 +24,7 @@ class Seat(Struct, frozen=True):
     memory_gb: float
 
 
-class Attempt(Struct, kw_only=True):
+class JobAttempt(Struct, kw_only=True):
     """One stay of a job on the hosts, which is one run. Times are seconds since 1970 on the server."""
 
     run: str
@@ -69,7 +69,7 @@ class Attempt(Struct, kw_only=True):
         return 0.0 if self.started is None else max(now - self.started, 0.0)
 
 
-class Entry(Struct, kw_only=True):
+class QueueEntry(Struct, kw_only=True):
     """A job in the queue."""
 
     id: int = 0
@@ -78,14 +78,14 @@ class Entry(Struct, kw_only=True):
     submitted: float
     submission: Submission
     code: str | None = None  # the name of its snapshot
-    attempts: list[Attempt] = []
+    attempts: list[JobAttempt] = []
     not_before: float = 0.0  # after a start that failed
     cancelled_by: str | None = None
     outcome: Outcome | None = None
     ended: float | None = None
 
     @property
-    def current(self) -> Attempt | None:
+    def current(self) -> JobAttempt | None:
         """The job cannot start again while it has one."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].phase != "over" else None
 
@@ -98,7 +98,7 @@ class Entry(Struct, kw_only=True):
         return "stopping" if is_stopping else attempt.phase
 
     @property
-    def last_saved(self) -> Attempt | None:
+    def last_saved(self) -> JobAttempt | None:
         return next((attempt for attempt in reversed(self.attempts) if attempt.saved), None)
 
     @property

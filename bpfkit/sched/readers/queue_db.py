@@ -4,11 +4,11 @@ from contextlib import closing
 from pathlib import Path
 
 from bpfkit.errors import InputError
+from bpfkit.sched.job_trace import JobTrace
 from bpfkit.sched.readers.jobs_csv import ReadOptions
-from bpfkit.sched.trace import Trace
 
 
-def read_history(path: Path, options: ReadOptions) -> Trace:
+def read_history(path: Path, options: ReadOptions) -> JobTrace:
     from bpfkit.sched.queue.history import trace_of
     from bpfkit.sched.queue.store import Store
 

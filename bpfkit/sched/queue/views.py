@@ -4,13 +4,13 @@ import time
 
 from bpfkit.common import record
 from bpfkit.host.base import Json
-from bpfkit.sched.queue.decide import has_hook, seats_by_host
+from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.machine import Machine
-from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.planner import has_hook, seats_by_host
 from bpfkit.sched.queue.scheduler import Scheduler
 
 
-def job(queue: Scheduler, entry: Entry) -> Json:
+def job(queue: Scheduler, entry: QueueEntry) -> Json:
     wish, now = entry.submission, time.time()
     runs = [attempt for attempt in entry.attempts if attempt.started is not None]
     placed = entry.current or (runs[-1] if runs and entry.outcome else None)
@@ -49,7 +49,7 @@ def job(queue: Scheduler, entry: Entry) -> Json:
     }
 
 
-def _detail(queue: Scheduler, entry: Entry, now: float) -> str:
+def _detail(queue: Scheduler, entry: QueueEntry, now: float) -> str:
     attempt = entry.current
     if attempt is not None and attempt.holds_seats and attempt.silent:
         return f"no answer from {', '.join(attempt.silent)}; the job ends there if its lease lapses"

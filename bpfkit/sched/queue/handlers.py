@@ -16,10 +16,10 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.logs import Transcript, read_logs
 from bpfkit.runs.run import Run
 from bpfkit.sched.demand import can_ever_run
-from bpfkit.sched.queue import history, listing, snapshot
-from bpfkit.sched.queue.decide import cluster_of
+from bpfkit.sched.queue import history, snapshot, views
+from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.machine import Machine
-from bpfkit.sched.queue.records import Entry
+from bpfkit.sched.queue.planner import capacity_of
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Standing
 from bpfkit.sched.queue.submission import Submission
@@ -54,14 +54,16 @@ class Submit(Request):
     def answer(self, queue: Scheduler, caller: Caller) -> Json:
         self.submission.check()
         snapshot.check(self.files or {})
-        entry = Entry(uid=caller.uid, user=caller.user, submitted=time.time(), submission=self.submission)
+        entry = QueueEntry(
+            uid=caller.uid, user=caller.user, submitted=time.time(), submission=self.submission
+        )
         with queue.changed:
             if not caller.is_operator:
                 runtimes = {machine.host.runtime for machine in queue.pool.machines.values()}
                 self.submission.check_for_guest(in_docker="docker" in runtimes)
             _check_fits(queue, entry)
             if self.dry_run:
-                return {**listing.job(queue, entry), "id": None}
+                return {**views.job(queue, entry), "id": None}
         if self.files is None:
             return _enter(queue, entry)
         with queue.snapshots.receive(self.files, caller.ask_for_files()) as draft, queue.changed:
@@ -76,11 +78,11 @@ class Ls(Request):
     def answer(self, queue: Scheduler, caller: Caller) -> Json:
         with queue.changed:
             entries = _find(queue, self.ids) if self.ids else queue.entries.values()
-            jobs = {entry.id: listing.job(queue, entry) for entry in entries}
-            hosts = listing.hosts(queue)
+            jobs = {entry.id: views.job(queue, entry) for entry in entries}
+            hosts = views.hosts(queue)
         # Outside the lock, as there may be many. A job that has ended meanwhile is listed as it was.
         for entry in [] if self.ids else queue.store.ended(None if self.everything else _RECENT):
-            jobs.setdefault(entry.id, listing.job(queue, entry))
+            jobs.setdefault(entry.id, views.job(queue, entry))
         return {"jobs": [jobs[job_id] for job_id in sorted(jobs)], "hosts": hosts, "fault": queue.fault}
 
 
@@ -100,7 +102,7 @@ class Cancel(Request):
             for entry in entries:
                 if entry.outcome is None and entry.cancelled_by is None and not self.dry_run:
                     queue.cancel(entry, caller.user)
-            return {"jobs": [listing.job(queue, entry) for entry in entries]}
+            return {"jobs": [views.job(queue, entry) for entry in entries]}
 
 
 class Logs(Request):
@@ -143,7 +145,7 @@ class Join(Request):
                 queue.pool.machines.setdefault(host.name, Machine(host)).host = host
                 queue.pool.doubt(host.name)
                 _set_standing(queue, host.name, "joined")
-            return {"hosts": [host for host in listing.hosts(queue) if host["host"] in self.hosts]}
+            return {"hosts": [host for host in views.hosts(queue) if host["host"] in self.hosts]}
 
 
 class Drain(Request):
@@ -160,25 +162,25 @@ class Drain(Request):
                     raise InputError(f"{name} is not one of the queue's hosts. {suggestion(name, known)}")
             for name in [] if self.dry_run else self.hosts:
                 _set_standing(queue, name, "evacuated" if self.now else "drained")
-            return {"hosts": [host for host in listing.hosts(queue) if host["host"] in self.hosts]}
+            return {"hosts": [host for host in views.hosts(queue) if host["host"] in self.hosts]}
 
 
 AnyRequest = Submit | Ls | Cancel | Logs | History | Join | Drain
 
 
-def _enter(queue: Scheduler, entry: Entry) -> Json:
+def _enter(queue: Scheduler, entry: QueueEntry) -> Json:
     with queue.changed:
         entry.submitted = time.time()
         queue.add(entry)
-        return listing.job(queue, entry)
+        return views.job(queue, entry)
 
 
-def _check_fits(queue: Scheduler, entry: Entry) -> None:
+def _check_fits(queue: Scheduler, entry: QueueEntry) -> None:
     """Against all hosts, also those that are drained or down. One that never answered may be any size."""
     wish, models, machines = entry.submission, queue.planner.models, queue.pool.machines.values()
     if wish.model is not None and wish.model not in models:
         raise InputError(f"the queue knows no model {wish.model!r}. {suggestion(wish.model, models)}")
-    cluster = cluster_of(tuple(machine.whole() for machine in machines))
+    cluster = capacity_of(tuple(machine.whole() for machine in machines))
     job = queue.planner.job_of(entry, entry.submitted, entry.submitted)
     is_size_unknown = any(machine.offer is None and machine.standing == "joined" for machine in machines)
     if job is None or can_ever_run(cluster, job) or is_size_unknown:
@@ -193,7 +195,7 @@ def _check_fits(queue: Scheduler, entry: Entry) -> None:
     )
 
 
-def _find(queue: Scheduler, ids: Iterable[int]) -> list[Entry]:
+def _find(queue: Scheduler, ids: Iterable[int]) -> list[QueueEntry]:
     entries = {job_id: queue.entries.get(job_id) or queue.store.find(job_id) for job_id in ids}
     for job_id, entry in entries.items():
         if entry is None:

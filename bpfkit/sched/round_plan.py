@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from operator import attrgetter, is_not
 
-from bpfkit.sched.cluster import Cluster, Grant
+from bpfkit.sched.capacity import Capacity, Grant
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.job import Job
 from bpfkit.sched.layout import Layout
@@ -20,7 +20,7 @@ SNAPSHOT_EVERY = 8
 
 
 @dataclass(slots=True)
-class Plan:
+class RoundPlan:
     layout: Layout
     # How the layout came about: the jobs that were placed, in turn, and copies of it along the way.
     placed: Sequence[Job] = ()
@@ -38,13 +38,13 @@ class Plan:
 
 def plan_round(
     jobs: Sequence[Job],
-    cluster: Cluster,
+    cluster: Capacity,
     rules: Rules,
     now: float,
     *,
     preempt: bool = True,
-    previous: Plan | None = None,
-) -> Plan:
+    previous: RoundPlan | None = None,
+) -> RoundPlan:
     """Decide who runs where. `jobs` are all the unfinished ones in order of arrival, and none is changed.
 
     With `preempt` false, as within a round, running jobs keep all they have and only free GPUs are filled.
@@ -59,10 +59,12 @@ def plan_round(
         raise
 
 
-def _plan(jobs: Sequence[Job], rules: Rules, round: Round, preempt: bool, previous: Plan | None) -> Plan:
+def _plan(
+    jobs: Sequence[Job], rules: Rules, round: Round, preempt: bool, previous: RoundPlan | None
+) -> RoundPlan:
     base = _with_untouchable_jobs(jobs, rules, round.cluster, preempt)
     if not base.open:
-        return Plan(base)
+        return RoundPlan(base)
     line = _line_up(jobs, rules, round)
     if base.grants:
         line = [job for job in line if job not in base.grants]
@@ -82,7 +84,7 @@ def _plan(jobs: Sequence[Job], rules: Rules, round: Round, preempt: bool, previo
         line = _without(stuck, line, blocks=not rules.backfill and can_ever_run(round.cluster, stuck))
 
 
-def _with_untouchable_jobs(jobs: Sequence[Job], rules: Rules, cluster: Cluster, preempt: bool) -> Layout:
+def _with_untouchable_jobs(jobs: Sequence[Job], rules: Rules, cluster: Capacity, preempt: bool) -> Layout:
     layout = Layout(cluster, rules.placement)
     for job in jobs:
         if job.grant is not None and (
@@ -118,7 +120,9 @@ def _select(line: Sequence[Job], layout: Layout, rules: Rules) -> list[Job]:
     return selected
 
 
-def _place(jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous: Plan | None) -> Plan:
+def _place(
+    jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous: RoundPlan | None
+) -> RoundPlan:
     """Settles the jobs in turn. Where the previous plan began with the same jobs, it goes on from there."""
     if rules.order.pack_largest_first and not rules.stay_put:
         jobs.sort(key=attrgetter("gpus"), reverse=True)
@@ -137,7 +141,7 @@ def _place(jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous
             settle(job, demand, layout, round)
         if len(batch) == SNAPSHOT_EVERY:
             snapshots.append(layout)
-    return Plan(layout, jobs, snapshots)
+    return RoundPlan(layout, jobs, snapshots)
 
 
 def _common_start(these: Sequence[Job], those: Sequence[Job]) -> int:

@@ -11,7 +11,7 @@ _GREETING_WITHIN_S = 5.0
 _YES, _NO = b"y", b"n"
 
 
-class Vote:
+class StopAgreement:
     """Rank 0 collects one byte from every other rank, and answers each with one."""
 
     def __init__(self, address: str, port: int, run: str, rank: int, world_size: int) -> None:

@@ -34,7 +34,7 @@ class Grant(NamedTuple):
     cut_back: bool = False
 
 
-class Cluster:
+class Capacity:
     """The servers that take new jobs. Build a new one when a server joins, leaves or is drained."""
 
     def __init__(self, servers: Iterable[Server]) -> None:
@@ -51,4 +51,4 @@ class Cluster:
         self.least_memory_gb = min(self.fair_memory_gb, default=0.0)
 
     def __repr__(self) -> str:
-        return f"Cluster({self.servers!r})"
+        return f"Capacity({self.servers!r})"

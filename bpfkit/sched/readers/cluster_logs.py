@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bpfkit.errors import InputError
-from bpfkit.sched.readers.table import read_whole
-from bpfkit.sched.trace import Trace, TraceJob, numbered
+from bpfkit.sched.job_trace import JobTrace, TraceJob, numbered
+from bpfkit.sched.readers.sheet import read_whole
 
 Record = TypeVar("Record")
 
@@ -24,9 +24,9 @@ def load_json(path: Path) -> Any:
 
 def convert(
     path: Path, records: Iterable[tuple[str, Record]], to_job: Callable[[Record], TraceJob | str]
-) -> Trace:
+) -> JobTrace:
     """Each record comes with its place in the file. `to_job` gives a job, or the reason to skip it."""
-    trace = Trace()
+    trace = JobTrace()
     for place, record in records:
         try:
             job = to_job(record)

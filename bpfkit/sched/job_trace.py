@@ -27,7 +27,7 @@ class TraceJob(NamedTuple):
 
 
 @dataclass
-class Trace:
+class JobTrace:
     """`skipped` counts, by reason, the records that are not jobs to replay."""
 
     jobs: list[TraceJob] = field(default_factory=list)

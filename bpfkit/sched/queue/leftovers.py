@@ -1,0 +1,39 @@
+"""Collects what a run has left on its hosts, at once or when a lost host comes back."""
+
+from typing import NamedTuple
+
+from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.session import Unreachable
+from bpfkit.runs import collect, follow
+from bpfkit.runs.lifecycle import conclude
+from bpfkit.runs.listener import Listener
+from bpfkit.runs.run import Run
+
+
+class Leftovers(NamedTuple):
+    again: list[str]  # the hosts on which to try again
+    refusals: list[str]
+
+
+def bring_home(cluster: Cluster, run: Run, listener: Listener) -> Leftovers:
+    """Collects the run, and removes it from the hosts where nothing would be lost by that."""
+    fetched = collect.collect(cluster, run, collect.patterns_of(run), listener)
+    left = Leftovers(list(fetched.failed), [])
+    for name, problem in collect.clean(cluster.subset(fetched.ok), run).failed.items():
+        refusal = f"{name} keeps the files of run {run.id}: {problem}"
+        listener.note(refusal)
+        if isinstance(problem, Unreachable):
+            left.again.append(name)
+        else:
+            left.refusals.append(refusal)
+    return left
+
+
+def catch_up(cluster: Cluster, run: Run, listener: Listener) -> bool:
+    """With a host that has come back. False if it must be tried again."""
+    if len(run.record["hosts"]) == 1:  # a result is made of all hosts' at once, and the others' are gone
+        follow.record_results(cluster, run, listener)
+    if bring_home(cluster, run, listener).again:
+        return False
+    conclude(run, listener)
+    return True
