@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.timing import side_by_side, verdict
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.rules import make_rules
-from bpfkit.sched.sim.engine import Settings, Simulation
+from bpfkit.sched.sim.simulation import SimSettings, Simulation
 from bpfkit.sched.sim.workload import Workload
 
 # Quoted, not measured here: Synergy's own simulator (commit 1bb2bed) on a shared 2-core machine.
@@ -42,7 +42,7 @@ def sim(*arguments: object) -> tuple[dict, float]:
 
 def paper_default(trace: Path) -> bool:
     result, _ = sim("--allocation", "tune", "--record", trace)
-    rules, settings = make_rules("synergy", allocation="tune"), Settings(measure=range(4000, 5000))
+    rules, settings = make_rules("synergy", allocation="tune"), SimSettings(measure=range(4000, 5000))
     ours, peer = side_by_side(
         {
             "bpfkit sim, with start-up and reading the trace": lambda: sim(

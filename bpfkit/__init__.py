@@ -15,7 +15,7 @@ _HOMES = {
     "init_jax": "bpfkit.job.jax_cluster",
     "run": "bpfkit.api",
     "sweep": "bpfkit.api",
-    "analyze": "bpfkit.report.api",
+    "analyze": "bpfkit.report.run.report",
     "BpfkitError": "bpfkit.errors",
     "InputError": "bpfkit.errors",
 }

@@ -15,7 +15,7 @@ from bpfkit.runs.run import Run
 from bpfkit.runs.start import Start, StartOptions
 
 if TYPE_CHECKING:
-    from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.report.sweep.report import SweepReport
 
 StrPath = str | os.PathLike[str]
 
@@ -57,7 +57,7 @@ def sweep(
 
     `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
     """
-    from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
     project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))

@@ -74,10 +74,10 @@ def report(
     BytePS traces. With OTHER, show what changed from PATH to OTHER. For a sweep, draw its figures and page.
     """
     from bpfkit.cli.sweep import report_on_sweep
-    from bpfkit.report.api import Report
-    from bpfkit.report.compare import Comparison
-    from bpfkit.report.report_page import report_page
-    from bpfkit.report.terminal import report_text
+    from bpfkit.report.run.compare import Comparison
+    from bpfkit.report.run.page import report_page
+    from bpfkit.report.run.report import Report
+    from bpfkit.report.run.text import report_text
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
@@ -136,8 +136,8 @@ def merge(path: str | None, output: Path, no_python: bool, as_json: bool, **choi
     """
     import msgspec
 
-    from bpfkit.report import wording
     from bpfkit.traces.merge import merge as merge_traces
+    from bpfkit.ui import wording
 
     merged = merge_traces(path, output, python_calls=not no_python, **choice)
     if as_json:

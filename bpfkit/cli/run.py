@@ -39,7 +39,7 @@ def run(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> int:
     else:
         summary.print_result(started)
     if analysis and not as_json:
-        from bpfkit.report.terminal import print_summary
+        from bpfkit.report.run.text import print_summary
 
         click.echo()
         print_summary(analysis)

@@ -15,7 +15,7 @@ from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.sched.job_trace import JobTrace
-    from bpfkit.sched.sim.scenario import Result, Scenario
+    from bpfkit.sched.sim.scenario import Scenario, SimResult
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -127,11 +127,11 @@ def sim(
       bpfkit sim --trace jobs.csv --cluster 4x8 --policy las --allocation tune
       bpfkit sim --policy fifo,srtf --allocation fair,tune --load 6,7,8,9 --plots figures
     """
+    from bpfkit.report.sched import csv_files
     from bpfkit.sched.job_trace import write_trace
-    from bpfkit.sched.sim import tables
-    from bpfkit.sched.sim.request import Request, jobs_of
+    from bpfkit.sched.sim.request import SimRequest, jobs_of
 
-    request = Request(**options)
+    request = SimRequest(**options)
     if record and len(set(request.loads)) > 1:
         raise InputError("--record saves one workload; give one --load")
     if describe and (jobs_csv or summary_csv or plots):
@@ -148,11 +148,11 @@ def sim(
     if record:
         write_trace(record, jobs_of(scenarios[0], max((result.arrivals for result in results), default=0)))
     if jobs_csv:
-        tables.write_jobs(jobs_csv, scenarios, results)
+        csv_files.write_jobs(jobs_csv, scenarios, results)
     if summary_csv:
-        tables.write_summary(summary_csv, results)
+        csv_files.write_summary(summary_csv, results)
     if plots:
-        from bpfkit.sched.sim.plots import write_plots
+        from bpfkit.report.sched.figures import write_plots
 
         figures = write_plots(plots, results, scenarios[0].cluster)
         note(f"figures: {', '.join(str(path) for path in figures if path.suffix == '.png')}, and as PDF")
@@ -173,7 +173,7 @@ def _note_trace(trace: JobTrace) -> None:
         note(text)
 
 
-def _run(scenarios: Sequence[Scenario], workers: int | None, no_cache: bool) -> list[Result]:
+def _run(scenarios: Sequence[Scenario], workers: int | None, no_cache: bool) -> list[SimResult]:
     if len(scenarios) == 1:
         return [scenarios[0].run()]
     from bpfkit.sched.sim.batch import default_cache, run_all
@@ -190,7 +190,7 @@ def _run(scenarios: Sequence[Scenario], workers: int | None, no_cache: bool) -> 
     )
 
 
-def _print_results(results: Sequence[Result], trace: JobTrace, as_json: bool) -> None:
+def _print_results(results: Sequence[SimResult], trace: JobTrace, as_json: bool) -> None:
     runs = [result.summary for result in results]
     if too_large := runs[0]["too_large"]:
         ids = ", ".join(map(str, too_large[:10])) + (", ..." if too_large[10:] else "")

@@ -12,7 +12,7 @@ from bpfkit.cli.target import Target, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 
 if TYPE_CHECKING:
-    from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Rehearsal
 
 
@@ -58,7 +58,7 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
     from bpfkit.config.sweep import as_overrides
-    from bpfkit.report.sweep_report import SweepReport
+    from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
     settings, start_options = split_flags(flags)
@@ -84,7 +84,7 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
 
 def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as_json: bool) -> bool:
     """`bpfkit report`, if it names a sweep. With no file to write, it redraws those in the sweep's folder."""
-    from bpfkit.report.sweep_report import find_sweep
+    from bpfkit.report.sweep.report import find_sweep
     from bpfkit.storage import write_atomically
 
     report = find_sweep(name)

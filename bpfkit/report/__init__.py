@@ -1,1 +1,1 @@
-"""Results for people: the verdict, terminal tables and the HTML page."""
+"""Results for people: of one run, of a sweep, and of a simulation."""

@@ -11,14 +11,14 @@ from pathlib import Path
 from bpfkit.errors import InputError
 from bpfkit.traces import hotspots, rank_rows
 from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
-from bpfkit.traces.digest import Digest, Options
+from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
-from bpfkit.traces.results import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
+from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
 from bpfkit.traces.run_facts import LoggedStep, RunFacts
-from bpfkit.traces.sketch import Sketch
 from bpfkit.traces.sources import Sources, open_sources
+from bpfkit.traces.spans import UNKNOWN, Format
 from bpfkit.traces.stragglers import find_arrivals
-from bpfkit.traces.table import UNKNOWN, Format
+from bpfkit.traces.timeline import StepTimeline
 
 MOST_TELLING_FIRST: tuple[Format, ...] = ("torch", "jax", "horovod", "byteps")
 
@@ -27,7 +27,7 @@ MOST_TELLING_FIRST: tuple[Format, ...] = ("torch", "jax", "horovod", "byteps")
 class TimelineRow:
     rank: int
     start_ns: int  # After the first rank began the step.
-    sketch: Sketch
+    timeline: StepTimeline
 
 
 @dataclass(frozen=True)
@@ -76,34 +76,34 @@ def measure(
     workers: int | None = None,
 ) -> Analysis:
     """Raises InputError if there is neither a trace nor a run under `path`."""
-    options = Options(compile_patterns(comm), timeline_step)
+    options = SummaryOptions(compile_patterns(comm), timeline_step)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
-    if not (recording.digests or sources.run or any(sources.step_logs.values())):
+    if not (recording.summaries or sources.run or any(sources.step_logs.values())):
         raise nothing_to_read(sources, recording)
-    profiler, digests, left_out = _of_one_profiler(recording.digests)
-    meetings = [meeting for meeting in recording.meetings if meeting.members[0].origin.format == profiler]
-    timeline = _timeline(digests, timeline_step)
+    profiler, summaries, left_out = _of_one_profiler(recording.summaries)
+    matches = [match for match in recording.matches if match.members[0].origin.format == profiler]
+    timeline = _timeline(summaries, timeline_step)
     return Analysis(
         path=sources.path,
         profiler=profiler,
         run=sources.run,
-        ranks=_ranks(digests, sources),
-        steps=[row for digest in digests for row in rank_rows.step_rows(digest)],
-        kernels=_hotspots(digest.kernels for digest in digests),
-        operators=_hotspots(digest.operators for digest in digests),
-        collectives=collective_rows(meetings, sources.run.limit_bps if sources.run else None),
-        bus_bps=overall_bus_bps(meetings),
-        arrivals=find_arrivals(digests, meetings),
+        ranks=_ranks(summaries, sources),
+        steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
+        kernels=_hotspots(summary.kernels for summary in summaries),
+        operators=_hotspots(summary.operators for summary in summaries),
+        collectives=collective_rows(matches, sources.run.limit_bps if sources.run else None),
+        bus_bps=overall_bus_bps(matches),
+        arrivals=find_arrivals(summaries, matches),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
         timeline=timeline,
-        notes=[*recording.notes, *left_out, *coverage_notes(digests)],
+        notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
     )
 
 
-def _of_one_profiler(digests: list[Digest]) -> tuple[Format | None, list[Digest], list[str]]:
+def _of_one_profiler(summaries: list[FileSummary]) -> tuple[Format | None, list[FileSummary], list[str]]:
     """Two profilers of one job record the same transfers, which must not be added up."""
-    by_profiler = {kind: [d for d in digests if d.origin.format == kind] for kind in MOST_TELLING_FIRST}
+    by_profiler = {kind: [d for d in summaries if d.origin.format == kind] for kind in MOST_TELLING_FIRST}
     present = [kind for kind, found in by_profiler.items() if found]
     if not present:
         return None, [], []
@@ -115,13 +115,13 @@ def _of_one_profiler(digests: list[Digest]) -> tuple[Format | None, list[Digest]
     return present[0], by_profiler[present[0]], notes
 
 
-def _ranks(digests: list[Digest], sources: Sources) -> list[RankRow]:
+def _ranks(summaries: list[FileSummary], sources: Sources) -> list[RankRow]:
     rows = {
         rank: rank_rows.untraced_rank(rank, sources.run.host_of(rank) if sources.run else None, log)
         for rank, log in sources.step_logs.items()
         if log
     }
-    for rank, files in groupby(digests, key=lambda digest: digest.rank):
+    for rank, files in groupby(summaries, key=lambda summary: summary.rank):
         rows[rank] = rank_rows.traced_rank(list(files), sources.step_logs.get(rank, []))
     return [rows[rank] for rank in sorted(rows)]
 
@@ -144,23 +144,23 @@ def _hotspots(per_file: Iterable[hotspots.Tallies]) -> list[Hotspot]:
     ]
 
 
-def _timeline(digests: list[Digest], wanted: int | None) -> list[TimelineRow]:
-    sketches = [(digest, digest.sketch) for digest in digests if digest.sketch]
-    numbers = Counter(sketch.step.number for _, sketch in sketches)
+def _timeline(summaries: list[FileSummary], wanted: int | None) -> list[TimelineRow]:
+    timelines = [(summary, summary.timeline) for summary in summaries if summary.timeline]
+    numbers = Counter(timeline.step.number for _, timeline in timelines)
     if wanted is not None and wanted not in numbers:
-        raise no_such_steps([wanted], digests)
+        raise no_such_steps([wanted], summaries)
     if not numbers:
         return []
     number = numbers.most_common(1)[0][0] if wanted is None else wanted
-    chosen: dict[int, tuple[int, Sketch]] = {}
-    for digest, sketch in sketches:
-        if sketch.step.number == number:
-            chosen.setdefault(digest.rank, (sketch.step.start - digest.clock_offset, sketch))
+    chosen: dict[int, tuple[int, StepTimeline]] = {}
+    for summary, timeline in timelines:
+        if timeline.step.number == number:
+            chosen.setdefault(summary.rank, (timeline.step.start - summary.clock_offset, timeline))
     first = min(start for start, _ in chosen.values())
-    return [TimelineRow(rank, start - first, sketch) for rank, (start, sketch) in chosen.items()]
+    return [TimelineRow(rank, start - first, timeline) for rank, (start, timeline) in chosen.items()]
 
 
-def no_such_steps(wanted: Iterable[int], digests: list[Digest]) -> InputError:
-    recorded = {step.number for digest in digests for step in digest.steps} - {UNKNOWN}
+def no_such_steps(wanted: Iterable[int], summaries: list[FileSummary]) -> InputError:
+    recorded = {step.number for summary in summaries for step in summary.steps} - {UNKNOWN}
     found = f"have steps {min(recorded)} to {max(recorded)}" if recorded else "mark no steps"
     return InputError(f"there is no step {min(wanted)}: the traces {found}")

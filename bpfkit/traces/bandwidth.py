@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpfkit.traces.intervals import Blocks
-from bpfkit.traces.matching import Meeting
-from bpfkit.traces.results import CollectiveRow
-from bpfkit.traces.table import UNKNOWN, Ints
+from bpfkit.traces.matching import MatchedCollective
+from bpfkit.traces.rows import CollectiveRow
+from bpfkit.traces.spans import UNKNOWN, Ints
 
 NO_SIZE = "the trace has no message sizes (torch.profiler records them with record_shapes=True)"
 NO_GROUP = "the trace does not say how many ranks took part"
@@ -33,29 +33,29 @@ def bus_factor(op: str, members: int) -> float | None:
     return (2 if op == "all_reduce" else 1) * (members - 1) / members
 
 
-def _transfers(meeting: Meeting) -> tuple[Ints, Ints]:
+def _transfers(match: MatchedCollective) -> tuple[Ints, Ints]:
     """When each collective ended, and how long it took once the last member had arrived."""
-    start, end = meeting.on_common_clock()
+    start, end = match.on_common_clock()
     lengths = end - start
     together = end.max(axis=0) - start.max(axis=0)
     return end.max(axis=0), np.clip(together, lengths.min(axis=0), lengths.max(axis=0))
 
 
-def collective_rows(meetings: list[Meeting], limit_bps: float | None) -> list[CollectiveRow]:
+def collective_rows(matches: list[MatchedCollective], limit_bps: float | None) -> list[CollectiveRow]:
     by_op = defaultdict(list)
-    for meeting in meetings:
-        by_op[meeting.op, meeting.group_size].append(meeting)
+    for match in matches:
+        by_op[match.op, match.group_size].append(match)
     rows = [row for alike in by_op.values() for row in _rows_by_size(alike, limit_bps)]
     return sorted(rows, key=lambda row: -row.total_us)
 
 
-def _rows_by_size(meetings: list[Meeting], limit_bps: float | None) -> Iterator[CollectiveRow]:
-    ranks = len({member.rank for meeting in meetings for member in meeting.members})
-    size = np.concatenate([meeting.size for meeting in meetings])
-    members = np.concatenate([np.full(len(meeting.size), len(meeting.members)) for meeting in meetings])
-    spent = np.concatenate([(meeting.end - meeting.start).sum(axis=0) for meeting in meetings])
-    transfer = np.concatenate([_transfers(meeting)[1] for meeting in meetings])
-    op, group_size = meetings[0].op, meetings[0].group_size
+def _rows_by_size(matches: list[MatchedCollective], limit_bps: float | None) -> Iterator[CollectiveRow]:
+    ranks = len({member.rank for match in matches for member in match.members})
+    size = np.concatenate([match.size for match in matches])
+    members = np.concatenate([np.full(len(match.size), len(match.members)) for match in matches])
+    spent = np.concatenate([(match.end - match.start).sum(axis=0) for match in matches])
+    transfer = np.concatenate([_transfers(match)[1] for match in matches])
+    op, group_size = matches[0].op, matches[0].group_size
     factor = bus_factor(op, group_size)
     order = np.argsort(size, kind="stable")
     for alike in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
@@ -87,19 +87,17 @@ def _mean_wait(waits: NDArray[np.float64]) -> float | None:
     return round(float(np.maximum(waits, 0).mean())) / 1e3 if len(waits) else None
 
 
-def overall_bus_bps(meetings: list[Meeting]) -> float | None:
+def overall_bus_bps(matches: list[MatchedCollective]) -> float | None:
     """One rank's traffic over the time that any was moving: collectives that run at once share a link."""
-    sized = [m for m in meetings if bus_factor(m.op, m.group_size) and (m.size > 0).any()]
-    sized = [meeting for meeting in sized if len(meeting.members) > 1] or sized
+    sized = [m for m in matches if bus_factor(m.op, m.group_size) and (m.size > 0).any()]
+    sized = [match for match in sized if len(match.members) > 1] or sized
     if not sized:
         return None
-    rank = min(meeting.members[0].rank for meeting in sized)
+    rank = min(match.members[0].rank for match in sized)
     bits, starts, ends = 0.0, [], []
-    for meeting in (meeting for meeting in sized if meeting.members[0].rank == rank):
-        end, length = (column[meeting.size > 0] for column in _transfers(meeting))
-        bits += (
-            8 * float(np.maximum(meeting.size, 0).sum()) * (bus_factor(meeting.op, meeting.group_size) or 0)
-        )
+    for match in (match for match in sized if match.members[0].rank == rank):
+        end, length = (column[match.size > 0] for column in _transfers(match))
+        bits += 8 * float(np.maximum(match.size, 0).sum()) * (bus_factor(match.op, match.group_size) or 0)
         starts.append(end - length)
         ends.append(end)
     moving = Blocks.covering(np.concatenate(starts), np.concatenate(ends)).length

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpfkit.traces.intervals import Blocks
-from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Kind, Mask, Step, Trace
+from bpfkit.traces.spans import DEVICE_WORK, ON_DEVICE, UNKNOWN, Mask, SpanKind, StepSpan, Trace
 
 ONLY_COMMUNICATION = "Horovod and BytePS timelines record only communication"
 NO_OPERATORS = "no kernel or operator was recorded during the steps"
@@ -48,14 +48,16 @@ class Work:
 
 def find_work(trace: Trace) -> Work:
     on_gpu = bool(trace.of(*DEVICE_WORK).any())
-    compute = trace.of(Kind.KERNEL) if on_gpu else _operators_that_compute(trace)
-    return Work(on_gpu, compute, trace.of(Kind.DEVICE_COMM, Kind.HOST_COMM), trace.of(Kind.DEVICE_COPY))
+    compute = trace.of(SpanKind.KERNEL) if on_gpu else _operators_that_compute(trace)
+    return Work(
+        on_gpu, compute, trace.of(SpanKind.DEVICE_COMM, SpanKind.HOST_COMM), trace.of(SpanKind.DEVICE_COPY)
+    )
 
 
 def _operators_that_compute(trace: Trace) -> Mask:
     """An operator that calls a collective may be waiting for it, so only its children count."""
-    compute = trace.of(Kind.OPERATOR)
-    for calls in trace.by_track(trace.of(Kind.COMM_CALL, Kind.HOST_COMM)):
+    compute = trace.of(SpanKind.OPERATOR)
+    for calls in trace.by_track(trace.of(SpanKind.COMM_CALL, SpanKind.HOST_COMM)):
         beside = np.flatnonzero(compute & (trace.track == trace.track[calls[0]]))
         inside = np.searchsorted(trace.start[calls], [trace.start[beside], trace.end[beside]])
         compute[beside[inside[1] > inside[0]]] = False
@@ -85,7 +87,7 @@ def step_times(trace: Trace, work: Work) -> list[StepTimes]:
 
 def unlaunched(trace: Trace) -> Mask:
     """Device events that HTA leaves out of its totals: those of a stepped trace with no recorded launch."""
-    step_names = np.unique(trace.name[trace.of(Kind.STEP)])
+    step_names = np.unique(trace.name[trace.of(SpanKind.STEP)])
     orphans: Mask = trace.of(*ON_DEVICE) & (trace.issued == UNKNOWN)
     return orphans if len(step_names) > 1 else np.zeros_like(orphans)
 
@@ -112,8 +114,8 @@ def why_comm_is_unknown(trace: Trace) -> str | None:
     return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
 
 
-def whole_recording(trace: Trace, work: Work) -> Step:
+def whole_recording(trace: Trace, work: Work) -> StepSpan:
     """What stands in for a step where none is marked."""
     mask = work.compute | work.comm | work.copies
     rows = mask if mask.any() else slice(None)
-    return Step(UNKNOWN, int(trace.start[rows].min()), int(trace.end[rows].max()))
+    return StepSpan(UNKNOWN, int(trace.start[rows].min()), int(trace.end[rows].max()))

@@ -5,78 +5,78 @@ from collections import defaultdict
 
 import numpy as np
 
-from bpfkit.traces.digest import Digest
-from bpfkit.traces.matching import SYNCHRONISING, Meeting
+from bpfkit.traces.file_summary import FileSummary
+from bpfkit.traces.matching import SYNCHRONISING, MatchedCollective
 from bpfkit.traces.run_facts import RunFacts
-from bpfkit.traces.table import Ints
+from bpfkit.traces.spans import Ints
 
 STANDARD_ERRORS = 3
 MAD_TO_ERROR_OF_MEDIAN = 1.4826 * 1.2533
 LONGEST_OFFSET_S = 1e9
 
-Seats = dict[Digest, list[tuple[Meeting, int]]]  # A file's meetings, and its row in each.
+Seats = dict[FileSummary, list[tuple[MatchedCollective, int]]]  # A file's matches, and its row in each.
 
 
-def align_clocks(digests: list[Digest], meetings: list[Meeting], run: RunFacts | None) -> list[str]:
-    """Sets each digest's clock, and returns what the user should know about it."""
+def align_clocks(
+    summaries: list[FileSummary], matches: list[MatchedCollective], run: RunFacts | None
+) -> list[str]:
+    """Sets each summary's clock, and returns what the user should know about it."""
     seats: Seats = defaultdict(list)
-    for meeting in meetings:
-        if meeting.op in SYNCHRONISING and len(meeting.members) > 1:
-            for row, member in enumerate(meeting.members):
-                seats[member].append((meeting, row))
-    hosts = {digest.host if digest.has_wall_clock else None for digest in digests}
-    one_clock = len({digest.rank for digest in digests}) == 1 or (len(hosts) == 1 and None not in hosts)
-    for digest in digests:
-        digest.clock_known = _apply_measured_offset(digest, run) or digest in seats or one_clock
-    _place_relative_clocks(digests)
-    aligned: set[Digest] = set()
-    for anchor in sorted(seats, key=lambda digest: (not digest.has_wall_clock, digest.rank)):
+    for match in matches:
+        if match.op in SYNCHRONISING and len(match.members) > 1:
+            for row, member in enumerate(match.members):
+                seats[member].append((match, row))
+    hosts = {summary.host if summary.has_wall_clock else None for summary in summaries}
+    one_clock = len({summary.rank for summary in summaries}) == 1 or (len(hosts) == 1 and None not in hosts)
+    for summary in summaries:
+        summary.clock_known = _apply_measured_offset(summary, run) or summary in seats or one_clock
+    _place_relative_clocks(summaries)
+    aligned: set[FileSummary] = set()
+    for anchor in sorted(seats, key=lambda summary: (not summary.has_wall_clock, summary.rank)):
         if anchor not in aligned:
             _spread_from(anchor, seats, aligned)
-    unknown = {digest.rank for digest in digests if not digest.clock_known}
+    unknown = {summary.rank for summary in summaries if not summary.clock_known}
     why = "no offset was measured, and no all-reduce or the like was matched"
     return [f"ranks whose clock is left as recorded, since {why}: {len(unknown)}"] if unknown else []
 
 
-def _apply_measured_offset(digest: Digest, run: RunFacts | None) -> bool:
-    host = run.host_named(digest.host) if run and digest.has_wall_clock else None
+def _apply_measured_offset(summary: FileSummary, run: RunFacts | None) -> bool:
+    host = run.host_named(summary.host) if run and summary.has_wall_clock else None
     if host is None or host.clock_offset_s is None or abs(host.clock_offset_s) > LONGEST_OFFSET_S:
         return False
-    digest.clock_offset = round(host.clock_offset_s * 1e9)
+    summary.clock_offset = round(host.clock_offset_s * 1e9)
     if host.clock_error_s is not None and 0 <= host.clock_error_s < LONGEST_OFFSET_S:
-        digest.clock_error = round(host.clock_error_s * 1e9)
+        summary.clock_error = round(host.clock_error_s * 1e9)
     return True
 
 
-def _place_relative_clocks(digests: list[Digest]) -> None:
+def _place_relative_clocks(summaries: list[FileSummary]) -> None:
     """A file that does not say when it began is first taken to begin with those that do."""
-    dated = [digest for digest in digests if digest.has_wall_clock]
+    dated = [summary for summary in summaries if summary.has_wall_clock]
     if dated:
-        first = min(digest.start - digest.clock_offset for digest in dated)
-        for digest in digests:
-            if not digest.has_wall_clock:
-                digest.clock_offset = digest.start - first
+        first = min(summary.start - summary.clock_offset for summary in dated)
+        for summary in summaries:
+            if not summary.has_wall_clock:
+                summary.clock_offset = summary.start - first
 
 
-def _spread_from(anchor: Digest, seats: Seats, aligned: set[Digest]) -> None:
+def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -> None:
     """Aligns the files that share collectives with `anchor`, then those that share some with them."""
     aligned.add(anchor)
     reached = [anchor]
     for known in reached:
         shared = defaultdict(list)
-        for meeting, own in seats[known]:
-            for row, other in enumerate(meeting.members):
+        for match, own in seats[known]:
+            for row, other in enumerate(match.members):
                 if other not in aligned:
-                    shared[other].append(
-                        [meeting.start[own], meeting.end[own], meeting.start[row], meeting.end[row]]
-                    )
+                    shared[other].append([match.start[own], match.end[own], match.start[row], match.end[row]])
         for other, series in shared.items():
             other.clock_offset += _correction(known, other, np.concatenate(series, axis=1), reached)
             aligned.add(other)
             reached.append(other)
 
 
-def _correction(known: Digest, other: Digest, times: Ints, aligned: list[Digest]) -> int:
+def _correction(known: FileSummary, other: FileSummary, times: Ints, aligned: list[FileSummary]) -> int:
     """`times` has the known file's starts and ends of their collectives, then the other's."""
     known_start, known_end = times[:2] - known.clock_offset
     start, end = times[2:] - other.clock_offset
@@ -85,7 +85,7 @@ def _correction(known: Digest, other: Digest, times: Ints, aligned: list[Digest]
         ends_before_the_other_starts = (end - correction < known_start) | (known_end < start - correction)
         return not ends_before_the_other_starts.any()
 
-    twin = next((digest for digest in aligned if _same_clock(digest, other)), None)
+    twin = next((summary for summary in aligned if _same_clock(summary, other)), None)
     if twin and possible(twin.clock_offset - other.clock_offset):
         return twin.clock_offset - other.clock_offset
     gaps = np.sort(end - known_end)
@@ -99,5 +99,5 @@ def _correction(known: Digest, other: Digest, times: Ints, aligned: list[Digest]
     return 0 if contradicts or abs(median) <= STANDARD_ERRORS * error else median
 
 
-def _same_clock(one: Digest, other: Digest) -> bool:
+def _same_clock(one: FileSummary, other: FileSummary) -> bool:
     return one.host is not None and one.host == other.host and one.has_wall_clock and other.has_wall_clock

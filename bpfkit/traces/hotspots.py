@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpfkit.traces.table import Ints, Kind, Mask, Trace
+from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
 
-KERNEL_KINDS = {Kind.KERNEL: "compute", Kind.DEVICE_COMM: "communication", Kind.DEVICE_COPY: "memory"}
+KERNEL_KINDS = {
+    SpanKind.KERNEL: "compute",
+    SpanKind.DEVICE_COMM: "communication",
+    SpanKind.DEVICE_COPY: "memory",
+}
 
 
 class Tally(NamedTuple):
@@ -31,7 +35,7 @@ def kernels(trace: Trace, counted: Mask) -> Tallies:
 
 
 def operators(trace: Trace) -> Tallies:
-    mask = trace.of(Kind.OPERATOR, Kind.COMM_CALL, Kind.COMM_PHASE, Kind.HOST_COMM)
+    mask = trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.COMM_PHASE, SpanKind.HOST_COMM)
     length = trace.end - trace.start
     own = length.copy()
     for rows in trace.by_track(mask & (length > 0)):
@@ -60,12 +64,12 @@ def _tally(trace: Trace, mask: Mask, own: Ints) -> Tallies:
     length = trace.end[rows] - trace.start[rows]
     sums = (np.add.reduceat(length, firsts), np.add.reduceat(own[rows], firsts))
     figures = np.stack([calls, *sums, np.maximum.reduceat(length, firsts)], axis=1).tolist()
-    keys = [(_kind_name(Kind(trace.kind[row])), trace.names[trace.name[row]]) for row in rows[firsts]]
+    keys = [(_kind_name(SpanKind(trace.kind[row])), trace.names[trace.name[row]]) for row in rows[firsts]]
     return add_up(zip(keys, (Tally(*row) for row in figures), strict=True))
 
 
-def _kind_name(kind: Kind) -> str:
-    return KERNEL_KINDS.get(kind, "compute" if kind == Kind.OPERATOR else "communication")
+def _kind_name(kind: SpanKind) -> str:
+    return KERNEL_KINDS.get(kind, "compute" if kind == SpanKind.OPERATOR else "communication")
 
 
 def add_up(tallies: Iterable[tuple[tuple[str, str], Tally]]) -> Tallies:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bpfkit.traces.table import Ints
+from bpfkit.traces.spans import Ints
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from bpfkit.traces.digest import Digest, Series, SeriesKey
-from bpfkit.traces.table import UNKNOWN, Ints
+from bpfkit.traces.file_summary import FileSummary, Series, SeriesKey
+from bpfkit.traces.spans import UNKNOWN, Ints
 
 # No member finishes one of these before every member has begun it.
 SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "push_pull")
@@ -16,12 +16,12 @@ POINT_TO_POINT = ("send", "recv", "send_recv")
 
 
 @dataclass(frozen=True)
-class Meeting:
+class MatchedCollective:
     """A series of collectives. `start` and `end` have a row for each member, on that member's clock."""
 
     op: str
     group_size: int
-    members: list[Digest]
+    members: list[FileSummary]
     step: Ints
     size: Ints
     start: Ints
@@ -32,35 +32,35 @@ class Meeting:
         return self.start - offsets, self.end - offsets
 
 
-def match_collectives(digests: list[Digest]) -> list[Meeting]:
-    """What cannot be matched comes back as meetings of one. `digests` are in order of time within a rank."""
+def match_collectives(summaries: list[FileSummary]) -> list[MatchedCollective]:
+    """What cannot be matched comes back as matches of one. `summaries` are in order of time within a rank."""
     candidates = defaultdict(list)
     repeats = Counter[tuple[str, int, SeriesKey]]()
-    for digest in digests:
-        for key, series in digest.series.items():
+    for summary in summaries:
+        for key, series in summary.series.items():
             # Each profiling cycle may count its steps from the same number.
-            cycle = digest.origin.format, digest.rank, key
-            candidates[digest.origin.format, key, repeats[cycle]].append((digest, series))
+            cycle = summary.origin.format, summary.rank, key
+            candidates[summary.origin.format, key, repeats[cycle]].append((summary, series))
             repeats[cycle] += 1
-    return [meeting for (_, key, _), parts in candidates.items() for meeting in _meetings(key, parts)]
+    return [match for (_, key, _), parts in candidates.items() for match in _matches(key, parts)]
 
 
-def _meetings(key: SeriesKey, parts: list[tuple[Digest, Series]]) -> Iterator[Meeting]:
+def _matches(key: SeriesKey, parts: list[tuple[FileSummary, Series]]) -> Iterator[MatchedCollective]:
     together, alone = _split(key, parts)
     if together:
         shared = reduce(np.intersect1d, (series.ids for _, series in together))
         if len(shared):
-            yield _meeting(key, together, shared)
+            yield _match(key, together, shared)
         else:
             alone = parts
     for part in alone:
-        yield _meeting(key, [part], None)
+        yield _match(key, [part], None)
 
 
 def _split(
-    key: SeriesKey, parts: list[tuple[Digest, Series]]
-) -> tuple[list[tuple[Digest, Series]], list[tuple[Digest, Series]]]:
-    between_steps = key.step == UNKNOWN and any(digest.steps for digest, _ in parts)
+    key: SeriesKey, parts: list[tuple[FileSummary, Series]]
+) -> tuple[list[tuple[FileSummary, Series]], list[tuple[FileSummary, Series]]]:
+    between_steps = key.step == UNKNOWN and any(summary.steps for summary, _ in parts)
     if key.op in POINT_TO_POINT or between_steps or len(parts) == 1 or len(parts) > key.group_size > 0:
         return [], parts
     if key.step is None:
@@ -71,7 +71,7 @@ def _split(
     return complete, [part for part in parts if len(part[1].ids) < most]
 
 
-def _meeting(key: SeriesKey, parts: list[tuple[Digest, Series]], ids: Ints | None) -> Meeting:
+def _match(key: SeriesKey, parts: list[tuple[FileSummary, Series]], ids: Ints | None) -> MatchedCollective:
     rows = [slice(None) if ids is None else np.searchsorted(series.ids, ids) for _, series in parts]
     _, step, size, start, end = (
         np.stack([column[chosen] for column, chosen in zip(columns, rows, strict=True)])
@@ -80,4 +80,6 @@ def _meeting(key: SeriesKey, parts: list[tuple[Digest, Series]], ids: Ints | Non
     # An all-to-all's size differs from rank to rank.
     known = np.maximum((size != UNKNOWN).sum(axis=0), 1)
     mean_size = np.where(size.max(axis=0) == UNKNOWN, UNKNOWN, np.maximum(size, 0).sum(axis=0) // known)
-    return Meeting(key.op, key.group_size, [digest for digest, _ in parts], step[0], mean_size, start, end)
+    return MatchedCollective(
+        key.op, key.group_size, [summary for summary, _ in parts], step[0], mean_size, start, end
+    )

@@ -11,7 +11,7 @@ import msgspec
 
 from bpfkit.errors import InputError
 from bpfkit.traces.analysis import no_such_steps
-from bpfkit.traces.digest import Digest, Options
+from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.recording import nothing_to_read, read_recording, worker_count
 from bpfkit.traces.rewrite import Part, pack, write_part
 from bpfkit.traces.sources import open_sources
@@ -49,34 +49,34 @@ def merge(
     if not output.parent.is_dir() or output.is_dir():
         raise InputError(f"{output}: name a file in a folder that exists")
     with open_sources(path) as sources:
-        recording = read_recording(sources, Options(), workers)
-        if not recording.digests:
+        recording = read_recording(sources, SummaryOptions(), workers)
+        if not recording.summaries:
             raise nothing_to_read(sources, recording)
-        inputs = [sources.path, *(digest.source.path for digest in recording.digests)]
+        inputs = [sources.path, *(summary.source.path for summary in recording.summaries)]
         if output.exists() and any(map(output.samefile, inputs)):
             raise InputError(f"{output} is one of the traces to merge; name another output")
-        digests = _choose(recording.digests, ranks, steps)
-        zero = min(digest.start - digest.clock_offset for digest in digests)
+        summaries = _choose(recording.summaries, ranks, steps)
+        zero = min(summary.start - summary.clock_offset for summary in summaries)
         gzipped = output.suffix == ".gz"
         with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
             parts = [
                 Part(
-                    source=digest.source.path,
+                    source=summary.source.path,
                     target=Path(scratch, str(number)),
-                    title=f"rank {digest.rank}" + (f" ({digest.host})" if digest.host else ""),
+                    title=f"rank {summary.rank}" + (f" ({summary.host})" if summary.host else ""),
                     number=number,
-                    of=len(digests),
-                    shift=-digest.clock_offset - zero,
+                    of=len(summaries),
+                    shift=-summary.clock_offset - zero,
                     steps=None if steps is None else frozenset(steps),
                     python_calls=python_calls,
                     gzipped=gzipped,
                 )
-                for number, digest in enumerate(digests)
+                for number, summary in enumerate(summaries)
             ]
-            written = map_in_workers(write_part, parts, worker_count((d.source for d in digests), workers))
+            written = map_in_workers(write_part, parts, worker_count((d.source for d in summaries), workers))
             rows = [
                 MergedRank(d.rank, d.host, _printable(str(d.source.name)), d.clock_offset / 1e3, events)
-                for d, (events, _) in zip(digests, written, strict=True)
+                for d, (events, _) in zip(summaries, written, strict=True)
             ]
             header = {"bpfkitMerge": {"format": FORMAT, "ranks": rows}, "baseTimeNanoseconds": zero}
             _join(header, (part.target for part in parts), Path(scratch, "whole"), gzipped).replace(output)
@@ -84,19 +84,19 @@ def merge(
 
 
 def _choose(
-    digests: list[Digest], ranks: Collection[int] | None, steps: Collection[int] | None
-) -> list[Digest]:
+    summaries: list[FileSummary], ranks: Collection[int] | None, steps: Collection[int] | None
+) -> list[FileSummary]:
     if ranks is not None:
-        present = sorted({digest.rank for digest in digests})
+        present = sorted({summary.rank for summary in summaries})
         if missing := set(ranks).difference(present):
             found = f"{len(present)} ranks, {present[0]} to {present[-1]}"
             raise InputError(f"there is no trace of rank {min(missing)}: the traces are of {found}")
-        digests = [digest for digest in digests if digest.rank in ranks]
+        summaries = [summary for summary in summaries if summary.rank in ranks]
     if steps is None:
-        return digests
-    chosen = [digest for digest in digests if any(step.number in steps for step in digest.steps)]
+        return summaries
+    chosen = [summary for summary in summaries if any(step.number in steps for step in summary.steps)]
     if not chosen:
-        raise no_such_steps(steps, digests)
+        raise no_such_steps(steps, summaries)
     return chosen
 
 

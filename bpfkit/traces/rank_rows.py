@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bpfkit.traces.breakdown import ONLY_COMMUNICATION, StepTimes, Totals
-from bpfkit.traces.digest import Digest
-from bpfkit.traces.results import Breakdown, RankRow, StepRow
+from bpfkit.traces.file_summary import FileSummary
+from bpfkit.traces.rows import Breakdown, RankRow, StepRow
 from bpfkit.traces.run_facts import LoggedStep
 
 NO_STEPS = (
@@ -23,22 +23,22 @@ NEED_COMPUTE = ("compute_ms", "exposed_comm_ms", "memory_ms", "idle_ms", "overla
 NEED_COMM = ("exposed_comm_ms", "idle_ms", "comm_ms", "exposed_comm_us", "overlap_pct")
 
 
-def step_rows(digest: Digest) -> list[StepRow]:
-    unavailable = _unavailable([digest])
+def step_rows(summary: FileSummary) -> list[StepRow]:
+    unavailable = _unavailable([summary])
     rows = []
-    for step in digest.step_times:
+    for step in summary.step_times:
         hidden = step.compute + step.comm - step.compute_or_comm
-        overlap = _percent(hidden, step.comm) if digest.no_compute is None else None
+        overlap = _percent(hidden, step.comm) if summary.no_compute is None else None
         figures = _known(_per_step([step]), unavailable)
-        rows.append(StepRow(rank=digest.rank, step=step.number, overlap_pct=overlap, **figures))
+        rows.append(StepRow(rank=summary.rank, step=step.number, overlap_pct=overlap, **figures))
     return rows
 
 
-def traced_rank(digests: Sequence[Digest], log: Sequence[LoggedStep]) -> RankRow:
-    """`digests` are all the files of one rank."""
-    first, unavailable = digests[0], _unavailable(digests)
-    steps = [step for digest in digests for step in digest.step_times]
-    totals = Totals(*map(sum, zip(*(digest.totals for digest in digests), strict=True)))
+def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> RankRow:
+    """`summaries` are all the files of one rank."""
+    first, unavailable = summaries[0], _unavailable(summaries)
+    steps = [step for summary in summaries for step in summary.step_times]
+    totals = Totals(*map(sum, zip(*(summary.totals for summary in summaries), strict=True)))
     figures = (_per_step(steps) if steps else {}) | {
         "kernel_us": totals.extent / 1e3,
         "idle_us": (totals.extent - totals.busy) / 1e3,
@@ -47,7 +47,7 @@ def traced_rank(digests: Sequence[Digest], log: Sequence[LoggedStep]) -> RankRow
         "exposed_comm_us": (totals.compute_or_comm - totals.compute) / 1e3,
         "overlap_pct": _percent(totals.hidden_comm, totals.comm),
     }
-    on_gpu = any(digest.on_gpu for digest in digests)
+    on_gpu = any(summary.on_gpu for summary in summaries)
     return RankRow(
         rank=first.rank,
         host=first.host,
@@ -55,7 +55,7 @@ def traced_rank(digests: Sequence[Digest], log: Sequence[LoggedStep]) -> RankRow
         steps=len(steps),
         measured_step_ms=measured_ms(log),
         clock_offset_us=first.clock_offset / 1e3 if first.has_wall_clock else None,
-        files=tuple(str(digest.source.name) for digest in digests),
+        files=tuple(str(summary.source.name) for summary in summaries),
         unavailable=unavailable,
         **_known(figures, unavailable),
     )
@@ -93,17 +93,17 @@ def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:
     return {name: round(total / len(steps)) / 1e6 for name, total in nanoseconds.items()}
 
 
-def _unavailable(digests: Sequence[Digest]) -> dict[str, str]:
+def _unavailable(summaries: Sequence[FileSummary]) -> dict[str, str]:
     """Later causes are the deeper ones, and replace the earlier."""
-    no_compute, no_comm = digests[0].no_compute, digests[0].no_comm
+    no_compute, no_comm = summaries[0].no_compute, summaries[0].no_comm
     causes = [
-        (not any(digest.totals.comm for digest in digests), NO_COMM, ["overlap_pct"]),
-        (not any(digest.on_gpu for digest in digests), NO_GPU, ["gpu_active_ms"]),
-        (all(digest.no_comm for digest in digests), no_comm, NEED_COMM),
-        (all(digest.no_compute for digest in digests), no_compute, NEED_COMPUTE),
-        (not any(digest.totals.extent for digest in digests), NO_WORK, TOTALS),
+        (not any(summary.totals.comm for summary in summaries), NO_COMM, ["overlap_pct"]),
+        (not any(summary.on_gpu for summary in summaries), NO_GPU, ["gpu_active_ms"]),
+        (all(summary.no_comm for summary in summaries), no_comm, NEED_COMM),
+        (all(summary.no_compute for summary in summaries), no_compute, NEED_COMPUTE),
+        (not any(summary.totals.extent for summary in summaries), NO_WORK, TOTALS),
         (no_compute == ONLY_COMMUNICATION, no_compute, [*TOTALS, "gpu_active_ms"]),
-        (not any(digest.steps for digest in digests), NO_STEPS, PER_STEP),
+        (not any(summary.steps for summary in summaries), NO_STEPS, PER_STEP),
     ]
     return {name: str(reason) for applies, reason, names in causes if applies for name in names}
 

@@ -14,8 +14,8 @@ from bpfkit.traces.chunks import GZIP_WINDOW
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import read_trace
 from bpfkit.traces.readers.events import LATEST_US, LONGEST_RECORDING_US, to_ns
+from bpfkit.traces.spans import ON_DEVICE, Numbering, Trace, Track
 from bpfkit.traces.stream import UNDECODABLE, EventStream
-from bpfkit.traces.table import ON_DEVICE, Numbering, Trace, Track
 
 FLOW_PHASES = ("s", "t", "f")
 Pid = int | str

@@ -22,7 +22,7 @@ _OUR_OTHER_FILES = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class TraceFile:
     name: PurePosixPath  # As users see it: relative to what they named.
     path: Path
 
@@ -35,7 +35,7 @@ class Source:
 @dataclass
 class Sources:
     path: Path
-    files: list[Source] = field(default_factory=list)
+    files: list[TraceFile] = field(default_factory=list)
     run: RunFacts | None = None
     step_logs: dict[int, list[LoggedStep]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
     elif _STEP_LOG.match(path.name):
         _sort_out(sources, {PurePosixPath(path.name): path})
     else:
-        sources.files.append(Source(PurePosixPath(path.name), path))
+        sources.files.append(TraceFile(PurePosixPath(path.name), path))
     yield sources
 
 
@@ -111,7 +111,7 @@ def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
             if unreadable:
                 sources.notes.append(f"{name}: unreadable lines that were left out: {unreadable}")
         elif not (_OUR_OTHER_FILES.fullmatch(name.name) or _repeats_a_jax_trace(name, names)):
-            sources.files.append(Source(name, files[name]))
+            sources.files.append(TraceFile(name, files[name]))
 
 
 def _repeats_a_jax_trace(name: PurePosixPath, names: list[PurePosixPath]) -> bool:

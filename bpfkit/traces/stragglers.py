@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpfkit.traces.digest import Digest
+from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.intervals import Blocks
-from bpfkit.traces.matching import Meeting
-from bpfkit.traces.results import Arrivals
-from bpfkit.traces.table import UNKNOWN, Ints, step_numbers
+from bpfkit.traces.matching import MatchedCollective
+from bpfkit.traces.rows import Arrivals
+from bpfkit.traces.spans import UNKNOWN, Ints, step_numbers
 
 MATTERS = 0.05  # The share of a step that a straggler must cost.
 CPU_LUCK = 0.5  # How much longer equal work can take on a CPU that other programs use too.
@@ -44,11 +44,11 @@ class _Delay(NamedTuple):
     step_length: int
 
 
-def find_arrivals(digests: list[Digest], meetings: list[Meeting]) -> list[Arrivals]:
+def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]) -> list[Arrivals]:
     """A row for each rank that could be compared with another."""
     attended, last, by_chance = Counter[int](), Counter[int](), defaultdict[int, float](float)
     by_step = defaultdict(list)
-    for roll in (*_rolls_of_meetings(digests, meetings), *_rolls_of_horovod(digests)):
+    for roll in (*_rolls_of_matches(summaries, matches), *_rolls_of_horovod(summaries)):
         alone_last = (roll.times == roll.times.max(axis=0)).sum(axis=0) == 1
         last.update(np.array(roll.ranks)[roll.times.argmax(axis=0)[alone_last]].tolist())
         for rank in roll.ranks:
@@ -65,25 +65,25 @@ def find_arrivals(digests: list[Digest], meetings: list[Meeting]) -> list[Arriva
     ]
 
 
-def _rolls_of_meetings(digests: list[Digest], meetings: list[Meeting]) -> Iterator[_Roll]:
+def _rolls_of_matches(summaries: list[FileSummary], matches: list[MatchedCollective]) -> Iterator[_Roll]:
     spent, cycles, files = {}, {}, Counter[int]()
-    for digest in digests:
-        spent[digest] = _spent_by_step(digest)
-        cycles[digest] = files[digest.rank]
-        files[digest.rank] += 1
-    for meeting in meetings:
-        if len(meeting.members) > 1 and all(member.clock_known for member in meeting.members):
-            ranks, cycle = [member.rank for member in meeting.members], cycles[meeting.members[0]]
-            for step, times in _by_step(meeting.step, meeting.on_common_clock()[0]):
-                known = [spent[member][step] for member in meeting.members if step in spent[member]]
+    for summary in summaries:
+        spent[summary] = _spent_by_step(summary)
+        cycles[summary] = files[summary.rank]
+        files[summary.rank] += 1
+    for match in matches:
+        if len(match.members) > 1 and all(member.clock_known for member in match.members):
+            ranks, cycle = [member.rank for member in match.members], cycles[match.members[0]]
+            for step, times in _by_step(match.step, match.on_common_clock()[0]):
+                known = [spent[member][step] for member in match.members if step in spent[member]]
                 yield _Roll((cycle, step), ranks, known, times)
 
 
-def _rolls_of_horovod(digests: list[Digest]) -> Iterator[_Roll]:
-    for cycle, digest in enumerate(digests):
-        if digest.ready is not None:
-            steps, spent = step_numbers(digest.steps, digest.ready.max(axis=1)), _spent_by_step(digest)
-            for step, times in _by_step(steps, digest.ready.T):
+def _rolls_of_horovod(summaries: list[FileSummary]) -> Iterator[_Roll]:
+    for cycle, summary in enumerate(summaries):
+        if summary.ready is not None:
+            steps, spent = step_numbers(summary.steps, summary.ready.max(axis=1)), _spent_by_step(summary)
+            for step, times in _by_step(steps, summary.ready.T):
                 known = [spent[step]] * len(times) if step in spent else []
                 yield _Roll((cycle, step), list(range(len(times))), known, times)
 
@@ -94,15 +94,15 @@ def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(numbers.tolist(), np.split(times[:, order], firsts[1:], axis=1), strict=True)
 
 
-def _spent_by_step(digest: Digest) -> dict[int, _Spent]:
+def _spent_by_step(summary: FileSummary) -> dict[int, _Spent]:
     def spent(length: int, compute: int, compute_or_comm: int) -> _Spent:
-        exposed = None if digest.no_compute else compute_or_comm - compute
-        return _Spent(length, exposed, 0 if digest.on_gpu else compute)
+        exposed = None if summary.no_compute else compute_or_comm - compute
+        return _Spent(length, exposed, 0 if summary.on_gpu else compute)
 
     steps = {
-        step.number: spent(step.length, step.compute, step.compute_or_comm) for step in digest.step_times
+        step.number: spent(step.length, step.compute, step.compute_or_comm) for step in summary.step_times
     }
-    whole = digest.totals
+    whole = summary.totals
     steps = steps or {UNKNOWN: spent(whole.extent, whole.compute, whole.compute_or_comm)}
     return {number: step for number, step in steps.items() if step.length}
 

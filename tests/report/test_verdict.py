@@ -1,8 +1,8 @@
 import pytest
 
 from bpfkit import analyze
-from bpfkit.report import wording
-from bpfkit.report.terminal import print_summary
+from bpfkit.report.run.text import print_summary
+from bpfkit.ui import wording
 from tests.traces.synthetic import cpu_events, gpu_events, write, write_job, write_run
 
 

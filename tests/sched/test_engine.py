@@ -7,8 +7,8 @@ from bpfkit.errors import BpfkitError
 from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.rules import make_rules
-from bpfkit.sched.sim.engine import Settings, simulate
 from bpfkit.sched.sim.metrics import summarise
+from bpfkit.sched.sim.simulation import SimSettings, simulate
 from bpfkit.sched.sim.workload import Workload
 
 
@@ -48,16 +48,20 @@ def test_a_job_that_may_not_be_preempted_runs_on():
 
 
 def test_starting_and_resuming_cost_time():
-    costs = Settings(start_cost_s=1, preemption_cost_s=0.5)
+    costs = SimSettings(start_cost_s=1, preemption_cost_s=0.5)
     assert finishes([(0, 20), (1, 2)], "live", settings=costs, policy="las", round_s=5) == [25.5, 8]
     assert finishes(
-        [(0, 600), (1, 300)], "synergy", settings=Settings(preemption_cost_s=1), policy="las"
+        [(0, 600), (1, 300)], "synergy", settings=SimSettings(preemption_cost_s=1), policy="las"
     ) == [1200, 600]
 
 
 def test_a_cost_above_the_rounds_length_stalls_nobody():
     assert (
-        len(finishes([(0, 30), (0, 30)], "live", settings=Settings(start_cost_s=12), policy="las", round_s=5))
+        len(
+            finishes(
+                [(0, 30), (0, 30)], "live", settings=SimSettings(start_cost_s=12), policy="las", round_s=5
+            )
+        )
         == 2
     )
 
@@ -72,13 +76,13 @@ def test_an_iteration_longer_than_a_round_still_ends():
 
 
 def test_measured_jobs_can_go_first():
-    settings = Settings(measure=range(1, 2), prioritise_measured=True)
+    settings = SimSettings(measure=range(1, 2), prioritise_measured=True)
     assert finishes([(0, 9000), (0, 300)], "synergy", settings=settings) == [300]
 
 
 def test_an_endless_stream_ends_though_measured_jobs_are_too_large():
     stream = Workload(load=0.01, multi_gpu=True, durations="short")
-    history = simulate(stream, read_cluster("1x2"), make_rules("synergy"), Settings(measure=range(30)))
+    history = simulate(stream, read_cluster("1x2"), make_rules("synergy"), SimSettings(measure=range(30)))
     assert history.too_large == [job.job_id for job in islice(stream, 30) if job.gpus > 2] != []
 
 

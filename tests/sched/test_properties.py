@@ -11,7 +11,7 @@ from bpfkit.sched.order import ORDERS
 from bpfkit.sched.placement import PLACEMENTS
 from bpfkit.sched.round_plan import plan_round
 from bpfkit.sched.rules import ALLOCATIONS, PRESETS, make_rules
-from bpfkit.sched.sim import engine
+from bpfkit.sched.sim import simulation
 
 TOLERANCE = 1e-2
 
@@ -49,8 +49,10 @@ def random_case(random, preset, allocation, stated_demands):
         admission=random.choice(["all", "all", "load:1"]) if stated_demands else "all",
         backfill=random.random() < 0.7,
     )
-    costs = engine.Settings(start_cost_s=random.choice([0, 20]), preemption_cost_s=random.choice([0, 0, 400]))
-    return jobs, Capacity(servers), rules, costs if stated_demands else engine.Settings(), models
+    costs = simulation.SimSettings(
+        start_cost_s=random.choice([0, 20]), preemption_cost_s=random.choice([0, 0, 400])
+    )
+    return jobs, Capacity(servers), rules, costs if stated_demands else simulation.SimSettings(), models
 
 
 def simulate_checking(monkeypatch, case, check):
@@ -59,8 +61,8 @@ def simulate_checking(monkeypatch, case, check):
         check(plan.grants, jobs, now, preempt)
         return plan
 
-    monkeypatch.setattr(engine, "plan_round", checked)
-    return engine.simulate(*case)
+    monkeypatch.setattr(simulation, "plan_round", checked)
+    return simulation.simulate(*case)
 
 
 def fits(job, cluster):
@@ -120,7 +122,7 @@ def test_under_tune_every_job_runs_that_would_under_fair_and_none_slower(monkeyp
 @pytest.mark.parametrize("allocation", ["fair", "greedy", "tune"])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_skipping_and_reusing_plans_changes_nothing(preset, allocation, seed):
-    class Forgetful(engine.Simulation):
+    class Forgetful(simulation.Simulation):
         def decide(self):
             self.plan, self.settled = None, False
             super().decide()
@@ -130,4 +132,4 @@ def test_skipping_and_reusing_plans_changes_nothing(preset, allocation, seed):
 
     case = random_case(Random(f"reuse {preset} {allocation} {seed}"), preset, allocation, seed % 2)
     finishes = [job.finish_s for job in Forgetful(*case).run().outcomes]
-    assert [job.finish_s for job in engine.simulate(*case).outcomes] == pytest.approx(finishes)
+    assert [job.finish_s for job in simulation.simulate(*case).outcomes] == pytest.approx(finishes)

@@ -7,11 +7,11 @@ import pytest
 from bpfkit.sched.models import MODELS
 from bpfkit.sched.readers import ReadOptions, read_trace
 from bpfkit.sched.readers.servers import read_cluster
-from bpfkit.sched.sim.engine import Settings
 from bpfkit.sched.sim.scenario import Scenario
+from bpfkit.sched.sim.simulation import SimSettings
 from bpfkit.sched.sim.workload import Workload
 
-PAPER_WINDOW = Settings(measure=range(4000, 5000))
+PAPER_WINDOW = SimSettings(measure=range(4000, 5000))
 SYNERGY_RUNS = {
     "paper_default": ["fifo"],
     "static_100": ["fifo"],
@@ -49,7 +49,7 @@ def test_every_job_finishes_when_it_does_in_synergy(data, name, policy, allocati
         read_cluster(str(folder / "cluster.ini")),
         policy=policy.replace("ftf", "ftf-synergy"),
         allocation=allocation,
-        settings=PAPER_WINDOW if name == "paper_default" else Settings(),
+        settings=PAPER_WINDOW if name == "paper_default" else SimSettings(),
     ).run()
     assert_same_completion_times(result, folder / f"{policy}_{allocation}.csv")
 

@@ -8,9 +8,9 @@ import pytest
 
 from bpfkit.common.record import new_record
 from bpfkit.config.job import Job
-from bpfkit.report.sweep_curves import scale_of
-from bpfkit.report.sweep_figures import figures_of
-from bpfkit.report.sweep_methods import methods
+from bpfkit.report.sweep.curves import scale_of
+from bpfkit.report.sweep.figures import figures_of
+from bpfkit.report.sweep.methods import methods
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.journal import Attempt, Journal, State

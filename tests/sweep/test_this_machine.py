@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import bpfkit
-from bpfkit.report.sweep_report import SweepReport
+from bpfkit.report.sweep.report import SweepReport
 from bpfkit.sweeps import journal
 from tests.support import eventually
 

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from bpfkit.errors import BpfkitError
-from bpfkit.sched.sim.engine import Outcome, Sample
-from bpfkit.sched.sim.scenario import Result, Scenario
+from bpfkit.sched.sim.scenario import Scenario, SimResult
+from bpfkit.sched.sim.simulation import ClusterSample, FinishedJob
 from bpfkit.storage import write_atomically
 
 _FORMAT = 1
@@ -30,7 +30,7 @@ def run_all(
     cache_folder: Path | None = None,
     workers: int | None = None,
     on_result: Callable[[Scenario, bool], object] = lambda scenario, cached: None,
-) -> list[Result]:
+) -> list[SimResult]:
     # A user's policy may read anything, so its results are never kept. This also checks every name up front.
     cacheable = [not scenario.rules().plugins for scenario in scenarios]
     files = {
@@ -51,7 +51,7 @@ def run_all(
     return [results[number] for number in range(len(scenarios))]
 
 
-def _compute(scenarios: dict[int, Scenario], workers: int) -> Generator[tuple[int, Result], None, None]:
+def _compute(scenarios: dict[int, Scenario], workers: int) -> Generator[tuple[int, SimResult], None, None]:
     if workers <= 1:
         yield from ((number, scenario.run()) for number, scenario in scenarios.items())
         return
@@ -85,19 +85,22 @@ def _simulator_source() -> bytes:
     return b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 
 
-def _load(file: Path) -> Result | None:
+def _load(file: Path) -> SimResult | None:
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] != _FORMAT:
             return None
-        outcomes = [Outcome(*row) for row in stored["outcomes"]]
-        return Result(
-            stored["summary"], outcomes, [Sample(*row) for row in stored["timeline"]], stored["arrivals"]
+        outcomes = [FinishedJob(*row) for row in stored["outcomes"]]
+        return SimResult(
+            stored["summary"],
+            outcomes,
+            [ClusterSample(*row) for row in stored["timeline"]],
+            stored["arrivals"],
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def _save(file: Path, result: Result) -> None:
+def _save(file: Path, result: SimResult) -> None:
     with contextlib.suppress(OSError):  # A full or read-only home costs only the cache.
         write_atomically(file, json.dumps({"format": _FORMAT, **vars(result)}))

@@ -8,7 +8,7 @@ from typing import Any
 
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.job_trace import TraceJob
-from bpfkit.sched.sim.engine import History, Sample
+from bpfkit.sched.sim.simulation import ClusterSample, SimHistory
 
 
 def percentile(ordered: Sequence[float], percent: float) -> float:
@@ -18,7 +18,7 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
     return low + (high - low) * (position % 1)
 
 
-def summarise(history: History, cluster: Capacity, response_lag_s: float = 0.0) -> dict[str, Any]:
+def summarise(history: SimHistory, cluster: Capacity, response_lag_s: float = 0.0) -> dict[str, Any]:
     """Use is averaged from the first measured arrival to the last measured finish."""
     outcomes = history.outcomes
     jcts = sorted(outcome.jct_s for outcome in outcomes)
@@ -45,10 +45,12 @@ def summarise(history: History, cluster: Capacity, response_lag_s: float = 0.0) 
     }
 
 
-def resample(timeline: Sequence[Sample], start_s: float, end_s: float, count: int) -> list[Sample]:
+def resample(
+    timeline: Sequence[ClusterSample], start_s: float, end_s: float, count: int
+) -> list[ClusterSample]:
     """The time-weighted means over `count` equal parts of a span."""
     width = (end_s - start_s) / count or 1.0
-    parts: list[list[tuple[float, Sample]]] = [[] for _ in range(count)]
+    parts: list[list[tuple[float, ClusterSample]]] = [[] for _ in range(count)]
     for sample, following in pairwise(timeline):
         low, high = (
             max((sample.time_s - start_s) / width, 0),
@@ -57,9 +59,9 @@ def resample(timeline: Sequence[Sample], start_s: float, end_s: float, count: in
         if low < high:
             for part in range(int(low), math.ceil(high)):
                 parts[part].append((min(high, part + 1) - max(low, part), sample))
-    figures = range(1, len(Sample._fields))
+    figures = range(1, len(ClusterSample._fields))
     return [
-        Sample(
+        ClusterSample(
             start_s + number * width, *(sum(weight * sample[f] for weight, sample in part) for f in figures)
         )
         for number, part in enumerate(parts)

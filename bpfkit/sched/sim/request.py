@@ -10,9 +10,9 @@ from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.readers import ReadOptions, read_trace
 from bpfkit.sched.readers.sensitivity import known_models
 from bpfkit.sched.readers.servers import read_cluster
-from bpfkit.sched.sim.engine import Settings
 from bpfkit.sched.sim.metrics import describe
 from bpfkit.sched.sim.scenario import Scenario
+from bpfkit.sched.sim.simulation import SimSettings
 from bpfkit.sched.sim.workload import DEFAULT_MIX, Workload
 
 TIME_UNITS_S = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0}
@@ -20,7 +20,7 @@ _DEFAULT_LOAD, _STATIC_JOBS = 9.0, 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class SimRequest:
     """The fields are the command's options."""
 
     trace: Path | None
@@ -73,7 +73,7 @@ class Request:
         blox = self.rules == "blox"
         cluster = read_cluster(self.cluster or ("32x4" if blox else "16x8"))
         steady_state = range(3000, 4001) if blox else range(4000, 5000)
-        settings = Settings(
+        settings = SimSettings(
             self.measure or (steady_state if workload.endless else None),
             self.prioritise_measured,
             self.start_cost_s,

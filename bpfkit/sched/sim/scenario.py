@@ -8,18 +8,18 @@ from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.rules import Rules, make_rules
-from bpfkit.sched.sim.engine import Outcome, Sample, Settings, simulate
 from bpfkit.sched.sim.metrics import resample, summarise
+from bpfkit.sched.sim.simulation import ClusterSample, FinishedJob, SimSettings, simulate
 from bpfkit.sched.sim.workload import Workload
 
 _TIMELINE_POINTS = 300
 
 
 @dataclass(frozen=True)
-class Result:
+class SimResult:
     summary: dict[str, Any]
-    outcomes: list[Outcome]
-    timeline: list[Sample]
+    outcomes: list[FinishedJob]
+    timeline: list[ClusterSample]
     # How many jobs had arrived when the simulation ended.
     arrivals: int
 
@@ -33,7 +33,7 @@ class Scenario:
     allocation: str = "fair"
     # The other arguments of `make_rules`.
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    settings: Settings = field(default_factory=Settings)
+    settings: SimSettings = field(default_factory=SimSettings)
     models: Mapping[str, Model] = field(default_factory=lambda: MODELS)
 
     @property
@@ -47,7 +47,7 @@ class Scenario:
         """Blox counts a job's first round as waiting."""
         return rules.round_s if self.preset == "blox" else 0.0
 
-    def run(self) -> Result:
+    def run(self) -> SimResult:
         rules = self.rules()
         history = simulate(self.workload, self.cluster, rules, self.settings, self.models)
         if history.too_large and not history.outcomes:
@@ -55,7 +55,7 @@ class Scenario:
         if not history.outcomes:
             raise InputError("no job has an id in the range of --measure")
         timeline = history.timeline
-        return Result(
+        return SimResult(
             {
                 "rules": self.preset,
                 **self.labels,

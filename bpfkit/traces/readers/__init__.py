@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bpfkit.traces.readers import byteps, horovod, jax, kineto
 from bpfkit.traces.readers.events import Event
+from bpfkit.traces.spans import Trace
 from bpfkit.traces.stream import EventStream, NotATrace
-from bpfkit.traces.table import Trace
 
 
 def read_trace(path: Path, comm: Sequence[re.Pattern[str]] = ()) -> Trace:

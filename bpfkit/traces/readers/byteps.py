@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from bpfkit.traces.readers.events import Event, TableBuilder, infer_steps, is_timed, to_ns
-from bpfkit.traces.table import Collective, Kind, Origin, Trace
+from bpfkit.traces.spans import Collective, SpanKind, Trace, TraceOrigin
 
 WHOLE = "PUSH_PULL"
 TRANSFERS = ("REDUCE", "PUSH", "PULL", "BROADCAST", "PCIE_REDUCE")
@@ -27,8 +27,8 @@ def read(pieces: Iterable[list[Event]]) -> Trace:
                 end = start + to_ns(span.dur)
                 collectives.append(Collective("push_pull", start, end, start, group=str(span.pid)))
                 ends[span.pid].append(end)
-        builder.add(spans, lambda span: Kind.HOST_COMM if span.name in TRANSFERS else Kind.COMM_PHASE)
-    trace, _, _ = builder.finish(Origin("byteps"))
+        builder.add(spans, lambda span: SpanKind.HOST_COMM if span.name in TRANSFERS else SpanKind.COMM_PHASE)
+    trace, _, _ = builder.finish(TraceOrigin("byteps"))
     trace.collectives = collectives
     infer_steps(trace, ends.values())
     return trace

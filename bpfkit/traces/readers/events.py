@@ -8,8 +8,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from bpfkit.traces.spans import (
+    ON_DEVICE,
+    UNKNOWN,
+    Ints,
+    Numbering,
+    SpanKind,
+    StepSpan,
+    Trace,
+    TraceOrigin,
+    Track,
+)
 from bpfkit.traces.stream import NotATrace
-from bpfkit.traces.table import ON_DEVICE, UNKNOWN, Ints, Kind, Numbering, Origin, Step, Trace, Track
 
 LATEST_US = 4e15
 LONGEST_RECORDING_US = 30 * 86400e6
@@ -82,7 +92,7 @@ class TableBuilder:
         self._kinds = np.empty(0, dtype=np.int8)
         self._pieces: list[tuple[NDArray[Any], ...]] = []
 
-    def add(self, spans: Sequence[Event], classify: Callable[[Event], Kind]) -> NDArray[np.int8]:
+    def add(self, spans: Sequence[Event], classify: Callable[[Event], SpanKind]) -> NDArray[np.int8]:
         """Returns the spans' kinds. `classify` sees only the first span of each name on a track."""
         sorts, size = self._sorts, len(spans)
         sort = np.fromiter([sorts[span.cat, span.name, span.pid, span.tid] for span in spans], np.int32, size)
@@ -99,7 +109,7 @@ class TableBuilder:
         self._pieces.append((ts, dur, sort, correlation))
         return self._kinds[sort]
 
-    def finish(self, origin: Origin) -> tuple[Trace, Ints, Ints]:
+    def finish(self, origin: TraceOrigin) -> tuple[Trace, Ints, Ints]:
         """The table, each row's correlation id, and each row's place among the spans that were added."""
         if not self._sorts:
             raise NotATrace("it holds no spans")
@@ -147,5 +157,5 @@ def infer_steps(trace: Trace, ends_by_tensor: Iterable[list[int]]) -> None:
     if series:
         usual = len(series[len(series) // 2])
         last_to_finish = max((sorted(ends) for ends in series if len(ends) == usual), key=sum)
-        trace.steps = [Step(number, *edges) for number, edges in enumerate(pairwise(last_to_finish), 1)]
+        trace.steps = [StepSpan(number, *edges) for number, edges in enumerate(pairwise(last_to_finish), 1)]
         trace.notes.append("it marks no steps, so they run from one reduction of a gradient to its next")

@@ -10,7 +10,7 @@ import numpy as np
 
 from bpfkit.traces.readers.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
 from bpfkit.traces.readers.messages import op_in, tensor_bytes
-from bpfkit.traces.table import UNKNOWN, Collective, Kind, Origin, Trace
+from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, Trace, TraceOrigin
 
 _TRANSFER = re.compile(r"(NCCL|MPI|GLOO|CCL|DDL|MLSL)_")
 _OPERATIONS = ("ALLREDUCE", "ALLGATHER", "BROADCAST", "ALLTOALL", "REDUCESCATTER")
@@ -93,9 +93,11 @@ def read(pieces: Iterable[list[Event]]) -> Trace:
     builder, timeline = TableBuilder(), _Timeline()
     for piece in pieces:
         spans = [span for event in piece if (span := timeline.take(event))]
-        builder.add(spans, lambda span: Kind.HOST_COMM if _TRANSFER.match(span.name) else Kind.COMM_PHASE)
+        builder.add(
+            spans, lambda span: SpanKind.HOST_COMM if _TRANSFER.match(span.name) else SpanKind.COMM_PHASE
+        )
     members = timeline.world_size
-    trace, _, _ = builder.finish(Origin("horovod", 0, members or None, base_ns=timeline.base_ns))
+    trace, _, _ = builder.finish(TraceOrigin("horovod", 0, members or None, base_ns=timeline.base_ns))
     trace.collectives = [transfer._replace(group_size=members or UNKNOWN) for transfer in timeline.transfers]
     if members > 1 and members in timeline.ready:
         trace.ready = np.array(timeline.ready[members], dtype=np.int64).reshape(-1, members)

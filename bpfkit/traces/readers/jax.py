@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from bpfkit.traces.readers.events import Event, TableBuilder, count, is_timed, to_ns
 from bpfkit.traces.readers.messages import op_in
-from bpfkit.traces.table import UNKNOWN, Collective, Kind, Origin, Step, Trace, Track
+from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, StepSpan, Trace, TraceOrigin, Track
 
 EVENT_LIMIT = 1_000_000
 
@@ -38,32 +38,32 @@ class _Layout:
         elif event.name == "thread_name" and name.startswith(("Stream", "XLA Ops")):
             self.work_tracks[event.pid, event.tid] = name
 
-    def kind(self, span: Event) -> Kind:
+    def kind(self, span: Event) -> SpanKind:
         if span.pid in self.devices:
             track = self.work_tracks.get((span.pid, span.tid))
             if track is None or (track == "XLA Ops" and self._has_streams(span.pid)):
-                return Kind.OTHER
+                return SpanKind.OTHER
             if span.name.startswith(("Memcpy", "Memset")):
-                return Kind.DEVICE_COPY
-            return self._work(span.name, Kind.KERNEL, Kind.DEVICE_COMM)
+                return SpanKind.DEVICE_COPY
+            return self._work(span.name, SpanKind.KERNEL, SpanKind.DEVICE_COMM)
         if count(span.args.step_num) != UNKNOWN:
-            return Kind.STEP
+            return SpanKind.STEP
         if span.args.hlo_op is None or self.devices:
-            return Kind.OTHER
-        return self._work(span.name, Kind.OPERATOR, Kind.HOST_COMM)
+            return SpanKind.OTHER
+        return self._work(span.name, SpanKind.OPERATOR, SpanKind.HOST_COMM)
 
     def _has_streams(self, device: int | str) -> bool:
         return any(pid == device and name != "XLA Ops" for (pid, _), name in self.work_tracks.items())
 
-    def _work(self, name: str, compute: Kind, comm: Kind) -> Kind:
+    def _work(self, name: str, compute: SpanKind, comm: SpanKind) -> SpanKind:
         if _COMM.match(name) or any(pattern.search(name) for pattern in self.comm):
             return comm
-        return Kind.OTHER if _CONTROL_FLOW.match(name) else compute
+        return SpanKind.OTHER if _CONTROL_FLOW.match(name) else compute
 
 
 def read(pieces: Iterable[list[Event]], comm: Sequence[re.Pattern[str]]) -> Trace:
     builder, layout = TableBuilder(), _Layout(comm)
-    steps: list[Step] = []
+    steps: list[StepSpan] = []
     by_device: dict[str, list[Collective]] = defaultdict(list)
     total = 0
     for piece in pieces:
@@ -74,16 +74,16 @@ def read(pieces: Iterable[list[Event]], comm: Sequence[re.Pattern[str]]) -> Trac
         for span in spans:
             kind = layout.kind(span)
             span.cat = kind.name  # JAX has no categories, and one name can be of two kinds.
-            if kind in (Kind.STEP, Kind.HOST_COMM, Kind.DEVICE_COMM) and is_timed(span):
+            if kind in (SpanKind.STEP, SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) and is_timed(span):
                 start, end = to_ns(span.ts), to_ns(span.ts) + to_ns(span.dur)
-                if kind != Kind.STEP:
+                if kind != SpanKind.STEP:
                     device = f"{span.pid} {span.args.device_ordinal}"
                     by_device[device].append(Collective(op_in(span.name), start, end, start))
                 elif end > start:
-                    steps.append(Step(count(span.args.step_num), start, end))
-        builder.add(spans, lambda span: Kind[span.cat])
+                    steps.append(StepSpan(count(span.args.step_num), start, end))
+        builder.add(spans, lambda span: SpanKind[span.cat])
         total += len(spans)
-    trace, _, _ = builder.finish(Origin("jax"))
+    trace, _, _ = builder.finish(TraceOrigin("jax"))
     trace.steps = sorted(steps, key=lambda step: step.start)
     trace.collectives = by_device[min(by_device)] if by_device else []
     if (devices := max(len(by_device), len(layout.devices))) > 1:

@@ -8,8 +8,18 @@ import numpy as np
 
 from bpfkit.traces.readers.events import Event, TableBuilder, count
 from bpfkit.traces.readers.kineto_collectives import Message, describe, find_collectives
+from bpfkit.traces.spans import (
+    DEVICE_WORK,
+    ON_DEVICE,
+    UNKNOWN,
+    Ints,
+    Numbering,
+    SpanKind,
+    StepSpan,
+    Trace,
+    TraceOrigin,
+)
 from bpfkit.traces.stream import EventStream
-from bpfkit.traces.table import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Kind, Numbering, Origin, Step, Trace
 
 OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
@@ -37,7 +47,9 @@ def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequen
     for piece in pieces:
         spans = [event for event in piece if event.ph == "X"]
         kinds = builder.add(spans, classify)
-        about_comm = (kinds == Kind.COMM_CALL) | (kinds == Kind.HOST_COMM) | (kinds == Kind.DEVICE_COMM)
+        about_comm = (
+            (kinds == SpanKind.COMM_CALL) | (kinds == SpanKind.HOST_COMM) | (kinds == SpanKind.DEVICE_COMM)
+        )
         told.append(np.full(len(spans), UNKNOWN))
         told[-1][about_comm] = [messages[describe(spans[row])] for row in np.flatnonzero(about_comm).tolist()]
     origin = _origin(stream)
@@ -53,38 +65,38 @@ def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequen
     return trace
 
 
-def _classify(comm: Sequence[re.Pattern[str]], event: Event) -> Kind:
+def _classify(comm: Sequence[re.Pattern[str]], event: Event) -> SpanKind:
     category, name = event.cat.lower(), event.name
     chosen = any(pattern.search(name) for pattern in comm)
     if category in ("gpu_user_annotation", "python_function", "trace", "overhead"):
-        return Kind.OTHER
+        return SpanKind.OTHER
     if category.endswith(("runtime", "driver")):
-        return Kind.LAUNCH
+        return SpanKind.LAUNCH
     if category in ("kernel", "cuda_sync", *COPIES) or count(event.args.stream) != UNKNOWN:
-        return Kind.DEVICE_COMM if chosen else _device_kind(category, name)
+        return SpanKind.DEVICE_COMM if chosen else _device_kind(category, name)
     if _STEP.match(name):
-        return Kind.STEP
+        return SpanKind.STEP
     if _COMM_CALL.match(name):
-        return Kind.COMM_CALL
+        return SpanKind.COMM_CALL
     if chosen or _HOST_COMM.match(name):
-        return Kind.HOST_COMM
-    return Kind.OPERATOR if category in OPERATORS else Kind.OTHER
+        return SpanKind.HOST_COMM
+    return SpanKind.OPERATOR if category in OPERATORS else SpanKind.OTHER
 
 
-def _device_kind(category: str, name: str) -> Kind:
+def _device_kind(category: str, name: str) -> SpanKind:
     if _COMM_KERNEL.match(name):
-        return Kind.DEVICE_COMM
+        return SpanKind.DEVICE_COMM
     if category in COPIES or name.startswith(("Memset", "dma")) or "Memcpy" in name:
-        return Kind.DEVICE_COPY
-    return Kind.DEVICE_WAIT if category == "cuda_sync" or name.endswith(" Sync") else Kind.KERNEL
+        return SpanKind.DEVICE_COPY
+    return SpanKind.DEVICE_WAIT if category == "cuda_sync" or name.endswith(" Sync") else SpanKind.KERNEL
 
 
-def _origin(stream: EventStream[Event]) -> Origin:
+def _origin(stream: EventStream[Event]) -> TraceOrigin:
     info = stream.field("distributedInfo")
     info = info if isinstance(info, dict) else {}
     rank, world_size = count(info.get("rank")), count(info.get("world_size"))
     host, base = stream.field("host_name"), stream.field("baseTimeNanoseconds")
-    return Origin(
+    return TraceOrigin(
         "torch",
         rank=rank if rank >= 0 else None,
         world_size=world_size if world_size > 0 else None,
@@ -93,7 +105,7 @@ def _origin(stream: EventStream[Event]) -> Origin:
     )
 
 
-def _size_of_every_group(stream: EventStream[Event], origin: Origin) -> int:
+def _size_of_every_group(stream: EventStream[Event], origin: TraceOrigin) -> int:
     """The size to assume for a collective that does not state one."""
     groups = stream.field("pg_config")
     groups = groups if isinstance(groups, list) else []
@@ -115,16 +127,18 @@ def _link_launches(trace: Trace, correlation: Ints) -> Ints:
     return launch
 
 
-def _steps(trace: Trace) -> list[Step]:
-    rows = np.flatnonzero(trace.of(Kind.STEP) & (trace.end > trace.start))
+def _steps(trace: Trace) -> list[StepSpan]:
+    rows = np.flatnonzero(trace.of(SpanKind.STEP) & (trace.end > trace.start))
     steps = [
-        Step(int(trace.names[trace.name[row]].rpartition("#")[2]), int(trace.start[row]), int(trace.end[row]))
+        StepSpan(
+            int(trace.names[trace.name[row]].rpartition("#")[2]), int(trace.start[row]), int(trace.end[row])
+        )
         for row in rows[np.argsort(trace.start[rows])]
     ]
     if len(steps) > 1:
         # The last `profiler.step()` opens one more step, which leaving the profiler closes at once.
         last, usual = steps[-1], np.median([step.end - step.start for step in steps[:-1]])
-        worked = np.any(trace.of(Kind.OPERATOR, Kind.COMM_CALL) & (trace.start >= last.start))
+        worked = np.any(trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL) & (trace.start >= last.start))
         if not worked and last.end - last.start < STUB_STEP_SHARE * usual:
             trace.notes.append(f"step {steps.pop().number} is only the profiler stopping, and is not counted")
     return steps
@@ -134,10 +148,10 @@ def _note_device_faults(trace: Trace, launch: Ints) -> None:
     launched = launch[launch >= 0]
     if len(launched):
         launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
-        early = trace.of(Kind.LAUNCH) & launches_kernel & (trace.start < trace.start[launched].min())
+        early = trace.of(SpanKind.LAUNCH) & launches_kernel & (trace.start < trace.start[launched].min())
         if early.any():
             trace.notes.append(f"kernels missing at its start, whose time shows as idle: {early.sum():,}")
-    streams = trace.by_track(trace.of(Kind.KERNEL))
+    streams = trace.by_track(trace.of(SpanKind.KERNEL))
     if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
         trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")
 

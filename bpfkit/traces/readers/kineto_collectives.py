@@ -8,7 +8,7 @@ import numpy as np
 
 from bpfkit.traces.readers.events import Event, count
 from bpfkit.traces.readers.messages import UNNAMED, op_in, tensor_bytes
-from bpfkit.traces.table import UNKNOWN, Collective, Ints, Kind, Trace
+from bpfkit.traces.spans import UNKNOWN, Collective, Ints, SpanKind, Trace
 
 CALLS_PER_COLLECTIVE = 3
 
@@ -66,7 +66,7 @@ def find_collectives(
         size = best.size if best.size != UNKNOWN else _whole_size(op, best.input_size, members)
         return op, size, best.group, members, best.sequence
 
-    rows = np.flatnonzero(trace.of(Kind.HOST_COMM, Kind.DEVICE_COMM))
+    rows = np.flatnonzero(trace.of(SpanKind.HOST_COMM, SpanKind.DEVICE_COMM))
     # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
     spans = np.column_stack([_calls_around(trace, launch[rows]), rows])
     accounts = np.where(spans >= 0, told[spans], UNKNOWN).tolist()
@@ -81,7 +81,7 @@ def find_collectives(
 def _calls_around(trace: Trace, launches: Ints) -> Ints:
     """For each launch, the rows of the calls that enclose it, innermost first, padded with UNKNOWN."""
     around = np.full((len(launches), CALLS_PER_COLLECTIVE), UNKNOWN)
-    for calls in trace.by_track(trace.of(Kind.COMM_CALL)):
+    for calls in trace.by_track(trace.of(SpanKind.COMM_CALL)):
         own = (launches >= 0) & (trace.track[launches] == trace.track[calls[0]])
         when = trace.start[launches[own], np.newaxis]
         latest = np.searchsorted(trace.start[calls], when, side="right") - 1 - np.arange(CALLS_PER_COLLECTIVE)

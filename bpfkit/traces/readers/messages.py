@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from bpfkit.traces.readers.events import count
-from bpfkit.traces.table import UNKNOWN
+from bpfkit.traces.spans import UNKNOWN
 
 # In order: `reduce` is part of several others.
 _OPS = {

@@ -24,7 +24,7 @@ from bpfkit.sched.queue.machine import GB, Machine, Offer, offer_of
 from bpfkit.sched.queue.planner import Planner, seats_by_host
 from bpfkit.sched.queue.submission import Submission
 from bpfkit.sched.rules import make_rules
-from bpfkit.sched.sim.engine import simulate
+from bpfkit.sched.sim.simulation import simulate
 
 ROUND_S = 10
 

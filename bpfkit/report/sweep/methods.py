@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpfkit.common.format import format_rate
-from bpfkit.report.wording import counted
 from bpfkit.runs.run import Run
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
+from bpfkit.ui.wording import counted
 
 _LIMITERS = {
     "tc": "Linux traffic control (tc)",

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from bpfkit.report.page import Html, tag
-from bpfkit.report.verdict import PART_LABELS, PART_NAMES, Parts
-from bpfkit.report.wording import duration, duration_ms
+from bpfkit.report.run.verdict import PART_LABELS, PART_NAMES, Parts
 from bpfkit.traces.analysis import TimelineRow
 from bpfkit.traces.run_facts import LoggedStep
+from bpfkit.ui.html import Html, tag
+from bpfkit.ui.wording import duration, duration_ms
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 1060, 220, 70, 20, 26
 MOST_POINTS = 400
@@ -121,7 +121,7 @@ def step_chart(logs: Mapping[int, Sequence[LoggedStep]], late: Collection[int]) 
 
 
 def timeline(rows: Sequence[TimelineRow], late: Collection[int]) -> list[Html]:
-    total = max(1, *(row.start_ns + row.sketch.step.end - row.sketch.step.start for row in rows))
+    total = max(1, *(row.start_ns + row.timeline.step.end - row.timeline.step.start for row in rows))
     labels = (tag("span", f"rank {row.rank}", class_="late" if row.rank in late else None) for row in rows)
     frame = {"viewBox": f"0 0 {TIMELINE_WIDTH} 34", "preserveAspectRatio": "none"}
     drawn = (tag("svg", _timeline_bars(row, TIMELINE_WIDTH / total), **frame) for row in rows)
@@ -145,9 +145,9 @@ def _timeline_bars(row: TimelineRow, scale: float) -> Iterator[Html]:
             "width": round(max((end - start) * scale, 2), 1),
         }
 
-    yield tag("rect", class_="step", height=34, **place(0, row.sketch.step.end - row.sketch.step.start))
+    yield tag("rect", class_="step", height=34, **place(0, row.timeline.step.end - row.timeline.step.start))
     for lane, (top, height) in LANES.items():
-        for bar in row.sketch.lanes[lane]:
+        for bar in row.timeline.lanes[lane]:
             more = f" and {bar.spans - 1:,} more" if bar.spans > 1 else ""
             tip = tag("title", f"{bar.name[:80]}{more}: {duration((bar.end - bar.start) / 1e3)}")
             yield tag("rect", tip, class_=lane, y=top, height=height, **place(bar.start, bar.end))

@@ -5,31 +5,32 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bpfkit.report import page, sweep_tables
-from bpfkit.report.page import Html, section, tag
-from bpfkit.report.sweep_methods import methods
+from bpfkit.report.sweep import tables
+from bpfkit.report.sweep.methods import methods
 from bpfkit.sweeps.results import Results
+from bpfkit.ui import html
+from bpfkit.ui.html import Html, section, tag
 
 if TYPE_CHECKING:
-    from bpfkit.report.sweep_figures import Drawn
+    from bpfkit.report.sweep.figures import Drawn
 
 _PIXELS_PER_INCH = 145  # two figures of a column's width side by side
 
 
 def sweep_page(results: Results, figures: Sequence["Drawn"]) -> str:
-    points, runs = sweep_tables.points(results), sweep_tables.runs(results)
+    points, runs = tables.points(results), tables.runs(results)
     gallery = tag("div", map(_figure, figures), style="display:flex;flex-wrap:wrap;gap:20px 32px")
-    return page.document(
+    return html.document(
         points.title,
-        page.remarks([shlex.join(results.journal.state.identity.job["command"])]),
-        page.verdict_box(sweep_tables.verdict(results), alarming=not all(r["valid"] for r in results.rows)),
+        html.remarks([shlex.join(results.journal.state.identity.job["command"])]),
+        html.verdict_box(tables.verdict(results), alarming=not all(r["valid"] for r in results.rows)),
         section("Figures", gallery) if figures else Html(),
         section(
             "Points",
-            page.table_body(points),
-            tag("details", tag("summary", runs.title), page.table_body(runs)),
+            html.table_body(points),
+            tag("details", tag("summary", runs.title), html.table_body(runs)),
         ),
-        page.notes_section(sweep_tables.notes(results, most=None)),
+        html.notes_section(tables.notes(results, most=None)),
         section("Methods", tag("p", methods(results))),
     )
 

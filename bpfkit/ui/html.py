@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from bpfkit import __version__
-from bpfkit.report import wording
-from bpfkit.report.tables import WORD_COLUMNS, Table
+from bpfkit.ui import wording
+from bpfkit.ui.table import WORD_COLUMNS, Table
 
 
 class Html(str):
@@ -76,7 +76,7 @@ def notes_section(notes: Sequence[str]) -> Html:
 def document(title: str, *body: str | Iterable[str]) -> str:
     """The page loads nothing and runs no script but its own. Images must be `data:` URLs or inline SVG."""
     style, script = (
-        resources.files("bpfkit.report").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js")
+        resources.files("bpfkit.ui").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"

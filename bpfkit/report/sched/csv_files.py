@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bpfkit.sched.job_trace import plain
-from bpfkit.sched.sim.engine import Outcome
-from bpfkit.sched.sim.scenario import Result, Scenario
+from bpfkit.sched.sim.scenario import Scenario, SimResult
+from bpfkit.sched.sim.simulation import FinishedJob
 from bpfkit.storage import write_csv
 
 
-def write_summary(path: Path, results: Sequence[Result]) -> None:
+def write_summary(path: Path, results: Sequence[SimResult]) -> None:
     rows = [result.summary | {"too_large": len(result.summary["too_large"])} for result in results]
     write_csv(path, list(rows[0]), [[plain(value) for value in row.values()] for row in rows])
 
 
-def write_jobs(path: Path, scenarios: Sequence[Scenario], results: Sequence[Result]) -> None:
+def write_jobs(path: Path, scenarios: Sequence[Scenario], results: Sequence[SimResult]) -> None:
     """A row for each measured job of each run."""
     rows = []
     for scenario, result in zip(scenarios, results, strict=True):
@@ -28,4 +28,6 @@ def write_jobs(path: Path, scenarios: Sequence[Scenario], results: Sequence[Resu
                 *scenario.labels.values(),
             )
             rows.append([plain(round(cell, 6) if isinstance(cell, float) else cell) for cell in cells])
-    write_csv(path, ["job_id", "jct_s", "responsiveness_s", *Outcome._fields[1:], *scenarios[0].labels], rows)
+    write_csv(
+        path, ["job_id", "jct_s", "responsiveness_s", *FinishedJob._fields[1:], *scenarios[0].labels], rows
+    )

@@ -9,12 +9,12 @@ import click
 import msgspec
 
 from bpfkit.errors import InputError
-from bpfkit.report.report_page import report_page
-from bpfkit.report.terminal import report_text
-from bpfkit.report.verdict import measured_step_ms, verdict
+from bpfkit.report.run.page import report_page
+from bpfkit.report.run.text import report_text
+from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
-from bpfkit.traces.results import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow, StepTime
+from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow, StepTime
 
 FORMAT = 1
 TOP = 10

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from bpfkit.report.wording import shortened
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Value
 from bpfkit.sweeps.results import Estimate, Repeats, Results
+from bpfkit.ui.wording import shortened
 
 MOST_CURVES = 8  # in one panel
 _LOG_FROM_RATIO = 8
@@ -20,7 +20,7 @@ class Metric(NamedTuple):
     invalid: Callable[[Repeats], list[float]]  # what the invalid runs measured
 
 
-class Mark(NamedTuple):
+class CurvePoint(NamedTuple):
     value: Value
     estimate: Estimate | None
     invalid: list[float]
@@ -28,7 +28,7 @@ class Mark(NamedTuple):
 
 
 # Panel's title -> curve's label -> its marks.
-Panels = dict[str, dict[str, list[Mark]]]
+Panels = dict[str, dict[str, list[CurvePoint]]]
 
 
 class Scale(NamedTuple):
@@ -84,7 +84,7 @@ def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
         )
         invalid = metric.invalid(repeats)
         unmeasured = sum(not row["valid"] for row in repeats.rows) > len(invalid)
-        mark = Mark(point[axis], metric.estimate(repeats), invalid, unmeasured)
+        mark = CurvePoint(point[axis], metric.estimate(repeats), invalid, unmeasured)
         panels.setdefault(title, {}).setdefault(label, []).append(mark)
     return panels
 

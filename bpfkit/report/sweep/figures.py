@@ -12,10 +12,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from bpfkit.report.sweep_curves import Mark, Metric, Panels, Scale, heading, metrics, panels_of, scale_of
-from bpfkit.report.wording import printable, shortened
+from bpfkit.report.sweep.curves import (
+    CurvePoint,
+    Metric,
+    Panels,
+    Scale,
+    heading,
+    metrics,
+    panels_of,
+    scale_of,
+)
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
+from bpfkit.ui.wording import printable, shortened
 
 COLUMN_INCHES, PANEL_INCHES = 3.4, 2.3
 MOST_PANELS, MOST_BARS = 24, 32
@@ -120,14 +129,14 @@ def _look(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def _reach(mark: Mark) -> float:
+def _reach(mark: CurvePoint) -> float:
     """Two repeats can give an interval so wide that it would flatten the curve, so it may run off the top."""
     mean, margin = mark.estimate or (0, None)
     return max([mean + min(margin or 0, mean), *mark.invalid])
 
 
 def _curve(
-    axes: Axes, marks: Sequence[Mark], scale: Scale, look: dict[str, Any], shift: float, alone: bool
+    axes: Axes, marks: Sequence[CurvePoint], scale: Scale, look: dict[str, Any], shift: float, alone: bool
 ) -> None:
     xs = [scale.places[mark.value] + shift for mark in marks]
     ys = [mark.estimate.mean if mark.estimate else math.nan for mark in marks]

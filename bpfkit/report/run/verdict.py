@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bpfkit.report import wording
-from bpfkit.report.wording import counted, duration, duration_ms, rate
 from bpfkit.traces.analysis import Analysis, mean_of
-from bpfkit.traces.results import Breakdown, RankRow
+from bpfkit.traces.rows import Breakdown, RankRow
 from bpfkit.traces.stragglers import ENOUGH_STEPS
+from bpfkit.ui import wording
+from bpfkit.ui.wording import counted, duration, duration_ms, rate
 
 NOTABLE_SHARE = 0.25
 AT_THE_LIMIT = 0.8

@@ -3,11 +3,12 @@
 import shlex
 from collections import defaultdict
 
-from bpfkit.report import charts, page, tables, wording
-from bpfkit.report.page import Html, section, tag
-from bpfkit.report.verdict import parts_of_rank, verdict
+from bpfkit.report.run import charts, tables
+from bpfkit.report.run.verdict import parts_of_rank, verdict
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.run_facts import LoggedStep
+from bpfkit.ui import html, wording
+from bpfkit.ui.html import Html, section, tag
 
 MOST_TIMELINE_RANKS = 32
 MOST_STEP_ROWS = 5000
@@ -16,16 +17,16 @@ MOST_STEP_ROWS = 5000
 def report_page(analysis: Analysis, top: int) -> str:
     run = analysis.run
     invalid = bool(run and run.result and run.result.valid is False)
-    return page.document(
+    return html.document(
         tables.title(analysis),
-        page.remarks([shlex.join(run.job.command)] if run and run.job.command else []),
-        page.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
+        html.remarks([shlex.join(run.job.command)] if run and run.job.command else []),
+        html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
         _breakdown(analysis),
         _timeline(analysis),
         _step_times(analysis),
-        page.table_sections(tables.details(analysis, top)),
-        page.table_sections([tables.totals(analysis)] if analysis.steps else []),
-        page.notes_section(analysis.notes),
+        html.table_sections(tables.details(analysis, top)),
+        html.table_sections([tables.totals(analysis)] if analysis.steps else []),
+        html.notes_section(analysis.notes),
     )
 
 
@@ -38,13 +39,13 @@ def _breakdown(analysis: Analysis) -> Html:
         for rank in analysis.ranks
         if (parts := parts_of_rank(rank))
     ]
-    return section(table.title, charts.stacked_bars(stacks), page.table_body(table))
+    return section(table.title, charts.stacked_bars(stacks), html.table_body(table))
 
 
 def _timeline(analysis: Analysis) -> Html:
     if not analysis.timeline:
         return Html()
-    late, number = analysis.stragglers, analysis.timeline[0].sketch.step.number
+    late, number = analysis.stragglers, analysis.timeline[0].timeline.step.number
     chosen = sorted(analysis.timeline, key=lambda row: row.rank not in late)[:MOST_TIMELINE_RANKS]
     remark = "Point at a bar for its name. For every span, open the output of `bpfkit merge` in Perfetto."
     if absent := {rank.rank for rank in analysis.ranks} - {row.rank for row in chosen}:
@@ -52,7 +53,7 @@ def _timeline(analysis: Analysis) -> Html:
     return section(
         f"{f'Step {number}' if number >= 0 else 'The whole recording'} on one clock",
         charts.timeline(sorted(chosen, key=lambda row: row.rank), late),
-        page.remarks([remark]),
+        html.remarks([remark]),
     )
 
 
@@ -65,7 +66,7 @@ def _step_times(analysis: Analysis) -> Html:
         return Html()
     table = tables.steps_of_each_rank(analysis)
     folded = (
-        [tag("details", tag("summary", table.title), page.table_body(table))]
+        [tag("details", tag("summary", table.title), html.table_body(table))]
         if 0 < len(table.rows) <= MOST_STEP_ROWS
         else []
     )

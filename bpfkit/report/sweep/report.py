@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from bpfkit.report import sweep_tables
-from bpfkit.report.sweep_methods import methods
-from bpfkit.report.sweep_page import sweep_page
-from bpfkit.report.terminal import layout
+from bpfkit.report.sweep import tables
+from bpfkit.report.sweep.methods import methods
+from bpfkit.report.sweep.page import sweep_page
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.sweeps.journal import Journal, is_sweep
 from bpfkit.sweeps.results import Results
+from bpfkit.ui.layout import layout
 
 FORMAT = 1
 
@@ -25,7 +25,7 @@ class SweepReport:
         self.path = results.journal.folder
         self.name = self.path.name
         self.rows = results.rows
-        self.points = sweep_tables.point_records(results)
+        self.points = tables.point_records(results)
         self.methods = methods(results)
         self.csv, self.sensitivity, self.page = results.csv, results.sensitivity, self.path / "report.html"
         self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
@@ -35,9 +35,7 @@ class SweepReport:
 
     def text(self) -> str:
         results = self._results
-        return layout(
-            None, sweep_tables.verdict(results), [sweep_tables.points(results)], sweep_tables.notes(results)
-        )
+        return layout(None, tables.verdict(results), [tables.points(results)], tables.notes(results))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -58,7 +56,7 @@ class SweepReport:
 
     def write(self) -> None:
         """The figures and the page, into the sweep's folder."""
-        from bpfkit.report.sweep_figures import draw
+        from bpfkit.report.sweep.figures import draw
 
         drawn, self.figures = draw(self._results), []
         for figure in drawn:
@@ -68,7 +66,7 @@ class SweepReport:
         write_atomically(self.page, sweep_page(self._results, drawn))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
-        from bpfkit.report.sweep_figures import draw
+        from bpfkit.report.sweep.figures import draw
 
         write_atomically(Path(path), sweep_page(self._results, draw(self._results)))
 

@@ -7,13 +7,15 @@ from typing import Any
 
 import msgspec
 
-from bpfkit.report import charts, page, tables, terminal, wording
-from bpfkit.report.api import FORMAT, Report, rows_as_csv
-from bpfkit.report.tables import Table
-from bpfkit.report.verdict import PART_LABELS, measured_step_ms, parts_of_step
-from bpfkit.report.wording import MISSING, duration_ms, number
+from bpfkit.report.run import charts, tables
+from bpfkit.report.run.report import FORMAT, Report, rows_as_csv
+from bpfkit.report.run.verdict import PART_LABELS, measured_step_ms, parts_of_step
 from bpfkit.traces.analysis import Analysis
-from bpfkit.traces.results import Hotspot
+from bpfkit.traces.rows import Hotspot
+from bpfkit.ui import html, wording
+from bpfkit.ui.layout import layout
+from bpfkit.ui.table import Table
+from bpfkit.ui.wording import MISSING, duration_ms, number
 
 SAME_WITHIN = 0.02
 BY_NAME = ("collectives", "kernels", "operators")
@@ -181,17 +183,17 @@ class Comparison:
         return rows_as_csv(Change, [change for change in self.changes() if change.table == wanted])
 
     def text(self, top: int) -> str:
-        return terminal.layout(None, self.verdict(), self._tables(top), self._notes())
+        return layout(None, self.verdict(), self._tables(top), self._notes())
 
     def html(self, top: int) -> str:
         sides = (("A", self.a), ("B", self.b))
         stacks = [charts.Stack(side, parts) for side, one in sides if (parts := parts_of_step(one.mean))]
-        return page.document(
+        return html.document(
             f"{self.b.path.resolve().name} (B) against {self.a.path.resolve().name} (A)",
-            page.verdict_box(self.verdict()),
-            [page.section("A step of the average rank", charts.stacked_bars(stacks))] if stacks else [],
-            page.table_sections(self._tables(top)),
-            page.notes_section(self._notes()),
+            html.verdict_box(self.verdict()),
+            [html.section("A step of the average rank", charts.stacked_bars(stacks))] if stacks else [],
+            html.table_sections(self._tables(top)),
+            html.notes_section(self._notes()),
         )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from bpfkit.traces import breakdown, hotspots
 from bpfkit.traces.readers import read_trace
-from bpfkit.traces.sketch import Sketch, sketch
-from bpfkit.traces.sources import Source
+from bpfkit.traces.sources import TraceFile
+from bpfkit.traces.spans import UNKNOWN, YEAR_2001_NS, Ints, StepSpan, Trace, TraceOrigin, step_numbers
 from bpfkit.traces.stream import NotATrace
-from bpfkit.traces.table import UNKNOWN, YEAR_2001_NS, Ints, Origin, Step, Trace, step_numbers
+from bpfkit.traces.timeline import StepTimeline, step_timeline
 
 
 class SeriesKey(NamedTuple):
@@ -33,13 +33,13 @@ class Series(NamedTuple):
 
 
 @dataclass(eq=False)
-class Digest:
-    source: Source
-    origin: Origin
+class FileSummary:
+    source: TraceFile
+    origin: TraceOrigin
     start: int
     spans: int
     on_gpu: bool
-    steps: list[Step]
+    steps: list[StepSpan]
     step_times: list[breakdown.StepTimes]
     totals: breakdown.Totals
     no_compute: str | None
@@ -49,7 +49,7 @@ class Digest:
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
     ready: Ints | None
-    sketch: Sketch | None
+    timeline: StepTimeline | None
     notes: list[str]
     # Settled once all the files are known.
     rank: int = UNKNOWN
@@ -64,13 +64,13 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class Options:
+class SummaryOptions:
     comm: tuple[re.Pattern[str], ...] = ()
     timeline_step: int | None = None
 
 
-def digest_file(options: Options, source: Source) -> Digest | str:
-    """The digest, or why the file has none."""
+def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | str:
+    """The summary, or why the file has none."""
     try:
         trace = read_trace(source.path, options.comm)
     except NotATrace as reason:
@@ -84,7 +84,7 @@ def digest_file(options: Options, source: Source) -> Digest | str:
         if trace.steps
         else breakdown.whole_recording(trace, work)
     )
-    return Digest(
+    return FileSummary(
         source,
         trace.origin,
         start=int(trace.start.min()),
@@ -100,12 +100,12 @@ def digest_file(options: Options, source: Source) -> Digest | str:
         operators=hotspots.operators(trace),
         series=_series(trace),
         ready=trace.ready,
-        sketch=sketch(trace, work, drawn) if drawn else None,
+        timeline=step_timeline(trace, work, drawn) if drawn else None,
         notes=trace.notes,
     )
 
 
-def _step_to_draw(steps: list[Step], wanted: int | None) -> Step | None:
+def _step_to_draw(steps: list[StepSpan], wanted: int | None) -> StepSpan | None:
     if wanted is None:
         return steps[len(steps) // 2]
     return next((step for step in steps if step.number == wanted), None)

@@ -1,34 +1,15 @@
 """Reports as plain columns, which survive a pipe and grep."""
 
-import os
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
 
 import click
 
-from bpfkit.report import tables, wording
-from bpfkit.report.tables import WORD_COLUMNS, Table
-from bpfkit.report.verdict import verdict
-from bpfkit.traces.analysis import Analysis, measure
+from bpfkit.ui import wording
+from bpfkit.ui.table import WORD_COLUMNS, Table
 
-RANKS_IN_A_SUMMARY = 16
 NARROWEST, WIDEST = 80, 160
-
-
-def print_summary(run: Analysis | str | os.PathLike[str]) -> None:
-    """The verdict and the breakdown, with which `bpfkit run` ends. Takes a run's folder or its analysis."""
-    analysis = run if isinstance(run, Analysis) else measure(run)
-    table = tables.ranks(analysis)
-    shown = [table] if analysis.profiler and len(table.rows) <= RANKS_IN_A_SUMMARY else []
-    click.echo(layout(None, verdict(analysis), shown, analysis.notes))
-
-
-def report_text(analysis: Analysis, *, top: int, per_step: bool) -> str:
-    steps = tables.steps_of_each_rank(analysis) if per_step else tables.steps(analysis, top)
-    ranks = [tables.ranks(analysis)] if analysis.profiler or not tables.logged_steps(analysis).rows else []
-    shown = [*ranks, steps, *tables.details(analysis, top)]
-    return layout(tables.title(analysis), verdict(analysis), shown, analysis.notes)
 
 
 def layout(title: str | None, sentences: Sequence[str], shown: Iterable[Table], notes: Sequence[str]) -> str:

@@ -1,14 +1,14 @@
 """A report's tables as text, for the terminal and the page alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from bpfkit.report import wording
-from bpfkit.report.wording import MISSING, counted, duration, number, percent, rate
 from bpfkit.traces.analysis import Analysis, mean_of
-from bpfkit.traces.results import Breakdown, Hotspot
+from bpfkit.traces.rows import Breakdown, Hotspot
 from bpfkit.traces.run_facts import NETWORK_LIMITS, Condition
+from bpfkit.ui import wording
+from bpfkit.ui.table import Table
+from bpfkit.ui.wording import MISSING, counted, duration, number, percent, rate
 
 BREAKDOWN = {
     "step_ms": "step",
@@ -29,20 +29,6 @@ LABELS = (
     | TOTALS
     | {"overlap_pct": "overlap", "size_bytes": "size", "bus_bps": "bus bandwidth", "wait_us": "waiting"}
 )
-WORD_COLUMNS = {"host", "kind", "name", "operation", "condition", "what", ""}
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    footnotes: Sequence[str] = ()
-
-    def without_empty_columns(self) -> "Table":
-        kept = [i for i in range(len(self.header)) if any(row[i] not in (MISSING, "") for row in self.rows)]
-        rows = [[row[i] for i in kept] for row in self.rows]
-        return Table(self.title, [self.header[i] for i in kept], rows, self.footnotes)
 
 
 def title(analysis: Analysis) -> str:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from bpfkit.report.tables import Table
-from bpfkit.report.wording import MISSING, counted, duration_ms, number, printable, rate
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Estimate, Repeats, Results
+from bpfkit.ui.table import Table
+from bpfkit.ui.wording import MISSING, counted, duration_ms, number, printable, rate
 
 MOST_NOTES = 20
 _MEANS = {

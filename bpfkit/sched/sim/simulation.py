@@ -21,7 +21,7 @@ _MOST_IDLE_ROUNDS = 20_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class SimSettings:
     # The ids of the jobs to measure. The simulation ends when they have finished. None is every job.
     measure: range | None = None
     prioritise_measured: bool = False
@@ -32,7 +32,7 @@ class Settings:
     first_round_s: float | None = None
 
 
-class Outcome(NamedTuple):
+class FinishedJob(NamedTuple):
     job_id: int
     arrival_s: float
     start_s: float
@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
         return self.finish_s - self.arrival_s
 
 
-class Sample(NamedTuple):
+class ClusterSample(NamedTuple):
     """The cluster from `time_s` until the next sample."""
 
     time_s: float
@@ -61,11 +61,11 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class History:
+class SimHistory:
     """`outcomes` and `too_large` cover the measured jobs, and the other fields all jobs."""
 
-    outcomes: list[Outcome] = field(default_factory=list)
-    timeline: list[Sample] = field(default_factory=list)
+    outcomes: list[FinishedJob] = field(default_factory=list)
+    timeline: list[ClusterSample] = field(default_factory=list)
     too_large: list[int] = field(default_factory=list)
     arrivals: int = 0
 
@@ -84,11 +84,11 @@ def simulate(
     workload: Iterable[TraceJob],
     cluster: Capacity,
     rules: Rules,
-    settings: Settings | None = None,
+    settings: SimSettings | None = None,
     models: Mapping[str, Model] = MODELS,
-) -> History:
+) -> SimHistory:
     """`workload` is in order of arrival. It may be endless if `settings` names the jobs to measure."""
-    return Simulation(workload, cluster, rules, settings or Settings(), models).run()
+    return Simulation(workload, cluster, rules, settings or SimSettings(), models).run()
 
 
 class Simulation:
@@ -97,11 +97,11 @@ class Simulation:
         workload: Iterable[TraceJob],
         cluster: Capacity,
         rules: Rules,
-        settings: Settings,
+        settings: SimSettings,
         models: Mapping[str, Model] = MODELS,
     ) -> None:
         self.cluster, self.rules, self.settings, self.models = cluster, rules, settings, models
-        self.history = History()
+        self.history = SimHistory()
         arrivals = iter(workload)
         head = list(islice(arrivals, 2000))
         self.first_round_s = (
@@ -118,12 +118,12 @@ class Simulation:
         # Whether nothing has happened since the last plan that was free to preempt.
         self.settled = False
 
-    def run(self) -> History:
+    def run(self) -> SimHistory:
         idle_rounds = 0
         while True:
             self._take_arrivals()
             if self._is_over():
-                self.history.timeline.append(Sample(self.now, 0, 0, 0, 0, 0, 0))
+                self.history.timeline.append(ClusterSample(self.now, 0, 0, 0, 0, 0, 0))
                 self.history.outcomes.sort()
                 return self.history
             self.decide()
@@ -148,7 +148,7 @@ class Simulation:
             cluster.cores - sum(free.cores),
             cluster.memory_gb - sum(free.memory_gb),
         )
-        sample = Sample(self.now, len(self.jobs), len(self.running), self.gpus_wanted, *used)
+        sample = ClusterSample(self.now, len(self.jobs), len(self.running), self.gpus_wanted, *used)
         if not self.history.timeline or sample[1:] != self.history.timeline[-1][1:]:
             self.history.timeline.append(sample)
 
@@ -271,7 +271,7 @@ class Simulation:
         if self._is_measured(job.id):
             source, times = job.source, (job.arrival_s, job.first_start_s, self.now)
             self.history.outcomes.append(
-                Outcome(
+                FinishedJob(
                     job.id, *times, job.gpus, source.duration_s, len(job.spells), source.model, source.name
                 )
             )

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from bpfkit.sched.capacity import Capacity
-from bpfkit.sched.sim.scenario import Result
+from bpfkit.sched.sim.scenario import SimResult
 from bpfkit.storage import write_atomically
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -42,7 +42,7 @@ _STYLE: Any = {
 }
 
 
-def write_plots(folder: Path, results: Sequence[Result], cluster: Capacity) -> list[Path]:
+def write_plots(folder: Path, results: Sequence[SimResult], cluster: Capacity) -> list[Path]:
     """Each figure as PNG and PDF. With several loads, the CDF and the timeline show the highest."""
     loads = sorted({result.summary["load"] or 0 for result in results})
     busiest = [result for result in results if (result.summary["load"] or 0) == loads[-1]]
@@ -62,7 +62,7 @@ def write_plots(folder: Path, results: Sequence[Result], cluster: Capacity) -> l
     return written
 
 
-def _cdf(results: Sequence[Result], title: str) -> Figure:
+def _cdf(results: Sequence[SimResult], title: str) -> Figure:
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
     unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
@@ -74,11 +74,11 @@ def _cdf(results: Sequence[Result], title: str) -> Figure:
     return figure
 
 
-def _against_load(results: Sequence[Result], title: str) -> Figure:
+def _against_load(results: Sequence[SimResult], title: str) -> Figure:
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
     unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
-    curves: dict[tuple[str, str], list[Result]] = {}
+    curves: dict[tuple[str, str], list[SimResult]] = {}
     for result in sorted(results, key=lambda result: result.summary["load"]):
         curves.setdefault((result.summary["policy"], result.summary["allocation"]), []).append(result)
     for curve in curves.values():
@@ -96,7 +96,7 @@ def _against_load(results: Sequence[Result], title: str) -> Figure:
     return figure
 
 
-def _timeline(results: Sequence[Result], cluster: Capacity, title: str) -> Figure:
+def _timeline(results: Sequence[SimResult], cluster: Capacity, title: str) -> Figure:
     panels = {
         "GPUs wanted": ("gpus_wanted", cluster.gpus),
         "GPUs in use": ("gpus", cluster.gpus),
@@ -119,7 +119,7 @@ def _timeline(results: Sequence[Result], cluster: Capacity, title: str) -> Figur
     return figure
 
 
-def _line(result: Result, results: Sequence[Result]) -> dict[str, Any]:
+def _line(result: SimResult, results: Sequence[SimResult]) -> dict[str, Any]:
     """A dash for each allocation, and a colour for each policy or, if there is only one, allocation."""
 
     def position(key: str) -> int:

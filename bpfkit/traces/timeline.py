@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from bpfkit.traces.breakdown import Work
-from bpfkit.traces.table import Mask, Step, Trace
+from bpfkit.traces.spans import Mask, StepSpan, Trace
 
 RESOLUTION = 800
 
@@ -21,17 +21,17 @@ class Bar(msgspec.Struct, frozen=True, gc=False):
 
 
 @dataclass(frozen=True)
-class Sketch:
-    step: Step
+class StepTimeline:
+    step: StepSpan
     lanes: dict[str, list[Bar]]
 
 
-def sketch(trace: Trace, work: Work, step: Step) -> Sketch:
+def step_timeline(trace: Trace, work: Work, step: StepSpan) -> StepTimeline:
     masks = {"compute": work.compute, "communication": work.comm, "memory": work.copies}
-    return Sketch(step, {lane: _bars(trace, mask, step) for lane, mask in masks.items()})
+    return StepTimeline(step, {lane: _bars(trace, mask, step) for lane, mask in masks.items()})
 
 
-def _bars(trace: Trace, mask: Mask, step: Step) -> list[Bar]:
+def _bars(trace: Trace, mask: Mask, step: StepSpan) -> list[Bar]:
     rows = np.flatnonzero(mask & (trace.end > step.start) & (trace.start < step.end))
     if not len(rows):
         return []

@@ -18,7 +18,7 @@ UNKNOWN = -1
 YEAR_2001_NS = 10**18
 
 
-class Kind(IntEnum):
+class SpanKind(IntEnum):
     OTHER = 0
     STEP = 1
     OPERATOR = 2
@@ -32,11 +32,11 @@ class Kind(IntEnum):
     DEVICE_WAIT = 10
 
 
-DEVICE_WORK = (Kind.KERNEL, Kind.DEVICE_COMM, Kind.DEVICE_COPY)
-ON_DEVICE = (*DEVICE_WORK, Kind.DEVICE_WAIT)
+DEVICE_WORK = (SpanKind.KERNEL, SpanKind.DEVICE_COMM, SpanKind.DEVICE_COPY)
+ON_DEVICE = (*DEVICE_WORK, SpanKind.DEVICE_WAIT)
 
 
-class Step(NamedTuple):
+class StepSpan(NamedTuple):
     number: int
     start: int
     end: int
@@ -56,7 +56,7 @@ class Collective(NamedTuple):
 
 
 @dataclass
-class Origin:
+class TraceOrigin:
     """What a file says of its writer."""
 
     format: Format
@@ -70,7 +70,7 @@ class Origin:
 class Trace:
     """One file. Each array has a row per span; `name` indexes `names` and `track` indexes `tracks`."""
 
-    origin: Origin
+    origin: TraceOrigin
     start: Ints
     end: Ints
     issued: Ints  # When the host asked for it; UNKNOWN for device work whose launch was not recorded.
@@ -79,12 +79,12 @@ class Trace:
     track: NDArray[np.int32]
     names: list[str]
     tracks: list[Track]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepSpan] = field(default_factory=list)
     collectives: list[Collective] = field(default_factory=list)
     ready: Ints | None = None  # Horovod: for each all-reduce, when each rank offered its tensor.
     notes: list[str] = field(default_factory=list)
 
-    def of(self, *kinds: Kind) -> Mask:
+    def of(self, *kinds: SpanKind) -> Mask:
         chosen: Mask = np.logical_or.reduce([self.kind == kind.value for kind in kinds])
         return chosen
 
@@ -103,7 +103,7 @@ class Numbering(dict[K, int]):
         return number
 
 
-def step_numbers(steps: list[Step], times: Ints) -> Ints:
+def step_numbers(steps: list[StepSpan], times: Ints) -> Ints:
     """The step that each time falls in, or UNKNOWN. `steps` are in order of start."""
     if not steps:
         return np.full(len(times), UNKNOWN)

@@ -1,0 +1,1 @@
+"""The results of the simulator, as text, CSV files and figures."""

@@ -1,0 +1,1 @@
+"""The report on a sweep: its tables, figures, page and methods paragraph."""
