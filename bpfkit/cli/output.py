@@ -7,6 +7,9 @@ from typing import NoReturn
 
 import click
 
+from bpfkit.common.format import MISSING
+from bpfkit.ui.table import labelled_lines, table_lines, text_columns
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
 
@@ -20,12 +23,18 @@ def note(text: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never cut or wrapped, so that they survive a pipe and grep."""
-    cells = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        click.secho(line, bold=number == 0 or None)
+    """Print plain columns. They are never cut or wrapped, so that they survive a pipe and grep."""
+    cells = [[MISSING if value is None else str(value) for value in row] for row in rows]
+    headings, *lines = table_lines(text_columns(*header), cells)
+    click.secho(headings, bold=True)
+    for line in lines:
+        click.echo(line)
+
+
+def print_labelled(pairs: Iterable[tuple[str, str | None]], *, indent: int = 0) -> None:
+    """Print values beside their labels. An empty value is left out, and one may have several lines."""
+    for line in labelled_lines(pairs):
+        click.echo(" " * indent + line)
 
 
 def fail(message: str, exit_code: int, *, as_json: bool = False) -> NoReturn:

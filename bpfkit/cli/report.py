@@ -136,8 +136,8 @@ def merge(path: str | None, output: Path, no_python: bool, as_json: bool, **choi
     """
     import msgspec
 
+    from bpfkit.common.format import format_microseconds, format_size, printable
     from bpfkit.traces.merge import merge as merge_traces
-    from bpfkit.ui import wording
 
     merged = merge_traces(path, output, python_calls=not no_python, **choice)
     if as_json:
@@ -149,15 +149,15 @@ def merge(path: str | None, output: Path, no_python: bool, as_json: bool, **choi
             [
                 row.rank,
                 row.host,
-                wording.duration(row.clock_offset_us),
+                format_microseconds(row.clock_offset_us),
                 f"{row.events:,}",
-                wording.printable(row.file),
+                printable(row.file),
             ]
             for row in merged.ranks
         ),
     )
     for line in merged.notes:
-        note(f"note: {wording.printable(line)}")
-    click.echo(f"Wrote {output} ({wording.size(output.stat().st_size)}). Open it at https://ui.perfetto.dev")
+        note(f"note: {printable(line)}")
+    click.echo(f"Wrote {output} ({format_size(output.stat().st_size)}). Open it at https://ui.perfetto.dev")
     if merged.json_bytes > TOO_BIG_FOR_THE_BROWSER:
         note("note: that may be too much for a browser; keep less with --steps, --ranks or --no-python")

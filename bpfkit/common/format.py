@@ -29,6 +29,14 @@ def format_microseconds(us: float) -> str:
     return _scaled(us, 1000, ("us", "ms", "s"))
 
 
+def format_milliseconds(ms: float) -> str:
+    return format_microseconds(ms * 1000)
+
+
+def format_percent(percent: float) -> str:
+    return f"{percent:.1f}%"
+
+
 def format_duration(seconds: float) -> str:
     """Word a span of time as users type one, in its two largest units, as in `1h30m`."""
     if seconds < 10:

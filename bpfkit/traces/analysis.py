@@ -14,7 +14,7 @@ from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
 from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
-from bpfkit.traces.run_facts import LoggedStep, RunFacts
+from bpfkit.traces.run_facts import Condition, LoggedStep, RunFacts
 from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN, Format
 from bpfkit.traces.stragglers import find_arrivals
@@ -58,6 +58,16 @@ class Analysis:
     @property
     def limit_bps(self) -> float | None:
         return self.run.limit_bps if self.run else None
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return self.run.conditions if self.run else ()
+
+    @property
+    def invalid_because(self) -> tuple[str, ...] | None:
+        """The reasons that the run's record gives, if it says that the run is not valid."""
+        result = self.run.result if self.run else None
+        return result.reasons if result and result.valid is False else None
 
 
 def mean_of(rows: Iterable[Breakdown]) -> Breakdown:

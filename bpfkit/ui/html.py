@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from bpfkit import __version__
-from bpfkit.ui import wording
-from bpfkit.ui.table import WORD_COLUMNS, Table
+from bpfkit.common.format import printable
+from bpfkit.ui.table import Column, Table
 
 
 class Html(str):
@@ -16,17 +16,25 @@ class Html(str):
 
 
 def _escaped(text: str) -> str:
-    return text if isinstance(text, Html) else html.escape(wording.printable(text))
+    return text if isinstance(text, Html) else html.escape(printable(text))
 
 
 def tag(name: str, /, *children: str | Iterable[str], **attributes: object) -> Html:
-    """`class_` becomes `class` and `aria_label` becomes `aria-label`. None leaves an attribute out."""
+    """Build an element. A child may be a string or several.
+
+    Among the attributes, `class_` becomes `class` and `aria_label` becomes `aria-label`. None leaves one out.
+    """
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
-    parts = (part for child in children for part in ([child] if isinstance(child, str) else child))
+    parts: list[str] = []
+    for child in children:
+        if isinstance(child, str):
+            parts.append(child)
+        else:
+            parts.extend(child)
     return Html(f"<{name}{pairs}>{''.join(map(_escaped, parts))}</{name}>")
 
 
@@ -39,24 +47,21 @@ def remarks(lines: Iterable[str]) -> list[Html]:
 
 
 def table_body(table: Table) -> list[Html]:
+    """Build a table and its footnotes, without its title."""
     table = table.without_empty_columns()
-    classes = [
-        "name" if name == "name" else "words" if name in WORD_COLUMNS else None for name in table.header
+    head = tag("tr", (_cell("th", column.heading, column) for column in table.columns))
+    rows = [
+        tag("tr", (_cell("td", text, column) for text, column in zip(row, table.columns, strict=True)))
+        for row in table.rows
     ]
-
-    def row(element: str, cells: Sequence[str]) -> Html:
-        return tag(
-            "tr",
-            (
-                tag(element, cell, class_=kind, title=cell if kind == "name" else None)
-                for cell, kind in zip(cells, classes, strict=True)
-            ),
-        )
-
-    grid = tag(
-        "table", tag("thead", row("th", table.header)), tag("tbody", (row("td", r) for r in table.rows))
-    )
+    grid = tag("table", tag("thead", head), tag("tbody", rows))
     return [tag("div", grid, class_="scrolls"), *remarks(table.footnotes)]
+
+
+def _cell(element: str, text: str, column: Column) -> Html:
+    if column.may_be_cut:
+        return tag(element, text, class_="name", title=text)
+    return tag(element, text, class_="words" if column.is_text else None)
 
 
 def table_sections(tables: Iterable[Table]) -> list[Html]:
@@ -74,10 +79,12 @@ def notes_section(notes: Sequence[str]) -> Html:
 
 
 def document(title: str, *body: str | Iterable[str]) -> str:
-    """The page loads nothing and runs no script but its own. Images must be `data:` URLs or inline SVG."""
-    style, script = (
-        resources.files("bpfkit.ui").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js")
-    )
+    """Build a whole page, which loads nothing and runs no script but its own.
+
+    Images must therefore be `data:` URLs or inline SVG.
+    """
+    style = (resources.files("bpfkit.ui") / "page.css").read_text("utf-8")
+    script = (resources.files("bpfkit.ui") / "page.js").read_text("utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     head = tag(
@@ -88,6 +95,5 @@ def document(title: str, *body: str | Iterable[str]) -> str:
         tag("style", Html(style)),
     )
     main = tag("main", tag("h1", title), *body, tag("footer", f"bpfkit {__version__}"))
-    return (
-        f"<!doctype html>\n{tag('html', head, tag('body', main, tag('script', Html(script))), lang='en')}\n"
-    )
+    page = tag("html", head, tag("body", main, tag("script", Html(script))), lang="en")
+    return f"<!doctype html>\n{page}\n"

@@ -1,4 +1,4 @@
-"""Reports as plain columns, which survive a pipe and grep."""
+"""Lays a report out for the terminal: its title, its verdict, its tables and its notes."""
 
 import shutil
 import textwrap
@@ -6,38 +6,38 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from bpfkit.ui import wording
-from bpfkit.ui.table import WORD_COLUMNS, Table
+from bpfkit.common.format import printable
+from bpfkit.ui.table import Table, table_lines
 
-NARROWEST, WIDEST = 80, 160
+NARROWEST = 80
+WIDEST = 160
+_WIDTH_IN_A_PIPE = 120
+_INDENT = "  "
 
 
-def layout(title: str | None, sentences: Sequence[str], shown: Iterable[Table], notes: Sequence[str]) -> str:
-    width = min(max(shutil.get_terminal_size((120, 0)).columns, NARROWEST), WIDEST)
-    heading = [click.style(title, bold=True)] if title else []
-    blocks = [heading + [_wrapped(sentence, width, "") for sentence in sentences]]
-    blocks += [_table_lines(table.without_empty_columns(), width) for table in shown if table.rows]
+def layout(title: str | None, sentences: Sequence[str], tables: Iterable[Table], notes: Sequence[str]) -> str:
+    """Join the parts of a report into one text. Tables without rows, and empty columns, are left out."""
+    width = min(max(shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns, NARROWEST), WIDEST)
+    opening = [_wrapped(sentence, width, indent="") for sentence in sentences]
+    if title:
+        opening.insert(0, click.style(title, bold=True))
+    blocks = [opening]
+    blocks += [_table_block(table.without_empty_columns(), width) for table in tables if table.rows]
     if notes:
-        blocks.append([click.style("Notes", bold=True), *(f"  {wording.printable(note)}" for note in notes)])
+        blocks.append([click.style("Notes", bold=True), *(_INDENT + printable(note) for note in notes)])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
 def _wrapped(text: str, width: int, indent: str) -> str:
     return textwrap.fill(
-        text, width, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+        text, width, initial_indent=indent, subsequent_indent=indent + _INDENT, break_on_hyphens=False
     )
 
 
-def _table_lines(table: Table, width: int) -> list[str]:
-    cells = [table.header, *([wording.printable(cell) for cell in row] for row in table.rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    if table.header[-1] == "name":
-        widths[-1] = min(widths[-1], max(30, width - sum(widths[:-1]) - 2 * len(widths)))
-        cells = [[*row[:-1], wording.shortened(row[-1], widths[-1])] for row in cells]
-    pads = [str.ljust if heading in WORD_COLUMNS else str.rjust for heading in table.header]
-    header, *body = (
-        "".join(f"  {pad(cell, size)}" for pad, cell, size in zip(pads, row, widths, strict=True)).rstrip()
-        for row in cells
+def _table_block(table: Table, width: int) -> list[str]:
+    rows = [[printable(text) for text in row] for row in table.rows]
+    headings, *body = (
+        _INDENT + line for line in table_lines(table.columns, rows, width=width - len(_INDENT))
     )
-    footnotes = (click.style(_wrapped(text, width, "  "), dim=True) for text in table.footnotes)
-    return [click.style(table.title, bold=True), click.style(header, dim=True), *body, *footnotes]
+    footnotes = [click.style(_wrapped(text, width, _INDENT), dim=True) for text in table.footnotes]
+    return [click.style(table.title, bold=True), click.style(headings, dim=True), *body, *footnotes]

@@ -1,8 +1,8 @@
-import pytest
+import json
 
 from bpfkit import analyze
 from bpfkit.report.run.text import print_summary
-from bpfkit.ui import wording
+from bpfkit.traces.analysis import measure
 from tests.traces.synthetic import cpu_events, gpu_events, write, write_job, write_run
 
 
@@ -60,7 +60,7 @@ def test_a_run_that_recorded_nothing(tmp_path):
 
 
 def test_the_summary_is_the_verdict_and_the_breakdown(tmp_path, capsys):
-    print_summary(write_run(tmp_path, gpu_events()))
+    print_summary(measure(write_run(tmp_path, gpu_events())))
     printed = capsys.readouterr().out
     assert printed.startswith("A profiled step takes 10 ms")
     assert printed.splitlines()[-1].split() == [
@@ -76,16 +76,10 @@ def test_the_summary_is_the_verdict_and_the_breakdown(tmp_path, capsys):
     ]
 
 
-@pytest.mark.parametrize(
-    ("spelled", "expected"),
-    [
-        (wording.duration(100), "100 us"),
-        (wording.duration(2_000_000_000), "2,000 s"),
-        (wording.duration(-1500), "-1.5 ms"),
-        (wording.rate(500e6), "500 Mbit/s"),
-        (wording.size(0), "0 B"),
-        (wording.ranks([7, 0, 5, 6]), "ranks 0, 5-7"),
-    ],
-)
-def test_wording(spelled, expected):
-    assert spelled == expected
+def test_the_90th_percentile_is_the_one_that_run_json_stores(tmp_path):
+    """Of steps that take 1 to 20 ms, run.json has 18 as `step_ms_p90`."""
+    lines = [json.dumps({"step": ms, "ms": ms, "phase": "measured"}) for ms in range(1, 21)]
+    (tmp_path / "rank0.steps.jsonl").write_text("\n".join(lines))
+    headings, row = repr(analyze(tmp_path)).splitlines()[-2:]
+    assert headings.split() == ["rank", "steps", "fastest", "median", "90th", "percentile", "slowest"]
+    assert row.split() == ["0", "20", "1.00", "10.5", "18.0", "20.0"]

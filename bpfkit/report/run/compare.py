@@ -1,21 +1,26 @@
 """What changed between two runs."""
 
-import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from bpfkit.common.format import MISSING, format_milliseconds, format_number, format_rate, numbered, printable
 from bpfkit.report.run import charts, tables
 from bpfkit.report.run.report import FORMAT, Report, rows_as_csv
-from bpfkit.report.run.verdict import PART_LABELS, measured_step_ms, parts_of_step
+from bpfkit.report.run.verdict import (
+    PART_LABELS,
+    joined_reasons,
+    mean_overlap_pct,
+    measured_step_ms,
+    parts_of_step,
+)
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.rows import Hotspot
-from bpfkit.ui import html, wording
+from bpfkit.ui import html
 from bpfkit.ui.layout import layout
-from bpfkit.ui.table import Table
-from bpfkit.ui.wording import MISSING, duration_ms, number
+from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
 SAME_WITHIN = 0.02
 BY_NAME = ("collectives", "kernels", "operators")
@@ -33,7 +38,7 @@ FIGURES = {
 
 
 class Change(msgspec.Struct, frozen=True):
-    """`table` is `figures` or one of BY_NAME, whose values are ms per step and rank."""
+    """One figure in both runs. `table` is `figures`, or one of BY_NAME, which are in ms per step and rank."""
 
     table: str
     name: str
@@ -51,17 +56,22 @@ def _change(table: str, name: str, a: float | None, b: float | None) -> Change:
     )
 
 
-def _figures(analysis: Analysis) -> dict[str, Any]:
-    overlaps = [rank.overlap_pct for rank in analysis.ranks if rank.overlap_pct is not None]
-    return (msgspec.structs.asdict(analysis.mean) if analysis.steps else {}) | {
+def _figures(analysis: Analysis) -> dict[str, float | None]:
+    figures = {
         "measured_step_ms": measured_step_ms(analysis),
-        "overlap_pct": statistics.fmean(overlaps) if overlaps else None,
+        "overlap_pct": mean_overlap_pct(analysis),
         "bus_bps": analysis.bus_bps,
     }
+    if analysis.steps:
+        figures |= msgspec.structs.asdict(analysis.mean)
+    return figures
 
 
 def _per_step(analysis: Analysis) -> dict[str, dict[str, float]]:
-    """Runs differ in how many ranks and steps they record, so their totals cannot be compared."""
+    """Give the time of each collective, kernel and operator, in ms per step and rank.
+
+    Runs differ in how many ranks and steps they record, so their totals cannot be compared.
+    """
     ranks = sum(bool(rank.files) for rank in analysis.ranks)
     us_per_ms_and_step = 1e3 * (len(analysis.steps) or ranks)
 
@@ -84,11 +94,12 @@ def _largest_first(table: str, a: Mapping[str, float], b: Mapping[str, float]) -
 
 
 def _conditions(analysis: Analysis) -> str:
-    held = analysis.run.conditions if analysis.run else ()
-    return (
-        ", ".join(dict.fromkeys(f"{one.kind} at {tables.setting(one, one.asked)}" for one in held))
-        or "no limits"
-    )
+    settings = [f"{one.kind} at {tables.setting(one, one.asked)}" for one in analysis.conditions]
+    return ", ".join(dict.fromkeys(settings)) or "no limits"
+
+
+def _stragglers(analysis: Analysis) -> str:
+    return numbered("rank", analysis.stragglers) if analysis.stragglers else "none"
 
 
 @dataclass(frozen=True)
@@ -109,11 +120,11 @@ class Comparison:
     def verdict(self) -> list[str]:
         sides = {"A": self.a, "B": self.b}
         invalid = [
-            f"{side} is not valid: {'; '.join(reason.rstrip('.') for reason in result.reasons)}."
+            f"{side} is not valid: {joined_reasons(analysis.invalid_because)}."
             for side, analysis in sides.items()
-            if analysis.run and (result := analysis.run.result) and result.valid is False
+            if analysis.invalid_because is not None
         ]
-        return [wording.printable(text) for text in (*invalid, *self._speed(), *self._circumstances())]
+        return [printable(text) for text in (*invalid, *self._speed(), *self._circumstances())]
 
     def _speed(self) -> Iterator[str]:
         a, b = measured_step_ms(self.a), measured_step_ms(self.b)
@@ -122,7 +133,7 @@ class Comparison:
         if not (a and b):
             yield f"Step times cannot be compared: {'B' if a else 'A'} marks no steps."
             return
-        times = f"{duration_ms(b)} against {duration_ms(a)}"
+        times = f"{format_milliseconds(b)} against {format_milliseconds(a)}"
         if abs(b / a - 1) <= SAME_WITHIN:
             yield f"A step takes about as long in B as in A: {times}."
             return
@@ -133,38 +144,34 @@ class Comparison:
             old, new, label = max(
                 zip(before, after, PART_LABELS, strict=True), key=lambda p: (p[1] - p[0]) * (b - a)
             )
-            yield f"The largest change is in {label}, from {duration_ms(old)} to {duration_ms(new)}."
+            yield f"The largest change is in {label}, from {format_milliseconds(old)} to {format_milliseconds(new)}."
 
     def _circumstances(self) -> Iterator[str]:
         if self.a.run and self.b.run and _conditions(self.a) != _conditions(self.b):
             yield f"A ran with {_conditions(self.a)}, and B with {_conditions(self.b)}."
         if self.a.stragglers or self.b.stragglers:
-            a, b = (
-                wording.ranks(side.stragglers) if side.stragglers else "none" for side in (self.a, self.b)
-            )
-            yield f"Stragglers: {a} in A, {b} in B."
+            yield f"Stragglers: {_stragglers(self.a)} in A, {_stragglers(self.b)} in B."
 
     def _tables(self, top: int) -> list[Table]:
-        changes, header = self.changes(), ["A", "B", "change", "relative"]
-        sides = Table("Compared", ["", "what"], [["A", tables.title(self.a)], ["B", tables.title(self.b)]])
+        changes = self.changes()
+        columns = figure_columns("A", "B", "change", "relative")
+        sides = [["A", tables.title(self.a)], ["B", tables.title(self.b)]]
         figures = [
             [FIGURES[one.name], *_cells(one)]
             for one in changes
             if one.table == "figures" and (one.a or one.b)
         ]
-        unit = "ms per step and rank" if self.a.steps else "ms per rank"
-        return [
-            sides,
-            Table("The average rank", ["what", *header], figures),
-            *(
-                Table(
-                    f"{table.capitalize()} that changed most ({unit})",
-                    [*header, "name"],
-                    [[*_cells(one), one.name] for one in changes if one.table == table and one.change][:top],
-                )
-                for table in BY_NAME
-            ),
+        shown = [
+            Table("Compared", text_columns("", "what"), sides),
+            Table("The average rank", text_columns("what") + columns, figures),
         ]
+        unit = "ms per step and rank" if self.a.steps else "ms per rank"
+        for table in BY_NAME:
+            changed = [one for one in changes if one.table == table and one.change]
+            rows = [[*_cells(one), tables.name_cell(one.name)] for one in changed[:top]]
+            title = f"{table.capitalize()} that changed most ({unit})"
+            shown.append(Table(title, [*columns, tables.NAME_COLUMN], rows))
+        return shown
 
     def _notes(self) -> list[str]:
         return [*(f"A: {note}" for note in self.a.notes), *(f"B: {note}" for note in self.b.notes)]
@@ -191,13 +198,14 @@ class Comparison:
         return html.document(
             f"{self.b.path.resolve().name} (B) against {self.a.path.resolve().name} (A)",
             html.verdict_box(self.verdict()),
-            [html.section("A step of the average rank", charts.stacked_bars(stacks))] if stacks else [],
+            html.section("A step of the average rank", charts.stacked_bars(stacks)) if stacks else "",
             html.table_sections(self._tables(top)),
             html.notes_section(self._notes()),
         )
 
 
 def _cells(one: Change) -> list[str]:
-    spell = wording.rate if (one.table, one.name) == ("figures", "bus_bps") else number
+    spell = format_rate if (one.table, one.name) == ("figures", "bus_bps") else format_number
     relative = MISSING if one.change_pct is None else f"{one.change_pct:+.1f}%"
-    return [spell(one.a), spell(one.b), ("+" if (one.change or 0) > 0 else "") + spell(one.change), relative]
+    sign = "+" if one.change and one.change > 0 else ""
+    return [cell(one.a, spell), cell(one.b, spell), sign + cell(one.change, spell), relative]

@@ -3,11 +3,12 @@
 import shlex
 from collections import defaultdict
 
+from bpfkit.common.format import numbered
 from bpfkit.report.run import charts, tables
 from bpfkit.report.run.verdict import parts_of_rank, verdict
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.run_facts import LoggedStep
-from bpfkit.ui import html, wording
+from bpfkit.ui import html
 from bpfkit.ui.html import Html, section, tag
 
 MOST_TIMELINE_RANKS = 32
@@ -16,7 +17,7 @@ MOST_STEP_ROWS = 5000
 
 def report_page(analysis: Analysis, top: int) -> str:
     run = analysis.run
-    invalid = bool(run and run.result and run.result.valid is False)
+    invalid = analysis.invalid_because is not None
     return html.document(
         tables.title(analysis),
         html.remarks([shlex.join(run.job.command)] if run and run.job.command else []),
@@ -31,11 +32,11 @@ def report_page(analysis: Analysis, top: int) -> str:
 
 
 def _breakdown(analysis: Analysis) -> Html:
-    table, late = tables.ranks(analysis), analysis.stragglers
+    table = tables.ranks(analysis)
     if not (analysis.profiler and table.rows):
         return Html()
     stacks = [
-        charts.Stack(f"rank {rank.rank}", parts, rank.rank in late)
+        charts.Stack(f"rank {rank.rank}", parts, late=rank.rank in analysis.stragglers)
         for rank in analysis.ranks
         if (parts := parts_of_rank(rank))
     ]
@@ -45,13 +46,15 @@ def _breakdown(analysis: Analysis) -> Html:
 def _timeline(analysis: Analysis) -> Html:
     if not analysis.timeline:
         return Html()
-    late, number = analysis.stragglers, analysis.timeline[0].timeline.step.number
+    late = analysis.stragglers
+    number = analysis.timeline[0].timeline.step.number
     chosen = sorted(analysis.timeline, key=lambda row: row.rank not in late)[:MOST_TIMELINE_RANKS]
     remark = "Point at a bar for its name. For every span, open the output of `bpfkit merge` in Perfetto."
     if absent := {rank.rank for rank in analysis.ranks} - {row.rank for row in chosen}:
-        remark += f" Not drawn: {wording.ranks(absent)}."
+        remark += f" Not drawn: {numbered('rank', sorted(absent))}."
+    drawn = f"Step {number}" if number >= 0 else "The whole recording"
     return section(
-        f"{f'Step {number}' if number >= 0 else 'The whole recording'} on one clock",
+        f"{drawn} on one clock",
         charts.timeline(sorted(chosen, key=lambda row: row.rank), late),
         html.remarks([remark]),
     )
@@ -65,9 +68,7 @@ def _step_times(analysis: Analysis) -> Html:
     if all(len(log) < 2 for log in logs.values()):
         return Html()
     table = tables.steps_of_each_rank(analysis)
-    folded = (
-        [tag("details", tag("summary", table.title), html.table_body(table))]
-        if 0 < len(table.rows) <= MOST_STEP_ROWS
-        else []
-    )
+    folded = Html()
+    if 0 < len(table.rows) <= MOST_STEP_ROWS:
+        folded = tag("details", tag("summary", table.title), html.table_body(table))
     return section("Step times, a line for each rank", charts.step_chart(logs, analysis.stragglers), folded)

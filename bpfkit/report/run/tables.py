@@ -1,14 +1,25 @@
 """A report's tables as text, for the terminal and the page alike."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
+from bpfkit.common.format import (
+    MISSING,
+    counted,
+    format_microseconds,
+    format_milliseconds,
+    format_number,
+    format_percent,
+    format_rate,
+    format_size,
+    printable,
+)
+from bpfkit.common.stats import percentile
 from bpfkit.traces.analysis import Analysis, mean_of
 from bpfkit.traces.rows import Breakdown, Hotspot
 from bpfkit.traces.run_facts import NETWORK_LIMITS, Condition
-from bpfkit.ui import wording
-from bpfkit.ui.table import Table
-from bpfkit.ui.wording import MISSING, counted, duration, number, percent, rate
+from bpfkit.ui.table import Column, Table, cell, figure_columns, text_columns
 
 BREAKDOWN = {
     "step_ms": "step",
@@ -29,6 +40,7 @@ LABELS = (
     | TOTALS
     | {"overlap_pct": "overlap", "size_bytes": "size", "bus_bps": "bus bandwidth", "wait_us": "waiting"}
 )
+NAME_COLUMN = Column("name", is_text=True, may_be_cut=True)
 
 
 def title(analysis: Analysis) -> str:
@@ -36,11 +48,18 @@ def title(analysis: Analysis) -> str:
     facts = [counted(len(analysis.ranks), "rank")]
     if analysis.profiler:
         steps = max(rank.steps for rank in analysis.ranks if rank.files)
-        facts += [f"{analysis.profiler} traces" + (f" of {counted(steps, 'step')}" if steps else "")]
-    return wording.printable(f"{name}: {', '.join(facts)}")
+        traces = f"{analysis.profiler} traces"
+        facts.append(f"{traces} of {counted(steps, 'step')}" if steps else traces)
+    return printable(f"{name}: {', '.join(facts)}")
+
+
+def name_cell(name: str) -> str:
+    """Drop the return type from a kernel's name: it is always `void`, and takes room."""
+    return name.removeprefix("void ")
 
 
 def _why_missing(reasons: Iterable[dict[str, str]], shown: Iterable[str]) -> list[str]:
+    """Word a footnote for each reason that one of the `shown` figures is missing from some row."""
     figures: dict[str, dict[str, None]] = defaultdict(dict)
     rows = list(reasons)
     for name in shown:
@@ -50,29 +69,28 @@ def _why_missing(reasons: Iterable[dict[str, str]], shown: Iterable[str]) -> lis
 
 
 def _figures(row: Breakdown) -> list[str]:
-    return [number(getattr(row, name)) for name in BREAKDOWN]
+    return [cell(getattr(row, name)) for name in BREAKDOWN]
 
 
 def ranks(analysis: Analysis) -> Table:
     if analysis.profiler and not analysis.steps:
         return totals(analysis)
     rows = [
-        [str(rank.rank), rank.host or MISSING, *_figures(rank), percent(rank.overlap_pct)]
+        [str(rank.rank), rank.host or MISSING, *_figures(rank), cell(rank.overlap_pct, format_percent)]
         for rank in analysis.ranks
     ]
     reasons = [rank.unavailable for rank in analysis.ranks if analysis.profiler]
     footnotes = _why_missing(reasons, [*BREAKDOWN, "overlap_pct"])
-    return Table(
-        "Mean step of each rank (ms)", ["rank", "host", *BREAKDOWN.values(), "overlap"], rows, footnotes
-    )
+    columns = [Column("rank"), Column("host", is_text=True), *figure_columns(*BREAKDOWN.values(), "overlap")]
+    return Table("Mean step of each rank (ms)", columns, rows, footnotes)
 
 
 def totals(analysis: Analysis) -> Table:
     rows = [
         [
             str(rank.rank),
-            *(MISSING if (us := getattr(rank, name)) is None else number(us / 1e3) for name in TOTALS),
-            percent(rank.overlap_pct),
+            *(cell(getattr(rank, name), _in_milliseconds) for name in TOTALS),
+            cell(rank.overlap_pct, format_percent),
         ]
         for rank in analysis.ranks
         if rank.kernel_us is not None
@@ -80,11 +98,20 @@ def totals(analysis: Analysis) -> Table:
     footnotes = _why_missing(
         (rank.unavailable for rank in analysis.ranks if rank.files), ["step_ms", "overlap_pct"]
     )
-    return Table("Whole recording of each rank (ms)", ["rank", *TOTALS.values(), "overlap"], rows, footnotes)
+    return Table(
+        "Whole recording of each rank (ms)",
+        figure_columns("rank", *TOTALS.values(), "overlap"),
+        rows,
+        footnotes,
+    )
+
+
+def _in_milliseconds(us: float) -> str:
+    return format_number(us / 1e3)
 
 
 def steps(analysis: Analysis, top: int) -> Table:
-    """The mean over the ranks. Of many steps, the slowest."""
+    """Show each step as the mean over the ranks. Of many steps, only the slowest are shown."""
     by_step = defaultdict(list)
     for row in analysis.steps:
         by_step[row.step].append(row)
@@ -92,27 +119,28 @@ def steps(analysis: Analysis, top: int) -> Table:
     slowest = sorted(means, key=lambda step: -(means[step].step_ms or 0))[:top]
     name = "Each step" if len(means) <= top else f"The slowest {top} of {len(means):,} steps"
     rows = [[str(step), *_figures(means[step])] for step in sorted(slowest)]
-    return Table(f"{name}, mean of the ranks (ms)", ["number", *BREAKDOWN.values()], rows)
+    return Table(f"{name}, mean of the ranks (ms)", figure_columns("number", *BREAKDOWN.values()), rows)
 
 
 def steps_of_each_rank(analysis: Analysis) -> Table:
     rows = [
-        [str(row.step), str(row.rank), *_figures(row), percent(row.overlap_pct)]
+        [str(row.step), str(row.rank), *_figures(row), cell(row.overlap_pct, format_percent)]
         for row in sorted(analysis.steps, key=lambda row: (row.step, row.rank))
     ]
-    return Table("Each step of each rank (ms)", ["number", "rank", *BREAKDOWN.values(), "overlap"], rows)
+    return Table(
+        "Each step of each rank (ms)", figure_columns("number", "rank", *BREAKDOWN.values(), "overlap"), rows
+    )
 
 
 def logged_steps(analysis: Analysis) -> Table:
+    """Show the spread of the steps that the job timed itself, with the definitions that run.json uses."""
     rows = []
     for rank, log in analysis.step_logs.items():
-        if times := sorted(step.ms for step in log if step.phase == "measured"):
-            middle = (times[len(times) // 2] + times[(len(times) - 1) // 2]) / 2
-            figures = (times[0], middle, times[len(times) * 9 // 10], times[-1])
-            rows.append([str(rank), str(len(times)), *map(number, figures)])
-    return Table(
-        "Measured steps (ms)", ["rank", "steps", "fastest", "median", "90th percentile", "slowest"], rows
-    )
+        if times := [step.ms for step in log if step.phase == "measured"]:
+            figures = (min(times), statistics.median(times), percentile(times, 90), max(times))
+            rows.append([str(rank), str(len(times)), *map(format_number, figures)])
+    columns = figure_columns("rank", "steps", "fastest", "median", "90th percentile", "slowest")
+    return Table("Measured steps (ms)", columns, rows)
 
 
 def arrivals(analysis: Analysis) -> Table:
@@ -120,13 +148,14 @@ def arrivals(analysis: Analysis) -> Table:
         [
             str(row.rank),
             f"{row.times_last:,} of {row.collectives:,}",
-            wording.duration_ms(row.delay_ms),
-            percent(row.delay_pct),
+            cell(row.delay_ms, format_milliseconds),
+            cell(row.delay_pct, format_percent),
             "straggler" if row.straggler else "",
         ]
         for row in analysis.arrivals
     ]
-    return Table("Who arrives last", ["rank", "last at", "delay per step", "of the step", ""], rows)
+    columns = figure_columns("rank", "last at", "delay per step", "of the step") + text_columns("")
+    return Table("Who arrives last", columns, rows)
 
 
 def collectives(analysis: Analysis, top: int) -> Table:
@@ -134,41 +163,43 @@ def collectives(analysis: Analysis, top: int) -> Table:
     rows = [
         [
             row.op,
-            wording.size(row.size_bytes),
+            cell(row.size_bytes, format_size),
             str(row.group_size or MISSING),
             f"{row.calls:,g}",
-            *map(duration, (row.total_us, row.transfer_us, row.wait_us)),
-            rate(row.bus_bps),
-            percent(row.limit_pct),
+            format_microseconds(row.total_us),
+            format_microseconds(row.transfer_us),
+            cell(row.wait_us, format_microseconds),
+            cell(row.bus_bps, format_rate),
+            cell(row.limit_pct, format_percent),
         ]
         for row in shown
     ]
     footnotes = _why_missing((row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps"])
     if (analysis.bus_bps or 0) > 1.1 * max((row.bus_bps or 0 for row in analysis.collectives), default=0):
         footnotes.append(
-            f"Some run at once and share the link. Together they move at {rate(analysis.bus_bps)}."
+            f"Some run at once and share the link. Together they move at {cell(analysis.bus_bps, format_rate)}."
         )
-    header = ["operation", "size", "ranks", "calls", "total", "transfer", "waiting", "bus bandwidth"]
+    columns = text_columns("operation")
+    columns += figure_columns("size", "ranks", "calls", "total", "transfer", "waiting", "bus bandwidth")
+    columns += figure_columns(f"of {cell(analysis.limit_bps, format_rate)}")
     return Table(
-        _top_title("Collectives, per rank", top, len(analysis.collectives)),
-        [*header, f"of {rate(analysis.limit_bps)}"],
-        rows,
-        footnotes,
+        _top_title("Collectives, per rank", top, len(analysis.collectives)), columns, rows, footnotes
     )
 
 
 def hotspots(name: str, found: list[Hotspot], top: int) -> Table:
     rows = [
         [
-            percent(row.share_pct),
-            duration(row.self_us),
+            cell(row.share_pct, format_percent),
+            format_microseconds(row.self_us),
             f"{row.calls:,}",
-            duration(row.self_us / row.calls),
-            row.name,
+            format_microseconds(row.self_us / row.calls),
+            name_cell(row.name),
         ]
         for row in found[:top]
     ]
-    return Table(_top_title(name, top, len(found)), ["share", "time", "calls", "per call", "name"], rows)
+    columns = [*figure_columns("share", "time", "calls", "per call"), NAME_COLUMN]
+    return Table(_top_title(name, top, len(found)), columns, rows)
 
 
 def _top_title(name: str, top: int, total: int) -> str:
@@ -177,7 +208,7 @@ def _top_title(name: str, top: int, total: int) -> str:
 
 def setting(condition: Condition, value: float | None) -> str:
     if value is None or condition.kind in NETWORK_LIMITS:
-        return rate(value)
+        return cell(value, format_rate)
     return f"{value:g} {'W' if condition.kind == 'gpu_power' else 'MHz'}"
 
 
@@ -189,16 +220,17 @@ def conditions(analysis: Analysis) -> Table:
             setting(one, one.asked),
             setting(one, one.measured) if one.measured else "not measured",
         ]
-        for one in (analysis.run.conditions if analysis.run else ())
+        for one in analysis.conditions
     ]
-    footnotes = (
-        ["A network's measured rate is the job's own traffic, pauses included."] if analysis.limit_bps else []
-    )
-    return Table("Conditions", ["condition", "host", "asked", "measured"], rows, footnotes)
+    footnotes = []
+    if analysis.limit_bps:
+        footnotes.append("A network's measured rate is the job's own traffic, pauses included.")
+    columns = text_columns("condition", "host") + figure_columns("asked", "measured")
+    return Table("Conditions", columns, rows, footnotes)
 
 
 def details(analysis: Analysis, top: int) -> list[Table]:
-    """What follows the breakdown, on the terminal and on the page."""
+    """List the tables that follow the breakdown, on the terminal and on the page."""
     return [
         logged_steps(analysis),
         conditions(analysis),

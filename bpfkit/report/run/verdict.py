@@ -1,14 +1,20 @@
 """The few sentences that a report opens with."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from bpfkit.common.format import (
+    counted,
+    format_microseconds,
+    format_milliseconds,
+    format_rate,
+    numbered,
+    printable,
+)
 from bpfkit.traces.analysis import Analysis, mean_of
 from bpfkit.traces.rows import Breakdown, RankRow
 from bpfkit.traces.stragglers import ENOUGH_STEPS
-from bpfkit.ui import wording
-from bpfkit.ui.wording import counted, duration, duration_ms, rate
 
 NOTABLE_SHARE = 0.25
 AT_THE_LIMIT = 0.8
@@ -44,15 +50,17 @@ def parts_of_rank(rank: RankRow) -> Parts | None:
 
 
 def verdict(analysis: Analysis) -> list[str]:
-    sentences = (_validity, _time, _bottleneck, _stragglers, _bandwidth, _profiler_cost)
-    return [wording.printable(sentence) for part in sentences for sentence in part(analysis)]
+    topics = (_validity, _time, _why_no_breakdown, _bottleneck, _stragglers, _bandwidth, _profiler_cost)
+    return [printable(sentence) for topic in topics for sentence in topic(analysis)]
 
 
 def _validity(analysis: Analysis) -> Iterator[str]:
-    result = analysis.run and analysis.run.result
-    if result and result.valid is False:
-        reasons = "; ".join(reason.rstrip(".") for reason in result.reasons)
-        yield f"This run is not valid: {reasons or 'no reason was recorded'}."
+    if analysis.invalid_because is not None:
+        yield f"This run is not valid: {joined_reasons(analysis.invalid_because)}."
+
+
+def joined_reasons(reasons: Iterable[str]) -> str:
+    return "; ".join(reason.rstrip(".") for reason in reasons) or "no reason was recorded"
 
 
 def _mean_parts(analysis: Analysis) -> Parts | None:
@@ -63,14 +71,16 @@ def _mean_parts(analysis: Analysis) -> Parts | None:
 
 
 def measured_step_ms(analysis: Analysis) -> float | None:
-    """The run's own figure, which leaves out warm-up and the profiled steps."""
+    """Give the run's own step time, which leaves out warm-up and the profiled steps."""
     if analysis.run and analysis.run.result and analysis.run.result.step_ms:
         return analysis.run.result.step_ms
     return max((rank.measured_step_ms for rank in analysis.ranks if rank.measured_step_ms), default=None)
 
 
 def _time(analysis: Analysis) -> Iterator[str]:
-    mean, parts, measured = analysis.mean, _mean_parts(analysis), measured_step_ms(analysis)
+    mean = analysis.mean
+    parts = _mean_parts(analysis)
+    measured = measured_step_ms(analysis)
     step = "profiled step" if measured else "step"
     if parts:
         shares = (round(100 * part / sum(parts)) for part in parts)
@@ -78,22 +88,23 @@ def _time(analysis: Analysis) -> Iterator[str]:
             f"{share}% {label}" for share, label in zip(shares, PART_LABELS, strict=True) if share
         )
         opening = f"A {step} takes" if analysis.steps else "No steps are marked. The recorded work takes"
-        yield f"{opening} {duration_ms(sum(parts))}: {listed}."
+        yield f"{opening} {format_milliseconds(sum(parts))}: {listed}."
     elif analysis.steps and mean.step_ms:
-        busy = (
-            f", with communication in flight for {mean.comm_ms / mean.step_ms:.0%} of it"
-            if mean.comm_ms
-            else ""
-        )
-        yield f"A {step} takes {duration_ms(mean.step_ms)}{busy}."
+        busy = ""
+        if mean.comm_ms:
+            busy = f", with communication in flight for {mean.comm_ms / mean.step_ms:.0%} of it"
+        yield f"A {step} takes {format_milliseconds(mean.step_ms)}{busy}."
     elif analysis.profiler:
         total = sum(row.total_us for row in analysis.collectives)
-        yield "No steps are marked." + (f" Collectives take {duration(total)}." if total else "")
-    elif measured or mean.step_ms:
-        yield f"A step takes {duration_ms(measured or mean.step_ms)}."
+        yield "No steps are marked." + (f" Collectives take {format_microseconds(total)}." if total else "")
+    elif step_ms := measured or mean.step_ms:
+        yield f"A step takes {format_milliseconds(step_ms)}."
     else:
         yield "The run recorded no step times and no traces. Loop over bpfkit.steps() to time its steps."
-    if not parts and analysis.ranks:
+
+
+def _why_no_breakdown(analysis: Analysis) -> Iterator[str]:
+    if analysis.ranks and not _mean_parts(analysis):
         reasons = analysis.ranks[0].unavailable
         if reason := reasons.get("compute_us") or reasons.get("exposed_comm_ms"):
             yield f"There is no breakdown: {reason}."
@@ -103,19 +114,25 @@ def _bottleneck(analysis: Analysis) -> Iterator[str]:
     parts = _mean_parts(analysis)
     if not parts or (analysis.stragglers and analysis.mean.step_ms):
         return
-    device = "GPU" if any(rank.device == "gpu" for rank in analysis.ranks) else "CPU"
+    on_gpu = any(rank.device == "gpu" for rank in analysis.ranks)
+    largest = max(parts.communication, parts.memory, parts.idle)
+    if largest < NOTABLE_SHARE * sum(parts):
+        yield f"It is bound by compute on the {'GPU' if on_gpu else 'CPU'}."
+    elif largest == parts.communication:
+        overlap = mean_overlap_pct(analysis)
+        hidden = "" if overlap is None else f": compute hides {overlap:.0f}% of it"
+        yield f"Communication holds it back{hidden}."
+    elif largest == parts.memory:
+        yield "Memory copies and synchronisation hold it back."
+    elif on_gpu:
+        yield "The GPU often waits for the host: look at data loading, synchronisation and small kernels."
+    else:
+        yield "Much time passes outside operators: look at data loading and Python code."
+
+
+def mean_overlap_pct(analysis: Analysis) -> float | None:
     overlaps = [rank.overlap_pct for rank in analysis.ranks if rank.overlap_pct is not None]
-    hidden = f": compute hides {statistics.fmean(overlaps):.0f}% of it" if overlaps else ""
-    findings = {
-        "communication": f"Communication holds it back{hidden}.",
-        "memory": "Memory copies and synchronisation hold it back.",
-        "idle": "The GPU often waits for the host: look at data loading, synchronisation and small kernels."
-        if device == "GPU"
-        else "Much time passes outside operators: look at data loading and Python code.",
-    }
-    worst = max(findings, key=lambda name: getattr(parts, name))
-    notable = getattr(parts, worst) >= NOTABLE_SHARE * sum(parts)
-    yield findings[worst] if notable else f"It is bound by compute on the {device}."
+    return statistics.fmean(overlaps) if overlaps else None
 
 
 def _stragglers(analysis: Analysis) -> Iterator[str]:
@@ -130,17 +147,18 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
             yield "Stragglers cannot be told: no collective could be matched between ranks on one clock."
         return
     hosts = sorted({rank.host for rank in analysis.ranks if rank.host and rank.rank in analysis.stragglers})
-    who = wording.ranks(analysis.stragglers).capitalize() + (f" on {', '.join(hosts)}" if hosts else "")
+    who = numbered("rank", analysis.stragglers).capitalize() + (f" on {', '.join(hosts)}" if hosts else "")
     holds, one = ("holds", "it") if len(late) == 1 else ("hold", "one of them")
     worst = max(late, key=lambda row: row.delay_ms or 0)
+    delay_ms = worst.delay_ms or 0
     yield (
-        f"{who} {holds} the others up by {duration_ms(worst.delay_ms)}{' a step' if analysis.steps else ''}: "
+        f"{who} {holds} the others up by {format_milliseconds(delay_ms)}{' a step' if analysis.steps else ''}: "
         f"{one} arrives last at {sum(row.times_last for row in late):,} of {worst.collectives:,} collectives."
     )
     if worst.steps < ENOUGH_STEPS:
         yield f"That rests on {_thin_evidence(analysis, worst.steps)}."
     else:
-        yield from _cause(analysis, worst.rank, worst.delay_ms or 0)
+        yield from _cause(analysis, worst.rank, delay_ms)
 
 
 def _thin_evidence(analysis: Analysis, steps: int) -> str:
@@ -150,6 +168,7 @@ def _thin_evidence(analysis: Analysis, steps: int) -> str:
 
 
 def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]:
+    """Say what the straggler does for longer than the others, if that explains much of its delay."""
     own = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank == straggler))
     others = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank not in analysis.stragglers))
     if own and others:
@@ -162,20 +181,22 @@ def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]
             (own.idle - others.idle, "idles for {} more than they do: look at its data loading and its host"),
         )
         if extra >= delay_ms / 3:
-            yield f"Rank {straggler} {doing.format(duration_ms(extra))}."
+            yield f"Rank {straggler} {doing.format(format_milliseconds(extra))}."
 
 
 def _bandwidth(analysis: Analysis) -> Iterator[str]:
     bus, limit = analysis.bus_bps, analysis.limit_bps
     if bus and limit:
         reached = ", so the limit sets their pace" if AT_THE_LIMIT <= bus / limit <= 1 / AT_THE_LIMIT else ""
-        yield f"Collectives move at {rate(bus)}, {bus / limit:.0%} of the {rate(limit)} limit{reached}."
+        share = f"{bus / limit:.0%} of the {format_rate(limit)} limit"
+        yield f"Collectives move at {format_rate(bus)}, {share}{reached}."
     elif bus:
         alone = all(row.wait_us is None for row in analysis.collectives)
-        yield f"Collectives move at {rate(bus)} (bus bandwidth{', waiting included' if alone else ''})."
+        caveat = ", waiting included" if alone else ""
+        yield f"Collectives move at {format_rate(bus)} (bus bandwidth{caveat})."
 
 
 def _profiler_cost(analysis: Analysis) -> Iterator[str]:
     measured, profiled = measured_step_ms(analysis), analysis.mean.step_ms
     if analysis.profiler and measured and (not analysis.steps or (profiled or 0) > PROFILER_COST * measured):
-        yield f"Without the profiler a step takes {duration_ms(measured)}."
+        yield f"Without the profiler a step takes {format_milliseconds(measured)}."

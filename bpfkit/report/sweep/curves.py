@@ -1,23 +1,34 @@
-"""What a sweep's figures show, and where each value stands on an axis. Pure."""
+"""What a sweep's figures show, and where each value stands on an axis. Nothing here draws."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from bpfkit.common.format import shortened
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Value
 from bpfkit.sweeps.results import Estimate, Repeats, Results
-from bpfkit.ui.wording import shortened
 
 MOST_CURVES = 8  # in one panel
 _LOG_FROM_RATIO = 8
 
 
 class Metric(NamedTuple):
+    """What a figure shows on its vertical axis."""
+
     name: str
-    label: str
+    title: str
+    unit: str | None  # None for a share of the ideal, which is drawn in percent
     estimate: Callable[[Repeats], Estimate | None]
     invalid: Callable[[Repeats], list[float]]  # what the invalid runs measured
+
+    @property
+    def label(self) -> str:
+        return self.title if self.is_share else f"{self.title} ({self.unit})"
+
+    @property
+    def is_share(self) -> bool:
+        return self.unit is None
 
 
 class CurvePoint(NamedTuple):
@@ -27,7 +38,7 @@ class CurvePoint(NamedTuple):
     unmeasured: bool  # a run was invalid, and has no number to draw
 
 
-# Panel's title -> curve's label -> its marks.
+# Panel's title -> curve's label -> its points.
 Panels = dict[str, dict[str, list[CurvePoint]]]
 
 
@@ -39,10 +50,15 @@ class Scale(NamedTuple):
 
 
 def metrics(results: Results, axis: str) -> Iterator[Metric]:
-    def of(name: str, label: str, column: str, convert: Callable[[float], float] = float) -> Metric:
+    """Choose the metrics to draw against an axis, from those that the runs measured."""
+
+    def of(
+        name: str, title: str, unit: str, column: str, convert: Callable[[float], float] = float
+    ) -> Metric:
         return Metric(
             name,
-            label,
+            title,
+            unit,
             lambda repeats: repeats.estimate(column, convert),
             lambda repeats: [convert(value) for value in repeats.values(column, valid=False)],
         )
@@ -51,23 +67,27 @@ def metrics(results: Results, axis: str) -> Iterator[Metric]:
         return any(row[column] for row in results.rows)
 
     if not is_measured("step_ms"):
-        yield from [of("run_time", "Run time (s)", "duration_s")] * is_measured("duration_s")
+        if is_measured("duration_s"):
+            yield of("run_time", "Run time", "s", "duration_s")
         return
-    yield of("step_time", "Step time (ms)", "step_ms")
+    yield of("step_time", "Step time", "ms", "step_ms")
     if is_measured("samples_per_s"):
-        yield of("throughput", "Throughput (samples/s)", "samples_per_s")
+        yield of("throughput", "Throughput", "samples/s", "samples_per_s")
     else:
-        yield of("throughput", "Throughput (steps/s)", "step_ms", lambda ms: 1000 / ms)
+        yield of("throughput", "Throughput", "steps/s", "step_ms", lambda ms: 1000 / ms)
     if is_measured("energy_j"):
-        yield of("energy", "GPU energy per run (kJ)", "energy_j", lambda joules: joules / 1000)
+        yield of("energy", "GPU energy per run", "kJ", "energy_j", lambda joules: joules / 1000)
     if axis == grid.HOSTS:
         yield Metric(
-            "scaling_efficiency", "Scaling efficiency", results.efficiency, results.invalid_efficiencies
+            "scaling_efficiency", "Scaling efficiency", None, results.efficiency, results.invalid_efficiencies
         )
 
 
 def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
-    """The other axes make the curves, as far as those can be told apart, and the rest make panels."""
+    """Sort the points into curves and panels.
+
+    The other axes make the curves, as far as those can be told apart, and the rest make panels.
+    """
     others = [other for other in results.varied if other != axis]
     split = len(others)
     while split > 1 and math.prod(len(results.axes[other]) for other in others[:split]) > MOST_CURVES:
@@ -78,15 +98,17 @@ def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
         repeats = results.at(point)
         if repeats is None:
             continue
-        title, label = (
-            shortened(grid.describe({other: point[other] for other in part}), 60) if part else ""
-            for part in (others[split:], others[:split])
-        )
+        title = _name_of(point, others[split:])
+        label = _name_of(point, others[:split])
         invalid = metric.invalid(repeats)
         unmeasured = sum(not row["valid"] for row in repeats.rows) > len(invalid)
-        mark = CurvePoint(point[axis], metric.estimate(repeats), invalid, unmeasured)
-        panels.setdefault(title, {}).setdefault(label, []).append(mark)
+        found = CurvePoint(point[axis], metric.estimate(repeats), invalid, unmeasured)
+        panels.setdefault(title, {}).setdefault(label, []).append(found)
     return panels
+
+
+def _name_of(point: grid.Point, axes: Sequence[str]) -> str:
+    return shortened(grid.describe({axis: point[axis] for axis in axes}), 60) if axes else ""
 
 
 def heading(axis: str) -> str:
@@ -96,7 +118,10 @@ def heading(axis: str) -> str:
 
 
 def scale_of(axis: str, values: Sequence[Value]) -> Scale:
-    """Numbers stand to scale, logarithmic over a wide range, and no limit a step beyond the last."""
+    """Place the values of an axis, and word its ticks.
+
+    Numbers stand to scale, which is logarithmic over a wide range. No limit stands a step beyond the last.
+    """
     numbers = {value: number for value in values if (number := grid.as_number(value)) not in (None, math.inf)}
     finite = sorted({number for number in numbers.values() if number is not None})
     unit, size = _unit(axis, finite)
@@ -107,7 +132,7 @@ def scale_of(axis: str, values: Sequence[Value]) -> Scale:
         for value in values
     }
     label = heading(axis) + (f" ({unit})" if unit else "")
-    is_numeric = len(finite) + (None in values) == len(values)
+    is_numeric = len(finite) + values.count(None) == len(values)
     if not is_numeric or len(finite) < 2:
         return Scale(
             label, {value: at / (len(values) - 1) for at, value in enumerate(values)}, ticks, is_numeric
@@ -117,9 +142,11 @@ def scale_of(axis: str, values: Sequence[Value]) -> Scale:
     low, high = stretch(finite[0]), stretch(finite[-1])
     share = 1 - max(1 / len(finite), 0.22) if None in values else 1
     places = {value: share * (stretch(number or 0) - low) / (high - low) for value, number in numbers.items()}
-    return Scale(
-        label + ", log scale" * is_log, places | ({None: 1.0} if None in values else {}), ticks, True
-    )
+    if None in values:
+        places[None] = 1.0
+    if is_log:
+        label += ", log scale"
+    return Scale(label, places, ticks, is_numeric=True)
 
 
 def _unit(axis: str, values: Sequence[float]) -> tuple[str, int]:

@@ -1,13 +1,12 @@
 """A paper's methods paragraph. Every fact in it comes from the runs' records."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from bpfkit.common.format import format_rate
+from bpfkit.common.format import counted, format_rate, listed
 from bpfkit.runs.run import Run
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
-from bpfkit.ui.wording import counted
 
 _LIMITERS = {
     "tc": "Linux traffic control (tc)",
@@ -31,7 +30,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     gpus = [gpu for host in hosts for gpu in host["gpus"]]
     each = f"{_span([len(host['ranks']) for host in hosts], 'rank')} per host"
     if gpus:
-        each += f" on {_listed(g['name'] for g in gpus)} GPUs (driver {_listed(g['driver'] for g in gpus)})"
+        each += f" on {listed(g['name'] for g in gpus)} GPUs (driver {listed(g['driver'] for g in gpus)})"
     command = shlex.join(results.journal.state.identity.job["command"])
     count = _span([len(run.record["hosts"]) for run in runs], "host")
     yield f"We ran \u201c{command}\u201d on {count}, with {each}{'' if gpus else ' on CPUs'}."
@@ -39,18 +38,18 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     software = [
         f"{label} {found}"
         for key, label in _LIBRARIES.items()
-        if (found := _listed((host["versions"] or {}).get(key) for host in hosts))
+        if (found := listed((host["versions"] or {}).get(key) for host in hosts))
     ]
-    images = _listed(host["image"]["digest"] or host["image"]["name"] for host in hosts if host["image"])
+    images = listed(host["image"]["digest"] or host["image"]["name"] for host in hosts if host["image"])
     where = f"in the Docker image {images}" if images else "as plain processes"
-    yield f"The job ran {where}" + (f", with {_listed(software)}." if software else ".")
+    yield f"The job ran {where}" + (f", with {listed(software)}." if software else ".")
     codes = [run.record["code"] for run in runs]
-    if commits := _listed(code["commit"] and code["commit"][:12] for code in codes):
+    if commits := listed(code["commit"] and code["commit"][:12] for code in codes):
         changes = ", with uncommitted changes" if any(code["dirty"] for code in codes) else ""
         yield f"The code was at commit {commits}{changes}."
     linked = [run.result for run in runs if len(run.record["hosts"]) > 1]
-    if transports := _listed(_TRANSPORTS.get(result["transport"], result["transport"]) for result in linked):
-        backends = _listed(result["backend"] for result in linked)
+    if transports := listed(_TRANSPORTS.get(result["transport"], result["transport"]) for result in linked):
+        backends = listed(result["backend"] for result in linked)
         yield f"Hosts communicated {f'with {backends} ' if backends else ''}over {transports}."
 
 
@@ -60,13 +59,14 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         for axis, values in results.axes.items()
     ]
     if axes:
-        yield f"We varied {_listed(axes)}{', in every combination' * (len(axes) > 1)}."
+        combined = ", in every combination" if len(axes) > 1 else ""
+        yield f"We varied {listed(axes)}{combined}."
     seen = [condition for run in runs for condition in run.record["conditions"]]
     job = runs[0].record["job"]
-    if limiters := _listed(_LIMITERS.get(condition["kind"]) for condition in seen):
+    if limiters := listed(_LIMITERS.get(condition["kind"]) for condition in seen):
         is_fixed = grid.BANDWIDTH not in results.axes and job["bandwidth_bps"]
         to = f" to {format_rate(job['bandwidth_bps'])}" if is_fixed else ""
-        ways = _listed(_DIRECTIONS.get(condition["kind"]) for condition in seen)
+        ways = listed(_DIRECTIONS.get(condition["kind"]) for condition in seen)
         yield f"Each host's {ways} traffic was limited{to} with {limiters}."
     for axis, kind in ((grid.CLOCK, "gpu_clock"), (grid.POWER, "gpu_power")):
         if any(condition["kind"] == kind for condition in seen):
@@ -84,9 +84,12 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     yield f"Each point ran {times}, in a shuffled order (seed {results.journal.state.seed})."
     if steps := [run.result["measured_steps"] for run in runs if run.step_ms]:
         job = runs[0].record["job"]
-        left_out = [counted(job["warmup"], "warm-up step")] * bool(job["warmup"])
-        left_out += ["the profiled steps"] * bool(job["profile"])
-        without = f", leaving out {_listed(left_out)}" if left_out else ""
+        left_out = []
+        if job["warmup"]:
+            left_out.append(counted(job["warmup"], "warm-up step"))
+        if job["profile"]:
+            left_out.append("the profiled steps")
+        without = f", leaving out {listed(left_out)}" if left_out else ""
         yield f"A run's step time is the median of {_span(steps, 'step')} on its slowest rank{without}."
     if max(counts) > 1:
         yield "We report means over the repeats, with 95% confidence intervals from Student's t distribution."
@@ -97,15 +100,11 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         yield f"{counted(again, 'run')} took more than one try."
     days = sorted({run.record["created"][:10] for run in runs})
     when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
-    versions = _listed(run.record["versions"]["bpfkit"] for run in runs)
+    versions = listed(run.record["versions"]["bpfkit"] for run in runs)
     yield f"The runs were made {when} with bpfkit {versions}."
 
 
 def _span(counts: Sequence[int], noun: str) -> str:
-    return ("" if min(counts) == max(counts) else f"{min(counts)} to ") + counted(max(counts), noun)
-
-
-def _listed(items: Iterable[object]) -> str:
-    """Such as `a, b and c`, without those that are empty or repeated."""
-    words = list(dict.fromkeys(str(item) for item in items if item))
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    """Word counts that may differ, as in `2 hosts` or `1 to 4 hosts`."""
+    most = counted(max(counts), noun)
+    return most if min(counts) == max(counts) else f"{min(counts)} to {most}"

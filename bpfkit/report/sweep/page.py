@@ -18,7 +18,8 @@ _PIXELS_PER_INCH = 145  # two figures of a column's width side by side
 
 
 def sweep_page(results: Results, figures: Sequence["Drawn"]) -> str:
-    points, runs = tables.points(results), tables.runs(results)
+    points = tables.points(results)
+    runs = tables.runs(results)
     gallery = tag("div", map(_figure, figures), style="display:flex;flex-wrap:wrap;gap:20px 32px")
     return html.document(
         points.title,
@@ -39,8 +40,8 @@ def _figure(figure: "Drawn") -> Html:
     def url(kind: str, data: bytes) -> str:
         return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
-    image = tag("img", src=url("image/png", figure.png), alt=figure.caption).removesuffix("</img>")
-    link = tag("a", "PDF", href=url("application/pdf", figure.pdf), download=f"{figure.name}.pdf")
+    image = tag("img", src=url("image/png", figure.images.png), alt=figure.caption).removesuffix("</img>")
+    link = tag("a", "PDF", href=url("application/pdf", figure.images.pdf), download=f"{figure.name}.pdf")
     return tag(
         "figure",
         Html(image),

@@ -18,7 +18,10 @@ FORMAT = 1
 
 
 class SweepReport:
-    """`rows` are those of results.csv, `points` their means over the repeats, and the rest are paths."""
+    """The results of a sweep.
+
+    `rows` are those of results.csv, `points` are their means over the repeats, and the rest are paths.
+    """
 
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -27,7 +30,9 @@ class SweepReport:
         self.rows = results.rows
         self.points = tables.point_records(results)
         self.methods = methods(results)
-        self.csv, self.sensitivity, self.page = results.csv, results.sensitivity, self.path / "report.html"
+        self.csv = results.csv
+        self.sensitivity = results.sensitivity
+        self.page = self.path / "report.html"
         self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
 
     def __repr__(self) -> str:
@@ -55,14 +60,13 @@ class SweepReport:
         return csv_text(self._results.columns, self.rows)
 
     def write(self) -> None:
-        """The figures and the page, into the sweep's folder."""
+        """Write the figures and the page into the sweep's folder."""
         from bpfkit.report.sweep.figures import draw
 
-        drawn, self.figures = draw(self._results), []
+        drawn = draw(self._results)
+        self.figures = []
         for figure in drawn:
-            for kind, image in (("png", figure.png), ("pdf", figure.pdf)):
-                self.figures.append(self.path / "figures" / f"{figure.name}.{kind}")
-                write_atomically(self.figures[-1], image)
+            self.figures += figure.images.write(self.path / "figures", figure.name)
         write_atomically(self.page, sweep_page(self._results, drawn))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
@@ -72,7 +76,7 @@ class SweepReport:
 
 
 def find_sweep(named: str | os.PathLike[str] | None) -> SweepReport | None:
-    """By its folder, its sweep.json or results.csv, or its name. None if that is no sweep."""
+    """Find a sweep by its folder, its sweep.json or results.csv, or its name. None if that is no sweep."""
     from bpfkit.config.project import load_project
 
     if named is None:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from bpfkit.common.format import MISSING, counted, format_milliseconds, format_number, format_rate, printable
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Estimate, Repeats, Results
-from bpfkit.ui.table import Table
-from bpfkit.ui.wording import MISSING, counted, duration_ms, number, printable, rate
+from bpfkit.ui.table import Table, cell, figure_columns
 
 MOST_NOTES = 20
 _MEANS = {
@@ -17,7 +17,7 @@ _MEANS = {
 
 
 def point_records(results: Results) -> list[dict[str, Any]]:
-    """`*_ci` is half of the 95% confidence interval."""
+    """List the means of each point. A key that ends in `_ci` is half of the 95% confidence interval."""
     records = []
     for repeats in results.points:
         record: dict[str, Any] = {**repeats.point, "runs": len(repeats.rows), "valid_runs": _valid(repeats)}
@@ -40,8 +40,8 @@ def points(results: Results) -> Table:
             _with_margin(repeats.estimate("step_ms")),
             _with_margin(repeats.estimate("samples_per_s")),
             f"{scaled.mean:.0%}" if (scaled := results.efficiency(repeats)) else MISSING,
-            rate(mean(repeats, "measured_bps")),
-            *(number(mean(repeats, column)) for column in _MEANS),
+            cell(mean(repeats, "measured_bps"), format_rate),
+            *(cell(mean(repeats, column)) for column in _MEANS),
             f"{_valid(repeats)} of {len(repeats.rows)}",
         ]
         for repeats in results.points
@@ -49,7 +49,9 @@ def points(results: Results) -> Table:
     header = ["step (ms)", "samples/s", "scaling", "peak traffic", *_MEANS.values(), "valid"]
     has_margins = any(len(repeats.values("step_ms")) > 1 for repeats in results.points)
     footnotes = ["Means over the valid repeats, \u00b1 their 95% confidence interval."] if has_margins else []
-    return Table(f"Sweep {results.journal.folder.name}", [*_headings(results), *header], rows, footnotes)
+    return Table(
+        f"Sweep {results.journal.folder.name}", figure_columns(*_headings(results), *header), rows, footnotes
+    )
 
 
 def runs(results: Results) -> Table:
@@ -57,9 +59,9 @@ def runs(results: Results) -> Table:
         [
             *_labels(repeats.point),
             str(row["repeat"]),
-            *(number(row[column]) for column in ("step_ms", "step_ms_p10", "step_ms_p90", "samples_per_s")),
-            rate(row["measured_bps"]),
-            number(row["duration_s"]),
+            *(cell(row[column]) for column in ("step_ms", "step_ms_p10", "step_ms_p90", "samples_per_s")),
+            cell(row["measured_bps"], format_rate),
+            cell(row["duration_s"]),
             "yes" if row["valid"] else "NO",
             row["run"] or MISSING,
         ]
@@ -67,7 +69,7 @@ def runs(results: Results) -> Table:
         for row in repeats.rows
     ]
     header = ["repeat", "step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
-    return Table("Every run", [*_headings(results), *header, "valid", "run"], rows)
+    return Table("Every run", figure_columns(*_headings(results), *header, "valid", "run"), rows)
 
 
 def verdict(results: Results) -> list[str]:
@@ -80,9 +82,10 @@ def verdict(results: Results) -> list[str]:
 
     def step(ms: float, point: grid.Point) -> str:
         varied = {axis: point[axis] for axis in results.varied}
-        return duration_ms(ms) + (f" at {printable(grid.describe(varied))}" if varied else "")
+        return format_milliseconds(ms) + (f" at {printable(grid.describe(varied))}" if varied else "")
 
-    fastest, slowest = (pick(timed, key=lambda pair: pair[0]) for pick in (min, max))
+    fastest = min(timed, key=lambda pair: pair[0])
+    slowest = max(timed, key=lambda pair: pair[0])
     if len(timed) == 1:
         return [f"A step takes {step(*fastest)}.", count]
     ratio = slowest[0] / fastest[0]
@@ -90,6 +93,7 @@ def verdict(results: Results) -> list[str]:
 
 
 def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
+    """Say why each run that does not count was invalid or failed."""
     lines = [
         f"{grid.describe(repeats.point)}, repeat {row['repeat']}, "
         f"{'is invalid' if row['state'] == 'finished' else 'failed'}: {row['reason']}"
@@ -115,7 +119,10 @@ def _labels(point: grid.Point) -> list[str]:
 
 
 def _with_margin(found: Estimate | None) -> str:
-    if found is None or found.margin is None:
-        return number(found.mean if found else None)
-    mean = number(found.mean)
-    return f"{mean} \u00b1 {found.margin:,.{len(mean.partition('.')[2])}f}"
+    if found is None:
+        return MISSING
+    mean = format_number(found.mean)
+    if found.margin is None:
+        return mean
+    decimals = len(mean.partition(".")[2])
+    return f"{mean} \u00b1 {found.margin:,.{decimals}f}"
