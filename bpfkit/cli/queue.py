@@ -12,15 +12,13 @@ import click
 
 from bpfkit.cli import queue_tables as tables
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json
-from bpfkit.cli.target import Command, Target, on_hosts, options
-from bpfkit.common.format import format_duration, format_size
-from bpfkit.config.units import parse_duration, parse_size
+from bpfkit.cli.target import Command, Target, on_hosts, options, parse_seconds
+from bpfkit.common.format import counted, format_duration, format_size
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.sched.queue.client import Client
-
-_SHORTEST_LEASE_S = 2
+    from bpfkit.sched.queue.messages import JobView
 
 folder_option = click.option(
     "--dir",
@@ -32,20 +30,17 @@ folder_option = click.option(
 as_client = options(folder_option, json_option)
 
 
-def _parsed(parse: Callable[[str], float]) -> Callable[..., float | None]:
-    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-        try:
-            return None if text is None else parse(text)
-        except InputError as error:
-            raise click.BadParameter(str(error)) from None
+def _parse_gigabytes(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    from bpfkit.config.units import parse_size
+    from bpfkit.config.value import Value
 
-    return callback
+    return None if text is None else Value(text, option.opts[-1]).parse(parse_size) / (1 << 30)
 
 
 def _time_option(flag: str, help: str, default: str | None = None) -> Callable[[Command], Command]:
-    name, callback = f"{flag[2:]}_s", _parsed(parse_duration)
+    name = f"{flag.removeprefix('--')}_s"
     return click.option(
-        flag, name, default=default, show_default=True, callback=callback, metavar="TIME", help=help
+        flag, name, default=default, show_default=True, callback=parse_seconds, metavar="TIME", help=help
     )
 
 
@@ -110,36 +105,38 @@ def serve(
     """Run the queue, until Ctrl-C. All jobs run as the account that serves."""
     import logging
 
-    from bpfkit.sched.queue import pool, server, sockets, views
-    from bpfkit.sched.queue.planner import Planner
-    from bpfkit.sched.readers.sensitivity import known_models
+    from bpfkit.sched.queue.pool import Directory
+    from bpfkit.sched.queue.server import QueueServer, ServerSetup
     from bpfkit.sched.rules import make_rules
 
-    if lease_s < _SHORTEST_LEASE_S:
-        raise InputError(
-            f"--lease must be at least {_SHORTEST_LEASE_S} s, or it would lapse between renewals"
-        )
-    planner = Planner(make_rules("live", **rules), known_models(sensitivity), patience_s)
     project = target.project({"runtime": runtime, "image": image})
-    directory = pool.Directory(project, target.inventories, target.hosts, target.limit, slots)
+    setup = ServerSetup(
+        Directory(project, target.inventories, target.hosts, target.limit, slots),
+        make_rules("live", **rules),
+        sensitivity=sensitivity,
+        lease_s=lease_s,
+        patience_s=patience_s,
+        group=group,
+    )
     if dry_run:
-        hosts = [views.host(machine) for machine in pool.survey_once(directory)]
-        return print_json({"hosts": hosts}) if as_json else tables.print_hosts(hosts)
+        if as_json:
+            print_json({"hosts": setup.preview_hosts()})
+        else:
+            tables.print_hosts(setup.preview_hosts())
+        return
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("bpfkit").setLevel(logging.INFO)
-    scheduler = server.open_queue(folder or sockets.default_folder(), directory, planner, lease_s, group)
+    server = QueueServer(folder, setup)
     try:
-        path = scheduler.folder.path
-        hosts = _client(path).ask("ls")["hosts"]
         if as_json:
-            print_json({"dir": str(path), "socket": str(path / sockets.SOCKET_NAME), "hosts": hosts})
+            print_json({"dir": str(server.path), "socket": str(server.socket_path), "hosts": server.hosts()})
         else:
-            tables.print_hosts(hosts)
-        note(f"serving the queue in {path}, under {rules['policy']} and {rules['allocation']}")
-        scheduler.run()
+            tables.print_hosts(server.hosts())
+        note(f"serving the queue in {server.path}, under {rules['policy']} and {rules['allocation']}")
+        server.run()
     except KeyboardInterrupt:
-        if any(entry.current for entry in list(scheduler.entries.values())):
+        if server.has_running_jobs():
             note(f"running jobs end in {format_duration(lease_s)} unless the queue is served again")
         sys.stdout.flush()
         os._exit(0)  # the threads may be anywhere, and the next server takes over from there
@@ -151,7 +148,7 @@ def serve(
 @click.option(
     "--cpus-per-gpu", type=click.FloatRange(0.01, 1e5), metavar="N", help="In place of the queue's choice."
 )
-@click.option("--memory-per-gpu", callback=_parsed(parse_size), metavar="SIZE", help="Likewise.")
+@click.option("--memory-per-gpu", callback=_parse_gigabytes, metavar="SIZE", help="Likewise.")
 @click.option("--model", metavar="NAME", help="Tells `tune` what cores and memory do for this job.")
 @_time_option("--duration", "Your estimate, for policies that need one. It is no limit.")
 @click.option("--restartable", is_flag=True, help="It may be preempted even if it must then start again.")
@@ -178,7 +175,7 @@ def submit(
     config: Path | None,
     dry_run: bool,
     cpus_per_gpu: float | None,
-    memory_per_gpu: int | None,
+    memory_per_gpu: float | None,
     model: str | None,
     **flags: Any,
 ) -> None:
@@ -192,20 +189,21 @@ def submit(
         load_project(config, flags),
         client.folder,
         cores_per_gpu=cpus_per_gpu,
-        memory_gb_per_gpu=memory_per_gpu and memory_per_gpu / (1 << 30),
+        memory_gb_per_gpu=memory_per_gpu,
         model=model and model.lower(),
         **wishes,
     )
     for text in parcel.notes:
         note(text)
-    job = client.submit({**parcel.request, "dry_run": dry_run}, parcel.contents)
+    job = client.submit(parcel, dry_run=dry_run)
     if as_json:
-        return print_json({**job, "jobs": [job]})
-    files, size = len(parcel.contents), format_size(sum(size for _, size in parcel.contents))
-    code = f", with {files} file{'s' * (files != 1)} of code ({size})" if files else ""
-    return click.echo(
-        f"the queue would take this job{code}" if dry_run else f"submitted job {job['id']}{code}"
-    )
+        print_json({**job, "jobs": [job]})
+        return
+    line = "the queue would take this job" if dry_run else f"submitted job {job['id']}"
+    if parcel.contents:
+        total_bytes = sum(size for _, size in parcel.contents)
+        line += f", with {counted(len(parcel.contents), 'file')} of code ({format_size(total_bytes)})"
+    click.echo(line)
 
 
 @queue.command()
@@ -216,7 +214,7 @@ def submit(
 @click.argument("ids", nargs=-1, type=click.IntRange(0, 1 << 61), metavar="[JOB]...")
 def ls(folder: Path | None, as_json: bool, everything: bool, ids: tuple[int, ...]) -> None:
     """List the jobs and the hosts, or show some jobs in full."""
-    listed = _client(folder).ask("ls", ids=ids, everything=everything)
+    listed = _client(folder).ls(ids, everything=everything)
     if as_json:
         print_json(listed)
     elif ids:
@@ -235,14 +233,20 @@ def ls(folder: Path | None, as_json: bool, everything: bool, ids: tuple[int, ...
 @click.argument("ids", nargs=-1, required=True, type=click.IntRange(0, 1 << 61), metavar="JOB...")
 def cancel(folder: Path | None, as_json: bool, dry_run: bool, ids: tuple[int, ...]) -> None:
     """Take jobs out of the queue, and stop them if they run."""
-    reply = _client(folder).ask("cancel", ids=ids, dry_run=dry_run)
+    reply = _client(folder).cancel(ids, dry_run=dry_run)
     if as_json:
-        return print_json(reply)
+        print_json(reply)
+        return
     for job in reply["jobs"]:
-        would = dry_run and job["ended"] is None
-        state = {"finished": "had already finished", "failed": "had already failed"}.get(job["state"])
-        click.echo(f"job {job['id']} {'would be cancelled' if would else state or 'is ' + job['state']}")
-    return None
+        click.echo(f"job {job['id']} {_after_cancelling(job, dry_run=dry_run)}")
+
+
+def _after_cancelling(job: JobView, *, dry_run: bool) -> str:
+    if dry_run and job["ended"] is None:
+        return "would be cancelled"
+    if job["state"] in ("finished", "failed"):
+        return f"had already {job['state']}"
+    return f"is {job['state']}"
 
 
 @queue.command()
@@ -251,8 +255,14 @@ def cancel(folder: Path | None, as_json: bool, dry_run: bool, ids: tuple[int, ..
 def wait(folder: Path | None, as_json: bool, ids: tuple[int, ...]) -> int:
     """Wait for jobs to end, by default all. Exits as the first that did not finish."""
     jobs = _client(folder).wait(ids, note)
-    print_json({"jobs": jobs}) if as_json else tables.print_jobs(jobs)
-    return next((job["exit_code"] or 1 for job in jobs if job["state"] != "finished"), 0)
+    if as_json:
+        print_json({"jobs": jobs})
+    else:
+        tables.print_jobs(jobs)
+    for job in jobs:
+        if job["state"] != "finished":
+            return job["exit_code"] or 1
+    return 0
 
 
 @queue.command()
@@ -261,8 +271,11 @@ def wait(folder: Path | None, as_json: bool, ids: tuple[int, ...]) -> int:
 @click.argument("job", type=click.IntRange(0, 1 << 61))
 def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None:
     """Print what a job has logged so far, in all its runs."""
-    reply = _client(folder).ask("logs", id=job, rank=rank)
-    print_json(reply) if as_json else tables.print_logs(reply["logs"], labelled=rank is None)
+    reply = _client(folder).logs(job, rank)
+    if as_json:
+        print_json(reply)
+    else:
+        tables.print_logs(reply["logs"], labelled=rank is None)
 
 
 @queue.command()
@@ -270,19 +283,21 @@ def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def history(folder: Path | None, as_json: bool, file: Path) -> None:
     """Save the jobs that have ended as a trace for `bpfkit sim`."""
-    from bpfkit.sched.job_trace import TraceJob, write_trace
+    from bpfkit.sched.job_trace import write_trace
 
     if file.suffix.lower() != ".csv":
         raise InputError(f"{file}: the trace is a CSV, so give a name that ends in .csv")
-    reply = _client(folder).ask("history")
-    write_trace(file, [TraceJob(**job) for job in reply["jobs"]])
-    for text in (*(f"left out {count} {why}" for why, count in reply["skipped"].items()), *reply["notes"]):
+    trace = _client(folder).history()
+    write_trace(file, trace.jobs)
+    for why, count in trace.skipped.items():
+        note(f"left out {count} {why}")
+    for text in trace.notes:
         note(text)
     if as_json:
-        return print_json({"path": str(file), "jobs": reply["jobs"]})
-    return click.echo(
-        f"saved {len(reply['jobs'])} job(s); replay them with `bpfkit sim --rules live --trace {file}`"
-    )
+        print_json({"path": str(file), "jobs": [job._asdict() for job in trace.jobs]})
+    else:
+        saved = counted(len(trace.jobs), "job")
+        click.echo(f"saved {saved}; to replay, run `bpfkit sim --rules live --trace {file}`")
 
 
 @queue.command()
@@ -292,7 +307,7 @@ def history(folder: Path | None, as_json: bool, file: Path) -> None:
 def join(folder: Path | None, as_json: bool, dry_run: bool, hosts: tuple[str, ...]) -> None:
     """Put hosts into service. A new one must be in the server's inventory."""
     names = _host_names(hosts)
-    reply = _client(folder).ask("join", hosts=names, dry_run=dry_run)
+    reply = _client(folder).join(names, dry_run=dry_run)
     if as_json:
         print_json(reply)
     elif dry_run:
@@ -309,7 +324,7 @@ def join(folder: Path | None, as_json: bool, dry_run: bool, hosts: tuple[str, ..
 def drain(folder: Path | None, as_json: bool, now: bool, dry_run: bool, hosts: tuple[str, ...]) -> None:
     """Start no more jobs on these hosts."""
     names = _host_names(hosts)
-    reply = _client(folder).ask("drain", hosts=names, now=now, dry_run=dry_run)
+    reply = _client(folder).drain(names, now=now, dry_run=dry_run)
     if as_json:
         print_json(reply)
     elif dry_run:

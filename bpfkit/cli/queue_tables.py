@@ -1,9 +1,11 @@
 """The queue's jobs and hosts, for a terminal."""
 
+from __future__ import annotations
+
 import shlex
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,13 +13,15 @@ from bpfkit.cli.output import note, print_table
 from bpfkit.cli.wording import span
 from bpfkit.common.format import format_duration, format_size
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from bpfkit.sched.queue.messages import HostView, JobView, LogView, SeatView
+
 
 _COMMAND_WIDTH = 40
 
 
-def print_hosts(hosts: Sequence[Json]) -> None:
-    def row(host: Json) -> list[object]:
+def print_hosts(hosts: Sequence[HostView]) -> None:
+    def row(host: HostView) -> list[object]:
         size = [host["gpus"], host.get("free_gpus"), f"{host['cores']:.3g}", _memory(host)]
         jobs = ",".join(map(str, host.get("jobs", []))) or None
         return [host["host"], host["state"], *(size if host["gpus"] else [None] * 4), jobs, _remark(host)]
@@ -25,11 +29,14 @@ def print_hosts(hosts: Sequence[Json]) -> None:
     print_table(["HOST", "STATE", "GPUS", "FREE", "CORES", "MEMORY", "JOBS", ""], map(row, hosts))
 
 
-def print_jobs(jobs: Sequence[Json]) -> None:
-    def row(job: Json) -> list[object]:
+def print_jobs(jobs: Sequence[JobView]) -> None:
+    def row(job: JobView) -> list[object]:
         label = job["name"] or _command(job)
         return [
-            *(job[key] for key in ("id", "user", "state", "gpus")),
+            job["id"],
+            job["user"],
+            job["state"],
+            job["gpus"],
             " ".join(f"{seat['host']}:{span(seat['gpus'])}" for seat in job["hosts"]) or None,
             _step(job),
             format_duration(job["run_s"]) if job["runs"] else None,
@@ -44,7 +51,7 @@ def print_jobs(jobs: Sequence[Json]) -> None:
     return print_table(header, map(row, jobs))
 
 
-def print_in_full(jobs: Sequence[Json]) -> None:
+def print_in_full(jobs: Sequence[JobView]) -> None:
     for job in jobs:
         lines = [
             ("command", _command(job)),
@@ -71,7 +78,7 @@ def print_in_full(jobs: Sequence[Json]) -> None:
                 click.echo(f"  {label:<12} {text}")
 
 
-def print_logs(logs: Sequence[Json], *, labelled: bool) -> None:
+def print_logs(logs: Sequence[LogView], *, labelled: bool) -> None:
     run = None
     for log in logs:
         if log["run"] != run:
@@ -82,22 +89,24 @@ def print_logs(logs: Sequence[Json], *, labelled: bool) -> None:
         note("the job has logged nothing yet")
 
 
-def _remark(host: Json) -> str:
+def _remark(host: HostView) -> str:
     remarks = [f"GPU {found['gpu']} is in use by {found['user']}" for found in host["strangers"]]
     if host["gpus"] and not host["real_gpus"]:
         remarks.append("no GPUs: ranks run on the CPU")
     return str(host["problem"] or "; ".join(remarks))
 
 
-def _memory(holder: Json) -> str:
+def _memory(holder: HostView | SeatView) -> str:
     return format_size(holder["memory_gb"] * (1 << 30))
 
 
-def _step(job: Json) -> str | None:
-    return f"{job['step'] or 0}/{job['steps']}" if job["steps"] else job["step"] and str(job["step"])
+def _step(job: JobView) -> str | None:
+    if job["steps"]:
+        return f"{job['step'] or 0}/{job['steps']}"
+    return str(job["step"]) if job["step"] else None
 
 
-def _command(job: Json) -> str:
+def _command(job: JobView) -> str:
     return _harmless(shlex.join(job["command"]))
 
 

@@ -1,1 +1,1 @@
-"""The live queue: the scheduler core decides, and `experiment` carries it out on real hosts."""
+"""The live queue: the scheduler core decides, and `runs` carries that out on real hosts."""

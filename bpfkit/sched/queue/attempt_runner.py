@@ -6,8 +6,9 @@ Each phase is stored before it begins and can be entered again, so a new server 
 import logging
 import threading
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import msgspec
 
@@ -24,10 +25,10 @@ from bpfkit.sched.queue import checkpoints, leftovers
 from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.lease import Lease, Terms, seconds_run
 from bpfkit.sched.queue.outcomes import AttemptEnd, is_hopeless, judge, may_have_saved
-from bpfkit.sched.queue.snapshot import QueuedMaterials
-
-if TYPE_CHECKING:
-    from bpfkit.sched.queue.scheduler import Scheduler
+from bpfkit.sched.queue.planner import Planner
+from bpfkit.sched.queue.pool import Pool
+from bpfkit.sched.queue.snapshot import QueuedMaterials, Snapshots
+from bpfkit.sched.queue.store import Folder, Store
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ _STARTS_AT_ONCE = threading.Semaphore(16)
 
 
 class JobLog(Listener):
+    """Writes a run's notes to the server's log."""
+
     def __init__(self, about: str) -> None:
         self._about = about
 
@@ -44,15 +47,32 @@ class JobLog(Listener):
         log.info("%s: %s", self._about, text)
 
 
+class AttemptOwner(Protocol):
+    """What a runner needs of the queue that started it."""
+
+    changed: threading.Condition
+    folder: Folder
+    store: Store
+    snapshots: Snapshots
+    pool: Pool
+    planner: Planner
+
+    def changing(self, entry: QueueEntry) -> AbstractContextManager[None]: ...
+    def close_attempt(self, entry: QueueEntry) -> None: ...
+
+
 class AttemptRunner:
-    def __init__(self, queue: "Scheduler", entry: QueueEntry) -> None:
-        self.queue, self.entry, self.attempt = queue, entry, entry.attempts[-1]
+    def __init__(self, queue: AttemptOwner, entry: QueueEntry) -> None:
+        self.queue = queue
+        self.entry = entry
+        self.attempt = entry.attempts[-1]
         self.terms = Terms(self.attempt.lease_s)
         self.path = queue.folder.runs / self.attempt.run
         self.listener = JobLog(f"job {entry.id}")
         self._is_hopeless = False  # the start failed for a reason that will not go away
 
     def begin(self) -> None:
+        """Start a new attempt, and see it through."""
         try:
             self._start()
         except Exception as error:
@@ -60,18 +80,24 @@ class AttemptRunner:
         self.carry_on()
 
     def carry_on(self) -> None:
-        """Never gives up: a job that was put back in line on a guess might run twice."""
+        """See the attempt through from whatever phase it is in.
+
+        This never gives up, because a job that was put back in line on a guess might run twice.
+        """
         while True:
             try:
                 self._see_through()
-                return self.queue.close_attempt(self.entry)
+                self.queue.close_attempt(self.entry)
+                return
             except Exception as error:
                 expected = isinstance(error, BpfkitError | OSError)
                 log.error("job %d: %s; trying again", self.entry.id, error, exc_info=not expected)
                 time.sleep(_AGAIN_AFTER_S)
 
     def _start(self) -> None:
-        queue, entry, attempt = self.queue, self.entry, self.attempt
+        queue = self.queue
+        entry = self.entry
+        attempt = self.attempt
         allocation = {
             seat.host: queue.pool.machines[seat.host].allocation(seat)
             | {"stop_grace_s": self.terms.stop_grace_s}
@@ -93,7 +119,7 @@ class AttemptRunner:
         with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts) as cluster:
             start = Start(cluster, project, options, self.listener, materials)
             start.go()
-            self._has_started()
+            self._mark_started()
             if start.checkpoint:
                 checkpoints.drop_spare_copies(cluster, start.checkpoint)
 
@@ -106,9 +132,11 @@ class AttemptRunner:
             for name in self.attempt.hosts:
                 self.queue.pool.doubt(name)
 
-    def _has_started(self) -> None:
+    def _mark_started(self) -> None:
         with self.queue.changing(self.entry):
-            self.attempt.phase, self.attempt.started, self.attempt.detail = "running", time.time(), ""
+            self.attempt.phase = "running"
+            self.attempt.started = time.time()
+            self.attempt.detail = ""
 
     def _see_through(self) -> None:
         if not (self.path / record.FILE_NAME).exists():  # it is written before any host is told to start
@@ -122,25 +150,25 @@ class AttemptRunner:
             self._collect(cluster, run)
 
     def _follow(self, cluster: Cluster, run: Run) -> AttemptEnd:
-        """Returns only when the job is known to be over on every host."""
+        """Renew the lease until the job is known to be over on every host, and say how it ended."""
         in_doubt = self.attempt.phase == "starting"
         lease = Lease(cluster, run.id, self.terms, start_in_doubt=in_doubt)
-        whole = not in_doubt or lease.settle_start()
-        if in_doubt and whole:
+        started_everywhere = not in_doubt or lease.settle_start()
+        if in_doubt and started_everywhere:
             run.record = record.with_start(
                 run.record, {n: state["start"] for n, state in lease.states.items()}
             )
             run.save()
-            self._has_started()
+            self._mark_started()
         stopped = False
         while lease.unsettled:
             stopped = stopped or (self._must_be_stopped() and not lease.is_broken)
-            if stopped or lease.is_broken or not whole:
+            if stopped or lease.is_broken or not started_everywhere:
                 lease.end_job()
             else:
                 lease.renew(preempt=self.attempt.asked_to_stop is not None)
             self._note_progress(lease)
-        if not whole:
+        if not started_everywhere:
             return self._never_started()
         return judge(lease.states, lease.lost, cancelled=self.entry.cancelled_by is not None, stopped=stopped)
 
@@ -150,15 +178,21 @@ class AttemptRunner:
         return AttemptEnd("failed" if self._is_hopeless else "aborted", self.attempt.detail)
 
     def _must_be_stopped(self) -> bool:
-        """A job with a hook stops by itself, and is never forced to unless its owner allows a restart."""
+        """Say whether the queue must end the job by force.
+
+        A job with a hook stops by itself, and is never forced to unless its owner allows a restart.
+        """
         asked = self.attempt.asked_to_stop
-        if asked is None or self.entry.cancelled_by is not None:
-            return asked is not None
+        if asked is None:
+            return False
+        if self.entry.cancelled_by is not None:
+            return True
         is_overdue = time.time() - asked > self.queue.planner.patience_s
         return self.entry.submission.restartable and (is_overdue or not self.attempt.has_hook)
 
     def _note_progress(self, lease: Lease) -> None:
-        attempt, states = self.attempt, lease.states.values()
+        attempt = self.attempt
+        states = lease.states.values()
         with self.queue.changed:
             for name in lease.silent.keys() - attempt.silent:
                 self.listener.note(f"{name}: {lease.silent[name]}")
@@ -168,18 +202,23 @@ class AttemptRunner:
             attempt.has_hook |= any(state.get("preemptible") for state in states)
             attempt.ran_s = seconds_run(states) or attempt.running_s(time.time())
 
-    def _release(self, verdict: AttemptEnd) -> None:
+    def _release(self, end: AttemptEnd) -> None:
+        """Record how the attempt ended, which frees its seats for other jobs."""
         with self.queue.changing(self.entry):
-            self.attempt.ending, self.attempt.detail, self.attempt.exit_code = verdict
-            self.attempt.phase, self.attempt.released = "collecting", time.time()
+            self.attempt.ending = end.ending
+            self.attempt.detail = end.detail
+            self.attempt.exit_code = end.exit_code
+            self.attempt.phase = "collecting"
+            self.attempt.released = time.time()
 
     def _collect(self, cluster: Cluster, run: Run) -> None:
+        """Bring back the run's results, checkpoint and logs, and remember the hosts that still have some."""
         reachable = cluster.without(self.attempt.silent)
         follow.record_results(reachable, run, self.listener)
         if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:
-            again, refusals = leftovers.bring_home(reachable, run, self.listener)
+            again, refusals = leftovers.collect_and_clean(reachable, run, self.listener)
             left = [*self.attempt.silent, *again]
             with self.queue.changed:
                 for refusal in refusals:
@@ -194,7 +233,7 @@ class AttemptRunner:
                 self.queue.pool.doubt(name)  # they are fetched when it next passes a survey
 
     def _save_checkpoint(self, cluster: Cluster, run: Run) -> bool:
-        """False if it could not be had for as long as a lease lasts."""
+        """Fetch the run's checkpoint. Returns False if that kept failing for as long as a lease lasts."""
         deadline = time.monotonic() + self.terms.lease_s
         while True:
             try:

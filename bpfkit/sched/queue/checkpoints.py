@@ -17,8 +17,12 @@ _WORTH_DROPPING_BYTES = 1 << 20
 
 
 def fetch_checkpoint(cluster: Cluster, run: Run, earlier: Path | None, listener: Listener) -> bool:
-    """Gathers all hosts' parts into the run's folder, whole or not at all. False if the run saved nothing."""
-    whole, parts = run.path / CHECKPOINT, run.path / ".checkpoint-parts"
+    """Gather all hosts' parts into the run's folder, whole or not at all.
+
+    Returns False if the run saved nothing.
+    """
+    whole = run.path / CHECKPOINT
+    parts = run.path / ".checkpoint-parts"
     if not whole.exists():
         pruned = cluster.ask("prune_checkpoint", {"run": run.id}).all().values()
         touched = {name for reply in pruned for name in reply["touched"]}
@@ -34,7 +38,10 @@ def fetch_checkpoint(cluster: Cluster, run: Run, earlier: Path | None, listener:
 
 
 def merge(parts: Sequence[Path], earlier: Path | None, touched: Set[str], into: Path) -> None:
-    """The first part that has a file wins. A file of `earlier` stays unless some host has `touched` it."""
+    """Combine the hosts' parts and the earlier checkpoint into one folder.
+
+    The first part that has a file wins. A file of `earlier` stays unless some host has `touched` it.
+    """
     into.mkdir()
     for part in parts:
         _link(part, _files_in(part), into)
@@ -48,7 +55,8 @@ def _files_in(folder: Path) -> set[str]:
 
 def _link(folder: Path, names: Set[str], into: Path) -> None:
     for name in names:
-        source, target = folder / name, into / name
+        source = folder / name
+        target = into / name
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -58,9 +66,10 @@ def _link(folder: Path, names: Set[str], into: Path) -> None:
 
 
 def drop_spare_copies(cluster: Cluster, checkpoint: Tree) -> None:
-    """Hosts keep what they are sent for two weeks, and a checkpoint for each preemption would fill them.
+    """Have the hosts drop their cached copies of a checkpoint's large files.
 
-    Small files stay: another job that is just starting may well have one with the same contents.
+    Hosts keep what they are sent for two weeks, and a checkpoint for each preemption would fill them. Small
+    files stay: another job that is just starting may well have one with the same contents.
     """
     if large := [digest for digest, size in checkpoint.sizes.items() if size >= _WORTH_DROPPING_BYTES]:
         cluster.ask("drop_blobs", {"digests": large})

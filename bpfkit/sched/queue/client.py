@@ -1,61 +1,98 @@
-"""The other end of the queue's socket. It reads the user's files with the user's own rights."""
+"""The user's end of the queue's socket. It reads the user's files with the user's own rights."""
+
+from __future__ import annotations
 
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
 import msgspec
 
-from bpfkit.config.host import Host
 from bpfkit.config.job import Job
-from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import Json
-from bpfkit.runs import provenance
-from bpfkit.runs.inputs import Materials
-from bpfkit.runs.workdir import Tree
-from bpfkit.sched.queue import snapshot, sockets
-from bpfkit.sched.queue.submission import CARRIED, REFUSED
+from bpfkit.sched.job_trace import JobTrace, TraceJob
+from bpfkit.sched.queue import messages, sockets
+from bpfkit.sched.queue.submission import (
+    CARRIED,
+    REFUSED,
+    CodeFile,
+    CodeOrigin,
+    Packages,
+    StoredProfiler,
+    Submission,
+)
+
+if TYPE_CHECKING:
+    from bpfkit.config.project import Project
+    from bpfkit.runs.workdir import Tree
 
 _DECIDED_BY_THE_QUEUE = ("runtime", "gpus", "nproc", "cpus", "memory", "port")
-# Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
-_ANY_HOST = Host(name="queue")
 _ASK_EVERY_S = 0.5
+
+
+class Parcel(NamedTuple):
+    """A submission with its code, ready to be sent."""
+
+    submission: Submission
+    files: dict[str, CodeFile] | None
+    contents: Sequence[
+        tuple[Path, int]
+    ]  # the files to send and their sizes, as `snapshot.contents` orders them
+    notes: Sequence[str] = ()
 
 
 class Client:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or sockets.default_folder()
 
-    def ask(self, verb: str, **fields: object) -> Json:
-        with self._request(verb, fields) as (_, stream):
-            return _reply(stream)
+    def submit(self, parcel: Parcel, *, dry_run: bool = False) -> messages.SubmitReply:
+        """Put a job in the queue. Its code is sent only once the server has asked for it."""
+        request = messages.SubmitRequest(parcel.submission, parcel.files, dry_run)
+        with self._sent(msgspec.to_builtins(request)) as (connection, stream):
+            reply = _read_reply(stream)
+            if reply.get("send_files"):
+                _send_files(connection, parcel.contents)
+                reply = _read_reply(stream)
+        return cast(messages.SubmitReply, reply)
 
-    def submit(self, fields: Mapping[str, object], contents: Sequence[tuple[Path, int]]) -> Json:
-        """`contents` are the files to send and their sizes, in the order of `snapshot.contents`."""
-        with self._request("submit", fields) as (connection, stream):
-            reply = _reply(stream)
-            if not reply.get("send_files"):
-                return reply
-            with suppress(ConnectionError):  # the reply says why
-                for path, size in contents:
-                    with path.open("rb") as file:
-                        if size and connection.sendfile(file, count=size) < size:
-                            raise InputError(f"{path} changed while it was being sent; submit again")
-            return _reply(stream)
+    def ls(self, ids: Sequence[int] = (), *, everything: bool = False) -> messages.LsReply:
+        return cast(messages.LsReply, self._exchange(messages.LsRequest(tuple(ids), everything)))
 
-    def wait(self, ids: Sequence[int], on_outage: Callable[[str], object]) -> list[Json]:
-        """Until these jobs have ended, or with no ids those that are in the queue. Sits out a restart."""
-        jobs: list[Json] = self.ask("ls", ids=ids)["jobs"]
-        jobs = [job for job in jobs if ids or job["ended"] is None]
+    def cancel(self, ids: Sequence[int], *, dry_run: bool = False) -> messages.CancelReply:
+        return cast(messages.CancelReply, self._exchange(messages.CancelRequest(tuple(ids), dry_run)))
+
+    def logs(self, job_id: int, rank: int | None = None) -> messages.LogsReply:
+        return cast(messages.LogsReply, self._exchange(messages.LogsRequest(job_id, rank)))
+
+    def history(self) -> JobTrace:
+        reply = cast(messages.HistoryReply, self._exchange(messages.HistoryRequest()))
+        jobs = [TraceJob._make(job[field] for field in TraceJob._fields) for job in reply["jobs"]]
+        return JobTrace(jobs, Counter(reply["skipped"]), reply["notes"])
+
+    def join(self, hosts: Sequence[str], *, dry_run: bool = False) -> messages.HostsReply:
+        return cast(messages.HostsReply, self._exchange(messages.JoinRequest(tuple(hosts), dry_run)))
+
+    def drain(self, hosts: Sequence[str], *, now: bool = False, dry_run: bool = False) -> messages.HostsReply:
+        return cast(messages.HostsReply, self._exchange(messages.DrainRequest(tuple(hosts), now, dry_run)))
+
+    def wait(self, ids: Sequence[int], on_outage: Callable[[str], object]) -> list[messages.JobView]:
+        """Wait until these jobs have ended, or with no ids all that are in the queue now.
+
+        A restart of the server does not end the wait.
+        """
+        jobs = self.ls(ids)["jobs"]
+        if not ids:
+            jobs = [job for job in jobs if job["ended"] is None]
         complained = False
         while any(job["ended"] is None for job in jobs):
             time.sleep(_ASK_EVERY_S)
             try:
-                jobs, complained = self.ask("ls", ids=[job["id"] for job in jobs])["jobs"], False
+                jobs = self.ls([job["id"] for job in jobs])["jobs"]
+                complained = False
             except InputError:
                 raise
             except (BpfkitError, ConnectionError):
@@ -64,8 +101,17 @@ class Client:
                 complained = True
         return jobs
 
+    def ask(self, verb: str, **fields: object) -> Mapping[str, object]:
+        """Send any fields as a request, and return the reply. Only the server checks them."""
+        with self._sent({"verb": verb, **fields}) as (_, stream):
+            return _read_reply(stream)
+
+    def _exchange(self, request: messages.AnyRequest) -> Mapping[str, object]:
+        return self.ask(**msgspec.to_builtins(request))
+
     @contextmanager
-    def _request(self, verb: str, fields: Mapping[str, object]) -> Iterator[tuple[socket.socket, IO[bytes]]]:
+    def _sent(self, request: Mapping[str, object]) -> Iterator[tuple[socket.socket, IO[bytes]]]:
+        """Connect and send a request. Yields the connection, and the stream that replies come on."""
         with socket.socket(socket.AF_UNIX) as connection:
             try:
                 with sockets.address_in(self.folder) as address:
@@ -80,26 +126,37 @@ class Client:
                     f"you may not use the queue in {self.folder}; its owner can share it with `serve --group`"
                 ) from None
             with connection.makefile("rb") as stream:
-                with suppress(ConnectionError):
-                    sockets.send(connection, {"version": sockets.VERSION, "verb": verb, **fields})
+                with suppress(ConnectionError):  # the reply says why
+                    sockets.send(connection, {"version": messages.VERSION, **request})
                 yield connection, stream
 
 
-def _reply(stream: IO[bytes]) -> Json:
+def _send_files(connection: socket.socket, contents: Sequence[tuple[Path, int]]) -> None:
+    with suppress(ConnectionError):  # the reply says why
+        for path, size in contents:
+            with path.open("rb") as file:
+                if size and connection.sendfile(file, count=size) < size:
+                    raise InputError(f"{path} changed while it was being sent; submit again")
+
+
+def _read_reply(stream: IO[bytes]) -> Mapping[str, object]:
+    """Read a reply, and raise it if it is an error."""
     reply = sockets.read(stream)
-    if "error" in reply:
-        raise (InputError if reply["bad_input"] else BpfkitError)(reply["error"])
-    return reply
-
-
-class Parcel(NamedTuple):
-    request: Json
-    contents: list[tuple[Path, int]]
-    notes: list[str]
+    if "error" not in reply:
+        return reply
+    if reply["bad_input"]:
+        raise InputError(str(reply["error"]))
+    raise BpfkitError(str(reply["error"]))
 
 
 def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) -> Parcel:
-    """`wishes` are fields of `Submission`."""
+    """Make a submission out of the user's project. `wishes` are further fields of `Submission`."""
+    # These take longer to import than the other commands take to run.
+    from bpfkit.config.host import Host
+    from bpfkit.runs import provenance
+    from bpfkit.runs.inputs import Materials
+    from bpfkit.sched.queue import snapshot
+
     job = project.job
     for field, (key, why) in REFUSED.items():
         if getattr(job, field):
@@ -108,29 +165,30 @@ def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) 
                 f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`"
             )
     install = install or job.install is not None
-    materials = Materials(project, (_ANY_HOST,), install=install)
-    folder, tree = materials.folder, materials.tree
-    files = _files(tree, queue_folder) if tree else {}
-    submission = {
-        "job": Job(**{field: getattr(job, field) for field in CARRIED}),
-        "profiler": materials.profiler,
-        "packages": materials.install if install else None,
-        "origin": {"folder": str(folder), **provenance.git_state(folder, project.runs_dir)},
+    # Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
+    materials = Materials(project, (Host(name="queue"),), install=install)
+    folder = materials.folder
+    submission = Submission(
+        job=Job(**{field: getattr(job, field) for field in CARRIED}),
+        profiler=msgspec.convert(materials.profiler, StoredProfiler | None),
+        packages=msgspec.convert(materials.install, Packages | None) if install else None,
+        origin=CodeOrigin(str(folder), **provenance.git_state(folder, project.runs_dir)),
         **wishes,
-    }
-    ignored = ", ".join(key for key in _DECIDED_BY_THE_QUEUE if key in project.places)
-    return Parcel(
-        msgspec.to_builtins({"submission": submission, "files": files if tree else None}),
-        [(folder / name, size) for name, size in snapshot.contents(files).values()],
-        [f"{project.path}: left out {ignored}, which the queue decides"] if ignored else [],
     )
+    files = _code_files(materials.tree, queue_folder) if materials.tree else None
+    contents = [(folder / name, size) for name, size in snapshot.contents(files or {}).values()]
+    notes = []
+    if ignored := [key for key in _DECIDED_BY_THE_QUEUE if key in project.places]:
+        notes.append(f"{project.path}: left out {', '.join(ignored)}, which the queue decides")
+    return Parcel(submission, files, contents, notes)
 
 
-def _files(tree: Tree, queue_folder: Path) -> dict[str, snapshot.File]:
-    """Without the queue's own folder, should that lie in the project."""
-    root, left_out = tree.folder.resolve(), queue_folder.resolve()
+def _code_files(tree: Tree, queue_folder: Path) -> dict[str, CodeFile]:
+    """List the job's code, without the queue's own folder should that lie in the project."""
+    root = tree.folder.resolve()
+    left_out = queue_folder.resolve()
     return {
-        name: snapshot.File(**entry, size=tree.sizes.get(entry.get("digest", ""), 0))
+        name: CodeFile(**entry, size=tree.sizes.get(entry.get("digest", ""), 0))
         for name, entry in tree.entries.items()
         if not (root / name).is_relative_to(left_out)
     }

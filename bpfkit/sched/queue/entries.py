@@ -11,6 +11,7 @@ Outcome = Literal["finished", "failed", "cancelled"]
 # An interrupted attempt lost its lease or a host. The last two never started on all their hosts:
 # one was aborted for an error, and the other cut short by the end of the server.
 Ending = Literal[Outcome, "preempted", "interrupted", "aborted", "cut_short"]
+JobState = Literal["waiting", Phase, "stopping", Outcome]
 
 FINAL = ("finished", "failed", "cancelled")
 
@@ -59,7 +60,7 @@ class JobAttempt(Struct, kw_only=True):
         return self.released is None
 
     def note(self, line: str) -> None:
-        """Once, also when a phase is entered again."""
+        """Add a line to the detail, only once even if a phase is entered again."""
         if line not in self.detail:
             self.detail = f"{self.detail}\n{line}".strip()
 
@@ -86,11 +87,11 @@ class QueueEntry(Struct, kw_only=True):
 
     @property
     def current(self) -> JobAttempt | None:
-        """The job cannot start again while it has one."""
+        """The attempt that is under way. The job cannot start again while it has one."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].phase != "over" else None
 
     @property
-    def state(self) -> str:
+    def state(self) -> JobState:
         attempt = self.current
         if attempt is None:
             return self.outcome or "waiting"
@@ -103,15 +104,19 @@ class QueueEntry(Struct, kw_only=True):
 
     @property
     def resumes_at(self) -> int:
+        """The step at which the job's next attempt will begin."""
         saved = self.last_saved
         return (saved.step or 0) if saved and saved.has_hook else 0
 
     @property
     def step(self) -> int | None:
         """The steps that are done and not lost."""
-        last = self.attempts[-1] if self.attempts else None
-        counts = last is not None and (self.outcome is not None or last.phase != "over")
-        return (last.step if last and counts else None) or self.resumes_at or None
+        if self.attempts:
+            last = self.attempts[-1]
+            is_back_in_line = self.outcome is None and last.phase == "over"
+            if last.step and not is_back_in_line:
+                return last.step
+        return self.resumes_at or None
 
     def count(self, ending: Ending) -> int:
         return sum(attempt.ending == ending for attempt in self.attempts)

@@ -1,36 +1,34 @@
-"""What clients can ask of the queue, and who may ask it."""
+"""Answers each of the clients' requests, and decides who may make it."""
 
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
-from typing import IO, Annotated, NamedTuple
-
-from msgspec import Meta, Struct
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import IO, NamedTuple
 
 from bpfkit.common import record
 from bpfkit.config.text import suggestion
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import Json
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.logs import Transcript, read_logs
 from bpfkit.runs.run import Run
 from bpfkit.sched.demand import can_ever_run
-from bpfkit.sched.queue import history, snapshot, views
+from bpfkit.sched.queue import history, messages, snapshot, views
 from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.planner import capacity_of
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Standing
-from bpfkit.sched.queue.submission import Submission
 
 log = logging.getLogger(__name__)
 
-JobId = Annotated[int, Meta(ge=0, lt=1 << 62)]
 _RECENT = 50
 
 
 class Caller(NamedTuple):
+    """The user who sent a request, as the kernel names them."""
+
     uid: int
     user: str
     # Tells the client to send its files, and returns the stream that they come on.
@@ -41,143 +39,154 @@ class Caller(NamedTuple):
         return self.uid in (0, os.geteuid())
 
 
-class Request(Struct, kw_only=True, tag_field="verb", tag=str.lower, forbid_unknown_fields=True):
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        raise NotImplementedError
+def answer(queue: Scheduler, caller: Caller, request: messages.AnyRequest) -> messages.AnyReply:
+    match request:
+        case messages.SubmitRequest():
+            return _submit(queue, caller, request)
+        case messages.LsRequest():
+            return _ls(queue, request)
+        case messages.CancelRequest():
+            return _cancel(queue, caller, request)
+        case messages.LogsRequest():
+            return _logs(queue, request)
+        case messages.HistoryRequest():
+            return _history(queue)
+        case messages.JoinRequest():
+            return _join(queue, caller, request)
+        case messages.DrainRequest():
+            return _drain(queue, caller, request)
 
 
-class Submit(Request):
-    submission: Submission
-    files: dict[str, snapshot.File] | None = None
-    dry_run: bool = False
-
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        self.submission.check()
-        snapshot.check(self.files or {})
-        entry = QueueEntry(
-            uid=caller.uid, user=caller.user, submitted=time.time(), submission=self.submission
-        )
-        with queue.changed:
-            if not caller.is_operator:
-                runtimes = {machine.host.runtime for machine in queue.pool.machines.values()}
-                self.submission.check_for_guest(in_docker="docker" in runtimes)
-            _check_fits(queue, entry)
-            if self.dry_run:
-                return {**views.job(queue, entry), "id": None}
-        if self.files is None:
-            return _enter(queue, entry)
-        with queue.snapshots.receive(self.files, caller.ask_for_files()) as draft, queue.changed:
-            entry.code = queue.snapshots.keep(draft)
-            return _enter(queue, entry)
+def _submit(queue: Scheduler, caller: Caller, request: messages.SubmitRequest) -> messages.SubmitReply:
+    submission = request.submission
+    submission.check()
+    snapshot.check(request.files or {})
+    entry = QueueEntry(uid=caller.uid, user=caller.user, submitted=time.time(), submission=submission)
+    with queue.changed:
+        if not caller.is_operator:
+            runtimes = {machine.host.runtime for machine in queue.pool.machines.values()}
+            submission.check_for_guest(in_docker="docker" in runtimes)
+        _check_fits(queue, entry)
+        if request.dry_run:
+            return {**views.job(queue, entry), "id": None}
+    if request.files is None:
+        return _enter(queue, entry)
+    with queue.snapshots.receive(request.files, caller.ask_for_files()) as draft, queue.changed:
+        entry.code = queue.snapshots.keep(draft)
+        return _enter(queue, entry)
 
 
-class Ls(Request):
-    ids: tuple[JobId, ...] = ()
-    everything: bool = False
-
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        with queue.changed:
-            entries = _find(queue, self.ids) if self.ids else queue.entries.values()
-            jobs = {entry.id: views.job(queue, entry) for entry in entries}
-            hosts = views.hosts(queue)
+def _ls(queue: Scheduler, request: messages.LsRequest) -> messages.LsReply:
+    with queue.changed:
+        entries = _find(queue, request.ids) if request.ids else queue.entries.values()
+        jobs = {entry.id: views.job(queue, entry) for entry in entries}
+        hosts = views.hosts(queue)
+    if not request.ids:
         # Outside the lock, as there may be many. A job that has ended meanwhile is listed as it was.
-        for entry in [] if self.ids else queue.store.ended(None if self.everything else _RECENT):
+        for entry in queue.store.ended(None if request.everything else _RECENT):
             jobs.setdefault(entry.id, views.job(queue, entry))
-        return {"jobs": [jobs[job_id] for job_id in sorted(jobs)], "hosts": hosts, "fault": queue.fault}
+    return {"jobs": [jobs[job_id] for job_id in sorted(jobs)], "hosts": hosts, "fault": queue.fault}
 
 
-class Cancel(Request):
-    ids: tuple[JobId, ...]
-    dry_run: bool = False
-
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        with queue.changed:
-            entries = _find(queue, self.ids)
-            for entry in entries:
-                if caller.uid != entry.uid and not caller.is_operator:
-                    raise BpfkitError(
-                        f"job {entry.id} is {entry.user}'s; "
-                        "only they and the account that serves may cancel it"
-                    )
-            for entry in entries:
-                if entry.outcome is None and entry.cancelled_by is None and not self.dry_run:
-                    queue.cancel(entry, caller.user)
-            return {"jobs": [views.job(queue, entry) for entry in entries]}
+def _cancel(queue: Scheduler, caller: Caller, request: messages.CancelRequest) -> messages.CancelReply:
+    with queue.changed:
+        entries = _find(queue, request.ids)
+        for entry in entries:
+            if caller.uid != entry.uid and not caller.is_operator:
+                raise BpfkitError(
+                    f"job {entry.id} is {entry.user}'s; only they and the account that serves may cancel it"
+                )
+        for entry in entries:
+            if entry.outcome is None and entry.cancelled_by is None and not request.dry_run:
+                queue.cancel(entry, caller.user)
+        return {"jobs": [views.job(queue, entry) for entry in entries]}
 
 
-class Logs(Request):
-    id: JobId
-    rank: int | None = None
-
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        with queue.changed:
-            [entry] = _find(queue, [self.id])
-            attempts = [(past.run, past.phase == "over", past.hosts) for past in entry.attempts]
-        logs = []
-        for name, is_collected, hosts in attempts:
-            path, transcript = queue.folder.runs / name, Transcript()
-            if is_collected:
-                for file in path.glob(f"hosts/*/{'*' if self.rank is None else f'rank{self.rank}'}.log"):
-                    if not file.name.startswith("nccl."):
-                        transcript.log(file.parent.name, file.name, file.read_text(errors="replace"))
-            elif (path / record.FILE_NAME).exists() and "ranks" in (run := Run.open(path)).record["hosts"][0]:
-                with Cluster(run.inventory(queue.pool.inventory(hosts))) as cluster:
-                    read_logs(cluster, run, transcript, self.rank, keep_on=False)
-            logs += [{"run": name, **found} for found in transcript.logs()]
-        return {"logs": logs}
+def _logs(queue: Scheduler, request: messages.LogsRequest) -> messages.LogsReply:
+    with queue.changed:
+        [entry] = _find(queue, [request.id])
+        attempts = [(past.run, past.phase == "over", past.hosts) for past in entry.attempts]
+    logs: list[messages.LogView] = []
+    for name, is_collected, hosts in attempts:
+        path = queue.folder.runs / name
+        if is_collected:
+            transcript = _collected_logs(path, request.rank)
+        else:
+            transcript = _logs_on_hosts(queue, path, hosts, request.rank)
+        for found in transcript.logs():
+            logs.append({"run": name, "host": found["host"], "file": found["file"], "text": found["text"]})
+    return {"logs": logs}
 
 
-class History(Request):
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        trace = history.trace_of(queue.store.everything())
-        return {"jobs": [job._asdict() for job in trace.jobs], "skipped": trace.skipped, "notes": trace.notes}
+def _collected_logs(path: Path, rank: int | None) -> Transcript:
+    transcript = Transcript()
+    pattern = "*.log" if rank is None else f"rank{rank}.log"
+    for file in path.glob(f"hosts/*/{pattern}"):
+        if not file.name.startswith("nccl."):
+            transcript.log(file.parent.name, file.name, file.read_text(errors="replace"))
+    return transcript
 
 
-class Join(Request):
-    hosts: tuple[str, ...]
-    dry_run: bool = False
+def _logs_on_hosts(queue: Scheduler, path: Path, hosts: list[str], rank: int | None) -> Transcript:
+    """Read the logs of a run that is under way. There are none until its ranks have started."""
+    transcript = Transcript()
+    if (path / record.FILE_NAME).exists():
+        run = Run.open(path)
+        if "ranks" in run.record["hosts"][0]:
+            with Cluster(run.inventory(queue.pool.inventory(hosts))) as cluster:
+                read_logs(cluster, run, transcript, rank, keep_on=False)
+    return transcript
 
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        _require_operator(caller, "add hosts")
-        found = [queue.pool.directory.look_up(name) for name in self.hosts]
-        with queue.changed:
-            for host in [] if self.dry_run else found:
+
+def _history(queue: Scheduler) -> messages.HistoryReply:
+    trace = history.trace_of(queue.store.everything())
+    return {"jobs": [job._asdict() for job in trace.jobs], "skipped": trace.skipped, "notes": trace.notes}
+
+
+def _join(queue: Scheduler, caller: Caller, request: messages.JoinRequest) -> messages.HostsReply:
+    _require_operator(caller, "add hosts")
+    found = [queue.pool.directory.look_up(name) for name in request.hosts]
+    with queue.changed:
+        if not request.dry_run:
+            for host in found:
                 queue.pool.machines.setdefault(host.name, Machine(host)).host = host
                 queue.pool.doubt(host.name)
                 _set_standing(queue, host.name, "joined")
-            return {"hosts": [host for host in views.hosts(queue) if host["host"] in self.hosts]}
+        return _hosts_named(queue, request.hosts)
 
 
-class Drain(Request):
-    hosts: tuple[str, ...]
-    now: bool = False
-    dry_run: bool = False
-
-    def answer(self, queue: Scheduler, caller: Caller) -> Json:
-        _require_operator(caller, "drain hosts")
-        with queue.changed:
-            known = queue.pool.machines
-            for name in self.hosts:
-                if name not in known:
-                    raise InputError(f"{name} is not one of the queue's hosts. {suggestion(name, known)}")
-            for name in [] if self.dry_run else self.hosts:
-                _set_standing(queue, name, "evacuated" if self.now else "drained")
-            return {"hosts": [host for host in views.hosts(queue) if host["host"] in self.hosts]}
+def _drain(queue: Scheduler, caller: Caller, request: messages.DrainRequest) -> messages.HostsReply:
+    _require_operator(caller, "drain hosts")
+    with queue.changed:
+        known = queue.pool.machines
+        for name in request.hosts:
+            if name not in known:
+                raise InputError(f"{name} is not one of the queue's hosts. {suggestion(name, known)}")
+        if not request.dry_run:
+            for name in request.hosts:
+                _set_standing(queue, name, "evacuated" if request.now else "drained")
+        return _hosts_named(queue, request.hosts)
 
 
-AnyRequest = Submit | Ls | Cancel | Logs | History | Join | Drain
+def _hosts_named(queue: Scheduler, names: Collection[str]) -> messages.HostsReply:
+    return {"hosts": [host for host in views.hosts(queue) if host["host"] in names]}
 
 
-def _enter(queue: Scheduler, entry: QueueEntry) -> Json:
+def _enter(queue: Scheduler, entry: QueueEntry) -> messages.SubmitReply:
     with queue.changed:
         entry.submitted = time.time()
         queue.add(entry)
-        return views.job(queue, entry)
+        return {**views.job(queue, entry)}
 
 
 def _check_fits(queue: Scheduler, entry: QueueEntry) -> None:
-    """Against all hosts, also those that are drained or down. One that never answered may be any size."""
-    wish, models, machines = entry.submission, queue.planner.models, queue.pool.machines.values()
+    """Refuse a job that could never run.
+
+    All hosts count, also those that are drained or down. One that never answered may be of any size.
+    """
+    wish = entry.submission
+    models = queue.planner.models
+    machines = queue.pool.machines.values()
     if wish.model is not None and wish.model not in models:
         raise InputError(f"the queue knows no model {wish.model!r}. {suggestion(wish.model, models)}")
     cluster = capacity_of(tuple(machine.whole() for machine in machines))
@@ -196,11 +205,13 @@ def _check_fits(queue: Scheduler, entry: QueueEntry) -> None:
 
 
 def _find(queue: Scheduler, ids: Iterable[int]) -> list[QueueEntry]:
-    entries = {job_id: queue.entries.get(job_id) or queue.store.find(job_id) for job_id in ids}
-    for job_id, entry in entries.items():
+    entries = []
+    for job_id in dict.fromkeys(ids):
+        entry = queue.entries.get(job_id) or queue.store.find(job_id)
         if entry is None:
             raise InputError(f"there is no job {job_id}; see `bpfkit queue ls --all`")
-    return [entry for entry in entries.values() if entry is not None]
+        entries.append(entry)
+    return entries
 
 
 def _set_standing(queue: Scheduler, name: str, standing: Standing) -> None:

@@ -9,10 +9,14 @@ from bpfkit.sched.queue.planner import has_hook
 
 
 def trace_of(entries: Sequence[QueueEntry]) -> JobTrace:
-    """Of all jobs, oldest first. Ids stay, and time counts from the first job, as the rounds did."""
+    """Make a trace of all jobs, given oldest first.
+
+    Ids stay, and time counts from the first job, as the rounds did.
+    """
     trace = JobTrace()
     for entry in entries:
-        wish, work_s = entry.submission, entry.work_s(entry.ended or 0)
+        wish = entry.submission
+        work_s = entry.work_s(entry.ended or 0)
         if entry.outcome is None:
             trace.skipped["still in the queue"] += 1
         elif work_s <= 0:

@@ -1,4 +1,7 @@
-"""A job runs only while its lease is renewed. So silence, if it lasts, proves that the job has ended."""
+"""Keeps a job's lease on its hosts.
+
+A job runs only while its lease is renewed. So silence, if it lasts, proves that the job has ended.
+"""
 
 import time
 from collections.abc import Iterable
@@ -15,21 +18,26 @@ _PATIENCE_AFTER_FAILURE_S = 5
 
 
 class Terms(NamedTuple):
+    """The time limits that follow from the length of a lease."""
+
     lease_s: float
 
     @property
     def fresh_s(self) -> float:
-        """A host takes a renewal only this long after its last reply."""
+        """How long after its last reply a host still takes a renewal."""
         return self.lease_s / 2
 
     @property
     def stop_grace_s(self) -> float:
-        """From SIGTERM to SIGKILL."""
+        """The time from SIGTERM to SIGKILL."""
         return min(30.0, self.lease_s / 2)
 
     @property
     def surely_over_s(self) -> float:
-        """After a host's last reply, with a margin for a slow host and for clocks that run apart."""
+        """How long after a host's last reply the job has surely ended there.
+
+        It has a margin for a slow host and for clocks that run apart.
+        """
         return self.fresh_s + self.lease_s + self.stop_grace_s + max(2.0, self.lease_s / 10)
 
 
@@ -37,13 +45,16 @@ class Lease:
     """One run's lease on all its hosts. Silence counts from when this was made, whatever came before."""
 
     def __init__(self, cluster: Cluster, run: str, terms: Terms, *, start_in_doubt: bool) -> None:
-        self.cluster, self.run, self.terms = cluster, run, terms
+        self.cluster = cluster
+        self.run = run
+        self.terms = terms
         self.states: dict[str, Json] = {}
         self.silent: dict[str, str] = {}
-        # A start that is still on its way is accepted for as long as the host's grace lasts.
-        self._heard = {
-            host.name: time.monotonic() + start_in_doubt * (host.grace_s or GRACE_S) for host in cluster.hosts
-        }
+        self._heard = {host.name: time.monotonic() for host in cluster.hosts}
+        if start_in_doubt:
+            # A start that is still on its way is accepted for as long as the host's grace lasts.
+            for host in cluster.hosts:
+                self._heard[host.name] += host.grace_s or GRACE_S
 
     @property
     def lost(self) -> list[str]:
@@ -53,7 +64,7 @@ class Lease:
 
     @property
     def unsettled(self) -> list[str]:
-        """Where the job may still be running."""
+        """The hosts on which the job may still be running."""
         lost = self.lost
         return [n for n in self._heard if n not in lost and not self.states.get(n, {}).get("settled")]
 
@@ -64,7 +75,7 @@ class Lease:
         return bool(self.lost) or any(gone) or any(state.get("failure") for state in self.states.values())
 
     def settle_start(self) -> bool:
-        """Whether the job has started on all hosts. Where it has not, it no longer can."""
+        """Find out whether the job has started on all hosts. Where it has not, it no longer can."""
         while unknown := [name for name in self.unsettled if name not in self.states]:
             self._take(self.cluster.subset(unknown).ask("settle_start", {"run": self.run}))
             started = [name for name, state in self.states.items() if state["state"] != "absent"]
@@ -74,7 +85,7 @@ class Lease:
         return not self.lost
 
     def renew(self, *, preempt: bool) -> None:
-        """Takes a moment, unless the job ends."""
+        """Renew the lease and read the job's state. This waits a moment, unless the job ends."""
 
         def request(host: Host) -> Json:
             return {
@@ -88,11 +99,12 @@ class Lease:
         self._take(self.cluster.subset(self.unsettled).ask("tend_job", request))
 
     def end_job(self) -> None:
-        """On the hosts that answer. The others end it when the lease lapses."""
+        """Stop the job on the hosts that answer. The others end it when the lease lapses."""
         request = {"run": self.run, "patience_s": _PATIENCE_AFTER_FAILURE_S if self.is_broken else None}
         self._take(self.cluster.subset(self.unsettled).ask("stop_job", request), settled=True)
 
     def _take(self, replies: Replies[Json], **known: object) -> None:
+        """Note the states of the hosts that answered, and the silence of the others."""
         for name, state in replies.ok.items():
             self.states[name] = {**state, **known}
             self._heard[name] = time.monotonic()

@@ -15,8 +15,8 @@ class Leftovers(NamedTuple):
     refusals: list[str]
 
 
-def bring_home(cluster: Cluster, run: Run, listener: Listener) -> Leftovers:
-    """Collects the run, and removes it from the hosts where nothing would be lost by that."""
+def collect_and_clean(cluster: Cluster, run: Run, listener: Listener) -> Leftovers:
+    """Collect the run, and remove it from the hosts where nothing would be lost by that."""
     fetched = collect.collect(cluster, run, collect.patterns_of(run), listener)
     left = Leftovers(list(fetched.failed), [])
     for name, problem in collect.clean(cluster.subset(fetched.ok), run).failed.items():
@@ -30,10 +30,10 @@ def bring_home(cluster: Cluster, run: Run, listener: Listener) -> Leftovers:
 
 
 def catch_up(cluster: Cluster, run: Run, listener: Listener) -> bool:
-    """With a host that has come back. False if it must be tried again."""
+    """Collect a run from a host that has come back. Returns False if it must be tried again."""
     if len(run.record["hosts"]) == 1:  # a result is made of all hosts' at once, and the others' are gone
         follow.record_results(cluster, run, listener)
-    if bring_home(cluster, run, listener).again:
+    if collect_and_clean(cluster, run, listener).again:
         return False
     conclude(run, listener)
     return True

@@ -18,7 +18,7 @@ _NO_SLOTS = "it has no GPU to offer; to run ranks on its CPUs, set bpfkit_slots 
 
 
 class Offer(NamedTuple):
-    """Where a host has no GPUs, a slot is a rank on its CPUs."""
+    """What a host has for jobs. Where it has no GPUs, a slot is a rank on its CPUs."""
 
     slots: tuple[int, ...]
     cores: float
@@ -28,18 +28,21 @@ class Offer(NamedTuple):
 
 
 def offer_of(survey: Json, declared: Slots | None) -> Offer:
-    """What was declared, and else what was found. Some of a host's GPUs come with that part of the rest."""
-    gpus = survey["gpus"][: declared.gpus if declared else None]
-    slots = gpus if survey["gpus"] or not declared else range(declared.gpus)
+    """Work out a host's offer from what was declared, and else from what was found.
+
+    A part of a host's GPUs comes with the same part of its cores and memory.
+    """
+    gpus = survey["gpus"]
+    if declared:
+        gpus = gpus[: declared.gpus]
+    slots = range(declared.gpus) if declared and not survey["gpus"] else gpus
     part = len(gpus) / survey["gpus_present"] if gpus else 1.0
-    cores, memory_bytes = (declared.cpus, declared.memory_bytes) if declared else (None, None)
-    return Offer(
-        tuple(slots),
-        cores or survey["cores"] * part,
-        (memory_bytes or survey["memory_bytes"] * _MEMORY_FOR_JOBS * part) / GB,
-        bool(gpus),
-        survey["cores"],
-    )
+    cores = survey["cores"] * part
+    memory_bytes = survey["memory_bytes"] * _MEMORY_FOR_JOBS * part
+    if declared:
+        cores = declared.cpus or cores
+        memory_bytes = declared.memory_bytes or memory_bytes
+    return Offer(tuple(slots), cores, memory_bytes / GB, bool(gpus), survey["cores"])
 
 
 @dataclass
@@ -57,6 +60,7 @@ class Machine:
         return self.standing == "joined" and self.problem is None
 
     def update(self, surveys: Replies[Json], ours: Collection[int]) -> None:
+        """Take in the host's reply to a survey. `ours` are the GPUs that the queue's own jobs hold."""
         if survey := surveys.ok.get(self.host.name):
             self.offer = offer_of(survey, self.host.slots)
             self.problem = None if self.offer.slots else _NO_SLOTS
@@ -65,24 +69,31 @@ class Machine:
             self.problem = str(surveys.failed[self.host.name])
 
     def whole(self) -> Server:
-        """As it would be with nothing in the way."""
-        slots, cores, memory_gb, *_ = self.offer or ((), 0.0, 0.0)
-        return Server(self.host.name, len(slots), cores, memory_gb)
+        """Describe the host to the core as it would be with nothing in the way."""
+        if self.offer is None:
+            return Server(self.host.name, 0, 0.0, 0.0)
+        return Server(self.host.name, len(self.offer.slots), self.offer.cores, self.offer.memory_gb)
 
     def server(self, seats: Sequence[Seat]) -> Server:
-        """A stranger's GPU goes with its share of the cores and memory, so that the fair share stays."""
+        """Describe the host to the core, without the GPUs that strangers hold.
+
+        A stranger's GPU goes with its share of the cores and memory, so that the fair share stays.
+        """
         name, gpus, cores, memory_gb, _ = self.whole()
         left = len(self.free(seats)) + sum(len(seat.slots) for seat in seats)
         part = min(left / gpus, 1.0) if gpus else 0.0
         return Server(name, min(left, gpus), cores * part, memory_gb * part, drained=not self.is_open)
 
     def free(self, seats: Sequence[Seat]) -> list[int]:
+        if self.offer is None:
+            return []
         taken = {slot for seat in seats for slot in seat.slots} | self.strangers.keys()
-        return [slot for slot in (self.offer.slots if self.offer else ()) if slot not in taken]
+        return [slot for slot in self.offer.slots if slot not in taken]
 
     def seat(self, share: Share, seats: Sequence[Seat]) -> Seat | None:
-        """None while `seats` still hold some of what the share needs."""
-        whole, free = self.whole(), self.free(seats)
+        """Choose the GPUs for a share. Returns None while `seats` still hold some of what it needs."""
+        whole = self.whole()
+        free = self.free(seats)
         if (
             share.gpus > len(free)
             or share.cores + sum(seat.cores for seat in seats) > whole.cores + SLACK
@@ -92,7 +103,7 @@ class Machine:
         return Seat(share.server, _neighbours(free, share.gpus), share.cores, share.memory_gb)
 
     def allocation(self, seat: Seat) -> Json:
-        """The seat, in the keys of a host's job. Only a container can be held to cores and memory."""
+        """Put a seat in the keys of a host's job. Only a container can be held to cores and memory."""
         assert self.offer is not None
         gpus = {"gpus": list(seat.slots) if self.offer.has_gpus else [], "nproc": len(seat.slots)}
         if self.host.runtime != "docker":
@@ -102,6 +113,9 @@ class Machine:
 
 
 def _neighbours(free: Collection[int], count: int) -> tuple[int, ...]:
-    """An aligned block if there is one, as GPUs 2 and 3 share a switch or a bridge where 1 and 2 do not."""
+    """Choose GPUs that lie close together: an aligned block, if one is free.
+
+    GPUs 2 and 3 share a switch or a bridge where 1 and 2 do not.
+    """
     blocks = (tuple(range(first, first + count)) for first in free if first % count == 0)
     return next((block for block in blocks if set(block) <= set(free)), tuple(free)[:count])

@@ -9,7 +9,8 @@ from bpfkit.host.base import Json
 from bpfkit.sched.queue.entries import Ending, JobAttempt, Outcome, QueueEntry
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
-MOST_ABORTED, MOST_INTERRUPTED = 3, 10
+MOST_ABORTED = 3
+MOST_INTERRUPTED = 10
 _RETRY_AFTER_S = 5.0
 _LAST_LINES = 5
 _NO_FAULT_OF_THE_JOB = {
@@ -27,7 +28,10 @@ class AttemptEnd(NamedTuple):
 
 
 def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, stopped: bool) -> AttemptEnd:
-    """`states` are the hosts' last words. `stopped` tells that the queue ended the job to make room."""
+    """Decide how an attempt ended, from each host's last state.
+
+    `stopped` tells that the queue ended the job to make room.
+    """
     reasons = {host: _reason(state) for host, state in states.items()}
     if not lost and set(reasons.values()) == {"finished"}:
         return AttemptEnd("finished", exit_code=0)
@@ -54,7 +58,7 @@ def _reason(state: Json) -> str:
 
 
 def outcome_of(entry: QueueEntry) -> Outcome | None:
-    """After the last attempt. None puts the job back in line."""
+    """Decide what becomes of a job after its latest attempt. None puts it back in line."""
     ending = entry.attempts[-1].ending if entry.attempts else None
     if ending == "finished" or ending == "failed":
         return ending
@@ -67,27 +71,39 @@ def outcome_of(entry: QueueEntry) -> Outcome | None:
 
 
 def is_hopeless(entry: QueueEntry, error: Exception) -> bool:
-    """Whether a start failed through the job's own fault. A job that has run before is known to be sound."""
+    """Say whether a start failed through the job's own fault. A job that has run is known to be sound."""
     return isinstance(error, InputError) and all(past.started is None for past in entry.attempts)
 
 
 def may_have_saved(attempt: JobAttempt) -> bool:
-    """A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time."""
+    """Say whether the hosts may hold a checkpoint of this attempt that has not been fetched.
+
+    A job with no hook may write to $BPFKIT_CHECKPOINT by itself, at any time.
+    """
     by_itself = attempt.started is not None and not attempt.has_hook and not attempt.silent
     return not attempt.saved and (attempt.ending == "preempted" or by_itself)
 
 
 def outdated_checkpoints(entry: QueueEntry) -> list[str]:
-    """The runs that hold one. What a hook saved serves only to resume; a job's own files may be results."""
+    """List the runs whose checkpoints are no longer needed.
+
+    What a hook saved serves only to resume, but the last files that a job saved by itself may be results.
+    """
     last = entry.last_saved
     kept = None if last and last.has_hook and entry.outcome == "finished" else last
     return [past.run for past in entry.attempts if past.saved and past is not kept]
 
 
 def pause_s(entry: QueueEntry) -> float:
+    """Give the time that a job waits before its next attempt, which grows with each failed start."""
     return _RETRY_AFTER_S * _in_a_row(entry, "aborted")
 
 
 def _in_a_row(entry: QueueEntry, ending: Ending) -> int:
-    breaks = (n for n, past in enumerate(reversed(entry.attempts)) if past.ending != ending or past.saved)
-    return next(breaks, len(entry.attempts))
+    """Count the latest attempts that all ended this way and saved nothing."""
+    count = 0
+    for past in reversed(entry.attempts):
+        if past.ending != ending or past.saved:
+            break
+        count += 1
+    return count

@@ -20,6 +20,8 @@ from bpfkit.sched.rules import Rules
 
 
 class Assignment(NamedTuple):
+    """A job that can start now, and where."""
+
     entry: QueueEntry
     grant: Grant
     seats: tuple[Seat, ...]
@@ -27,7 +29,7 @@ class Assignment(NamedTuple):
 
 @dataclass
 class Decision:
-    launches: list[Assignment] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
     preemptions: list[QueueEntry] = field(default_factory=list)
 
 
@@ -47,7 +49,10 @@ class Planner:
         *,
         preempt: bool,
     ) -> Decision:
-        """`entries` are the unfinished jobs, oldest first. Policies count time from `epoch`."""
+        """Choose the jobs to preempt and to start.
+
+        `entries` are the unfinished jobs, oldest first. Policies count time from `epoch`.
+        """
         seats = seats_by_host(entries)
         cluster = capacity_of(tuple(machine.server(seats[name]) for name, machine in machines.items()))
         jobs = {job: entry for entry in entries if (job := self.job_of(entry, now, epoch))}
@@ -64,33 +69,36 @@ class Planner:
             if jobs[job].current is not None:
                 continue
             found = [machines[share.server].seat(share, seats[share.server]) for share in grant.shares]
-            if len(taken := tuple(filter(None, found))) == len(found):
-                decision.launches.append(Assignment(jobs[job], grant, taken))
+            taken = tuple(seat for seat in found if seat is not None)
+            if len(taken) == len(found):
+                decision.assignments.append(Assignment(jobs[job], grant, taken))
                 for seat in taken:
                     seats[seat.host].append(seat)
         return decision
 
     def job_of(self, entry: QueueEntry, now: float, epoch: float) -> Job | None:
-        """None for a job that neither holds GPUs nor wants any."""
-        wish, attempt = entry.submission, entry.current
+        """Describe an entry to the core. Returns None for a job that neither holds GPUs nor wants any."""
+        wish = entry.submission
+        attempt = entry.current
         holds = attempt is not None and self._holds(attempt, now)
         is_done = entry.cancelled_by is not None or (attempt is not None and attempt.ending in FINAL)
         if not holds and (is_done or now < entry.not_before):
             return None
         steps, step_s, steps_done = _progress(entry, now)
+        could_resume = wish.restartable or has_hook(entry)
         job = Job(
-            entry.id,
-            entry.submitted - epoch,
-            wish.gpus,
-            steps,
-            step_s,
-            steps_done,
-            self.models.get(wish.model or ""),
-            wish.cores_per_gpu,
-            wish.memory_gb_per_gpu,
-            can_be_preempted(entry, now) if holds else wish.restartable or has_hook(entry),
-            wish.priority,
-            entry.user,
+            id=entry.id,
+            arrival_s=entry.submitted - epoch,
+            gpus=wish.gpus,
+            steps=steps,
+            step_s=step_s,
+            steps_done=steps_done,
+            model=self.models.get(wish.model or ""),
+            cores_per_gpu=wish.cores_per_gpu,
+            memory_gb_per_gpu=wish.memory_gb_per_gpu,
+            preemptible=can_be_preempted(entry, now) if holds else could_resume,
+            priority=wish.priority,
+            user=entry.user,
         )
         for past in entry.attempts:
             if past.started is not None or past.holds_seats:
@@ -100,6 +108,7 @@ class Planner:
         return job
 
     def _holds(self, attempt: JobAttempt, now: float) -> bool:
+        """Say whether the core should count the attempt's GPUs as taken, and not as about to be free."""
         asked = attempt.asked_to_stop
         is_leaving = asked is not None and now - asked < self.patience_s and not attempt.silent
         return attempt.holds_seats and not is_leaving
@@ -110,7 +119,10 @@ def has_hook(entry: QueueEntry) -> bool:
 
 
 def can_be_preempted(entry: QueueEntry, now: float) -> bool:
-    """Never before it has got somewhere, or jobs could take turns for ever and none would finish."""
+    """Say whether a running job may be preempted now.
+
+    It must have got somewhere first, or jobs could take turns for ever and none would finish.
+    """
     attempt = entry.current
     if attempt is None or entry.state != "running" or attempt.silent:
         return False
@@ -124,15 +136,17 @@ def can_be_preempted(entry: QueueEntry, now: float) -> bool:
 
 def seats_by_host(entries: Iterable[QueueEntry]) -> defaultdict[str, list[Seat]]:
     seats = defaultdict(list)
-    for attempt in filter(None, (entry.current for entry in entries)):
-        for seat in attempt.seats if attempt.holds_seats else ():
-            seats[seat.host].append(seat)
+    for entry in entries:
+        attempt = entry.current
+        if attempt is not None and attempt.holds_seats:
+            for seat in attempt.seats:
+                seats[seat.host].append(seat)
     return seats
 
 
 @lru_cache(maxsize=8)
 def capacity_of(servers: tuple[Server, ...]) -> Capacity:
-    """The core remembers its answers for as long as it is given the same cluster."""
+    """Give the same object for the same servers, since the core remembers its answers by it."""
     return Capacity(servers)
 
 
@@ -142,8 +156,9 @@ def _grant_of(attempt: JobAttempt) -> Grant:
 
 
 def _progress(entry: QueueEntry, now: float) -> tuple[float | None, float, float]:
-    """The job's steps, the time of one, and the steps done. What was measured outranks the owner's guess."""
-    steps, done, guess_s = entry.submission.job.steps, entry.step or 0, entry.submission.duration_s
+    """Give the job's steps, the time of one and the steps done. A measurement outranks a guess."""
+    steps = entry.submission.job.steps
+    done = entry.step
     if steps and done:
         return steps, entry.work_s(now) / done, done
-    return guess_s, 1.0, entry.work_s(now)
+    return entry.submission.duration_s, 1.0, entry.work_s(now)

@@ -36,7 +36,7 @@ class Directory(msgspec.Struct, frozen=True):
         return self._prepared(load_inventory(self.project, self.inventories, self.hosts, self.limit))
 
     def look_up(self, name: str) -> Host:
-        """Reads the inventory afresh. Where there is none, a name is whatever ssh makes of it."""
+        """Find a host in the inventory as it is now. With no inventory, a name is what ssh makes of it."""
         project = msgspec.structs.replace(self.project, limit=None)
         by_name = not self.inventories and self.hosts is not None
         listed = load_inventory(project, self.inventories, name if by_name else None)
@@ -48,8 +48,12 @@ class Directory(msgspec.Struct, frozen=True):
         return hosts[name]
 
     def _prepared(self, inventory: Inventory) -> Inventory:
-        """The runtime is fixed here, so that no job can step out of its container and its limits."""
-        job, slots = self.project.job, Slots(self.slots) if self.slots else None
+        """Fill in each host's runtime, image and slots.
+
+        The runtime is fixed here, so that no job can step out of its container and its limits.
+        """
+        job = self.project.job
+        slots = Slots(self.slots) if self.slots else None
         hosts = (
             msgspec.structs.replace(
                 host, runtime=runtime_of(job, host), image=job.image or host.image, slots=host.slots or slots
@@ -59,7 +63,9 @@ class Directory(msgspec.Struct, frozen=True):
         return Inventory(tuple(hosts), inventory.ansible_sources)
 
 
-class Owner(Protocol):
+class PoolOwner(Protocol):
+    """What a pool needs of the queue that holds it."""
+
     changed: threading.Condition
 
     def slots_held(self, host: str) -> set[int]: ...
@@ -67,17 +73,18 @@ class Owner(Protocol):
 
 
 class Pool:
-    """Its machines are read and changed under the owner's lock."""
+    """The queue's machines, which are read and changed under the owner's lock."""
 
-    def __init__(self, directory: Directory, owner: Owner) -> None:
-        self.directory, self._owner = directory, owner
+    def __init__(self, directory: Directory, owner: PoolOwner) -> None:
+        self.directory = directory
+        self._owner = owner
         inventory = directory.chosen()
         self._sources = inventory.ansible_sources
         self.machines = {host.name: Machine(host) for host in inventory.hosts}
         self._due: dict[str, threading.Event] = {}
 
     def restore(self, standings: dict[str, Standing]) -> None:
-        """The hosts that joined or were drained under an earlier server."""
+        """Bring back the hosts that joined or were drained under an earlier server."""
         for name, standing in standings.items():
             if name not in self.machines and standing == "joined":
                 try:
@@ -88,7 +95,7 @@ class Pool:
                 self.machines[name].standing = standing
 
     def cluster(self, names: Sequence[str]) -> Cluster:
-        """With sessions of its own, for one thread."""
+        """Make a cluster of these hosts with sessions of its own, for one thread."""
         return Cluster(self.inventory(names))
 
     def inventory(self, names: Sequence[str]) -> Inventory:
@@ -96,19 +103,19 @@ class Pool:
         return Inventory(tuple(hosts), self._sources)
 
     def look_at_all(self) -> None:
-        """On the calling thread, where ssh can still ask about a host key or a passphrase."""
+        """Survey every host on the calling thread, where ssh can still ask about a key or a passphrase."""
         with self.cluster(list(self.machines)) as cluster:
             self._survey(cluster)
 
     def watch(self, name: str) -> None:
-        """From now on, and at once."""
+        """Survey a host at once, and regularly from now on."""
         if name not in self._due:
             self._due[name] = threading.Event()
             in_background(self._keep_watching, name)
         self._due[name].set()
 
     def doubt(self, name: str) -> None:
-        """A job has had trouble there, so the host takes no other until it has passed a survey."""
+        """Keep new jobs off a host where one had trouble, until it has passed a survey."""
         if name in self.machines:
             self.machines[name].problem = self.machines[name].problem or _IN_DOUBT
             self.watch(name)
@@ -144,7 +151,7 @@ class Pool:
 
 
 def survey_once(directory: Directory) -> list[Machine]:
-    """What a queue would find on these hosts."""
+    """Find out what a queue would find on these hosts."""
     with Cluster(directory.chosen()) as cluster:
         replies = cluster.ask("survey_host", {"thorough": True})
     machines = [Machine(host) for host in cluster.hosts]

@@ -27,12 +27,15 @@ _LOOK_AGAIN_S = 2.0
 
 
 class Scheduler:
-    """Entries, attempts and machines are read and changed only while `changed` is held."""
+    """The state of a queue. Entries, attempts and machines are used only while `changed` is held."""
 
     def __init__(self, folder: Folder, directory: Directory, planner: Planner, lease_s: float) -> None:
-        self.folder, self.planner, self.lease_s = folder, planner, lease_s
+        self.folder = folder
+        self.planner = planner
+        self.lease_s = lease_s
         self.changed = threading.Condition()
-        self.store, self.snapshots = Store(folder.database), Snapshots(folder.code)
+        self.store = Store(folder.database)
+        self.snapshots = Snapshots(folder.code)
         self.entries = {entry.id: entry for entry in self.store.unfinished()}
         self.snapshots.drop_all_but({entry.code for entry in self.entries.values()})
         self.pool = Pool(directory, self)
@@ -45,7 +48,7 @@ class Scheduler:
         self._fetching: set[str] = set()
 
     def take_over(self) -> None:
-        """The jobs that an earlier server left on the hosts."""
+        """Go on with the jobs that an earlier server left on the hosts."""
         with self.changed:
             for entry in self.entries.values():
                 if entry.current is not None:
@@ -61,6 +64,7 @@ class Scheduler:
 
     @contextmanager
     def changing(self, entry: QueueEntry) -> Iterator[None]:
+        """Hold the lock while an entry is changed, then store it and have the queue plan again."""
         with self.changed:
             yield
             self.store.save(entry)
@@ -77,7 +81,7 @@ class Scheduler:
         with self.changing(entry):
             entry.cancelled_by = user
             if entry.current is None:
-                self._conclude(entry)
+                self._end_if_done(entry)
             elif entry.current.holds_seats:
                 entry.current.asked_to_stop = time.time()
 
@@ -85,7 +89,7 @@ class Scheduler:
         with self.changing(entry):
             entry.attempts[-1].phase = "over"
             entry.not_before = time.time() + outcomes.pause_s(entry)
-            self._conclude(entry)
+            self._end_if_done(entry)
             outdated = outcomes.outdated_checkpoints(entry)
         for run in outdated:
             shutil.rmtree(self.folder.runs / run / checkpoints.CHECKPOINT, ignore_errors=True)
@@ -100,12 +104,13 @@ class Scheduler:
         self.changed.notify()
 
     def _plan(self, now: float) -> float:
-        """Returns the time until the next round."""
+        """Preempt and start jobs as the planner decides. Returns the time until the next round."""
         round_s = self.planner.rules.round_s
         if self._epoch is None:
             return round_s
         round = (now - self._epoch) // round_s
-        at_boundary, self._round = self._round not in (None, round), round
+        at_boundary = self._round not in (None, round)
+        self._round = round
         try:
             entries = list(self.entries.values())
             decision = self.planner.decide(entries, self.pool.machines, now, self._epoch, preempt=at_boundary)
@@ -119,12 +124,12 @@ class Scheduler:
                 log.info("job %d: preempting it", entry.id)
                 with self.changing(entry):
                     entry.attempts[-1].asked_to_stop = now
-            for launch in decision.launches:
-                self._launch(launch, now)
+            for assignment in decision.assignments:
+                self._start_attempt(assignment, now)
         return self._epoch + (round + 1) * round_s - time.time()
 
-    def _launch(self, launch: Assignment, now: float) -> None:
-        entry, grant, seats = launch
+    def _start_attempt(self, assignment: Assignment, now: float) -> None:
+        entry, grant, seats = assignment
         attempt = JobAttempt(
             run=f"{record.new_run_id()}-job{entry.id}",
             seats=seats,
@@ -138,14 +143,14 @@ class Scheduler:
         log.info("job %d: starting run %s on %s", entry.id, attempt.run, ", ".join(attempt.hosts))
         in_background(AttemptRunner(self, entry).begin)
 
-    def _conclude(self, entry: QueueEntry) -> None:
-        """Ends the job if it is to have no further attempt."""
+    def _end_if_done(self, entry: QueueEntry) -> None:
+        """End the job if it is to have no further attempt, and erase its variables and its code."""
         last = entry.attempts[-1] if entry.attempts else None
         entry.outcome = outcomes.outcome_of(entry)
-        detail = f": {last.detail.splitlines()[0]}" if last and last.detail else ""
-        log.info(
-            "job %d: %s%s", entry.id, entry.outcome or f"{last and last.ending}, and back in line", detail
-        )
+        news = entry.outcome or f"{last and last.ending}, and back in line"
+        if last and last.detail:
+            news += f": {last.detail.splitlines()[0]}"
+        log.info("job %d: %s", entry.id, news)
         if entry.outcome is None:
             return
         entry.ended = last.released if last and last.ending == entry.outcome else time.time()
@@ -158,7 +163,7 @@ class Scheduler:
             self.snapshots.drop(entry.code)
 
     def _fetch_leftovers(self, host: str) -> None:
-        """The logs of the runs that lost this host."""
+        """Collect the logs of the runs that lost this host."""
         try:
             with self.pool.cluster([host]) as cluster:
                 for name in self.store.leftovers(host):

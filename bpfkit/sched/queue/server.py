@@ -11,6 +11,7 @@ import resource
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -18,50 +19,94 @@ from typing import IO
 import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import Json, user_name
-from bpfkit.sched.queue import sockets
-from bpfkit.sched.queue.handlers import AnyRequest, Caller
+from bpfkit.host.base import user_name
+from bpfkit.sched.queue import handlers, messages, sockets, views
+from bpfkit.sched.queue.handlers import Caller
 from bpfkit.sched.queue.planner import Planner
-from bpfkit.sched.queue.pool import Directory, in_background
+from bpfkit.sched.queue.pool import Directory, in_background, survey_once
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Folder, share
+from bpfkit.sched.readers.sensitivity import known_models
+from bpfkit.sched.rules import Rules
 
 log = logging.getLogger(__name__)
 
 _SILENT_CLIENT_S = 60
 _OPEN_FILES = 10240
+_SHORTEST_LEASE_S = 2
 
 
-def open_queue(
-    path: Path, directory: Directory, planner: Planner, lease_s: float, group: str | None
-) -> Scheduler:
-    """Afterwards clients are being answered, and the scheduler's `run` starts their jobs."""
-    gid = None if group is None else group_id(group)
-    directory.chosen()  # a bad inventory must leave no folder behind
-    folder = Folder(path.absolute())
-    folder.claim(gid)
-    if gid is not None:
-        os.umask(0o022)  # the folders keep out those who are not in the group
-        _warn_of_closed_doors(folder.path, gid)
-    _allow_more_open_files()
-    queue = Scheduler(folder, directory, planner, lease_s)
-    listener = _listen(folder.path, gid)
-    queue.take_over()  # first, as leases cannot wait for a host that is slow to answer
-    queue.pool.look_at_all()
-    sys.stdin = open(os.devnull)  # noqa: SIM115  (from now on, ssh has nobody to ask)
-    in_background(_accept, listener, queue)
-    return queue
+class ServerSetup:
+    """The hosts and the rules of a queue, checked before anything is changed."""
+
+    def __init__(
+        self,
+        directory: Directory,
+        rules: Rules,
+        *,
+        sensitivity: Sequence[Path],
+        lease_s: float,
+        patience_s: float,
+        group: str | None,
+    ) -> None:
+        if lease_s < _SHORTEST_LEASE_S:
+            raise InputError(
+                f"--lease must be at least {_SHORTEST_LEASE_S} s, or it would lapse between renewals"
+            )
+        self.directory = directory
+        self.planner = Planner(rules, known_models(sensitivity), patience_s)
+        self.lease_s = lease_s
+        self.group = group
+
+    def preview_hosts(self) -> list[messages.HostView]:
+        """List the hosts as this queue would find them."""
+        return [views.host(machine) for machine in survey_once(self.directory)]
 
 
-def group_id(name: str) -> int:
+class QueueServer:
+    """A queue that answers its clients from the moment it is made. `run` starts their jobs."""
+
+    def __init__(self, path: Path | None, setup: ServerSetup) -> None:
+        gid = None if setup.group is None else _group_id(setup.group)
+        setup.directory.chosen()  # a bad inventory must leave no folder behind
+        folder = Folder((path or sockets.default_folder()).absolute())
+        folder.claim(gid)
+        if gid is not None:
+            os.umask(0o022)  # the folders keep out those who are not in the group
+            _warn_if_group_cannot_enter(folder.path, gid)
+        _allow_more_open_files()
+        self.path = folder.path
+        self.socket_path = folder.path / sockets.SOCKET_NAME
+        self._queue = Scheduler(folder, setup.directory, setup.planner, setup.lease_s)
+        listener = _listen(folder.path, gid)
+        self._queue.take_over()  # first, as leases cannot wait for a host that is slow to answer
+        self._queue.pool.look_at_all()
+        sys.stdin = open(os.devnull)  # noqa: SIM115  (from now on, ssh has nobody to ask)
+        in_background(_accept, listener, self._queue)
+
+    def hosts(self) -> list[messages.HostView]:
+        with self._queue.changed:
+            return views.hosts(self._queue)
+
+    def has_running_jobs(self) -> bool:
+        return any(entry.current for entry in list(self._queue.entries.values()))
+
+    def run(self) -> None:
+        """Schedule jobs until the process is interrupted."""
+        self._queue.run()
+
+
+def _group_id(name: str) -> int:
     try:
-        return (grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)).gr_gid
+        if name.isdecimal():
+            return grp.getgrgid(int(name)).gr_gid
+        return grp.getgrnam(name).gr_gid
     except (KeyError, OverflowError):
         raise InputError(f"there is no group {name!r} on this machine") from None
 
 
 def _allow_more_open_files() -> None:
-    """Each job has a session with each of its hosts, and a login's usual limit is 256 or 1024."""
+    """Raise the limit on open files, since each job has a session with each of its hosts."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
@@ -69,7 +114,7 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _warn_of_closed_doors(folder: Path, gid: int) -> None:
+def _warn_if_group_cannot_enter(folder: Path, gid: int) -> None:
     for parent in folder.resolve().parents:
         found = parent.stat()
         if not found.st_mode & (0o010 if found.st_gid == gid else 0o001):
@@ -79,7 +124,8 @@ def _warn_of_closed_doors(folder: Path, gid: int) -> None:
 
 
 def _listen(folder: Path, gid: int | None) -> socket.socket:
-    listener, path = socket.socket(socket.AF_UNIX), folder / sockets.SOCKET_NAME
+    listener = socket.socket(socket.AF_UNIX)
+    path = folder / sockets.SOCKET_NAME
     path.unlink(missing_ok=True)  # we hold the lock, so it is a dead server's
     with sockets.address_in(folder) as address:
         listener.bind(address)
@@ -91,13 +137,14 @@ def _listen(folder: Path, gid: int | None) -> socket.socket:
 def _accept(listener: socket.socket, queue: Scheduler) -> None:
     while True:
         try:
-            in_background(_attend, listener.accept()[0], queue)
+            in_background(_serve_client, listener.accept()[0], queue)
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
             log.error("cannot take a client: %s", error)
             time.sleep(1)
 
 
-def _attend(connection: socket.socket, queue: Scheduler) -> None:
+def _serve_client(connection: socket.socket, queue: Scheduler) -> None:
+    """Answer a client's one request, with an error if need be."""
     connection.settimeout(_SILENT_CLIENT_S)
     with suppress(OSError), connection, connection.makefile("rb") as stream:
         try:
@@ -110,19 +157,19 @@ def _attend(connection: socket.socket, queue: Scheduler) -> None:
         sockets.send(connection, reply)
 
 
-def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> Json:
+def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> messages.AnyReply:
     def ask_for_files() -> IO[bytes]:
-        sockets.send(connection, {"send_files": True})
+        sockets.send(connection, messages.SendFilesReply(send_files=True))
         return stream
 
     uid = sockets.peer_uid(connection)
     message = sockets.read(stream, sockets.MOST_REQUEST_BYTES)
-    if (version := message.pop("version", None)) != sockets.VERSION:
+    if (version := message.pop("version", None)) != messages.VERSION:
         raise BpfkitError(
-            f"the client speaks version {version} and the queue {sockets.VERSION}; use the same bpfkit"
+            f"the client speaks version {version} and the queue {messages.VERSION}; use the same bpfkit"
         )
     try:
-        request: AnyRequest = msgspec.convert(message, AnyRequest)
+        request: messages.AnyRequest = msgspec.convert(message, messages.AnyRequest)
     except msgspec.ValidationError as error:
         raise InputError(f"the queue refused the request: {error}") from None
-    return request.answer(queue, Caller(uid, user_name(uid), ask_for_files))
+    return handlers.answer(queue, Caller(uid, user_name(uid), ask_for_files), request)

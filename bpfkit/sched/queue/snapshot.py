@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Annotated
+from typing import IO
 
 import msgspec
 
@@ -24,6 +24,7 @@ from bpfkit.host.base import Json
 from bpfkit.runs.inputs import Materials
 from bpfkit.runs.workdir import MOST_BYTES, MOST_FILES, Tree
 from bpfkit.sched.queue.entries import QueueEntry
+from bpfkit.sched.queue.submission import CodeFile
 from bpfkit.storage import write_atomically
 
 _LISTING = "files.json"
@@ -31,17 +32,11 @@ _ARRIVING = ".arriving-"
 _PIECE_BYTES = 1 << 20
 
 
-class File(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A plain file with a digest, or a link."""
+def check(files: Mapping[str, CodeFile]) -> None:
+    """Refuse code that is too large, or that has a name which leads out of the job's folder.
 
-    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")] | None = None
-    executable: bool | None = None
-    link: str | None = None
-    size: Annotated[int, msgspec.Meta(ge=0)] = 0
-
-
-def check(files: Mapping[str, File]) -> None:
-    """Hosts lay the files out by name, so none may lead out of the job's folder, even through a link."""
+    Hosts lay the files out by name, so a name below a link is refused too.
+    """
     if len(files) > MOST_FILES or sum(file.size for file in files.values()) > MOST_BYTES:
         raise InputError(f"a job's code is at most {MOST_FILES:,} files and {format_size(MOST_BYTES)}")
     for name, file in files.items():
@@ -52,18 +47,20 @@ def check(files: Mapping[str, File]) -> None:
             raise InputError(f"refused {name!r}: it is neither a file nor a link")
 
 
-def contents(files: Mapping[str, File]) -> dict[str, tuple[str, int]]:
-    """A name and the size for each digest, in the order in which they travel."""
+def contents(files: Mapping[str, CodeFile]) -> dict[str, tuple[str, int]]:
+    """Give a name and the size for each digest, in the order in which the files travel."""
     return {file.digest: (name, file.size) for name, file in files.items() if file.digest}
 
 
 class Snapshots:
+    """The folder that holds the code of the unfinished jobs."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @contextmanager
-    def receive(self, files: Mapping[str, File], stream: IO[bytes]) -> Iterator[Path]:
-        """Yields a draft, which is gone afterwards unless it was kept."""
+    def receive(self, files: Mapping[str, CodeFile], stream: IO[bytes]) -> Iterator[Path]:
+        """Read a client's files into a draft, which is gone afterwards unless it was kept."""
         draft = Path(tempfile.mkdtemp(prefix=_ARRIVING, dir=self.folder))
         try:
             for digest, (name, size) in contents(files).items():
@@ -75,7 +72,7 @@ class Snapshots:
             shutil.rmtree(draft, ignore_errors=True)
 
     def keep(self, draft: Path) -> str:
-        """Jobs with the same code share one snapshot. Returns its name."""
+        """Make a draft a snapshot, and return its name. Jobs with the same code share one."""
         name = hashlib.sha256((draft / _LISTING).read_bytes()).hexdigest()
         if not (self.folder / name).exists():
             draft.rename(self.folder / name)
@@ -93,6 +90,7 @@ class Snapshots:
 
 
 def _copy(stream: IO[bytes], size: int, path: Path) -> str:
+    """Copy `size` bytes into a file, and return their digest."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
         while size and (piece := stream.read(min(size, _PIECE_BYTES))):
@@ -102,15 +100,15 @@ def _copy(stream: IO[bytes], size: int, path: Path) -> str:
 
 
 def _stored_tree(folder: Path) -> Tree:
-    """Hosts are sent files by digest, so it does not matter that here they have other names."""
-    files = msgspec.convert(json.loads((folder / _LISTING).read_text()), dict[str, File])
+    """Describe a snapshot for sending. Files travel by digest, so their names here do not matter."""
+    files = msgspec.convert(json.loads((folder / _LISTING).read_text()), dict[str, CodeFile])
     tree = Tree(folder, (folder / digest for digest in contents(files)))
-    tree.entries = {
-        name: {"digest": file.digest, "executable": bool(file.executable)}
-        if file.digest
-        else {"link": file.link}
-        for name, file in files.items()
-    }
+    tree.entries = {}
+    for name, file in files.items():
+        if file.digest:
+            tree.entries[name] = {"digest": file.digest, "executable": bool(file.executable)}
+        else:
+            tree.entries[name] = {"link": file.link}
     return tree
 
 

@@ -6,19 +6,20 @@ import socket
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import Json
 
-VERSION = 1
 SOCKET_NAME = "queue.sock"
 MOST_REQUEST_BYTES = 32 << 20
 _LONGEST_ADDRESS = 100  # macOS has room for 104 bytes, and Linux for 108
-_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES = 0, 1, 76  # from <sys/un.h> and <sys/ucred.h> of macOS
+# From <sys/un.h> and <sys/ucred.h> of macOS.
+_SOL_LOCAL = 0
+_LOCAL_PEERCRED = 1
+_XUCRED_BYTES = 76
 
 
 def default_folder() -> Path:
@@ -28,7 +29,7 @@ def default_folder() -> Path:
 
 @contextmanager
 def address_in(folder: Path) -> Iterator[str]:
-    """A name for the folder's socket that is short enough to bind or connect to."""
+    """Yield a name for the folder's socket that is short enough to bind or connect to."""
     if len(os.fsencode(folder / SOCKET_NAME)) <= _LONGEST_ADDRESS:
         yield str(folder / SOCKET_NAME)
         return
@@ -38,7 +39,7 @@ def address_in(folder: Path) -> Iterator[str]:
 
 
 def peer_uid(connection: socket.socket) -> int:
-    """Who is at the other end, by the kernel's word."""
+    """Ask the kernel who is at the other end."""
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     else:
@@ -48,11 +49,12 @@ def peer_uid(connection: socket.socket) -> int:
     return uid
 
 
-def send(connection: socket.socket, message: Json) -> None:
+def send(connection: socket.socket, message: Mapping[str, object]) -> None:
     connection.sendall(json.dumps(message).encode() + b"\n")
 
 
-def read(stream: IO[bytes], most_bytes: int = -1) -> Json:
+def read(stream: IO[bytes], most_bytes: int = -1) -> dict[str, object]:
+    """Read one message, whose fields are not checked yet."""
     line = stream.readline(most_bytes)
     if len(line) == most_bytes:
         raise InputError("the request is too long")

@@ -1,12 +1,11 @@
 """The queue's folder and its database."""
 
-import fcntl
 import json
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.sched.queue.entries import QueueEntry
+from bpfkit.storage import LockHeld, locked
 
 FORMAT = 1
 FILE_NAME = "queue.db"
@@ -34,27 +34,28 @@ Standing = Literal["joined", "drained", "evacuated"]
 
 
 class Folder:
-    """Claiming it makes this process the folder's one server, until the process ends."""
+    """The folder in which a queue keeps its database, its runs and its jobs' code."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.database, self.runs, self.code = path / FILE_NAME, path / "runs", path / "code"
+        self.database = path / FILE_NAME
+        self.runs = path / "runs"
+        self.code = path / "code"
+        self._held = ExitStack()
 
     def claim(self, group: int | None) -> None:
+        """Set the folder up, and make this process its one server for as long as the process lives."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         if self.path.stat().st_uid != os.geteuid():
             raise InputError(f"{self.path} belongs to another account; serve from a folder of your own")
         if not self.database.exists() and set(os.listdir(self.path)) - {"lock"}:
             raise InputError(f"{self.path} holds other files; give the queue an empty folder with --dir")
-        lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            pid = os.read(lock, 20).decode(errors="replace")
-            os.close(lock)
-            raise BpfkitError(f"process {pid} already serves the queue in {self.path}") from None
-        os.ftruncate(lock, 0)
-        os.write(lock, str(os.getpid()).encode())
+            self._held.enter_context(
+                locked(self.path / "lock", wait=False, holder=str(os.getpid()), mode=0o600)
+            )
+        except LockHeld as lock:
+            raise BpfkitError(f"process {lock.holder} already serves the queue in {self.path}") from None
         self.database.touch(0o600)
         self.code.mkdir(0o700, exist_ok=True)
         self.runs.mkdir(exist_ok=True)
@@ -63,7 +64,7 @@ class Folder:
 
 
 def share(path: Path, group: int | None, mode: int) -> None:
-    """With no group, only the owner's part of `mode` applies."""
+    """Give a group access to a path. With no group, only the owner's part of `mode` applies."""
     if group is not None:
         try:
             os.chown(path, -1, group)
@@ -73,10 +74,11 @@ def share(path: Path, group: int | None, mode: int) -> None:
 
 
 class Store:
-    """Any thread may use it. A change is on the disk when its method returns."""
+    """The queue's database. Any thread may use it, and a change is on the disk when its method returns."""
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
-        self.path, self._lock = path, threading.Lock()
+        self.path = path
+        self._lock = threading.Lock()
         address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
         with self._explained():
             self._db = sqlite3.connect(address, 30, uri=True, isolation_level=None, check_same_thread=False)
@@ -92,7 +94,7 @@ class Store:
         self._db.close()
 
     def add(self, entry: QueueEntry) -> None:
-        """Gives the entry its id, which no other job has ever had."""
+        """Store a new entry, and give it an id that no other job has ever had."""
         with self._lock, self._explained():
             entry.id = self._db.execute("INSERT INTO jobs (record) VALUES (?)", [_text(entry)]).lastrowid or 0
 
@@ -122,7 +124,7 @@ class Store:
         self._run("REPLACE INTO hosts VALUES (?, ?)", host, standing)
 
     def leftovers(self, host: str) -> list[str]:
-        """The runs whose files could not be brought back from this host yet."""
+        """List the runs whose files could not be brought back from this host yet."""
         return [run for (run,) in self._run("SELECT run FROM leftovers WHERE host = ?", host)]
 
     def add_leftover(self, host: str, run: str) -> None:

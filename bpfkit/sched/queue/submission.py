@@ -13,8 +13,22 @@ Positive = Annotated[float, Meta(gt=0, lt=1e12)]
 
 # The parts of a job that act only inside it. Whatever is not listed, the queue decides or refuses.
 CARRIED = (
-    *("name", "command", "background", "launch", "servers", "image", "mounts", "env", "shm_bytes"),
-    *("backend", "profile", "profile_steps", "steps", "warmup", "batch_size", "collect"),
+    "name",
+    "command",
+    "background",
+    "launch",
+    "servers",
+    "image",
+    "mounts",
+    "env",
+    "shm_bytes",
+    "backend",
+    "profile",
+    "profile_steps",
+    "steps",
+    "warmup",
+    "batch_size",
+    "collect",
 )
 _TASKS = "Ansible tasks would run in the server, with its logins and its sudo"
 _CONDITIONS = "a condition needs root on the hosts, and can slow other people's jobs"
@@ -29,11 +43,13 @@ REFUSED = {
 
 
 class StoredProfiler(Struct, frozen=True):
+    """A job's profiler, as the client read it from its file."""
+
     description: str
     env: dict[str, str]
     wrap: tuple[str, ...]
     hook: Literal["torch", "cuda", "jax"] | None
-    files: tuple[str, ...]
+    files: tuple[str, ...] = ()  # unused, but a server of an earlier release demands it
 
 
 class Packages(Struct, frozen=True):
@@ -54,7 +70,18 @@ class CodeOrigin(Struct, frozen=True):
     dirty: bool | None = None
 
 
+class CodeFile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One entry of a job's code: a plain file with a digest, or a link."""
+
+    digest: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")] | None = None
+    executable: bool | None = None
+    link: str | None = None
+    size: Annotated[int, Meta(ge=0)] = 0
+
+
 class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A job, and what it asks of the queue."""
+
     job: Job
     gpus: Annotated[int, Meta(ge=1, le=1 << 20)] = 1
     cores_per_gpu: Annotated[float, Meta(ge=0.01, lt=1e6)] | None = None
@@ -68,6 +95,7 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     origin: CodeOrigin = CodeOrigin()
 
     def check(self) -> None:
+        """Refuse what nobody may submit."""
         job = self.job
         for field in structs.fields(Job):
             if field.name not in CARRIED and getattr(job, field.name) != getattr(Job(), field.name):
@@ -87,7 +115,7 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
             settings.read_image(Value.of(job.image, "image"))
 
     def check_for_guest(self, *, in_docker: bool) -> None:
-        """For anybody but the account that serves, which gains nothing by these that it does not have."""
+        """Refuse what only the account that serves may submit, which has those rights anyway."""
         if self.job.mounts:
             raise InputError(
                 f"only the account that serves may mount {self.job.mounts[0].source}; "

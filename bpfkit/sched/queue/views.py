@@ -3,17 +3,17 @@
 import time
 
 from bpfkit.common import record
-from bpfkit.host.base import Json
-from bpfkit.sched.queue.entries import QueueEntry
+from bpfkit.sched.queue.entries import JobAttempt, QueueEntry, Seat
 from bpfkit.sched.queue.machine import Machine
+from bpfkit.sched.queue.messages import HostState, HostView, JobView
 from bpfkit.sched.queue.planner import has_hook, seats_by_host
 from bpfkit.sched.queue.scheduler import Scheduler
 
 
-def job(queue: Scheduler, entry: QueueEntry) -> Json:
-    wish, now = entry.submission, time.time()
+def job(queue: Scheduler, entry: QueueEntry) -> JobView:
+    wish = entry.submission
+    now = time.time()
     runs = [attempt for attempt in entry.attempts if attempt.started is not None]
-    placed = entry.current or (runs[-1] if runs and entry.outcome else None)
     return {
         "id": entry.id,
         "state": entry.state,
@@ -34,8 +34,8 @@ def job(queue: Scheduler, entry: QueueEntry) -> Json:
         "exit_code": entry.attempts[-1].exit_code if entry.attempts else None,
         "detail": _detail(queue, entry, now),
         "hosts": [
-            {"host": seat.host, "gpus": seat.slots, "cores": seat.cores, "memory_gb": seat.memory_gb}
-            for seat in (placed.seats if placed else ())
+            {"host": seat.host, "gpus": list(seat.slots), "cores": seat.cores, "memory_gb": seat.memory_gb}
+            for seat in _seats(entry, runs)
         ],
         "runs": [
             {
@@ -49,24 +49,38 @@ def job(queue: Scheduler, entry: QueueEntry) -> Json:
     }
 
 
+def _seats(entry: QueueEntry, runs: list[JobAttempt]) -> tuple[Seat, ...]:
+    """Find where a job runs, or where it last ran if it has ended."""
+    if entry.current is not None:
+        return entry.current.seats
+    if entry.outcome and runs:
+        return runs[-1].seats
+    return ()
+
+
 def _detail(queue: Scheduler, entry: QueueEntry, now: float) -> str:
+    """Say why a job is in its state."""
     attempt = entry.current
+    last = entry.attempts[-1] if entry.attempts else None
     if attempt is not None and attempt.holds_seats and attempt.silent:
         return f"no answer from {', '.join(attempt.silent)}; the job ends there if its lease lapses"
     if entry.cancelled_by is not None and entry.outcome in (None, "cancelled"):
-        notes = [past.detail for past in entry.attempts[-1:] if past.started is not None and past.detail]
-        return "\n".join([f"cancelled by {entry.cancelled_by}", *notes])
+        lines = [f"cancelled by {entry.cancelled_by}"]
+        if last is not None and last.started is not None and last.detail:
+            lines.append(last.detail)
+        return "\n".join(lines)
     if attempt is not None and entry.state == "stopping":
-        is_overdue = now - (attempt.asked_to_stop or now) > queue.planner.patience_s
-        return "being preempted" + ", but it has not reached the end of a step" * is_overdue
+        if now - (attempt.asked_to_stop or now) > queue.planner.patience_s:
+            return "being preempted, but it has not reached the end of a step"
+        return "being preempted"
     if entry.state == "waiting":
         usable = sum(machine.server([]).gpus for machine in queue.pool.machines.values() if machine.is_open)
         if usable < entry.submission.gpus:
             return f"too few GPUs are in service ({usable})"
-    return entry.attempts[-1].detail if entry.attempts else ""
+    return last.detail if last else ""
 
 
-def hosts(queue: Scheduler) -> list[Json]:
+def hosts(queue: Scheduler) -> list[HostView]:
     seats = seats_by_host(queue.entries.values())
     return [
         {
@@ -78,16 +92,22 @@ def hosts(queue: Scheduler) -> list[Json]:
     ]
 
 
-def host(machine: Machine) -> Json:
-    name, gpus, cores, memory_gb, _ = machine.whole()
+def host(machine: Machine) -> HostView:
+    whole = machine.whole()
     return {
-        "host": name,
-        "state": "drained" if machine.standing != "joined" else "down" if machine.problem else "up",
+        "host": whole.name,
+        "state": _host_state(machine),
         "runtime": machine.host.runtime,
-        "gpus": gpus,
+        "gpus": whole.gpus,
         "real_gpus": bool(machine.offer and machine.offer.has_gpus),
-        "cores": cores,
-        "memory_gb": memory_gb,
+        "cores": whole.cores,
+        "memory_gb": whole.memory_gb,
         "strangers": [{"gpu": gpu, "user": user} for gpu, user in sorted(machine.strangers.items())],
         "problem": machine.problem,
     }
+
+
+def _host_state(machine: Machine) -> HostState:
+    if machine.standing != "joined":
+        return "drained"
+    return "down" if machine.problem else "up"

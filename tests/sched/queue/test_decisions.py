@@ -3,7 +3,6 @@ import random
 import time
 from collections import Counter
 
-import msgspec
 import pytest
 
 from bpfkit.config.host import Host, Slots
@@ -64,7 +63,7 @@ def play(entries, machines, rules, stop_takes_s=lambda: 0, hooked=lambda entry: 
             for entry in decision.preemptions:
                 assert hooked(entry) or entry.submission.restartable
                 entry.current.asked_to_stop, leaves_at[entry.id] = now, now + stop_takes_s()
-            for entry, grant, seats in decision.launches:
+            for entry, grant, seats in decision.assignments:
                 assert entry.current is None
                 fields = {"speed": grant.speed, "cut_back": grant.cut_back, "has_hook": hooked(entry)}
                 entry.attempts.append(
@@ -244,8 +243,7 @@ def test_an_install_of_packages_and_files_can_be_submitted(tmp_path, monkeypatch
     (tmp_path / "bpfkit.yml").write_text("command: [python]\ninstall:\n  pip: [numpy, ./own.whl]\n")
     (tmp_path / "own.whl").write_text("wheel")
     monkeypatch.chdir(tmp_path)
-    request = pack(load_project(), tmp_path / "queue", install=False).request
-    packages = msgspec.convert(request["submission"], Submission).packages
+    packages = pack(load_project(), tmp_path / "queue", install=False).submission.packages
     assert (packages.pip, len(packages.files)) == (("numpy", "./own.whl"), 1)
 
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from bpfkit.config.job import Job
 from bpfkit.errors import InputError
 from bpfkit.sched.queue import sockets
+from bpfkit.sched.queue.client import Parcel
+from bpfkit.sched.queue.submission import CodeFile, Submission
 
 ALICE, BOB, OUTSIDER = 61001, 61002, 61003
 # Imports first, as another user may not be able to read this checkout.
@@ -86,8 +89,11 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
         with pytest.raises(InputError, match=words):
             queue.client.ask("submit", **fields)
     (tmp_path / "other").write_text("4321")
+    parcel = Parcel(
+        Submission(job=Job(command=("true",))), {"x": CodeFile(**file)}, [(tmp_path / "other", 4)]
+    )
     with pytest.raises(InputError, match="x changed while"):
-        queue.client.submit({"submission": {"job": job}, "files": {"x": file}}, [(tmp_path / "other", 4)])
+        queue.client.submit(parcel)
 
     for line, words in [(b"hello\n", "not a message"), (b'{"verb": "ls", "version": 2}\n', "version 2")]:
         with socket.socket(socket.AF_UNIX) as connection, sockets.address_in(queue.folder) as address:
