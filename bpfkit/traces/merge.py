@@ -15,7 +15,7 @@ from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.recording import nothing_to_read, read_recording, worker_count
 from bpfkit.traces.rewrite import Part, pack, write_part
 from bpfkit.traces.sources import open_sources
-from bpfkit.traces.workers import map_in_workers
+from bpfkit.workers import map_in_workers
 
 FORMAT = 1
 

@@ -13,7 +13,7 @@ from bpfkit.traces.file_summary import FileSummary, SummaryOptions, summarise_fi
 from bpfkit.traces.matching import MatchedCollective, match_collectives
 from bpfkit.traces.run_facts import RunFacts
 from bpfkit.traces.sources import Sources, TraceFile
-from bpfkit.traces.workers import map_in_workers, usable_cores
+from bpfkit.workers import map_in_workers, usable_cores
 
 WORTH_WORKERS_BYTES = 20 << 20
 USUAL_COMPRESSION = 15

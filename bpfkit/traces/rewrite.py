@@ -11,9 +11,9 @@ import numpy as np
 from isal import isal_zlib
 
 from bpfkit.traces.chunks import GZIP_WINDOW
+from bpfkit.traces.events import LATEST_US, LONGEST_RECORDING_US, to_ns
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import read_trace
-from bpfkit.traces.readers.events import LATEST_US, LONGEST_RECORDING_US, to_ns
 from bpfkit.traces.spans import ON_DEVICE, Numbering, Trace, Track
 from bpfkit.traces.stream import UNDECODABLE, EventStream
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from bpfkit.traces.readers import byteps, horovod, jax, kineto
-from bpfkit.traces.readers.events import Event
+from bpfkit.traces.events import Event
+from bpfkit.traces.readers import byteps, horovod, jax, torch
 from bpfkit.traces.spans import Trace
 from bpfkit.traces.stream import EventStream, NotATrace
 
@@ -27,8 +27,8 @@ def read_trace(path: Path, comm: Sequence[re.Pattern[str]] = ()) -> Trace:
         stream.damage.unclosed &= stream.damage.lost > 0
     elif jax.recognises(first):
         trace = jax.read(pieces, comm)
-    elif kineto.recognises(first, stream):
-        trace = kineto.read(pieces, stream, comm)
+    elif torch.recognises(first, stream):
+        trace = torch.read(pieces, stream, comm)
     elif first:
         raise NotATrace("it is not from torch.profiler, JAX, Horovod or BytePS")
     else:

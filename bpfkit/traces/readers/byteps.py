@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bpfkit.traces.readers.events import Event, TableBuilder, infer_steps, is_timed, to_ns
+from bpfkit.traces.events import Event, TableBuilder, infer_steps, is_timed, to_ns
 from bpfkit.traces.spans import Collective, SpanKind, Trace, TraceOrigin
 
 WHOLE = "PUSH_PULL"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bpfkit.traces.readers.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
-from bpfkit.traces.readers.messages import op_in, tensor_bytes
+from bpfkit.traces.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
+from bpfkit.traces.messages import op_in, tensor_bytes
 from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, Trace, TraceOrigin
 
 _TRANSFER = re.compile(r"(NCCL|MPI|GLOO|CCL|DDL|MLSL)_")

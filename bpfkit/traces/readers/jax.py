@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from bpfkit.traces.readers.events import Event, TableBuilder, count, is_timed, to_ns
-from bpfkit.traces.readers.messages import op_in
+from bpfkit.traces.events import Event, TableBuilder, count, is_timed, to_ns
+from bpfkit.traces.messages import op_in
 from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, StepSpan, Trace, TraceOrigin, Track
 
 EVENT_LIMIT = 1_000_000

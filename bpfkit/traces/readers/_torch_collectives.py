@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bpfkit.traces.readers.events import Event, count
-from bpfkit.traces.readers.messages import UNNAMED, op_in, tensor_bytes
+from bpfkit.traces.events import Event, count
+from bpfkit.traces.messages import UNNAMED, op_in, tensor_bytes
 from bpfkit.traces.spans import UNKNOWN, Collective, Ints, SpanKind, Trace
 
 CALLS_PER_COLLECTIVE = 3

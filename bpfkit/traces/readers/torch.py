@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from bpfkit.traces.readers.events import Event, TableBuilder, count
-from bpfkit.traces.readers.kineto_collectives import Message, describe, find_collectives
+from bpfkit.traces.events import Event, TableBuilder, count
+from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
 from bpfkit.traces.spans import (
     DEVICE_WORK,
     ON_DEVICE,

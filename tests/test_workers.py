@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from bpfkit import BpfkitError
-from bpfkit.traces.workers import map_in_workers
+from bpfkit.workers import map_in_workers
 from tests.traces.synthetic import gpu_events, write_job
 
 UNGUARDED = """

@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 
-from bpfkit.traces.readers.events import count
+from bpfkit.traces.events import count
 from bpfkit.traces.spans import UNKNOWN
 
 # In order: `reduce` is part of several others.
