@@ -35,7 +35,18 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
         return numbers
 
 
-@click.command()
+class _ReadsTraces(click.Command):
+    """Ends its help with the profilers that have a reader. They are slow to import, so only help does."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from bpfkit.traces.readers import known_profilers
+
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(f"Traces may be from {known_profilers()}.")
+
+
+@click.command(cls=_ReadsTraces)
 @click.argument("path", required=False)
 @click.argument("other", required=False)
 @click.option("--html", type=output_file, metavar="FILE", help="Also write a self-contained page.")
@@ -70,8 +81,8 @@ def report(
 ) -> None:
     """Show where a step's time goes, and which rank holds the others up.
 
-    PATH is a run (by default the latest), or any folder, archive or file of torch.profiler, JAX, Horovod or
-    BytePS traces. With OTHER, show what changed from PATH to OTHER. For a sweep, draw its figures and page.
+    PATH is a run (by default the latest), or any folder, archive or file of traces. With OTHER, show what
+    changed from PATH to OTHER. For a sweep, draw its figures and page.
     """
     from bpfkit.cli.sweep import report_on_sweep
     from bpfkit.report.run.compare import Comparison
@@ -114,7 +125,7 @@ def _check_output(output: Path, inputs: list[str | None]) -> None:
         raise InputError(f"{output} may be a trace, so it is not overwritten; name another output")
 
 
-@click.command()
+@click.command(cls=_ReadsTraces)
 @click.argument("path", required=False)
 @click.option(
     "-o",

@@ -12,15 +12,14 @@ from bpfkit.errors import InputError
 from bpfkit.traces import hotspots, rank_rows
 from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
+from bpfkit.traces.readers import READERS
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
 from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
 from bpfkit.traces.run_facts import Condition, LoggedStep, RunFacts
 from bpfkit.traces.sources import Sources, open_sources
-from bpfkit.traces.spans import UNKNOWN, Format
+from bpfkit.traces.spans import UNKNOWN
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
-
-MOST_TELLING_FIRST: tuple[Format, ...] = ("torch", "jax", "horovod", "byteps")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class TimelineRow:
 @dataclass(frozen=True)
 class Analysis:
     path: Path
-    profiler: Format | None
+    profiler: str | None  # The name of the reader whose files were used.
     run: RunFacts | None
     ranks: list[RankRow]
     steps: list[StepRow]
@@ -85,7 +84,7 @@ def measure(
     timeline_step: int | None = None,
     workers: int | None = None,
 ) -> Analysis:
-    """Raises InputError if there is neither a trace nor a run under `path`."""
+    """Work out every figure. Raise InputError if there is neither a trace nor a run under `path`."""
     options = SummaryOptions(compile_patterns(comm), timeline_step)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
@@ -111,18 +110,22 @@ def measure(
     )
 
 
-def _of_one_profiler(summaries: list[FileSummary]) -> tuple[Format | None, list[FileSummary], list[str]]:
-    """Two profilers of one job record the same transfers, which must not be added up."""
-    by_profiler = {kind: [d for d in summaries if d.origin.format == kind] for kind in MOST_TELLING_FIRST}
-    present = [kind for kind, found in by_profiler.items() if found]
+def _of_one_profiler(summaries: list[FileSummary]) -> tuple[str | None, list[FileSummary], list[str]]:
+    """Choose the profiler that says most. Return its name, its files, and a note for each other profiler.
+
+    Two profilers of one job record the same transfers, which must not be added up.
+    """
+    files = {reader.name: [one for one in summaries if one.reader is reader] for reader in READERS}
+    present = [profiler for profiler, found in files.items() if found]
     if not present:
         return None, [], []
+    chosen, *others = present
     notes = [
-        f"{by_profiler[kind][0].source.name}: left out, as the {present[0]} traces say more; "
-        f"name the {kind} files alone to report on them"
-        for kind in present[1:]
+        f"{files[other][0].source.name}: left out, as the {chosen} traces say more; "
+        f"name the {other} files alone to report on them"
+        for other in others
     ]
-    return present[0], by_profiler[present[0]], notes
+    return chosen, files[chosen], notes
 
 
 def _ranks(summaries: list[FileSummary], sources: Sources) -> list[RankRow]:
@@ -155,6 +158,7 @@ def _hotspots(per_file: Iterable[hotspots.Tallies]) -> list[Hotspot]:
 
 
 def _timeline(summaries: list[FileSummary], wanted: int | None) -> list[TimelineRow]:
+    """Put one step of every rank on the common clock: `wanted`, or else the one that most files drew."""
     timelines = [(summary, summary.timeline) for summary in summaries if summary.timeline]
     numbers = Counter(timeline.step.number for _, timeline in timelines)
     if wanted is not None and wanted not in numbers:

@@ -12,6 +12,7 @@ from typing import IO
 import zstandard
 
 from bpfkit.traces.chunks import CHUNK, GZIP_MAGIC, ZSTD_MAGIC
+from bpfkit.traces.readers import HEAD_BYTES, READERS, Head
 
 DAMAGED = (
     tarfile.TarError,
@@ -37,7 +38,10 @@ def is_archive(path: Path) -> bool:
 
 
 def unpack(archive: Path, scratch: Path, notes: list[str]) -> dict[PurePosixPath, Path]:
-    """Each member's name and its copy. Of a member that cannot be a trace, only the start is copied."""
+    """Copy the members out, and map each one's name to its copy.
+
+    Of a member that cannot be a trace, such as a checkpoint, only the head is copied.
+    """
     copies: dict[PurePosixPath, Path] = {}
     try:
         for number, (name, member) in enumerate(_members(archive)):
@@ -46,13 +50,21 @@ def unpack(archive: Path, scratch: Path, notes: list[str]) -> dict[PurePosixPath
                 place = place.parent / f"copy{number}" / place.name
             copies[place] = scratch / str(number)
             with copies[place].open("wb") as copy:
-                start = member.read(512)
-                copy.write(start)
-                if start.startswith((GZIP_MAGIC, ZSTD_MAGIC)) or b"{" in start[:64]:
+                copy.write(member.read(HEAD_BYTES))
+                copy.flush()
+                if _is_worth_unpacking(copies[place]):
                     shutil.copyfileobj(member, copy, CHUNK // 16)
     except DAMAGED as error:
         notes.append(f"{archive.name}: the archive is damaged ({error}); what follows the damage is lost")
     return copies
+
+
+def _is_worth_unpacking(path: Path) -> bool:
+    """Judge a member by its head. That is too short to decode JSON or compressed data, so those pass."""
+    head = Head(path)
+    if head.start.startswith((GZIP_MAGIC, ZSTD_MAGIC)) or b"{" in head.start[:64]:
+        return True
+    return any(reader.recognises(path, head) for reader in READERS)
 
 
 def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:

@@ -16,25 +16,29 @@ NO_GROUP = "the trace does not say how many ranks took part"
 NO_TRAFFIC = "nothing crosses a link"
 NO_PARTNER = "no other rank's trace has these collectives, so their time includes waiting"
 
+_WHOLE_ON_EACH_LINK = ("broadcast", "reduce", "send", "recv", "send_recv")
+# How many times each member passes on the shares of all the others.
+_ROUNDS_OF_SHARES = {
+    "all_reduce": 2,
+    "all_gather": 1,
+    "reduce_scatter": 1,
+    "all_to_all": 1,
+    "gather": 1,
+    "scatter": 1,
+}
+
 
 def bus_factor(op: str, members: int) -> float | None:
-    """Bytes that each link carries for a byte of message, as nccl-tests defines it."""
-    if op in ("broadcast", "reduce", "send", "recv", "send_recv"):
+    """Give the bytes that each link carries for a byte of message, as nccl-tests defines it."""
+    if op in _WHOLE_ON_EACH_LINK:
         return 1.0
-    if members < 1 or op not in (
-        "all_reduce",
-        "all_gather",
-        "reduce_scatter",
-        "all_to_all",
-        "gather",
-        "scatter",
-    ):
+    if members < 1 or op not in _ROUNDS_OF_SHARES:
         return None
-    return (2 if op == "all_reduce" else 1) * (members - 1) / members
+    return _ROUNDS_OF_SHARES[op] * (members - 1) / members
 
 
 def _transfers(match: MatchedCollective) -> tuple[Ints, Ints]:
-    """When each collective ended, and how long it took once the last member had arrived."""
+    """Find when each collective ended, and how long it took once the last member had arrived."""
     start, end = match.on_common_clock()
     lengths = end - start
     together = end.max(axis=0) - start.max(axis=0)
@@ -59,7 +63,8 @@ def _rows_by_size(matches: list[MatchedCollective], limit_bps: float | None) -> 
     factor = bus_factor(op, group_size)
     order = np.argsort(size, kind="stable")
     for alike in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
-        matched, size_bytes = alike[members[alike] > 1], int(size[alike[0]])
+        matched = alike[members[alike] > 1]
+        size_bytes = int(size[alike[0]])
         transfer_ns = float(np.median(transfer[matched if len(matched) else alike]))
         unavailable = {} if len(matched) else {"wait_us": NO_PARTNER}
         bus_bps = None
@@ -88,13 +93,14 @@ def _mean_wait(waits: NDArray[np.float64]) -> float | None:
 
 
 def overall_bus_bps(matches: list[MatchedCollective]) -> float | None:
-    """One rank's traffic over the time that any was moving: collectives that run at once share a link."""
+    """Divide one rank's traffic by the time that any was moving, as collectives at once share a link."""
     sized = [m for m in matches if bus_factor(m.op, m.group_size) and (m.size > 0).any()]
     sized = [match for match in sized if len(match.members) > 1] or sized
     if not sized:
         return None
     rank = min(match.members[0].rank for match in sized)
-    bits, starts, ends = 0.0, [], []
+    bits = 0.0
+    starts, ends = [], []
     for match in (match for match in sized if match.members[0].rank == rank):
         end, length = (column[match.size > 0] for column in _transfers(match))
         bits += 8 * float(np.maximum(match.size, 0).sum()) * (bus_factor(match.op, match.group_size) or 0)

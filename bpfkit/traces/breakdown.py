@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bpfkit.traces.intervals import Blocks
+from bpfkit.traces.readers import READERS
 from bpfkit.traces.spans import DEVICE_WORK, ON_DEVICE, UNKNOWN, Mask, SpanKind, StepSpan, Trace
 
-ONLY_COMMUNICATION = "Horovod and BytePS timelines record only communication"
 NO_OPERATORS = "no kernel or operator was recorded during the steps"
-NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
 
 
 class StepTimes(NamedTuple):
-    """Nanoseconds. Each of `compute`, `compute_or_comm` and `busy` includes the one before."""
+    """One step, in nanoseconds. Each of `compute`, `compute_or_comm` and `busy` includes the one before."""
 
     number: int
     length: int
@@ -55,7 +54,10 @@ def find_work(trace: Trace) -> Work:
 
 
 def _operators_that_compute(trace: Trace) -> Mask:
-    """An operator that calls a collective may be waiting for it, so only its children count."""
+    """Choose the operators that count as compute on a CPU.
+
+    An operator that calls a collective may be waiting for it, so only its children count.
+    """
     compute = trace.of(SpanKind.OPERATOR)
     for calls in trace.by_track(trace.of(SpanKind.COMM_CALL, SpanKind.HOST_COMM)):
         beside = np.flatnonzero(compute & (trace.track == trace.track[calls[0]]))
@@ -86,7 +88,7 @@ def step_times(trace: Trace, work: Work) -> list[StepTimes]:
 
 
 def unlaunched(trace: Trace) -> Mask:
-    """Device events that HTA leaves out of its totals: those of a stepped trace with no recorded launch."""
+    """Choose the device events with no recorded launch, which HTA leaves out of a stepped trace's totals."""
     step_names = np.unique(trace.name[trace.of(SpanKind.STEP)])
     orphans: Mask = trace.of(*ON_DEVICE) & (trace.issued == UNKNOWN)
     return orphans if len(step_names) > 1 else np.zeros_like(orphans)
@@ -104,18 +106,16 @@ def totals(trace: Trace, work: Work) -> Totals:
 
 
 def why_compute_is_unknown(trace: Trace, steps: list[StepTimes]) -> str | None:
-    if trace.origin.format in ("horovod", "byteps"):
-        return ONLY_COMMUNICATION
-    return NO_OPERATORS if steps and not any(step.compute or step.device_active for step in steps) else None
-
-
-def why_comm_is_unknown(trace: Trace) -> str | None:
-    called = any(name.startswith("nccl:") for name in trace.names)
-    return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
+    reader = READERS[trace.origin.format]
+    if not reader.records_compute:
+        return f"{reader.title} timelines record only communication"
+    if steps and not any(step.compute or step.device_active for step in steps):
+        return NO_OPERATORS
+    return None
 
 
 def whole_recording(trace: Trace, work: Work) -> StepSpan:
-    """What stands in for a step where none is marked."""
+    """Span all the recorded work, to stand in for a step where none is marked."""
     mask = work.compute | work.comm | work.copies
     rows = mask if mask.any() else slice(None)
     return StepSpan(UNKNOWN, int(trace.start[rows].min()), int(trace.end[rows].max()))

@@ -28,15 +28,20 @@ class Damage:
     lost: int = 0
 
     def notes(self) -> list[str]:
-        found = {
-            "its compressed data is damaged; what follows the damage is lost": self.garbled,
-            "it is cut short; what follows the cut is lost": self.unclosed and not self.garbled,
-            "bytes that are not UTF-8 were replaced": self.bad_text,
-            "events after the end of its event list were left out": self.trailing_events,
-            f"malformed events that were repaired: {self.repaired:,}": self.repaired,
-            f"unreadable events that were left out: {self.lost:,}": self.lost,
-        }
-        return [text for text, present in found.items() if present]
+        notes = []
+        if self.garbled:
+            notes.append("its compressed data is damaged; what follows the damage is lost")
+        elif self.unclosed:
+            notes.append("it is cut short; what follows the cut is lost")
+        if self.bad_text:
+            notes.append("bytes that are not UTF-8 were replaced")
+        if self.trailing_events:
+            notes.append("events after the end of its event list were left out")
+        if self.repaired:
+            notes.append(f"malformed events that were repaired: {self.repaired:,}")
+        if self.lost:
+            notes.append(f"unreadable events that were left out: {self.lost:,}")
+        return notes
 
 
 def read_chunks(path: Path, damage: Damage) -> Iterator[bytes]:
@@ -83,7 +88,8 @@ def _gunzip(file: BinaryIO, damage: Damage) -> Iterator[bytes]:
 
 
 def _inflate(file: BinaryIO, new_inflater: Callable[[int], Any], sip: int) -> Iterator[bytes]:
-    inflater, pending = new_inflater(GZIP_WINDOW), b""
+    inflater = new_inflater(GZIP_WINDOW)
+    pending = b""
     while True:
         data = pending or file.read(sip)
         chunk = inflater.decompress(data, CHUNK)
@@ -93,7 +99,8 @@ def _inflate(file: BinaryIO, new_inflater: Callable[[int], Any], sip: int) -> It
             return
         pending = inflater.unconsumed_tail
         if inflater.eof:
-            inflater, pending = new_inflater(GZIP_WINDOW), inflater.unused_data
+            pending = inflater.unused_data
+            inflater = new_inflater(GZIP_WINDOW)
 
 
 def _unzstd(file: BinaryIO, damage: Damage) -> Iterator[bytes]:

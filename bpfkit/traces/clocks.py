@@ -20,7 +20,7 @@ Seats = dict[FileSummary, list[tuple[MatchedCollective, int]]]  # A file's match
 def align_clocks(
     summaries: list[FileSummary], matches: list[MatchedCollective], run: RunFacts | None
 ) -> list[str]:
-    """Sets each summary's clock, and returns what the user should know about it."""
+    """Set each file's clock offset, and return what the user should know about it."""
     seats: Seats = defaultdict(list)
     for match in matches:
         if match.op in SYNCHRONISING and len(match.members) > 1:
@@ -51,7 +51,7 @@ def _apply_measured_offset(summary: FileSummary, run: RunFacts | None) -> bool:
 
 
 def _place_relative_clocks(summaries: list[FileSummary]) -> None:
-    """A file that does not say when it began is first taken to begin with those that do."""
+    """Take a file that does not say when it began to begin with those that do, as a first guess."""
     dated = [summary for summary in summaries if summary.has_wall_clock]
     if dated:
         first = min(summary.start - summary.clock_offset for summary in dated)
@@ -61,7 +61,7 @@ def _place_relative_clocks(summaries: list[FileSummary]) -> None:
 
 
 def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -> None:
-    """Aligns the files that share collectives with `anchor`, then those that share some with them."""
+    """Align the files that share collectives with `anchor`, then those that share some with them."""
     aligned.add(anchor)
     reached = [anchor]
     for known in reached:
@@ -77,7 +77,10 @@ def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -
 
 
 def _correction(known: FileSummary, other: FileSummary, times: Ints, aligned: list[FileSummary]) -> int:
-    """`times` has the known file's starts and ends of their collectives, then the other's."""
+    """Find what to add to the other file's offset, so that its collectives end with the known file's.
+
+    `times` has the known file's starts and ends of those collectives, then the other's.
+    """
     known_start, known_end = times[:2] - known.clock_offset
     start, end = times[2:] - other.clock_offset
 

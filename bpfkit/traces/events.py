@@ -1,8 +1,8 @@
-"""Events as they are decoded, with only the fields that some reader needs, and their way into the table."""
+"""Events in Chrome's format, their way into the table of spans, and their way back out of it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,9 +23,12 @@ from bpfkit.traces.stream import NotATrace
 
 LATEST_US = 4e15
 LONGEST_RECORDING_US = 30 * 86400e6
+_SPANS_IN_A_PIECE = 10_000
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
+    """The arguments that some reader needs. Profilers are loose about types, so readers check them."""
+
     # torch.profiler
     correlation: int = UNKNOWN
     stream: Any = None
@@ -51,6 +54,8 @@ class Args(msgspec.Struct, frozen=True, gc=False):
 
 
 class Event(msgspec.Struct, gc=False):
+    """An event with only the fields that readers need, which makes it quick to decode."""
+
     ph: str = ""
     cat: str = ""
     name: str = ""
@@ -61,8 +66,44 @@ class Event(msgspec.Struct, gc=False):
     args: Args = Args()
 
 
+class ChromeEvent(msgspec.Struct, gc=False, omit_defaults=True):
+    """An event with all that Perfetto shows of it, for `merge`."""
+
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float | None = None
+    dur: float | None = None
+    id: int | str | None = None
+    bp: str | None = None
+    s: str | None = None
+    cname: str | None = None
+    args: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+def events_of_spans(trace: Trace) -> Iterator[list[ChromeEvent]]:
+    """Turn a table's spans into events, piece by piece."""
+    columns = (trace.start, trace.end, trace.kind, trace.name, trace.track)
+    for first in range(0, len(trace.start), _SPANS_IN_A_PIECE):
+        rows = zip(*(column[first : first + _SPANS_IN_A_PIECE].tolist() for column in columns), strict=True)
+        yield [
+            ChromeEvent(
+                ph="X",
+                cat=SpanKind(kind).name.lower(),
+                name=trace.names[name],
+                pid=trace.tracks[track][0],
+                tid=trace.tracks[track][1],
+                ts=(start - trace.origin.base_ns) / 1000,
+                dur=(end - start) / 1000,
+            )
+            for start, end, kind, name, track in rows
+        ]
+
+
 def count(value: object) -> int:
-    """A field that should be a whole number of plausible size, or UNKNOWN."""
+    """Read a field that should be a whole number of plausible size. Anything else is UNKNOWN."""
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
         return int(value)
     return value if type(value) is int and 0 <= value < 10**15 else UNKNOWN
@@ -73,7 +114,7 @@ def is_timed(event: Event) -> bool:
 
 
 def to_ns(us: float) -> int:
-    """Exact, where multiplying a Unix time by 1000 in floating point is not."""
+    """Convert microseconds exactly, which multiplying a Unix time by 1000 in floating point would not."""
     whole = int(us)
     return whole * 1000 + round((us - whole) * 1000)
 
@@ -81,6 +122,12 @@ def to_ns(us: float) -> int:
 def _all_to_ns(us: NDArray[np.float64]) -> Ints:
     whole = us.astype(np.int64)
     return whole * 1000 + np.rint((us - whole) * 1000).astype(np.int64)
+
+
+class BuiltTable(NamedTuple):
+    trace: Trace
+    correlation: Ints  # Each row's id, which ties device work to the call that launched it.
+    places: Ints  # Each row's place among the spans that were added.
 
 
 class TableBuilder:
@@ -93,8 +140,9 @@ class TableBuilder:
         self._pieces: list[tuple[NDArray[Any], ...]] = []
 
     def add(self, spans: Sequence[Event], classify: Callable[[Event], SpanKind]) -> NDArray[np.int8]:
-        """Returns the spans' kinds. `classify` sees only the first span of each name on a track."""
-        sorts, size = self._sorts, len(spans)
+        """Add spans, and return their kinds. `classify` sees only the first span of each name on a track."""
+        sorts = self._sorts
+        size = len(spans)
         sort = np.fromiter([sorts[span.cat, span.name, span.pid, span.tid] for span in spans], np.int32, size)
         if len(sorts) > len(self._kinds):
             numbers, firsts = np.unique(sort, return_index=True)
@@ -109,8 +157,8 @@ class TableBuilder:
         self._pieces.append((ts, dur, sort, correlation))
         return self._kinds[sort]
 
-    def finish(self, origin: TraceOrigin) -> tuple[Trace, Ints, Ints]:
-        """The table, each row's correlation id, and each row's place among the spans that were added."""
+    def finish(self, origin: TraceOrigin) -> BuiltTable:
+        """Build the table, without the spans whose times are impossible."""
         if not self._sorts:
             raise NotATrace("it holds no spans")
         ts, dur, sort, correlation = (np.concatenate(column) for column in zip(*self._pieces, strict=True))
@@ -118,7 +166,9 @@ class TableBuilder:
         kept = np.flatnonzero(_plausible(ts, dur, np.isin(self._kinds, ON_DEVICE)[sort]))
         if not len(kept):
             raise NotATrace("none of its spans has a usable time")
-        labels, tracks, sort = Numbering[tuple[str, int]](), Numbering[Track](), sort[kept]
+        sort = sort[kept]
+        labels = Numbering[tuple[str, int]]()
+        tracks = Numbering[Track]()
         sorts = list(zip(self._sorts, self._kinds.tolist(), strict=True))
         label = np.array([labels[name, kind] for (_, name, _, _), kind in sorts], dtype=np.int32)
         track = np.array([tracks[pid, tid] for (_, _, pid, tid), _ in sorts], dtype=np.int32)
@@ -136,7 +186,7 @@ class TableBuilder:
         )
         if len(kept) < len(ts):
             trace.notes.append(f"spans with an impossible time that were left out: {len(ts) - len(kept):,}")
-        return trace, correlation[kept], kept
+        return BuiltTable(trace, correlation[kept], kept)
 
 
 def _plausible(
@@ -152,7 +202,7 @@ def _plausible(
 
 
 def infer_steps(trace: Trace, ends_by_tensor: Iterable[list[int]]) -> None:
-    """Horovod and BytePS mark no steps, but each gradient is reduced once in a step."""
+    """Give steps to a trace that marks none, from the fact that each gradient is reduced once in a step."""
     series = sorted((ends for ends in ends_by_tensor if len(ends) > 1), key=len)
     if series:
         usual = len(series[len(series) // 2])

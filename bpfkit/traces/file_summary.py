@@ -1,6 +1,5 @@
 """Boils one file down to the little that is needed to compare it with the others."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpfkit.traces import breakdown, hotspots
-from bpfkit.traces.readers import read_trace
+from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
 from bpfkit.traces.sources import TraceFile
 from bpfkit.traces.spans import UNKNOWN, YEAR_2001_NS, Ints, StepSpan, Trace, TraceOrigin, step_numbers
 from bpfkit.traces.stream import NotATrace
@@ -34,6 +33,8 @@ class Series(NamedTuple):
 
 @dataclass(eq=False)
 class FileSummary:
+    """What is kept of one file. It is small, as it comes back from a worker and all are held at once."""
+
     source: TraceFile
     origin: TraceOrigin
     start: int
@@ -59,31 +60,35 @@ class FileSummary:
     clock_known: bool = False
 
     @property
+    def reader(self) -> Reader:
+        return READERS[self.origin.format]
+
+    @property
     def has_wall_clock(self) -> bool:
         return self.start > YEAR_2001_NS
 
 
 @dataclass(frozen=True)
 class SummaryOptions:
-    comm: tuple[re.Pattern[str], ...] = ()
+    comm: CommPatterns = ()
     timeline_step: int | None = None
 
 
 def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | str:
-    """The summary, or why the file has none."""
+    """Read a file and summarise it, or say why that cannot be done."""
     try:
-        trace = read_trace(source.path, options.comm)
+        trace = reader_for(source.path).read(source.path, options.comm)
     except NotATrace as reason:
         return str(reason)
     except OSError as error:
         return f"it cannot be read ({error.strerror})"
-    work, unlaunched = breakdown.find_work(trace), breakdown.unlaunched(trace)
+    work = breakdown.find_work(trace)
+    unlaunched = breakdown.unlaunched(trace)
     step_times = breakdown.step_times(trace, work)
-    drawn = (
-        _step_to_draw(trace.steps, options.timeline_step)
-        if trace.steps
-        else breakdown.whole_recording(trace, work)
-    )
+    if trace.steps:
+        drawn = _step_to_draw(trace.steps, options.timeline_step)
+    else:
+        drawn = breakdown.whole_recording(trace, work)
     return FileSummary(
         source,
         trace.origin,
@@ -94,7 +99,7 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
         step_times=step_times,
         totals=breakdown.totals(trace, work),
         no_compute=breakdown.why_compute_is_unknown(trace, step_times),
-        no_comm=breakdown.why_comm_is_unknown(trace),
+        no_comm=trace.no_comm,
         unlaunched=int(unlaunched.sum()),
         kernels=hotspots.kernels(trace, ~unlaunched),
         operators=hotspots.operators(trace),

@@ -15,7 +15,7 @@ KERNEL_KINDS = {
 
 
 class Tally(NamedTuple):
-    """Nanoseconds. `own` leaves out the time of nested spans."""
+    """The time of all spans of one name, in nanoseconds. `own` leaves out the time of nested spans."""
 
     calls: int
     total: int
@@ -47,8 +47,9 @@ def operators(trace: Trace) -> Tallies:
 
 
 def _parents(start: Ints, end: Ints) -> Ints:
-    """For the nested spans of one thread, outermost first: the position of each one's parent, or -1."""
-    size, position = len(start), np.arange(len(start))
+    """Find the position of each span's parent, or -1. The spans are one thread's, outermost first."""
+    size = len(start)
+    position = np.arange(size)
     depth = position - np.searchsorted(np.sort(end), start, side="right")
     by_depth = np.sort(depth * size + position)
     latest_above = by_depth[np.searchsorted(by_depth, (depth - 1) * size + position) - 1]

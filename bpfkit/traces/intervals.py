@@ -15,7 +15,7 @@ class Blocks:
 
     @classmethod
     def covering(cls, start: Ints, end: Ints) -> Self:
-        """The union of spans that come in any order."""
+        """Take the union of spans that come in any order."""
         if not len(start):
             return cls(start, end)
         order = np.argsort(start, kind="stable")
@@ -38,7 +38,7 @@ class Blocks:
         return int(self.end[-1] - self.start[0]) if len(self) else 0
 
     def length_within(self, start: Ints, end: Ints) -> Ints:
-        """How much of each window is covered."""
+        """Measure how much of each window is covered."""
         return self._length_before(end) - self._length_before(start)
 
     def _length_before(self, times: Ints) -> Ints:

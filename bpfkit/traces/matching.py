@@ -14,10 +14,15 @@ from bpfkit.traces.spans import UNKNOWN, Ints
 SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "push_pull")
 POINT_TO_POINT = ("send", "recv", "send_recv")
 
+_Share = tuple[FileSummary, Series]  # One file's side of a series.
+
 
 @dataclass(frozen=True)
 class MatchedCollective:
-    """A series of collectives. `start` and `end` have a row for each member, on that member's clock."""
+    """A series of collectives, as each member saw it.
+
+    `start` and `end` have a row for each member, on that member's clock.
+    """
 
     op: str
     group_size: int
@@ -33,7 +38,10 @@ class MatchedCollective:
 
 
 def match_collectives(summaries: list[FileSummary]) -> list[MatchedCollective]:
-    """What cannot be matched comes back as matches of one. `summaries` are in order of time within a rank."""
+    """Match the collectives of all files. What cannot be matched comes back with one member.
+
+    `summaries` are in order of time within a rank.
+    """
     candidates = defaultdict(list)
     repeats = Counter[tuple[str, int, SeriesKey]]()
     for summary in summaries:
@@ -45,7 +53,7 @@ def match_collectives(summaries: list[FileSummary]) -> list[MatchedCollective]:
     return [match for (_, key, _), parts in candidates.items() for match in _matches(key, parts)]
 
 
-def _matches(key: SeriesKey, parts: list[tuple[FileSummary, Series]]) -> Iterator[MatchedCollective]:
+def _matches(key: SeriesKey, parts: list[_Share]) -> Iterator[MatchedCollective]:
     together, alone = _split(key, parts)
     if together:
         shared = reduce(np.intersect1d, (series.ids for _, series in together))
@@ -57,9 +65,8 @@ def _matches(key: SeriesKey, parts: list[tuple[FileSummary, Series]]) -> Iterato
         yield _match(key, [part], None)
 
 
-def _split(
-    key: SeriesKey, parts: list[tuple[FileSummary, Series]]
-) -> tuple[list[tuple[FileSummary, Series]], list[tuple[FileSummary, Series]]]:
+def _split(key: SeriesKey, parts: list[_Share]) -> tuple[list[_Share], list[_Share]]:
+    """Split the files into those whose series can be matched, and those that stand alone."""
     between_steps = key.step == UNKNOWN and any(summary.steps for summary, _ in parts)
     if key.op in POINT_TO_POINT or between_steps or len(parts) == 1 or len(parts) > key.group_size > 0:
         return [], parts
@@ -71,7 +78,7 @@ def _split(
     return complete, [part for part in parts if len(part[1].ids) < most]
 
 
-def _match(key: SeriesKey, parts: list[tuple[FileSummary, Series]], ids: Ints | None) -> MatchedCollective:
+def _match(key: SeriesKey, parts: list[_Share], ids: Ints | None) -> MatchedCollective:
     rows = [slice(None) if ids is None else np.searchsorted(series.ids, ids) for _, series in parts]
     _, step, size, start, end = (
         np.stack([column[chosen] for column, chosen in zip(columns, rows, strict=True)])

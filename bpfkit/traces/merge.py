@@ -12,8 +12,9 @@ import msgspec
 from bpfkit.errors import InputError
 from bpfkit.traces.analysis import no_such_steps
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
+from bpfkit.traces.readers import MERGED_KEY
 from bpfkit.traces.recording import nothing_to_read, read_recording, worker_count
-from bpfkit.traces.rewrite import Part, pack, write_part
+from bpfkit.traces.rewrite import Part, Written, pack, write_part
 from bpfkit.traces.sources import open_sources
 from bpfkit.workers import map_in_workers
 
@@ -45,7 +46,10 @@ def merge(
     python_calls: bool = True,
     workers: int | None = None,
 ) -> Merged:
-    """`output` is gzipped if it ends in .gz. Clocks are aligned on all the files, whichever are kept."""
+    """Write the traces under `path` to `output`, which is gzipped if it ends in .gz.
+
+    Clocks are aligned on all the files, whichever are kept.
+    """
     if not output.parent.is_dir() or output.is_dir():
         raise InputError(f"{output}: name a file in a folder that exists")
     with open_sources(path) as sources:
@@ -62,6 +66,7 @@ def merge(
             parts = [
                 Part(
                     source=summary.source.path,
+                    format=summary.origin.format,
                     target=Path(scratch, str(number)),
                     title=f"rank {summary.rank}" + (f" ({summary.host})" if summary.host else ""),
                     number=number,
@@ -73,14 +78,12 @@ def merge(
                 )
                 for number, summary in enumerate(summaries)
             ]
-            written = map_in_workers(write_part, parts, worker_count((d.source for d in summaries), workers))
-            rows = [
-                MergedRank(d.rank, d.host, _printable(str(d.source.name)), d.clock_offset / 1e3, events)
-                for d, (events, _) in zip(summaries, written, strict=True)
-            ]
-            header = {"bpfkitMerge": {"format": FORMAT, "ranks": rows}, "baseTimeNanoseconds": zero}
+            files = [summary.source for summary in summaries]
+            written = map_in_workers(write_part, parts, worker_count(files, workers))
+            rows = list(map(_merged_rank, summaries, written))
+            header = {MERGED_KEY: {"format": FORMAT, "ranks": rows}, "baseTimeNanoseconds": zero}
             _join(header, (part.target for part in parts), Path(scratch, "whole"), gzipped).replace(output)
-    return Merged(output, rows, sum(size for _, size in written), recording.notes)
+    return Merged(output, rows, sum(part.json_bytes for part in written), recording.notes)
 
 
 def _choose(
@@ -113,6 +116,6 @@ def _join(header: dict[str, object], parts: Iterable[Path], whole: Path, gzipped
     return whole
 
 
-def _printable(name: str) -> str:
-    """A file's name need not be UTF-8."""
-    return name.encode(errors="replace").decode()
+def _merged_rank(summary: FileSummary, written: Written) -> MergedRank:
+    file = str(summary.source.name).encode(errors="replace").decode()  # A file's name need not be UTF-8.
+    return MergedRank(summary.rank, summary.host, file, summary.clock_offset / 1e3, written.events)

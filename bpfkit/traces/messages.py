@@ -34,6 +34,7 @@ UNNAMED = "unnamed"
 
 @lru_cache(maxsize=1024)
 def op_in(name: str) -> str:
+    """Find the operation that a kernel's or a call's name speaks of."""
     letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
     return next((op for op, spellings in _OPS.items() if re.search(spellings, letters)), UNNAMED)
 

@@ -2,9 +2,9 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from bpfkit.traces.breakdown import ONLY_COMMUNICATION, StepTimes, Totals
+from bpfkit.traces.breakdown import StepTimes, Totals
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.rows import Breakdown, RankRow, StepRow
 from bpfkit.traces.run_facts import LoggedStep
@@ -35,11 +35,12 @@ def step_rows(summary: FileSummary) -> list[StepRow]:
 
 
 def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> RankRow:
-    """`summaries` are all the files of one rank."""
-    first, unavailable = summaries[0], _unavailable(summaries)
+    """Build a rank's row from the summaries of all its files."""
+    first = summaries[0]
+    unavailable = _unavailable(summaries)
     steps = [step for summary in summaries for step in summary.step_times]
     totals = Totals(*map(sum, zip(*(summary.totals for summary in summaries), strict=True)))
-    figures = (_per_step(steps) if steps else {}) | {
+    figures = {
         "kernel_us": totals.extent / 1e3,
         "idle_us": (totals.extent - totals.busy) / 1e3,
         "compute_us": totals.compute / 1e3,
@@ -47,11 +48,12 @@ def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> 
         "exposed_comm_us": (totals.compute_or_comm - totals.compute) / 1e3,
         "overlap_pct": _percent(totals.hidden_comm, totals.comm),
     }
-    on_gpu = any(summary.on_gpu for summary in summaries)
+    if steps:
+        figures |= _per_step(steps)
     return RankRow(
         rank=first.rank,
         host=first.host,
-        device=None if first.no_compute == ONLY_COMMUNICATION else "gpu" if on_gpu else "cpu",
+        device=_device(summaries),
         steps=len(steps),
         measured_step_ms=measured_ms(log),
         clock_offset_us=first.clock_offset / 1e3 if first.has_wall_clock else None,
@@ -61,7 +63,14 @@ def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> 
     )
 
 
+def _device(summaries: Sequence[FileSummary]) -> Literal["gpu", "cpu"] | None:
+    if not summaries[0].reader.records_compute:
+        return None
+    return "gpu" if any(summary.on_gpu for summary in summaries) else "cpu"
+
+
 def untraced_rank(rank: int, host: str | None, log: Sequence[LoggedStep]) -> RankRow:
+    """Build the row of a rank that has only the step times that it logged."""
     timed = [step for step in log if step.phase == "measured"] or log
     return RankRow(
         rank=rank,
@@ -74,7 +83,7 @@ def untraced_rank(rank: int, host: str | None, log: Sequence[LoggedStep]) -> Ran
 
 
 def measured_ms(log: Sequence[LoggedStep]) -> float | None:
-    """The median of the steps that neither warmed up nor ran under the profiler."""
+    """Take the median of the steps that neither warmed up nor ran under the profiler."""
     measured = [step.ms for step in log if step.phase == "measured"]
     return statistics.median(measured) if measured else None
 
@@ -94,18 +103,24 @@ def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:
 
 
 def _unavailable(summaries: Sequence[FileSummary]) -> dict[str, str]:
-    """Later causes are the deeper ones, and replace the earlier."""
-    no_compute, no_comm = summaries[0].no_compute, summaries[0].no_comm
-    causes = [
-        (not any(summary.totals.comm for summary in summaries), NO_COMM, ["overlap_pct"]),
-        (not any(summary.on_gpu for summary in summaries), NO_GPU, ["gpu_active_ms"]),
-        (all(summary.no_comm for summary in summaries), no_comm, NEED_COMM),
-        (all(summary.no_compute for summary in summaries), no_compute, NEED_COMPUTE),
-        (not any(summary.totals.extent for summary in summaries), NO_WORK, TOTALS),
-        (no_compute == ONLY_COMMUNICATION, no_compute, [*TOTALS, "gpu_active_ms"]),
-        (not any(summary.steps for summary in summaries), NO_STEPS, PER_STEP),
-    ]
-    return {name: str(reason) for applies, reason, names in causes if applies for name in names}
+    """Give the reason for each figure that cannot be had. Later, deeper causes replace the earlier."""
+    first = summaries[0]
+    reasons = {}
+    if not any(summary.totals.comm for summary in summaries):
+        reasons["overlap_pct"] = NO_COMM
+    if not any(summary.on_gpu for summary in summaries):
+        reasons["gpu_active_ms"] = NO_GPU
+    if first.no_comm and all(summary.no_comm for summary in summaries):
+        reasons |= dict.fromkeys(NEED_COMM, first.no_comm)
+    if first.no_compute and all(summary.no_compute for summary in summaries):
+        reasons |= dict.fromkeys(NEED_COMPUTE, first.no_compute)
+    if not any(summary.totals.extent for summary in summaries):
+        reasons |= dict.fromkeys(TOTALS, NO_WORK)
+    if first.no_compute and not first.reader.records_compute:
+        reasons |= dict.fromkeys([*TOTALS, "gpu_active_ms"], first.no_compute)
+    if not any(summary.steps for summary in summaries):
+        reasons |= dict.fromkeys(PER_STEP, NO_STEPS)
+    return reasons
 
 
 def _known(figures: dict[str, float | None], unavailable: dict[str, str]) -> dict[str, Any]:

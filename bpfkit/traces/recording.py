@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+from bpfkit.common.format import first_few, listed
 from bpfkit.errors import InputError
 from bpfkit.traces.clocks import align_clocks
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions, summarise_file
@@ -17,10 +18,10 @@ from bpfkit.workers import map_in_workers, usable_cores
 
 WORTH_WORKERS_BYTES = 20 << 20
 USUAL_COMPRESSION = 15
+MOST_WORKERS = 16
 NAMES_IN_A_NOTE = 5
 
 _RANK_IN_NAME = re.compile(r"rank[-_=]?(\d{1,7})(?!\d)", re.IGNORECASE)
-_TIME_AND_SUFFIX = re.compile(r"(\.\d{10,})?(\.pt)?(\.trace)?(\.json)?(\.gz|\.zst)?(\.tmp)?$")
 
 
 @dataclass
@@ -38,13 +39,15 @@ def compile_patterns(patterns: str | Iterable[str]) -> tuple[re.Pattern[str], ..
 
 
 def worker_count(files: Iterable[TraceFile], asked: int | None) -> int:
-    """Starting a worker takes as long as reading 20 MB."""
-    sizes = (
-        file.path.stat().st_size * (USUAL_COMPRESSION if file.name.suffix in (".gz", ".zst") else 1)
-        for file in files
-        if file.path.exists()
-    )
-    return asked or min(usable_cores(), sum(sizes) // WORTH_WORKERS_BYTES)
+    """Choose how many processes read the files. Starting one takes as long as reading 20 MB."""
+    if asked:
+        return asked
+    total_bytes = 0
+    for file in files:
+        if file.path.exists():
+            expansion = USUAL_COMPRESSION if file.name.suffix in (".gz", ".zst") else 1
+            total_bytes += file.path.stat().st_size * expansion
+    return min(usable_cores(), MOST_WORKERS, total_bytes // WORTH_WORKERS_BYTES)
 
 
 def read_recording(sources: Sources, options: SummaryOptions, workers: int | None) -> Recording:
@@ -68,7 +71,7 @@ def nothing_to_read(sources: Sources, recording: Recording) -> InputError:
 
 
 def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile, str]]) -> list[FileSummary]:
-    """A trace beside its own .gz or .tmp would count twice."""
+    """Keep only the fullest of a trace and its own .gz or .tmp, which would count twice."""
     fullest: dict[tuple[str, int], FileSummary] = {}
     for summary in sorted(summaries, key=lambda summary: -summary.spans):
         key = (re.sub(r"(\.gz|\.zst|\.tmp)+$", "", str(summary.source.name)), summary.start)
@@ -79,17 +82,18 @@ def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile,
 
 
 def _assign_ranks(summaries: list[FileSummary], run: RunFacts | None) -> None:
+    """Give each file its rank and host. Writers that state no rank get the lowest free ones."""
     stated = [_stated_rank(summary, run) for summary in summaries]
     taken = {(summary.origin.format, rank) for summary, rank in zip(summaries, stated, strict=True)}
-    by_worker: dict[tuple[str, str], int] = {}
+    by_writer: dict[tuple[str, str], int] = {}
     for summary, rank in zip(summaries, stated, strict=True):
         kind = summary.origin.format
         if rank is None:
-            worker = kind, _worker_name(summary)
-            if worker not in by_worker:
-                by_worker[worker] = next(free for free in count() if (kind, free) not in taken)
-                taken.add((kind, by_worker[worker]))
-            rank = by_worker[worker]
+            writer = kind, summary.reader.writer(summary.source.name)
+            if writer not in by_writer:
+                by_writer[writer] = next(free for free in count() if (kind, free) not in taken)
+                taken.add((kind, by_writer[writer]))
+            rank = by_writer[writer]
             if len(summaries) > 1:
                 summary.notes.append(f"it states no rank, and is shown as rank {rank}")
         summary.rank = rank
@@ -102,45 +106,29 @@ def _stated_rank(summary: FileSummary, run: RunFacts | None) -> int | None:
         return summary.origin.rank
     if found := _RANK_IN_NAME.findall(str(name)):
         return int(found[-1])
-    host = run and run.host_named(summary.source.host)
-    ranks = host.ranks if host else ()
-    if (
-        summary.origin.format == "byteps"
-        and name.parent.name.isdecimal()
-        and len(ranks) > int(name.parent.name)
-    ):
-        return ranks[int(name.parent.name)]
+    host = run.host_named(summary.source.host) if run else None
+    local_rank = summary.reader.local_rank(name)
+    if host and local_rank is not None and local_rank < len(host.ranks):
+        return host.ranks[local_rank]
     return None
 
 
-def _worker_name(summary: FileSummary) -> str:
-    """What the files of one process have in common: `<worker>.<time>.pt.trace.json`, one for each cycle."""
-    name = summary.source.name
-    if summary.origin.format == "jax":
-        return re.sub(r"plugins/profile/[^/]+/", "", str(name))
-    return _TIME_AND_SUFFIX.sub("", str(name), count=1)
-
-
 def _by_remark(remarks: list[tuple[TraceFile, str]]) -> list[str]:
-    """Files with the same thing wrong share a line."""
+    """Word the remarks about files. Those with the same thing wrong share a line."""
     files = defaultdict(list)
     for source, remark in remarks:
         files[remark].append(str(source.name))
-    lines = []
-    for remark, names in files.items():
-        more = f" and {len(names) - NAMES_IN_A_NOTE} more" if len(names) > NAMES_IN_A_NOTE else ""
-        lines.append(f"{', '.join(names[:NAMES_IN_A_NOTE])}{more}: {remark}")
-    return lines
+    return [f"{first_few(names, NAMES_IN_A_NOTE)}: {remark}" for remark, names in files.items()]
 
 
 def coverage_notes(summaries: list[FileSummary]) -> list[str]:
-    """What the user should know about which ranks the files stand for."""
+    """Say what the user should know about which ranks the files stand for."""
     files = Counter(summary.rank for summary in summaries)
     sizes = sorted({summary.origin.world_size for summary in summaries if summary.origin.world_size})
     notes = []
     if len(sizes) > 1:
-        notes.append(f"the files are from different jobs, of {' and '.join(map(str, sizes))} ranks")
-    elif sizes and len(files) < sizes[0] and summaries[0].origin.format != "horovod":
+        notes.append(f"the files are from different jobs, of {listed(sizes)} ranks")
+    elif sizes and len(files) < sizes[0] and not summaries[0].reader.one_file_for_all_ranks:
         notes.append(f"there are traces of {len(files)} of the job's {sizes[0]} ranks")
     if several := sum(number > 1 for number in files.values()):
         notes.append(f"ranks with several files, whose figures cover them all: {several}")

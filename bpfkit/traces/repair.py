@@ -14,7 +14,7 @@ _PLAIN_PAIR = re.compile(r'"[\w ]{1,80}":\s*(?:-?\d+|"[^"\\]*")(?=\s*(?:,\s*"|$)
 
 
 def parse_leniently(text: str) -> tuple[dict[str, Any], int] | None:
-    """The object that `text` starts with, and where it ends. Control characters and NaN pass."""
+    """Parse the object that `text` starts with, and say where it ends. Control characters and NaN pass."""
     try:
         value, end = _LENIENT.raw_decode(text)
     except (ValueError, RecursionError):
@@ -23,7 +23,7 @@ def parse_leniently(text: str) -> tuple[dict[str, Any], int] | None:
 
 
 def mend(text: str) -> tuple[dict[str, Any], str] | None:
-    """The event that `text` starts with, and the text after it."""
+    """Mend the event that `text` starts with, and return it with the text after it."""
     for attempt in _attempts(text):
         if parsed := parse_leniently(attempt):
             return parsed[0], attempt[parsed[1] :]
@@ -31,7 +31,7 @@ def mend(text: str) -> tuple[dict[str, Any], str] | None:
 
 
 def _attempts(text: str) -> Iterator[str]:
-    """Ever bolder rewrites. None of them changes a number."""
+    """Rewrite the text ever more boldly. No rewrite changes a number."""
     if len(re.findall(r'"ts":', text)) > 1:
         return  # Two events ran together, and a mix of their fields would be neither.
     text = _NO_VALUE.sub("null", text)
@@ -43,5 +43,5 @@ def _attempts(text: str) -> Iterator[str]:
 
 
 def _double_backslashes(text: str) -> str:
-    """In a Windows path, the `\\t` of `C:\\train` is no tab."""
+    """Escape stray backslashes: in a Windows path, the `\\t` of `C:\\train` is no tab."""
     return _ESCAPE.sub(lambda escape: escape[1] or "\\\\", text)

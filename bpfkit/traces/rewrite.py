@@ -5,17 +5,18 @@ from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from isal import isal_zlib
 
 from bpfkit.traces.chunks import GZIP_WINDOW
-from bpfkit.traces.events import LATEST_US, LONGEST_RECORDING_US, to_ns
+from bpfkit.traces.events import LATEST_US, LONGEST_RECORDING_US, ChromeEvent, to_ns
 from bpfkit.traces.intervals import Blocks
-from bpfkit.traces.readers import read_trace
+from bpfkit.traces.readers import READERS, Reader
 from bpfkit.traces.spans import ON_DEVICE, Numbering, Trace, Track
-from bpfkit.traces.stream import UNDECODABLE, EventStream
+from bpfkit.traces.stream import UNDECODABLE
 
 FLOW_PHASES = ("s", "t", "f")
 Pid = int | str
@@ -23,30 +24,23 @@ Pid = int | str
 
 @dataclass(frozen=True)
 class Part:
+    """One file's share of a merged trace."""
+
     source: Path
+    format: str
     target: Path
     title: str
     number: int
-    of: int
-    shift: int
+    of: int  # How many parts there are. Each takes every `of`-th id, so that none clash.
+    shift: int  # Nanoseconds to add to its times.
     steps: frozenset[int] | None
     python_calls: bool
     gzipped: bool
 
 
-class WholeEvent(msgspec.Struct, gc=False, omit_defaults=True):
-    ph: str = ""
-    cat: str = ""
-    name: str = ""
-    pid: int | str = 0
-    tid: int | str = 0
-    ts: float | None = None
-    dur: float | None = None
-    id: int | str | None = None
-    bp: str | None = None
-    s: str | None = None
-    cname: str | None = None
-    args: msgspec.Raw = msgspec.Raw(b"{}")
+class Written(NamedTuple):
+    events: int
+    json_bytes: int  # Before compression.
 
 
 class _Naming(msgspec.Struct):
@@ -55,34 +49,42 @@ class _Naming(msgspec.Struct):
 
 
 def pack(data: bytes, gzipped: bool) -> bytes:
-    """Whole gzip members can follow each other in a file, so workers compress apart."""
+    """Compress data if asked. Whole gzip members can follow each other, so workers compress apart."""
     return isal_zlib.compress(data, 1, GZIP_WINDOW) if gzipped else data
 
 
-def write_part(part: Part) -> tuple[int, int]:
-    """Returns how many events were written, and their size before compression."""
-    rewriter = _Rewriter(part, read_trace(part.source))
+def write_part(part: Part) -> Written:
+    """Write a part's events to its target, each after a comma."""
+    reader = READERS[part.format]
+    trace = reader.read(part.source, comm=())
+    rewriter = _Rewriter(part, reader, trace)
+    pieces = reader.chrome_events(part.source, trace)
+    del trace  # It is large, and need not stay in memory while the events stream through.
     events = size = 0
     with part.target.open("wb") as file:
 
-        def write(kept: list[WholeEvent]) -> int:
-            data = b",\n" + msgspec.json.encode(kept)[1:-1] if kept else b""
-            file.write(pack(data, part.gzipped) if data else data)
+        def write(kept: list[ChromeEvent]) -> int:
+            if not kept:
+                return 0
+            data = b",\n" + msgspec.json.encode(kept)[1:-1]
+            file.write(pack(data, part.gzipped))
             return len(data)
 
-        for piece in EventStream(part.source, WholeEvent):
+        for piece in pieces:
             kept = [event for event in piece if rewriter.rewrite(event)]
             events += len(kept)
             size += write(kept)
         size += write(rewriter.names())
-    return events, size
+    return Written(events, size)
 
 
 class _Rewriter:
-    def __init__(self, part: Part, trace: Trace) -> None:
+    def __init__(self, part: Part, reader: Reader, trace: Trace) -> None:
         self.part = part
-        self.base_ns, self.profiler = trace.origin.base_ns, trace.origin.format
-        self.first, self.last = int(trace.start.min()), int(trace.end.max())
+        self.reader = reader
+        self.base_ns = trace.origin.base_ns
+        self.first = int(trace.start.min())
+        self.last = int(trace.end.max())
         self.devices = {trace.tracks[track][0] for track in np.unique(trace.track[trace.of(*ON_DEVICE)])}
         self.windows = None if part.steps is None else _windows(trace, part.steps)
         self.lanes = _overflow_lanes(trace)
@@ -93,14 +95,16 @@ class _Rewriter:
         self.thread_names: dict[Track, str] = {}
         self.open_spans: dict[Track, list[bool]] = defaultdict(list)
 
-    def rewrite(self, event: WholeEvent) -> bool:
-        """Changes the event in place. False if it is to be left out."""
+    def rewrite(self, event: ChromeEvent) -> bool:
+        """Change the event in place, and tell whether it is to be kept."""
         if event.ph == "M":
             self._learn_name(event)
             return False
         if event.ts is None or not abs(event.ts) < LATEST_US:
             return False
-        track, start, lane = (event.pid, event.tid), self.base_ns + to_ns(event.ts), 0
+        track = (event.pid, event.tid)
+        start = self.base_ns + to_ns(event.ts)
+        lane = 0
         if not self._wanted(event, track, start):
             return False
         if event.ph == "X":
@@ -118,28 +122,26 @@ class _Rewriter:
         event.pid, event.tid = self.places.get((track, lane)) or self._new_place(track, lane)
         return True
 
-    def _wanted(self, event: WholeEvent, track: Track, start: int) -> bool:
+    def _wanted(self, event: ChromeEvent, track: Track, start: int) -> bool:
         if event.ph == "E":
             return bool(self.open_spans[track]) and self.open_spans[track].pop()
-        wanted = self.first <= start <= self.last and (self.part.python_calls or not _is_python(event))
+        wanted = self.first <= start <= self.last
+        if wanted and not self.part.python_calls:
+            wanted = not self.reader.is_python_call(event)
         if wanted and self.windows:
-            edges = self.windows[event.pid in self.devices]
+            edges = self.windows.on_device if event.pid in self.devices else self.windows.on_host
             wanted = bisect_right(edges, start) % 2 == 1
         if event.ph == "B":
             self.open_spans[track].append(wanted)
         return wanted
 
-    @property
-    def _process_per_tensor(self) -> bool:
-        return self.profiler in ("horovod", "byteps")
-
     def _new_place(self, track: Track, lane: int) -> tuple[int, int]:
-        process = () if self._process_per_tensor else track[:1]
+        process = () if self.reader.process_per_tensor else track[:1]
         pid, tid = (self.ids[key] * self.part.of + self.part.number + 1 for key in (process, (*track, lane)))
         self.places[track, lane] = pid, tid
         return pid, tid
 
-    def _learn_name(self, event: WholeEvent) -> None:
+    def _learn_name(self, event: ChromeEvent) -> None:
         try:
             naming = msgspec.json.decode(event.args, type=_Naming)
         except UNDECODABLE:
@@ -149,17 +151,21 @@ class _Rewriter:
         elif event.name == "thread_name":
             self.thread_names[event.pid, event.tid] = naming.name
 
-    def names(self) -> list[WholeEvent]:
-        """Metadata for the processes and threads that kept an event."""
-        events, seen = [], set[int]()
+    def names(self) -> list[ChromeEvent]:
+        """Make the events that name the processes and threads that kept an event."""
+        events = []
+        seen: set[int] = set()
         for ((old_pid, old_tid), lane), (pid, tid) in self.places.items():
             told = self.process_names[old_pid]
             process = told.get("process_labels") or told.get("process_name") or str(old_pid)
             thread = self.thread_names.get((old_pid, old_tid), "").strip() or str(old_tid or "")
-            if self._process_per_tensor:
-                process, thread = self.profiler, f"{process} {thread}".strip()
+            if self.reader.process_per_tensor:
+                thread = f"{process} {thread}".strip()
+                process = self.reader.name
             if pid not in seen:
-                order = self.part.number * 1000 + min(len(seen), 499) + 500 * (old_pid in self.devices)
+                order = self.part.number * 1000 + min(len(seen), 499)
+                if old_pid in self.devices:
+                    order += 500  # Below the same rank's host.
                 events.append(_metadata("process_name", pid, 0, name=f"{self.part.title}: {process}"))
                 events.append(_metadata("process_sort_index", pid, 0, sort_index=order))
                 seen.add(pid)
@@ -167,23 +173,27 @@ class _Rewriter:
         return events
 
 
-def _metadata(what: str, pid: int, tid: int, **args: object) -> WholeEvent:
-    return WholeEvent("M", name=what, pid=pid, tid=tid, args=msgspec.Raw(msgspec.json.encode(args)))
+def _metadata(what: str, pid: int, tid: int, **args: object) -> ChromeEvent:
+    return ChromeEvent("M", name=what, pid=pid, tid=tid, args=msgspec.Raw(msgspec.json.encode(args)))
 
 
-def _is_python(event: WholeEvent) -> bool:
-    return event.cat == "python_function" or event.name.startswith("$")  # JAX's mark for a Python call.
+class _Windows(NamedTuple):
+    """The times to keep, as starts and ends in turn."""
+
+    on_host: list[int]
+    on_device: list[int]
 
 
-def _windows(trace: Trace, wanted: frozenset[int]) -> tuple[list[int], list[int]]:
-    """The edges of the times to keep, on the host and on devices, which run a step's work later."""
+def _windows(trace: Trace, wanted: frozenset[int]) -> _Windows:
+    """Find the times of the wanted steps on the host, and on devices, which run a step's work later."""
     host = [(step.start, step.end) for step in trace.steps if step.number in wanted]
-    device, on_device = [], trace.of(*ON_DEVICE)
+    device = []
+    on_device = trace.of(*ON_DEVICE)
     for start, end in host:
         launched = trace.start[on_device & (trace.issued >= start) & (trace.issued < end)]
         # The device's own copy of a step's marker starts a nanosecond before its first kernel.
         device.append((int(launched.min()) - 2, int(launched.max()) + 1) if len(launched) else (start, end))
-    return _edges(host), _edges(device)
+    return _Windows(_edges(host), _edges(device))
 
 
 def _edges(windows: list[tuple[int, int]]) -> list[int]:
@@ -193,7 +203,7 @@ def _edges(windows: list[tuple[int, int]]) -> list[int]:
 
 
 def _overflow_lanes(trace: Trace) -> dict[tuple[Track, int, int], int]:
-    """Perfetto drops a span that partly overlaps another on its thread. These get further threads."""
+    """Give a further thread to each span that partly overlaps another, as Perfetto would drop it."""
     moved = {}
     for rows in trace.by_track(trace.end > trace.start):
         track = trace.tracks[trace.track[rows[0]]]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Breakdown(Struct, frozen=True, kw_only=True):
-    """Compute, exposed communication, memory and idle time add up to the step's time."""
+    """Where a step's time goes. Compute, exposed communication, memory and idle time add up to it."""
 
     step_ms: float | None = None
     compute_ms: float | None = None
@@ -33,7 +33,7 @@ class StepTime(Struct, frozen=True, kw_only=True):
 
 
 class RankRow(Breakdown, frozen=True, kw_only=True):
-    """`*_ms` are means over the rank's steps; `*_us` are totals over its whole recording."""
+    """One rank. `*_ms` are means over its steps, and `*_us` are totals over its whole recording."""
 
     rank: int
     host: str | None = None
@@ -80,7 +80,10 @@ class CollectiveRow(Struct, frozen=True, kw_only=True):
 
 
 class Arrivals(Struct, frozen=True, kw_only=True):
-    """`delay_ms` is how much longer than most ranks this one keeps the others waiting in a step."""
+    """How one rank arrives at collectives.
+
+    `delay_ms` is how much longer than most ranks it keeps the others waiting in a step.
+    """
 
     rank: int
     collectives: int

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from bpfkit.errors import InputError
 from bpfkit.traces.archives import is_archive, unpack
+from bpfkit.traces.readers import READERS
 from bpfkit.traces.run_facts import LoggedStep, RunFacts, read_run_facts, read_step_log
 
 RUN_RECORD = "run.json"
@@ -43,7 +44,7 @@ class Sources:
 
 @contextmanager
 def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
-    """An archive's files last as long as the `with` block."""
+    """Find the files to read. Those of an archive last as long as the `with` block."""
     sources = Sources(locate(named))
     path = sources.path
     if path.is_dir():
@@ -98,10 +99,12 @@ def _walk(top: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath, Path]]:
 
 
 def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
+    """Tell the run's record and step logs from the files that may be traces."""
     names = sorted((name for name in files if not name.name.startswith(".")), key=_natural_order)
     records = [name for name in names if name.name == RUN_RECORD and "hosts" not in name.parts]
     if len(records) > 1:
         raise InputError(f"{sources.path} holds {len(records)} runs; name one, such as {records[-1].parent}")
+    readers = list(READERS)
     for name in names:
         if name in records:
             sources.run = read_run_facts(files[name], sources.notes)
@@ -110,14 +113,10 @@ def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
             sources.step_logs.setdefault(int(log[1]), []).extend(steps)
             if unreadable:
                 sources.notes.append(f"{name}: unreadable lines that were left out: {unreadable}")
-        elif not (_OUR_OTHER_FILES.fullmatch(name.name) or _repeats_a_jax_trace(name, names)):
+        elif _OUR_OTHER_FILES.fullmatch(name.name):
+            continue
+        elif not any(reader.repeats_a_trace(name, names) for reader in readers):
             sources.files.append(TraceFile(name, files[name]))
-
-
-def _repeats_a_jax_trace(name: PurePosixPath, names: list[PurePosixPath]) -> bool:
-    return name.name.endswith((".xplane.pb", "perfetto_trace.json.gz")) and any(
-        other.parent == name.parent and other.name.endswith(".trace.json.gz") for other in names
-    )
 
 
 def _natural_order(name: PurePosixPath) -> str:

@@ -1,16 +1,15 @@
-"""The one table of events that every reader produces. Times are whole nanoseconds on the writer's clock."""
+"""The one table of spans that every reader produces. Times are whole nanoseconds on the writer's clock."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-Format = Literal["torch", "jax", "horovod", "byteps"]
 Track = tuple[int | str, int | str]
 K = TypeVar("K", bound=Hashable)
 
@@ -24,7 +23,7 @@ class SpanKind(IntEnum):
     OPERATOR = 2
     LAUNCH = 3
     COMM_CALL = 4  # Asks for a collective, or waits for it, and moves nothing.
-    COMM_PHASE = 5  # Horovod's and BytePS's bookkeeping around a transfer.
+    COMM_PHASE = 5  # A library's bookkeeping around a transfer.
     HOST_COMM = 6
     KERNEL = 7
     DEVICE_COMM = 8
@@ -59,7 +58,7 @@ class Collective(NamedTuple):
 class TraceOrigin:
     """What a file says of its writer."""
 
-    format: Format
+    format: str  # The name of its reader.
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
@@ -81,15 +80,22 @@ class Trace:
     tracks: list[Track]
     steps: list[StepSpan] = field(default_factory=list)
     collectives: list[Collective] = field(default_factory=list)
-    ready: Ints | None = None  # Horovod: for each all-reduce, when each rank offered its tensor.
+    ready: Ints | None = None  # If the file covers all ranks: for each all-reduce, when each was ready.
+    no_comm: str | None = None  # Why its communication is unknown, if the job's was not recorded.
     notes: list[str] = field(default_factory=list)
 
     def of(self, *kinds: SpanKind) -> Mask:
+        """Choose the rows of some kinds."""
         chosen: Mask = np.logical_or.reduce([self.kind == kind.value for kind in kinds])
         return chosen
 
+    def times_of(self, *kinds: SpanKind) -> list[tuple[int, int]]:
+        """List the start and the end of each span of some kinds, in order of start."""
+        chosen = self.of(*kinds)
+        return sorted(zip(self.start[chosen].tolist(), self.end[chosen].tolist(), strict=True))
+
     def by_track(self, mask: Mask) -> list[Ints]:
-        """The chosen rows of each track, in order of start and outermost first."""
+        """Split the chosen rows by track, each in order of start and outermost first."""
         rows = np.flatnonzero(mask)
         rows = rows[np.lexsort((-self.end[rows], self.start[rows], self.track[rows]))]
         return np.split(rows, np.flatnonzero(np.diff(self.track[rows])) + 1) if len(rows) else []
@@ -104,7 +110,7 @@ class Numbering(dict[K, int]):
 
 
 def step_numbers(steps: list[StepSpan], times: Ints) -> Ints:
-    """The step that each time falls in, or UNKNOWN. `steps` are in order of start."""
+    """Find the step that each time falls in, or UNKNOWN. `steps` are in order of start."""
     if not steps:
         return np.full(len(times), UNKNOWN)
     numbers, starts, ends = np.array(steps).T

@@ -29,7 +29,7 @@ class _Spent(NamedTuple):
     cpu_compute: int
 
 
-class _Roll(NamedTuple):
+class _RollCall(NamedTuple):
     """When each of `ranks` (rows) reached each collective (columns) of one step."""
 
     step: tuple[int, int]  # The profiling cycle, and the step's number.
@@ -45,10 +45,12 @@ class _Delay(NamedTuple):
 
 
 def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]) -> list[Arrivals]:
-    """A row for each rank that could be compared with another."""
-    attended, last, by_chance = Counter[int](), Counter[int](), defaultdict[int, float](float)
+    """Judge each rank that could be compared with another."""
+    attended = Counter[int]()
+    last = Counter[int]()
+    by_chance = defaultdict[int, float](float)  # How often each rank would be last if all were alike.
     by_step = defaultdict(list)
-    for roll in (*_rolls_of_matches(summaries, matches), *_rolls_of_horovod(summaries)):
+    for roll in (*_roll_calls_of_matches(summaries, matches), *_roll_calls_of_ready_times(summaries)):
         alone_last = (roll.times == roll.times.max(axis=0)).sum(axis=0) == 1
         last.update(np.array(roll.ranks)[roll.times.argmax(axis=0)[alone_last]].tolist())
         for rank in roll.ranks:
@@ -65,27 +67,34 @@ def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]
     ]
 
 
-def _rolls_of_matches(summaries: list[FileSummary], matches: list[MatchedCollective]) -> Iterator[_Roll]:
-    spent, cycles, files = {}, {}, Counter[int]()
+def _roll_calls_of_matches(
+    summaries: list[FileSummary], matches: list[MatchedCollective]
+) -> Iterator[_RollCall]:
+    spent = {}
+    cycles = {}
+    files = Counter[int]()
     for summary in summaries:
         spent[summary] = _spent_by_step(summary)
         cycles[summary] = files[summary.rank]
         files[summary.rank] += 1
     for match in matches:
         if len(match.members) > 1 and all(member.clock_known for member in match.members):
-            ranks, cycle = [member.rank for member in match.members], cycles[match.members[0]]
+            ranks = [member.rank for member in match.members]
+            cycle = cycles[match.members[0]]
             for step, times in _by_step(match.step, match.on_common_clock()[0]):
                 known = [spent[member][step] for member in match.members if step in spent[member]]
-                yield _Roll((cycle, step), ranks, known, times)
+                yield _RollCall((cycle, step), ranks, known, times)
 
 
-def _rolls_of_horovod(summaries: list[FileSummary]) -> Iterator[_Roll]:
+def _roll_calls_of_ready_times(summaries: list[FileSummary]) -> Iterator[_RollCall]:
+    """Take arrivals from the files that themselves record when every rank was ready."""
     for cycle, summary in enumerate(summaries):
         if summary.ready is not None:
-            steps, spent = step_numbers(summary.steps, summary.ready.max(axis=1)), _spent_by_step(summary)
+            steps = step_numbers(summary.steps, summary.ready.max(axis=1))
+            spent = _spent_by_step(summary)
             for step, times in _by_step(steps, summary.ready.T):
                 known = [spent[step]] * len(times) if step in spent else []
-                yield _Roll((cycle, step), list(range(len(times))), known, times)
+                yield _RollCall((cycle, step), list(range(len(times))), known, times)
 
 
 def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
@@ -108,13 +117,18 @@ def _spent_by_step(summary: FileSummary) -> dict[int, _Spent]:
 
 
 def _middle(count: int) -> int:
-    """The last place of the earlier half: the second last could share the last one's slow host."""
+    """Give the last place of the earlier half, which stands for a rank that is on time.
+
+    The second last would not do, as it could share the last one's slow host.
+    """
     return (count - 2) // 2
 
 
-def _delays(rolls: list[_Roll]) -> dict[int, _Delay]:
-    """What each rank cost the others in one step."""
-    cost, luck, length = _lateness(rolls), defaultdict[int, float](float), {}
+def _delays(rolls: list[_RollCall]) -> dict[int, _Delay]:
+    """Work out what each rank cost the others in one step."""
+    cost = _lateness(rolls)
+    luck = defaultdict[int, float](float)
+    length = {}
     felt: dict[int, int] = {}
     for roll in rolls:
         middle = _middle(len(roll.ranks))
@@ -131,8 +145,8 @@ def _delays(rolls: list[_Roll]) -> dict[int, _Delay]:
     return {rank: _Delay(cost[rank], cost[rank] - luck[rank], length[rank]) for rank in cost}
 
 
-def _lateness(rolls: list[_Roll]) -> dict[int, int]:
-    """How long each rank was missing where the earlier half had arrived, less the others' usual time."""
+def _lateness(rolls: list[_RollCall]) -> dict[int, int]:
+    """Measure how long each rank was missing once the earlier half had arrived, less the usual time."""
     waits = defaultdict(list)
     for roll in rolls:
         middle = np.sort(roll.times, axis=0)[_middle(len(roll.ranks))]
@@ -144,6 +158,7 @@ def _lateness(rolls: list[_Roll]) -> dict[int, int]:
 
 
 def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_Delay]) -> Arrivals:
+    """Decide whether a rank is a straggler: by its cost over many steps, or else by how often it is last."""
     cost, beyond_luck, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
     shares = np.clip(beyond_luck / length, -1, 1)
     if len(shares) >= ENOUGH_STEPS:
@@ -168,6 +183,8 @@ def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_
 
 
 def _odds_of_at_least(hits: int, tries: int, odds: float) -> float:
+    """Sum the upper tail of the binomial distribution."""
+
     def log_of_exactly(k: int) -> float:
         ways = math.lgamma(tries + 1) - math.lgamma(k + 1) - math.lgamma(tries - k + 1)
         return ways + k * math.log(odds) + (tries - k) * math.log1p(-odds)

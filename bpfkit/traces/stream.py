@@ -44,7 +44,7 @@ class EventStream(Generic[E]):
         self._around, self._buffer = self._find_list()
 
     def field(self, key: str) -> Any:
-        """A value from before or after the events, found even if its neighbours are malformed."""
+        """Read a value from before or after the events, even if its neighbours are malformed."""
         found = re.search(rf'"{key}"\s*:\s*', self._around)
         try:
             return json.JSONDecoder(strict=False).raw_decode(self._around, found.end())[0] if found else None
@@ -82,7 +82,8 @@ class EventStream(Generic[E]):
 
     def _fill(self) -> bool:
         """Add about a chunk to the buffer. False at the end of the file."""
-        parts, size = [self._buffer], 0
+        parts = [self._buffer]
+        size = 0
         for chunk in self._chunks:
             parts.append(chunk)
             size += len(chunk)
@@ -92,7 +93,7 @@ class EventStream(Generic[E]):
         return size > 0
 
     def _decode_whole_events(self) -> list[E]:
-        """The fast path: all that precedes the last `},{` is a list, unless that lies inside an event."""
+        """Decode at once all that precedes the last `},{`. That fails if the cut lies inside an event."""
         for seam in islice(_seams_from_the_end(self._buffer), CUTS_TO_TRY):
             try:
                 events: list[E] = self._many.decode(
@@ -105,8 +106,9 @@ class EventStream(Generic[E]):
         return []
 
     def _salvage(self, *, exhausted: bool) -> list[E]:
-        """The slow path, event by event: for damaged pieces and for the end of the list."""
-        text, events = self._buffer.decode(), []
+        """Decode event by event: the slow path, for damaged pieces and for the end of the list."""
+        text = self._buffer.decode()
+        events = []
         position = _skip_gap(text, 0)
         while position < len(text) and not self._closed:
             if text[position] == "]":
@@ -120,13 +122,14 @@ class EventStream(Generic[E]):
                 events.append(self._one.decode(text[position:end]))
             except UNDECODABLE:
                 event, end = self._recover(text, position, end)
-                events += [] if event is None else [event]
+                if event is not None:
+                    events.append(event)
             position = _skip_gap(text, end)
         self._buffer = text[position:].encode()
         return events
 
     def _recover(self, text: str, start: int, seam: int) -> tuple[E | None, int]:
-        """The event at `start`, if it can be had, and where to go on."""
+        """Recover the event at `start`, if it can be had, and say where to go on."""
         if parsed := parse_leniently(text[start : seam + LOOKAHEAD]):
             fields, end = parsed[0], start + parsed[1]
             try:

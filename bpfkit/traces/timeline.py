@@ -12,7 +12,7 @@ RESOLUTION = 800
 
 
 class Bar(msgspec.Struct, frozen=True, gc=False):
-    """Nanoseconds after the step's start. A bar of several spans bears the longest one's name."""
+    """One or more spans, in nanoseconds after the step's start. It bears the longest one's name."""
 
     start: int
     end: int

@@ -144,7 +144,8 @@ class Comparison:
             old, new, label = max(
                 zip(before, after, PART_LABELS, strict=True), key=lambda p: (p[1] - p[0]) * (b - a)
             )
-            yield f"The largest change is in {label}, from {format_milliseconds(old)} to {format_milliseconds(new)}."
+            change = f"from {format_milliseconds(old)} to {format_milliseconds(new)}"
+            yield f"The largest change is in {label}, {change}."
 
     def _circumstances(self) -> Iterator[str]:
         if self.a.run and self.b.run and _conditions(self.a) != _conditions(self.b):

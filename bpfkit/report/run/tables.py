@@ -175,9 +175,10 @@ def collectives(analysis: Analysis, top: int) -> Table:
         for row in shown
     ]
     footnotes = _why_missing((row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps"])
-    if (analysis.bus_bps or 0) > 1.1 * max((row.bus_bps or 0 for row in analysis.collectives), default=0):
+    fastest = max((row.bus_bps or 0 for row in analysis.collectives), default=0)
+    if analysis.bus_bps and analysis.bus_bps > 1.1 * fastest:
         footnotes.append(
-            f"Some run at once and share the link. Together they move at {cell(analysis.bus_bps, format_rate)}."
+            f"Some run at once and share the link. Together they move at {format_rate(analysis.bus_bps)}."
         )
     columns = text_columns("operation")
     columns += figure_columns("size", "ranks", "calls", "total", "transfer", "waiting", "bus bandwidth")

@@ -151,8 +151,9 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
     holds, one = ("holds", "it") if len(late) == 1 else ("hold", "one of them")
     worst = max(late, key=lambda row: row.delay_ms or 0)
     delay_ms = worst.delay_ms or 0
+    per_step = " a step" if analysis.steps else ""
     yield (
-        f"{who} {holds} the others up by {format_milliseconds(delay_ms)}{' a step' if analysis.steps else ''}: "
+        f"{who} {holds} the others up by {format_milliseconds(delay_ms)}{per_step}: "
         f"{one} arrives last at {sum(row.times_last for row in late):,} of {worst.collectives:,} collectives."
     )
     if worst.steps < ENOUGH_STEPS:

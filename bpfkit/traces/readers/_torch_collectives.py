@@ -28,7 +28,8 @@ def describe(event: Event) -> Message:
     args = event.args
     if not isinstance(args.collective, str):
         return _from_shapes(event.name, bytes(args.input_dims), bytes(args.input_types))
-    op, elements = op_in(args.collective), count(args.elements_in)
+    op = op_in(args.collective)
+    elements = count(args.elements_in)
     if op != "all_to_all":
         elements = max(elements, count(args.elements_out))
     return Message(
@@ -42,7 +43,7 @@ def describe(event: Event) -> Message:
 
 @lru_cache(maxsize=4096)
 def _from_shapes(name: str, dims: bytes, types: bytes) -> Message:
-    """With `record_shapes`, the backend's own span (`nccl:all_reduce`) lists its tensors."""
+    """Work a message out from its tensors, which a span like `nccl:all_reduce` lists with `record_shapes`."""
     if "::" in name or ":" not in name:
         return Message(op_in(name))
     try:
@@ -55,7 +56,10 @@ def _from_shapes(name: str, dims: bytes, types: bytes) -> Message:
 def find_collectives(
     trace: Trace, messages: list[Message], told: Ints, launch: Ints, usual_group: int
 ) -> list[Collective]:
-    """For each row of the table, `told` indexes `messages`, and `launch` is the launching row."""
+    """Make one collective of each transfer and the calls that launched it.
+
+    For each row of the table, `told` indexes `messages`, and `launch` is the launching row.
+    """
 
     @cache
     def combine(*numbers: int) -> tuple[str, int, str, int, int]:
@@ -79,7 +83,7 @@ def find_collectives(
 
 
 def _calls_around(trace: Trace, launches: Ints) -> Ints:
-    """For each launch, the rows of the calls that enclose it, innermost first, padded with UNKNOWN."""
+    """Find the rows of the calls that enclose each launch, innermost first and padded with UNKNOWN."""
     around = np.full((len(launches), CALLS_PER_COLLECTIVE), UNKNOWN)
     for calls in trace.by_track(trace.of(SpanKind.COMM_CALL)):
         own = (launches >= 0) & (trace.track[launches] == trace.track[calls[0]])

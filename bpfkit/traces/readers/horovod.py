@@ -3,24 +3,58 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from bpfkit.traces.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
 from bpfkit.traces.messages import op_in, tensor_bytes
+from bpfkit.traces.readers import CommPatterns, Head
+from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, Trace, TraceOrigin
+from bpfkit.traces.stream import EventStream
 
 _TRANSFER = re.compile(r"(NCCL|MPI|GLOO|CCL|DDL|MLSL)_")
 _OPERATIONS = ("ALLREDUCE", "ALLGATHER", "BROADCAST", "ALLTOALL", "REDUCESCATTER")
 
 
-def recognises(events: list[Event]) -> bool:
-    return any(
-        event.ph == "B" and not event.cat and event.name.removeprefix("NEGOTIATE_") in _OPERATIONS
-        for event in events
-    )
+class HorovodReader(ChromeReader):
+    title = "Horovod"
+    order = 30
+    records_compute = False
+    one_file_for_all_ranks = True
+    process_per_tensor = True
+
+    def recognises(self, path: Path, head: Head) -> bool:
+        return any(
+            event.ph == "B" and not event.cat and event.name.removeprefix("NEGOTIATE_") in _OPERATIONS
+            for event in head.events
+        )
+
+    def read_events(self, stream: EventStream[Event], comm: CommPatterns) -> Trace:
+        builder = TableBuilder()
+        timeline = _Timeline()
+        for piece in stream:
+            spans = [span for event in piece if (span := timeline.take(event))]
+            builder.add(spans, _classify)
+        if not stream.damage.lost:
+            stream.damage.unclosed = False  # Older Horovod never closes its list.
+        members = timeline.world_size
+        trace = builder.finish(TraceOrigin(self.name, 0, members or None, base_ns=timeline.base_ns)).trace
+        trace.collectives = [
+            transfer._replace(group_size=members or UNKNOWN) for transfer in timeline.transfers
+        ]
+        if members > 1 and members in timeline.ready:
+            trace.ready = np.array(timeline.ready[members], dtype=np.int64).reshape(-1, members)
+        infer_steps(trace, [tensor.reduced_at for tensor in timeline.tensors.values()])
+        if unfinished := sum(len(tensor.open_spans) for tensor in timeline.tensors.values()):
+            trace.notes.append(f"spans that never end and were left out: {unfinished:,}")
+        return trace
+
+
+def _classify(span: Event) -> SpanKind:
+    return SpanKind.HOST_COMM if _TRANSFER.match(span.name) else SpanKind.COMM_PHASE
 
 
 @dataclass
@@ -41,7 +75,7 @@ class _Timeline:
         self.world_size = 0
 
     def take(self, event: Event) -> Event | None:
-        """Returns the span that this event closes, if it closes one."""
+        """Take the next event in, and return the span that it closes, if it closes one."""
         tensor = self.tensors[event.pid]
         if event.ph == "B":
             tensor.open_spans.append(event)
@@ -67,14 +101,18 @@ class _Timeline:
             tensor.ready = {}
         elif span.name in _OPERATIONS and tensor.transfers:
             first, last = tensor.transfers[0], tensor.transfers[-1]
-            start, end = self.base_ns + to_ns(first.ts), self.base_ns + to_ns(last.ts + last.dur)
+            start = self.base_ns + to_ns(first.ts)
+            end = self.base_ns + to_ns(last.ts + last.dur)
             self._fuse(Collective(op_in(span.name), start, max(start, end), start, _size(closing.args)))
             tensor.transfers.clear()
             if span.name == "ALLREDUCE":
                 tensor.reduced_at.append(end)
 
     def _fuse(self, new: Collective) -> None:
-        """Tensors that shared a fusion buffer each repeat its one transfer, and close one after another."""
+        """Add a transfer, or join it to the last one if they overlap.
+
+        Tensors that shared a fusion buffer each repeat its one transfer, and close one after another.
+        """
         last = self.transfers[-1] if self.transfers else None
         if last and last.op == new.op and new.start < last.end and last.start < new.end:
             size = UNKNOWN if UNKNOWN in (last.size, new.size) else count(last.size + new.size)
@@ -84,24 +122,6 @@ class _Timeline:
 
 
 def _size(args: Args) -> int:
-    return (
-        tensor_bytes(re.findall(r"\d+", args.shape), args.dtype) if isinstance(args.shape, str) else UNKNOWN
-    )
-
-
-def read(pieces: Iterable[list[Event]]) -> Trace:
-    builder, timeline = TableBuilder(), _Timeline()
-    for piece in pieces:
-        spans = [span for event in piece if (span := timeline.take(event))]
-        builder.add(
-            spans, lambda span: SpanKind.HOST_COMM if _TRANSFER.match(span.name) else SpanKind.COMM_PHASE
-        )
-    members = timeline.world_size
-    trace, _, _ = builder.finish(TraceOrigin("horovod", 0, members or None, base_ns=timeline.base_ns))
-    trace.collectives = [transfer._replace(group_size=members or UNKNOWN) for transfer in timeline.transfers]
-    if members > 1 and members in timeline.ready:
-        trace.ready = np.array(timeline.ready[members], dtype=np.int64).reshape(-1, members)
-    infer_steps(trace, [tensor.reduced_at for tensor in timeline.tensors.values()])
-    if unfinished := sum(len(tensor.open_spans) for tensor in timeline.tensors.values()):
-        trace.notes.append(f"spans that never end and were left out: {unfinished:,}")
-    return trace
+    if not isinstance(args.shape, str):
+        return UNKNOWN
+    return tensor_bytes(re.findall(r"\d+", args.shape), args.dtype)

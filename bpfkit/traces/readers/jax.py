@@ -2,11 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 
-from bpfkit.traces.events import Event, TableBuilder, count, is_timed, to_ns
+from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count, is_timed, to_ns
 from bpfkit.traces.messages import op_in
+from bpfkit.traces.readers import CommPatterns, Head
+from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, StepSpan, Trace, TraceOrigin, Track
+from bpfkit.traces.stream import EventStream
 
 EVENT_LIMIT = 1_000_000
 
@@ -19,14 +23,66 @@ _COMM = re.compile(
 _CONTROL_FLOW = re.compile(r"(while|call|conditional|cond)(\.\d+)*$")
 
 
-def recognises(events: list[Event]) -> bool:
-    return any(event.name == "process_name" and _PROCESS.search(str(event.args.name)) for event in events)
+class JaxReader(ChromeReader):
+    title = "JAX"
+    order = 20
+
+    def recognises(self, path: Path, head: Head) -> bool:
+        return any(
+            event.name == "process_name" and _PROCESS.search(str(event.args.name)) for event in head.events
+        )
+
+    def read_events(self, stream: EventStream[Event], comm: CommPatterns) -> Trace:
+        builder = TableBuilder()
+        layout = _Layout(comm)
+        steps: list[StepSpan] = []
+        by_device: dict[str, list[Collective]] = defaultdict(list)
+        total = 0
+        for piece in stream:
+            for event in piece:
+                if event.ph == "M":
+                    layout.learn(event)
+            spans = [event for event in piece if event.ph == "X"]
+            for span in spans:
+                kind = layout.kind(span)
+                span.cat = kind.name  # JAX has no categories, and one name can be of two kinds.
+                if kind in (SpanKind.STEP, SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) and is_timed(span):
+                    start = to_ns(span.ts)
+                    end = start + to_ns(span.dur)
+                    if kind != SpanKind.STEP:
+                        device = f"{span.pid} {span.args.device_ordinal}"
+                        by_device[device].append(Collective(op_in(span.name), start, end, start))
+                    elif end > start:
+                        steps.append(StepSpan(count(span.args.step_num), start, end))
+            builder.add(spans, lambda span: SpanKind[span.cat])
+            total += len(spans)
+        trace = builder.finish(TraceOrigin(self.name)).trace
+        trace.steps = sorted(steps, key=lambda step: step.start)
+        trace.collectives = by_device[min(by_device)] if by_device else []
+        if (devices := max(len(by_device), len(layout.devices))) > 1:
+            trace.notes.append(
+                f"its {devices} devices are pooled as one rank; collectives are the first device's"
+            )
+        if EVENT_LIMIT <= total <= EVENT_LIMIT * 1.001:
+            trace.notes.append("JAX stops writing at a million events; what followed is lost")
+        return trace
+
+    def is_python_call(self, event: ChromeEvent) -> bool:
+        return event.name.startswith("$")
+
+    def writer(self, name: PurePosixPath) -> str:
+        return re.sub(r"plugins/profile/[^/]+/", "", str(name))  # Each recording gets a dated folder.
+
+    def repeats_a_trace(self, name: PurePosixPath, names: Sequence[PurePosixPath]) -> bool:
+        return name.name.endswith((".xplane.pb", "perfetto_trace.json.gz")) and any(
+            other.parent == name.parent and other.name.endswith(".trace.json.gz") for other in names
+        )
 
 
 class _Layout:
-    """Which tracks hold a device's work. Its other tracks repeat that work, grouped by module or scope."""
+    """Knows which tracks hold a device's work. The others repeat that work, grouped by module or scope."""
 
-    def __init__(self, comm: Sequence[re.Pattern[str]]) -> None:
+    def __init__(self, comm: CommPatterns) -> None:
         self.comm = comm
         self.devices: set[int | str] = set()
         self.work_tracks: dict[Track, str] = {}
@@ -59,37 +115,3 @@ class _Layout:
         if _COMM.match(name) or any(pattern.search(name) for pattern in self.comm):
             return comm
         return SpanKind.OTHER if _CONTROL_FLOW.match(name) else compute
-
-
-def read(pieces: Iterable[list[Event]], comm: Sequence[re.Pattern[str]]) -> Trace:
-    builder, layout = TableBuilder(), _Layout(comm)
-    steps: list[StepSpan] = []
-    by_device: dict[str, list[Collective]] = defaultdict(list)
-    total = 0
-    for piece in pieces:
-        for event in piece:
-            if event.ph == "M":
-                layout.learn(event)
-        spans = [event for event in piece if event.ph == "X"]
-        for span in spans:
-            kind = layout.kind(span)
-            span.cat = kind.name  # JAX has no categories, and one name can be of two kinds.
-            if kind in (SpanKind.STEP, SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) and is_timed(span):
-                start, end = to_ns(span.ts), to_ns(span.ts) + to_ns(span.dur)
-                if kind != SpanKind.STEP:
-                    device = f"{span.pid} {span.args.device_ordinal}"
-                    by_device[device].append(Collective(op_in(span.name), start, end, start))
-                elif end > start:
-                    steps.append(StepSpan(count(span.args.step_num), start, end))
-        builder.add(spans, lambda span: SpanKind[span.cat])
-        total += len(spans)
-    trace, _, _ = builder.finish(TraceOrigin("jax"))
-    trace.steps = sorted(steps, key=lambda step: step.start)
-    trace.collectives = by_device[min(by_device)] if by_device else []
-    if (devices := max(len(by_device), len(layout.devices))) > 1:
-        trace.notes.append(
-            f"its {devices} devices are pooled as one rank; collectives are the first device's"
-        )
-    if EVENT_LIMIT <= total <= EVENT_LIMIT * 1.001:
-        trace.notes.append("JAX stops writing at a million events; what followed is lost")
-    return trace

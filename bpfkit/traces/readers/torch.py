@@ -1,12 +1,14 @@
 """torch.profiler's JSON, from 2021 to now, for CUDA, ROCm and CPU."""
 
 import re
-from collections.abc import Iterable, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.events import Event, TableBuilder, count
+from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
+from bpfkit.traces.readers import CommPatterns, Head
+from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
 from bpfkit.traces.spans import (
     DEVICE_WORK,
@@ -27,6 +29,7 @@ KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runti
 STUB_STEP_SHARE = 0.1
 BACKLOG_SHARE = 0.2
 OVERRUN_NS = 50_000
+NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
 
 _STEP = re.compile(r"ProfilerStep#(\d{1,15})$")
 _COMM_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl).*kernel", re.IGNORECASE)
@@ -34,38 +37,52 @@ _COMM_CALL = re.compile(r"(nccl|xccl|hccl):|_?c10d(_functional)?::|record_param_
 _HOST_COMM = re.compile(r"(gloo|mpi|ucc):\w")
 
 
-def recognises(events: list[Event], stream: EventStream[Event]) -> bool:
-    return bool(events) and (
-        stream.field("schemaVersion") is not None
-        or any(event.cat.lower() in KNOWN or event.pid == "CPU functions" for event in events)
-    )
+class TorchReader(ChromeReader):
+    title = "torch.profiler"
+    order = 10
 
-
-def read(pieces: Iterable[list[Event]], stream: EventStream[Event], comm: Sequence[re.Pattern[str]]) -> Trace:
-    builder, classify = TableBuilder(), partial(_classify, comm)
-    messages, told = Numbering[Message](), []
-    for piece in pieces:
-        spans = [event for event in piece if event.ph == "X"]
-        kinds = builder.add(spans, classify)
-        about_comm = (
-            (kinds == SpanKind.COMM_CALL) | (kinds == SpanKind.HOST_COMM) | (kinds == SpanKind.DEVICE_COMM)
+    def recognises(self, path: Path, head: Head) -> bool:
+        if not head.events:
+            return False
+        return head.has_field("schemaVersion") or any(
+            event.cat.lower() in KNOWN or event.pid == "CPU functions" for event in head.events
         )
-        told.append(np.full(len(spans), UNKNOWN))
-        told[-1][about_comm] = [messages[describe(spans[row])] for row in np.flatnonzero(about_comm).tolist()]
-    origin = _origin(stream)
-    trace, correlation, places = builder.finish(origin)
-    launch = _link_launches(trace, correlation)
-    trace.steps = _steps(trace)
-    usual_group = _size_of_every_group(stream, origin)
-    trace.collectives = find_collectives(
-        trace, list(messages), np.concatenate(told)[places], launch, usual_group
-    )
-    _note_device_faults(trace, launch)
-    _note_growing_backlog(trace)
-    return trace
+
+    def read_events(self, stream: EventStream[Event], comm: CommPatterns) -> Trace:
+        builder = TableBuilder()
+        classify = partial(_classify, comm)
+        messages = Numbering[Message]()
+        told = []  # For each span, the number of its message.
+        for piece in stream:
+            spans = [event for event in piece if event.ph == "X"]
+            kinds = builder.add(spans, classify)
+            about_comm = (
+                (kinds == SpanKind.COMM_CALL)
+                | (kinds == SpanKind.HOST_COMM)
+                | (kinds == SpanKind.DEVICE_COMM)
+            )
+            told.append(np.full(len(spans), UNKNOWN))
+            told[-1][about_comm] = [
+                messages[describe(spans[row])] for row in np.flatnonzero(about_comm).tolist()
+            ]
+        origin = _origin(self.name, stream)
+        trace, correlation, places = builder.finish(origin)
+        launch = _link_launches(trace, correlation)
+        trace.steps = _steps(trace)
+        usual_group = _size_of_every_group(stream, origin)
+        trace.collectives = find_collectives(
+            trace, list(messages), np.concatenate(told)[places], launch, usual_group
+        )
+        trace.no_comm = _why_comm_is_unknown(trace)
+        _note_device_faults(trace, launch)
+        _note_growing_backlog(trace)
+        return trace
+
+    def is_python_call(self, event: ChromeEvent) -> bool:
+        return event.cat == "python_function"
 
 
-def _classify(comm: Sequence[re.Pattern[str]], event: Event) -> SpanKind:
+def _classify(comm: CommPatterns, event: Event) -> SpanKind:
     category, name = event.cat.lower(), event.name
     chosen = any(pattern.search(name) for pattern in comm)
     if category in ("gpu_user_annotation", "python_function", "trace", "overhead"):
@@ -91,13 +108,16 @@ def _device_kind(category: str, name: str) -> SpanKind:
     return SpanKind.DEVICE_WAIT if category == "cuda_sync" or name.endswith(" Sync") else SpanKind.KERNEL
 
 
-def _origin(stream: EventStream[Event]) -> TraceOrigin:
+def _origin(format_name: str, stream: EventStream[Event]) -> TraceOrigin:
     info = stream.field("distributedInfo")
-    info = info if isinstance(info, dict) else {}
-    rank, world_size = count(info.get("rank")), count(info.get("world_size"))
-    host, base = stream.field("host_name"), stream.field("baseTimeNanoseconds")
+    if not isinstance(info, dict):
+        info = {}
+    rank = count(info.get("rank"))
+    world_size = count(info.get("world_size"))
+    host = stream.field("host_name")
+    base = stream.field("baseTimeNanoseconds")
     return TraceOrigin(
-        "torch",
+        format_name,
         rank=rank if rank >= 0 else None,
         world_size=world_size if world_size > 0 else None,
         host=host if isinstance(host, str) and host.isprintable() else None,
@@ -106,15 +126,16 @@ def _origin(stream: EventStream[Event]) -> TraceOrigin:
 
 
 def _size_of_every_group(stream: EventStream[Event], origin: TraceOrigin) -> int:
-    """The size to assume for a collective that does not state one."""
+    """Find the group size to assume for a collective that states none: known only if all groups share it."""
     groups = stream.field("pg_config")
-    groups = groups if isinstance(groups, list) else []
+    if not isinstance(groups, list):
+        groups = []
     sizes = {count(group.get("pg_size")) for group in groups if isinstance(group, dict)} - {UNKNOWN}
     return origin.world_size if origin.world_size and sizes <= {origin.world_size} else UNKNOWN
 
 
 def _link_launches(trace: Trace, correlation: Ints) -> Ints:
-    """Sets when device work was issued, and returns the row of each row's launching call, or UNKNOWN."""
+    """Set when device work was issued, and return the row of each row's launching call, or UNKNOWN."""
     on_device = trace.of(*ON_DEVICE)
     calls = np.flatnonzero(~on_device & (correlation >= 0))
     launch = np.full(len(correlation), UNKNOWN)
@@ -137,11 +158,18 @@ def _steps(trace: Trace) -> list[StepSpan]:
     ]
     if len(steps) > 1:
         # The last `profiler.step()` opens one more step, which leaving the profiler closes at once.
-        last, usual = steps[-1], np.median([step.end - step.start for step in steps[:-1]])
+        last = steps[-1]
+        usual = np.median([step.end - step.start for step in steps[:-1]])
         worked = np.any(trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL) & (trace.start >= last.start))
         if not worked and last.end - last.start < STUB_STEP_SHARE * usual:
-            trace.notes.append(f"step {steps.pop().number} is only the profiler stopping, and is not counted")
+            steps.pop()
+            trace.notes.append(f"step {last.number} is only the profiler stopping, and is not counted")
     return steps
+
+
+def _why_comm_is_unknown(trace: Trace) -> str | None:
+    called = any(name.startswith("nccl:") for name in trace.names)
+    return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
 
 
 def _note_device_faults(trace: Trace, launch: Ints) -> None:
@@ -157,7 +185,7 @@ def _note_device_faults(trace: Trace, launch: Ints) -> None:
 
 
 def _note_growing_backlog(trace: Trace) -> None:
-    """A host that never waits for its GPU ends its steps long before their work is done."""
+    """Note a host that never waits for its GPU, and so ends its steps long before their work is done."""
     if not trace.steps:
         return
     start, end = trace.steps[0].start, trace.steps[-1].end
