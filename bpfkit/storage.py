@@ -73,7 +73,7 @@ def write_atomically(path: Path, data: str | bytes) -> None:
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
-    """A row is a mapping by column name, or its cells in order. None is an empty cell."""
+    """Make a CSV. A row is a mapping by column name, or its cells in order. None is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text)
     for row in (columns, *rows):

@@ -38,3 +38,12 @@ def test_a_workers_error_reaches_the_caller():
 def test_a_dead_worker_is_an_error_and_not_a_hang():
     with pytest.raises(BpfkitError, match="worker process died"):
         map_in_workers(os._exit, [1, 1], workers=2)
+
+
+def test_each_result_is_told_as_it_comes_and_what_a_job_prints_goes_to_stderr(capfd):
+    told = []
+    map_in_workers(print, ["first", "second"], workers=2, on_result=lambda number, _: told.append(number))
+    printed = capfd.readouterr()
+    assert sorted(told) == [0, 1]
+    assert printed.out == ""
+    assert "first" in printed.err and "second" in printed.err

@@ -1,4 +1,4 @@
-"""report and merge."""
+"""`bpfkit report` and `bpfkit merge`."""
 
 import re
 from pathlib import Path
@@ -22,6 +22,8 @@ workers_option = click.option(
 
 
 class Numbers(click.ParamType):  # type: ignore[type-arg]
+    """Ranks or steps, as single numbers and ranges."""
+
     name = "0,4-7"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> set[int]:
@@ -85,10 +87,9 @@ def report(
     changed from PATH to OTHER. For a sweep, draw its figures and page.
     """
     from bpfkit.cli.sweep import report_on_sweep
+    from bpfkit.report.outputs import check_output
     from bpfkit.report.run.compare import Comparison
-    from bpfkit.report.run.page import report_page
     from bpfkit.report.run.report import Report
-    from bpfkit.report.run.text import report_text
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
@@ -96,33 +97,25 @@ def report(
     if csv_on_stdout and as_json:
         raise InputError("--json and --csv - both need stdout; give --csv a file")
     for output in filter(None, (html, csv)):
-        _check_output(output, [path, other])
+        check_output(output, filter(None, (path, other)))
     if not other and report_on_sweep(path, html=html, csv=csv, as_json=as_json):
         return
     analysis = measure(path, **reading)
-    comparison = Comparison(analysis, measure(other, **reading)) if other else None
-    result = comparison or Report(analysis)
+    result = Comparison(analysis, measure(other, **reading)) if other else Report(analysis)
     if as_json:
         print_json(result.to_dict())
     elif csv_on_stdout:
         click.echo(result.to_csv(table), nl=False)
+    elif isinstance(result, Report):
+        click.echo(result.text(top, per_step=per_step))
     else:
-        click.echo(comparison.text(top) if comparison else report_text(analysis, top=top, per_step=per_step))
+        click.echo(result.text(top))
     if csv and not csv_on_stdout:
         write_atomically(csv, result.to_csv(table))
         note(f"wrote {csv}")
     if html:
-        write_atomically(html, comparison.html(top) if comparison else report_page(analysis, top))
+        result.write_html(html, top=top)
         note(f"wrote {html}")
-
-
-def _check_output(output: Path, inputs: list[str | None]) -> None:
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: there is no folder {output.parent}")
-    # `report --html trace.json` takes the trace for the page's name.
-    is_input = any(name and output.resolve() == Path(name).resolve() for name in inputs)
-    if is_input or (output.exists() and output.suffix in (".json", ".gz", ".zst")):
-        raise InputError(f"{output} may be a trace, so it is not overwritten; name another output")
 
 
 @click.command(cls=_ReadsTraces)

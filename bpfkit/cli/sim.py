@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.output import json_option, note, print_json, print_table
-from bpfkit.config.units import parse_duration
-from bpfkit.errors import InputError
+from bpfkit.cli.output import json_option, note, print_json, print_labelled, print_table
+from bpfkit.cli.target import parse_seconds
 
 if TYPE_CHECKING:
     from bpfkit.sched.job_trace import JobTrace
+    from bpfkit.sched.sim.batch import BatchProgress
     from bpfkit.sched.sim.scenario import Scenario, SimResult
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -32,13 +32,11 @@ def _numbers(context: click.Context, option: click.Parameter, values: Sequence[s
     return tuple(map(float, words))
 
 
-def _seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        return 0.0 if re.fullmatch(r"0+(\.0*)?s?", text) else parse_duration(text)
-    except InputError as error:
-        raise click.BadParameter(str(error)) from None
+def _seconds_or_zero(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """Parse a duration, which here may also be zero: a cost can be nothing."""
+    if text is not None and re.fullmatch(r"0+(\.0*)?s?", text):
+        return 0.0
+    return parse_seconds(context, option, text)
 
 
 def _ids(_context: click.Context, _option: click.Parameter, text: str | None) -> range | None:
@@ -57,7 +55,7 @@ def _list_option(flag: str, name: str, callback: Any, help: str, default: Sequen
 
 
 def _time_option(flag: str, name: str, help: str, default: str | None = None) -> Decorator:
-    return click.option(flag, name, default=default, callback=_seconds, metavar="TIME", help=help)
+    return click.option(flag, name, default=default, callback=_seconds_or_zero, metavar="TIME", help=help)
 
 
 @click.command("sim")
@@ -127,138 +125,58 @@ def sim(
       bpfkit sim --trace jobs.csv --cluster 4x8 --policy las --allocation tune
       bpfkit sim --policy fifo,srtf --allocation fair,tune --load 6,7,8,9 --plots figures
     """
-    from bpfkit.report.sched import csv_files
-    from bpfkit.sched.job_trace import write_trace
-    from bpfkit.sched.sim.request import SimRequest, jobs_of
+    from bpfkit.report.sched.files import SimFiles
+    from bpfkit.report.sched.text import trace_notes
+    from bpfkit.sched.sim.batch import default_cache, run_all
+    from bpfkit.sched.sim.request import SimRequest
 
     request = SimRequest(**options)
-    if record and len(set(request.loads)) > 1:
-        raise InputError("--record saves one workload; give one --load")
-    if describe and (jobs_csv or summary_csv or plots):
-        raise InputError("--describe simulates nothing, so there is nothing for --jobs-csv, --csv or --plots")
-    inputs = [request.trace, *request.sensitivity, Path(request.cluster) if request.cluster else None]
-    _refuse_to_overwrite(inputs, [record, jobs_csv, summary_csv])
+    files = SimFiles(record=record, jobs_csv=jobs_csv, summary_csv=summary_csv, plots=plots)
+    files.check(request, describe=describe)
     scenarios, trace = request.prepare()
-    _note_trace(trace)
-    results = [] if describe else _run(scenarios, workers, no_cache)
+    for line in trace_notes(trace):
+        note(line)
     if describe:
+        results = []
         _print_description(scenarios[0], trace, as_json)
     else:
+        cache = None if no_cache else default_cache()
+        results = run_all(scenarios, cache_folder=cache, workers=workers, on_progress=_note_progress)
         _print_results(results, trace, as_json)
-    if record:
-        write_trace(record, jobs_of(scenarios[0], max((result.arrivals for result in results), default=0)))
-    if jobs_csv:
-        csv_files.write_jobs(jobs_csv, scenarios, results)
-    if summary_csv:
-        csv_files.write_summary(summary_csv, results)
-    if plots:
-        from bpfkit.report.sched.figures import write_plots
-
-        figures = write_plots(plots, results, scenarios[0].cluster)
+    if figures := files.write(scenarios, results):
         note(f"figures: {', '.join(str(path) for path in figures if path.suffix == '.png')}, and as PDF")
 
 
-def _refuse_to_overwrite(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path} is already an input or an output of this command; name another file")
-        taken.add(path.resolve())
+def _note_progress(progress: BatchProgress) -> None:
+    from bpfkit.report.sched.text import scenario_name
 
-
-def _note_trace(trace: JobTrace) -> None:
-    for reason, count in (+trace.skipped).items():
-        note(f"skipped {_jobs(count)} {reason}")
-    for text in trace.notes:
-        note(text)
-
-
-def _run(scenarios: Sequence[Scenario], workers: int | None, no_cache: bool) -> list[SimResult]:
-    if len(scenarios) == 1:
-        return [scenarios[0].run()]
-    from bpfkit.sched.sim.batch import default_cache, run_all
-
-    numbers = iter(range(1, len(scenarios) + 1))
-
-    def progress(scenario: Scenario, cached: bool) -> None:
-        load = f", load {scenario.workload.load:g}" if scenario.workload.load else ""
-        name = f"{scenario.policy}, {scenario.allocation}{load}"
-        note(f"[{next(numbers)}/{len(scenarios)}] {name}{' (cached)' * cached}")
-
-    return run_all(
-        scenarios, cache_folder=None if no_cache else default_cache(), workers=workers, on_result=progress
-    )
+    cached = " (cached)" if progress.cached else ""
+    note(f"[{progress.done}/{progress.total}] {scenario_name(progress.scenario)}{cached}")
 
 
 def _print_results(results: Sequence[SimResult], trace: JobTrace, as_json: bool) -> None:
+    from bpfkit.report.sched.text import result_rows, too_large_note
+
     runs = [result.summary for result in results]
-    if too_large := runs[0]["too_large"]:
-        ids = ", ".join(map(str, too_large[:10])) + (", ..." if too_large[10:] else "")
-        note(f"left out {_jobs(len(too_large))} too large for the cluster: {ids}")
+    if runs[0]["too_large"]:
+        note(too_large_note(runs[0]["too_large"]))
     if as_json:
-        print_json({**(runs[0] if len(runs) == 1 else {}), "skipped": +trace.skipped, "runs": runs})
+        only_run: Mapping[str, object] = runs[0] if len(runs) == 1 else {}
+        print_json({**only_run, "skipped": +trace.skipped, "runs": runs})
         return
-    time = _time_format(min(run["mean_jct_s"] for run in runs), digits=4 if len(runs) == 1 else 2)
-    percent = "{:.0%}".format
-    columns: dict[str, tuple[str, Any]] = {
-        "policy": ("policy", str),
-        "allocation": ("allocation", str),
-        **({"jobs/h": ("load", "{:g}".format)} if runs[0]["load"] else {}),
-        "jobs": ("jobs", str),
-        "mean JCT": ("mean_jct_s", time),
-        "median": ("p50_jct_s", time),
-        "p99": ("p99_jct_s", time),
-        "makespan": ("makespan_s", time),
-        "response": ("mean_responsiveness_s", time),
-        "preemptions": ("preemptions", str),
-        "fairness": ("fairness", "{:.2f}".format),
-        "GPU use": ("gpu_use", percent),
-        "core use": ("core_use", percent),
-        "memory use": ("memory_use", percent),
-    }
-    rows = [[show(run[key]) for key, show in columns.values()] for run in runs]
+    rows = result_rows(runs)
     if len(rows) == 1:
-        _print_pairs(dict(zip(columns, rows[0], strict=True)))
+        print_labelled(rows[0].items())
     else:
-        print_table(list(columns), rows)
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _print_description(scenario: Scenario, trace: JobTrace, as_json: bool) -> None:
+    from bpfkit.report.sched.text import description
     from bpfkit.sched.sim.metrics import describe
-    from bpfkit.sched.sim.request import jobs_of
 
-    facts = describe(jobs_of(scenario), scenario.cluster)
+    facts = describe(scenario.jobs(), scenario.cluster)
     if as_json:
         print_json({**facts, "skipped": +trace.skipped})
-        return
-    time = _time_format(facts["duration_s"]["mean"], digits=2)
-    rate, load = facts["jobs_per_hour"], facts["offered_load"]
-    _print_pairs(
-        {
-            "jobs": f"{facts['jobs']}" + (f", from {facts['users']} user(s)" if facts["users"] else ""),
-            "arrivals": f"{rate:.2f} an hour over {time(facts['span_s'])}" if rate else "all at the start",
-            "work": f"{facts['gpu_hours']:,.1f} GPU-hours"
-            + (f", {load:.0%} of what {facts['cluster_gpus']} GPUs can do meanwhile" if load else ""),
-            "durations": ", ".join(f"{name} {time(value)}" for name, value in facts["duration_s"].items()),
-            "jobs by GPUs": ", ".join(f"{gpus}: {count}" for gpus, count in facts["gpus"].items()),
-            "jobs by model": ", ".join(f"{name}: {count}" for name, count in facts["models"].items())
-            or "none",
-        }
-    )
-
-
-def _print_pairs(pairs: dict[str, str]) -> None:
-    width = max(map(len, pairs))
-    for name, value in pairs.items():
-        click.echo(f"{click.style(name.ljust(width), bold=True)}  {value}")
-
-
-def _time_format(typical_s: float, digits: int) -> Callable[[float], str]:
-    """One unit for a whole table, so that its figures can be compared."""
-    if typical_s < 3600:
-        return "{:.1f} s".format
-    return lambda seconds: f"{seconds / 3600:.{digits}f} h"
-
-
-def _jobs(count: int) -> str:
-    return f"{count} job{'s' * (count != 1)}"
+    else:
+        print_labelled(description(facts).items())

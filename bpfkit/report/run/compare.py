@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from bpfkit.report.run.verdict import (
     measured_step_ms,
     parts_of_step,
 )
+from bpfkit.storage import write_atomically
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.rows import Hotspot
 from bpfkit.ui import html
@@ -104,6 +106,8 @@ def _stragglers(analysis: Analysis) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two runs side by side. It can be shown in all the ways that a `Report` can."""
+
     a: Analysis
     b: Analysis
 
@@ -193,16 +197,17 @@ class Comparison:
     def text(self, top: int) -> str:
         return layout(None, self.verdict(), self._tables(top), self._notes())
 
-    def html(self, top: int) -> str:
+    def write_html(self, path: Path, *, top: int) -> None:
         sides = (("A", self.a), ("B", self.b))
         stacks = [charts.Stack(side, parts) for side, one in sides if (parts := parts_of_step(one.mean))]
-        return html.document(
+        page = html.document(
             f"{self.b.path.resolve().name} (B) against {self.a.path.resolve().name} (A)",
             html.verdict_box(self.verdict()),
             html.section("A step of the average rank", charts.stacked_bars(stacks)) if stacks else "",
             html.table_sections(self._tables(top)),
             html.notes_section(self._notes()),
         )
+        write_atomically(path, page)
 
 
 def _cells(one: Change) -> list[str]:

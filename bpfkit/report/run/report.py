@@ -31,7 +31,7 @@ FIRST_COLUMNS = ("rank", "host", "step")
 
 
 class Report:
-    """Its attributes are the keys of `bpfkit report --json`, and a table is a list of rows."""
+    """A report. Its attributes are the keys of `bpfkit report --json`, and a table is a list of rows."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -55,7 +55,10 @@ class Report:
         self.notes = analysis.notes
 
     def __repr__(self) -> str:
-        return click.unstyle(report_text(self._analysis, top=TOP, per_step=False))
+        return click.unstyle(self.text())
+
+    def text(self, top: int = TOP, *, per_step: bool = False) -> str:
+        return report_text(self._analysis, top=top, per_step=per_step)
 
     def to_dict(self) -> dict[str, Any]:
         run = self._analysis.run
@@ -98,10 +101,8 @@ def analyze(
 
 def rows_as_csv(row_type: type[msgspec.Struct], rows: Sequence[msgspec.Struct]) -> str:
     fields = row_type.__struct_fields__
-    columns = [
-        *(name for name in FIRST_COLUMNS if name in fields),
-        *(f for f in fields if f not in FIRST_COLUMNS),
-    ]
+    columns = [name for name in FIRST_COLUMNS if name in fields]
+    columns += [name for name in fields if name not in FIRST_COLUMNS]
     return csv_text(columns, ({name: _cell(getattr(row, name)) for name in columns} for row in rows))
 
 

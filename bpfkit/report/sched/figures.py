@@ -1,69 +1,41 @@
 """The figures: the CDF of completion times, their mean against load, and demand and use over time."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.sim.scenario import SimResult
-from bpfkit.storage import write_atomically
+from bpfkit.ui.figure_style import COLOURS, MARKERS, figure_style, render
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-    "#882255",
-    "#999933",
-    "#777777",
-)
 _DASHES = ("-", "--", ":", "-.")
-_MARKERS = "os^D"
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.3,
-    "legend.frameon": False,
-    "lines.linewidth": 1.4,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,
-}
+_INCHES = (6.4, 3.4)
 
 
-def write_plots(folder: Path, results: Sequence[SimResult], cluster: Capacity) -> list[Path]:
-    """Each figure as PNG and PDF. With several loads, the CDF and the timeline show the highest."""
+def write_figures(folder: Path, results: Sequence[SimResult], cluster: Capacity) -> list[Path]:
+    """Write each figure as PNG and PDF. Of several loads, the CDF and the timeline show the highest."""
     loads = sorted({result.summary["load"] or 0 for result in results})
     busiest = [result for result in results if (result.summary["load"] or 0) == loads[-1]]
     title = f"{cluster.gpus} GPUs" + (f", {loads[-1]:g} jobs an hour" if loads[-1] else "")
     written = []
-    with matplotlib.rc_context(_STYLE):
+    with figure_style():
         figures = {"jct_cdf": _cdf(busiest, title), "timeline": _timeline(busiest, cluster, title)}
         if len(loads) > 1:
             figures["jct_vs_load"] = _against_load(results, f"{cluster.gpus} GPUs")
         for name, figure in figures.items():
             figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
-            for kind in ("png", "pdf"):
-                image = io.BytesIO()
-                figure.savefig(image, format=kind, dpi=150)
-                written.append(folder / f"{name}.{kind}")
-                write_atomically(written[-1], image.getvalue())
+            for axes in figure.axes:
+                axes.grid(visible=True)
+            written += render(figure).write(folder, name)
     return written
 
 
 def _cdf(results: Sequence[SimResult], title: str) -> Figure:
-    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    figure = Figure(figsize=_INCHES, layout="constrained")
     axes = figure.subplots()
     unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
     for result in results:
@@ -75,18 +47,18 @@ def _cdf(results: Sequence[SimResult], title: str) -> Figure:
 
 
 def _against_load(results: Sequence[SimResult], title: str) -> Figure:
-    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    figure = Figure(figsize=_INCHES, layout="constrained")
     axes = figure.subplots()
     unit, unit_s = _unit(min(result.summary["mean_jct_s"] for result in results))
     curves: dict[tuple[str, str], list[SimResult]] = {}
-    for result in sorted(results, key=lambda result: result.summary["load"]):
+    for result in sorted(results, key=lambda result: result.summary["load"] or 0):
         curves.setdefault((result.summary["policy"], result.summary["allocation"]), []).append(result)
     for curve in curves.values():
         line = _line(curve[0], results)
         points = [(result.summary["load"], result.summary["mean_jct_s"] / unit_s) for result in curve]
         axes.plot(
             *zip(*points, strict=True),
-            marker=_MARKERS[_DASHES.index(line["linestyle"])],
+            marker=MARKERS[_DASHES.index(line["linestyle"])],
             markersize=4,
             **line,
         )
@@ -120,16 +92,16 @@ def _timeline(results: Sequence[SimResult], cluster: Capacity, title: str) -> Fi
 
 
 def _line(result: SimResult, results: Sequence[SimResult]) -> dict[str, Any]:
-    """A dash for each allocation, and a colour for each policy or, if there is only one, allocation."""
-
-    def position(key: str) -> int:
-        return list(dict.fromkeys(other.summary[key] for other in results)).index(result.summary[key])
-
-    lone_policy = len({other.summary["policy"] for other in results}) == 1
+    """Style a curve: a dash for each allocation, and a colour for each policy if there are several."""
+    policies = list(dict.fromkeys(other.summary["policy"] for other in results))
+    allocations = list(dict.fromkeys(other.summary["allocation"] for other in results))
+    policy, allocation = result.summary["policy"], result.summary["allocation"]
+    dash = allocations.index(allocation)
+    colour = policies.index(policy) if len(policies) > 1 else dash
     return {
-        "label": f"{Path(result.summary['policy']).name}, {Path(result.summary['allocation']).name}",
-        "color": _COLOURS[position("allocation" if lone_policy else "policy") % len(_COLOURS)],
-        "linestyle": _DASHES[position("allocation") % len(_DASHES)],
+        "label": f"{Path(policy).name}, {Path(allocation).name}",
+        "color": COLOURS[colour % len(COLOURS)],
+        "linestyle": _DASHES[dash % len(_DASHES)],
     }
 
 
@@ -143,6 +115,8 @@ def _log_scale_if_wide(axes: Axes) -> None:
 
 
 def _unit(typical_s: float) -> tuple[str, float]:
-    return next(
-        ((name, size) for name, size in (("h", 3600), ("min", 60)) if typical_s >= 2 * size), ("s", 1)
-    )
+    """Choose the unit of an axis of time, and give its length in seconds."""
+    for name, length_s in (("h", 3600), ("min", 60)):
+        if typical_s >= 2 * length_s:
+            return name, length_s
+    return "s", 1

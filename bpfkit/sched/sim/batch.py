@@ -3,21 +3,26 @@
 import contextlib
 import hashlib
 import json
-import multiprocessing
 import os
-import signal
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from bpfkit.errors import BpfkitError
 from bpfkit.sched.sim.scenario import Scenario, SimResult
 from bpfkit.sched.sim.simulation import ClusterSample, FinishedJob
 from bpfkit.storage import write_atomically
 
 _FORMAT = 1
+
+
+class BatchProgress(NamedTuple):
+    """Says that one more scenario has its result."""
+
+    scenario: Scenario
+    cached: bool
+    done: int
+    total: int
 
 
 def default_cache() -> Path:
@@ -27,52 +32,43 @@ def default_cache() -> Path:
 def run_all(
     scenarios: Sequence[Scenario],
     *,
-    cache_folder: Path | None = None,
-    workers: int | None = None,
-    on_result: Callable[[Scenario, bool], object] = lambda scenario, cached: None,
+    cache_folder: Path | None,
+    workers: int | None,
+    on_progress: Callable[[BatchProgress], None],
 ) -> list[SimResult]:
-    # A user's policy may read anything, so its results are never kept. This also checks every name up front.
-    cacheable = [not scenario.rules().plugins for scenario in scenarios]
-    files = {
-        number: cache_folder / f"{_fingerprint(scenario)}.json"
-        for number, scenario in enumerate(scenarios)
-        if cache_folder is not None and cacheable[number]
-    }
-    results = {number: result for number, file in files.items() if (result := _load(file))}
-    for number in results:
-        on_result(scenarios[number], True)
-    missing = {number: scenario for number, scenario in enumerate(scenarios) if number not in results}
-    with contextlib.closing(_compute(missing, min(workers or os.cpu_count() or 1, len(missing)))) as computed:
-        for number, result in computed:
-            results[number] = result
-            if number in files:
-                _save(files[number], result)
-            on_result(scenarios[number], False)
+    """Give each scenario's result, from the cache or by simulating it. A lone scenario is simply run."""
+    if len(scenarios) == 1:
+        return [scenarios[0].run()]
+    from bpfkit.workers import map_in_workers, usable_cores  # Only here, so that one run starts quickly.
+
+    files = [_cache_file(scenario, cache_folder) for scenario in scenarios]
+    results: dict[int, SimResult] = {}
+
+    def keep(number: int, result: SimResult, *, cached: bool) -> None:
+        results[number] = result
+        on_progress(BatchProgress(scenarios[number], cached, len(results), len(scenarios)))
+
+    for number, file in enumerate(files):
+        if file and (result := _load(file)):
+            keep(number, result, cached=True)
+    missing = [number for number in range(len(scenarios)) if number not in results]
+
+    def save_and_keep(place: int, result: SimResult) -> None:
+        if file := files[missing[place]]:
+            _save(file, result)
+        keep(missing[place], result, cached=False)
+
+    to_run = [scenarios[number] for number in missing]
+    map_in_workers(Scenario.run, to_run, workers or usable_cores(), save_and_keep)
     return [results[number] for number in range(len(scenarios))]
 
 
-def _compute(scenarios: dict[int, Scenario], workers: int) -> Generator[tuple[int, SimResult], None, None]:
-    if workers <= 1:
-        yield from ((number, scenario.run()) for number, scenario in scenarios.items())
-        return
-    others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, initializer=_leave_signals_to_parent) as pool:
-        try:
-            numbers = {pool.submit(scenario.run): number for number, scenario in scenarios.items()}
-            for future in as_completed(numbers):
-                yield numbers[future], future.result()
-        except BrokenProcessPool:
-            raise BpfkitError("a simulation was killed, perhaps for memory; try fewer --workers") from None
-        except BaseException:
-            # The pool would wait for the simulations that are under way.
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
-            raise
-
-
-def _leave_signals_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _cache_file(scenario: Scenario, folder: Path | None) -> Path | None:
+    """Name the file of a scenario's result. One with a user's policy has none, as that may read anything."""
+    rules = scenario.rules()  # This also refuses a wrong name before anything has run.
+    if folder is None or rules.plugins:
+        return None
+    return folder / f"{_fingerprint(scenario)}.json"
 
 
 def _fingerprint(scenario: Scenario) -> str:
@@ -81,7 +77,7 @@ def _fingerprint(scenario: Scenario) -> str:
 
 @cache
 def _simulator_source() -> bytes:
-    """Part of each fingerprint, so that no result outlives the code that gave it."""
+    """Read the code of the scheduler, so that no cached result outlives the code that gave it."""
     return b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 
 

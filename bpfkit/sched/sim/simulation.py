@@ -15,8 +15,9 @@ from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.round_plan import RoundPlan, plan_round
 from bpfkit.sched.rules import Rules
 
-# Moments this close are the same moment, and this fraction of a job's work is rounding error.
-_INSTANT_S, _CRUMB = 1e-6, 1e-12
+STATIC_GAP_BELOW_S = 0.0015  # The jobs of a static workload arrive a millisecond apart.
+_INSTANT_S = 1e-6  # Moments this close are the same moment.
+_CRUMB = 1e-12  # This fraction of a job's work is rounding error.
 _MOST_IDLE_ROUNDS = 20_000
 
 
@@ -47,6 +48,10 @@ class FinishedJob(NamedTuple):
     def jct_s(self) -> float:
         return self.finish_s - self.arrival_s
 
+    @property
+    def wait_s(self) -> float:
+        return self.start_s - self.arrival_s
+
 
 class ClusterSample(NamedTuple):
     """The cluster from `time_s` until the next sample."""
@@ -62,7 +67,7 @@ class ClusterSample(NamedTuple):
 
 @dataclass
 class SimHistory:
-    """`outcomes` and `too_large` cover the measured jobs, and the other fields all jobs."""
+    """What happened. `outcomes` and `too_large` cover the measured jobs, and the other fields all jobs."""
 
     outcomes: list[FinishedJob] = field(default_factory=list)
     timeline: list[ClusterSample] = field(default_factory=list)
@@ -87,7 +92,7 @@ def simulate(
     settings: SimSettings | None = None,
     models: Mapping[str, Model] = MODELS,
 ) -> SimHistory:
-    """`workload` is in order of arrival. It may be endless if `settings` names the jobs to measure."""
+    """Run a workload, given in order of arrival. It may be endless if `settings` names what to measure."""
     return Simulation(workload, cluster, rules, settings or SimSettings(), models).run()
 
 
@@ -100,7 +105,10 @@ class Simulation:
         settings: SimSettings,
         models: Mapping[str, Model] = MODELS,
     ) -> None:
-        self.cluster, self.rules, self.settings, self.models = cluster, rules, settings, models
+        self.cluster = cluster
+        self.rules = rules
+        self.settings = settings
+        self.models = models
         self.history = SimHistory()
         arrivals = iter(workload)
         head = list(islice(arrivals, 2000))
@@ -141,8 +149,10 @@ class Simulation:
         )
         if plan is not self.plan:
             self._carry_out(plan.grants)
-        self.plan, self.settled = plan, at_boundary
-        free, cluster = plan.layout, self.cluster
+        self.plan = plan
+        self.settled = at_boundary
+        free = plan.layout
+        cluster = self.cluster
         used = (
             cluster.gpus - sum(free.gpus),
             cluster.cores - sum(free.cores),
@@ -158,7 +168,8 @@ class Simulation:
     def _is_over(self) -> bool:
         if self.next_arrival is None and not self.jobs:
             return True
-        window, history = self.settings.measure, self.history
+        window = self.settings.measure
+        history = self.history
         return window is not None and len(history.outcomes) + len(history.too_large) == len(window)
 
     def _take_arrivals(self) -> None:
@@ -170,7 +181,8 @@ class Simulation:
             elif self._is_measured(job.id):
                 self.history.too_large.append(job.id)
             self.history.arrivals += 1
-            self.next_arrival, self.settled = next(self.arrivals, None), False
+            self.next_arrival = next(self.arrivals, None)
+            self.settled = False
 
     def _job(self, source: TraceJob) -> _SimulatedJob:
         steps = source.duration_s if source.iterations is None else source.iterations
@@ -215,7 +227,8 @@ class Simulation:
             self.running[job] = job
             if cost_s := self.settings.start_cost_s + (self.settings.preemption_cost_s if job.spells else 0):
                 # Safe until it has done some work, or a cost above the round's length would stall every job.
-                job.ready_s, job.preemptible = self.now + cost_s, False
+                job.ready_s = self.now + cost_s
+                job.preemptible = False
                 self.starting.add(job)
         job.steps_per_round = self._steps_in(self.rules.round_s, job)
 
@@ -251,7 +264,8 @@ class Simulation:
                 if ends_now or (job.steps_done >= job.finishes_at_step and job.ready_s <= until):
                     finished.append(job)
             for job in [job for job in self.starting if job.ready_s < until - _INSTANT_S]:
-                job.preemptible, self.settled = job.source.preemptible, False
+                job.preemptible = job.source.preemptible
+                self.settled = False
                 self.starting.remove(job)
         else:
             for job in self.running.values():
@@ -269,7 +283,8 @@ class Simulation:
         self.gpus_wanted -= job.gpus
         self.settled = False
         if self._is_measured(job.id):
-            source, times = job.source, (job.arrival_s, job.first_start_s, self.now)
+            source = job.source
+            times = (job.arrival_s, job.first_start_s, self.now)
             self.history.outcomes.append(
                 FinishedJob(
                     job.id, *times, job.gpus, source.duration_s, len(job.spells), source.model, source.name
@@ -278,11 +293,11 @@ class Simulation:
 
 
 def _first_round_s(head: list[TraceJob], rules: Rules) -> float:
-    """A static workload's jobs come a millisecond apart, and the first round waits a second for them."""
+    """Choose when the first round starts: a second late for a static workload, so that it sees all jobs."""
     spread = bool(head) and head[0].arrival_s < head[-1].arrival_s
     static = (
         spread
         and head[0].arrival_s < 1
-        and all(b.arrival_s - a.arrival_s < 0.0015 for a, b in pairwise(head))
+        and all(b.arrival_s - a.arrival_s < STATIC_GAP_BELOW_S for a, b in pairwise(head))
     )
     return 1.0 if static and not rules.at_once else 0.0

@@ -12,7 +12,8 @@ from bpfkit.sched.models import FAMILIES, Model
 # The ranges of log10(minutes) for most jobs, and for the long ones.
 DURATIONS = {"long": ((1.5, 3.0), (3.0, 4.0)), "short": ((1.5, 2.5), (2.5, 2.7))}
 _SHARE_NOT_LONG = 0.8
-_GPU_COUNTS, _GPU_WEIGHTS = (1, 2, 4, 8), (0.70, 0.10, 0.15, 0.05)
+_GPU_COUNTS = (1, 2, 4, 8)
+_GPU_WEIGHTS = (0.70, 0.10, 0.15, 0.05)
 _STATIC_GAP_S = 0.001
 DEFAULT_MIX = (20.0, 70.0, 10.0)
 
@@ -66,17 +67,17 @@ class Workload:
         if self.static or not self.load:
             yield from (round(number * _STATIC_GAP_S, 3) for number in count())
             return
-        random, now = Random(self.seed), 0.0
+        random = Random(self.seed)
+        now = 0.0
         while True:
             now += math.ceil(3600 * -math.log(1 - random.random()) / self.load)
-            random.randrange(
-                10
-            )  # Synergy makes such a draw here, so this keeps a seed's arrivals equal to its.
+            # Synergy makes such a draw here, so this keeps a seed's arrivals equal to its.
+            random.randrange(10)
             yield now
 
 
 def _deal(mix: Sequence[float]) -> Iterator[Model]:
-    """Each job takes the family that is furthest below its share, and then that family's next model."""
+    """Deal models to jobs. Each takes the next model of the family that is furthest below its share."""
     rotations = [cycle(family) for family in FAMILIES.values()]
     shares = [share / sum(mix) for share in mix]
     dealt = [0] * len(mix)
