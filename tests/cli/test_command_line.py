@@ -7,7 +7,7 @@ import click
 import pytest
 
 from bpfkit import cli
-from tests.workspace import ROOT
+from tests.harness.workspace import ROOT
 
 HEAVY = {
     "ansible",

@@ -6,7 +6,7 @@ import pytest
 
 from bpfkit.errors import BpfkitError
 from bpfkit.sched.queue.client import Client
-from tests.support import bpfkit, eventually, spawn
+from tests.harness.commands import bpfkit, eventually, spawn
 
 # Adds up its step numbers until the file GATE exists, and notes each of its starts in the file STARTS.
 COUNTER = """

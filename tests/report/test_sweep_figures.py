@@ -1,0 +1,152 @@
+"""Figures, tables and the methods paragraph, from a sweep whose records are made here."""
+
+import json
+import math
+
+import msgspec
+import pytest
+
+from bpfkit.common.record import new_record
+from bpfkit.config.job import Job
+from bpfkit.report.sweep.curves import scale_of
+from bpfkit.report.sweep.figures import figures_of
+from bpfkit.report.sweep.methods import methods
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.identity import Identity
+from bpfkit.sweeps.journal import Attempt, Journal, State
+from bpfkit.sweeps.results import Results
+from tests.harness.commands import bpfkit
+
+G = 10**9
+HOST = {
+    "ranks": [0],
+    "gpus": [{"name": "NVIDIA A100", "driver": "570.86"}],
+    "image": {"name": "lab/torch:2", "digest": None},
+    "versions": {"torch": "2.7.1", "nccl": "2.26"},
+}
+
+
+def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: True):
+    job = msgspec.to_builtins(Job(command=("python", "train.py")))
+    identity = Identity(axes=list(axes), job=job, hosts={}, images={}, code={})
+    journal = Journal(folder, State(identity=identity, model="net", axes=axes, repeats=repeats, seed=7))
+    for number, (point, repeat) in enumerate(grid.schedule(grid.points_of(axes), repeats, 7)):
+        names = [f"gpu{n}" for n in range(point.get("hosts", 2))]
+        ms, valid = step_ms(point, repeat), is_valid(point, repeat)
+        record = new_record(f"run{number}", job, [{"name": name, **HOST} for name in names]) | {
+            "versions": {"bpfkit": "1.2"},
+            "code": {"commit": "abcdef0123456789", "dirty": False},
+            "conditions": [{"host": names[0], "kind": "tc", "asked": 10**9}],
+            "sweep": {"cores_per_gpu": point.get(grid.CORES), "memory_per_gpu_bytes": 2**36},
+            "result": {
+                "state": "finished" if ms else "failed",
+                "valid": bool(ms and valid),
+                "reasons": [] if ms and valid else ["gpu0: the tc limit ended mid-run"],
+                "step_ms": ms,
+                "samples_per_s": ms and 32_000 * len(names) / ms,
+                "measured_steps": 55,
+                "transport": "socket",
+                "backend": "nccl",
+            },
+        }
+        (folder / record["run"]).mkdir(parents=True)
+        (folder / record["run"] / "run.json").write_text(json.dumps(record))
+        attempt = {
+            "point": point,
+            "repeat": repeat,
+            "hosts": names,
+            "outcome": "finished" if ms else "failed",
+        }
+        journal.state.attempts.append(Attempt(run=record["run"], **attempt))
+    journal.save()
+    return Results(journal)
+
+
+@pytest.fixture
+def results(tmp_path):
+    """A step takes 100 ms and its traffic. The repeats are 1 ms apart, and one is invalid."""
+
+    def step_ms(point, repeat):
+        return 98 + repeat + (100 * G / point["bandwidth_bps"] if point["bandwidth_bps"] else 0)
+
+    axes = {grid.BANDWIDTH: [G, 10 * G, None], grid.HOSTS: [1, 2]}
+    return made_sweep(
+        tmp_path / "runs/s", axes, 3, step_ms, lambda p, r: (p[grid.BANDWIDTH], r) != (10 * G, 3)
+    )
+
+
+def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(results):
+    figures = {name: figure for name, _, figure in figures_of(results)}
+    plot = figures["step_time_vs_bandwidth"].axes[0]
+    one_host, two_hosts = plot.containers
+
+    assert list(one_host[0].get_ydata()) == [100, 100, 100]
+    assert list(two_hosts[0].get_ydata()) == [200, 109.5, 100]
+    (_, low), (_, high) = two_hosts[2][0].get_segments()[0]
+    assert (high - low) / 2 == pytest.approx(4.303 / math.sqrt(3))
+    assert [list(line.get_ydata()) for line in plot.lines if line.get_marker() == "x"] == [[111]]
+    assert [label.get_text() for label in plot.get_xticklabels()] == ["1", "10", "unlimited"]
+    assert list(figures["scaling_efficiency_vs_hosts"].axes[0].containers[0][0].get_ydata()) == pytest.approx(
+        [1, 0.5], abs=1e-4
+    )
+
+
+def test_the_methods_come_from_the_records(results):
+    text = methods(results)
+    for fact in (
+        "1 to 2 hosts, with 1 rank per host on NVIDIA A100 GPUs (driver 570.86)",
+        "image lab/torch:2, with PyTorch 2.7.1 and NCCL 2.26",
+        "commit abcdef012345.",
+        "with nccl over TCP sockets",
+        "bandwidth (1 Gbit/s, 10 Gbit/s, unlimited) and hosts (1, 2)",
+        "3 times, in a shuffled order (seed 7)",
+        "median of 55 steps",
+        "1 of 12 runs failed or was invalid",
+    ):
+        assert fact in text
+
+
+@pytest.mark.parametrize(("kind", "way"), [("tc", "outgoing"), ("ip", "incoming")])
+def test_the_methods_name_the_direction_of_the_limit(results, kind, way):
+    for run in results.runs:
+        run.record["conditions"] = [{"kind": kind}]
+    assert f"Each host's {way} traffic was limited" in methods(results)
+
+
+def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path):
+    said = bpfkit("report", "s", "--html", "page.html", cwd=tmp_path).stdout
+    page = (tmp_path / "page.html").read_text()
+
+    assert "200.0 \u00b1 2.5" in said
+    assert page.count('src="data:image/png') == page.count('href="data:application/pdf') == 5
+    assert "200.0 \u00b1 2.5" in page and "the tc limit ended mid-run" in page and "seed 7" in page
+
+
+def test_other_axes_split_the_sensitivity_table_and_a_failed_point_is_a_gap(tmp_path):
+    def step_ms(point, repeat):
+        return None if point[grid.CORES] == 1 else int(point["arg:b"]) / point[grid.CORES]
+
+    results = made_sweep(tmp_path, {grid.CORES: [1, 2, 4], "arg:b": ["8", "16"]}, 1, step_ms)
+    results.write()
+    lines = results.sensitivity.read_text().splitlines()
+    assert lines[:4] == [
+        "model,cores_per_gpu,mem_gb_per_gpu,speed",
+        "net-b_8,1,64,",
+        "net-b_8,2,64,0.5",
+        "net-b_8,4,64,1",
+    ]
+    assert lines[-1] == "net-b_16,4,64,1"
+
+
+@pytest.mark.parametrize(
+    ("axis", "values", "label", "places"),
+    [
+        (grid.BANDWIDTH, [G, 10 * G, 100 * G, None], "Bandwidth (Gbit/s), log scale", [0, 1 / 3, 2 / 3, 1]),
+        (grid.CLOCK, [900, 1000, 1400], "GPU clock (MHz)", [0, 0.2, 1]),
+        ("arg:--lr", ["1e-4", "1e-3", "0.01"], "--lr, log scale", [0, 0.5, 1]),
+        ("env:A", ["1", "1.0", "x"], "A", [0, 0.5, 1]),
+    ],
+)
+def test_values_stand_to_scale(axis, values, label, places):
+    scale = scale_of(axis, values)
+    assert (scale.label, [scale.places[value] for value in values]) == (label, pytest.approx(places))
