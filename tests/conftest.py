@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from bpfkit.lab import Lab, why_unavailable
-from tests.harness.workspace import Workspace
+from tests.harness import Workspace
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from bpfkit import cli
-from tests.harness.workspace import ROOT
+from tests.harness import ROOT
 
 HEAVY = {
     "ansible",
@@ -79,7 +79,7 @@ def test_options_work_before_the_verb(typed, read):
 def test_bad_input_gets_one_line_and_exit_code_2(here, files, arguments, message):
     for name, text in files.items():
         here.write(name, text)
-    done = here(*arguments, "--json", check=False)
+    done = here.in_process(*arguments, "--json")
     assert done.returncode == 2
     assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
     assert list(json.loads(done.stdout)) == ["error"]

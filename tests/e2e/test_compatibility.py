@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.workspace import ROOT, Workspace
+from tests.harness import ROOT, Workspace
 
 BRACES = ["{{ 1+1 }}", "{{.ID}}", "{%", '{{"a"}}']
 JOB = """

@@ -1,5 +1,6 @@
 """Running the real command line, and waiting for what it sets off."""
 
+import io
 import json
 import os
 import signal
@@ -7,12 +8,18 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from bpfkit.cli import main
+
+ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_S = 300
 # What travels into jobs is tested on Python 3.8, once scripts/other-pythons has installed it.
-OLDEST_PYTHON = str(next(Path(__file__).parents[2].glob(".envs/oldest-python/bin/python"), sys.executable))
+OLDEST_PYTHON = str(next(ROOT.glob(".envs/oldest-python/bin/python"), sys.executable))
 
 
 class Result(subprocess.CompletedProcess):
@@ -44,15 +51,18 @@ class Background(subprocess.Popen):
         return super().__exit__(*exception)
 
 
+def _environment(changes):
+    wanted = {**os.environ, "BPFKIT_INVENTORY": None, **(changes or {})}
+    return {name: str(value) for name, value in wanted.items() if value is not None}
+
+
 def spawn(*args, cwd, env=None, **popen_options):
     """Start `bpfkit ARGS`. `env` adds to the environment, and a value of None removes a variable."""
-    inherited = {name: value for name, value in os.environ.items() if name != "BPFKIT_INVENTORY"}
-    environment = {name: str(value) for name, value in (inherited | (env or {})).items() if value is not None}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return Background(
         [sys.executable, "-m", "bpfkit", *map(str, args)],
         cwd=cwd,
-        env=environment,
+        env=_environment(env),
         text=True,
         errors="replace",
         start_new_session=True,
@@ -69,6 +79,24 @@ def bpfkit(*args, cwd, env=None, input=None, check=True, timeout=TIMEOUT_S):
         command = " ".join(map(str, args))
         raise AssertionError(f"`bpfkit {command}` gave {result.returncode}:\n{result.stdout}{result.stderr}")
     return result
+
+
+def in_process(*args, cwd, env=None):
+    """Run `bpfkit ARGS` without starting another Python, for a command that ends before it reaches a host."""
+    argv, stdout, stderr = list(map(str, args)), io.StringIO(), io.StringIO()
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        with (
+            chdir(cwd),
+            mock.patch.dict(os.environ, _environment(env), clear=True),
+            redirect_stdout(stdout),
+            redirect_stderr(stderr),
+            pytest.raises(SystemExit) as stopped,
+        ):
+            main(argv)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
+    return Result(argv, stopped.value.code or 0, stdout.getvalue(), stderr.getvalue())
 
 
 def write_training_script(path, script):

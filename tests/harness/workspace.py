@@ -6,26 +6,44 @@ import subprocess
 import sys
 import textwrap
 import zipfile
+from functools import cached_property
 from pathlib import Path
 
-from tests.harness.commands import bpfkit, eventually, spawn
+from tests.harness.commands import ROOT, TIMEOUT_S, bpfkit, eventually, in_process, spawn
+from tests.harness.hosts import Hosts
+from tests.harness.sweep import Sweep
 
-ROOT = Path(__file__).resolve().parents[2]
 SLEEP = ("--", "python", "-c", "import time; print('up'); time.sleep(600)")
 # Without dependencies, pip skips checking every package of this environment for conflicts.
 OFFLINE_PIP = "{PIP_NO_INDEX: '1', PIP_NO_DEPS: '1'}"
 
 
 class Workspace:
-    def __init__(self, folder, lab=None, env=None):
-        self.folder, self.lab = folder, lab
-        self.env = {"BPFKIT_INVENTORY": lab and lab.inventory, **(env or {})}
+    """With no lab it has no hosts, and jobs run on this machine."""
+
+    def __init__(self, folder, lab=None, inventory=None):
+        self.folder = folder
+        self.lab = lab
+        self.inventory = inventory or (lab and lab.inventory)
+        self.env = {"BPFKIT_INVENTORY": self.inventory}
+        self.hosts = lab and Hosts(lab)
+        self.sweep = Sweep(self)
+
+    @cached_property
+    def direct(self):
+        # Imported late, because the contract is recorded with a release whose internals differ.
+        from tests.harness.internals import Direct
+
+        return Direct(self)
 
     def __call__(self, *args, **options):
         return bpfkit(*args, cwd=self.folder, env=self.env, **options)
 
     def spawn(self, *args, **options):
         return spawn(*args, cwd=self.folder, env=self.env, **options)
+
+    def in_process(self, *args):
+        return in_process(*args, cwd=self.folder, env=self.env)
 
     def write(self, name, text):
         path = self.folder / name
@@ -52,11 +70,11 @@ class Workspace:
     def await_logs(self, word, count):
         eventually(lambda: self("logs", check=False).stdout.count(f"| {word}") >= count)
 
-    def containers(self, host):
-        return self.lab.run(host, "docker ps --all --format '{{.Names}}'").stdout.split()
-
-    def playbook(self, name, *arguments, check=True, bin=Path(sys.executable).parent, root=ROOT, **variables):
-        command = [bin / "ansible-playbook", "-i", self.lab.inventory, root / "playbooks" / f"{name}.yml"]
+    def playbook(
+        self, name, *arguments, fails=False, bin=Path(sys.executable).parent, root=ROOT, **variables
+    ):
+        """Run a playbook under plain Ansible. It must succeed or, with `fails`, fail."""
+        command = [bin / "ansible-playbook", "-i", self.inventory, root / "playbooks" / f"{name}.yml"]
         done = subprocess.run(
             [*command, "-e", json.dumps(variables), *arguments],
             cwd=self.folder,
@@ -65,9 +83,9 @@ class Workspace:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=300,
+            timeout=TIMEOUT_S,
         )
-        assert done.returncode == 0 or not check, done.stdout
+        assert (done.returncode != 0) == fails, done.stdout
         return done
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness.commands import OLDEST_PYTHON, write_training_script
+from tests.harness import OLDEST_PYTHON, write_training_script
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 180

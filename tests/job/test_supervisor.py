@@ -10,7 +10,7 @@ import time
 import pytest
 
 from bpfkit.job.children import Row, descendant_groups, read_proc, read_ps
-from tests.harness.commands import OLDEST_PYTHON
+from tests.harness import OLDEST_PYTHON
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

@@ -10,7 +10,7 @@ import paramiko
 import pytest
 
 from bpfkit.errors import BpfkitError
-from tests.harness.commands import bpfkit, eventually
+from tests.harness import bpfkit, eventually
 
 
 def test_a_host_has_its_own_name_and_the_systems_python(lab, ssh):

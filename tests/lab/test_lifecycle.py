@@ -14,7 +14,7 @@ import yaml
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.lab import Lab, boot, processes, requirements, why_unavailable
 from bpfkit.lab.plan import lab_id
-from tests.harness.commands import bpfkit, eventually, spawn
+from tests.harness import bpfkit, eventually, spawn
 
 
 @pytest.fixture

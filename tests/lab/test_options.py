@@ -9,7 +9,7 @@ import sys
 import pytest
 import yaml
 
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 LINK_BPS = 50_000_000
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from bpfkit import analyze
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 from tests.traces.synthetic import gpu_events, write_job, write_run
 
 LIMIT = [{"kind": "tc", "host": "node0", "asked": 1e9}]

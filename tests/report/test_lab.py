@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 
 TRAIN = ["python", "-m", "bpfkit.job.workloads.train"]
 GRADIENT_BYTES = 8_572_968

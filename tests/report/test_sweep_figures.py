@@ -15,7 +15,7 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.journal import Attempt, Journal, State
 from bpfkit.sweeps.results import Results
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 
 G = 10**9
 HOST = {

@@ -1,14 +1,11 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 import pexpect
 import pytest
 
-from tests.harness.commands import TIMEOUT_S, bpfkit
-
-STANDINS = Path(__file__).parents[2] / "standins"
+from tests.harness import STANDINS, TIMEOUT_S, Workspace
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +15,10 @@ def shared_hosts(make_lab):
 
 
 @pytest.fixture
-def on_hosts(shared_hosts, tmp_path):
-    """Runs bpfkit in a project whose hosts are `shared_hosts`."""
+def on_shared_hosts(shared_hosts, tmp_path):
+    """A project whose bpfkit.yml names `shared_hosts`."""
     (tmp_path / "bpfkit.yml").write_text(f"hosts: {json.dumps(str(shared_hosts.inventory))}\n")
-    return lambda *args, **options: bpfkit(*args, cwd=tmp_path, **options)
+    return Workspace(tmp_path)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from bpfkit.config.host import Host
 from bpfkit.remote.authorize.password_login import knock, run_with_password
 from bpfkit.remote.authorize.ssh_settings import Settings
 from bpfkit.remote.session import HostProblem
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 
 KEYS = "/home/ada/.ssh/authorized_keys"
 NAMES = ("jump", "node1", "node2", "node3")

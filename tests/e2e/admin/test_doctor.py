@@ -2,7 +2,7 @@ import json
 
 import yaml
 
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 
 
 def unwell(report):
@@ -15,8 +15,8 @@ def runs_on(lab):
     return [lab.run(host.name, look, check=False).stdout for host in lab.hosts]
 
 
-def test_healthy_hosts_fold_into_one_row_a_check_and_sudo_never_prompts(on_hosts):
-    done = on_hosts("doctor", "--gpus", "none")
+def test_healthy_hosts_fold_into_one_row_a_check_and_sudo_never_prompts(on_shared_hosts):
+    done = on_shared_hosts("doctor", "--gpus", "none")
     rows = [line.split()[:3] for line in done.stdout.splitlines()[1:]]
     checks = ["ssh", "python", "sudo", "docker", "image", "gpus", "interface", "rdma", "disk", "clock"]
     assert rows == [[check, "ok", "node1,node2"] for check in checks]
@@ -73,29 +73,29 @@ def test_every_problem_of_every_host_is_listed_with_its_fix(make_lab, pytestconf
     assert (done.returncode, done.json["ok"]) == (1, False)
 
 
-def test_collective_proves_an_all_reduce_and_leaves_no_run(on_hosts, shared_hosts, tmp_path):
+def test_collective_proves_an_all_reduce_and_leaves_no_run(on_shared_hosts, shared_hosts, tmp_path):
     with (tmp_path / "bpfkit.yml").open("a") as file:
         file.write("bandwidth: 1\ncommand: [absent]\nbackground: [absent]\n")
     before = runs_on(shared_hosts)
-    report = on_hosts("doctor", "--collective", "--json").json
+    report = on_shared_hosts("doctor", "--collective", "--json").json
     proofs = [finding["found"] for finding in report["findings"] if finding["check"] == "collective"]
     assert proofs == ["all-reduce correct across 2 ranks (gloo)"] * 2
     assert runs_on(shared_hosts) == before and not (tmp_path / "runs").exists()
 
 
-def test_collective_gives_up_when_a_firewall_parts_the_hosts(on_hosts, shared_hosts):
+def test_collective_gives_up_when_a_firewall_parts_the_hosts(on_shared_hosts, shared_hosts):
     before, rule = runs_on(shared_hosts), f"INPUT -s {shared_hosts.host('node2').address} -j DROP"
     shared_hosts.run("node1", f"iptables -A {rule}")
     try:
-        done = on_hosts("doctor", "--collective", "--timeout", "2s", "--json", check=False)
+        done = on_shared_hosts("doctor", "--collective", "--timeout", "2s", "--json", check=False)
     finally:
         shared_hosts.run("node1", f"iptables -D {rule}")
     assert done.returncode == 1 and "did not end in 2 s" in unwell(done.json)["node2", "collective"]["found"]
     assert runs_on(shared_hosts) == before
 
 
-def test_collective_shows_why_a_rank_failed(on_hosts, tmp_path):
+def test_collective_shows_why_a_rank_failed(on_shared_hosts, tmp_path):
     with (tmp_path / "bpfkit.yml").open("a") as file:
         file.write("runtime: process\nenv: {PATH: /usr/bin}\n")  # a Python without torch
-    done = on_hosts("doctor", "--collective", check=False)
+    done = on_shared_hosts("doctor", "--collective", check=False)
     assert done.returncode == 1 and "failed on node" in done.stdout

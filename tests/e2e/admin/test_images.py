@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.commands import bpfkit, spawn
+from tests.harness import bpfkit, spawn
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from bpfkit.config.project import load_project
-from tests.harness.commands import bpfkit
+from tests.harness import bpfkit
 
 
 def test_init_writes_a_file_that_reads_back_as_given(tmp_path):

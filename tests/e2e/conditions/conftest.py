@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.harness.sites import STANDINS, Site
+from tests.harness import STANDINS, Workspace
 
 
 @pytest.fixture(scope="session")
@@ -28,34 +28,34 @@ def shared_lab(make_lab):
 
 @contextmanager
 def left_as_found(site):
-    found = site.everywhere("command -v nvidia-smi; command -v mlnx_qos")
+    found = site.hosts.everywhere("command -v nvidia-smi; command -v mlnx_qos")
     assert set(found) == {f"{STANDINS}/nvidia-smi\n{STANDINS}/mlnx_qos\n"}
-    before = site.network_state()
-    with site.cluster:
+    before = site.hosts.network_state()
+    with site.direct.cluster:
         yield site
-        site.everywhere("touch /tmp/finish")
-        site.reset(force=True)
-    site.everywhere("rm -f /tmp/nvidia-smi.json /tmp/mlnx_qos.json")
-    assert site.network_state() == before
+        site.hosts.everywhere("touch /tmp/finish")
+        site.direct.reset(force=True)
+    site.hosts.everywhere("rm -f /tmp/nvidia-smi.json /tmp/mlnx_qos.json")
+    assert site.hosts.network_state() == before
 
 
 @pytest.fixture
 def site(root_lab, tmp_path):
     """Two hosts as root, with IPv6, an administrator's chain, and a qdisc on another interface."""
-    with left_as_found(Site(root_lab, tmp_path)) as site:
+    with left_as_found(Workspace(tmp_path, root_lab)) as site:
         yield site
 
 
 @pytest.fixture
 def me(shared_lab, tmp_path):
     """Two multiqueue hosts with sshd on port 2222, as a user with sudo."""
-    with left_as_found(Site(shared_lab, tmp_path)) as site:
+    with left_as_found(Workspace(tmp_path, shared_lab)) as site:
         yield site
 
 
 @pytest.fixture
 def colleague(me, tmp_path):
     (tmp_path / "colleague").mkdir()
-    site = Site(me.lab, tmp_path / "colleague", me.lab.colleague_inventory)
-    with site.cluster:
+    site = Workspace(tmp_path / "colleague", me.lab, me.lab.colleague_inventory)
+    with site.direct.cluster:
         yield site

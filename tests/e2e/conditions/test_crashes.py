@@ -9,8 +9,7 @@ import pytest
 from bpfkit.errors import BpfkitError
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.conditions import reset_conditions
-from tests.harness.commands import eventually, spawn
-from tests.harness.sites import GBIT, STANDINS, Site
+from tests.harness import GBIT, STANDINS, Workspace, eventually, spawn
 
 GRACE_S = 10
 # A confirmed job outlives its controller by design, so this one then ends. Unconfirmed, it never would.
@@ -27,13 +26,13 @@ def is_recorded(site):
 
 # Each is what to wait for, how long to wait after it, and whether the job is in containers.
 MOMENTS = {
-    "limit on one host": (Site.ledger, 0, False),
-    "limit on both hosts": (lambda site: site.ledger() and site.ledger("node2"), 0.05, False),
+    "limit on one host": (lambda site: site.hosts.ledger(), 0, False),
+    "limit on both hosts": (lambda site: site.hosts.ledger() and site.hosts.ledger("node2"), 0.05, False),
     "container starting": (has_file("control/hosts"), 0, True),
     "container confirmed": (has_file("control/confirmed"), 0, True),
     "job laid out": (has_file("control/launch.json"), 0, False),
     "job started": (has_file("started.json", "node2"), 0, False),
-    "limit confirmed": (lambda site: any(entry["confirmed"] for entry in site.ledger()), 0, False),
+    "limit confirmed": (lambda site: any(entry["confirmed"] for entry in site.hosts.ledger()), 0, False),
     "Ansible loading": (is_recorded, 0.3, False),
     "Ansible playing": (is_recorded, 0.8, False),
     "run recorded": (is_recorded, 0, False),
@@ -44,9 +43,10 @@ MOMENTS = {
 
 def leftovers(site):
     containers = "docker ps --all --quiet;" if site.lab.options.docker else ""
-    found = "".join(site.everywhere(f"{containers} tc qdisc show | grep htb; true"))
+    found = "".join(site.hosts.everywhere(f"{containers} tc qdisc show | grep htb; true"))
     return found or any(
-        site.ledger(name) or site.processes("pytho[n]|confirme[d]", name) for name in site.names
+        site.hosts.ledger(name) or site.hosts.processes("pytho[n]|confirme[d]", name)
+        for name in site.hosts.names
     )
 
 
@@ -54,7 +54,7 @@ def test_sigkill_at_a_dozen_moments_of_a_run(make_lab, tmp_path):
     def kill_at(moment):
         has_come, delay_s, docker = MOMENTS[moment]
         (tmp_path / moment).mkdir()
-        site = Site(make_lab(docker=docker, bin=STANDINS), tmp_path / moment)
+        site = Workspace(tmp_path / moment, make_lab(docker=docker, bin=STANDINS))
         inventory = site.folder / "inventory.yml"
         inventory.write_text(
             site.inventory.read_text().replace("vars:", f"vars:\n    bpfkit_grace_s: {GRACE_S}")
@@ -76,23 +76,23 @@ def test_sigkill_at_a_dozen_moments_of_a_run(make_lab, tmp_path):
 
 
 def test_a_host_that_is_cut_off_in_the_middle_of_tc_add(make_lab, tmp_path):
-    site = Site(make_lab(docker=False, bin=STANDINS), tmp_path)
+    site = Workspace(tmp_path, make_lab(docker=False, bin=STANDINS))
 
     class LosesAHost(Cluster):
         def change(self, *playbook):
             done = super().change(*playbook)
-            assert site.ledger("node2")
+            assert site.hosts.ledger("node2")
             site.lab.cut("node2")
             return done
 
-    with site.with_grace(GRACE_S, LosesAHost) as cluster:
+    with site.direct.with_grace(GRACE_S, LosesAHost) as cluster:
         with pytest.raises(BpfkitError, match="node2"):
-            site.set("tc", GBIT, cluster=cluster)
-        assert site.ledger() == []
-    eventually(lambda: not site.ledger("node2"))
-    assert not any("htb" in state for state in site.network_state())
-    with site.cluster:
-        done = reset_conditions(site.cluster, None, {}, dry_run=False)
+            site.direct.set("tc", GBIT, cluster=cluster)
+        assert site.hosts.ledger() == []
+    eventually(lambda: not site.hosts.ledger("node2"))
+    assert not any("htb" in state for state in site.hosts.network_state())
+    with site.direct.cluster:
+        done = reset_conditions(site.direct.cluster, None, {}, dry_run=False)
     assert (list(done.ok), list(done.failed)) == (["node1"], ["node2"])
     site.lab.down()
 
@@ -100,14 +100,14 @@ def test_a_host_that_is_cut_off_in_the_middle_of_tc_add(make_lab, tmp_path):
 @pytest.mark.parametrize("moment", ["in the playbook", "after the playbook"])
 def test_ctrl_c_undoes_the_limit_at_once(site, moment):
     def has_come():
-        return any(entry["confirmed"] or moment == "in the playbook" for entry in site.ledger())
+        return any(entry["confirmed"] or moment == "in the playbook" for entry in site.hosts.ledger())
 
     with spawn("run", "-i", site.inventory, "--bandwidth", 1, "--", "sleep", 600, cwd=site.folder) as run:
         eventually(has_come, interval=0.005)
         run.signal_group()
         assert run.finish().returncode == 130
-    assert site.rates() == [None, None]
-    assert not any(site.processes("slee[p].600", name) for name in site.names)
+    assert site.direct.rates() == [None, None]
+    assert not any(site.hosts.processes("slee[p].600", name) for name in site.hosts.names)
 
 
 def test_a_change_that_outlives_a_hangup_is_not_applied_after_a_reset(site):
@@ -128,8 +128,8 @@ def test_a_change_that_outlives_a_hangup_is_not_applied_after_a_reset(site):
         eventually(slow.with_name("stalled").exists)
         adding.signal_group(signal.SIGHUP)
         adding.finish()
-    site.reset()
+    site.direct.reset()
     slow.with_name("let-go").touch()
     answer = slow.with_name("answer")
     eventually(lambda: answer.exists() and "undone before it arrived" in answer.read_text())
-    assert site.rates() == [None, None]
+    assert site.direct.rates() == [None, None]

@@ -4,18 +4,22 @@ import re
 
 import pytest
 
-from tests.harness.sites import GBIT
+from tests.harness import GBIT
 
 
 def everything(site):
-    devices = [(site.gpus(name), site.state_of("mlnx_qos", name)) for name in site.names]
-    return site.network_state(), devices, [(entry["owner"], entry["setting"]) for entry in site.ledger()]
+    devices = [(site.hosts.gpus(name), site.hosts.state_of("mlnx_qos", name)) for name in site.hosts.names]
+    return (
+        site.hosts.network_state(),
+        devices,
+        [(entry["owner"], entry["setting"]) for entry in site.hosts.ledger()],
+    )
 
 
 @pytest.fixture
 def equipped(me):
-    me.give("nvidia-smi", {"gpus": [{"persistence": False}] * 2})
-    me.give("mlnx_qos", {"eth0": {"limits": [0] * 8}})
+    me.hosts.give("nvidia-smi", {"gpus": [{"persistence": False}] * 2})
+    me.hosts.give("mlnx_qos", {"eth0": {"limits": [0] * 8}})
     return me
 
 
@@ -30,35 +34,35 @@ def equipped(me):
 )
 def test_it_does_the_same_as_the_command_line(equipped, name, role, variables, command):
     before = everything(equipped)
-    equipped.cli(name, *command)
+    equipped(name, *command)
     by_command = everything(equipped)
-    equipped.play(name, **{f"{role}_state": "absent"})
+    equipped.playbook(name, **{f"{role}_state": "absent"})
     assert everything(equipped) == before != by_command
-    equipped.play(name, **{f"{role}_{key}": value for key, value in variables.items()})
+    equipped.playbook(name, **{f"{role}_{key}": value for key, value in variables.items()})
     # A qdisc's line counts the packets that passed it by.
     assert re.sub(r"stat \d+", "", str(everything(equipped))) == re.sub(r"stat \d+", "", str(by_command))
 
 
 def test_check_mode_showing_and_resetting_everything(equipped):
     before = everything(equipped)
-    assert "changed=1" in equipped.play("ip", "--check", ip_limit_rate=1)
+    assert "changed=1" in equipped.playbook("ip", "--check", ip_limit_rate=1).stdout
     assert everything(equipped) == before
-    equipped.set("tc", GBIT)
-    equipped.set("gpu_clock", 900)
-    assert '"rate_bps": 1000000000' in equipped.play("tc", tc_limit_state="shown")
-    equipped.play("reset")
+    equipped.direct.set("tc", GBIT)
+    equipped.direct.set("gpu_clock", 900)
+    assert '"rate_bps": 1000000000' in equipped.playbook("tc", tc_limit_state="shown").stdout
+    equipped.playbook("reset")
     assert everything(equipped) == before
 
 
 def test_one_hosts_failure_rolls_the_others_back(equipped):
-    equipped.give("mlnx_qos", {"eth0": {"refuses": True}}, ["node2"])
+    equipped.hosts.give("mlnx_qos", {"eth0": {"refuses": True}}, ["node2"])
     before = everything(equipped)
-    assert "mlnx_qos changed nothing" in equipped.play("mlnx", check=False, mlnx_limit_rate=10)
+    assert "mlnx_qos changed nothing" in equipped.playbook("mlnx", fails=True, mlnx_limit_rate=10).stdout
     assert everything(equipped) == before
 
 
 def test_nothing_is_set_while_a_host_does_not_answer(equipped):
     python = "{{ 'no-python' if inventory_hostname == 'node2' else 'python3' }}"
-    said = equipped.play("gpu", check=False, gpu_clock_mhz=900, ansible_python_interpreter=python)
+    said = equipped.playbook("gpu", fails=True, gpu_clock_mhz=900, ansible_python_interpreter=python).stdout
     assert "Nothing was set, because of node2" in said
-    assert equipped.ledger() == []
+    assert equipped.hosts.ledger() == []

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.harness.commands import bpfkit, write_training_script
+from tests.harness import bpfkit, write_training_script
 
 
 @pytest.fixture(scope="session")

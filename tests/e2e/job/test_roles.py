@@ -5,7 +5,7 @@ import json
 import pexpect
 import pytest
 
-from tests.harness.commands import TIMEOUT_S, bpfkit
+from tests.harness import TIMEOUT_S, bpfkit
 
 # The first rank adds up what the others send to the rendezvous address.
 MEET = """

@@ -14,7 +14,7 @@ import pexpect
 import pytest
 
 from bpfkit.remote import ssh
-from tests.harness.workspace import OFFLINE_PIP, SLEEP, Workspace, write_wheel
+from tests.harness import OFFLINE_PIP, SLEEP, Workspace, write_wheel
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +36,7 @@ def with_ssh_config(workspace, text):
 
 def test_the_main_job_beside_a_colleagues(ada, tmp_path_factory):
     lab, password = ada.lab, f"{ada.lab.password}\n"
-    colleague = Workspace(
-        tmp_path_factory.mktemp("theirs"), lab, {"BPFKIT_INVENTORY": lab.colleague_inventory}
-    )
+    colleague = Workspace(tmp_path_factory.mktemp("theirs"), lab, lab.colleague_inventory)
     colleague("start", *SLEEP)
     look = "docker inspect --format '{{.Id}} {{.State.Status}} {{.State.StartedAt}}' $(docker ps -aq)"
     theirs = lab.run("node2", look).stdout

@@ -11,8 +11,7 @@ import tarfile
 import pytest
 import zstandard
 
-from tests.harness.commands import eventually
-from tests.harness.workspace import SLEEP, Workspace
+from tests.harness import SLEEP, Workspace, eventually
 
 HOSTS = ("node1", "node2")
 

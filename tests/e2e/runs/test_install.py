@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.workspace import OFFLINE_PIP, write_wheel
+from tests.harness import OFFLINE_PIP, write_wheel
 
 USE_IT = ("--", "python", "-c", "import os, extra, yaml; print(extra.VALUE, os.environ['BPF_INSTALL'])")
 
@@ -46,7 +46,10 @@ def test_a_failed_install_shows_why_and_keeps_nothing(on_lab):
     assert done.returncode == 1
     assert "the install failed with exit code 7" in done.stderr
     assert "no compiler" in done.stderr
-    assert (on_lab.containers("node1"), on_lab.lab.run("node1", "docker images --quiet | sort").stdout) == (
+    assert (
+        on_lab.hosts.containers("node1"),
+        on_lab.lab.run("node1", "docker images --quiet | sort").stdout,
+    ) == (
         [],
         images,
     )

@@ -6,8 +6,7 @@ import signal
 
 import pytest
 
-from tests.harness.commands import eventually
-from tests.harness.workspace import SLEEP
+from tests.harness import SLEEP, eventually
 
 AWKWARD = [
     *(
@@ -89,7 +88,7 @@ def test_a_container_gets_its_limits_and_mounts_and_outlives_the_terminal(on_lab
         assert start.finish().returncode == 0
         start.signal_group(signal.SIGHUP)
 
-    (name,) = on_lab.containers("node2")
+    (name,) = on_lab.hosts.containers("node2")
     (container,) = json.loads(on_lab.lab.run("node2", f"docker inspect {name}").stdout)
     assert container["State"]["Running"]
     assert (container["HostConfig"]["NanoCpus"], container["HostConfig"]["Memory"]) == (5 * 10**8, 300 << 20)
@@ -124,7 +123,7 @@ def test_a_failing_rank_stops_the_others_and_is_shown(on_lab):
 
     assert done.returncode == 3
     assert re.search(r"rank 1 failed on node2 with exit code 3.*\n.*the loss is NaN", done.stderr)
-    assert on_lab.containers("node1") == []
+    assert on_lab.hosts.containers("node1") == []
     assert re.search(r"node1 +exited .* stopped\nnode2 +exited +3 .* rank 1 crashed", on_lab("status").stdout)
     assert on_lab("wait", check=False).returncode == 3
     assert on_lab("logs", "--rank", "1").stdout.startswith("the loss is NaN\n")
@@ -140,8 +139,8 @@ def test_status_tells_killed_from_unreachable_and_logs_survive_a_cut(on_lab):
     on_lab("start", *SLEEP)
     on_lab.await_logs("up", 2)
     with on_lab.spawn("logs", "-f") as following:
-        on_lab.lab.run("node1", f"docker kill {on_lab.containers('node1')[0]}")
-        eventually(lambda: on_lab.containers("node1") == [])
+        on_lab.lab.run("node1", f"docker kill {on_lab.hosts.containers('node1')[0]}")
+        eventually(lambda: on_lab.hosts.containers("node1") == [])
         on_lab.lab.cut("node2")
         done = on_lab("status", "--json", check=False)
         on_lab.lab.heal("node2")

@@ -3,7 +3,7 @@
 import csv
 import json
 
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 
 def test_the_main_job_step_by_step(on_lab):
@@ -30,7 +30,7 @@ def test_the_main_job_step_by_step(on_lab):
     assert [(host["state"], host["reason"]) for host in status["hosts"]] == [("exited", "stopped")] * 2
     assert status["conditions"] == []
     assert "htb" not in on_lab.lab.run("node1", "tc qdisc").stdout
-    assert on_lab.containers("node1") == on_lab.containers("node2") == []
+    assert on_lab.hosts.containers("node1") == on_lab.hosts.containers("node2") == []
 
 
 def test_a_limit_slows_training_to_the_wire_and_ends_with_the_run(on_lab):

@@ -6,8 +6,7 @@ import shutil
 
 import pytest
 
-from tests.harness.commands import eventually
-from tests.harness.workspace import SLEEP, Workspace
+from tests.harness import SLEEP, Workspace, eventually
 
 STEPS = ("--", "python", "-c", "import bpfkit\nfor _ in bpfkit.steps(range(9)): pass")
 

@@ -4,12 +4,11 @@ import json
 import subprocess
 from pathlib import Path
 
-from tests.harness.commands import eventually
-from tests.harness.workspace import SLEEP
+from tests.harness import SLEEP, eventually
 
 
 def assert_nothing_started(on_lab):
-    assert on_lab.containers("node1") == on_lab.containers("node2") == []
+    assert on_lab.hosts.containers("node1") == on_lab.hosts.containers("node2") == []
     assert not list(on_lab.folder.glob("runs/*/run.json"))
 
 
@@ -124,5 +123,5 @@ def test_a_job_whose_start_is_never_confirmed_ends_itself(on_lab):
         "start", "-i", "hosts.yml", "--skip-tags", "confirm", job_command=SLEEP[1:], job_run="half"
     )
     ending = on_lab.lab.path("node1", "/var/tmp/bpfkit-0/runs/half/node1/out/exit.json")
-    eventually(lambda: ending.exists() and not on_lab.containers("node1"))
+    eventually(lambda: ending.exists() and not on_lab.hosts.containers("node1"))
     assert json.loads(ending.read_text())["reason"] == "unconfirmed"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import bpfkit
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 STUBBORN = """
     import os, signal, subprocess, sys, time

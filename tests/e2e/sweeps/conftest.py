@@ -1,9 +1,6 @@
-import csv
-import json
-
 import pytest
 
-from tests.harness.workspace import Workspace
+from tests.harness import STANDINS, Workspace
 
 # Steps of --ms. Two hosts swap --kb in each. While the file $HOLD exists, it waits before its last step.
 JOB = """
@@ -38,55 +35,19 @@ JOB = """
 """
 
 
-class Sweeps(Workspace):
-    """A folder with job.py in it. Its sweeps are named `s`."""
-
-    def __init__(self, folder, lab=None):
-        super().__init__(folder, lab)
-        self.write("job.py", JOB)
-        self.path = folder / "runs/s"
-
-    def words(self, *flags):
-        return ("sweep", "--name=s", "--warmup=1", *flags, "--", "python", "job.py")
-
-    def sweep(self, *flags, **options):
-        return self(*self.words(*flags), **options)
-
-    def rows(self, name="results.csv"):
-        with (self.path / name).open(newline="") as file:
-            return list(csv.DictReader(file))
-
-    def attempts(self):
-        file = self.path / "sweep.json"
-        return json.loads(file.read_text())["attempts"] if file.exists() else []
-
-    def log(self, row, host="node1"):
-        return (self.path / row["run"] / "hosts" / host / "rank0.log").read_text()
-
-    def assert_hosts_are_clean(self):
-        for host in self.lab.hosts:
-            left = self.lab.run(host.name, "tc qdisc show dev eth0; ls /var/tmp/bpfkit-0/runs").stdout
-            assert "noqueue" in left and left.count("qdisc") == 1
-            assert not any(attempt["run"] in left for attempt in self.attempts())
-
-
-@pytest.fixture
-def here(tmp_path):
-    return Sweeps(tmp_path)
-
-
-@pytest.fixture
-def in_docker(tmp_path, lab):
-    return Sweeps(tmp_path, lab)
+@pytest.fixture(autouse=True)
+def _job(here):
+    here.write("job.py", JOB)
 
 
 @pytest.fixture(scope="module")
-def plain_lab(make_lab, pytestconfig):
-    lab = make_lab(docker=False, bin=str(pytestconfig.rootpath / "tests/standins"))
+def plain_lab(make_lab):
+    lab = make_lab(docker=False, bin=STANDINS)
     yield lab
     lab.down()
 
 
 @pytest.fixture
-def on_hosts(tmp_path, plain_lab):
-    return Sweeps(tmp_path, plain_lab)
+def on_plain_lab(tmp_path, plain_lab):
+    """A project on two hosts that have the stand-ins and no Docker."""
+    return Workspace(tmp_path, plain_lab)

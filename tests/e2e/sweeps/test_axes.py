@@ -7,9 +7,9 @@ import pytest
 
 
 @pytest.fixture
-def gpus(on_hosts):
+def gpus(on_plain_lab):
     """Two A100s on each host."""
-    files = [on_hosts.lab.path(host.name, "/tmp/nvidia-smi.json") for host in on_hosts.lab.hosts]
+    files = [on_plain_lab.lab.path(host.name, "/tmp/nvidia-smi.json") for host in on_plain_lab.lab.hosts]
     for file in files:
         file.write_text(json.dumps({"gpus": [{}, {}]}))
     yield lambda: [json.loads(file.read_text()) for file in files]
@@ -17,13 +17,13 @@ def gpus(on_hosts):
         file.unlink()
 
 
-def test_the_sample_jobs_step_time_rises_as_bandwidth_falls(in_docker):
+def test_the_sample_jobs_step_time_rises_as_bandwidth_falls(on_lab):
     job = ("python", "-m", "bpfkit.job.workloads.train", "--width=512", "--batch-size=16")
     profile = ("--steps=8", "--warmup=1", "--profile=torch", "--profile-steps=2")
-    in_docker("sweep", "--name=s", "--bandwidth=unlimited,40mbit", "--gpus=none", *profile, "--", *job)
-    slow, fast = in_docker.rows()
+    on_lab("sweep", "--name=s", "--bandwidth=unlimited,40mbit", "--gpus=none", *profile, "--", *job)
+    slow, fast = on_lab.sweep.rows()
 
-    gradient_bytes = int(re.search(r"(\d+) bytes of gradients", in_docker.log(slow))[1])
+    gradient_bytes = int(re.search(r"(\d+) bytes of gradients", on_lab.sweep.log(slow))[1])
     assert float(slow["step_ms"]) > float(fast["step_ms"])
     assert float(slow["step_ms"]) > 0.95 * 8000 * gradient_bytes / 40e6
     assert float(slow["exposed_comm_ms"]) > float(fast["exposed_comm_ms"])
@@ -32,12 +32,12 @@ def test_the_sample_jobs_step_time_rises_as_bandwidth_falls(in_docker):
         ("40000000", "true"),
         ("", "true"),
     ]
-    assert (in_docker.path / "figures/breakdown.pdf").read_bytes().startswith(b"%PDF")
-    assert not in_docker.containers("node1")
-    in_docker.assert_hosts_are_clean()
+    assert (on_lab.sweep.path / "figures/breakdown.pdf").read_bytes().startswith(b"%PDF")
+    assert not on_lab.hosts.containers("node1")
+    on_lab.sweep.assert_hosts_are_clean()
 
 
-def test_cores_and_memory_give_a_table_that_sim_loads(in_docker):
+def test_cores_and_memory_give_a_table_that_sim_loads(on_lab):
     flags = (
         "--num-hosts=1",
         "--gpus-per-host=2",
@@ -45,76 +45,76 @@ def test_cores_and_memory_give_a_table_that_sim_loads(in_docker):
         "--cpus-per-gpu=0.25,0.5",
         "--memory-per-gpu=256M",
     )
-    in_docker.sweep(*flags)
-    table = in_docker.rows("sensitivity.csv")
+    on_lab.sweep(*flags)
+    table = on_lab.sweep.rows("sensitivity.csv")
 
     assert [list(row.items())[:3] for row in table] == [
         [("model", "s"), ("cores_per_gpu", cores), ("mem_gb_per_gpu", "0.25")] for cores in ("0.25", "0.5")
     ]
     assert max(float(row["speed"]) for row in table) == 1
-    job = json.loads((in_docker.path / in_docker.rows()[0]["run"] / "run.json").read_text())["job"]
+    job = json.loads((on_lab.sweep.path / on_lab.sweep.rows()[0]["run"] / "run.json").read_text())["job"]
     assert (job["nproc"], job["cpus"], job["memory_bytes"]) == (2, 0.5, 512 << 20)
-    in_docker.write("jobs.csv", "job_id,arrival_s,gpus,duration_s,model\n1,0,1,600,s\n")
+    on_lab.write("jobs.csv", "job_id,arrival_s,gpus,duration_s,model\n1,0,1,600,s\n")
     inputs = ("--trace=jobs.csv", "--cluster=1x8", "--sensitivity=runs/s/sensitivity.csv")
-    assert in_docker("sim", *inputs, "--json").json["mean_jct_s"] == pytest.approx(600, abs=1)
+    assert on_lab("sim", *inputs, "--json").json["mean_jct_s"] == pytest.approx(600, abs=1)
 
 
-def test_another_image_is_not_mixed_in(in_docker):
+def test_another_image_is_not_mixed_in(on_lab):
     words = ("sweep", "--name=s", "--num-hosts=1", "--gpus=none", "--image=mine", "--", "true")
     rebuild = (
-        f"docker create --name made {in_docker.lab.image} true && docker commit made mine && docker rm made"
+        f"docker create --name made {on_lab.lab.image} true && docker commit made mine && docker rm made"
     )
     try:
-        in_docker.lab.run("node1", f"docker tag {in_docker.lab.image} mine")
-        in_docker(*words)
-        in_docker.lab.run("node1", rebuild)
-        refused = in_docker("--repeats=2", *words, check=False)
+        on_lab.lab.run("node1", f"docker tag {on_lab.lab.image} mine")
+        on_lab(*words)
+        on_lab.lab.run("node1", rebuild)
+        refused = on_lab("--repeats=2", *words, check=False)
     finally:
-        in_docker.lab.run("node1", "docker rmi mine")
-    assert (refused.returncode, len(in_docker.rows())) == (2, 1)
+        on_lab.lab.run("node1", "docker rmi mine")
+    assert (refused.returncode, len(on_lab.sweep.rows())) == (2, 1)
     assert "the image has changed on node1" in refused.stderr
 
 
-def test_hosts_by_bandwidth_uses_sockets_throughout_and_one_host_once(on_hosts):
-    found = on_hosts.sweep("--num-hosts=1,2", "--bandwidth=20mbit,unlimited", "--json").json
+def test_hosts_by_bandwidth_uses_sockets_throughout_and_one_host_once(on_plain_lab):
+    found = on_plain_lab.sweep("--num-hosts=1,2", "--bandwidth=20mbit,unlimited", "--json").json
     rows = found["rows"]
 
     assert [(row["bandwidth_bps"], row["hosts"]) for row in rows] == [(20e6, 2), (None, 1), (None, 2)]
-    assert all(row["valid"] and on_hosts.log(row).startswith("got [] 1") for row in rows)
+    assert all(row["valid"] and on_plain_lab.sweep.log(row).startswith("got [] 1") for row in rows)
     expected = [rows[1]["step_ms"] / row["step_ms"] for row in rows]
     assert [point["scaling_efficiency"] for point in found["points"]] == pytest.approx(expected, rel=0.01)
-    assert str(on_hosts.path / "figures/scaling_efficiency_vs_hosts.png") in found["figures"]
+    assert str(on_plain_lab.sweep.path / "figures/scaling_efficiency_vs_hosts.png") in found["figures"]
 
 
-def test_clock_and_power_are_set_measured_and_undone(on_hosts, gpus):
-    on_hosts.sweep("--gpu-clock=900", "--gpu-power=250", "--gpus-per-host=1", "--arg=ms=450")
-    (row,) = on_hosts.rows()
+def test_clock_and_power_are_set_measured_and_undone(on_plain_lab, gpus):
+    on_plain_lab.sweep("--gpu-clock=900", "--gpu-power=250", "--gpus-per-host=1", "--arg=ms=450")
+    (row,) = on_plain_lab.sweep.rows()
 
     assert (row["clock_mhz"] in ("900", "900.0"), row["ranks"], row["valid"]) == (True, "2", "true")
     assert float(row["energy_j"]) > 0
     for state in gpus():
         assert any("-pl 250" in change for change in state["changes"])
         assert not state["gpus"][0].get("lock") and state["gpus"][0]["power_limit"] == 400
-    assert "NVIDIA A100" in on_hosts("report", "s", "--json").json["methods"]
+    assert "NVIDIA A100" in on_plain_lab("report", "s", "--json").json["methods"]
 
 
 @pytest.mark.parametrize(
     ("flag", "said"),
     [("--gpu-clock=900,905,1410", "cannot run at 905 MHz"), ("--gpu-power=250,900", "100 to 400 W, not 900")],
 )
-def test_every_value_is_checked_before_the_first_run(on_hosts, gpus, flag, said):
-    refused = on_hosts.sweep(flag, "--num-hosts=1,2", check=False)
+def test_every_value_is_checked_before_the_first_run(on_plain_lab, gpus, flag, said):
+    refused = on_plain_lab.sweep(flag, "--num-hosts=1,2", check=False)
     assert (refused.returncode, said in refused.stderr) == (2, True)
-    assert not on_hosts.path.exists()
+    assert not on_plain_lab.sweep.path.exists()
     assert not any(state.get("changes") for state in gpus())
 
 
-def test_unlimited_is_not_measured_under_a_limit_set_by_hand(on_hosts):
-    on_hosts("tc", "add", "1")
+def test_unlimited_is_not_measured_under_a_limit_set_by_hand(on_plain_lab):
+    on_plain_lab("tc", "add", "1")
     try:
-        refused = on_hosts.sweep("--bandwidth=10,unlimited", check=False)
+        refused = on_plain_lab.sweep("--bandwidth=10,unlimited", check=False)
     finally:
-        on_hosts("tc", "reset")
+        on_plain_lab("tc", "reset")
     assert refused.returncode == 1
     assert "a tc limit is in force" in refused.stderr
-    assert not on_hosts.path.exists()
+    assert not on_plain_lab.sweep.path.exists()

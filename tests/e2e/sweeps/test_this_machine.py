@@ -8,7 +8,7 @@ import pytest
 import bpfkit
 from bpfkit.report.sweep.report import SweepReport
 from bpfkit.sweeps import journal
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 
 @pytest.fixture
@@ -30,12 +30,12 @@ def test_more_values_and_repeats_run_only_what_is_new(here, sweep):
     assert [report.rows[0], report.rows[2]] == first
     assert all(row["step_ms"] >= float(row["arg:ms"]) for row in report.rows)
     assert [row["repeat"] for row in sweep(args={"ms": [2]}, repeats=2).rows] == [1, 2, 1, 1]
-    assert len(list(here.path.glob("*/run.json"))) == len(here.rows()) == 4
+    assert len(list(here.sweep.path.glob("*/run.json"))) == len(here.sweep.rows()) == 4
 
 
 def test_a_change_is_named_and_never_mixed_in(here, sweep):
     sweep(args={"ms": [1]})
-    before = (here.path / "results.csv").read_bytes()
+    before = (here.sweep.path / "results.csv").read_bytes()
     for settings, said in [
         ({"command": "python job.py --kb 1"}, r"the command has changed \(it was python job.py\)"),
         ({"warmup": 2}, r"`warmup` has changed \(it was 5\)"),
@@ -46,7 +46,7 @@ def test_a_change_is_named_and_never_mixed_in(here, sweep):
     here.write("job.py", "pass")
     with pytest.raises(bpfkit.InputError, match=r"the code has changed \(job.py"):
         sweep(args={"ms": [1, 2]})
-    assert (here.path / "results.csv").read_bytes() == before
+    assert (here.sweep.path / "results.csv").read_bytes() == before
 
 
 def test_with_no_name_a_change_starts_another_sweep_and_undoing_it_finds_the_first(sweep):
@@ -65,18 +65,18 @@ def test_code_that_is_edited_between_two_runs_stops_the_sweep(here, sweep):
 
     with pytest.raises(bpfkit.BpfkitError, match=r"code has changed \(job.py\) in mid-sweep"):
         sweep(args={"ms": [1, 2]}, progress=edit)
-    assert len(here.rows()) == 1
+    assert len(here.sweep.rows()) == 1
 
 
 def test_a_failed_point_is_retried_and_recorded_and_the_sweep_goes_on(here):
     done = here.sweep("--var=MODE=crash,fine", check=False)
-    crash, fine = here.rows()
+    crash, fine = here.sweep.rows()
 
     assert done.returncode == 1
     assert "| it broke" in done.stderr
     assert (crash["state"], crash["tries"], crash["valid"], fine["valid"]) == ("failed", "2", "false", "true")
     assert "exit code 1" in crash["reason"]
-    assert "1 of 2 runs failed or was invalid" in (here.path / "report.html").read_text()
+    assert "1 of 2 runs failed or was invalid" in (here.sweep.path / "report.html").read_text()
 
 
 def test_a_run_is_stopped_at_its_time_limit_and_redo_tries_it_again(here, sweep):
@@ -91,8 +91,10 @@ def test_a_run_is_stopped_at_its_time_limit_and_redo_tries_it_again(here, sweep)
 
 def test_ctrl_c_stops_the_job_and_a_second_copy_is_refused(here, sweep):
     hold = here.write("hold", "")
-    with here.spawn(*here.words("--arg=ms=1", f"--env=HOLD={hold}")) as running:
-        record = eventually(lambda: [r for r in here.path.glob("*/run.json") if '"out"' in r.read_text()])[0]
+    with here.spawn(*here.sweep.words("--arg=ms=1", f"--env=HOLD={hold}")) as running:
+        record = eventually(
+            lambda: [r for r in here.sweep.path.glob("*/run.json") if '"out"' in r.read_text()]
+        )[0]
         out = here.folder / json.loads(record.read_text())["hosts"][0]["out"]
         eventually((out / "held").exists)
         with pytest.raises(bpfkit.BpfkitError, match=f"already running .process {running.pid}"):
@@ -101,7 +103,7 @@ def test_ctrl_c_stops_the_job_and_a_second_copy_is_refused(here, sweep):
         assert running.finish().returncode == 130
 
     assert not out.exists()
-    assert here.rows() == []
+    assert here.sweep.rows() == []
     hold.unlink()
     (row,) = sweep(args={"ms": [1]}, env={"HOLD": hold}, warmup=1).rows
     assert (row["valid"], row["tries"]) == (True, 1)
@@ -110,12 +112,12 @@ def test_ctrl_c_stops_the_job_and_a_second_copy_is_refused(here, sweep):
 def test_users_text_stays_text(here):
     text = "=1+1 <script>$\\frac{$ {{ x }}"
     found = here.sweep("--json", f"--arg=label={text},plain").json
-    row = here.rows()[0]
+    row = here.sweep.rows()[0]
 
-    assert found["csv"] == str(here.path / "results.csv")
+    assert found["csv"] == str(here.sweep.path / "results.csv")
     assert (row["arg:label"], found["rows"][0]["arg:label"]) == (f"'{text}", text)
-    assert repr(["--label", text]) in here.log(row, "localhost")
-    assert "1 <script>" not in (here.path / "report.html").read_text()
+    assert repr(["--label", text]) in here.sweep.log(row, "localhost")
+    assert "1 <script>" not in (here.sweep.path / "report.html").read_text()
 
 
 def test_a_dry_run_lists_the_points_of_the_file_and_writes_nothing(here):
@@ -138,7 +140,7 @@ def test_a_dry_run_lists_the_points_of_the_file_and_writes_nothing(here):
 def test_a_value_that_cannot_work_here_is_refused(here, sweep, settings, said):
     with pytest.raises(bpfkit.InputError, match=said):
         sweep(**settings)
-    assert not here.path.exists()
+    assert not here.sweep.path.exists()
 
 
 @pytest.mark.parametrize(
@@ -153,12 +155,12 @@ def test_a_folder_that_cannot_be_resumed_is_left_alone(here, sweep, file, text, 
     here.write(f"runs/s/{file}", text)
     with pytest.raises(bpfkit.InputError, match=said):
         sweep(repeats=2)
-    assert [path.read_text() for path in here.path.iterdir()] == [text]
+    assert [path.read_text() for path in here.sweep.path.iterdir()] == [text]
 
 
 def test_after_tasks_that_failed_fail_the_sweep(here, sweep):
     (row,) = sweep(args={"ms": [1]}, warmup=1).rows
-    file = here.path / row["run"] / "run.json"
+    file = here.sweep.path / row["run"] / "run.json"
     record = json.loads(file.read_text())
     record["result"]["after_tasks_failed"] = True
     file.write_text(json.dumps(record))

@@ -9,7 +9,7 @@ from bpfkit.host import network, nvidia, topology
 from bpfkit.host.base import BadInput, Output, Problem
 from bpfkit.host.conditions import gpu, mlnx, tc
 from bpfkit.host.jobs.data_path import parse_nccl_log
-from tests.harness.sites import GBIT, MBIT, STANDINS
+from tests.harness import GBIT, MBIT, STANDINS
 
 
 @pytest.fixture

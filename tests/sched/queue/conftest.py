@@ -1,124 +1,21 @@
-import signal
-import sys
 from contextlib import ExitStack
 
 import pytest
 
-from bpfkit.errors import BpfkitError
-from bpfkit.sched.queue.client import Client
-from tests.harness.commands import bpfkit, eventually, spawn
-
-# Adds up its step numbers until the file GATE exists, and notes each of its starts in the file STARTS.
-COUNTER = """
-import os, sys, time
-import bpfkit
-
-gate, starts = sys.argv[1:3]
-rank, seen = os.environ["RANK"], []
-with open(starts, "a") as file:
-    file.write(os.environ["BPFKIT_RUN"] + "\\n")
-
-def save(folder):
-    (folder / "shards").mkdir(exist_ok=True)
-    (folder / "shards" / rank).write_text(" ".join(seen))
-    if rank == "0":
-        (folder / "count").write_text(str(len(seen)))
-        (folder / "weights").write_bytes(os.urandom(1 << 20))
-
-def load(folder):
-    seen[:] = (folder / "shards" / rank).read_text().split()
-    assert int((folder / "count").read_text()) == len(seen)
-
-hooks = {} if "--no-hook" in sys.argv else {"checkpoint": save, "restore": load}
-for step in bpfkit.steps(range(100_000), **hooks):
-    seen.append(str(step))
-    time.sleep(0.05)
-    if os.path.exists(gate):
-        break
-assert seen == [str(step) for step in range(len(seen))]
-"""
-
-
-class Queue:
-    """A real `queue serve`, and the project from which jobs are submitted to it."""
-
-    def __init__(self, stack, project, folder, options):
-        self.project, self.folder, self.options, self._stack = project, folder, options, stack
-        self.client = Client(folder)
-        self.log = project.parent / "serve.log"
-
-    def serve(self):
-        with self.log.open("a") as log:
-            arguments = ["queue", "serve", "--dir", self.folder, *self.options]
-            self.server = self._stack.enter_context(
-                spawn(*arguments, cwd=self.log.parent, stdout=log, stderr=log)
-            )
-        eventually(self._answers)
-        return self
-
-    def _answers(self):
-        assert self.server.poll() is None, self.log.read_text()
-        try:
-            return self.client.ask("ls")
-        except (BpfkitError, ConnectionError):
-            return None
-
-    def kill(self):
-        self.server.send_signal(signal.SIGKILL)
-        self.server.wait()
-
-    def cli(self, verb, *args, **options):
-        return bpfkit("queue", verb, "--dir", self.folder, *args, cwd=self.project, **options)
-
-    def submit(self, *args):
-        return self.cli("submit", "--json", *args).json["id"]
-
-    def counter(self, gate, starts, *options, hook=True):
-        return self.submit(*options, "--", "python", "counter.py", gate, starts, *["--no-hook"] * (not hook))
-
-    def job(self, job_id):
-        return self.client.ask("ls", ids=[job_id])["jobs"][0]
-
-    def host(self, name):
-        return next(host for host in self.client.ask("ls")["hosts"] if host["host"] == name)
-
-    def until(self, job_id, state=None, holds=lambda job: True):
-        def reached():
-            job = self.job(job_id)
-            is_there = state in (None, job["state"]) and holds(job)
-            assert is_there or job["ended"] is None, job
-            return is_there and job
-
-        return eventually(reached, timeout=240)
-
-    def until_stepping(self, job_id, past=0):
-        return self.until(job_id, "running", lambda job: (job["step"] or 0) > past)
-
-    def logs(self, job_id):
-        return "".join(log["text"] for log in self.client.ask("logs", id=job_id)["logs"])
-
-    def close(self):
-        if self.server.poll() is None:
-            jobs = [job["id"] for job in self.client.ask("ls")["jobs"]]
-            self.client.ask("cancel", ids=jobs)
-            eventually(lambda: all(job["ended"] for job in self.client.ask("ls")["jobs"]))
-        print(self.log.read_text(), file=sys.stderr)
-        assert "Traceback" not in self.log.read_text()
+from tests.harness import Workspace
+from tests.harness.queue import Queue
 
 
 @pytest.fixture
 def serve(tmp_path):
     """`serve(*options)` starts a queue. With no inventory it runs its jobs on this machine."""
-    project = tmp_path / "project"
-    project.mkdir()
-    (project / "counter.py").write_text(COUNTER)
     with ExitStack() as stack:
-        queues = []
 
         def start(*options, folder=tmp_path / "queue"):
-            queues.append(Queue(stack, project, folder, options).serve())
-            return queues[-1]
+            queue = Queue(Workspace(tmp_path / "project"), folder, options)
+            stack.enter_context(queue.servers)
+            queue.serve()
+            stack.callback(queue.close)
+            return queue
 
         yield start
-        for queue in queues:
-            queue.close()

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 STANDINS = Path(__file__).parents[2] / "standins"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.commands import bpfkit, eventually
+from tests.harness import bpfkit, eventually
 
 
 def test_a_job_runs_with_its_code_as_it_was_when_submitted(serve, tmp_path):

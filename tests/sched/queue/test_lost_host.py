@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 
 def test_a_job_on_a_lost_host_has_ended_before_it_starts_elsewhere(serve, make_lab):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.harness.commands import eventually, spawn
+from tests.harness import eventually, spawn
 
 TRAIN = ["python", "-m", "bpfkit.job.workloads.train", "--width", "16", "--steps", "80"]
 

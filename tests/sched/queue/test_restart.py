@@ -3,7 +3,7 @@ import random
 import time
 from pathlib import Path
 
-from tests.harness.commands import eventually
+from tests.harness import eventually
 
 
 def test_a_killed_server_loses_no_job_and_starts_none_twice(serve, make_lab):
