@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.extending import TOYS, with_module
-from tests.support import bpfkit
+from tests.harness import bpfkit
 from tests.traces.synthetic import gpu_events, write, write_job
 
 EPOCH_US = 1_700_000_000_000_000

@@ -1,0 +1,141 @@
+"""What the release stored still opens, through the commands that a user has."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.contract.in_the_lab import devices
+from tests.contract.stored import SWEEP, unpack
+from tests.harness import GBIT, Workspace, eventually
+
+RUNS = ["command_run", "playbook_run"]
+
+
+@pytest.fixture
+def on_contract_lab(tmp_path, contract_lab):
+    return Workspace(tmp_path, contract_lab)
+
+
+def test_the_bpfkit_yml_that_init_wrote_runs_its_command(here):
+    unpack("config", here)
+    assert "from the sample" in here("run").stdout
+    here("clean")
+
+
+@pytest.mark.parametrize("sample", RUNS)
+def test_a_run_is_listed_and_reported(here, sample):
+    unpack(sample, here)
+    stored = here.record()
+
+    (listed,) = here.in_process("ls", "--json").json["runs"]
+    assert (listed["run"], listed["state"], listed["hosts"]) == (stored["run"], "finished", 2)
+    assert (listed["step_ms"], listed["bandwidth_bps"]) == (stored["result"]["step_ms"], GBIT)
+
+    report = here.in_process("report", "--json").json
+    assert report["measured_step_ms"] == pytest.approx(stored["result"]["step_ms"], abs=0.001)
+
+
+NULL_COMMAND = pytest.mark.xfail(
+    strict=True, reason="the report sets aside a record whose job.command is null"
+)
+
+
+@pytest.mark.parametrize("sample", ["command_run", pytest.param("playbook_run", marks=NULL_COMMAND)])
+def test_the_report_knows_a_runs_limit_and_validity(here, sample):
+    unpack(sample, here)
+    report = here.in_process("report", "--json").json
+    assert (report["run"], report["valid"], report["limit_bps"]) == (here.latest.name, True, GBIT)
+
+
+@pytest.mark.parametrize("sample", RUNS)
+def test_a_runs_hosts_are_reached_from_its_record_alone(on_contract_lab, sample):
+    unpack(sample, on_contract_lab)
+    no_inventory = Workspace(on_contract_lab.folder)
+    assert [host["host"] for host in no_inventory("status", "--json").json["hosts"]] == ["node1", "node2"]
+    assert "bytes of gradients" in no_inventory("logs", "--rank=0").stdout
+
+
+@pytest.mark.slow
+def test_a_sweep_is_reported_and_resumed(here):
+    unpack("sweep", here)
+    stored = here.sweep.rows()
+    reported = here("report", "s", "--json").json["rows"]
+    assert [(row["run"], row["step_ms"]) for row in reported] == [
+        (row["run"], float(row["step_ms"])) for row in stored
+    ]
+
+    here(*SWEEP, "--repeats=2", "--", "python", "job.py")
+    first = [row for row in here.sweep.rows() if row["repeat"] == "1"]
+    assert [{column: row[column] for column in stored[0]} for row in first] == stored
+    assert len(here.sweep.rows()) == len(list(here.sweep.path.glob("*/run.json"))) == 4
+
+
+@pytest.fixture
+def queue_db(here):
+    unpack("queue", here)
+    path = here.folder / "queue/queue.db"
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((here.folder / "queue.sql").read_text())
+    return path
+
+
+def test_a_queues_history_is_simulated(here, queue_db):
+    result = here.in_process("sim", "--trace", queue_db, "--cluster=1x1", "--no-cache", "--json").json
+    assert result["jobs"] == 2  # those that ran
+
+
+@pytest.mark.slow
+def test_a_queue_is_served_again_and_its_waiting_job_runs(here, queue_db):
+    here.env["BPFKIT_QUEUE"] = queue_db.parent
+    with here.spawn("queue", "serve", "--slots=1"):
+        eventually(lambda: here("queue", "ls", check=False).returncode == 0)
+        listing = here("queue", "ls", "--json").json
+        assert {job["name"]: job["state"] for job in listing["jobs"]} == {
+            "finishes": "finished",
+            "fails": "failed",
+            "is-cancelled": "cancelled",
+            "waits": "waiting",
+        }
+        assert [host["state"] for host in listing["hosts"]] == ["drained"]
+        assert here("queue", "wait", 2, check=False).returncode == 7
+
+        here("queue", "join", "localhost")
+        here("queue", "wait", 4)
+        assert "kept" in here("queue", "logs", 4).stdout
+
+
+def test_a_ledgers_conditions_are_shown_and_undone(on_contract_lab):
+    project, lab = on_contract_lab, on_contract_lab.lab
+    unpack("ledger", project)
+    ledger = json.loads((project.folder / "ledger.json").read_text())
+    for entry in ledger["entries"]:  # as if it had been written just now
+        entry.update(ends=time.time() + 3600, ends_monotonic=time.monotonic() + 3600)
+    before = project.hosts.network_state()
+
+    with devices(lab):
+        lab.run("node1", (project.folder / "tc.sh").read_text())
+        project.hosts.give(
+            "nvidia-smi", json.loads((project.folder / "nvidia-smi.json").read_text()), ["node1"]
+        )
+        lab.run("node1", "mkdir -p /run/bpfkit; cat >/run/bpfkit/ledger.json", input=json.dumps(ledger))
+
+        assert [host["rate_bps"] for host in project("tc", "info", "--json").json["hosts"]] == [
+            10 * GBIT,
+            None,
+        ]
+        in_force = project("status", "--json").json["conditions"]
+        assert {(held["kind"], held["value"], held["owner"]) for held in in_force} == {
+            ("tc", 10 * GBIT, "root"),
+            ("gpu_clock", 900, "root"),
+            ("gpu_power", 250, "root"),
+        }
+
+        project("reset")
+        settings = [(gpu.get("lock"), gpu["power_limit"], gpu["persistence"]) for gpu in project.hosts.gpus()]
+        assert settings == [(None, 400, False)] * 2
+    assert project.hosts.ledger() == []
+    assert project.hosts.network_state() == before
