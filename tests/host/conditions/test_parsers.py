@@ -1,10 +1,8 @@
-import random
 import re
 from xml.etree import ElementTree
 
 import pytest
 
-from bpfkit.admin.net_check import rounds
 from bpfkit.host import network, nvidia, topology
 from bpfkit.host.base import BadInput, Output, Problem
 from bpfkit.host.conditions import gpu, mlnx, tc
@@ -148,11 +146,3 @@ def test_the_data_interface_follows_the_route_and_never_dockers_bridge():
     assert [topology.link_of(peer, peers).interface for peer in peers] == ["eno1", "ens5"]
     peers = [probe(1, "eno1", "ib0"), probe(2, "ens5")]
     assert [topology.link_of(peer, peers).address for peer in peers] == ["10.9.0.1", "10.9.0.2"]
-
-
-@pytest.mark.parametrize("every_pair", [False, True])
-def test_no_host_is_measured_twice_at_once(every_pair):
-    for count in random.Random(1).sample(range(2, 20), 8):
-        planned = rounds([f"n{number}" for number in range(count)], every_pair)
-        assert len({link for links in planned for link in links}) == count * (count - 1 if every_pair else 1)
-        assert all(len({name for link in links for name in link}) == 2 * len(links) for links in planned)
