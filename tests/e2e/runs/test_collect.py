@@ -3,15 +3,15 @@
 import hashlib
 import os
 import random
-import resource
 import signal
 import subprocess
+import sys
 import tarfile
 
 import pytest
 import zstandard
 
-from tests.harness import SLEEP, Workspace, eventually
+from tests.harness import SLEEP, TIMEOUT_S, Workspace, eventually
 
 HOSTS = ("node1", "node2")
 
@@ -155,16 +155,24 @@ def test_a_full_disk_is_named_and_a_rerun_completes(ended):
     assert_complete(ended)
 
 
+def peak_memory_kb(*command, cwd):
+    """Run a command from a small parent, since a child's peak starts at its parent's size."""
+    parent = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", parent, *command], cwd=cwd, timeout=TIMEOUT_S))
+
+
 def test_a_2_gb_trace_that_root_wrote_comes_back_in_flat_memory(tmp_path, make_lab):
     workspace = Workspace(tmp_path, make_lab(1, docker=False, user="ada"))
     workspace("start", "--", "true")
     with (workspace.out("node1") / "huge.json").open("wb") as trace:
         trace.seek(2 << 30)
         trace.write(b"end")
-    with workspace.spawn("collect") as collecting:
-        _, status, usage = os.wait4(collecting.pid, 0)
+    peak_kb = peak_memory_kb(sys.executable, "-m", "bpfkit", "collect", cwd=tmp_path)
     copy = workspace.latest / "hosts/node1/huge.json"
-    assert (status, copy.stat().st_size) == (0, (2 << 30) + 3)
+    assert copy.stat().st_size == (2 << 30) + 3
     copy.unlink()
-    # A child's peak starts at the size of the process that forked it.
-    assert usage.ru_maxrss < max(150 << 10, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1)
+    assert peak_kb < 150 << 10
