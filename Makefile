@@ -1,4 +1,4 @@
-# `make demo` and `make test` set up all that they need. The other targets are the everyday verbs:
+# `make demo`, `make check` and `make test` set up all that they need. The other targets are the everyday verbs:
 #   make start ARGS="--profile torch -- python train.py"     make tc-add RATE=10     make collect
 
 # Of two Pythons with one version, the distribution's is taken: a default pyenv build is unoptimised, and 15% slower.
@@ -19,11 +19,12 @@ BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo test test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo check test test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
+	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
 	@echo "make test      the linters and all tests"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
@@ -37,9 +38,13 @@ demo: $(VENV)/.demo
 	@scripts/apt-install $(LAB_PACKAGES)
 	@$(BIN)/python scripts/demo.py
 
+check: $(VENV)/.dev
+	@$(MAKE) --no-print-directory --jobs 2 lint
+	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not lab and not slow" $(ARGS)
+
 test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 $(ARGS)
 
 test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)

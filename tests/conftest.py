@@ -7,12 +7,18 @@ import pytest
 from bpfkit.lab import Lab, why_unavailable
 from tests.harness import Workspace
 
+END_TO_END = Path(__file__).with_name("e2e")
+SLOW_FIXTURES = {"start", "serve", "browser"}  # a job's launcher, a queue's server and Chromium
+
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "make_lab" in getattr(item, "fixturenames", ()):
+        fixtures = set(getattr(item, "fixturenames", ()))
+        if "make_lab" in fixtures:
             item.add_marker(pytest.mark.lab)
+        if fixtures & SLOW_FIXTURES or item.path.is_relative_to(END_TO_END):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
