@@ -88,7 +88,7 @@ def up(
 def down(folder: str | None, as_json: bool, dry_run: bool) -> None:
     """End the hosts and all that runs on them, and delete their disks."""
     from bpfkit.lab import Lab
-    from bpfkit.lab.plan import resolve_folder
+    from bpfkit.lab.lab_plan import resolve_folder
 
     place = resolve_folder(folder)
     found = Lab.remove(place, dry_run=dry_run)

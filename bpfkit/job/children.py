@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from bpfkit.job import cpus
-from bpfkit.job.spec import Process, Role
+from bpfkit.job.launch_spec import PlannedProcess, Role
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Row(NamedTuple):
+class LiveProcess(NamedTuple):
     """A living process."""
 
     pid: int
@@ -26,12 +26,12 @@ class Row(NamedTuple):
 
 class Children:
     def __init__(self) -> None:
-        self.running: dict[int, Process] = {}
+        self.running: dict[int, PlannedProcess] = {}
         self.groups: set[int] = set()
         self._handles: dict[int, subprocess.Popen[bytes]] = {}
         _adopt_orphans()
 
-    def start(self, process: Process, environ: Mapping[str, str], log: Path) -> None:
+    def start(self, process: PlannedProcess, environ: Mapping[str, str], log: Path) -> None:
         def prepare() -> None:
             os.setpgid(0, 0)
             cpus.bind(process.cpus)
@@ -53,7 +53,7 @@ class Children:
         self._handles[handle.pid] = handle
         self.groups.add(handle.pid)
 
-    def reap(self) -> Iterator[tuple[Process, int]]:
+    def reap(self) -> Iterator[tuple[PlannedProcess, int]]:
         """The started processes that have ended, with exit codes as a shell gives them."""
         while True:
             try:
@@ -80,7 +80,7 @@ class Children:
         _signal_groups(list(self.groups), number)
 
 
-def descendant_groups(table: Sequence[Row], root: int, known: set[int]) -> set[int]:
+def descendant_groups(table: Sequence[LiveProcess], root: int, known: set[int]) -> set[int]:
     """The groups of everything below `root` or in a `known` group, which finds orphans too."""
     children = defaultdict(list)
     for row in table:
@@ -91,21 +91,25 @@ def descendant_groups(table: Sequence[Row], root: int, known: set[int]) -> set[i
     return {row.group for row in found}
 
 
-def read_proc() -> list[Row]:
+def read_proc() -> list[LiveProcess]:
     table = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
             # A process shows as a zombie while its other threads still run, and may hold a GPU.
             if fields[0] != b"Z" or int(fields[17]) > 1:
-                table.append(Row(int(name), int(fields[1]), int(fields[2])))
+                table.append(LiveProcess(int(name), int(fields[1]), int(fields[2])))
     return table
 
 
-def read_ps() -> list[Row]:
+def read_ps() -> list[LiveProcess]:
     command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat="]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
-    return [Row(*map(int, fields[:3])) for fields in map(str.split, lines) if not fields[3].startswith("Z")]
+    return [
+        LiveProcess(*map(int, fields[:3]))
+        for fields in map(str.split, lines)
+        if not fields[3].startswith("Z")
+    ]
 
 
 def explain_start_failure(program: str, error: Exception) -> tuple[int, str]:

@@ -10,16 +10,16 @@ from typing import Any, Generic, Iterator, NamedTuple, TypeVar
 Label = TypeVar("Label")
 
 
-class Mark(NamedTuple):
+class ClockMark(NamedTuple):
     host_s: float
     device: int | None
     event: Any
 
 
-class Clock(Generic[Label]):
+class StepClock(Generic[Label]):
     def __init__(self) -> None:
         self._last = _mark()
-        self._laps: deque[tuple[Label, Mark, Mark]] = deque()
+        self._laps: deque[tuple[Label, ClockMark, ClockMark]] = deque()
 
     def restart(self) -> None:
         self._last = _mark()
@@ -50,11 +50,11 @@ def active_cuda() -> Any:
     return cuda if cuda and cuda.is_initialized() else None
 
 
-def _mark() -> Mark:
+def _mark() -> ClockMark:
     cuda = active_cuda()
     # A script may put its model on cuda:1 and never make that current: device 0 then says nothing.
     if cuda is None or not cuda.memory_reserved():
-        return Mark(time.perf_counter(), None, None)
+        return ClockMark(time.perf_counter(), None, None)
     event = cuda.Event(enable_timing=True)
     event.record()
-    return Mark(time.perf_counter(), cuda.current_device(), event)
+    return ClockMark(time.perf_counter(), cuda.current_device(), event)

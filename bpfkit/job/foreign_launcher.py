@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any, Mapping
 
-from bpfkit.job import cpus, variables
+from bpfkit.job import cpus, environment
 
 
 def adopt() -> None:
@@ -15,7 +15,7 @@ def adopt() -> None:
     if place is None:
         return  # this is the launcher, or a tool
     del os.environ["BPFKIT_ADOPT"]
-    os.environ.update(variables.for_rank(*place))
+    os.environ.update(environment.for_rank(*place))
     local_rank = place[2]
     if local_rank < len(host["cpus"]):
         cpus.bind(host["cpus"][local_rank])

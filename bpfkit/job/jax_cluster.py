@@ -8,7 +8,7 @@ import signal
 import threading
 from typing import Any
 
-from bpfkit.job.settings import write_info
+from bpfkit.job.rank_settings import write_info
 
 
 def init_jax(**options: Any) -> None:

@@ -15,8 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Mapping
 
-from bpfkit.job import variables
-from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
+from bpfkit.job import environment
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
 
 TETHER = "bpfkit-tether"
 
@@ -27,12 +27,12 @@ _SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SHELL_OWNED = ("PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID", "PPID", "_")
 
 
-def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
+def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> LaunchPlan:
     folder = spec.control / "mpi"
     files = {folder / "hostfile": "".join(f"{host.address} slots={host.nproc}\n" for host in spec.hosts)}
-    env = {**main.env, **variables.unless_set(environ, _mpirun_defaults(spec, folder))}
+    env = {**main.env, **environment.unless_set(environ, _mpirun_defaults(spec, folder))}
     if len(spec.hosts) == 1:
-        return Plan([replace(main, env=env)], files)
+        return LaunchPlan([replace(main, env=env)], files)
     if spec.mpi_key is None:
         raise LaunchError(f"{spec.command[0]} reaches other hosts by itself: set `launch: mpi`")
 
@@ -54,15 +54,15 @@ def plan(spec: Spec, environ: Mapping[str, str], main: Process) -> Plan:
         }
     )
     agent = [sys.executable, "-m", "bpfkit.job.mpi_agent"]
-    sshd = Process("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
+    sshd = PlannedProcess("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
     if spec.manual:  # every host stays until it is stopped, so none needs a tether
-        return Plan([sshd, replace(main, env=env)] if spec.host_index == 0 else [sshd], files)
+        return LaunchPlan([sshd, replace(main, env=env)] if spec.host_index == 0 else [sshd], files)
     if spec.host_index == 0:
         others = ",".join(host.address for host in spec.hosts[1:])
         command = [*agent, "lead", str(folder), others, *main.command]
     else:
         command = [*agent, "follow", str(folder)]
-    return Plan([sshd, replace(main, command=command, env=env)], files, [folder / "tether"])
+    return LaunchPlan([sshd, replace(main, command=command, env=env)], files, [folder / "tether"])
 
 
 def _mpirun_defaults(spec: Spec, folder: Path) -> dict[str, str]:
@@ -127,7 +127,7 @@ def _ssh_config(spec: Spec, folder: Path) -> str:
 
 
 def _sshd_config(spec: Spec, folder: Path) -> str:
-    return f"""ListenAddress {variables.endpoint(spec.host.address, spec.ssh_port)}
+    return f"""ListenAddress {environment.endpoint(spec.host.address, spec.ssh_port)}
 HostKey "{folder}/key"
 AuthorizedKeysFile "{folder}/authorized_keys"
 AuthenticationMethods publickey

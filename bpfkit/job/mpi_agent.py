@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Sequence
 
 from bpfkit.job.children import explain_start_failure
-from bpfkit.job.files import say
 from bpfkit.job.mpi import TETHER
+from bpfkit.job.writing import say
 
 
 def serve(folder: Path) -> int:

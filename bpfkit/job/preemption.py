@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from bpfkit.job import randomness
-from bpfkit.job.files import say, write_json
+from bpfkit.job.rank_settings import place
 from bpfkit.job.recorder import Recorder
-from bpfkit.job.settings import place
 from bpfkit.job.stop_agreement import StopAgreement
+from bpfkit.job.writing import say, write_json
 
 Batch = TypeVar("Batch")
 Hook = Callable[[Path], object]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, ContextManager
 
 from bpfkit.job.clock import active_cuda
-from bpfkit.job.files import partial
+from bpfkit.job.writing import partial
 
 
-class Profiler:
+class ProfilerHook:
     def prepare(self) -> None:
         """Called a step ahead of `start`, for what is slow and would disturb the first profiled step."""
 
@@ -26,7 +26,7 @@ class Profiler:
         raise NotImplementedError
 
 
-class TorchProfiler(Profiler):
+class TorchProfiler(ProfilerHook):
     def prepare(self) -> None:
         import torch
 
@@ -56,7 +56,7 @@ class TorchProfiler(Profiler):
         draft.replace(path)
 
 
-class CudaProfiler(Profiler):
+class CudaProfiler(ProfilerHook):
     """Marks the window for a profiler that watches from outside, such as nsys."""
 
     def start(self, stem: Path) -> None:
@@ -84,7 +84,7 @@ class CudaProfiler(Profiler):
             raise RuntimeError(f"{function} gave CUDA error {code}")
 
 
-class JaxProfiler(Profiler):
+class JaxProfiler(ProfilerHook):
     def start(self, stem: Path) -> None:
         import jax
 
@@ -107,7 +107,7 @@ class JaxProfiler(Profiler):
         shutil.rmtree(self._folder)
 
 
-HOOKS: dict[str, type[Profiler]] = {"torch": TorchProfiler, "cuda": CudaProfiler, "jax": JaxProfiler}
+HOOKS: dict[str, type[ProfilerHook]] = {"torch": TorchProfiler, "cuda": CudaProfiler, "jax": JaxProfiler}
 
 
 def _drain_device() -> None:

@@ -12,16 +12,16 @@ import threading
 import time
 from typing import IO, NamedTuple, NoReturn
 
-from bpfkit.job.clock import Clock
-from bpfkit.job.files import say
+from bpfkit.job.clock import StepClock
 from bpfkit.job.profilers import HOOKS
-from bpfkit.job.settings import Settings, place, torch_group, write_info
+from bpfkit.job.rank_settings import RankSettings, place, torch_group, write_info
 from bpfkit.job.window import Window
+from bpfkit.job.writing import say
 
 _EXIT_PATIENCE_S = 10.0
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     number: int
     end: float
     phase: str
@@ -36,12 +36,12 @@ def phase_of(step: int, warmup: int, profile_steps: int) -> str:
 
 
 class Recorder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RankSettings) -> None:
         self.count = 0
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
         self._settings = settings
         self._resumed_at = 0
-        self._clock: Clock[Step] = Clock()
+        self._clock: StepClock[RecordedStep] = StepClock()
         self._window: Window | None = None
         self._log: IO[bytes] | None = None
         self._pid: int | None = None
@@ -76,7 +76,7 @@ class Recorder:
             _exit_now()
         self.count += 1
         phase = phase_of(self.count - self._resumed_at, settings.warmup, settings.profile_steps)
-        self._clock.lap(Step(self.count, time.time(), phase, samples or settings.batch_size))
+        self._clock.lap(RecordedStep(self.count, time.time(), phase, samples or settings.batch_size))
         if self._window is not None:
             self._window.leave_step()
         if self._log is None:
@@ -131,7 +131,7 @@ class Recorder:
 
 @functools.lru_cache(maxsize=None)
 def _of_this_process() -> Recorder | None:
-    settings = Settings.read(os.environ)
+    settings = RankSettings.read(os.environ)
     if settings is None:
         return None
     recorder = Recorder(settings)

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from bpfkit.job import cpus, variables
+from bpfkit.job import cpus, environment
 from bpfkit.job.children import Children, explain_start_failure
-from bpfkit.job.files import say, write_json
-from bpfkit.job.plan import make_plan
-from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
+from bpfkit.job.launch_plan import make_plan
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.writing import say, write_json
 
 _TICK_S = 0.2
 _STOPPING_TICK_S = 0.05
@@ -27,7 +27,7 @@ _NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
 
-class Ending(NamedTuple):
+class JobExit(NamedTuple):
     exit_code: int
     reason: str
 
@@ -72,16 +72,16 @@ class Supervisor:
         self._started = time.time()
         self._renewed, self._renewal_seen = self._started, time.monotonic()
         self._confirmed = False
-        self._ending: Ending | None = None  # the first cause stands
+        self._ending: JobExit | None = None  # the first cause stands
         self._terminations = 0
         self._kill_at: float | None = None
         self._survey_at = 0.0
         self._published: set[int] | None = None
 
-    def run(self) -> Ending:
+    def run(self) -> JobExit:
         spec = self._spec
-        environ = {name: value for name, value in os.environ.items() if name not in variables.FOREIGN}
-        plan = Plan([])
+        environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
+        plan = LaunchPlan([])
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
             plan = make_plan(spec, environ, cpus.usable_count())
@@ -98,7 +98,7 @@ class Supervisor:
         assert self._ending is not None
         return self._ending
 
-    def _prepare(self, plan: Plan) -> None:
+    def _prepare(self, plan: LaunchPlan) -> None:
         for path, text in plan.files.items():
             path.parent.mkdir(mode=0o700, exist_ok=True)
             path.touch(mode=0o700 if text.startswith("#!") else 0o600)
@@ -108,7 +108,7 @@ class Supervisor:
         if self._spec.lease is not None:
             Path(self._spec.lease["checkpoint_dir"]).mkdir(parents=True, exist_ok=True)
 
-    def _start(self, plan: Plan, environ: dict[str, str]) -> None:
+    def _start(self, plan: LaunchPlan, environ: dict[str, str]) -> None:
         if self._spec.manual:
             ranks = [
                 {"rank": process.rank, "env": process.env, "command": list(process.command)}
@@ -135,7 +135,7 @@ class Supervisor:
             self._check_controller()
         if self._ending is None:
             preempted = (self._spec.control / "preempted").exists()
-            self._ending = Ending(0, "preempted" if preempted else "finished")
+            self._ending = JobExit(0, "preempted" if preempted else "finished")
             patience = time.monotonic() + self._spec.stop_grace_s
             self._tick_while(
                 lambda: self._runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
@@ -163,14 +163,14 @@ class Supervisor:
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGINT:
-            self._ending = self._ending or Ending(128 + number, "stopped")
+            self._ending = self._ending or JobExit(128 + number, "stopped")
             self._children.signal_started(number)
         elif number == signal.SIGTERM:
             self._terminations += 1
-            self._ending = self._ending or Ending(_TERMINATED, "stopped")
+            self._ending = self._ending or JobExit(_TERMINATED, "stopped")
             self._terminate(self._spec.stop_grace_s if self._terminations == 1 else _HURRIED_GRACE_S)
 
-    def _on_exit(self, process: Process, code: int) -> None:
+    def _on_exit(self, process: PlannedProcess, code: int) -> None:
         if self._ending is not None:
             return
         if code == 0:
@@ -203,12 +203,12 @@ class Supervisor:
 
     def _abandon(self, reason: str, why: str) -> None:
         say(f"{why}: stopping the job")
-        self._ending = self._ending or Ending(_TERMINATED, reason)
+        self._ending = self._ending or JobExit(_TERMINATED, reason)
         self._terminate(self._spec.stop_grace_s)
 
     def _fail(self, rank: int | None, log: str, code: int) -> None:
         if self._ending is None:
-            self._ending = Ending(code, "failed")
+            self._ending = JobExit(code, "failed")
             with contextlib.suppress(OSError):  # a full disk must not keep the others running
                 failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
                 write_json(self._spec.out / "failure.json", failure)

@@ -13,8 +13,8 @@ from typing import Any, Callable, Hashable
 
 from bpfkit.job import recorder
 from bpfkit.job.clock import active_cuda
+from bpfkit.job.rank_settings import write_info
 from bpfkit.job.samples import count_samples
-from bpfkit.job.settings import write_info
 
 
 class Pacemaker:

@@ -9,14 +9,14 @@ import threading
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bpfkit.job.files import say
-from bpfkit.job.profilers import Profiler
+from bpfkit.job.profilers import ProfilerHook
+from bpfkit.job.writing import say
 
 
 class Window:
     """A profiler that breaks is reported and dropped: the job is worth more than its trace."""
 
-    def __init__(self, profiler: Profiler, first: int, last: int, stem: Callable[[], Path]) -> None:
+    def __init__(self, profiler: ProfilerHook, first: int, last: int, stem: Callable[[], Path]) -> None:
         self._profiler = profiler
         self._first, self._last = first, last
         self._find_stem = stem

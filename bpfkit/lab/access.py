@@ -5,12 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bpfkit.lab.plan import IMAGE, SYSTEM_PATH, Plan
-from bpfkit.lab.processes import MARK, Namespaces, environment
+from bpfkit.lab.lab_plan import IMAGE, SYSTEM_PATH, LabPlan
+from bpfkit.lab.lab_processes import MARK, Namespaces, environment
 from bpfkit.lab.skeleton import make_folder, write
 
 
-def create_keys(plan: Plan) -> None:
+def create_keys(plan: LabPlan) -> None:
     make_folder(plan.folder / "keys", 0o700)
     for name in ["host.key", *plan.options.users]:
         command = [
@@ -28,7 +28,7 @@ def create_keys(plan: Plan) -> None:
         subprocess.run(command, check=True, stdin=subprocess.DEVNULL, env=environment(plan.id))
 
 
-def publish(plan: Plan, hub: Namespaces) -> None:
+def publish(plan: LabPlan, hub: Namespaces) -> None:
     host_key, port = plan.key("host.key.pub").read_text(), plan.options.port
     addresses = [host.address if port == 22 else f"[{host.address}]:{port}" for host in plan.hosts_and_jump]
     write(plan.folder / "known_hosts", "".join(f"{address} {host_key}" for address in addresses))
@@ -39,7 +39,7 @@ def publish(plan: Plan, hub: Namespaces) -> None:
         write(plan.inventory(user), _inventory(plan, user))
 
 
-def _ssh_config(plan: Plan, user: str, hub: Namespaces) -> str:
+def _ssh_config(plan: LabPlan, user: str, hub: Namespaces) -> str:
     python = str(shutil.which("python3", path=SYSTEM_PATH))
     proxy = shlex.join([python, "-IS", str(plan.folder / "proxy.py"), str(hub.pid), f"{MARK}={plan.id}"])
     lines = []
@@ -64,7 +64,7 @@ def _ssh_config(plan: Plan, user: str, hub: Namespaces) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _inventory(plan: Plan, user: str) -> str:
+def _inventory(plan: LabPlan, user: str) -> str:
     import yaml
 
     variables: dict[str, object] = {

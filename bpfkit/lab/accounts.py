@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from bpfkit.lab.plan import Plan
-from bpfkit.lab.processes import environment
+from bpfkit.lab.lab_plan import LabPlan
+from bpfkit.lab.lab_processes import environment
 from bpfkit.lab.skeleton import make_folder, write
 
 SYSTEM_PASSWD = """\
@@ -19,12 +19,12 @@ _DOCKER_GID = 999
 _PAM = "auth required pam_unix.so nodelay\naccount required pam_permit.so\nsession required pam_permit.so\n"
 
 
-def hash_password(plan: Plan, password: str) -> str:
+def hash_password(plan: LabPlan, password: str) -> str:
     command = ["openssl", "passwd", "-6", "-stdin"]
     return subprocess.check_output(command, input=password, text=True, env=environment(plan.id)).strip()
 
 
-def create(plan: Plan, disk: Path, password_hash: str) -> None:
+def create(plan: LabPlan, disk: Path, password_hash: str) -> None:
     uids = _uids(plan)
     passwd = [f"{user}:x:{uid}:{uid}::/home/{user}:/bin/bash\n" for user, uid in uids.items()]
     groups = [f"{user}:x:{uid}:\n" for user, uid in uids.items()]
@@ -40,16 +40,16 @@ def create(plan: Plan, disk: Path, password_hash: str) -> None:
         create_homes(plan, disk / "home")
 
 
-def create_homes(plan: Plan, parent: Path) -> None:
+def create_homes(plan: LabPlan, parent: Path) -> None:
     for user, uid in _uids(plan).items():
         _create_home(plan, parent / user, user, uid)
 
 
-def _uids(plan: Plan) -> dict[str, int]:
+def _uids(plan: LabPlan) -> dict[str, int]:
     return {user: uid for uid, user in enumerate(plan.options.users, _FIRST_UID) if user != "root"}
 
 
-def _create_home(plan: Plan, home: Path, user: str, uid: int) -> None:
+def _create_home(plan: LabPlan, home: Path, user: str, uid: int) -> None:
     make_folder(home, 0o700)
     if not plan.options.password_login:
         make_folder(home / ".ssh", 0o700)
@@ -58,7 +58,7 @@ def _create_home(plan: Plan, home: Path, user: str, uid: int) -> None:
         os.chown(path, uid, uid)
 
 
-def _sudoers(plan: Plan) -> str:
+def _sudoers(plan: LabPlan) -> str:
     lines = [f'Defaults env_reset, !lecture, !fqdn, timestamp_timeout=0, secure_path="{plan.login_path}"']
     lines.append("root ALL=(ALL:ALL) ALL")
     if plan.options.sudo != "none":

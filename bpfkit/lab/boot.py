@@ -4,26 +4,26 @@ import shlex
 import shutil
 
 from bpfkit.errors import BpfkitError
-from bpfkit.lab import accounts, engine, network, skeleton
-from bpfkit.lab.plan import SYSTEM_PATH, Host, Plan
-from bpfkit.lab.processes import Namespaces, wait_until
+from bpfkit.lab import accounts, docker_engine, skeleton, wiring
+from bpfkit.lab.lab_plan import SYSTEM_PATH, LabHost, LabPlan
+from bpfkit.lab.lab_processes import Namespaces, wait_until
 from bpfkit.lab.skeleton import write
 
 
-def boot(plan: Plan, host: Host, hub: Namespaces, password_hash: str) -> Namespaces:
+def boot(plan: LabPlan, host: LabHost, hub: Namespaces, password_hash: str) -> Namespaces:
     _create_disk(plan, host)
     accounts.create(plan, host.disk, password_hash)
     inside = Namespaces.create(host.name, plan.id, _setup_script(plan, host))
-    network.connect(plan, host, hub, inside)
+    wiring.connect(plan, host, hub, inside)
     _start_sshd(plan, host, inside)
     if plan.options.docker and host != plan.jump:
-        engine.start(plan, host, inside)
+        docker_engine.start(plan, host, inside)
     if plan.options.mixed_nics:  # Only now: an engine that starts without a bridge deletes any docker0.
-        network.add_docker_bridge(inside)
+        wiring.add_docker_bridge(inside)
     return inside
 
 
-def _create_disk(plan: Plan, host: Host) -> None:
+def _create_disk(plan: LabPlan, host: LabHost) -> None:
     skeleton.create(host.disk)
     (host.disk / "sbin").symlink_to("usr/sbin")
     etc = host.disk / "etc"
@@ -35,7 +35,7 @@ def _create_disk(plan: Plan, host: Host) -> None:
     shutil.copy(plan.key("host.key"), etc / "ssh/ssh_host_ed25519_key")
 
 
-def _setup_script(plan: Plan, host: Host) -> str:
+def _setup_script(plan: LabPlan, host: LabHost) -> str:
     """Make the host's folder its root, with the machine's programs mounted in it."""
 
     def mount(*how: str, at: str) -> str:
@@ -65,7 +65,7 @@ def _setup_script(plan: Plan, host: Host) -> str:
     return "\n".join(lines)
 
 
-def _sshd_config(plan: Plan, host: Host) -> str:
+def _sshd_config(plan: LabPlan, host: LabHost) -> str:
     lines = [
         f"Port {plan.options.port}",
         "HostKey /etc/ssh/ssh_host_ed25519_key",
@@ -84,7 +84,7 @@ def _sshd_config(plan: Plan, host: Host) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _start_sshd(plan: Plan, host: Host, inside: Namespaces) -> None:
+def _start_sshd(plan: LabPlan, host: LabHost, inside: Namespaces) -> None:
     command = f"{shutil.which('sshd', path=SYSTEM_PATH)} -E /var/log/sshd.log"
     if plan.options.shared_home:
         # No login can regain these, so root under sudo stays out of users' folders, as on NFS.

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.lab import access, accounts, engine, images, network, processes, state
+from bpfkit.lab import access, accounts, docker_engine, image_archives, lab_folder, lab_processes, wiring
 from bpfkit.lab.boot import boot
-from bpfkit.lab.options import COLLEAGUE, Options
-from bpfkit.lab.plan import IMAGE, Host, Plan, lab_id, resolve_folder
-from bpfkit.lab.processes import Namespaces
+from bpfkit.lab.lab_plan import IMAGE, LabHost, LabPlan, lab_id, resolve_folder
+from bpfkit.lab.lab_processes import Namespaces
+from bpfkit.lab.options import COLLEAGUE, LabOptions
 from bpfkit.lab.requirements import why_unavailable
 from bpfkit.lab.skeleton import make_folder
 
@@ -24,8 +24,8 @@ _BOOTING_AT_ONCE = 16
 
 
 class Lab:
-    def __init__(self, folder: Path, record: state.Record) -> None:
-        self._plan = Plan(folder, record.options)
+    def __init__(self, folder: Path, record: lab_folder.LabRecord) -> None:
+        self._plan = LabPlan(folder, record.options)
         self._namespaces = {name: Namespaces(name, self._plan.id, pid) for name, pid in record.pids.items()}
         self.dir = folder
         self.options = record.options
@@ -45,19 +45,19 @@ class Lab:
         folder = resolve_folder(dir)
         options["share"] = tuple(os.path.abspath(path) for path in options.get("share", ()))
         options["bin"] = os.path.abspath(options["bin"]) if options.get("bin") else None
-        asked = Options(hosts, **options)
-        Plan(folder, asked).check()
+        asked = LabOptions(hosts, **options)
+        LabPlan(folder, asked).check()
         if reason := why_unavailable(docker=asked.docker):
             raise BpfkitError(reason)
-        state.check_usable(folder)
-        return cls._running(folder, asked) or cls(folder, state.Record(asked, password=""))
+        lab_folder.check_usable(folder)
+        return cls._running(folder, asked) or cls(folder, lab_folder.LabRecord(asked, password=""))
 
     @classmethod
     def up(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
-        """Start a lab, or return the same one if it is up already. `options` are the fields of Options."""
+        """Start a lab, or return the same one if it is up already. `options` are the fields of LabOptions."""
         plan = cls.preview(dir, hosts, **options)._plan
         plan.folder.mkdir(parents=True, exist_ok=True)
-        with state.locked(plan.folder):
+        with lab_folder.locked(plan.folder):
             if running := cls._running(plan.folder, plan.options):
                 return running
             _remove(plan.folder)
@@ -81,16 +81,18 @@ class Lab:
             return False
         folder = resolve_folder(dir)
         identity = lab_id(folder)
-        found = bool(processes.marked(identity) or processes.cgroups(identity) or state.load(folder))
+        found = bool(
+            lab_processes.marked(identity) or lab_processes.cgroups(identity) or lab_folder.load(folder)
+        )
         if found and not dry_run:
-            with state.locked(folder) if folder.exists() else nullcontext():
+            with lab_folder.locked(folder) if folder.exists() else nullcontext():
                 _remove(folder)
         return found
 
     def down(self) -> None:
         self.remove(self.dir)
 
-    def host(self, name: str) -> Host:
+    def host(self, name: str) -> LabHost:
         for host in self._plan.hosts_and_jump:
             if host.name == name:
                 return host
@@ -99,10 +101,10 @@ class Lab:
 
     def cut(self, name: str) -> None:
         """Drop every packet to and from a host. It keeps running."""
-        network.set_plugged(self._namespaces["hub"], self.host(name), False)
+        wiring.set_plugged(self._namespaces["hub"], self.host(name), False)
 
     def heal(self, name: str) -> None:
-        network.set_plugged(self._namespaces["hub"], self.host(name), True)
+        wiring.set_plugged(self._namespaces["hub"], self.host(name), True)
 
     def run(
         self, name: str, shell_text: str, check: bool = True, *, input: str = ""
@@ -128,21 +130,23 @@ class Lab:
         if not self.options.docker:
             raise InputError("a lab without Docker has no images")
         archive = self.dir / "images/base.tar"
-        with state.locked(self.dir):
+        with lab_folder.locked(self.dir):
             if not archive.exists():
-                images.write_base_image(archive)
+                image_archives.write_base_image(archive)
             for host in self.hosts:
                 inside = self._inside(host.name)
-                if not inside.run(f"docker images --quiet {images.BASE_IMAGE}").stdout:
-                    engine.load(host, inside, archive, images.BASE_IMAGE, images.BASE_PATH)
-        return images.BASE_IMAGE
+                if not inside.run(f"docker images --quiet {image_archives.BASE_IMAGE}").stdout:
+                    docker_engine.load(
+                        host, inside, archive, image_archives.BASE_IMAGE, image_archives.BASE_PATH
+                    )
+        return image_archives.BASE_IMAGE
 
     def _inside(self, name: str) -> Namespaces:
         return self._namespaces[self.host(name).name]
 
     @classmethod
-    def _running(cls, folder: Path, asked: Options | None = None) -> "Lab | None":
-        record = state.load(folder)
+    def _running(cls, folder: Path, asked: LabOptions | None = None) -> "Lab | None":
+        record = lab_folder.load(folder)
         if record is None or not record.pids:
             return None
         lab = cls(folder, record)
@@ -155,26 +159,26 @@ class Lab:
         return lab
 
 
-def _start(plan: Plan) -> state.Record:
-    record = state.Record(plan.options, password=secrets.token_hex(6))
-    state.save(plan.folder, record)
+def _start(plan: LabPlan) -> lab_folder.LabRecord:
+    record = lab_folder.LabRecord(plan.options, password=secrets.token_hex(6))
+    lab_folder.save(plan.folder, record)
     make_folder(plan.folder / "hosts", 0o700)
     access.create_keys(plan)
     if plan.options.shared_home:
         accounts.create_homes(plan, plan.shared_home)
     if plan.options.docker:
-        images.write_lab_image(plan.folder / "images/lab.tar")
+        image_archives.write_lab_image(plan.folder / "images/lab.tar")
     password_hash = accounts.hash_password(plan, record.password)
-    hub = network.start_hub(plan)
+    hub = wiring.start_hub(plan)
     with ThreadPoolExecutor(_BOOTING_AT_ONCE) as pool:
         hosts = list(pool.map(lambda host: boot(plan, host, hub, password_hash), plan.hosts_and_jump))
     access.publish(plan, hub)
     record = replace(record, pids={namespaces.name: namespaces.pid for namespaces in [hub, *hosts]})
-    state.save(plan.folder, record)
+    lab_folder.save(plan.folder, record)
     return record
 
 
 def _remove(folder: Path) -> None:
-    processes.end_all(lab_id(folder))
-    processes.remove_cgroups(lab_id(folder))
-    state.clear(folder)
+    lab_processes.end_all(lab_id(folder))
+    lab_processes.remove_cgroups(lab_id(folder))
+    lab_folder.clear(folder)

@@ -13,7 +13,7 @@ _TAKEN_NAMES = (COLLEAGUE, "sshd", "nobody", "nogroup", "docker", "tty")
 
 
 @dataclass(frozen=True)
-class Options:
+class LabOptions:
     hosts: int = 2
     docker: bool = True
     bin: str | None = None

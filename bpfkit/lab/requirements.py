@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from bpfkit.lab.plan import SYSTEM_PATH
+from bpfkit.lab.lab_plan import SYSTEM_PATH
 
 # Debian package -> the programs of it that the lab runs.
 _PACKAGES = {

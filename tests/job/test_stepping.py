@@ -9,7 +9,7 @@ import pytest
 
 import bpfkit
 from bpfkit.job import randomness
-from bpfkit.job.clock import Clock
+from bpfkit.job.clock import StepClock
 from bpfkit.job.samples import count_samples
 
 STANDINS = Path(__file__).parents[1] / "standins"
@@ -115,7 +115,7 @@ def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatc
         is_initialized=lambda: True, memory_reserved=lambda: 1, current_device=int, Event=Event
     )
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    clock = Clock()
+    clock = StepClock()
     for name, ms in ("a", 500), ("b", 700):
         device.queued_ms += ms
         clock.lap(name)

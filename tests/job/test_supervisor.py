@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from bpfkit.job.children import Row, descendant_groups, read_proc, read_ps
+from bpfkit.job.children import LiveProcess, descendant_groups, read_proc, read_ps
 from tests.harness import OLDEST_PYTHON
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -200,13 +200,20 @@ def test_a_background_command_that_fails_fails_the_job(start):
 
 
 def test_descendants_are_found_through_parents_and_known_groups():
-    table = [Row(2, 1, 2), Row(10, 2, 10), Row(11, 10, 11), Row(21, 1, 20), Row(22, 21, 22), Row(30, 1, 30)]
+    table = [
+        LiveProcess(2, 1, 2),
+        LiveProcess(10, 2, 10),
+        LiveProcess(11, 10, 11),
+        LiveProcess(21, 1, 20),
+        LiveProcess(22, 21, 22),
+        LiveProcess(30, 1, 30),
+    ]
     assert descendant_groups(table, root=2, known={20, 99}) == {10, 11, 20, 22}
 
 
 @linux_only
 def test_proc_and_ps_agree():
-    me = Row(os.getpid(), os.getppid(), os.getpgrp())
+    me = LiveProcess(os.getpid(), os.getppid(), os.getpgrp())
     assert me in read_proc()
     assert me in read_ps()
 

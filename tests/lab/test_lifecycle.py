@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.lab import Lab, boot, processes, requirements, why_unavailable
-from bpfkit.lab.plan import lab_id
+from bpfkit.lab import Lab, boot, lab_processes, requirements, why_unavailable
+from bpfkit.lab.lab_plan import lab_id
 from tests.harness import bpfkit, eventually, spawn
 
 
@@ -37,7 +37,7 @@ def processes_with_a_root_in(folder):
 
 def assert_gone(folder):
     assert not processes_with_a_root_in(folder)
-    assert not processes.marked(lab_id(folder))
+    assert not lab_processes.marked(lab_id(folder))
     assert not [path for path, _, _ in os.walk("/sys/fs/cgroup") if lab_id(folder) in path]
     assert not list(folder.glob("*"))
 
@@ -53,7 +53,7 @@ def test_down_ends_containers_and_connections_to_a_cut_host(folder, tmp_path):
     volumes = " ".join(f"-v '{mount}'" for mount in mounts)
     lab.run("node1", f"docker run -d --net=host {volumes} {lab.image} sleep 1000")
     assert processes_with_a_root_in(folder)
-    assert processes.cgroups(lab_id(folder))
+    assert lab_processes.cgroups(lab_id(folder))
     stale_config = shutil.copy(lab.ssh_config, tmp_path)
 
     command = ["ssh", "-F", lab.ssh_config, "node1", "echo in; sleep 1000"]
@@ -72,7 +72,7 @@ def test_down_ends_containers_and_connections_to_a_cut_host(folder, tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_half_finished_up_leaves_nothing(folder, tmp_path, ending):
     with spawn("lab", "up", "-n", 100, "--no-docker", "--dir", folder, cwd=tmp_path) as up:
-        eventually(lambda: len(processes.marked(lab_id(folder))) > 8, interval=0.01)
+        eventually(lambda: len(lab_processes.marked(lab_id(folder))) > 8, interval=0.01)
         up.send_signal(ending)
         assert up.finish().returncode != 0
     if ending == signal.SIGKILL:

@@ -28,12 +28,12 @@ def parse_options() -> argparse.Namespace:
 
 
 def train(options: argparse.Namespace) -> None:
-    from bpfkit.job.workloads import models
+    from bpfkit.job.workloads import torch_models
 
     torch = require("torch")
     device, rank, world_size = join_torch_group()
     torch.manual_seed(options.seed)
-    task = getattr(models, options.model)(options.width, options.layers, options.batch_size)
+    task = getattr(torch_models, options.model)(options.width, options.layers, options.batch_size)
     model = task.model.to(device)
     with setting_up():  # these import as much of torch again
         parallel = torch.nn.parallel.DistributedDataParallel(model) if world_size > 1 else model

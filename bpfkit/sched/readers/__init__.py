@@ -16,7 +16,7 @@ from bpfkit.sched.readers.sacct import read_sacct, read_sacct_json
 __all__ = ["READERS", "ReadOptions", "read_trace"]
 
 
-class Reader(NamedTuple):
+class JobReader(NamedTuple):
     """`signature` is a pattern that the start of such a file matches, or None if it must be named."""
 
     signature: bytes | None
@@ -25,13 +25,15 @@ class Reader(NamedTuple):
 
 # The first whose signature matches reads the file.
 READERS = {
-    "queue": Reader(rb"SQLite format 3", read_history),
-    "philly": Reader(rb"\s*\[\s*[{\]]", read_philly),
-    "philly-synergy": Reader(None, read_philly_as_synergy),
-    "sacct-json": Reader(rb"\s*\{", read_sacct_json),
-    "sacct": Reader(rb"(?is)(?!.*arrival)(?=.*\bJobID(Raw)?\b)(?=.*\b(Submit|Elapsed|State)\b)", read_sacct),
-    "synergy": Reader(rb'\s*"?\d+"?\s*[,;\t]', read_synergy),
-    "csv": Reader(rb"", read_csv),
+    "queue": JobReader(rb"SQLite format 3", read_history),
+    "philly": JobReader(rb"\s*\[\s*[{\]]", read_philly),
+    "philly-synergy": JobReader(None, read_philly_as_synergy),
+    "sacct-json": JobReader(rb"\s*\{", read_sacct_json),
+    "sacct": JobReader(
+        rb"(?is)(?!.*arrival)(?=.*\bJobID(Raw)?\b)(?=.*\b(Submit|Elapsed|State)\b)", read_sacct
+    ),
+    "synergy": JobReader(rb'\s*"?\d+"?\s*[,;\t]', read_synergy),
+    "csv": JobReader(rb"", read_csv),
 }
 
 

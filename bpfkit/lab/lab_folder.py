@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bpfkit.errors import InputError
-from bpfkit.lab.options import COLLEAGUE, Options
+from bpfkit.lab.options import COLLEAGUE, LabOptions
 from bpfkit.lab.skeleton import write
 
 FORMAT = 1
@@ -23,25 +23,25 @@ _CONTENTS = (
 
 
 @dataclass(frozen=True)
-class Record:
-    options: Options
+class LabRecord:
+    options: LabOptions
     password: str
     pids: dict[str, int] = field(default_factory=dict)  # Empty until every host is up.
 
 
-def save(folder: Path, record: Record) -> None:
+def save(folder: Path, record: LabRecord) -> None:
     write(folder / _RECORD, json.dumps({"bpfkit_lab": FORMAT, **asdict(record)}, indent=2) + "\n", 0o600)
 
 
-def load(folder: Path) -> Record | None:
+def load(folder: Path) -> LabRecord | None:
     path = folder / _RECORD
     if not path.exists():
         return None
     try:
         stored = json.loads(path.read_bytes())
         if stored["bpfkit_lab"] == FORMAT:
-            options = Options(**stored["options"] | {"share": tuple(stored["options"]["share"])})
-            return Record(options, stored["password"], stored["pids"])
+            options = LabOptions(**stored["options"] | {"share": tuple(stored["options"]["share"])})
+            return LabRecord(options, stored["password"], stored["pids"])
     except (ValueError, KeyError, TypeError):
         pass
     raise InputError(f"{path}: not a lab's record in format {FORMAT}; empty the folder, or use another --dir")

@@ -6,12 +6,12 @@ import shlex
 from pathlib import Path
 
 from bpfkit.errors import BpfkitError
-from bpfkit.lab.plan import IMAGE, Host, Plan
-from bpfkit.lab.processes import Namespaces, wait_until
+from bpfkit.lab.lab_plan import IMAGE, LabHost, LabPlan
+from bpfkit.lab.lab_processes import Namespaces, wait_until
 from bpfkit.lab.skeleton import write
 
 
-def start(plan: Plan, host: Host, inside: Namespaces) -> None:
+def start(plan: LabPlan, host: LabHost, inside: Namespaces) -> None:
     settings = {
         "bridge": "none",
         "iptables": False,
@@ -35,7 +35,7 @@ def start(plan: Plan, host: Host, inside: Namespaces) -> None:
     load(host, inside, plan.folder / "images/lab.tar", IMAGE, plan.job_path)
 
 
-def load(host: Host, inside: Namespaces, archive: Path, name: str, path: str) -> None:
+def load(host: LabHost, inside: Namespaces, archive: Path, name: str, path: str) -> None:
     """Import a root folder's archive as the image `name`, with `path` as its PATH."""
     copy = host.disk / archive.name
     os.link(archive, copy)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bpfkit.errors import InputError
-from bpfkit.lab.options import Options
+from bpfkit.lab.options import LabOptions
 
 IMAGE = "bpfkit-lab:latest"
 # /usr/local comes last, so that a host's python3 and docker are the distribution's.
@@ -29,7 +29,7 @@ def lab_id(folder: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Host:
+class LabHost:
     name: str
     address: str
     address6: str | None
@@ -38,24 +38,24 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabPlan:
     folder: Path
-    options: Options
+    options: LabOptions
 
     @property
     def id(self) -> str:
         return lab_id(self.folder)
 
     @property
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[LabHost]:
         return [self._host(f"node{number}", number) for number in range(1, self.options.hosts + 1)]
 
     @property
-    def jump(self) -> Host | None:
+    def jump(self) -> LabHost | None:
         return self._host("jump", _JUMP_NUMBER) if self.options.jump else None
 
     @property
-    def hosts_and_jump(self) -> list[Host]:
+    def hosts_and_jump(self) -> list[LabHost]:
         return [*self.hosts, self.jump] if self.jump else self.hosts
 
     @property
@@ -122,8 +122,8 @@ class Plan:
         high, low = divmod(int(self.id[-4:], 16) % 512, 256)
         return f"198.{18 + high}.{low}.{number}"
 
-    def _host(self, name: str, number: int) -> Host:
-        return Host(
+    def _host(self, name: str, number: int) -> LabHost:
+        return LabHost(
             name=name,
             address=self._address(number),
             address6=f"fd00:1ab::{number}" if self.options.ipv6 else None,

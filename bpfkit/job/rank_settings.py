@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping
 
-from bpfkit.job.files import write_json
+from bpfkit.job.writing import write_json
 
 
 @dataclass(frozen=True)
-class Settings:
+class RankSettings:
     out: Path
     warmup: int = 0
     steps: int | None = None
@@ -23,7 +23,7 @@ class Settings:
     background: int | None = None  # the rank that this copy of the background command runs beside
 
     @classmethod
-    def read(cls, environ: Mapping[str, str]) -> Settings | None:
+    def read(cls, environ: Mapping[str, str]) -> RankSettings | None:
         """None outside a job."""
         if "BPFKIT_OUT" not in environ:
             return None
@@ -65,7 +65,7 @@ def place() -> tuple[int, int]:
 
 def write_info(backend: str | None = None) -> None:
     """Record what this rank really runs with."""
-    settings = Settings.read(os.environ)
+    settings = RankSettings.read(os.environ)
     if settings is None or settings.background is not None:
         return
     group = torch_group()

@@ -1,13 +1,13 @@
 """The wiring: a bridge in the hub's namespace, and a veth from it to each host."""
 
-from bpfkit.lab.plan import Host, Plan
-from bpfkit.lab.processes import Namespaces
+from bpfkit.lab.lab_plan import LabHost, LabPlan
+from bpfkit.lab.lab_processes import Namespaces
 
 _BRIDGE = "switch"
 _QUEUES = 4
 
 
-def start_hub(plan: Plan) -> Namespaces:
+def start_hub(plan: LabPlan) -> Namespaces:
     setup = [
         "ip link set lo up",
         # Without an address of its own, a bridge takes one from its ports, which a cut would change.
@@ -20,7 +20,7 @@ def start_hub(plan: Plan) -> Namespaces:
     return Namespaces.create("hub", plan.id, "\n".join(setup))
 
 
-def connect(plan: Plan, host: Host, hub: Namespaces, inside: Namespaces) -> None:
+def connect(plan: LabPlan, host: LabHost, hub: Namespaces, inside: Namespaces) -> None:
     options, nic = plan.options, host.interface
     count = _QUEUES if options.multiqueue else 1
     queues = f"numtxqueues {count} numrxqueues {count}"
@@ -43,7 +43,7 @@ def add_docker_bridge(inside: Namespaces) -> None:
     inside.batch("ip", ["link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0"])
 
 
-def set_plugged(hub: Namespaces, host: Host, plugged: bool) -> None:
+def set_plugged(hub: Namespaces, host: LabHost, plugged: bool) -> None:
     """Take the host's port off the bridge, or put it back. Its own link stays up, and nobody is told."""
     master = f"master {_BRIDGE}" if plugged else "nomaster"
     hub.batch("ip", [f"link set {host.name} {master}", f"neighbour flush to {host.address}"])

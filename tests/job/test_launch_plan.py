@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from bpfkit.job.foreign_launcher import find_place
-from bpfkit.job.plan import make_plan
+from bpfkit.job.launch_plan import make_plan
+from bpfkit.job.launch_spec import LaunchError, Role, Spec
 from bpfkit.job.profilers import HOOKS
-from bpfkit.job.spec import LaunchError, Role, Spec
 
 ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 

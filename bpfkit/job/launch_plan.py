@@ -6,48 +6,50 @@ import re
 from dataclasses import replace
 from typing import Mapping, Sequence
 
-from bpfkit.job import launchers, mpi, variables
+from bpfkit.job import environment, launcher_options, mpi
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
 from bpfkit.job.profilers import HOOKS
-from bpfkit.job.spec import LaunchError, Plan, Process, Role, Spec
 
 
-def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> Plan:
+def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchPlan:
     hook = (spec.profiler or {}).get("hook")
     if hook and hook not in HOOKS:
         raise LaunchError(f"the profiler's hook is {hook!r}; choose one of {', '.join(HOOKS)}")
-    common = variables.for_any_process(spec, environ, cpu_count)
-    env = {**common, **variables.for_host(spec, environ)}
-    launcher, _ = launchers.recognise(spec.command)
+    common = environment.for_any_process(spec, environ, cpu_count)
+    env = {**common, **environment.for_host(spec, environ)}
+    launcher, _ = launcher_options.recognise(spec.command)
 
     if spec.launch == "mpi" or launcher == "mpirun":
         main = _profiled(spec, environ, _for_whole_host(spec, spec.command, env))
         plan = mpi.plan(spec, environ, main)
     elif spec.launch == "per-host" or launcher:
-        command, files = launchers.complete(spec, environ)
+        command, files = launcher_options.complete(spec, environ)
         added = _place_of_whole_host(spec, environ, launcher)
-        plan = Plan([_profiled(spec, environ, _for_whole_host(spec, command, {**env, **added}))], files)
+        plan = LaunchPlan([_profiled(spec, environ, _for_whole_host(spec, command, {**env, **added}))], files)
     else:
         ranks = [_rank(spec, environ, env, local_rank) for local_rank in range(spec.host.nproc)]
-        plan = Plan([_profiled(spec, environ, rank) for rank in ranks])
+        plan = LaunchPlan([_profiled(spec, environ, rank) for rank in ranks])
 
     servers = _byteps_servers(spec, environ, env) if spec.launch == "byteps" else []
     return replace(plan, processes=[*servers, *plan.processes, *_background(spec, environ, common)])
 
 
-def _rank(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str], local_rank: int) -> Process:
+def _rank(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str], local_rank: int) -> PlannedProcess:
     rank, host = spec.first_rank + local_rank, spec.host
-    added = variables.for_rank(rank, spec.world_size, local_rank, host.nproc)
+    added = environment.for_rank(rank, spec.world_size, local_rank, host.nproc)
     if host.gpus:
         device = str(local_rank % len(host.gpus))
-        added.update(variables.unless_set(environ, {"JAX_LOCAL_DEVICE_IDS": device}))
+        added.update(environment.unless_set(environ, {"JAX_LOCAL_DEVICE_IDS": device}))
     if spec.launch == "byteps":
         added.update(BYTEPS_LOCAL_RANK=str(local_rank), BYTEPS_LOCAL_SIZE=str(host.nproc))
-    return Process(f"rank{rank}", Role.RANK, spec.command, {**env, **added}, rank, spec.cpus_of(local_rank))
+    return PlannedProcess(
+        f"rank{rank}", Role.RANK, spec.command, {**env, **added}, rank, spec.cpus_of(local_rank)
+    )
 
 
-def _for_whole_host(spec: Spec, command: Sequence[str], env: Mapping[str, str]) -> Process:
-    added = variables.for_other_launcher(spec)
-    return Process(f"rank{spec.first_rank}", Role.RANK, command, {**env, **added}, spec.first_rank)
+def _for_whole_host(spec: Spec, command: Sequence[str], env: Mapping[str, str]) -> PlannedProcess:
+    added = environment.for_other_launcher(spec)
+    return PlannedProcess(f"rank{spec.first_rank}", Role.RANK, command, {**env, **added}, spec.first_rank)
 
 
 def _place_of_whole_host(spec: Spec, environ: Mapping[str, str], launcher: str | None) -> dict[str, str]:
@@ -58,14 +60,14 @@ def _place_of_whole_host(spec: Spec, environ: Mapping[str, str], launcher: str |
         return {}
     if launcher:
         return {}
-    added = variables.for_rank(spec.host_index, len(spec.hosts), 0, 1)
+    added = environment.for_rank(spec.host_index, len(spec.hosts), 0, 1)
     if spec.world_size > len(spec.hosts):
         # A script that finds these takes itself for a rank, and starts none.
         del added["LOCAL_RANK"], added["LOCAL_WORLD_SIZE"]
     return added
 
 
-def _profiled(spec: Spec, environ: Mapping[str, str], process: Process) -> Process:
+def _profiled(spec: Spec, environ: Mapping[str, str], process: PlannedProcess) -> PlannedProcess:
     if spec.profiler is None:
         return process
     values = {
@@ -81,30 +83,32 @@ def _profiled(spec: Spec, environ: Mapping[str, str], process: Process) -> Proce
     env = {name: fill(value) for name, value in (spec.profiler.get("env") or {}).items()}
     wrap = [fill(word) for word in spec.profiler.get("wrap") or ()]
     return replace(
-        process, command=[*wrap, *process.command], env={**process.env, **variables.unless_set(environ, env)}
+        process,
+        command=[*wrap, *process.command],
+        env={**process.env, **environment.unless_set(environ, env)},
     )
 
 
-def _byteps_servers(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[Process]:
+def _byteps_servers(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[PlannedProcess]:
     """The scheduler runs on the first host, and the servers are dealt out over all hosts."""
     if len(spec.hosts) == 1 and environ.get("BYTEPS_FORCE_DISTRIBUTED") != "1":
         return []
-    python = spec.command[0] if launchers.is_python(spec.command[0]) else "python3"
+    python = spec.command[0] if launcher_options.is_python(spec.command[0]) else "python3"
     roles = {"scheduler": "scheduler"} if spec.host_index == 0 else {}
     roles.update({f"server{n}": "server" for n in range(spec.host_index, spec.servers, len(spec.hosts))})
     return [
-        Process(name, Role.SERVER, [python, "-c", "import byteps.server"], {**env, "DMLC_ROLE": role})
+        PlannedProcess(name, Role.SERVER, [python, "-c", "import byteps.server"], {**env, "DMLC_ROLE": role})
         for name, role in roles.items()
     ]
 
 
-def _background(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[Process]:
+def _background(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[PlannedProcess]:
     return [
-        Process(
+        PlannedProcess(
             f"background{spec.first_rank + local_rank}",
             Role.BACKGROUND,
             spec.background,
-            {**env, **variables.for_background(spec, environ, local_rank)},
+            {**env, **environment.for_background(spec, environ, local_rank)},
             cpus=spec.cpus_of(local_rank),
         )
         for local_rank in range(spec.host.nproc if spec.background else 0)

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Mapping
 
-from bpfkit.job.spec import Spec
+from bpfkit.job.launch_spec import Spec
 
 LIBRARY = Path(__file__).resolve().parents[2]
 STARTUP = Path(__file__).resolve().parent / "startup"
@@ -88,7 +88,7 @@ def for_rank(rank: int, world_size: int, local_rank: int, local_size: int) -> di
 
 
 def for_other_launcher(spec: Spec) -> dict[str, str]:
-    """For a command that starts the host's ranks itself: torchrun's options, and what `adoption` needs."""
+    """For a command that starts the host's ranks itself: torchrun's options, and what `foreign_launcher` needs."""
     return {
         "PET_NNODES": str(len(spec.hosts)),
         "PET_NODE_RANK": str(spec.host_index),
@@ -124,7 +124,7 @@ def for_background(spec: Spec, environ: Mapping[str, str], local_rank: int) -> d
 
 
 def _settings(spec: Spec) -> dict[str, str]:
-    """What `settings.Settings` reads back inside a rank."""
+    """What `RankSettings` reads back inside a rank."""
     values: dict[str, object] = {
         "BPFKIT_STEPS": spec.steps,
         "BPFKIT_BATCH_SIZE": spec.batch_size,

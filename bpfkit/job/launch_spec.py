@@ -16,7 +16,7 @@ class LaunchError(Exception):
 
 
 @dataclass(frozen=True)
-class Host:
+class JobHost:
     name: str
     address: str
     interface: str | None
@@ -34,7 +34,7 @@ class Spec:
     launch: str
     servers: int
     host_index: int
-    hosts: Sequence[Host]
+    hosts: Sequence[JobHost]
     port: int
     spare_ports: Sequence[int]
     backend: str | None
@@ -57,13 +57,13 @@ class Spec:
             raise LaunchError(f"launch.json has format {raw.get('format')}, and this launcher reads {FORMAT}")
         values = {name: raw[name] for name in cls.__dataclass_fields__}
         values["hosts"] = [
-            Host(**{name: host[name] for name in Host.__dataclass_fields__}) for host in raw["hosts"]
+            JobHost(**{name: host[name] for name in JobHost.__dataclass_fields__}) for host in raw["hosts"]
         ]
         values.update(out=Path(raw["out"]), control=Path(raw["control"]))
         return cls(**values)
 
     @property
-    def host(self) -> Host:
+    def host(self) -> JobHost:
         return self.hosts[self.host_index]
 
     @property
@@ -98,7 +98,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Process:
+class PlannedProcess:
     name: str
     role: Role
     command: Sequence[str]
@@ -112,7 +112,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Plan:
-    processes: Sequence[Process]
+class LaunchPlan:
+    processes: Sequence[PlannedProcess]
     files: dict[Path, str] = field(default_factory=dict)  # private, and removed when the job ends
     pipes: Sequence[Path] = ()

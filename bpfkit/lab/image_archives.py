@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bpfkit.errors import BpfkitError
 from bpfkit.lab import accounts, skeleton
-from bpfkit.lab.plan import SYSTEM_PATH
+from bpfkit.lab.lab_plan import SYSTEM_PATH
 from bpfkit.lab.skeleton import make_folder, write
 
 BASE_IMAGE = "bpfkit-lab-base:latest"

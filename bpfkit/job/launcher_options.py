@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from bpfkit.job.spec import Spec
+from bpfkit.job.launch_spec import Spec
 
 _PROGRAMS = {
     "torchrun": "torchrun",

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bpfkit.errors import BpfkitError
-from bpfkit.lab.plan import SYSTEM_PATH
+from bpfkit.lab.lab_plan import SYSTEM_PATH
 
 MARK = "BPFKIT_LAB_ID"
 PATIENCE_S = 120
