@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.output import dry_run_option, json_option, print_json, print_table
+from bpfkit.cli.output import dry_run_option, json_option, print_json, print_labelled, print_table
 
 if TYPE_CHECKING:
     from bpfkit.lab import Lab
@@ -69,11 +69,12 @@ def up(
 
     if base_image and no_docker:
         raise click.UsageError("--base-image needs Docker; leave out --no-docker")
-    options |= {"docker": not no_docker, "link_bps": None if link_rate is None else parse_rate(link_rate)}
+    options["docker"] = not no_docker
+    options["link_bps"] = None if link_rate is None else parse_rate(link_rate)
     started = Lab.preview(folder, **options) if dry_run else Lab.up(folder, **options)
     base = started.base_image() if base_image and not dry_run else None
     if as_json:
-        print_json(_describe(started) | {"base_image": base, "dry_run": dry_run})
+        print_json({**started.summary(), "base_image": base, "dry_run": dry_run})
         return
     click.echo(f"Would start a lab in {started.dir}:" if dry_run else f"The lab in {started.dir} is up:")
     print_table(["HOST", "ADDRESS", "INTERFACE"], [(h.name, h.address, h.interface) for h in started.hosts])
@@ -126,43 +127,28 @@ def _set_link(name: str, folder: str | None, *, is_cut: bool, as_json: bool, dry
     running = Lab.open(folder)
     host = running.host(name)
     if not dry_run:
-        (running.cut if is_cut else running.heal)(host.name)
+        if is_cut:
+            running.cut(host.name)
+        else:
+            running.heal(host.name)
     if as_json:
-        print_json(_describe(running) | {"host": host.name, "cut": is_cut, "dry_run": dry_run})
+        print_json({**running.summary(), "host": host.name, "cut": is_cut, "dry_run": dry_run})
     else:
         click.echo(f"{host.name} {'would be' if dry_run else 'is'} {'cut off' if is_cut else 'connected'}.")
 
 
-def _describe(lab: "Lab") -> dict[str, object]:
-    return {
-        "dir": str(lab.dir),
-        "inventory": str(lab.inventory),
-        "ssh_config": str(lab.ssh_config),
-        "image": lab.image,
-        "user": lab.user,
-        "password": lab.password or None,
-        "colleague_inventory": lab.colleague_inventory and str(lab.colleague_inventory),
-        "hosts": [
-            {"name": h.name, "address": h.address, "address6": h.address6, "interface": h.interface}
-            | {"disk": str(h.disk)}
-            for h in lab.hosts
-        ],
-    }
-
-
 def _print_next_steps(lab: "Lab", base_image: str | None, *, named_folder: bool) -> None:
-    asks_password = lab.options.password_login or (
-        lab.options.users != ["root"] and lab.options.sudo == "password"
-    )
-    lines = {
-        "Use it": f"export BPFKIT_INVENTORY={shlex.quote(str(lab.inventory))}",
-        "Colleague": lab.colleague_inventory,
-        "Log in": shlex.join(["ssh", "-F", str(lab.ssh_config), lab.hosts[0].name]),
-        "Password": asks_password and lab.password,
-        "Base image": base_image,
-        "End it": "bpfkit lab down" + (f" --dir {shlex.quote(str(lab.dir))}" if named_folder else ""),
-    }
+    down = ["bpfkit", "lab", "down"]
+    if named_folder:
+        down += ["--dir", str(lab.dir)]
     click.echo()
-    for label, text in lines.items():
-        if text:
-            click.echo(f"{label + ':':12}{text}")
+    print_labelled(
+        [
+            ("Use it:", f"export BPFKIT_INVENTORY={shlex.quote(str(lab.inventory))}"),
+            ("Colleague:", str(lab.colleague_inventory) if lab.colleague_inventory else None),
+            ("Log in:", shlex.join(["ssh", "-F", str(lab.ssh_config), lab.hosts[0].name])),
+            ("Password:", lab.password if lab.options.asks_for_password else None),
+            ("Base image:", base_image),
+            ("End it:", shlex.join(down)),
+        ]
+    )

@@ -25,6 +25,8 @@ class LiveProcess(NamedTuple):
 
 
 class Children:
+    """The processes that the launcher started, and the process groups of all their descendants."""
+
     def __init__(self) -> None:
         self.running: dict[int, PlannedProcess] = {}
         self.groups: set[int] = set()
@@ -54,7 +56,7 @@ class Children:
         self.groups.add(handle.pid)
 
     def reap(self) -> Iterator[tuple[PlannedProcess, int]]:
-        """The started processes that have ended, with exit codes as a shell gives them."""
+        """Yield the started processes that have ended, with exit codes as a shell gives them."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -68,6 +70,7 @@ class Children:
                 yield self.running.pop(pid), code
 
     def survey(self) -> None:
+        """Look again at which groups descend from this process."""
         table = read_proc() if sys.platform == "linux" else read_ps()
         self.groups = descendant_groups(table, os.getpid(), self.groups) - {os.getpgrp()}
 
@@ -81,7 +84,7 @@ class Children:
 
 
 def descendant_groups(table: Sequence[LiveProcess], root: int, known: set[int]) -> set[int]:
-    """The groups of everything below `root` or in a `known` group, which finds orphans too."""
+    """Find the groups of everything below `root` or in a `known` group, which covers orphans too."""
     children = defaultdict(list)
     for row in table:
         children[row.parent].append(row)
@@ -113,7 +116,7 @@ def read_ps() -> list[LiveProcess]:
 
 
 def explain_start_failure(program: str, error: Exception) -> tuple[int, str]:
-    """The exit code that a shell would give, and a line for the log."""
+    """Give the exit code that a shell would give, and a line for the log."""
     if isinstance(error, FileNotFoundError):
         where = f"in {os.getcwd()}" if "/" in program else f"on PATH={os.environ.get('PATH', os.defpath)}"
         return 127, f"{program}: command not found (looked {where})"

@@ -17,6 +17,8 @@ class ClockMark(NamedTuple):
 
 
 class StepClock(Generic[Label]):
+    """A stopwatch whose laps are read once the device has got through them."""
+
     def __init__(self) -> None:
         self._last = _mark()
         self._laps: deque[tuple[Label, ClockMark, ClockMark]] = deque()
@@ -25,11 +27,12 @@ class StepClock(Generic[Label]):
         self._last = _mark()
 
     def lap(self, label: Label) -> None:
-        start, self._last = self._last, _mark()
+        start = self._last
+        self._last = _mark()
         self._laps.append((label, start, self._last))
 
     def finished(self, wait: bool = False) -> Iterator[tuple[Label, float]]:
-        """Each lap that the device has got through, in milliseconds. Stalls nothing unless told to wait."""
+        """Yield each lap that the device has got through, in ms. It stalls nothing unless told to wait."""
         while self._laps:
             label, start, end = self._laps[0]
             if end.event is None or start.device != end.device:
@@ -45,7 +48,7 @@ class StepClock(Generic[Label]):
 
 
 def active_cuda() -> Any:
-    """torch.cuda, if this process uses it. Never creates a CUDA context."""
+    """Return torch.cuda if this process uses it, without ever creating a CUDA context."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if cuda and cuda.is_initialized() else None
 

@@ -12,6 +12,7 @@ _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]) 
 
 
 def usable_count() -> int:
+    """Count the cores that this process may use, within its cgroup's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):

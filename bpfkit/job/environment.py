@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, TypedDict
 
 from bpfkit.job.launch_spec import Spec
 
@@ -18,6 +18,14 @@ FOREIGN = ("SLURM_JOB_ID", "OMPI_MCA_orte_hnp_uri")
 _MOST_THREADS = 8
 
 
+class HostRanks(TypedDict):
+    """What BPFKIT_ADOPT tells the ranks that another launcher starts on this host."""
+
+    first_rank: int
+    world_size: int
+    cpus: list[list[int]]  # by local rank
+
+
 def unless_set(environ: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in defaults.items() if name not in environ}
 
@@ -27,6 +35,7 @@ def endpoint(address: str, port: int) -> str:
 
 
 def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> dict[str, str]:
+    """Give the variables that both the job and its background command get."""
     # Half of a rank's share of the cores: the rest is for its data loaders and communication threads.
     threads = max(1, min(_MOST_THREADS, cpu_count // (2 * spec.host.nproc)))
     tunable = {
@@ -49,7 +58,7 @@ def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> d
 
 
 def for_host(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
-    """What all of the job's own processes on this host share."""
+    """Give the variables that all of the job's own processes on this host share."""
     coordinator = endpoint(spec.master_address, spec.port)
     tunable = {"JAX_COORDINATOR_BIND_ADDRESS": coordinator, "DMLC_ROLE": "worker"}
     if spec.host.interface:
@@ -88,7 +97,15 @@ def for_rank(rank: int, world_size: int, local_rank: int, local_size: int) -> di
 
 
 def for_other_launcher(spec: Spec) -> dict[str, str]:
-    """For a command that starts the host's ranks itself: torchrun's options, and what `foreign_launcher` needs."""
+    """Give the variables for a command that starts the host's ranks itself.
+
+    They are torchrun's options, and what `foreign_launcher` needs.
+    """
+    ranks: HostRanks = {
+        "first_rank": spec.first_rank,
+        "world_size": spec.world_size,
+        "cpus": [list(spec.cpus_of(local_rank)) for local_rank in range(spec.host.nproc)],
+    }
     return {
         "PET_NNODES": str(len(spec.hosts)),
         "PET_NODE_RANK": str(spec.host_index),
@@ -97,18 +114,12 @@ def for_other_launcher(spec: Spec) -> dict[str, str]:
         "PET_MASTER_PORT": str(spec.port),
         "PET_LOCAL_ADDR": spec.host.address,
         "PET_RDZV_BACKEND": "static",  # the others advertise a host name, which peers may not know
-        "BPFKIT_ADOPT": json.dumps(
-            {
-                "first_rank": spec.first_rank,
-                "world_size": spec.world_size,
-                "cpus": [list(spec.cpus_of(local_rank)) for local_rank in range(spec.host.nproc)],
-            }
-        ),
+        "BPFKIT_ADOPT": json.dumps(ranks),
     }
 
 
 def for_background(spec: Spec, environ: Mapping[str, str], local_rank: int) -> dict[str, str]:
-    """Each copy of the background command is a job of one rank, which sees one GPU."""
+    """Give the variables that make a copy of the background command a job of one rank, on one GPU."""
     added = {
         **for_rank(0, 1, 0, 1),
         **unless_set(environ, {"CUDA_MPS_CLIENT_PRIORITY": "1"}),
@@ -124,7 +135,7 @@ def for_background(spec: Spec, environ: Mapping[str, str], local_rank: int) -> d
 
 
 def _settings(spec: Spec) -> dict[str, str]:
-    """What `RankSettings` reads back inside a rank."""
+    """Give the variables that `RankSettings` reads back inside a rank."""
     values: dict[str, object] = {
         "BPFKIT_STEPS": spec.steps,
         "BPFKIT_BATCH_SIZE": spec.batch_size,
@@ -142,7 +153,7 @@ def _settings(spec: Spec) -> dict[str, str]:
 
 
 def _nccl_log(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
-    """NCCL's own account of the transport that it chose."""
+    """Have NCCL log which transport it chose, unless the user has set up its logging."""
     if "NCCL_DEBUG" in environ:
         return {}
     log = {

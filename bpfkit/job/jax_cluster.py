@@ -19,7 +19,8 @@ def init_jax(**options: Any) -> None:
     import jax
 
     count = int(os.environ.get("JAX_PROCESS_COUNT", 1))
-    if count > 1 and not getattr(jax.distributed, "is_initialized", bool)():
+    has_joined = hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized()
+    if count > 1 and not has_joined:
         arguments: dict[str, Any] = {
             "coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
             "num_processes": count,

@@ -12,7 +12,7 @@ from bpfkit.job.profilers import HOOKS
 
 
 def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchPlan:
-    hook = (spec.profiler or {}).get("hook")
+    hook = spec.profiler.get("hook") if spec.profiler else None
     if hook and hook not in HOOKS:
         raise LaunchError(f"the profiler's hook is {hook!r}; choose one of {', '.join(HOOKS)}")
     common = environment.for_any_process(spec, environ, cpu_count)
@@ -35,7 +35,8 @@ def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchP
 
 
 def _rank(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str], local_rank: int) -> PlannedProcess:
-    rank, host = spec.first_rank + local_rank, spec.host
+    rank = spec.first_rank + local_rank
+    host = spec.host
     added = environment.for_rank(rank, spec.world_size, local_rank, host.nproc)
     if host.gpus:
         device = str(local_rank % len(host.gpus))
@@ -53,6 +54,7 @@ def _for_whole_host(spec: Spec, command: Sequence[str], env: Mapping[str, str]) 
 
 
 def _place_of_whole_host(spec: Spec, environ: Mapping[str, str], launcher: str | None) -> dict[str, str]:
+    """Give the variables that tell a host's one process its place, where no launcher does that."""
     if launcher == "bpslaunch":
         # It starts one process for each item of this list, so "all" would mean one.
         if len(environ.get("NVIDIA_VISIBLE_DEVICES", "").split(",")) != spec.host.nproc:
@@ -68,6 +70,7 @@ def _place_of_whole_host(spec: Spec, environ: Mapping[str, str], launcher: str |
 
 
 def _profiled(spec: Spec, environ: Mapping[str, str], process: PlannedProcess) -> PlannedProcess:
+    """Add the profiler's variables and its wrapping command to a process."""
     if spec.profiler is None:
         return process
     values = {
@@ -90,7 +93,7 @@ def _profiled(spec: Spec, environ: Mapping[str, str], process: PlannedProcess) -
 
 
 def _byteps_servers(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[PlannedProcess]:
-    """The scheduler runs on the first host, and the servers are dealt out over all hosts."""
+    """Plan this host's BytePS servers. They are dealt out over all hosts, and the first has the scheduler."""
     if len(spec.hosts) == 1 and environ.get("BYTEPS_FORCE_DISTRIBUTED") != "1":
         return []
     python = spec.command[0] if launcher_options.is_python(spec.command[0]) else "python3"
@@ -103,6 +106,8 @@ def _byteps_servers(spec: Spec, environ: Mapping[str, str], env: Mapping[str, st
 
 
 def _background(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) -> list[PlannedProcess]:
+    if not spec.background:
+        return []
     return [
         PlannedProcess(
             f"background{spec.first_rank + local_rank}",
@@ -111,5 +116,5 @@ def _background(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) 
             {**env, **environment.for_background(spec, environ, local_rank)},
             cpus=spec.cpus_of(local_rank),
         )
-        for local_rank in range(spec.host.nproc if spec.background else 0)
+        for local_rank in range(spec.host.nproc)
     ]

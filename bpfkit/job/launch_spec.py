@@ -6,13 +6,33 @@ import json
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence, TypedDict
 
 FORMAT = 1
 
 
 class LaunchError(Exception):
     """The job cannot start as described."""
+
+
+class ProfilerRecipe(TypedDict, total=False):
+    """How to turn a profiler on, as in collect/*.yml."""
+
+    env: dict[str, str]
+    wrap: list[str]
+    hook: str | None
+
+
+class KeyPair(TypedDict):
+    public: str
+    private: str
+
+
+class LeaseSpec(TypedDict):
+    """What only a queued job has."""
+
+    seconds: float
+    checkpoint_dir: str
 
 
 @dataclass(frozen=True)
@@ -38,7 +58,7 @@ class Spec:
     port: int
     spare_ports: Sequence[int]
     backend: str | None
-    profiler: dict[str, Any] | None
+    profiler: ProfilerRecipe | None
     steps: int | None
     warmup: int
     profile_steps: int
@@ -47,8 +67,8 @@ class Spec:
     manual: bool
     confirm_within_s: float
     stop_grace_s: float
-    mpi_key: dict[str, str] | None
-    lease: dict[str, Any] | None
+    mpi_key: KeyPair | None
+    lease: LeaseSpec | None
 
     @classmethod
     def parse(cls, text: str) -> Spec:
@@ -87,7 +107,10 @@ class Spec:
         return self.spare_ports[1]
 
     def cpus_of(self, local_rank: int) -> Sequence[int]:
-        return (self.numa_cpus[local_rank] if local_rank < len(self.numa_cpus) else None) or ()
+        """Give the cores that lie near a rank's GPU, or none if that is not known."""
+        if local_rank >= len(self.numa_cpus):
+            return ()
+        return self.numa_cpus[local_rank] or ()
 
 
 class Role(Enum):

@@ -39,7 +39,7 @@ def is_python(program: str) -> bool:
 
 
 def recognise(command: Sequence[str]) -> tuple[str | None, int]:
-    """The launcher that `command` runs, if any, and the index at which its options begin."""
+    """Name the launcher that `command` runs, if any, and give the index at which its options begin."""
     for index, word in enumerate(command):
         name = os.path.basename(word)
         following = command[index + 1] if index + 1 < len(command) else ""
@@ -56,7 +56,10 @@ def recognise(command: Sequence[str]) -> tuple[str | None, int]:
 
 
 def complete(spec: Spec, environ: Mapping[str, str]) -> tuple[list[str], dict[Path, str]]:
-    """The command with the cluster's options ahead of the user's, which so win, and the files they name."""
+    """Add the cluster's options to a launcher's command. Returns it, and the files that they name.
+
+    They go ahead of the user's own options, so that those win.
+    """
     launcher, start = recognise(spec.command)
     given = {word.partition("=")[0] for word in spec.command[start:]}
     options: list[str] = []

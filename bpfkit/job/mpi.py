@@ -28,6 +28,7 @@ _SHELL_OWNED = ("PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID"
 
 
 def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> LaunchPlan:
+    """Plan this host's part of an MPI job, around the user's command `main`."""
     folder = spec.control / "mpi"
     files = {folder / "hostfile": "".join(f"{host.address} slots={host.nproc}\n" for host in spec.hosts)}
     env = {**main.env, **environment.unless_set(environ, _mpirun_defaults(spec, folder))}
@@ -96,7 +97,10 @@ def _mpirun_defaults(spec: Spec, folder: Path) -> dict[str, str]:
 
 
 def _subnets(addresses: list[str]) -> str:
-    """One for all where that is narrow. Otherwise each host warns of the others', and goes on."""
+    """Cover the addresses with one subnet where that is narrow, and otherwise with one each.
+
+    With one each, a host warns of the others' subnets, and goes on.
+    """
     for bits in range(31, 15, -1):
         subnets = {ipaddress.ip_network(f"{address}/{bits}", strict=False) for address in addresses}
         if len(subnets) == 1:
@@ -142,7 +146,7 @@ ForceCommand exec /bin/sh {shlex.quote(str(folder / "session"))}
 
 
 def _session(folder: Path, env: Mapping[str, str]) -> str:
-    """sshd empties the environment. This gives every session the job's own, as it is on this host."""
+    """Write the script that gives every SSH session the job's environment, which sshd would empty."""
     exports = "".join(
         f"export {name}={shlex.quote(value)}\n"
         for name, value in env.items()
@@ -158,7 +162,10 @@ exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"
 
 
 def _mpirun_wrapper(folder: Path, name: str) -> str:
-    """For a script that calls it. By its bare name: a full path would change the other hosts' PATH."""
+    """Write the mpirun that a user's script finds first, which starts ranks in each host's own folder.
+
+    It calls the real one by its bare name, because a full path would change the other hosts' PATH.
+    """
     return f"""#!/bin/sh
 ours={shlex.quote(f"{folder}/launchers:")}
 PATH=${{PATH%%"$ours"*}}${{PATH#*"$ours"}}

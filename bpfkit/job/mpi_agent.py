@@ -17,6 +17,7 @@ from bpfkit.job.writing import say
 
 
 def serve(folder: Path) -> int:
+    """Become the job's sshd."""
     sshd = shutil.which("sshd") or shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/sbin")
     if sshd is None:
         say("`launch: mpi` needs sshd where the job runs: install openssh-server in the image")
@@ -28,6 +29,7 @@ def serve(folder: Path) -> int:
 
 
 def lead(folder: Path, addresses: Sequence[str], command: Sequence[str]) -> int:
+    """Open a tether to each of the other hosts, then become the user's command."""
     # A pipe that is open at both ends never runs dry, so each ssh lasts until the launcher ends it.
     silence = os.open(folder / "tether", os.O_RDWR)
     tethers = [
@@ -36,13 +38,15 @@ def lead(folder: Path, addresses: Sequence[str], command: Sequence[str]) -> int:
     ]
     for address, tether in zip(addresses, tethers):
         # A login shell may print lines of its own first.
-        if not any(line.endswith(b"ready\n") for line in tether.stdout or ()):
+        assert tether.stdout is not None
+        if not any(line.endswith(b"ready\n") for line in tether.stdout):
             say(f"cannot reach the job's sshd on {address}: see sshd.log of that host")
             return 1
     return _become(command)
 
 
 def follow(folder: Path) -> int:
+    """Wait until the first host closes its tether."""
     say("the first host starts this host's ranks, and their output is in rank0.log")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     (folder / "tether").read_bytes()
@@ -63,4 +67,8 @@ if __name__ == "__main__":
     verb, folder, *rest = sys.argv[1:]
     if verb == "lead":
         sys.exit(lead(Path(folder), rest[0].split(","), rest[1:]))
-    sys.exit({"serve": serve, "follow": follow}[verb](Path(folder)))
+    elif verb == "serve":
+        sys.exit(serve(Path(folder)))
+    elif verb == "follow":
+        sys.exit(follow(Path(folder)))
+    sys.exit(__doc__)

@@ -10,7 +10,7 @@ import shutil
 from collections import deque
 from itertools import islice
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, TypeVar
+from typing import Any, Callable, Iterable, Iterator, TypedDict, TypeVar
 
 from bpfkit.job import randomness
 from bpfkit.job.rank_settings import place
@@ -25,8 +25,24 @@ FORMAT = 1
 POSITION = "bpfkit.json"
 
 
+class Position(TypedDict):
+    """Where a job stopped. `drawn` counts the batches that each of its `steps()` loops had drawn."""
+
+    format: int
+    step: int
+    drawn: list[int]
+
+
+class SavedRandomness(TypedDict):
+    """One rank's random generators, as they were when its loop began and when it stopped."""
+
+    format: int
+    loop_start: randomness.States
+    now: randomness.States
+
+
 class Preemption:
-    """A job's position is the number of batches that each of its `steps()` loops has drawn."""
+    """One rank's part in saving a queued job when it is asked to stop, and in resuming it."""
 
     def __init__(self, recorder: Recorder) -> None:
         environ = os.environ
@@ -36,20 +52,20 @@ class Preemption:
         rank, world_size = place()
         self._random_file = f"bpfkit.random{rank}.json"
         self._drawn: list[int] = []
-        self._random_at_loop_start: dict[str, Any] = {}
-        self._saved = self._read(POSITION)
+        self._random_at_loop_start: randomness.States = {}
+        self._saved: Position | None = self._read(POSITION)
         for broken_off in self._folder.glob(".saving-*"):
             shutil.rmtree(broken_off, ignore_errors=True)
         port = int(environ["BPFKIT_VOTE_PORT"])
-        self._vote = StopAgreement(environ["MASTER_ADDR"], port, environ["BPFKIT_RUN"], rank, world_size)
-        atexit.register(self._vote.close)
+        self._agreement = StopAgreement(environ["MASTER_ADDR"], port, environ["BPFKIT_RUN"], rank, world_size)
+        atexit.register(self._agreement.close)
         self._check_all_ranks_have_the_checkpoint()
         if self._saved:
             recorder.resume_at(self._saved["step"])
         Path(environ["BPFKIT_OUT"], "preemptible").touch()
 
     def batches(self, loader: Iterable[Batch], restore: Hook | None) -> Iterator[Batch]:
-        """The batches of the next loop that an earlier process has not already trained on."""
+        """Give those batches of the next loop that an earlier process has not already trained on."""
         loop = len(self._drawn)
         earlier = self._saved["drawn"] if self._saved else []
         self._drawn.append(earlier[loop] if loop < len(earlier) else 0)
@@ -65,25 +81,30 @@ class Preemption:
         return self._counting(iter(loader), loop)
 
     def stop_if_asked(self, loader: object, checkpoint: Hook) -> None:
-        if not self._vote.anyone((self._control / "preempt").exists()):
+        """Save and end this rank, if any rank has been asked to stop."""
+        if not self._agreement.anyone((self._control / "preempt").exists()):
             return
         step = self._recorder.count
         # The last checkpoint stays whole until every rank has written its part of the new one.
         draft = self._folder / f".saving-{step}"
         draft.mkdir(exist_ok=True)
-        random = {"loop_start": self._random_at_loop_start, "now": randomness.capture(loader)}
-        write_json(draft / self._random_file, {"format": FORMAT, **random})
+        random: SavedRandomness = {
+            "format": FORMAT,
+            "loop_start": self._random_at_loop_start,
+            "now": randomness.capture(loader),
+        }
+        write_json(draft / self._random_file, random)
         checkpoint(draft)
-        if not self._vote.anyone(True):
+        if not self._agreement.anyone(True):
             raise RuntimeError("another rank ended while saving, so the checkpoint was not kept")
         self._publish(draft, {"format": FORMAT, "step": step, "drawn": self._drawn})
-        self._vote.anyone(True)
+        self._agreement.anyone(True)
         (self._control / "preempted").touch()
         self._recorder.leave(f"preempted after step {step}, and saved")
 
     def _resume(self, loader: Iterable[Batch], drawn: int, restore: Hook | None) -> Iterator[Batch]:
         """Replay the loop's shuffle and its batches so far, then put everything as it was at the stop."""
-        random = self._read(self._random_file)
+        random: SavedRandomness | None = self._read(self._random_file)
         if random:
             randomness.restore(loader, random["loop_start"])
         self._random_at_loop_start = randomness.capture(loader)
@@ -102,7 +123,8 @@ class Preemption:
             self._drawn[loop] += 1
             yield batch
 
-    def _publish(self, draft: Path, position: dict[str, Any]) -> None:
+    def _publish(self, draft: Path, position: Position) -> None:
+        """Move a whole draft into the checkpoint's folder. One rank on each disk does it."""
         claimed = draft.with_name(f"{draft.name}-whole")
         try:
             draft.rename(claimed)
@@ -117,15 +139,17 @@ class Preemption:
         claimed.rmdir()
 
     def _check_all_ranks_have_the_checkpoint(self) -> None:
-        some_have, some_lack = self._vote.anyone(bool(self._saved)), self._vote.anyone(not self._saved)
+        some_have = self._agreement.anyone(bool(self._saved))
+        some_lack = self._agreement.anyone(not self._saved)
         if some_have and some_lack:
             raise RuntimeError(f"only some of the job's hosts have a checkpoint in {self._folder}")
 
-    def _read(self, name: str) -> dict[str, Any] | None:
+    def _read(self, name: str) -> Any:
+        """Read one of our own files in the checkpoint. Returns None if it is not there."""
         path = self._folder / name
         if not path.exists():
             return None
-        stored: dict[str, Any] = json.loads(path.read_text())
+        stored = json.loads(path.read_text())
         if stored.get("format") != FORMAT:
             raise RuntimeError(f"{path} has format {stored.get('format')}, and this bpfkit reads {FORMAT}")
         return stored

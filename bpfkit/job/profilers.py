@@ -13,8 +13,10 @@ from bpfkit.job.writing import partial
 
 
 class ProfilerHook:
+    """Starts and stops one kind of profiler, and marks each step for it."""
+
     def prepare(self) -> None:
-        """Called a step ahead of `start`, for what is slow and would disturb the first profiled step."""
+        """Do what is slow a step ahead of `start`, where it cannot disturb the first profiled step."""
 
     def start(self, stem: Path) -> None:
         raise NotImplementedError
@@ -61,7 +63,7 @@ class CudaProfiler(ProfilerHook):
 
     def start(self, stem: Path) -> None:
         _drain_device()
-        self._switch("cuProfilerStart")
+        self._switch(on=True)
 
     def span(self, step: int) -> ContextManager[Any]:
         cuda = active_cuda()
@@ -69,16 +71,20 @@ class CudaProfiler(ProfilerHook):
 
     def stop(self, stem: Path, unfinished_step: int | None) -> None:
         _drain_device()
-        self._switch("cuProfilerStop")
+        self._switch(on=False)
 
     @staticmethod
-    def _switch(function: str) -> None:
+    def _switch(*, on: bool) -> None:
         cuda = active_cuda()
         if cuda:
-            (cuda.profiler.start if function == "cuProfilerStart" else cuda.profiler.stop)()
+            if on:
+                cuda.profiler.start()
+            else:
+                cuda.profiler.stop()
             return
         import ctypes
 
+        function = "cuProfilerStart" if on else "cuProfilerStop"
         code = getattr(ctypes.CDLL("libcuda.so.1"), function)()
         if code:
             raise RuntimeError(f"{function} gave CUDA error {code}")
@@ -117,7 +123,7 @@ def _drain_device() -> None:
 
 
 def _rename_span(trace: Path, old: str, new: str) -> Path:
-    """A step that was cut short must not count as a fast one."""
+    """Copy a trace with one span renamed, so that a step that was cut short does not count as a fast one."""
     renamed = partial(trace)
     with trace.open("rb") as source, renamed.open("wb") as target:
         target.writelines(line.replace(f'"{old}"'.encode(), f'"{new}"'.encode()) for line in source)

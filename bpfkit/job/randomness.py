@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import random
 import sys
-from typing import Any
+from typing import Any, Dict
 
 from bpfkit.job.clock import active_cuda
 
+States = Dict[str, Any]  # by generator, each in the form that its own library gives
 
-def capture(loader: object) -> dict[str, Any]:
-    state: dict[str, Any] = {"python": random.getstate()}
+
+def capture(loader: object) -> States:
+    state: States = {"python": random.getstate()}
     numpy = sys.modules.get("numpy")
     if numpy:
         kind, keys, *rest = numpy.random.get_state()
@@ -20,7 +22,7 @@ def capture(loader: object) -> dict[str, Any]:
     return state
 
 
-def restore(loader: object, state: dict[str, Any]) -> None:
+def restore(loader: object, state: States) -> None:
     version, words, gauss = state["python"]
     random.setstate((version, tuple(words), gauss))
     numpy = sys.modules.get("numpy")
@@ -35,13 +37,14 @@ def restore(loader: object, state: dict[str, Any]) -> None:
 
 
 def _device_in_use(cuda: Any) -> int:
-    """A script may put its model on cuda:1 and never make that current."""
+    """Find the GPU that holds the model. A script may use cuda:1 and never make that current."""
     devices: list[int] = [cuda.current_device(), *range(cuda.device_count())]
     return next(filter(cuda.memory_reserved, devices), devices[0])
 
 
 def _torch_generators(loader: object) -> dict[str, Any]:
-    torch, cuda = sys.modules.get("torch"), active_cuda()
+    torch = sys.modules.get("torch")
+    cuda = active_cuda()
     if torch is None:
         return {}
     generators = {

@@ -24,7 +24,7 @@ class RankSettings:
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> RankSettings | None:
-        """None outside a job."""
+        """Read the settings from a rank's variables. Returns None outside a job."""
         if "BPFKIT_OUT" not in environ:
             return None
 
@@ -42,21 +42,21 @@ class RankSettings:
         )
 
     def stem(self) -> Path:
-        """What the paths of this process's files begin with."""
+        """Give the path that the names of this process's files begin with."""
         name = f"rank{place()[0]}" if self.background is None else f"background{self.background}"
         return self.out / name
 
 
 def torch_group() -> Any:
-    """torch.distributed, if this process has joined a group. Never imports torch."""
+    """Return torch.distributed if this process has joined a group, without ever importing torch."""
     distributed = sys.modules.get("torch.distributed")
-    return (
-        distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-    )
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed
+    return None
 
 
 def place() -> tuple[int, int]:
-    """The rank and the world size. A script that spawns its own ranks has them only in torch."""
+    """Give the rank and the world size. A script that spawns its own ranks has them only in torch."""
     group = torch_group()
     if group and group.get_world_size() > 1:
         return group.get_rank(), group.get_world_size()
@@ -78,14 +78,21 @@ def write_info(backend: str | None = None) -> None:
 
 
 def _versions() -> dict[str, str | None]:
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    nccl = None
-    if torch and torch.version.cuda and torch.distributed.is_available():
-        nccl = torch.cuda.nccl.version() if torch.distributed.is_nccl_available() else None
+    torch = sys.modules.get("torch")
+    jax = sys.modules.get("jax")
     return {
         "python": platform.python_version(),
         "torch": str(torch.__version__) if torch else None,
         "cuda": torch.version.cuda if torch else None,
-        "nccl": ".".join(map(str, nccl)) if isinstance(nccl, tuple) else nccl and str(nccl),
+        "nccl": _nccl_version(torch) if torch else None,
         "jax": jax.__version__ if jax else None,
     }
+
+
+def _nccl_version(torch: Any) -> str | None:
+    if not (
+        torch.version.cuda and torch.distributed.is_available() and torch.distributed.is_nccl_available()
+    ):
+        return None
+    version = torch.cuda.nccl.version()
+    return ".".join(map(str, version)) if isinstance(version, tuple) else str(version)

@@ -49,7 +49,7 @@ class Recorder:
 
     @property
     def active(self) -> bool:
-        """False in a helper process that was forked from a rank."""
+        """Whether this is the rank itself, and not a helper process that was forked from it."""
         return self._pid in (None, os.getpid())
 
     def resume_at(self, count: int) -> None:
@@ -140,7 +140,7 @@ def _of_this_process() -> Recorder | None:
 
 
 def current() -> Recorder | None:
-    """This rank's recorder. None outside a job, and in a rank's helper processes."""
+    """Return this rank's recorder, or None outside a job and in a rank's helper processes."""
     data = sys.modules.get("torch.utils.data")
     if data and data.get_worker_info() is not None:
         return None
@@ -149,8 +149,12 @@ def current() -> Recorder | None:
 
 
 def _leave_torch_group_at_exit() -> None:
-    """But not for ever: NCCL waits for CUDA graphs that the script never got to release."""
-    begun, done = threading.Event(), threading.Event()
+    """Have the exit destroy torch's process group, and give up on that if it hangs.
+
+    NCCL waits for CUDA graphs that the script never got to release.
+    """
+    begun = threading.Event()
+    done = threading.Event()
 
     def leave() -> None:
         begun.set()
@@ -171,7 +175,10 @@ def _leave_torch_group_at_exit() -> None:
 
 
 def _exit_despite_other_threads() -> None:
-    """The script never reached the code that stops its threads, and Python would wait for them for ever."""
+    """End the process if other threads keep it alive after the main one has ended.
+
+    The script never reached the code that stops them, and Python would wait for them for ever.
+    """
     threading.main_thread().join()
     time.sleep(_EXIT_PATIENCE_S)
     if any(thread.is_alive() and not thread.daemon for thread in threading.enumerate()):

@@ -8,7 +8,7 @@ _DEEPEST = 3
 
 
 def count_samples(batch: object) -> int | None:
-    """The first dimension that all of the batch's arrays share. None if they differ, or there are none."""
+    """Give the first dimension that all of a batch's arrays share. None if they differ, or there are none."""
     sizes = set(_first_dimensions(batch, _DEEPEST))
     return sizes.pop() if len(sizes) == 1 else None
 
@@ -17,8 +17,9 @@ def _first_dimensions(value: object, depth: int) -> Iterator[int]:
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, (list, tuple)):
-        for item in value if depth else ():
-            yield from _first_dimensions(item, depth - 1)
+        if depth > 0:
+            for item in value:
+                yield from _first_dimensions(item, depth - 1)
         return
     try:
         size = int(value.shape[0])  # type: ignore[attr-defined]

@@ -37,7 +37,12 @@ def steps(
     if record is None:
         return iter(loader)
     record.explicit = True
-    measure = samples if callable(samples) else lambda batch: samples or count_samples(batch)
+
+    def measure(batch: Batch) -> int | None:
+        if callable(samples):
+            return samples(batch)
+        return samples or count_samples(batch)
+
     return _recorded(record, loader, measure, checkpoint, restore)
 
 

@@ -8,7 +8,8 @@ import time
 
 _JOIN_WITHIN_S = 1800.0  # as torch waits: one rank may prepare data for long before its first step
 _GREETING_WITHIN_S = 5.0
-_YES, _NO = b"y", b"n"
+_YES = b"y"
+_NO = b"n"
 
 
 class StopAgreement:
@@ -16,12 +17,14 @@ class StopAgreement:
 
     def __init__(self, address: str, port: int, run: str, rank: int, world_size: int) -> None:
         greeting = f"bpfkit {run}\n".encode()
-        self._chair = rank == 0
+        self._is_rank_zero = rank == 0
         self.complete = True  # False once a rank has left
-        if not self._chair:
+        if not self._is_rank_zero:
             self._peers = [_join(address, port, greeting)]
+        elif world_size > 1:
+            self._peers = _gather(address, port, greeting, world_size - 1)
         else:
-            self._peers = _gather(address, port, greeting, world_size - 1) if world_size > 1 else []
+            self._peers = []
         for peer in self._peers:
             peer.settimeout(None)
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -31,7 +34,7 @@ class StopAgreement:
         if not self.complete:
             return False
         try:
-            if not self._chair:
+            if not self._is_rank_zero:
                 self._tell(mine)
                 return self._hear(self._peers[0])
             votes = [mine, *map(self._hear, self._peers)]
@@ -59,6 +62,7 @@ class StopAgreement:
 
 
 def _gather(address: str, port: int, greeting: bytes, count: int) -> list[socket.socket]:
+    """Accept the other ranks' connections, and drop any that does not greet as this run."""
     peers: list[socket.socket] = []
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     with socket.create_server((address, port), family=family, backlog=count) as server:
@@ -80,17 +84,18 @@ def _greets(peer: socket.socket, greeting: bytes) -> bool:
 
 
 def _join(address: str, port: int, greeting: bytes) -> socket.socket:
+    """Connect to rank 0, which may not be listening yet."""
     deadline = time.monotonic() + _JOIN_WITHIN_S
     while True:
         try:
-            chair = socket.create_connection((address, port), timeout=_GREETING_WITHIN_S)
+            peer = socket.create_connection((address, port), timeout=_GREETING_WITHIN_S)
         except OSError as error:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"rank 0 has not called bpfkit.steps() at {address}:{port}") from error
         else:
             # Asking a local port that nobody listens on can, rarely, connect a socket to itself.
-            if chair.getsockname() != chair.getpeername():
-                chair.sendall(greeting)
-                return chair
-            chair.close()
+            if peer.getsockname() != peer.getpeername():
+                peer.sendall(greeting)
+                return peer
+            peer.close()
         time.sleep(0.05)

@@ -70,7 +70,8 @@ class Supervisor:
         self._signals = Signals()
         self._children = Children()
         self._started = time.time()
-        self._renewed, self._renewal_seen = self._started, time.monotonic()
+        self._renewed = self._started
+        self._renewal_seen = time.monotonic()
         self._confirmed = False
         self._ending: JobExit | None = None  # the first cause stands
         self._terminations = 0
@@ -129,7 +130,7 @@ class Supervisor:
             self._publish_groups()
 
     def _watch(self) -> None:
-        """Until the ranks have ended, or it is time to end them."""
+        """Wait until the ranks have ended, or it is time to end them."""
         while self._kill_at is None and self._job_runs():
             self._tick(_TICK_S)
             self._check_controller()
@@ -186,7 +187,9 @@ class Supervisor:
         self._fail(process.rank, process.log, code)
 
     def _check_controller(self) -> None:
-        spec, now = self._spec, time.time()
+        """Stop the job if its start was never confirmed, or its lease has lapsed."""
+        spec = self._spec
+        now = time.time()
         self._confirmed = self._confirmed or (spec.control / "confirmed").exists()
         if not self._confirmed and now - self._started > spec.confirm_within_s:
             self._abandon("unconfirmed", f"the start was not confirmed within {spec.confirm_within_s:g} s")
@@ -194,11 +197,15 @@ class Supervisor:
             self._abandon("lease_lapsed", f"the lease was not renewed for {spec.lease['seconds']:g} s")
 
     def _lease_age_s(self) -> float:
-        """By both clocks: one can be set back, and the other stands still while the host sleeps."""
+        """Measure the time since the last renewal, by both clocks.
+
+        One can be set back, and the other stands still while the host sleeps.
+        """
         with contextlib.suppress(OSError):
             renewed = (self._spec.control / "lease").stat().st_mtime
             if renewed != self._renewed:
-                self._renewed, self._renewal_seen = renewed, time.monotonic()
+                self._renewed = renewed
+                self._renewal_seen = time.monotonic()
         return max(time.time() - self._renewed, time.monotonic() - self._renewal_seen)
 
     def _abandon(self, reason: str, why: str) -> None:
@@ -215,6 +222,7 @@ class Supervisor:
         self._terminate(self._spec.stop_grace_s)
 
     def _terminate(self, grace_s: float) -> None:
+        """Send SIGTERM once, and bring the time of SIGKILL forward to the end of this grace."""
         deadline = time.monotonic() + grace_s
         if self._kill_at is None:
             self._children.signal_all(signal.SIGTERM)
@@ -238,13 +246,14 @@ class Supervisor:
         return bool(self._children.groups)
 
     def _publish_groups(self) -> None:
+        """Write down the job's process groups, so that they can be ended even if the launcher dies."""
         if self._published != self._children.groups:
             with contextlib.suppress(OSError):
                 write_json(self._spec.control / "groups.json", sorted(self._children.groups))
                 self._published = set(self._children.groups)
 
     def _nccl_warnings(self) -> list[str]:
-        """NCCL was told to log to files of its own, but its warnings often explain a failure."""
+        """Gather the last warnings from NCCL's own logs, which often explain a failure."""
         warnings: list[str] = []
         for path in sorted(self._spec.out.glob("nccl.*.log")):
             with contextlib.suppress(OSError), path.open(errors="replace") as lines:

@@ -37,6 +37,8 @@ class Pacemaker:
 
 
 class StepCounter:
+    """Turns what the hooks see into steps and their samples."""
+
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._pacemaker = Pacemaker()
@@ -78,10 +80,11 @@ class StepCounter:
 
 
 def install(torch: Any) -> None:
+    """Hook torch's optimizers, data loaders, DDP and `init_process_group`."""
     counter = StepCounter(torch)
 
     def untraced(method: Callable[..., None]) -> Any:
-        """torch.compile must not trace the bookkeeping, or it would recompile whenever a count changes."""
+        """Hide a method from torch.compile, which would recompile whenever a count changes."""
         if not hasattr(torch, "_disable_dynamo"):
             return method
         return torch._disable_dynamo(lambda *args: method(*args))  # it cannot mark a bound method
@@ -94,6 +97,7 @@ def install(torch: Any) -> None:
 
 
 def _implicit_recorder() -> recorder.Recorder | None:
+    """Return the recorder, unless the script marks its own steps with `bpfkit.steps`."""
     steps = recorder.current()
     return None if steps is None or steps.explicit else steps
 

@@ -14,15 +14,22 @@ from bpfkit.job.writing import say
 
 
 class Window:
-    """A profiler that breaks is reported and dropped: the job is worth more than its trace."""
+    """Runs a profiler from the first step of the window to the last.
+
+    A profiler that breaks is reported and dropped: the job is worth more than its trace.
+    """
 
     def __init__(self, profiler: ProfilerHook, first: int, last: int, stem: Callable[[], Path]) -> None:
         self._profiler = profiler
-        self._first, self._last = first, last
+        self._first = first
+        self._last = last
         self._find_stem = stem
         self._span = contextlib.ExitStack()
         self._step: int | None = None
-        self._prepared = self._closed = self._exporting = self._terminated = False
+        self._prepared = False
+        self._closed = False
+        self._exporting = False
+        self._terminated = False
         self._stem: Path | None = None  # known once the profiler runs
         self._pid = os.getpid()
 
@@ -39,7 +46,8 @@ class Window:
             if step < self._first:
                 return
             if self._stem is None:
-                self._stem, self._pid = self._find_stem(), os.getpid()
+                self._stem = self._find_stem()
+                self._pid = os.getpid()
                 self._profiler.start(self._stem)
                 self._swap_sigterm(signal.SIG_DFL, self._on_sigterm)
             self._span.enter_context(self._profiler.span(step))
@@ -71,7 +79,10 @@ class Window:
 
     @staticmethod
     def _swap_sigterm(old: object, new: Callable[..., None] | signal.Handlers) -> None:
-        """A handler of the script's own is left alone: it ends the script, which closes the window."""
+        """Replace the handler of SIGTERM, if it is `old`.
+
+        A handler of the script's own is left alone: it ends the script, which closes the window.
+        """
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == old:
             signal.signal(signal.SIGTERM, new)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def partial(path: Path) -> Path:
-    """Where this process writes `path` until it is whole."""
+    """Name the file under which this process writes `path` until it is whole."""
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 

@@ -29,7 +29,9 @@ def create_keys(plan: LabPlan) -> None:
 
 
 def publish(plan: LabPlan, hub: Namespaces) -> None:
-    host_key, port = plan.key("host.key.pub").read_text(), plan.options.port
+    """Write the files with which users reach the running hosts."""
+    host_key = plan.key("host.key.pub").read_text()
+    port = plan.options.port
     addresses = [host.address if port == 22 else f"[{host.address}]:{port}" for host in plan.hosts_and_jump]
     write(plan.folder / "known_hosts", "".join(f"{address} {host_key}" for address in addresses))
     # A copy, so that the lab stays reachable when bpfkit is moved or reinstalled.
@@ -59,7 +61,9 @@ def _ssh_config(plan: LabPlan, user: str, hub: Namespaces) -> str:
     ]
     lines += ["Host *", *(f"    {setting}" for setting in settings)]
     # Every name goes through the hub, so that a mistyped one sends no packet out of the machine.
-    direct = " ".join(["*", *(f"!{host.name}" for host in plan.hosts if plan.jump)])
+    direct = "*"
+    if plan.jump:
+        direct += "".join(f" !{host.name}" for host in plan.hosts)
     lines += [f"Host {direct}", f"    ProxyCommand {proxy} %h %p", "    ProxyUseFdpass yes"]
     return "\n".join(lines) + "\n"
 

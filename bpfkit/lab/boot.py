@@ -36,7 +36,7 @@ def _create_disk(plan: LabPlan, host: LabHost) -> None:
 
 
 def _setup_script(plan: LabPlan, host: LabHost) -> str:
-    """Make the host's folder its root, with the machine's programs mounted in it."""
+    """Write the script that makes the host's folder its root, with the machine's programs mounted in it."""
 
     def mount(*how: str, at: str) -> str:
         return shlex.join(["mount", "-n", "-o", "X-mount.mkdir", *how, f"{host.disk}{at}"])

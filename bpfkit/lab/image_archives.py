@@ -16,6 +16,7 @@ from bpfkit.errors import BpfkitError
 from bpfkit.lab import accounts, skeleton
 from bpfkit.lab.lab_plan import SYSTEM_PATH
 from bpfkit.lab.skeleton import make_folder, write
+from bpfkit.storage import replacing
 
 BASE_IMAGE = "bpfkit-lab-base:latest"
 BASE_PATH = f"{sys.base_prefix}/bin:{SYSTEM_PATH}"
@@ -35,13 +36,16 @@ _NOT_IN_BASE = (
 
 
 def write_lab_image(archive: Path) -> None:
-    """An almost empty image. It works once the machine's /usr and Python are mounted into it."""
+    """Write an almost empty image, which works once the machine's /usr and Python are mounted into it."""
     with _image(archive) as root:
         shutil.copytree("/etc/alternatives", root / "etc/alternatives", symlinks=True)
 
 
 def write_base_image(archive: Path) -> None:
-    """A shell, everyday tools, Python and pip, in an image that needs no mounts: a build has none."""
+    """Write an image with a shell, everyday tools, Python and pip.
+
+    It needs no mounts, as a build has none.
+    """
     with _image(archive) as root:
         tools = {name: shutil.which(name, path=SYSTEM_PATH) for name in _BASE_TOOLS.split()}
         programs = {name: Path(source) for name, source in tools.items() if source}
@@ -56,6 +60,7 @@ def write_base_image(archive: Path) -> None:
 
 @contextmanager
 def _image(archive: Path) -> Iterator[Path]:
+    """Yield a root folder to fill, and pack it afterwards."""
     make_folder(archive.parent, 0o700)
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         root = Path(scratch, "root")
@@ -65,9 +70,8 @@ def _image(archive: Path) -> Iterator[Path]:
         write(root / "etc/passwd", accounts.SYSTEM_PASSWD)
         write(root / "etc/group", accounts.SYSTEM_GROUP)
         yield root
-        draft = Path(scratch, archive.name)
-        subprocess.run(["tar", "-C", root, "--owner=0", "--group=0", "-cf", draft, "."], check=True)
-        draft.replace(archive)
+        with replacing(archive) as draft:
+            subprocess.run(["tar", "-C", root, "--owner=0", "--group=0", "-cf", draft, "."], check=True)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -5,10 +5,9 @@ import secrets
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.lab import access, accounts, docker_engine, image_archives, lab_folder, lab_processes, wiring
@@ -18,12 +17,36 @@ from bpfkit.lab.lab_processes import Namespaces
 from bpfkit.lab.options import COLLEAGUE, LabOptions
 from bpfkit.lab.requirements import why_unavailable
 from bpfkit.lab.skeleton import make_folder
+from bpfkit.storage import locked
 
-Folder = str | os.PathLike[str]
+AnyPath = str | os.PathLike[str]
 _BOOTING_AT_ONCE = 16
 
 
+class LabHostSummary(TypedDict):
+    name: str
+    address: str
+    address6: str | None
+    interface: str
+    disk: str
+
+
+class LabSummary(TypedDict):
+    """A lab as `--json` gives it."""
+
+    dir: str
+    inventory: str
+    ssh_config: str
+    image: str | None
+    user: str
+    password: str | None
+    colleague_inventory: str | None
+    hosts: list[LabHostSummary]
+
+
 class Lab:
+    """Hosts in namespaces on this machine. Get one from `up` or `open`."""
+
     def __init__(self, folder: Path, record: lab_folder.LabRecord) -> None:
         self._plan = LabPlan(folder, record.options)
         self._namespaces = {name: Namespaces(name, self._plan.id, pid) for name, pid in record.pids.items()}
@@ -40,7 +63,7 @@ class Lab:
         self.colleague_ssh_config = self._plan.ssh_config(COLLEAGUE) if self.options.colleague else None
 
     @classmethod
-    def preview(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
+    def preview(cls, dir: AnyPath | None = None, hosts: int = 2, **options: Any) -> "Lab":
         """Check all that `up` checks, and describe the lab without starting it."""
         folder = resolve_folder(dir)
         options["share"] = tuple(os.path.abspath(path) for path in options.get("share", ()))
@@ -53,11 +76,11 @@ class Lab:
         return cls._running(folder, asked) or cls(folder, lab_folder.LabRecord(asked, password=""))
 
     @classmethod
-    def up(cls, dir: Folder | None = None, hosts: int = 2, **options: Any) -> "Lab":
+    def up(cls, dir: AnyPath | None = None, hosts: int = 2, **options: Any) -> "Lab":
         """Start a lab, or return the same one if it is up already. `options` are the fields of LabOptions."""
         plan = cls.preview(dir, hosts, **options)._plan
         plan.folder.mkdir(parents=True, exist_ok=True)
-        with lab_folder.locked(plan.folder):
+        with locked(plan.folder):
             if running := cls._running(plan.folder, plan.options):
                 return running
             _remove(plan.folder)
@@ -68,14 +91,14 @@ class Lab:
                 raise
 
     @classmethod
-    def open(cls, dir: Folder | None = None) -> "Lab":
+    def open(cls, dir: AnyPath | None = None) -> "Lab":
         folder = resolve_folder(dir)
         if lab := cls._running(folder):
             return lab
         raise InputError(f"no lab is up in {folder}; start one with `bpfkit lab up`, or name one with --dir")
 
     @staticmethod
-    def remove(dir: Folder | None = None, *, dry_run: bool = False) -> bool:
+    def remove(dir: AnyPath | None = None, *, dry_run: bool = False) -> bool:
         """End whatever there is of a lab, whole or half started. Returns whether there was anything."""
         if not sys.platform.startswith("linux"):
             return False
@@ -84,10 +107,35 @@ class Lab:
         found = bool(
             lab_processes.marked(identity) or lab_processes.cgroups(identity) or lab_folder.load(folder)
         )
-        if found and not dry_run:
-            with lab_folder.locked(folder) if folder.exists() else nullcontext():
+        if dry_run or not found:
+            return found
+        if folder.exists():
+            with locked(folder):
                 _remove(folder)
-        return found
+        else:
+            _remove(folder)
+        return True
+
+    def summary(self) -> LabSummary:
+        return {
+            "dir": str(self.dir),
+            "inventory": str(self.inventory),
+            "ssh_config": str(self.ssh_config),
+            "image": self.image,
+            "user": self.user,
+            "password": self.password or None,
+            "colleague_inventory": str(self.colleague_inventory) if self.colleague_inventory else None,
+            "hosts": [
+                {
+                    "name": host.name,
+                    "address": host.address,
+                    "address6": host.address6,
+                    "interface": host.interface,
+                    "disk": str(host.disk),
+                }
+                for host in self.hosts
+            ],
+        }
 
     def down(self) -> None:
         self.remove(self.dir)
@@ -112,8 +160,8 @@ class Lab:
         """Run shell text as root in a host. No SSH is involved, so this works while it is cut off."""
         return self._inside(name).run(shell_text, check=check, input=input, path=self._plan.login_path)
 
-    def path(self, name: str, path: Folder = "/") -> Path:
-        """Where this machine finds one of a host's own files."""
+    def path(self, name: str, path: AnyPath = "/") -> Path:
+        """Give the path at which this machine finds one of a host's own files."""
         inside = Path("/", path)
         if inside.is_relative_to("/run") or inside.is_relative_to("/dev"):
             return self._inside(name).root / inside.relative_to("/")
@@ -122,7 +170,7 @@ class Lab:
         return self.host(name).disk / inside.relative_to("/")
 
     def docker_host(self, name: str) -> str:
-        """A value for DOCKER_HOST that reaches a host's engine from this machine."""
+        """Give a value for DOCKER_HOST that reaches a host's engine from this machine."""
         return f"unix://{self.path(name, '/run/docker.sock')}"
 
     def base_image(self) -> str:
@@ -130,7 +178,7 @@ class Lab:
         if not self.options.docker:
             raise InputError("a lab without Docker has no images")
         archive = self.dir / "images/base.tar"
-        with lab_folder.locked(self.dir):
+        with locked(self.dir):
             if not archive.exists():
                 image_archives.write_base_image(archive)
             for host in self.hosts:
@@ -146,6 +194,10 @@ class Lab:
 
     @classmethod
     def _running(cls, folder: Path, asked: LabOptions | None = None) -> "Lab | None":
+        """Return the lab that is up in a folder, if any.
+
+        It is an error if that is not the one `asked` for.
+        """
         record = lab_folder.load(folder)
         if record is None or not record.pids:
             return None

@@ -1,24 +1,30 @@
 """The lab's folder: what is in it, and the record that marks it as a lab's."""
 
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bpfkit.errors import InputError
 from bpfkit.lab.options import COLLEAGUE, LabOptions
 from bpfkit.lab.skeleton import write
+from bpfkit.storage import drafts_of
 
 FORMAT = 1
 _RECORD = "lab.json"
 # All that a lab puts in its folder. The record goes last, so that an interrupted removal can be repeated.
 _CONTENTS = (
-    *("inventory.yml", f"inventory-{COLLEAGUE}.yml", "ssh_config", f"ssh_config-{COLLEAGUE}"),
-    *("known_hosts", "proxy.py", "keys", "images", "hosts", _RECORD),
+    "inventory.yml",
+    f"inventory-{COLLEAGUE}.yml",
+    "ssh_config",
+    f"ssh_config-{COLLEAGUE}",
+    "known_hosts",
+    "proxy.py",
+    "keys",
+    "images",
+    "hosts",
+    _RECORD,
 )
 
 
@@ -48,7 +54,7 @@ def load(folder: Path) -> LabRecord | None:
 
 
 def check_usable(folder: Path) -> None:
-    """`lab down` deletes by name, so a lab never starts where somebody's file has one of those names."""
+    """Refuse a folder in which somebody's file has one of the names that `lab down` deletes."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: not a folder; choose another --dir")
     taken = [name for name in _CONTENTS if os.path.lexists(folder / name)]
@@ -57,22 +63,13 @@ def check_usable(folder: Path) -> None:
 
 
 def clear(folder: Path) -> None:
+    """Delete a lab's files, and nothing else in the folder."""
     if load(folder) is None:
         return
     for name in _CONTENTS:
-        (folder / f".{name}.draft").unlink(missing_ok=True)
+        for draft in drafts_of(folder / name):
+            draft.unlink()
         if (folder / name).is_dir():
             shutil.rmtree(folder / name)
         else:
             (folder / name).unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """One change to a lab at a time."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)

@@ -15,7 +15,8 @@ IMAGE = "bpfkit-lab:latest"
 # /usr/local comes last, so that a host's python3 and docker are the distribution's.
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
 _NIC_NAMES = ("eth0", "ens5", "enp3s0f1", "eno1")
-_JUMP_NUMBER, _HUB_NUMBER = 253, 254
+_JUMP_NUMBER = 253
+_HUB_NUMBER = 254
 
 
 def resolve_folder(folder: str | os.PathLike[str] | None) -> Path:
@@ -24,7 +25,7 @@ def resolve_folder(folder: str | os.PathLike[str] | None) -> Path:
 
 
 def lab_id(folder: Path) -> str:
-    """Derived from the folder's path alone, so that a lab can be ended even after its folder was deleted."""
+    """Name a lab by its folder's path alone, so that it can be ended even after the folder was deleted."""
     return "bpfkit-lab-" + hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
 
 
@@ -98,6 +99,7 @@ class LabPlan:
         return ":".join([*self._bin, str(Path(sys.executable).parent), SYSTEM_PATH])
 
     def check(self) -> None:
+        """Refuse folders that the lab cannot share or cannot name."""
         for folder in [*self._bin, *self.options.share]:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder}: no such folder")
@@ -133,7 +135,7 @@ class LabPlan:
 
 
 def _link_folders(program: Path) -> list[str]:
-    """The folders that a chain of symbolic links leads through."""
+    """List the folders that a chain of symbolic links leads through."""
     folders = [str(program.parent)]
     while program.is_symlink():
         program = Path(os.path.normpath(program.parent / program.readlink()))

@@ -53,7 +53,8 @@ class Namespaces:
             text=True,
         ) as starter:
             said = ""
-            for line in starter.stdout or ():
+            assert starter.stdout is not None
+            for line in starter.stdout:
                 if line.strip().isdigit():
                     pid = int(line)
                     break
@@ -106,6 +107,7 @@ def wait_until(ready: Callable[[], bool], complaint: str) -> None:
 
 
 def marked(lab_id: str) -> list[int]:
+    """List the processes that have the lab's id in their environment."""
     return [pid for pid in _all_pids() if _is_marked(pid, lab_id)]
 
 
@@ -117,7 +119,7 @@ def end_all(lab_id: str) -> None:
 
 
 def cgroups(lab_id: str) -> list[Path]:
-    """The lab's folder in the one hierarchy of cgroup v2, or in each hierarchy of v1."""
+    """Find the lab's folder in the one hierarchy of cgroup v2, or in each hierarchy of v1."""
     top = Path("/sys/fs/cgroup")
     return sorted({path.resolve() for path in [*top.glob(lab_id), *top.glob(f"*/{lab_id}")]})
 
@@ -149,7 +151,7 @@ def _is_init(pid: int) -> bool:
 
 
 def _clients(lab_pids: list[int]) -> list[int]:
-    """Processes with a connection inside the lab. One to a host that is cut off would never see it close."""
+    """Find the processes with a connection inside the lab. One to a cut-off host would never see it close."""
     sockets = set()
     for pid in lab_pids:
         with suppress(OSError):
@@ -157,7 +159,9 @@ def _clients(lab_pids: list[int]) -> list[int]:
             if _is_init(pid):
                 rows = Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]
                 sockets |= {f"socket:[{row.split()[9]}]" for row in rows}
-    return [pid for pid in _all_pids() if sockets and not sockets.isdisjoint(_open_files(pid))]
+    if not sockets:
+        return []
+    return [pid for pid in _all_pids() if not sockets.isdisjoint(_open_files(pid))]
 
 
 def _open_files(pid: int) -> Iterator[str]:

@@ -53,6 +53,11 @@ class LabOptions:
         return [self.user, COLLEAGUE] if self.colleague else [self.user]
 
     @property
+    def asks_for_password(self) -> bool:
+        """Whether a user will need the lab's password, to log in or for sudo."""
+        return self.password_login or (self.users != ["root"] and self.sudo == "password")
+
+    @property
     def slots(self) -> dict[str, int | str]:
         declared = {"gpus": self.gpus, "cpus": self.cpus, "memory": self.memory}
         return {name: amount for name, amount in declared.items() if amount is not None}

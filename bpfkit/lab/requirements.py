@@ -23,7 +23,7 @@ _DOCKER_PACKAGES = {"docker.io": ["dockerd", "docker"]}
 
 
 def missing_packages(*, docker: bool = True) -> list[str]:
-    """The Debian packages to install before a lab can start."""
+    """List the Debian packages to install before a lab can start."""
     needed = _PACKAGES | _DOCKER_PACKAGES if docker else _PACKAGES
     return [
         package
@@ -33,7 +33,7 @@ def missing_packages(*, docker: bool = True) -> list[str]:
 
 
 def why_unavailable(*, docker: bool = True) -> str | None:
-    """Why the lab cannot run here, as a sentence. None if it can."""
+    """Say in a sentence why the lab cannot run here. Returns None if it can."""
     if not sys.platform.startswith("linux"):
         return f"the lab needs Linux, and this is {sys.platform}"
     if os.geteuid() != 0:

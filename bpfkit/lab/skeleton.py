@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+from bpfkit.storage import replacing
+
 _FOLDERS = {
     0o755: ["dev", "etc", "home", "proc", "root", "run", "sys", "usr", "var", "var/lib", "var/log"],
     0o1777: ["tmp", "var/tmp"],
@@ -27,16 +29,16 @@ _NAME_SERVICES = "".join(
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
+    """Write a file whole, with this mode whatever the umask."""
     make_folder(path.parent)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.touch(mode)
-    draft.chmod(mode)
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.touch(mode)
+        draft.chmod(mode)
+        draft.write_text(text, encoding="utf-8")
 
 
 def make_folder(path: Path, mode: int = 0o755) -> None:
-    """Like `mkdir -p`, whatever the umask."""
+    """Make a folder and its parents, with their modes whatever the umask."""
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)

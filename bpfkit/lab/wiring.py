@@ -21,7 +21,8 @@ def start_hub(plan: LabPlan) -> Namespaces:
 
 
 def connect(plan: LabPlan, host: LabHost, hub: Namespaces, inside: Namespaces) -> None:
-    options, nic = plan.options, host.interface
+    options = plan.options
+    nic = host.interface
     count = _QUEUES if options.multiqueue else 1
     queues = f"numtxqueues {count} numrxqueues {count}"
     # The hub keeps the machine's /proc, so a path there names the host's namespace.
@@ -39,7 +40,7 @@ def connect(plan: LabPlan, host: LabHost, hub: Namespaces, inside: Namespaces) -
 
 
 def add_docker_bridge(inside: Namespaces) -> None:
-    """The bridge that every real Docker host has, at the address that they all have."""
+    """Add the bridge that every real Docker host has, at the address that they all have."""
     inside.batch("ip", ["link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0"])
 
 

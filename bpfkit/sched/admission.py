@@ -11,7 +11,7 @@ from bpfkit.sched.round import Round
 
 class Admission(Protocol):
     def admit(self, jobs: Sequence[Job], round: Round) -> Sequence[Job]:
-        """Of all unfinished jobs, in order of arrival, those that compete in this round."""
+        """Choose, of all unfinished jobs in order of arrival, those that compete in this round."""
 
 
 class AcceptAll:

@@ -9,7 +9,10 @@ from bpfkit.sched.round import Round
 
 
 class Allocation:
-    """The answers may depend on the jobs and the layout, but not on the time: earlier ones are used again."""
+    """Decides each selected job's cores and memory.
+
+    Its answers may depend on the jobs and the layout, but not on the time: earlier ones are used again.
+    """
 
     # Whether a job can end up faster than at its fair share.
     speeds_up = True
@@ -17,7 +20,7 @@ class Allocation:
     joint = False
 
     def demands(self, jobs: Sequence[Job], layout: Layout, round: Round) -> list[Demand]:
-        """What to ask for on behalf of each job that is about to be placed."""
+        """Say what to ask for on behalf of each job that is about to be placed."""
         cluster = round.cluster
         return [best_demand(cluster, job) for job in jobs]
 
@@ -49,7 +52,7 @@ class Tune(Allocation):
         if (may_borrow or not demand.above_share) and layout.place(job, demand):
             return True
         if demand.above_share:
-            demand = fair_demand(round.cluster, True)
+            demand = fair_demand(round.cluster, cut_back=True)
             if layout.place(job, demand):
                 return True
         for server, gpus in _targets(job.gpus, layout):
@@ -65,7 +68,7 @@ class Tune(Allocation):
 
 
 def _targets(gpus: int, layout: Layout) -> list[tuple[int, int]]:
-    """The servers on which to make room, and for how many GPUs."""
+    """Choose the servers on which to make room, and for how many GPUs."""
     if gpus > 1:
         for server in layout.open:
             if layout.gpus[server] >= gpus:
@@ -80,6 +83,8 @@ def _targets(gpus: int, layout: Layout) -> list[tuple[int, int]]:
 
 
 def _make_room(server: int, gpus: int, demand: Demand, layout: Layout) -> None:
+    """Cut a server's jobs back until `gpus` more fit there. Unsplit jobs go first, the best fed ahead."""
+
     def cut_first(job: Job) -> tuple[int, float, float]:
         shares = layout.grants[job].shares
         _, held, cores, memory_gb = shares[0]

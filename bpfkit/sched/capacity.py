@@ -8,7 +8,7 @@ SLACK = 1e-6
 
 
 class Server(NamedTuple):
-    """A drained server keeps the jobs that it has and takes no new ones."""
+    """A machine as the core sees it. A drained one keeps the jobs that it has and takes no new ones."""
 
     name: str
     gpus: int

@@ -10,7 +10,10 @@ from bpfkit.sched.models import NOISE, Model
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Demand:
-    """Per GPU. `cores_on` and `memory_gb_on` give it for each server, as their fair shares may differ."""
+    """The cores and memory for one GPU of a job, and the speed that they give.
+
+    `cores_on` and `memory_gb_on` give them for each server, as their fair shares may differ.
+    """
 
     cores: float
     memory_gb: float
@@ -35,7 +38,10 @@ def exact_demand(cluster: Capacity, cores: float, memory_gb: float, speed: float
 
 @lru_cache(maxsize=4096)
 def flexible_demand(cluster: Capacity, cores: float, memory_gb: float, speed: float) -> Demand:
-    """Above the share of one resource, it takes its share of the other too: a cut must only shrink it."""
+    """Make a demand that can be cut back to the fair share later.
+
+    Above the share of one resource, it takes its share of the other too: a cut must only shrink it.
+    """
     if cores <= cluster.least_cores and memory_gb <= cluster.least_memory_gb:
         return exact_demand(cluster, cores, memory_gb, speed)
     cores_on = tuple(max(cores, fair) for fair in cluster.fair_cores)
@@ -48,6 +54,7 @@ def relative_speed(cluster: Capacity, model: Model, cores: float, memory_gb: flo
 
 
 def stated_demand(cluster: Capacity, job: Job) -> Demand:
+    """Give what the job's owner asked for, with the fair share for whatever they left open."""
     cores = cluster.least_cores if job.cores_per_gpu is None else job.cores_per_gpu
     memory_gb = cluster.least_memory_gb if job.memory_gb_per_gpu is None else job.memory_gb_per_gpu
     return demand_at(cluster, job, cores, memory_gb)
@@ -59,30 +66,30 @@ def demand_at(cluster: Capacity, job: Job, cores: float, memory_gb: float) -> De
 
 
 def least_demand(cluster: Capacity, job: Job) -> Demand:
-    """What the job is sure to get when it runs: what its owner stated, or else the fair share."""
+    """Give what the job is sure to get when it runs: what its owner stated, or else the fair share."""
     return stated_demand(cluster, job) if job.states_demand else fair_demand(cluster)
 
 
 def best_demand(cluster: Capacity, job: Job) -> Demand:
-    """What the job needs to run at its fastest."""
+    """Give what the job needs to run at its fastest."""
     if job.cores_per_gpu is None and job.memory_gb_per_gpu is None:
         return _best_for_model(cluster, job.model, job.gpus)
     return stated_demand(cluster, job)
 
 
 def can_ever_run(cluster: Capacity, job: Job) -> bool:
-    """Whether the job would fit if the cluster were empty."""
-    return job.gpus <= cluster.gpus and job.gpus <= _capacity(cluster, least_demand(cluster, job))
+    """Say whether the job would fit if the cluster were empty."""
+    return job.gpus <= cluster.gpus and job.gpus <= _gpus_when_empty(cluster, least_demand(cluster, job))
 
 
 @lru_cache(maxsize=4096)
-def _capacity(cluster: Capacity, demand: Demand) -> int:
+def _gpus_when_empty(cluster: Capacity, demand: Demand) -> int:
     per_server = zip(cluster.servers, demand.cores_on, demand.memory_gb_on, strict=True)
     return sum(gpus_fed(s.gpus, s.cores, s.memory_gb, cores, memory) for s, cores, memory in per_server)
 
 
 def gpus_fed(gpus: int, cores: float, memory_gb: float, cores_each: float, memory_gb_each: float) -> int:
-    """How many of `gpus` these cores and this memory are enough for."""
+    """Count how many of `gpus` these cores and this memory are enough for."""
     if cores_each * gpus > cores + SLACK:
         gpus = int((cores + SLACK) / cores_each) if cores > 0 else 0
     if memory_gb_each * gpus > memory_gb + SLACK:
@@ -92,7 +99,10 @@ def gpus_fed(gpus: int, cores: float, memory_gb: float, cores_each: float, memor
 
 @lru_cache(maxsize=4096)
 def _best_for_model(cluster: Capacity, model: Model | None, gpus: int) -> Demand:
-    """A job gets at most one server's worth of cores and memory, unless that is below its fair share."""
+    """Find the demand at which a model runs fastest on this many GPUs.
+
+    A job gets at most one server's worth of cores and memory, unless that is below its fair share.
+    """
     if model is None or not cluster.servers:
         return fair_demand(cluster)
     largest = max(cluster.servers, key=lambda server: (server.gpus, server.cores))
@@ -111,4 +121,4 @@ def _best_for_model(cluster: Capacity, model: Model | None, gpus: int) -> Demand
             speed = relative_speed(cluster, model, cores, memory_gb)
     demand = flexible_demand(cluster, cores, memory_gb, max(speed, 1.0))
     slower = relative_speed(cluster, model, demand.cores, demand.memory_gb) < 1 - NOISE
-    return fair_demand(cluster) if slower or gpus > _capacity(cluster, demand) else demand
+    return fair_demand(cluster) if slower or gpus > _gpus_when_empty(cluster, demand) else demand

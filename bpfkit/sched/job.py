@@ -8,7 +8,10 @@ from bpfkit.sched.models import Model
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """Policies only read it. Whoever carries out the plans calls `start` and `stop`, and counts steps."""
+    """A job that waits or runs.
+
+    Policies only read it. Whoever carries out the plans calls `start` and `stop`, and counts steps.
+    """
 
     id: int
     arrival_s: float
@@ -48,11 +51,13 @@ class Job:
         """How long since it last held GPUs, or since it arrived."""
         if self.grant is not None:
             return 0.0
-        return now - (self.spells[-1][1] if self.spells else self.arrival_s)
+        since = self.spells[-1][1] if self.spells else self.arrival_s
+        return now - since
 
     def start(self, grant: Grant, now: float) -> None:
         self.longest_wait_s = max(self.longest_wait_s, self.waiting_s(now))
-        self.grant, self.started_s = grant, now
+        self.grant = grant
+        self.started_s = now
 
     def stop(self, now: float) -> None:
         self.spells.append((self.started_s, now))

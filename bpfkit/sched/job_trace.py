@@ -10,7 +10,10 @@ from bpfkit.storage import write_csv
 
 
 class TraceJob(NamedTuple):
-    """The work is `iterations` of `iter_time_s` where both are known, and `duration_s` otherwise."""
+    """One job to replay.
+
+    Its work is `iterations` of `iter_time_s` if both are known, or else `duration_s`.
+    """
 
     job_id: int
     arrival_s: float
@@ -28,7 +31,7 @@ class TraceJob(NamedTuple):
 
 @dataclass
 class JobTrace:
-    """`skipped` counts, by reason, the records that are not jobs to replay."""
+    """The jobs of a file. `skipped` counts, by reason, the records that are not jobs to replay."""
 
     jobs: list[TraceJob] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
@@ -39,6 +42,7 @@ _ALWAYS_WRITTEN = ("job_id", "model", "arrival_s", "gpus", "duration_s", "iterat
 
 
 def write_trace(path: Path, jobs: Iterable[TraceJob]) -> None:
+    """Write jobs as a CSV, without the optional columns that none of them uses."""
     rows = [job._asdict() for job in jobs]
     columns = [*_ALWAYS_WRITTEN] + [
         name
@@ -49,14 +53,14 @@ def write_trace(path: Path, jobs: Iterable[TraceJob]) -> None:
 
 
 def plain(value: object) -> object:
-    """A value for a CSV cell, without the noise in a float's last digits."""
+    """Prepare a value for a CSV cell, without the noise in a float's last digits."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else float(f"{value:.15g}")
     return value
 
 
 def numbered(jobs: Iterable[TraceJob]) -> list[TraceJob]:
-    """A log's jobs in order of arrival, with ids and times that count from the first."""
+    """Put a log's jobs in order of arrival, with ids and times that count from the first."""
     ordered = sorted(jobs, key=lambda job: job.arrival_s)
     return [
         job._replace(job_id=number, arrival_s=job.arrival_s - ordered[0].arrival_s)

@@ -13,11 +13,11 @@ Spots = tuple[tuple[int, int], ...]
 
 class Placement(Protocol):
     def find(self, gpus: int, demand: Demand, layout: "Layout") -> Spots | None:
-        """Servers for all of `gpus`, or None. Changes nothing."""
+        """Find servers for all of `gpus`, or return None. This changes nothing."""
 
 
 class Layout:
-    """`gpus`, `cores` and `memory_gb` are what is free, by server index."""
+    """The grants so far. `gpus`, `cores` and `memory_gb` are what is still free, by server index."""
 
     __slots__ = ("cluster", "cores", "fixed", "gpus", "grants", "memory_gb", "open", "placement", "residents")
 
@@ -34,17 +34,24 @@ class Layout:
 
     def copy(self) -> "Layout":
         twin = object.__new__(Layout)
-        twin.cluster, twin.placement, twin.fixed = self.cluster, self.placement, self.fixed
-        twin.gpus, twin.cores, twin.memory_gb = self.gpus[:], self.cores[:], self.memory_gb[:]
-        twin.open, twin.residents, twin.grants = self.open[:], self.residents[:], self.grants.copy()
+        twin.cluster = self.cluster
+        twin.placement = self.placement
+        twin.fixed = self.fixed
+        twin.gpus = self.gpus.copy()
+        twin.cores = self.cores.copy()
+        twin.memory_gb = self.memory_gb.copy()
+        twin.open = self.open.copy()
+        twin.residents = self.residents.copy()
+        twin.grants = self.grants.copy()
         return twin
 
     def room(self, server: int, demand: Demand) -> int:
-        """How many GPUs the server can give at this demand."""
+        """Count the GPUs that the server can give at this demand."""
         free = self.gpus[server], self.cores[server], self.memory_gb[server]
         return gpus_fed(*free, demand.cores_on[server], demand.memory_gb_on[server])
 
     def place(self, job: Job, demand: Demand) -> bool:
+        """Give the job servers, if the placement finds any. Returns whether it did."""
         spots = self.placement.find(job.gpus, demand, self)
         if spots is None:
             return False

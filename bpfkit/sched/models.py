@@ -15,7 +15,10 @@ NOISE = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`speeds[i][j]` is the speed with `cores[i]` and `memory_gb[j]` per GPU. More is never slower."""
+    """A table of a model's speeds, in which more is never slower.
+
+    `speeds[i][j]` is the speed with `cores[i]` and `memory_gb[j]` per GPU.
+    """
 
     name: str
     cores: tuple[float, ...]
@@ -27,16 +30,18 @@ class Model:
     built_in: bool = False
 
     def speed(self, cores: float, memory_gb: float) -> float:
-        """Linear between the measured points, and flat beyond them."""
-        return _interpolate(
-            self.cores, [_interpolate(self.memory_gb, r, memory_gb) for r in self.speeds], cores
-        )
+        """Estimate the speed: linear between the measured points, and flat beyond them."""
+        by_cores = [_interpolate(self.memory_gb, row, memory_gb) for row in self.speeds]
+        return _interpolate(self.cores, by_cores, cores)
 
 
 def measured_model(
     name: str, points: Mapping[tuple[float, float], float], iter_time_s: float | None = None
 ) -> Model:
-    """A model from {(cores, GB) per GPU: speed}. Speeds may be in any unit, and the grid may have gaps."""
+    """Make a model from {(cores, GB) per GPU: speed}.
+
+    Speeds may be in any unit, and the grid may have gaps.
+    """
     cores = tuple(sorted({c for c, _ in points}))
     memory = tuple(sorted({m for _, m in points}))
 
@@ -52,8 +57,10 @@ def measured_model(
 
 def _interpolate(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
     right = bisect_right(xs, x)
-    if right in (0, len(xs)):
-        return ys[0 if right == 0 else -1]
+    if right == 0:
+        return ys[0]
+    if right == len(xs):
+        return ys[-1]
     left = right - 1
     return ys[left] + (ys[right] - ys[left]) * (x - xs[left]) / (xs[right] - xs[left])
 
@@ -69,10 +76,14 @@ def _profile(
     by_cores: Sequence[float] = (1,),
     by_memory: Sequence[float] = (0.1, float("inf")),
 ) -> Model:
-    """Each profile is the lower of a limit set by cores and one set by memory. The last of each repeats."""
+    """Make a built-in model, whose speed is the lower of a limit set by cores and one set by memory.
+
+    The last limit of each list holds for the rest of its axis.
+    """
 
     def along(axis: Sequence[float], limits: Sequence[float]) -> list[float]:
-        return [*limits, *[limits[-1]] * (len(axis) - len(limits))]
+        missing = len(axis) - len(limits)
+        return list(limits) + [limits[-1]] * missing
 
     speeds = tuple(tuple(min(c, m) for m in along(_MEMORY_GB, by_memory)) for c in along(_CORES, by_cores))
     return Model(name, _CORES, _MEMORY_GB, speeds, *best, iter_time_s, built_in=True)

@@ -21,7 +21,7 @@ from bpfkit.sched.models import Model
 from bpfkit.sched.round import Round
 
 # Jobs that are alike: their GPUs and the demands that they can choose from, the fastest first.
-Kind = tuple[int, tuple[Demand, ...]]
+JobShape = tuple[int, tuple[Demand, ...]]
 
 _SOLVER_OPTIONS: dict[str, bool | float | str] = {
     "output_flag": False,
@@ -43,13 +43,13 @@ class Optimal(Tune):
 
     def demands(self, jobs: Sequence[Job], layout: Layout, round: Round) -> list[Demand]:
         cluster = round.cluster
-        kinds = [
+        shapes = [
             (job.gpus, (stated_demand(cluster, job),) if job.states_demand else _choices(cluster, job.model))
             for job in jobs
         ]
-        solution = _solve(Counter(kinds), sum(layout.cores), sum(layout.memory_gb))
-        chosen = {kind: iter(demands) for kind, demands in solution.items()}
-        return [next(chosen[kind]) for kind in kinds]
+        solution = _solve(Counter(shapes), sum(layout.cores), sum(layout.memory_gb))
+        chosen = {shape: iter(demands) for shape, demands in solution.items()}
+        return [next(chosen[shape]) for shape in shapes]
 
     def settle(self, job: Job, demand: Demand, layout: Layout, round: Round) -> bool:
         if round.stay_put:
@@ -58,13 +58,19 @@ class Optimal(Tune):
         if spots is None:
             return False
         gpus_on = dict(spots)
-        cores, memory_gb = demand.cores * job.gpus, demand.memory_gb * job.gpus
+        cores = demand.cores * job.gpus
+        memory_gb = demand.memory_gb * job.gpus
         shares = []
-        for at in (*gpus_on, *(other for other in range(len(layout.gpus)) if other not in gpus_on)):
-            taken = min(cores, max(layout.cores[at], 0)), min(memory_gb, max(layout.memory_gb[at], 0))
-            if at in gpus_on or max(taken) > SLACK:
-                shares.append(Share(round.cluster.servers[at].name, gpus_on.get(at, 0), *taken))
-                cores, memory_gb = cores - taken[0], memory_gb - taken[1]
+        others = (at for at in range(len(layout.gpus)) if at not in gpus_on)
+        for at in (*gpus_on, *others):
+            cores_here = min(cores, max(layout.cores[at], 0))
+            memory_here = min(memory_gb, max(layout.memory_gb[at], 0))
+            if at in gpus_on or max(cores_here, memory_here) > SLACK:
+                shares.append(
+                    Share(round.cluster.servers[at].name, gpus_on.get(at, 0), cores_here, memory_here)
+                )
+                cores -= cores_here
+                memory_gb -= memory_here
             if len(shares) >= len(gpus_on) and max(cores, memory_gb) <= 1000 * SLACK:
                 layout.give(job, Grant(tuple(shares), demand.speed))
                 return True
@@ -73,7 +79,7 @@ class Optimal(Tune):
 
 @lru_cache(maxsize=1024)
 def _choices(cluster: Capacity, model: Model | None) -> tuple[Demand, ...]:
-    """The points that are no slower than the fair share, without those that another beats in every way."""
+    """List the demands that are no slower than the fair share, without those that another beats in every way."""
     points = [fair_demand(cluster)]
     if model is not None:
         grid = [(c, m) for c in model.cores for m in model.memory_gb]
@@ -87,13 +93,13 @@ def _choices(cluster: Capacity, model: Model | None) -> tuple[Demand, ...]:
     return tuple(kept)
 
 
-def _solve(counts: Counter[Kind], cores: float, memory_gb: float) -> dict[Kind, list[Demand]]:
-    """A demand for each job of each kind. The program counts jobs per choice, so it stays small."""
+def _solve(counts: Counter[JobShape], cores: float, memory_gb: float) -> dict[JobShape, list[Demand]]:
+    """Choose a demand for each job of each shape. The program counts jobs per choice, so it stays small."""
     if (
         sum(gpus * choices[0].cores * count for (gpus, choices), count in counts.items()) <= cores
         and sum(gpus * choices[0].memory_gb * count for (gpus, choices), count in counts.items()) <= memory_gb
     ):
-        return {kind: [kind[1][0]] * count for kind, count in counts.items()}
+        return {shape: [shape[1][0]] * count for shape, count in counts.items()}
 
     import highspy
 
@@ -102,18 +108,18 @@ def _solve(counts: Counter[Kind], cores: float, memory_gb: float) -> dict[Kind, 
         solver.setOptionValue(option, value)
     for low, high in [(0, cores + SLACK), (0, memory_gb + SLACK), *((n, n) for n in counts.values())]:
         solver.addRow(low, high, 0, [], [])
-    columns = [(row, kind, demand) for row, kind in enumerate(counts, start=2) for demand in kind[1]]
-    for column, (row, kind, demand) in enumerate(columns):
-        uses = [kind[0] * demand.cores, kind[0] * demand.memory_gb, 1]
-        solver.addCol(-demand.speed, 0, counts[kind], 3, [0, 1, row], uses)
+    columns = [(row, shape, demand) for row, shape in enumerate(counts, start=2) for demand in shape[1]]
+    for column, (row, shape, demand) in enumerate(columns):
+        uses = [shape[0] * demand.cores, shape[0] * demand.memory_gb, 1]
+        solver.addCol(-demand.speed, 0, counts[shape], 3, [0, 1, row], uses)
         solver.changeColIntegrality(column, highspy.HighsVarType.kInteger)
     solver.run()
     status = solver.getModelStatus()
     if status == highspy.HighsModelStatus.kInfeasible:  # Owners asked for more than there is.
-        return {kind: [kind[1][-1]] * count for kind, count in counts.items()}
+        return {shape: [shape[1][-1]] * count for shape, count in counts.items()}
     if status != highspy.HighsModelStatus.kOptimal:
         raise BpfkitError(f"HiGHS found no allocation ({status.name}); try --allocation tune")
-    solution: dict[Kind, list[Demand]] = {kind: [] for kind in counts}
-    for (_, kind, demand), jobs in zip(columns, solver.getSolution().col_value, strict=True):
-        solution[kind] += [demand] * round(jobs)
+    solution: dict[JobShape, list[Demand]] = {shape: [] for shape in counts}
+    for (_, shape, demand), jobs in zip(columns, solver.getSolution().col_value, strict=True):
+        solution[shape] += [demand] * round(jobs)
     return solution

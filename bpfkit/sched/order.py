@@ -11,7 +11,7 @@ from bpfkit.sched.round import Round
 
 
 class Order:
-    """Define `key`: the lowest is served first, and ties go to the earlier arrival."""
+    """Lines the jobs up. Define `key`: the lowest is served first, and ties go to the earlier arrival."""
 
     # The order of two jobs never changes, so nobody starves and a round without news needs no plan.
     steady = False
@@ -22,7 +22,7 @@ class Order:
         raise NotImplementedError(f"{type(self).__name__} needs a method key(self, job, round)")
 
     def sort(self, jobs: Sequence[Job], round: Round) -> list[Job]:
-        """`jobs` come in order of arrival. Override this when a job's place depends on the others."""
+        """Sort jobs that come in order of arrival. Override this when a job's place depends on the others."""
         key = self.key
         return sorted(jobs, key=lambda job: key(job, round))
 
@@ -89,22 +89,32 @@ class Tiresias(Order):
     patience = math.inf
 
     def key(self, job: Job, round: Round) -> tuple[int, float]:
-        """The job's queue, and when it joined it."""
-        queue, joined, ran, stopped = 0, job.arrival_s, 0.0, job.arrival_s
-        for start, end in [*job.spells, (round.now if job.grant is None else job.started_s, round.now)]:
+        """Give the job's queue, and the time at which it joined it."""
+        queue = 0
+        joined = stopped = job.arrival_s
+        ran = 0.0
+        latest_start = round.now if job.grant is None else job.started_s
+        for start, end in [*job.spells, (latest_start, round.now)]:
             if queue and start - stopped >= self.patience * ran:
-                queue, joined, ran = 0, stopped + self.patience * ran, 0.0
+                queue = 0
+                joined = stopped + self.patience * ran
+                ran = 0.0
             reached = bisect_right(self.thresholds, (ran + end - start) * job.gpus)
             if reached > queue:
-                queue, joined = reached, start + self.thresholds[reached - 1] / job.gpus - ran
+                queue = reached
+                joined = start + self.thresholds[reached - 1] / job.gpus - ran
             if queue == len(self.thresholds) and self.patience == math.inf:
                 break
-            ran, stopped = ran + end - start, end
+            ran = ran + end - start
+            stopped = end
         return queue, joined
 
 
 def _slowdown(job: Job, round: Round) -> float:
-    """Its completion time if it ran from now on, over its duration. If that is unknown: the same so far."""
+    """Divide the job's completion time, if it ran from now on, by its duration.
+
+    Where the duration is unknown, divide its age by the time that it has run.
+    """
     age = round.now - job.arrival_s
     if duration := job.duration_s:
         return (age + round.remaining_s(job)) / duration

@@ -49,6 +49,7 @@ class Scattered:
 
 
 def _gather(gpus: int, demand: Demand, layout: Layout, servers: Iterable[int]) -> Spots | None:
+    """Take as many GPUs as possible from each of these servers in turn."""
     spots = []
     for server in servers:
         if taken := min(layout.room(server, demand), gpus):

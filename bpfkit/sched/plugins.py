@@ -17,7 +17,7 @@ def is_plugin(spec: str) -> bool:
 
 
 def load_plugin(spec: str, *methods: str) -> Any:
-    """An instance of the named class, which must have one of `methods`."""
+    """Make an instance of the named class, which must have one of `methods`."""
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"{spec}: name the class too, as in {spec}:Mine")
@@ -38,13 +38,13 @@ def load_plugin(spec: str, *methods: str) -> Any:
 
 
 def load_order(spec: str) -> Order:
-    """An Order, any other class with `key`, or just a key function."""
+    """Load an Order, any other class with `key`, or just a key function."""
     policy = load_plugin(spec, "key", "__call__")
     return policy if isinstance(policy, Order) else _ByKey(getattr(policy, "key", policy))
 
 
 def explain(error: Exception, specs: Sequence[str]) -> InputError:
-    """Names the line of the user's file at which the error arose."""
+    """Turn a policy's error into one that names the line of the user's file at which it arose."""
     files = [spec.rpartition(":")[0] for spec in specs]
     if isinstance(error, SyntaxError):
         return InputError(f"{error.filename}, line {error.lineno}: {error.msg}")

@@ -17,7 +17,7 @@ class Round:
     speeds_up: bool = False
 
     def remaining_s(self, job: Job) -> float:
-        """The time that the job still needs, at the speed that it can expect. Infinite if unknown."""
+        """Give the time that the job still needs, at the speed that it can expect. Infinite if unknown."""
         if job.steps is None:
             return math.inf
         at_fair_share = job.step_s * max(job.steps - job.steps_done, 0)
@@ -26,12 +26,13 @@ class Round:
         return at_fair_share / best_demand(self.cluster, job).speed
 
     def demand(self, job: Job, cores: float, memory_gb: float) -> Demand:
-        """A request for this much with each GPU, at the speed that the job's model then has."""
+        """Make a request for this much with each GPU, at the speed that the job's model then has."""
         return demand_at(self.cluster, job, cores, memory_gb)
 
     def fractions(self, job: Job) -> tuple[float, float, float]:
-        """The fractions of the cluster's GPUs, cores and memory that the job needs to run at its fastest."""
-        cluster, demand = self.cluster, best_demand(self.cluster, job)
+        """Give the fractions of the cluster's GPUs, cores and memory that the job needs at its fastest."""
+        cluster = self.cluster
+        demand = best_demand(cluster, job)
         return (
             job.gpus / cluster.gpus,
             demand.cores * job.gpus / cluster.cores,

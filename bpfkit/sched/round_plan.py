@@ -85,6 +85,7 @@ def _plan(
 
 
 def _with_untouchable_jobs(jobs: Sequence[Job], rules: Rules, cluster: Capacity, preempt: bool) -> Layout:
+    """Start a layout with the running jobs that this round may not move."""
     layout = Layout(cluster, rules.placement)
     for job in jobs:
         if job.grant is not None and (
@@ -98,6 +99,7 @@ def _with_untouchable_jobs(jobs: Sequence[Job], rules: Rules, cluster: Capacity,
 
 
 def _line_up(jobs: Sequence[Job], rules: Rules, round: Round) -> list[Job]:
+    """Sort the admitted jobs: by priority, then the starved ones first, then by the policy's order."""
     line = rules.order.sort(rules.admission.admit(jobs, round), round)
     if not rules.order.steady and jobs and round.now - jobs[0].arrival_s > STARVED_S:
         line.sort(key=lambda job: max(job.longest_wait_s, job.waiting_s(round.now)) <= STARVED_S)
@@ -108,7 +110,7 @@ def _line_up(jobs: Sequence[Job], rules: Rules, round: Round) -> list[Job]:
 
 
 def _select(line: Sequence[Job], layout: Layout, rules: Rules) -> list[Job]:
-    """The jobs that get GPUs, by count alone."""
+    """Choose the jobs that get GPUs, by count alone."""
     free = sum(layout.gpus[server] for server in layout.open)
     selected = []
     for job in line:
@@ -123,7 +125,7 @@ def _select(line: Sequence[Job], layout: Layout, rules: Rules) -> list[Job]:
 def _place(
     jobs: list[Job], layout: Layout, rules: Rules, round: Round, previous: RoundPlan | None
 ) -> RoundPlan:
-    """Settles the jobs in turn. Where the previous plan began with the same jobs, it goes on from there."""
+    """Settle the jobs in turn. Where the previous plan began with the same jobs, go on from there."""
     if rules.order.pack_largest_first and not rules.stay_put:
         jobs.sort(key=attrgetter("gpus"), reverse=True)
     snapshots = [layout]
@@ -132,7 +134,8 @@ def _place(
             return previous
         if not rules.allocation.joint:
             snapshots = previous.snapshots[: _common_start(jobs, previous.placed) // SNAPSHOT_EVERY + 1]
-    layout, rest = snapshots[-1], jobs[(len(snapshots) - 1) * SNAPSHOT_EVERY :]
+    layout = snapshots[-1]
+    rest = jobs[(len(snapshots) - 1) * SNAPSHOT_EVERY :]
     wishes = zip(rest, rules.allocation.demands(rest, layout, round), strict=True)
     settle = rules.allocation.settle
     while batch := list(islice(wishes, SNAPSHOT_EVERY)):
@@ -145,11 +148,12 @@ def _place(
 
 
 def _common_start(these: Sequence[Job], those: Sequence[Job]) -> int:
+    """Count the jobs with which both lists begin. It runs every round, so the loop is left to itertools."""
     return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
 
 
 def _without(stuck: Job, line: list[Job], *, blocks: bool) -> list[Job]:
-    """The line without a job that could not be placed, and those behind it that cannot start either."""
+    """Take a job that could not be placed out of the line, with those behind it that cannot start either."""
     shape = attrgetter("gpus", "model", "cores_per_gpu", "memory_gb_per_gpu")
     position = line.index(stuck)
     behind = line[position + 1 :]

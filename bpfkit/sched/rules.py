@@ -54,7 +54,7 @@ def make_rules(
     backfill: bool | None = None,
     round_s: float | None = None,
 ) -> Rules:
-    """A preset, changed by what the user typed. None leaves a setting as the preset has it."""
+    """Change a preset by what the user typed. None leaves a setting as the preset has it."""
     if preset not in PRESETS:
         raise InputError(f"unknown rules {preset!r}; use one of {', '.join(PRESETS)}")
     if round_s is not None and not 0 < round_s < math.inf:

@@ -18,7 +18,8 @@ def main() -> int:
 
     # Different in every place and on every rank, so that a lost or a misplaced part changes the sum.
     pattern = torch.arange(elements, dtype=torch.int32, device=device) % 251 + 1
-    values, expected = pattern * (rank + 1), pattern * (world_size * (world_size + 1) // 2)
+    values = pattern * (rank + 1)
+    expected = pattern * (world_size * (world_size + 1) // 2)
     if world_size > 1:
         torch.distributed.barrier()
     started = time.perf_counter()

@@ -15,7 +15,10 @@ DEFAULT_STEPS = 2000
 
 @contextmanager
 def setting_up() -> Iterator[None]:
-    """What is made here stays. Searching it for garbage takes a third of a start, and later stalls steps."""
+    """Keep the garbage collector away from what is made in this block, all of which stays.
+
+    Searching it for garbage takes a third of a start, and later stalls steps.
+    """
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -72,7 +75,7 @@ def report(line: str) -> None:
 
 
 def join_torch_group() -> tuple[Any, int, int]:
-    """This rank's device, its rank and the world size. A lone process joins nothing."""
+    """Join the other ranks, if any. Returns this rank's device, its rank and the world size."""
     torch = require("torch")
     device = torch.device("cpu")
     if torch.cuda.is_available():

@@ -23,7 +23,8 @@ class Task(NamedTuple):
 
 def mlp(width: int | None, layers: int, batch_size: int | None) -> Task:
     """Learn the classes that a fixed random projection gives."""
-    width, size = width or 1024, batch_size or 192
+    width = width or 1024
+    size = batch_size or 192
     nn = torch.nn
     hidden = [part for _ in range(layers) for part in (nn.Linear(width, width), nn.ReLU())]
     model = nn.Sequential(nn.Linear(FEATURES, width), nn.ReLU(), *hidden, nn.Linear(width, CLASSES))
@@ -38,7 +39,8 @@ def mlp(width: int | None, layers: int, batch_size: int | None) -> Task:
 
 def transformer(width: int | None, layers: int, batch_size: int | None) -> Task:
     """Learn a fixed substitution of tokens."""
-    width, size = width or 288, batch_size or 8
+    width = width or 288
+    size = batch_size or 8
     nn = torch.nn
     heads = width // HEAD_WIDTH if width % HEAD_WIDTH == 0 else 1
     blocks = [nn.TransformerEncoderLayer(width, heads, 4 * width, batch_first=True) for _ in range(layers)]

@@ -55,7 +55,8 @@ def train(options: argparse.Namespace) -> None:
         model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
 
-    generator, step = torch.Generator(), 0
+    generator = torch.Generator()
+    step = 0
     try:
         for step in steps(
             step_numbers(options.steps), samples=task.batch_size, checkpoint=save, restore=load
@@ -83,7 +84,7 @@ def train(options: argparse.Namespace) -> None:
 
 
 def fingerprint(model: Any) -> str:
-    """Equal for two runs exactly when their weights are."""
+    """Digest the weights, so that two runs can be seen to have the same."""
     digest = hashlib.sha256()
     for weight in model.parameters():
         for part in weight.detach().flatten().split(1 << 16):

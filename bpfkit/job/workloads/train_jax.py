@@ -17,9 +17,11 @@ LEARNING_RATE = 0.02
 
 
 def train(options: argparse.Namespace) -> None:
-    jax, numpy = require("jax"), require("numpy")
+    jax = require("jax")
+    numpy = require("numpy")
     init_jax()
-    rank, world_size = jax.process_index(), jax.process_count()
+    rank = jax.process_index()
+    world_size = jax.process_count()
     mesh = jax.sharding.Mesh(numpy.array(jax.devices()), ("data",))
     split = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
     copied = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
@@ -36,7 +38,8 @@ def train(options: argparse.Namespace) -> None:
 
     random = numpy.random.default_rng(options.seed)
     teacher = random.standard_normal((FEATURES, CLASSES), dtype="float32")
-    widths = [FEATURES, *[options.width or 1024] * (options.layers + 1), CLASSES]
+    hidden = [options.width or 1024] * (options.layers + 1)
+    widths = [FEATURES, *hidden, CLASSES]
     weights = [
         spread(random.standard_normal(shape, dtype="float32") * (2 / shape[0]) ** 0.5, copied)
         for shape in zip(widths, widths[1:])

@@ -17,7 +17,10 @@ __all__ = ["READERS", "ReadOptions", "read_trace"]
 
 
 class JobReader(NamedTuple):
-    """`signature` is a pattern that the start of such a file matches, or None if it must be named."""
+    """One format.
+
+    `signature` is a pattern that the start of such a file matches, or None if it must be named.
+    """
 
     signature: bytes | None
     read: Callable[[Path, ReadOptions], JobTrace]
@@ -38,7 +41,7 @@ READERS = {
 
 
 def read_trace(path: Path, options: ReadOptions, format: str | None = None) -> JobTrace:
-    """The jobs come in order of arrival."""
+    """Read a file's jobs, in order of arrival. Without `format`, its first bytes decide how."""
     if format is not None and format not in READERS:
         raise InputError(f"unknown trace format {format!r}. {suggestion(format, READERS)}")
     if not path.is_file():

@@ -25,7 +25,10 @@ def load_json(path: Path) -> Any:
 def convert(
     path: Path, records: Iterable[tuple[str, Record]], to_job: Callable[[Record], TraceJob | str]
 ) -> JobTrace:
-    """Each record comes with its place in the file. `to_job` gives a job, or the reason to skip it."""
+    """Make a trace of a log's records, each of which comes with its place in the file.
+
+    `to_job` gives a job, or the reason to skip the record.
+    """
     trace = JobTrace()
     for place, record in records:
         try:
@@ -45,7 +48,7 @@ def convert(
 
 
 def moment(text: str | None) -> float | None:
-    """Seconds since 1970. A time with no zone is taken as UTC, wherever it is read."""
+    """Read a time as seconds since 1970. One with no zone is taken as UTC, wherever it is read."""
     if text is None or text.lower() in ("", "none", "unknown"):
         return None
     if text.isdecimal():

@@ -39,14 +39,14 @@ class ReadOptions:
 
 
 def read_csv(path: Path, options: ReadOptions) -> JobTrace:
-    table = Sheet(
+    sheet = Sheet(
         path,
         _COLUMNS,
         lambda found: {"arrival_s", "gpus"} <= found and bool({"duration_s", "iterations"} & found),
         "a header with arrival_s, gpus and either duration_s or iterations",
     )
-    trace = _read(table, options)
-    heading = table.header[table.positions["arrival_s"]]
+    trace = _read(sheet, options)
+    heading = sheet.header[sheet.positions["arrival_s"]]
     if options.time_unit_s is None and not heading.lower().rstrip(")").endswith("s"):
         trace.notes.append(f"{heading} is read as seconds; --time-unit says otherwise")
     return trace
@@ -57,17 +57,23 @@ def read_synergy(path: Path, options: ReadOptions) -> JobTrace:
     return _read(Sheet(path, columns, None, f"rows of {','.join(_SYNERGY_COLUMNS)}"), options)
 
 
-def _read(table: Sheet, options: ReadOptions) -> JobTrace:
+def _read(sheet: Sheet, options: ReadOptions) -> JobTrace:
+    """Read the rows as jobs.
+
+    They keep their ids if all are numbers, and are numbered by arrival otherwise.
+    """
     trace = JobTrace()
     ids: list[str] = []
     first_line: dict[str, int] = {}
-    for row in table:
+    for row in sheet:
         if row.whole_number("gpus") == 0:
             trace.skipped["with no GPU"] += 1
             continue
-        ids.append(_job_id(row))
-        if ids[-1] and first_line.setdefault(ids[-1], row.line) != row.line:
-            raise row.error(f"job_id {ids[-1]} is already on line {first_line[ids[-1]]}")
+        job_id = _job_id(row)
+        if job_id and job_id in first_line:
+            raise row.error(f"job_id {job_id} is already on line {first_line[job_id]}")
+        first_line[job_id] = row.line
+        ids.append(job_id)
         trace.jobs.append(_job(row, options))
     pairs = list(zip(ids, trace.jobs, strict=True))
     if all(job_id.isdecimal() for job_id in ids):
@@ -80,7 +86,7 @@ def _read(table: Sheet, options: ReadOptions) -> JobTrace:
 
 def _job_id(row: SheetRow) -> str:
     text = row.text("job_id")
-    value = row.table.number(text)
+    value = row.sheet.number(text)
     return str(int(value)) if value is not None and value.is_integer() else text
 
 
@@ -121,7 +127,7 @@ def _model(row: SheetRow, options: ReadOptions) -> Model | None:
 
 
 def _work(row: SheetRow, model: Model | None, unit_s: float) -> tuple[float, int | None, float | None]:
-    """The duration, and the iterations and their time if the row gives its work that way."""
+    """Give the row's duration, and its iterations and their time if it states its work that way."""
     duration = row.optional_number("duration_s")
     iter_time_s = row.optional_number("iter_time_s", above_zero=True)
     if duration is None and iter_time_s is None and model is not None:

@@ -1,7 +1,7 @@
 """Microsoft's Philly `cluster_job_log` (Jeon et al., ATC 2019)."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace, TraceJob, numbered
@@ -11,8 +11,15 @@ from bpfkit.sched.readers.jobs_csv import ReadOptions
 _HOUR = 3600
 
 
+class _Stay(NamedTuple):
+    """One attempt of a job that held GPUs for some time."""
+
+    duration_s: float
+    gpus: int
+
+
 def read_philly(path: Path, options: ReadOptions) -> JobTrace:
-    """A job lasts as long as all its attempts together, on the GPUs of the last."""
+    """Read the whole log. A job lasts as long as all its attempts together, on the GPUs of the last."""
     log = load_json(path)
     if not isinstance(log, list):
         raise InputError(f"{path}: a Philly job log is a JSON array of jobs")
@@ -20,7 +27,7 @@ def read_philly(path: Path, options: ReadOptions) -> JobTrace:
 
 
 def read_philly_as_synergy(path: Path, options: ReadOptions) -> JobTrace:
-    """The part of the log that Synergy replays with real durations."""
+    """Read the part of the log that Synergy replays with real durations."""
     trace = read_philly(path, options)
     kept = [
         job
@@ -41,12 +48,16 @@ def _job(record: Any) -> TraceJob | str:
         return "that never started"
     if attempts[-1] is None:
         return "whose last attempt has no end, length or GPU"
-    duration_s = sum(attempt[0] for attempt in attempts if attempt)
-    user, name = str(record.get("user") or ""), str(record["jobid"])
-    return TraceJob(0, submitted, attempts[-1][1], duration_s, user=user, name=name)
+    duration_s = sum(attempt.duration_s for attempt in attempts if attempt)
+    user = str(record.get("user") or "")
+    name = str(record["jobid"])
+    return TraceJob(0, submitted, attempts[-1].gpus, duration_s, user=user, name=name)
 
 
-def _attempt(attempt: Any) -> tuple[float, int] | None:
-    start, end = moment(attempt.get("start_time")), moment(attempt.get("end_time"))
+def _attempt(attempt: Any) -> _Stay | None:
+    start = moment(attempt.get("start_time"))
+    end = moment(attempt.get("end_time"))
     gpus = sum(len(server["gpus"]) for server in attempt.get("detail") or ())
-    return (end - start, gpus) if start is not None and end is not None and end > start and gpus else None
+    if start is None or end is None or end <= start or not gpus:
+        return None
+    return _Stay(end - start, gpus)

@@ -30,7 +30,7 @@ def read_sacct_json(path: Path, options: ReadOptions) -> JobTrace:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """The rows of jobs, without those of their steps. sacct quotes nothing, so this is not CSV."""
+    """Yield the rows of jobs, without those of their steps. sacct quotes nothing, so this is not CSV."""
     header: list[str] = []
     for number, line in enumerate(read_whole(path).split("\n"), start=1):
         cells = [cell.strip() for cell in line.split("|")]
@@ -51,7 +51,7 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _header(cells: list[str], place: str) -> list[str]:
-    """The names in lower case, or none if this line is not the header."""
+    """Give the columns' names in lower case, or none if this line is not the header."""
     names = [cell.lower() for cell in cells]
     if not {"jobid", "jobidraw"} & set(names):
         return []
@@ -72,7 +72,8 @@ def _job_from_row(row: dict[str, str]) -> TraceJob | str:
 
 
 def _job_from_json(record: Any) -> TraceJob | str:
-    time, resources = record["time"], record["tres"]["allocated"] or record["tres"].get("requested", ())
+    time = record["time"]
+    resources = record["tres"]["allocated"] or record["tres"].get("requested", ())
     if not time["end"]:
         return "that had not ended"
     gpus = _count_gpus((f"{item['type']}/{item.get('name')}", int(item["count"])) for item in resources)
@@ -83,7 +84,9 @@ def _job_from_json(record: Any) -> TraceJob | str:
 def _job(name: str, user: str, submitted: float | None, gpus: int, elapsed_s: float) -> TraceJob | str:
     if submitted is None or elapsed_s <= 0:
         return "that never ran"
-    return TraceJob(0, submitted, gpus, elapsed_s, user=user, name=name) if gpus > 0 else "with no GPU"
+    if gpus <= 0:
+        return "with no GPU"
+    return TraceJob(0, submitted, gpus, elapsed_s, user=user, name=name)
 
 
 def _gpus_in_row(row: dict[str, str]) -> int:
@@ -93,12 +96,13 @@ def _gpus_in_row(row: dict[str, str]) -> int:
             return gpus
     for column in _GRES_COLUMNS:  # Before Slurm 20.11. The request is per node.
         if match := re.search(r"\bgpu(?::[^:,]+)?:(\d+)\b", row.get(column, "")):
-            return int(match[1]) * (int(row.get("nnodes") or 1) if column == "reqgres" else 1)
+            nodes = int(row.get("nnodes") or 1) if column == "reqgres" else 1
+            return int(match[1]) * nodes
     return 0
 
 
 def _count_gpus(resources: Iterable[tuple[str, int]]) -> int:
-    """Slurm may list the same GPUs twice: as gres/gpu, and by type as gres/gpu:a100."""
+    """Count a job's GPUs once. Slurm may list them twice: as gres/gpu, and by type as gres/gpu:a100."""
     counts = dict(resources)
     return counts.get("gres/gpu") or sum(n for name, n in counts.items() if name.startswith("gres/gpu:"))
 
@@ -112,5 +116,6 @@ def _elapsed_s(row: dict[str, str]) -> float:
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     if text := row.get("elapsedraw"):
         return int(text)
-    start, end = moment(row.get("start")), moment(row.get("end"))
+    start = moment(row.get("start"))
+    end = moment(row.get("end"))
     return 0 if start is None or end is None else end - start

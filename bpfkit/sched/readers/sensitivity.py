@@ -12,7 +12,10 @@ _COLUMNS = ("model", "cores_per_gpu", "mem_gb_per_gpu", "speed")
 
 
 def read_sensitivity(path: Path) -> dict[str, Model]:
-    """By name in lower case. Repeated points are averaged, and a point with no speed is a gap."""
+    """Read a table's models, by name in lower case.
+
+    Repeated points are averaged, and a point with no speed is a gap.
+    """
     table = Sheet(
         path, dict.fromkeys(_COLUMNS, ()), set(_COLUMNS).issubset, f"the header {','.join(_COLUMNS)}"
     )
@@ -36,5 +39,5 @@ def read_sensitivity(path: Path) -> dict[str, Model]:
 
 
 def known_models(tables: Iterable[Path]) -> dict[str, Model]:
-    """The built-in models and those of the tables. A table replaces a model of the same name."""
+    """Gather the built-in models and those of the tables. A table replaces a model of the same name."""
     return MODELS | {name: model for path in tables for name, model in read_sensitivity(path).items()}

@@ -4,12 +4,14 @@ import configparser
 import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from bpfkit.config.text import read_text, suggestion
 from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity, Server
 
-_CORES_PER_GPU, _MEMORY_GB_PER_GPU = 3.0, 62.5
+_CORES_PER_GPU = 3.0
+_MEMORY_GB_PER_GPU = 62.5
 _MOST_SERVERS = 100_000
 _SHAPE = re.compile(r"(\d+)x(\d+)(?::(\d+(?:\.\d+)?):(\d+(?:\.\d+)?))?", re.IGNORECASE)
 _DEFAULTS = {
@@ -22,25 +24,31 @@ _DEFAULTS = {
 # Synergy's bandwidth settings never limit a job.
 _IGNORED = ("sspeed_per_server", "net_per_server")
 
-# How many servers, and the GPUs, cores and memory of each.
-Group = tuple[int, int, float, float]
+
+class _Group(NamedTuple):
+    """Some servers that are alike, and the size of each."""
+
+    servers: int
+    gpus: int
+    cores: float
+    memory_gb: float
 
 
 def read_cluster(spec: str) -> Capacity:
-    """`spec` is a file, or groups of SERVERSxGPUS[:CORES:GB] joined by +."""
+    """Read a cluster from a file, or from groups of SERVERSxGPUS[:CORES:GB] joined by +."""
     shapes = [_SHAPE.fullmatch(part.strip()) for part in spec.split("+")]
     groups = [_group(shape) for shape in shapes if shape] if all(shapes) else _read_ini(Path(spec))
     if not all(all(group) for group in groups):
         raise InputError(f"{spec}: servers, GPUs, cores and memory must each be above 0")
-    if sum(count for count, *_ in groups) > _MOST_SERVERS:
+    if sum(group.servers for group in groups) > _MOST_SERVERS:
         raise InputError(f"{spec}: more than {_MOST_SERVERS:,} servers")
     sizes = [(gpus, cores, memory_gb) for count, gpus, cores, memory_gb in groups for _ in range(count)]
     return Capacity(Server(f"server{number}", *size) for number, size in enumerate(sizes))
 
 
-def _group(shape: re.Match[str]) -> Group:
+def _group(shape: re.Match[str]) -> _Group:
     gpus = int(shape[2])
-    return (
+    return _Group(
         int(shape[1]),
         gpus,
         float(shape[3] or gpus * _CORES_PER_GPU),
@@ -48,8 +56,8 @@ def _group(shape: re.Match[str]) -> Group:
     )
 
 
-def _read_ini(path: Path) -> list[Group]:
-    """Each section whose name starts with CLUSTER is a group of like servers."""
+def _read_ini(path: Path) -> list[_Group]:
+    """Read each section whose name starts with CLUSTER as a group of like servers."""
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         # An indented line would continue the value above it.
@@ -62,7 +70,7 @@ def _read_ini(path: Path) -> list[Group]:
     return [_section(path, section) for section in sections]
 
 
-def _section(path: Path, section: configparser.SectionProxy) -> Group:
+def _section(path: Path, section: configparser.SectionProxy) -> _Group:
     values: dict[str, float] = dict(_DEFAULTS)
     for key, text in section.items():
         if key in _IGNORED:
@@ -75,6 +83,7 @@ def _section(path: Path, section: configparser.SectionProxy) -> Group:
             values[key] = math.nan
         whole = key not in ("cpus_per_server", "dram_per_server")
         if not 0 < values[key] < math.inf or (whole and not values[key].is_integer()):
-            raise InputError(f"{path}: {key} is {text!r}, not a {'whole ' * whole}number above 0")
+            wanted = "a whole number" if whole else "a number"
+            raise InputError(f"{path}: {key} is {text!r}, not {wanted} above 0")
     racks, servers, gpus, cores, memory_gb = values.values()
-    return int(racks * servers), int(gpus), float(cores), float(memory_gb)
+    return _Group(int(racks * servers), int(gpus), float(cores), float(memory_gb))

@@ -45,9 +45,11 @@ class Sheet:
         for self._delimiter in ",;\t|":
             for line, cells in islice(self._records(), _TITLE_ROWS if is_header else 1):
                 if is_header is None and len(cells) >= len(columns):
-                    self._header_line, self.header = 0, list(columns)
+                    self._header_line = 0
+                    self.header = list(columns)
                 elif is_header and is_header({self._names.get(_key(cell), "") for cell in cells}):
-                    self._header_line, self.header = line, cells
+                    self._header_line = line
+                    self.header = cells
                 else:
                     continue
                 self.positions = self._positions()
@@ -68,7 +70,7 @@ class Sheet:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """The one that the file's numbers use. None if nothing tells 1,234 from 1.234."""
+        """The decimal mark that the file's numbers use, or None if nothing tells 1,234 from 1.234."""
         votes = set()
         for row in self:
             for position in self.positions.values():
@@ -81,6 +83,7 @@ class Sheet:
         return "." if self._delimiter != ";" and (votes or self._delimiter == ",") else None
 
     def number(self, text: str) -> float | None:
+        """Read a cell as a number. Returns None if it is none, or could mean two."""
         if _PLAIN(text):
             return float(text)
         text = _GROUP_MARKS.sub("", text).replace("\u2212", "-")
@@ -113,14 +116,16 @@ class Sheet:
 
 
 class SheetRow:
-    def __init__(self, table: Sheet, line: int, cells: list[str]) -> None:
-        self.table, self.line, self.cells = table, line, cells
+    def __init__(self, sheet: Sheet, line: int, cells: list[str]) -> None:
+        self.sheet = sheet
+        self.line = line
+        self.cells = cells
 
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self.table.path}, line {self.line}: {problem}")
+        return InputError(f"{self.sheet.path}, line {self.line}: {problem}")
 
     def text(self, column: str) -> str:
-        position = self.table.positions.get(column)
+        position = self.sheet.positions.get(column)
         if position is None or self.cells[position].lower() in _EMPTY:
             return ""
         return self.cells[position].removeprefix("'")  # The mark that keeps text from being a formula.
@@ -128,7 +133,7 @@ class SheetRow:
     def optional_number(self, column: str, *, above_zero: bool = False) -> float | None:
         if not (text := self.text(column)):
             return None
-        value = self.table.number(text)
+        value = self.sheet.number(text)
         if value is None or not math.isfinite(value):
             raise self.error(f"{column} is {text!r}; write a plain number, such as 1234 or 1234.5")
         if value < 0 or (above_zero and value == 0):
@@ -149,7 +154,7 @@ class SheetRow:
 
 
 def read_whole(path: Path) -> str:
-    """A cluster's log can be far larger than the files that people type."""
+    """Read a text file of any size, since a cluster's log is far larger than the files that people type."""
     return read_text(path, MAX_BYTES + (path.stat().st_size if path.is_file() else 0))
 
 
