@@ -4,4 +4,3 @@ env:
   BYTEPS_TRACE_START_STEP: "{first_step}"
   BYTEPS_TRACE_END_STEP: "{last_step}"
   BYTEPS_TRACE_DIR: "{out}"
-files: ["*/comm.json"]

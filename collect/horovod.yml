@@ -2,4 +2,3 @@ description: Horovod's timeline, which rank 0 writes for all ranks and for the w
 env:
   HOROVOD_TIMELINE: "{out}/horovod.timeline.json"
   HOROVOD_TIMELINE_MARK_CYCLES: "1"
-files: ["horovod.timeline.json"]

@@ -9,4 +9,3 @@ wrap:
   - --export=sqlite
   - --output={out}/rank{rank}
 hook: cuda
-files: ["rank*.nsys-rep", "rank*.sqlite"]

@@ -1,3 +1,2 @@
 description: torch.profiler, with shapes; works on an unchanged script
 hook: torch
-files: ["rank*.pt.trace.json"]

@@ -261,7 +261,7 @@ def test_profilers(tmp_path, write, load):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "collect").glob("*.yml")), ids=lambda path: path.stem)
 def test_our_profilers_load(path):
-    assert load_profiler(path.stem)["files"]
+    assert load_profiler(path.stem)["description"]
 
 
 def test_the_starter_loads_with_each_setting_switched_on(load):

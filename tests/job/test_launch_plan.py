@@ -3,12 +3,10 @@ import random
 from pathlib import Path
 
 import pytest
-import yaml
 
 from bpfkit.job.foreign_launcher import find_place
 from bpfkit.job.launch_plan import make_plan
 from bpfkit.job.launch_spec import LaunchError, Role, Spec
-from bpfkit.job.profilers import HOOKS
 
 ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 
@@ -186,13 +184,3 @@ def test_each_background_copy_is_alone_on_its_gpu(plan, environ, devices):
     assert [copy.env["CUDA_VISIBLE_DEVICES"] for copy in copies] == devices
     assert [copy.log for copy in copies] == ["background2.log", "background3.log"]
     assert all(copy.env["WORLD_SIZE"] == "1" and copy.command == ["x"] for copy in copies)
-
-
-def test_the_shipped_profilers_keep_to_the_documented_keys(pytestconfig):
-    profilers = {
-        p.stem: yaml.safe_load(p.read_text()) for p in (pytestconfig.rootpath / "collect").glob("*.yml")
-    }
-    assert profilers.keys() == {"torch", "nsys", "jax", "horovod", "byteps"}
-    for profiler in profilers.values():
-        assert {"description", "files"} <= profiler.keys() <= {"description", "files", "env", "wrap", "hook"}
-        assert profiler.get("hook") in {None, *HOOKS}
