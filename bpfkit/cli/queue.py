@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli import queue_tables as tables
-from bpfkit.cli.output import dry_run_option, json_option, note, print_json
+from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_labelled, print_table
 from bpfkit.cli.target import Command, Target, on_hosts, options, parse_seconds
 from bpfkit.common.format import counted, format_duration, format_size
 from bpfkit.errors import InputError
+from bpfkit.report.sched import queue_tables
 
 if TYPE_CHECKING:
     from bpfkit.sched.queue.client import Client
-    from bpfkit.sched.queue.messages import JobView
+    from bpfkit.sched.queue.messages import HostView, JobView, LogView
 
 folder_option = click.option(
     "--dir",
@@ -122,7 +122,7 @@ def serve(
         if as_json:
             print_json({"hosts": setup.preview_hosts()})
         else:
-            tables.print_hosts(setup.preview_hosts())
+            _print_hosts(setup.preview_hosts())
         return
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
@@ -132,7 +132,7 @@ def serve(
         if as_json:
             print_json({"dir": str(server.path), "socket": str(server.socket_path), "hosts": server.hosts()})
         else:
-            tables.print_hosts(server.hosts())
+            _print_hosts(server.hosts())
         note(f"serving the queue in {server.path}, under {rules['policy']} and {rules['allocation']}")
         server.run()
     except KeyboardInterrupt:
@@ -218,11 +218,13 @@ def ls(folder: Path | None, as_json: bool, everything: bool, ids: tuple[int, ...
     if as_json:
         print_json(listed)
     elif ids:
-        tables.print_in_full(listed["jobs"])
+        for job in listed["jobs"]:
+            click.secho(queue_tables.job_title(job), bold=True)
+            print_labelled(queue_tables.job_facts(job), indent=2)
     else:
-        tables.print_hosts(listed["hosts"])
+        _print_hosts(listed["hosts"])
         click.echo()
-        tables.print_jobs(listed["jobs"])
+        _print_jobs(listed["jobs"])
     if listed["fault"]:
         note(f"no job can start, as the policy failed: {listed['fault']}")
 
@@ -238,15 +240,7 @@ def cancel(folder: Path | None, as_json: bool, dry_run: bool, ids: tuple[int, ..
         print_json(reply)
         return
     for job in reply["jobs"]:
-        click.echo(f"job {job['id']} {_after_cancelling(job, dry_run=dry_run)}")
-
-
-def _after_cancelling(job: JobView, *, dry_run: bool) -> str:
-    if dry_run and job["ended"] is None:
-        return "would be cancelled"
-    if job["state"] in ("finished", "failed"):
-        return f"had already {job['state']}"
-    return f"is {job['state']}"
+        click.echo(queue_tables.after_cancelling(job, dry_run=dry_run))
 
 
 @queue.command()
@@ -258,7 +252,7 @@ def wait(folder: Path | None, as_json: bool, ids: tuple[int, ...]) -> int:
     if as_json:
         print_json({"jobs": jobs})
     else:
-        tables.print_jobs(jobs)
+        _print_jobs(jobs)
     for job in jobs:
         if job["state"] != "finished":
             return job["exit_code"] or 1
@@ -275,7 +269,7 @@ def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None
     if as_json:
         print_json(reply)
     else:
-        tables.print_logs(reply["logs"], labelled=rank is None)
+        _print_logs(reply["logs"], labelled=rank is None)
 
 
 @queue.command()
@@ -297,7 +291,7 @@ def history(folder: Path | None, as_json: bool, file: Path) -> None:
         print_json({"path": str(file), "jobs": [job._asdict() for job in trace.jobs]})
     else:
         saved = counted(len(trace.jobs), "job")
-        click.echo(f"saved {saved}; to replay, run `bpfkit sim --rules live --trace {file}`")
+        click.echo(f"saved {saved}; replay with `bpfkit sim --rules live --trace {file}`")
 
 
 @queue.command()
@@ -313,7 +307,7 @@ def join(folder: Path | None, as_json: bool, dry_run: bool, hosts: tuple[str, ..
     elif dry_run:
         click.echo(f"{', '.join(names)} would join")
     else:
-        tables.print_hosts(reply["hosts"])
+        _print_hosts(reply["hosts"])
 
 
 @queue.command()
@@ -330,4 +324,29 @@ def drain(folder: Path | None, as_json: bool, now: bool, dry_run: bool, hosts: t
     elif dry_run:
         click.echo(f"{', '.join(names)} would be drained")
     else:
-        tables.print_hosts(reply["hosts"])
+        _print_hosts(reply["hosts"])
+
+
+def _print_hosts(hosts: Sequence[HostView]) -> None:
+    print_table(queue_tables.HOST_HEADINGS, map(queue_tables.host_row, hosts))
+
+
+def _print_jobs(jobs: Sequence[JobView]) -> None:
+    if jobs:
+        print_table(queue_tables.JOB_HEADINGS, map(queue_tables.job_row, jobs))
+    else:
+        click.echo("no jobs")
+
+
+def _print_logs(logs: Sequence[LogView], *, labelled: bool) -> None:
+    if not logs:
+        note("the job has logged nothing yet")
+    run = None
+    for log in logs:
+        if log["run"] != run:
+            run = log["run"]
+            note(f"run {run}")
+        label = ""
+        if labelled:
+            label = click.style(f"{log['host']} {log['file'].removesuffix('.log')} | ", dim=True)
+        click.echo("".join(f"{label}{line}\n" for line in log["text"].splitlines()), nl=False)

@@ -79,7 +79,7 @@ class Optimal(Tune):
 
 @lru_cache(maxsize=1024)
 def _choices(cluster: Capacity, model: Model | None) -> tuple[Demand, ...]:
-    """List the demands that are no slower than the fair share, without those that another beats in every way."""
+    """List the demands that are no slower than the fair share, and that no other beats in every way."""
     points = [fair_demand(cluster)]
     if model is not None:
         grid = [(c, m) for c in model.cores for m in model.memory_gb]

@@ -220,6 +220,6 @@ def test_proc_and_ps_agree():
 
 def test_every_module_loads_with_the_standard_library_alone(start, library):
     modules = [path.relative_to(library).with_suffix("") for path in library.rglob("*.py")]
-    names = [".".join(module.parts) for module in modules if module.name not in ("__init__", "models")]
+    names = [".".join(module.parts) for module in modules if module.name not in ("__init__", "torch_models")]
     script = f"import bpfkit, {', '.join(names)}\nfor _ in bpfkit.steps(range(9)): pass"
     assert len(start(script, command=[OLDEST_PYTHON, "-S", "train.py"], steps=4).ends().steps("rank0")) == 4

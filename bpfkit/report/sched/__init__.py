@@ -1,1 +1,1 @@
-"""The results of the simulator, as text, CSV files and figures."""
+"""The simulator's results as text, CSV files and figures, and the live queue's tables."""
