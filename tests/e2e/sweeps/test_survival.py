@@ -10,20 +10,20 @@ from tests.harness import eventually
 HOLD = "--env=HOLD=/tmp/hold"
 
 
-def hold(sweeps):
-    sweeps.lab.path("node1", "/tmp/hold").touch()
+def hold(project):
+    project.lab.path("node1", "/tmp/hold").touch()
 
 
-def release(sweeps):
-    sweeps.lab.path("node1", "/tmp/hold").unlink()
+def release(project):
+    project.lab.path("node1", "/tmp/hold").unlink()
 
 
-def await_held_run(sweeps):
+def await_held_run(project):
     """Returns the output folder of the run that waits, once the sweep has confirmed it on both hosts."""
 
     def held():
-        run = next((attempt["run"] for attempt in sweeps.attempts()[-1:]), "none")
-        first, second = (sweeps.lab.path(n, f"/var/tmp/bpfkit-0/runs/{run}/{n}") for n in ("node1", "node2"))
+        run = next((attempt["run"] for attempt in project.sweep.attempts()[-1:]), "none")
+        first, second = (project.lab.path(n, f"/var/tmp/bpfkit-0/runs/{run}/{n}") for n in ("node1", "node2"))
         confirmed = all(any(folder.glob("*/confirmed")) for folder in (first, second))
         return confirmed and (first / "out/held").exists() and first / "out"
 
