@@ -11,7 +11,7 @@ from benchmarks.timing import side_by_side, verdict
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import load_project
 from bpfkit.lab import Lab
-from bpfkit.remote import ssh
+from bpfkit.remote import openssh
 
 HOSTS = 32
 BIN = Path(sys.executable).parent
@@ -57,7 +57,7 @@ def measure(lab: Lab, folder: Path) -> bool:
     def log_out() -> None:
         for host in load_inventory(load_project(), [str(lab.inventory)]).hosts:
             subprocess.run(
-                ["ssh", "-S", ssh.control_path(host), "-O", "exit", host.name], capture_output=True
+                ["ssh", "-S", openssh.control_path(host), "-O", "exit", host.name], capture_output=True
             )
 
     on_one = f'ssh -F {lab.ssh_config} $host "{SET} && {READ_BACK}"'

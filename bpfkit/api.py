@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs.lifecycle import attend
+from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.run import Run
 from bpfkit.runs.start import Start, StartOptions
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def run(
     project = load_project(Path(config) if config else None, {"command": command, **settings})
     with _cluster(project, inventory, hosts) as cluster:
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
-        attend(cluster, started)
+        follow_and_collect(cluster, started)
     return started
 
 
@@ -61,7 +61,8 @@ def sweep(
     from bpfkit.sweeps.runner import Runner
 
     project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
-    options, listener = StartOptions(install=install, force=force), _Lines(progress) if progress else SILENT
+    options = StartOptions(install=install, force=force)
+    listener = _Lines(progress) if progress else SILENT
     with _cluster(project, inventory, hosts) as cluster:
         results = Runner(cluster, project, options, listener, redo=redo).go()
     report = SweepReport(results)

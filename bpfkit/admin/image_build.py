@@ -7,20 +7,27 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
-from bpfkit.admin.shell import one_host
 from bpfkit.assets import asset
 from bpfkit.config.settings import read_image
 from bpfkit.config.text import no_such_file
 from bpfkit.config.value import Value
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import Json
+from bpfkit.host.images import describe_engine
+from bpfkit.protocol.hosts import Nothing
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.docker_engine import Engine, engine_on, explained, local_engine
 from bpfkit.runs.listener import Listener
 
 SHIPPED = ("torch", "jax")
+
+
+class Built(TypedDict):
+    image: str
+    id: str | None  # None in a dry run
+    built_on: str | None  # None for this machine
+    commands: NotRequired[list[str]]
 
 
 class Recipe(NamedTuple):
@@ -32,9 +39,12 @@ class Recipe(NamedTuple):
     no_cache: bool
 
     def __str__(self) -> str:
-        """The `docker` command that does the same."""
+        """Write the `docker` command that does the same."""
         options = [f"--build-arg={name}={value}" for name, value in self.arguments.items()]
-        options += [f"--network={self.network}"] * bool(self.network) + ["--no-cache"] * self.no_cache
+        if self.network:
+            options.append(f"--network={self.network}")
+        if self.no_cache:
+            options.append("--no-cache")
         named = [f"--tag={self.tag}", f"--file={self.dockerfile}"]
         return shlex.join(["docker", "build", *named, *options, str(self.context)])
 
@@ -53,7 +63,9 @@ def recipe_for(
     if not place.exists():
         raise InputError(f"{no_such_file(place, 'file or folder')} bpfkit's own images are torch and jax")
     context = (place if place.is_dir() else place.parent).resolve()
-    dockerfile = file.absolute() if file else place / "Dockerfile" if place.is_dir() else place
+    dockerfile = place / "Dockerfile" if place.is_dir() else place
+    if file:
+        dockerfile = file.absolute()
     if not dockerfile.is_file():
         raise InputError(no_such_file(dockerfile))
     values = dict(map(_argument, arguments))
@@ -82,10 +94,9 @@ def _plain(name: str) -> str:
 
 def build_image(
     cluster: Cluster, recipe: Recipe, builder: str | None, listener: Listener, *, dry_run: bool = False
-) -> Json:
-    """The `image`, its `id`, and the host that it was `built_on`: None for this machine."""
+) -> Built:
     with _builder(cluster, builder) as (host, engine):
-        built: Json = {"image": recipe.tag, "id": None, "built_on": host}
+        built: Built = {"image": recipe.tag, "id": None, "built_on": host}
         if dry_run:
             return {**built, "commands": [str(recipe)]}
         where = host or "this machine"
@@ -124,16 +135,16 @@ def _builder(cluster: Cluster, name: str | None) -> Iterator[tuple[str | None, E
         return
     if name is None and cluster.is_this_machine:
         raise BpfkitError("no Docker engine answers on this machine; start one, or name a host with -H or -i")
-    (host,) = one_host(cluster, name).hosts
-    found = cluster.subset([host.name]).ask("describe_engine", {}).all()[host.name]
+    (host,) = cluster.one_host(name).hosts
+    found = cluster.subset([host.name]).ask(describe_engine, Nothing()).all()[host.name]
     with engine_on(host, found["endpoint"]) as engine:
         yield host.name, engine
 
 
 def _foreign_platform(cluster: Cluster, engine: Engine, listener: Listener) -> str | None:
-    """What the hosts need, if this machine would build for another processor, as a Mac does."""
-    first = one_host(cluster, None)
-    found = {} if cluster.is_this_machine else first.ask("describe_engine", {}).ok
+    """Name the hosts' platform, if this machine would build for another processor, as a Mac does."""
+    first = cluster.one_host(None)
+    found = {} if cluster.is_this_machine else first.ask(describe_engine, Nothing()).ok
     for name, theirs in found.items():
         if theirs["architecture"] != engine.version()["Arch"]:
             listener.note(f"building for {theirs['architecture']}, as {name} has; `--on {name}` is faster")

@@ -16,7 +16,7 @@ from bpfkit.errors import InputError
 def draft_project(
     inventory: str | None, hosts: str | None, image: str | None, command: Sequence[str], *, replace: bool
 ) -> tuple[Path, str]:
-    """Where the file goes, and its text. The values are checked now, so that the file loads later."""
+    """Choose the file's place and write its text. The values are checked now, so that it loads later."""
     folder = Path.cwd()
     present = next(filter(os.path.lexists, (folder / FILE_NAME, folder / "bpfkit.yaml")), None)
     if present and not replace:

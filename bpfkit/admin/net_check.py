@@ -2,20 +2,26 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import TypedDict
 
 from bpfkit.config.host import Host
 from bpfkit.errors import InputError
-from bpfkit.host.base import Json
-from bpfkit.remote.cluster import Cluster, request_for
-from bpfkit.runs.listener import SILENT, Listener
+from bpfkit.host.throughput import drain_sink, flood_sink, open_sink
+from bpfkit.protocol.admin import Flow, FlowRequest, SinkRequest
+from bpfkit.protocol.hosts import Probe
+from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.listener import SILENT, Listener, Task
 
-Link = tuple[str, str]
+Pair = tuple[str, str]  # a sender and a receiver
+MeasuredLink = TypedDict(
+    "MeasuredLink", {"from": str, "to": str, "measured_bps": int, "limit_bps": float | None}
+)
 
 
-def rounds(names: Sequence[str], every_pair: bool) -> list[list[Link]]:
-    """The links of a ring, or all. No host has two in one round, so that they do not compete."""
+def rounds(names: Sequence[str], every_pair: bool) -> list[list[Pair]]:
+    """Plan the links of a ring, or all. No host has two in one round, so that they do not compete."""
     ring = zip(names, [*names[1:], names[0]], strict=True)
-    planned: list[list[Link]] = []
+    planned: list[list[Pair]] = []
     for link in itertools.permutations(names, 2) if every_pair else ring:
         free = (links for links in planned if not set(link) & set(itertools.chain(*links)))
         chosen = next(free, None)
@@ -28,38 +34,38 @@ def rounds(names: Sequence[str], every_pair: bool) -> list[list[Link]]:
 
 def measure_links(
     cluster: Cluster, seconds: float, every_pair: bool, listener: Listener = SILENT
-) -> list[Json]:
-    if len(cluster.hosts) < 2:
+) -> list[MeasuredLink]:
+    names = cluster.names
+    if len(names) < 2:
         raise InputError("there is no link to measure with one host; list two or more with -i or -H")
-    names = [host.name for host in cluster.hosts]
-    peers = list(cluster.ask("probe", {}).all().values())
+    peers = list(cluster.probe().all().values())
     planned = rounds(names, every_pair)
-    links: list[Json] = []
-    with listener.progress("measuring the links", sum(map(len, planned))) as advance:
+    links = []
+    with listener.progress(Task("measuring the links", sum(map(len, planned)))) as advance:
         for at_once in planned:
             links += _measure(cluster, at_once, peers, seconds)
             advance(len(at_once))
     return sorted(links, key=lambda link: (names.index(link["from"]), names.index(link["to"])))
 
 
-def _measure(cluster: Cluster, links: list[Link], peers: list[Json], seconds: float) -> list[Json]:
-    link_of = {name: link for link in links for name in link}
-    sinks = cluster.subset(receiver for _, receiver in links).ask("open_sink", {"peers": peers}).all()
+def _measure(cluster: Cluster, pairs: list[Pair], peers: list[Probe], seconds: float) -> list[MeasuredLink]:
+    pair_of = {name: pair for pair in pairs for name in pair}
+    sinks = cluster.subset(receiver for _, receiver in pairs).ask(open_sink, SinkRequest(peers=peers)).all()
 
-    def take_part(host: Host) -> Json:
-        sender, receiver = link_of[host.name]
-        request = request_for(host, {"from": sender, "to": receiver, "seconds": seconds, **sinks[receiver]})
-        return cluster.session(host).call("flood_sink" if host.name == sender else "drain_sink", request)
+    def take_part(host: Host) -> Flow:
+        sender, receiver = pair_of[host.name]
+        request = FlowRequest(sender=sender, receiver=receiver, sink=sinks[receiver], seconds=seconds)
+        return cluster.call(host, flood_sink if host.name == sender else drain_sink, request)
 
-    replies = cluster.subset(link_of).each(take_part).all()
+    flows = cluster.subset(pair_of).each(take_part).all()
     return [
         {
             "from": sender,
             "to": receiver,
-            "measured_bps": replies[receiver]["measured_bps"],
+            "measured_bps": flows[receiver]["measured_bps"] or 0,
             "limit_bps": min(
-                filter(None, (replies[end]["limit_bps"] for end in (sender, receiver))), default=None
+                filter(None, (flows[sender]["limit_bps"], flows[receiver]["limit_bps"])), default=None
             ),
         }
-        for sender, receiver in links
+        for sender, receiver in pairs
     ]

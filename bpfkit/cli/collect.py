@@ -1,13 +1,13 @@
 """`collect` and `clean`."""
 
-from typing import Any
-
 import click
 
-from bpfkit.cli.output import dry_run_option, note
-from bpfkit.cli.summary import shown_path
+from bpfkit.cli.output import dry_run_option, note, shown_path
 from bpfkit.cli.target import Target, on_hosts, run_argument
-from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.cli.terminal import Terminal, print_replies
+from bpfkit.common.format import counted, format_size
+from bpfkit.protocol.files import Fetched
+from bpfkit.protocol.hosts import Outcome
 
 
 @click.command()
@@ -27,28 +27,21 @@ def collect(
     as_json: bool,
 ) -> int:
     """Bring a run's traces and logs back, also while it runs."""
-    from bpfkit.common.format import format_size
     from bpfkit.config.job import Collect
-    from bpfkit.runs import collect as collecting
-    from bpfkit.runs import follow
-    from bpfkit.runs.lifecycle import conclude as conclude_run
+    from bpfkit.runs.collect import patterns_of, write_archive
+    from bpfkit.runs.lifecycle import collect_and_record
 
     run, cluster = target.run(name)
-    patterns = (
-        Collect(include=include, exclude=exclude) if include or exclude else collecting.patterns_of(run)
-    )
+    patterns = Collect(include=include, exclude=exclude) if include or exclude else patterns_of(run)
     with cluster:
-        fetched = collecting.collect(cluster, run, patterns, Terminal(), dry_run=dry_run)
-        if not dry_run and not fetched.failed and target.limit is None:
-            follow.record_results(cluster, run, Terminal())
-            conclude_run(run, Terminal())
-    archive = collecting.write_archive(run) if tar and not dry_run and not fetched.failed else None
+        fetched = collect_and_record(cluster, run, patterns, Terminal(), dry_run=dry_run)
+    archive = write_archive(run) if tar and not dry_run and not fetched.failed else None
 
-    def describe(host: dict[str, Any]) -> str:
-        amount = f"{host['files']} files, {format_size(host['bytes'])}"
+    def describe(host: Fetched) -> str:
+        amount = f"{counted(host['files'], 'file')}, {format_size(host['bytes'])}"
         return f"{'would fetch' if dry_run else 'fetched'} {amount}" if host["files"] else "nothing new"
 
-    code = conclude(
+    code = print_replies(
         fetched, describe, as_json=as_json, run=run.id, path=str(run.path), archive=archive and str(archive)
     )
     if not as_json and not dry_run:
@@ -71,7 +64,7 @@ def clean(target: Target, name: str | None, force: bool, dry_run: bool, as_json:
     with cluster:
         cleaned = collecting.clean(cluster, run, force=force, dry_run=dry_run)
 
-    def describe(host: dict[str, Any]) -> str:
+    def describe(host: Outcome) -> str:
         return f"removed run {run.id}" if host["changed"] else "nothing to remove"
 
-    return conclude(cleaned, describe, as_json=as_json, dry_run=dry_run, run=run.id)
+    return print_replies(cleaned, describe, as_json=as_json, dry_run=dry_run, run=run.id)

@@ -1,134 +1,122 @@
-"""`reset`, and what the commands for each kind of condition share."""
+"""`reset`, and what the commands for each family of conditions share."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import click
 
-from bpfkit.cli import wording
+from bpfkit.cli import phrases
 from bpfkit.cli.output import dry_run_option, print_table
-from bpfkit.cli.target import Target, force_option, on_hosts, options
-from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.cli.target import Target, force_option, on_hosts, options, parse_seconds
+from bpfkit.cli.terminal import Terminal, print_replies, report_failures
+from bpfkit.common.format import format_rate
+from bpfkit.protocol.conditions import AskDetails, Description, Held
 
 if TYPE_CHECKING:
-    from bpfkit.config.host import Host
-    from bpfkit.remote.cluster import Cluster
-    from bpfkit.remote.replies import Replies
-
-Json = dict[str, Any]
+    from bpfkit.config.job import Wish
+    from bpfkit.config.project import Project
+    from bpfkit.runs.conditions import Changed
 
 reset_options = options(on_hosts, dry_run_option, force_option)
 set_options = options(
     reset_options,
     click.option(
-        "--for", "duration", default="24h", show_default=True, metavar="TIME", help="How long it lasts."
+        "--for",
+        "duration_s",
+        default="24h",
+        callback=parse_seconds,
+        show_default=True,
+        metavar="TIME",
+        help="How long it lasts.",
     ),
 )
 
 
 @click.command()
 @reset_options
-def reset(target: Target, **flags: Any) -> int:
+def reset(target: Target, force: bool, dry_run: bool, as_json: bool) -> int:
     """Undo all of your conditions, wherever you set them from."""
-    return undo(target.cluster(target.project()), None, lambda host: {}, **flags)
+    return undo(target, None, force=force, dry_run=dry_run, as_json=as_json)
 
 
 def apply(
-    cluster: "Cluster",
-    family: str,
-    request_of: "Callable[[Host], Json]",
+    target: Target,
+    project: "Project",
+    kind: str,
+    wish: "Wish",
+    details: AskDetails | None = None,
     *,
-    duration: str,
-    force: bool,
-    dry_run: bool,
-) -> "Replies[Json]":
-    from bpfkit.config.units import parse_duration
-    from bpfkit.remote.replies import Replies
-    from bpfkit.runs.conditions import set_conditions
-
-    common = {"duration_s": parse_duration(duration), "force": force}
-    with cluster:
-        done = set_conditions(
-            cluster, family, lambda h: request_of(h) | common, dry_run=dry_run, listener=Terminal()
-        )
-    return Replies(dict(done))
-
-
-def describe_set(host: Json) -> str:
-    conditions = host["conditions"]
-    if not conditions:
-        return f"still at {wording.amount('tc', host['rate_bps'])}" if host["rate_bps"] else "no limit"
-    caveat = "" if all(found["verified"] for found in conditions) else " (unverified until seen under load)"
-    return f"{_in_words(conditions)}, until {wording.until(conditions[0])}{caveat}"
-
-
-def _in_words(conditions: list[Json]) -> str:
-    """GPUs with the same setting are named together."""
-    phrases, gpus_at = [], dict[str, list[int]]()
-    for found in conditions:
-        if "gpu" in found:
-            gpus_at.setdefault(wording.amount(found["kind"], found["value"]), []).append(found["gpu"])
-        else:
-            phrases.append(wording.setting(found))
-    for amount, gpus in gpus_at.items():
-        phrases.append(f"GPU{'s' * (len(gpus) > 1)} {wording.span(sorted(gpus))} at {amount}")
-    return ", ".join(phrases)
-
-
-def undo(
-    cluster: "Cluster",
-    family: str | None,
-    request_of: "Callable[[Host], Json]",
-    *,
+    duration_s: float,
     force: bool,
     dry_run: bool,
     as_json: bool,
+) -> "dict[str, Changed]":
+    """Set one kind on all hosts, and print what each has now."""
+    from bpfkit.remote.replies import Replies
+    from bpfkit.runs.conditions import Manner, set_condition
+
+    manner = Manner(force, dry_run, duration_s)
+    with target.cluster(project) as cluster:
+        done = set_condition(cluster, kind, wish, project.job, manner, details, Terminal())
+    print_replies(Replies(done), _describe_set, as_json=as_json, dry_run=dry_run)
+    return done
+
+
+def undo(
+    target: Target, family: str | None, gpus: str | None = None, *, force: bool, dry_run: bool, as_json: bool
 ) -> int:
-    from bpfkit.runs.conditions import reset_conditions
+    from bpfkit.runs.conditions import Manner, reset_conditions
 
-    with cluster:
-        done = reset_conditions(
-            cluster, family, lambda host: request_of(host) | {"force": force}, dry_run=dry_run
-        )
-
-    def describe(host: Json) -> str:
-        return (
-            f"removed {_in_words(host['conditions'])}" if host["conditions"] else "nothing of yours was set"
-        )
-
-    return conclude(done, describe, as_json=as_json, dry_run=dry_run)
-
-
-def read(cluster: "Cluster", family: str, request: Json) -> "Replies[Json]":
-    from bpfkit.runs.conditions import describe_conditions
-
-    with cluster:
-        return describe_conditions(cluster, family, request)
-
-
-def print_conditions(conditions: list[Json]) -> None:
-    if conditions:
-        click.echo()
-        rows = (
-            [c["host"], wording.setting(c), c["owner"], wording.until(c), wording.standing(c)]
-            for c in conditions
-        )
-        print_table(["HOST", "CONDITION", "OWNER", "UNTIL", ""], rows)
+    project, manner = target.project({"gpus": gpus}), Manner(force, dry_run)
+    with target.cluster(project) as cluster:
+        done = reset_conditions(cluster, family, project.job, manner, only_the_jobs_gpus=gpus is not None)
+    return print_replies(done, _describe_reset, as_json=as_json, dry_run=dry_run)
 
 
 def show(
-    found: "Replies[Json]", header: list[str], rows_of: Callable[[Json], list[list[object]]], as_json: bool
+    target: Target,
+    family: str,
+    header: list[str],
+    rows_of: Callable[[Description], list[list[object]]],
+    as_json: bool,
 ) -> int:
-    """The end of an `info` command."""
-    from bpfkit.cli.terminal import report_failures
+    """Print a family's `info`."""
+    from bpfkit.runs.conditions import describe_conditions
 
+    project = target.project()
+    with target.cluster(project) as cluster:
+        found = describe_conditions(cluster, family, project.job)
     if as_json:
-        return conclude(found, str, as_json=True)
+        return print_replies(found, str, as_json=True)
     Terminal().relay(found.ok)
-    rows = [[name, *row] for name, host in found.ok.items() for row in rows_of(host)]
-    if rows:
+    if rows := [[name, *row] for name, host in found.ok.items() for row in rows_of(host)]:
         print_table(["HOST", *header], rows)
-    print_conditions(
-        [{"host": name, **held} for name, host in found.ok.items() for held in host["conditions"]]
-    )
+    print_conditions((name, held) for name, host in found.ok.items() for held in host["conditions"])
     return report_failures(found)
+
+
+def print_conditions(conditions: Iterable[tuple[str, Held]]) -> None:
+    rows = [
+        [host, phrases.setting(held), held["owner"], phrases.until(held), phrases.standing(held)]
+        for host, held in conditions
+    ]
+    if rows:
+        click.echo()
+        print_table(["HOST", "CONDITION", "OWNER", "UNTIL", ""], rows)
+
+
+def _describe_set(host: "Changed") -> str:
+    conditions = host["conditions"]
+    if not conditions:
+        rate = host.get("rate_bps")
+        return f"still at {format_rate(rate)}" if rate else "no limit"
+    caveat = "" if all(held["verified"] for held in conditions) else " (unverified until seen under load)"
+    return f"{phrases.settings(conditions)}, until {phrases.until(conditions[0])}{caveat}"
+
+
+def _describe_reset(host: "Changed") -> str:
+    return (
+        f"removed {phrases.settings(host['conditions'])}"
+        if host["conditions"]
+        else "nothing of yours was set"
+    )

@@ -1,5 +1,6 @@
 """`image build` and `image push`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,9 +8,10 @@ import click
 
 from bpfkit.cli.output import dry_run_option, note, print_json
 from bpfkit.cli.target import Target, on_hosts
-from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.cli.terminal import Terminal, print_replies
 
 if TYPE_CHECKING:
+    from bpfkit.admin.image_push import Pushed
     from bpfkit.remote.cluster import Cluster
 
 
@@ -47,7 +49,7 @@ def build(
             click.echo(f"{where}:\n  {recipe}")
             return 0
         if not as_json:
-            click.echo(f"built {recipe.tag} ({built['id'].removeprefix('sha256:')[:12]}) on {where}")
+            click.echo(f"built {recipe.tag} ({str(built['id']).removeprefix('sha256:')[:12]}) on {where}")
         if then_push and not dry_run:
             return _push(cluster, recipe.tag, built["built_on"], False, as_json, built)
     if as_json:
@@ -75,11 +77,16 @@ def push(target: Target, name: str | None, source: str | None, dry_run: bool, as
 
 
 def _push(
-    cluster: "Cluster", name: str, source: str | None, dry_run: bool, as_json: bool, heading: dict[str, Any]
+    cluster: "Cluster",
+    name: str,
+    source: str | None,
+    dry_run: bool,
+    as_json: bool,
+    heading: Mapping[str, object],
 ) -> int:
     from bpfkit.admin.image_push import push_image
 
-    def describe(host: dict[str, Any]) -> str:
+    def describe(host: "Pushed") -> str:
         return {
             "none": f"has {name} already",
             "tag": f"had the image, and now calls it {name}",
@@ -87,4 +94,4 @@ def _push(
         }[host["action"]]
 
     replies = push_image(cluster, name, source, Terminal(), dry_run=dry_run)
-    return conclude(replies, describe, as_json=as_json, dry_run=dry_run, **heading)
+    return print_replies(replies, describe, as_json=as_json, dry_run=dry_run, **heading)

@@ -1,53 +1,85 @@
 """The flags that override bpfkit.yml. Each has the name of its key, and is checked by the same rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.target import force_option, options
+from bpfkit.cli.target import Command, force_option, options
+from bpfkit.common import defaults
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.conditions.links import limiters
+from bpfkit.host.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from bpfkit.runs.start import StartOptions
 
-job_options = options(
-    click.option("--name", metavar="NAME", help="A label for the results."),
-    click.option("--install", is_flag=True, help="First run `install:`, or install requirements.txt."),
-    click.option("--runtime", metavar="docker|process", help="In containers, or as plain processes."),
-    click.option("--image", metavar="IMAGE", help="The image to run in."),
-    click.option(
+_OF_THE_JOB = {
+    "name": click.option("--name", metavar="NAME", help="A label for the results."),
+    "install": click.option(
+        "--install", is_flag=True, help="First run `install:`, or install requirements.txt."
+    ),
+    "runtime": click.option("--runtime", metavar="|".join(RUNTIMES.names()), help="What the job runs in."),
+    "image": click.option("--image", metavar="IMAGE", help="The image to run in."),
+    "mounts": click.option(
         "-v", "--mount", "mounts", multiple=True, metavar="SRC[:DST][:ro]", help="A host folder to mount."
     ),
-    click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the job."),
-    click.option("--workdir", metavar="DIR", help="A folder to send to the hosts and run in."),
-    click.option("--launch", metavar="MODE", help="per-gpu (the default), per-host, mpi or byteps."),
-    click.option("--nproc", metavar="N", help="Ranks per host.  [default: one per GPU]"),
-    click.option("--cpus", metavar="N", help="Cores per host."),
-    click.option("--memory", metavar="SIZE", help="Memory per host."),
-    click.option("--shm-size", metavar="SIZE", help="Shared memory per host."),
-    click.option("--port", metavar="P", help="The rendezvous port.  [default: a free one]"),
-    click.option("--backend", metavar="nccl|gloo", help="torch.distributed's backend."),
-    click.option("--background", metavar="CMD", help="A second command on the same GPUs, at low priority."),
-    click.option("--profile", metavar="KIND", help="torch, nsys, jax, horovod, byteps, or a YAML file."),
-    click.option("--profile-steps", metavar="N", help="Steps to profile.  [default: 5]"),
-    click.option("--steps", metavar="N", help="End the job after N steps, as a success."),
-    click.option("--warmup", metavar="N", help="Steps left out of the step time.  [default: 5]"),
-    click.option("--batch-size", metavar="N", help="Samples per rank and step, if bpfkit cannot tell."),
-    force_option,
-    click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]"),
-)
-condition_options = options(
-    click.option("--gpus", metavar="LIST", help="Such as 0,1 or 0-3, all or none."),
-    click.option("--bandwidth", metavar="RATE", help="Per host; bare is Gbit/s. One slow link: 10,node2=1."),
-    click.option("--limiter", metavar="tc|mlnx|ip", help="What enforces the bandwidth.  [default: tc]"),
-    click.option("--gpu-clock", metavar="MHZ", help="Hold the job's GPUs at this clock."),
-    click.option("--gpu-power", metavar="W", help="Hold the job's GPUs under this power."),
-)
+    "env": click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the job."),
+    "workdir": click.option("--workdir", metavar="DIR", help="A folder to send to the hosts and run in."),
+    "launch": click.option(
+        "--launch", metavar="MODE", help="per-gpu (the default), per-host, mpi or byteps."
+    ),
+    "nproc": click.option("--nproc", metavar="N", help="Ranks per host.  [default: one per GPU]"),
+    "cpus": click.option("--cpus", metavar="N", help="Cores per host."),
+    "memory": click.option("--memory", metavar="SIZE", help="Memory per host."),
+    "shm_size": click.option("--shm-size", metavar="SIZE", help="Shared memory per host."),
+    "port": click.option("--port", metavar="P", help="The rendezvous port.  [default: a free one]"),
+    "backend": click.option("--backend", metavar="nccl|gloo", help="torch.distributed's backend."),
+    "background": click.option(
+        "--background", metavar="CMD", help="A second command on the same GPUs, at low priority."
+    ),
+    "profile": click.option(
+        "--profile", metavar="KIND", help="torch, nsys, jax, horovod, byteps, or a YAML file."
+    ),
+    "profile_steps": click.option(
+        "--profile-steps", metavar="N", help=f"Steps to profile.  [default: {defaults.PROFILE_STEPS}]"
+    ),
+    "steps": click.option("--steps", metavar="N", help="End the job after N steps, as a success."),
+    "warmup": click.option(
+        "--warmup", metavar="N", help=f"Steps left out of the step time.  [default: {defaults.WARMUP}]"
+    ),
+    "batch_size": click.option(
+        "--batch-size", metavar="N", help="Samples per rank and step, if bpfkit cannot tell."
+    ),
+    "force": force_option,
+    "command": click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]"),
+}
+_OTHERS = {
+    "gpus": click.option("--gpus", metavar="LIST", help="The GPUs to use, such as 0,1 or 0-3, all or none."),
+    "limiter": click.option(
+        "--limiter",
+        metavar="|".join(limiters()),
+        help=f"What enforces the bandwidth.  [default: {defaults.LIMITER}]",
+    ),
+}
 _NOT_KEYS = ("install", "force", "manual")
 
 
+def job_flags(*names: str) -> Callable[[Command], Command]:
+    """Add some of the job's flags to a command."""
+    return options(*((_OF_THE_JOB | _OTHERS)[name] for name in names))
+
+
+job_options = job_flags(*_OF_THE_JOB)
+condition_options = options(
+    job_flags("gpus"),
+    *(click.option(quantity.flag, metavar=quantity.metavar, help=quantity.help) for quantity in quantities()),
+    job_flags("limiter"),
+)
+
+
 def split_flags(flags: Mapping[str, Any]) -> "tuple[dict[str, object], StartOptions]":
-    """Those that override keys of bpfkit.yml, and those that are about this one start."""
+    """Tell those that override keys of bpfkit.yml from those that are about this one start."""
     from bpfkit.runs.start import StartOptions
 
     overrides = {key: value for key, value in flags.items() if key not in _NOT_KEYS}

@@ -4,12 +4,16 @@ from typing import Any
 
 import click
 
-from bpfkit.cli import summary, wording
+from bpfkit.cli import phrases, summary
 from bpfkit.cli.conditions import print_conditions
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
-from bpfkit.cli.output import dry_run_option, note, print_json, print_table
+from bpfkit.cli.output import dry_run_option, note, print_json, print_table, shown_path
 from bpfkit.cli.target import Target, on_hosts, run_argument
-from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.cli.terminal import Terminal, print_replies
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.protocol.jobs import Stopped
+from bpfkit.records.run import Row
+from bpfkit.ui.table import cell
 
 
 @click.command()
@@ -30,17 +34,20 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
     with target.cluster(project) as cluster:
         starting = Start(cluster, project, options, Terminal())
         if dry_run:
-            return summary.print_rehearsal(starting, as_json=as_json)
+            summary.print_dry_run(starting, as_json=as_json)
+            return
         run = starting.go()
         ranks = rank_commands(cluster, run) if options.manual else []
     summary.print_start(run)
     if as_json:
-        return print_json({"run": run.id, "path": str(run.path), **({"ranks": ranks} if ranks else {})})
-    for rank in ranks:
-        click.echo(f"\n# rank {rank['rank']} on {rank['host']}\n{rank['command']}")
-    return note(
-        "\nEnd it with `bpfkit stop`." if ranks else "Next: bpfkit status, logs -f, wait, collect or stop"
-    )
+        started = {"run": run.id, "path": str(run.path)}
+        print_json({**started, "ranks": ranks} if ranks else started)
+    elif ranks:
+        for rank in ranks:
+            click.echo(f"\n# rank {rank['rank']} on {rank['host']}\n{rank['command']}")
+        note("\nEnd it with `bpfkit stop`.")
+    else:
+        note("Next: bpfkit status, logs -f, wait, collect or stop")
 
 
 @click.command()
@@ -48,24 +55,24 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 @run_argument
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
+    from bpfkit.records.store import RunStore
     from bpfkit.runs import follow
-    from bpfkit.runs.run import find_run, latest_run
 
     project = target.project()
-    run = find_run(project.runs_dir, name) if name else latest_run(project.runs_dir)
-    with (
-        target.cluster_of(run, project)
-        if run and not target.names_hosts
-        else target.cluster(project) as cluster
-    ):
+    store = RunStore(project.runs_dir)
+    run = store.find(name) if name else store.latest()
+    cluster = target.cluster_of(run, project) if run and not target.names_hosts else target.cluster(project)
+    with cluster:
         hosts = follow.status(cluster, run.id if run else None)
     run_id = next((host["run"] for host in hosts if host["run"]), None)
-    conditions = [{"host": host["host"], **found} for host in hosts for found in host["conditions"]]
+    conditions = [(host["host"], held) for host in hosts for held in host["conditions"]]
     if as_json:
-        print_json({"run": run_id, "hosts": hosts, "conditions": conditions})
+        print_json(
+            {"run": run_id, "hosts": hosts, "conditions": [{"host": n, **held} for n, held in conditions]}
+        )
     else:
         click.echo(f"run {run_id}" if run_id else "no run")
-        rows = ([h["host"], h["state"], h["exit_code"], h.get("step"), wording.state(h)] for h in hosts)
+        rows = ([h["host"], h["state"], h["exit_code"], h["step"], phrases.state(h)] for h in hosts)
         print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
         print_conditions(conditions)
     return int(any(host["state"] == "unknown" for host in hosts))
@@ -101,18 +108,12 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 
     Ctrl-C ends the waiting, not the job.
     """
-    from bpfkit.runs.follow import Follower
-    from bpfkit.runs.lifecycle import settle
+    from bpfkit.runs.lifecycle import wait_for
 
     run, cluster = target.run(name, as_a_whole=True)
     with cluster:
-        follower = Follower(cluster, run, Terminal())
-        follower.see_it_through()
-        settle(cluster.without(follower.lost), run, Terminal())
-    if as_json:
-        print_json(summary.result_json(run))
-    else:
-        summary.print_result(run)
+        wait_for(cluster, run, Terminal())
+    summary.print_outcome(run, as_json=as_json)
     summary.print_failure(run)
     return run.exit_code
 
@@ -125,18 +126,18 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bool) -> int:
     """Stop a run, and undo the conditions that it set."""
     from bpfkit.runs import follow
-    from bpfkit.runs.lifecycle import settle
+    from bpfkit.runs.lifecycle import record_uncollected
 
     run, cluster = target.run(name, as_a_whole=True)
     with cluster:
         stopped = follow.stop(cluster, run, now=now, dry_run=dry_run)
         if not dry_run:
-            settle(cluster.subset(stopped.ok), run, Terminal())
+            record_uncollected(cluster.subset(stopped.ok), run, Terminal())
 
-    def describe(host: dict[str, Any]) -> str:
+    def describe(host: Stopped) -> str:
         return f"stopped run {run.id}" if host["changed"] else f"run {run.id} was not running"
 
-    return conclude(stopped, describe, as_json=as_json, dry_run=dry_run, run=run.id)
+    return print_replies(stopped, describe, as_json=as_json, dry_run=dry_run, run=run.id)
 
 
 @click.command()
@@ -144,23 +145,22 @@ def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bo
 @click.option("-n", "--last", type=click.IntRange(1), metavar="N", help="Only the latest N.")
 def ls(target: Target, last: int | None, as_json: bool) -> None:
     """List past runs."""
-    from bpfkit.runs.run import list_runs
+    from bpfkit.records.store import RunStore
 
     runs_dir = target.project().runs_dir
-    rows = [run.row() for run in list_runs(runs_dir, last, on_damage=note)]
+    rows = [run.row() for run in RunStore(runs_dir).single_runs(last, on_damage=note)]
     if as_json:
-        return print_json({"runs": rows})
-    if not rows:
-        return note(f"There is no run in {summary.shown_path(runs_dir)} yet.")
+        print_json({"runs": rows})
+    elif rows:
+        header = ["RUN", "STATE", "HOSTS", "CONDITIONS", "STEP MS", "SAMPLES/S", "VALID", "JOB"]
+        print_table(header, map(_cells, rows))
+    else:
+        note(f"There is no run in {shown_path(runs_dir)} yet.")
 
-    def cells(row: dict[str, Any]) -> list[object]:
-        asked = {"tc": row["bandwidth_bps"], "gpu_clock": row["gpu_clock_mhz"]}
-        conditions = ", ".join(wording.amount(kind, value) for kind, value in asked.items() if value) or None
-        figures = [row[key] and f"{row[key]:.1f}" for key in ("step_ms", "samples_per_s")]
-        valid = {True: "yes", False: "NO"}.get(row["valid"])
-        job = " ".join((row["name"] or row["command"]).split())[:60]
-        return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]
 
-    return print_table(
-        ["RUN", "STATE", "HOSTS", "CONDITIONS", "STEP MS", "SAMPLES/S", "VALID", "JOB"], map(cells, rows)
-    )
+def _cells(row: Row) -> list[object]:
+    conditions = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field]) or None
+    figures = [cell(row[key], "{:.1f}".format) for key in ("step_ms", "samples_per_s")]
+    valid = {True: "yes", False: "NO"}.get(row["valid"])
+    job = " ".join((row["name"] or row["command"]).split())[:60]
+    return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]

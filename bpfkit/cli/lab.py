@@ -64,7 +64,7 @@ def up(
     **options: Any,
 ) -> None:
     """Start hosts node1 to nodeN, and write an inventory for them."""
-    from bpfkit.config.units import parse_rate
+    from bpfkit.common.parse import parse_rate
     from bpfkit.lab import Lab
 
     if base_image and no_docker:

@@ -8,14 +8,17 @@ from bpfkit.cli import conditions
 from bpfkit.cli.conditions import reset_options, set_options
 from bpfkit.cli.output import note, print_json, print_table
 from bpfkit.cli.target import Target, on_hosts
-from bpfkit.cli.terminal import Terminal, conclude
-from bpfkit.errors import InputError, fold
+from bpfkit.cli.terminal import Terminal
+from bpfkit.common.format import format_limit, format_rate
+from bpfkit.errors import fold
+from bpfkit.host.conditions.kinds import KINDS
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.protocol.conditions import AskDetails, Description
+from bpfkit.ui.table import cell
 
 if TYPE_CHECKING:
-    from bpfkit.config.host import Host
-    from bpfkit.remote.replies import Replies
+    from bpfkit.runs.conditions import Changed
 
-Json = dict[str, Any]
 
 rates_argument = click.argument("rates", nargs=-1, required=True, metavar="RATE [HOST=RATE]...")
 
@@ -46,103 +49,77 @@ def net() -> None:
 @click.option(
     "--all-traffic", is_flag=True, help="To any address, not just the other hosts. SSH and NFS stay free."
 )
-def tc_add(target: Target, rates: tuple[str, ...], all_traffic: bool, **flags: Any) -> int:
+def tc_add(target: Target, rates: tuple[str, ...], all_traffic: bool, **flags: Any) -> None:
     """Set the rate, or replace it. A bare RATE is Gbit/s; `10 node2=1` makes one link slow."""
-    return _add(target, "tc", rates, {"all_traffic": all_traffic}, **flags)
+    _add(target, "tc", rates, {"all_traffic": all_traffic}, "between these hosts", **flags)
 
 
 @mlnx.command("add")
 @set_options
 @rates_argument
 @click.option("--class", "number", type=click.IntRange(0, 7), help="The traffic class.  [default: the job's]")
-def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags: Any) -> int:
+def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags: Any) -> None:
     """Set the rate, or replace it. It is shared among the ports of a bond."""
-    return _add(target, "mlnx", rates, {"class": number}, **flags)
+    details: AskDetails = {} if number is None else {"class": number}
+    _add(target, "mlnx", rates, details, "in the same traffic class", **flags)
 
 
 @ip.command("add")
 @set_options
 @rates_argument
-def ip_add(target: Target, rates: tuple[str, ...], **flags: Any) -> int:
+def ip_add(target: Target, rates: tuple[str, ...], **flags: Any) -> None:
     """Drop what the other hosts send beyond this rate."""
-    return _add(target, "ip", rates, {}, **flags)
+    _note_rounding(_add(target, "ip", rates, {}, "between these hosts", **flags))
+    note("iptables holds only the average: a second's worth passes at full speed. tc makes a slower link.")
 
 
 @ip.command("rate")
 @set_options
 @click.argument("count", type=click.IntRange(1, 1_000_000), metavar="N")
-def ip_rate(target: Target, count: int, as_json: bool, **flags: Any) -> int:
+def ip_rate(target: Target, count: int, **flags: Any) -> None:
     """Allow N new connections a second from the other hosts."""
-    request = {"conditions": [{"kind": "ip_connections", "value": count}]}
-    done = conditions.apply(target.cluster(target.project()), "ip", lambda host: request, **flags)
-    _note_rounding(done)
-    return conclude(done, conditions.describe_set, as_json=as_json, dry_run=flags["dry_run"])
+    from bpfkit.config.job import Wish
+
+    _note_rounding(conditions.apply(target, target.project(), "ip_connections", Wish(count), **flags))
 
 
 def _add(
-    target: Target, kind: str, rates: tuple[str, ...], details: Json, as_json: bool, **flags: Any
-) -> int:
-    from bpfkit.config.project import parse_rates
-    from bpfkit.config.text import suggestion
+    target: Target, kind: str, rates: tuple[str, ...], details: AskDetails, whose: str, **flags: Any
+) -> "dict[str, Changed]":
+    from bpfkit.config.settings import read_wish
+    from bpfkit.config.value import Value
 
     # `2.5 Gbit/s` without quotes is two words.
     is_split = len(rates) == 2 and rates[1][:1].isalpha() and "=" not in "".join(rates)
-    common, by_host = parse_rates(" ".join(rates) if is_split else rates)
-    project = target.project()
-    cluster = target.cluster(project)
-    names = [host.name for host in cluster.hosts]
-    for name in by_host.keys() - names:
-        raise InputError(f"{name!r} is not one of the hosts. {suggestion(name, names)}")
-
-    def request_of(host: "Host") -> Json:
-        rate = by_host.get(host.name, common)
-        asks = [{"kind": kind, "value": rate, **details}] if rate else []
-        return {
-            "conditions": asks,
-            "replaces": [kind] if rate or host.name in by_host or not by_host else [],
-            "env": project.job.env,
-        }
-
-    done = conditions.apply(cluster, kind, request_of, **flags)
-    code = conclude(done, conditions.describe_set, as_json=as_json, dry_run=flags["dry_run"])
-    if kind == "ip":
-        _note_rounding(done)
-        note(
-            "iptables holds only the average: a second's worth passes at full speed. tc makes a slower link."
-        )
-    if not flags["dry_run"] and any(host["conditions"] for host in done.ok.values()):
-        whose = "in the same traffic class" if kind == "mlnx" else "between these hosts"
+    wish = read_wish(Value.of(" ".join(rates) if is_split else rates, "rate"), BANDWIDTH)
+    done = conditions.apply(target, target.project(), kind, wish, details, **flags)
+    if not flags["dry_run"] and any(host["conditions"] for host in done.values()):
         note(f"Other people's traffic {whose} is limited too. Undo it with `bpfkit {kind} reset`.")
-    return code
+    return done
 
 
-def _note_rounding(done: "Replies[Json]") -> None:
-    units = {"ip": "bit/s", "ip_connections": "connections/s"}
+def _note_rounding(done: "dict[str, Changed]") -> None:
     rounded = (
-        (name, f"iptables rounded {found['value']:,} to {found['read_back']:,} {units[found['kind']]}")
-        for name, host in done.ok.items()
-        for found in host["conditions"]
-        if found["read_back"] not in (None, found["value"])
+        (
+            name,
+            f"iptables rounded {held['value']:,} to {held['read_back']:,} {KINDS[held['kind']].unit.symbol}",
+        )
+        for name, host in done.items()
+        for held in host["conditions"]
+        if held["read_back"] not in (None, held["value"])
     )
     for line in fold(rounded):
         note(line)
 
 
-def _info(target: Target, family: str, as_json: bool) -> int:
-    from bpfkit.common.format import format_limit, format_rate
-
-    def rows_of(host: Json) -> list[list[object]]:
-        details = [
-            *(f"{port['port']} class {port['class']}" for port in host.get("ports", [])),
-            *(f"somebody's qdisc {qdisc}" for qdisc in host.get("foreign", [])[:1]),
-            *([f"{host['connections_per_s']} new connections/s"] if host.get("connections_per_s") else []),
-        ]
-        link = format_rate(host["link_bps"]) if host["link_bps"] else None
-        return [[host["interface"], link, format_limit(host["rate_bps"]), ", ".join(details)]]
-
-    project = target.project()
-    found = conditions.read(target.cluster(project), family, {"env": project.job.env})
-    return conditions.show(found, ["INTERFACE", "LINK", "LIMIT", ""], rows_of, as_json)
+def _info_rows(host: Description) -> list[list[object]]:
+    details = [f"{port['port']} class {port['class']}" for port in host.get("ports", [])]
+    if foreign := host.get("foreign"):
+        details.append(f"somebody's qdisc {foreign[0]}")
+    if count := host.get("connections_per_s"):
+        details.append(KINDS["ip_connections"].unit.format(count))
+    link = cell(host["link_bps"], format_rate)
+    return [[host["interface"], link, format_limit(host["rate_bps"]), ", ".join(details)]]
 
 
 def _add_info_and_reset(group: click.Group, family: str) -> None:
@@ -150,13 +127,13 @@ def _add_info_and_reset(group: click.Group, family: str) -> None:
     @on_hosts
     def info(target: Target, as_json: bool) -> int:
         """Show each host's limit, whose it is and when it ends."""
-        return _info(target, family, as_json)
+        return conditions.show(target, family, ["INTERFACE", "LINK", "LIMIT", ""], _info_rows, as_json)
 
     @group.command()
     @reset_options
     def reset(target: Target, **flags: Any) -> int:
         """Take your limit off."""
-        return conditions.undo(target.cluster(target.project()), family, lambda host: {}, **flags)
+        return conditions.undo(target, family, **flags)
 
 
 for _group in (tc, mlnx, ip):
@@ -170,7 +147,6 @@ for _group in (tc, mlnx, ip):
 def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> None:
     """Measure TCP throughput from each host to the next."""
     from bpfkit.admin.net_check import measure_links
-    from bpfkit.common.format import format_limit, format_rate
 
     with target.cluster(target.project()) as cluster:
         links = measure_links(cluster, seconds, all_pairs, Terminal())

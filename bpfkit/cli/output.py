@@ -1,6 +1,7 @@
 """Printing. Results go to stdout; progress, notes and errors go to stderr."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -22,6 +23,16 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
+def note_error(text: str) -> None:
+    note(f"{click.style('error:', fg='red', bold=True)} {text}")
+
+
+def shown_path(path: os.PathLike[str]) -> str:
+    """Word a path relative to the current folder, if it lies under that."""
+    relative = os.path.relpath(path)
+    return os.fspath(path) if relative.startswith("..") else relative
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print plain columns. They are never cut or wrapped, so that they survive a pipe and grep."""
     cells = [[MISSING if value is None else str(value) for value in row] for row in rows]
@@ -40,5 +51,5 @@ def print_labelled(pairs: Iterable[tuple[str, str | None]], *, indent: int = 0) 
 def fail(message: str, exit_code: int, *, as_json: bool = False) -> NoReturn:
     if as_json:
         print_json({"error": message})
-    note(f"{click.style('error:', fg='red', bold=True)} {message}")
+    note_error(message)
     sys.exit(exit_code)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bpfkit.cli.job_options import job_flags
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_labelled, print_table
 from bpfkit.cli.target import Command, Target, on_hosts, options, parse_seconds
 from bpfkit.common.format import counted, format_duration, format_size
@@ -31,7 +32,7 @@ as_client = options(folder_option, json_option)
 
 
 def _parse_gigabytes(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    from bpfkit.config.units import parse_size
+    from bpfkit.common.parse import parse_size
     from bpfkit.config.value import Value
 
     return None if text is None else Value(text, option.opts[-1]).parse(parse_size) / (1 << 30)
@@ -155,20 +156,11 @@ def serve(
 @click.option(
     "--priority", type=click.IntRange(-1000, 1000), default=0, metavar="N", help="Higher goes first."
 )
-@click.option("--name", metavar="NAME", help="A label for the job.")
-@click.option("--steps", metavar="N", help="End the job after N steps, as a success.")
-@click.option("--image", metavar="IMAGE", help="The image to run in.")
-@click.option(
-    "-v", "--mount", "mounts", multiple=True, metavar="SRC[:DST][:ro]", help="A host folder to mount."
-)
-@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the job.")
-@click.option("--workdir", metavar="DIR", help="A folder to send to the hosts and run in.")
+@job_flags("name", "steps", "image", "mounts", "env", "workdir", "launch", "profile")
 @click.option("--install", is_flag=True, help="Install requirements.txt. An `install:` always runs.")
-@click.option("--launch", metavar="MODE", help="per-gpu (the default), per-host, mpi or byteps.")
-@click.option("--profile", metavar="KIND", help="torch, nsys, jax, horovod, byteps, or a YAML file.")
 @click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml.")
 @dry_run_option
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]")
+@job_flags("command")
 def submit(
     folder: Path | None,
     as_json: bool,

@@ -90,6 +90,7 @@ def report(
     from bpfkit.report.outputs import check_output
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.run.report import Report
+    from bpfkit.report.sweep.report import find_sweep
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
@@ -98,7 +99,8 @@ def report(
         raise InputError("--json and --csv - both need stdout; give --csv a file")
     for output in filter(None, (html, csv)):
         check_output(output, filter(None, (path, other)))
-    if not other and report_on_sweep(path, html=html, csv=csv, as_json=as_json):
+    if not other and (sweep := find_sweep(path)):
+        report_on_sweep(sweep, html=html, csv=csv, as_json=as_json)
         return
     analysis = measure(path, **reading)
     result = Comparison(analysis, measure(other, **reading)) if other else Report(analysis)

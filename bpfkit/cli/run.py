@@ -6,7 +6,7 @@ import click
 
 from bpfkit.cli import summary
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
-from bpfkit.cli.output import dry_run_option, print_json
+from bpfkit.cli.output import dry_run_option
 from bpfkit.cli.target import Target, on_hosts
 from bpfkit.cli.terminal import Terminal
 
@@ -21,7 +21,7 @@ def run(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> int:
 
     With no hosts it runs on this machine, and with no command it runs the sample training job.
     """
-    from bpfkit.runs.lifecycle import attend
+    from bpfkit.runs.lifecycle import follow_and_collect
     from bpfkit.runs.start import Start
 
     overrides, options = split_flags(flags)
@@ -29,15 +29,12 @@ def run(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> int:
     with target.cluster(project) as cluster:
         start = Start(cluster, project, options, terminal)
         if dry_run:
-            summary.print_rehearsal(start, as_json=as_json)
+            summary.print_dry_run(start, as_json=as_json)
             return 0
         started = start.go()
         summary.print_start(started)
-        analysis = attend(cluster, started, terminal, show_log=True)
-    if as_json:
-        print_json(summary.result_json(started))
-    else:
-        summary.print_result(started)
+        analysis = follow_and_collect(cluster, started, terminal, show_log=True)
+    summary.print_outcome(started, as_json=as_json)
     if analysis and not as_json:
         from bpfkit.report.run.text import print_summary
 

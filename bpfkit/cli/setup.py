@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bpfkit.cli.job_options import job_flags
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_table
 from bpfkit.cli.target import Target, on_hosts, parse_seconds
-from bpfkit.cli.terminal import Terminal, conclude
+from bpfkit.cli.terminal import Terminal, print_replies
+from bpfkit.common.format import plural
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
-    from bpfkit.admin.diagnosis import Finding
+    from bpfkit.admin.findings import Finding
+    from bpfkit.remote.authorize.authorization import Admission
 
 SHELLS = ("bash", "zsh", "fish")
 
@@ -53,12 +56,9 @@ def init(
 
 @click.command()
 @on_hosts
-@click.option("--runtime", metavar="docker|process", help="Check for this runtime.")
-@click.option("--image", metavar="IMAGE", help="Check for this image.")
-@click.option("--gpus", metavar="LIST", help="Check these GPUs, such as 0,1 or 0-3, all or none.")
+@job_flags("runtime", "image", "gpus")
 @click.option("--collective", is_flag=True, help="Also prove an all-reduce across all ranks.")
-@click.option("--nproc", metavar="N", help="Ranks per host in the all-reduce.  [default: one per GPU]")
-@click.option("--backend", metavar="nccl|gloo", help="The all-reduce's backend.")
+@job_flags("nproc", "backend")
 @click.option(
     "--timeout",
     default="3m",
@@ -95,12 +95,14 @@ def _print_findings(findings: "list[Finding]") -> None:
     rows = []
     for finding, names in hosts_by_finding.items():
         hosts = ",".join(names) if len(names) < 3 or ":" in "".join(names) else NodeSet.fromlist(names)
-        first, *rest = [*finding.found.splitlines(), *([f"fix: {finding.fix}"] if finding.fix else [])]
+        first, *rest = finding.found.splitlines()
+        if finding.fix:
+            rest.append(f"fix: {finding.fix}")
         status = "PROBLEM" if finding.status == "problem" else finding.status
         rows += [[finding.check, status, hosts, first], *(["", "", "", line] for line in rest)]
     print_table(["CHECK", "STATUS", "HOSTS", "FOUND"], rows)
     counts = {kind: sum(f.status == kind for f in hosts_by_finding) for kind in ("problem", "warning")}
-    note("\n" + ", ".join(f"{count or 'no'} {kind}{'s' * (count != 1)}" for kind, count in counts.items()))
+    note("\n" + ", ".join(f"{count or 'no'} {plural(count, kind)}" for kind, count in counts.items()))
 
 
 @click.command()
@@ -129,10 +131,10 @@ def authorize(
         raise InputError("there is no host to log in to; name some with -H or -i, or in bpfkit.yml")
     authorization = Authorization(Keyring(key, may_make_key), accept_new=accept_new, dry_run=dry_run)
 
-    def describe(host: dict[str, object]) -> str:
+    def describe(host: "Admission") -> str:
         return f"installed {host['key']}" if host["changed"] else "your key works already"
 
-    return conclude(authorization.admit(hosts), describe, as_json=as_json, dry_run=dry_run)
+    return print_replies(authorization.admit(hosts), describe, as_json=as_json, dry_run=dry_run)
 
 
 @click.command()

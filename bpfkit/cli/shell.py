@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.output import dry_run_option, note, print_json
-from bpfkit.cli.target import Target, complete_runs, force_option, on_hosts, parse_seconds
-from bpfkit.cli.terminal import Terminal, conclude, print_commands, report_failures
+from bpfkit.cli.job_options import job_flags
+from bpfkit.cli.output import dry_run_option, note_error, print_json
+from bpfkit.cli.target import Target, complete_runs, on_hosts, parse_seconds
+from bpfkit.cli.terminal import Terminal, print_commands, print_replies, report_failures
 from bpfkit.errors import InputError, fold
 
 if TYPE_CHECKING:
+    from bpfkit.admin.execute import Finished
     from bpfkit.remote.replies import Replies
 
-Json = dict[str, Any]
 
 _LATEST = ""
 run_option = click.option(
@@ -49,16 +50,23 @@ def exec_(
 
     Several words reach the hosts as they are. A single word is read by sh, as in 'ps ax | grep train'.
     """
-    from bpfkit.admin.shell import execute
+    from bpfkit.admin.execute import execute
 
     if stream and as_json:
         raise InputError("--stream prints lines, not JSON; leave one of the two out")
     run, cluster = (None, target.cluster(target.project())) if name is None else target.run(name or None)
     with cluster:
-        request = {"run": run and run.id, "sudo": sudo, "timeout_s": timeout, "dry_run": dry_run}
-        replies = execute(cluster, command, request, _print_lines if stream else None)
+        replies = execute(
+            cluster,
+            command,
+            run=run.id if run else None,
+            sudo=sudo,
+            timeout_s=timeout,
+            dry_run=dry_run,
+            on_lines=_print_lines if stream else None,
+        )
     if as_json or dry_run:
-        code = conclude(replies, str, as_json=as_json, dry_run=dry_run)
+        code = print_replies(replies, str, as_json=as_json, dry_run=dry_run)
     else:
         _print_folded(replies)
         code = report_failures(replies)
@@ -70,8 +78,8 @@ def _print_lines(host: str, stream: str, text: str) -> None:
     click.echo("".join(f"{label}{line}\n" for line in text.splitlines()), nl=False, err=stream == "stderr")
 
 
-def _print_folded(replies: "Replies[Json]") -> None:
-    """A lone host's output gets no heading, so that it can be piped."""
+def _print_folded(replies: "Replies[Finished]") -> None:
+    """Print equal output once. A lone host's gets no heading, so that it can be piped."""
     is_lone = len(replies.ok) + len(replies.failed) == 1
     hosts_by_output: dict[tuple[str, str], list[str]] = {}
     for host, reply in replies.ok.items():
@@ -83,20 +91,14 @@ def _print_folded(replies: "Replies[Json]") -> None:
             click.echo(text, nl=bool(text) and not text.endswith("\n") and not is_lone, err=is_error)
     failed = {host: reply for host, reply in replies.ok.items() if reply["exit_code"]}
     for line in fold((host, r["cut_short"] or f"exit code {r['exit_code']}") for host, r in failed.items()):
-        note(f"{click.style('error:', fg='red', bold=True)} {line}")
+        note_error(line)
 
 
 @click.command()
 @on_hosts
 @dry_run_option
 @run_option
-@click.option("--runtime", metavar="docker|process", help="In a container, or as a plain process.")
-@click.option("--image", metavar="IMAGE", help="The image to open it in.")
-@click.option("-v", "--mount", "mounts", multiple=True, metavar="SRC[:DST][:ro]", help="A folder to mount.")
-@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable to set.")
-@click.option("--workdir", metavar="DIR", help="A folder to send to the host and start in.")
-@click.option("--gpus", metavar="LIST", help="Such as 0,1 or 0-3, all or none.")
-@force_option
+@job_flags("runtime", "image", "mounts", "env", "workdir", "gpus", "force")
 @click.argument("host", required=False)
 def shell(
     target: Target,
@@ -111,20 +113,21 @@ def shell(
 
     It has the job's user, mounts, variables, GPUs and code. With --run it joins a run that is under way.
     """
-    from bpfkit.admin.shell import Shell, one_host
+    from bpfkit.admin.shell import Shell
 
     if name is not None and any(flags.values()):
         raise InputError("a run keeps the image, mounts and GPUs that it started with; leave those flags out")
     project = target.project(flags)
     run, cluster = (None, target.cluster(project)) if name is None else target.run(name or None)
     with cluster:
-        opening = Shell(one_host(cluster, host), has_terminal=sys.stdin.isatty(), dry_run=dry_run)
-        plan = opening.in_run(run) if run else opening.in_job(project, Terminal(), force=force)
+        opening = Shell(cluster.one_host(host), has_terminal=sys.stdin.isatty(), dry_run=dry_run)
+        prepared = opening.in_run(run) if run else opening.in_job(project, Terminal(), force=force)
+        exit_code = None
         if not dry_run:
-            Terminal().relay({opening.host.name: plan})
-            plan["exit_code"] = opening.enter(plan, output=sys.stderr if as_json else None)
+            Terminal().relay({opening.host.name: prepared})
+            exit_code = opening.enter(prepared, output=sys.stderr if as_json else None)
     if as_json:
-        print_json({"host": opening.host.name, **{key: plan.get(key) for key in ("commands", "exit_code")}})
+        print_json({"host": opening.host.name, "commands": prepared["commands"], "exit_code": exit_code})
     elif dry_run:
-        print_commands({opening.host.name: plan})
-    return int(plan.get("exit_code", 0))
+        print_commands({opening.host.name: prepared})
+    return exit_code or 0

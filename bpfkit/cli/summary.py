@@ -1,86 +1,81 @@
 """What is printed when a run starts and when it ends."""
 
-import os
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from bpfkit.cli import wording
-from bpfkit.cli.output import note, print_json
+from bpfkit.cli import phrases
+from bpfkit.cli.output import note, note_error, print_json, print_labelled, shown_path
 from bpfkit.cli.terminal import print_commands
+from bpfkit.common.format import counted, numbered
 from bpfkit.errors import fold
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.protocol.record import RunResult
+from bpfkit.records.results import describe_failure
+from bpfkit.records.run import Run
 
 if TYPE_CHECKING:
-    from bpfkit.runs.run import Run
     from bpfkit.runs.start import Start
 
-Json = dict[str, Any]
 
-
-def shown_path(path: os.PathLike[str]) -> str:
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
-
-
-def print_rehearsal(start: "Start", *, as_json: bool) -> None:
-    hosts = start.rehearse()
+def print_dry_run(start: "Start", *, as_json: bool) -> None:
+    hosts = start.dry_run()
     if as_json:
-        print_json({"run": None, "hosts": [{"host": name, **reply} for name, reply in hosts.items()]})
+        print_json({"run": None, "hosts": [{"host": name, **plan} for name, plan in hosts.items()]})
         return
     print_commands(hosts)
     note(f"Each rank would run: {shlex.join(start.job.command)}")
 
 
-def print_start(run: "Run") -> None:
+def print_start(run: Run) -> None:
     note(f"started run {run.id}")
-    for host in run.record["hosts"]:
+    for host in run.hosts:
         gpus = [gpu["index"] for gpu in host["gpus"]]
-        ranks = f"rank{'s' * (len(host['ranks']) > 1)} {wording.span(host['ranks'])}"
-        device = f"GPU{'s' * (len(gpus) > 1)} {wording.span(gpus)}" if gpus else "the CPU"
-        where = f"in {host['image']['name']}" if host["image"] else "as plain processes"
-        note(f"  {host['name']}: {ranks} on {device}, {where}, over {host['interface']} ({host['address']})")
+        device = numbered("GPU", gpus) if gpus else "the CPU"
+        where = RUNTIMES[host["runtime"]].describe(host["image"]["name"] if host["image"] else None)
+        link = f"{host['interface']} ({host['address']})"
+        note(f"  {host['name']}: {numbered('rank', host['ranks'])} on {device}, {where}, over {link}")
 
 
-def result_json(run: "Run") -> Json:
-    return {"run": run.id, "path": str(run.path), **run.result, "conditions": run.record["conditions"]}
+def print_outcome(run: Run, *, as_json: bool) -> None:
+    if as_json:
+        print_json(
+            {"run": run.id, "path": str(run.path), **run.result, "conditions": run.record["conditions"]}
+        )
+        return
+    result = run.result
+    click.secho(f"\nrun {run.id}: {result['state']}", bold=True)
+    lines = [
+        ("ranks", _ranks(run)),
+        ("step time", _step_time(result)),
+        ("throughput", _throughput(result)),
+        ("GPU time", _gpu_time(result)),
+        ("background", _background(result)),
+        (
+            "conditions",
+            "\n".join(fold((seen["host"], phrases.proof(seen)) for seen in run.record["conditions"])),
+        ),
+        ("valid", "yes" if result["valid"] else "\n".join(f"NO: {reason}" for reason in result["reasons"])),
+        ("files", shown_path(run.path)),
+    ]
+    print_labelled(lines, indent=2)
 
 
-def print_failure(run: "Run") -> None:
-    from bpfkit.common.record import describe_failure
-
-    failure = run.result.get("failure")
-    if failure:
-        note(f"{click.style('error:', fg='red', bold=True)} {describe_failure(failure)}. Its last lines:")
+def print_failure(run: Run) -> None:
+    if failure := run.result.get("failure"):
+        note_error(f"{describe_failure(failure)}. Its last lines:")
         note("\n".join(f"  | {line}" for line in failure["tail"].splitlines() or ["(it printed nothing)"]))
 
 
-def print_result(run: "Run") -> None:
+def _ranks(run: Run) -> str:
     result = run.result
-    ranks = sum(len(host.get("ranks", [])) for host in run.record["hosts"])
-    gpus = f"{result['gpus_used']} GPUs" if result["gpus_used"] else "CPUs"
+    devices = counted(result["gpus_used"], "GPU") if result["gpus_used"] else "CPUs"
     way = " over ".join(filter(None, (result["backend"], result["transport"])))
-    active, idle = result.get("gpu_active_ms"), result.get("gpu_idle_ms")
-    lines = {
-        "ranks": f"{ranks} on {gpus}" + (f" ({way})" if way else ""),
-        "step time": _step_time(result),
-        "throughput": result["samples_per_s"]
-        and f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}",
-        "GPU time": active is not None
-        and f"{active:.1f} ms active and {idle:.1f} ms idle per step, over all GPUs",
-        "background": result["background_samples_per_step"] is not None
-        and f"{result['background_samples_per_step']:g} samples per step",
-        "conditions": "\n".join(fold((seen["host"], _proof(seen)) for seen in run.record["conditions"])),
-        "valid": "yes" if result["valid"] else "\n".join(f"NO: {reason}" for reason in result["reasons"]),
-        "files": shown_path(run.path),
-    }
-    click.secho(f"\nrun {run.id}: {result['state']}", bold=True)
-    for label, text in lines.items():
-        for number, line in enumerate((text or "").splitlines()):
-            click.echo(f"  {'' if number else label:<11} {line}")
+    return f"{run.rank_count} on {devices} ({way})" if way else f"{run.rank_count} on {devices}"
 
 
-def _step_time(result: Json) -> str:
+def _step_time(result: RunResult) -> str:
     if result["step_ms"] is not None:
         spread = f"{result['step_ms_p10']:.1f} to {result['step_ms_p90']:.1f}"
         return (
@@ -92,10 +87,19 @@ def _step_time(result: Json) -> str:
     return "none: the job took no torch optimizer step, and did not use bpfkit.steps()"
 
 
-def _proof(condition: Json) -> str:
-    kind, asked = condition["kind"], wording.setting(condition, "asked")
-    if condition["measured"] is None:
-        return f"{asked}, read back" if condition["read_back"] else f"{asked}, never seen under load"
-    if "bytes" in condition:
-        return f"{asked}; the job's traffic peaked at {condition['measured'] / condition['asked']:.0%} of it"
-    return f"{asked}; measured {wording.amount(kind, condition['measured'])} under load"
+def _throughput(result: RunResult) -> str | None:
+    if not result["samples_per_s"]:
+        return None
+    return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
+
+
+def _gpu_time(result: RunResult) -> str | None:
+    active, idle = result.get("gpu_active_ms"), result.get("gpu_idle_ms")
+    if active is None or idle is None:
+        return None
+    return f"{active:.1f} ms active and {idle:.1f} ms idle per step, over all GPUs"
+
+
+def _background(result: RunResult) -> str | None:
+    samples = result["background_samples_per_step"]
+    return None if samples is None else f"{samples:g} samples per step"

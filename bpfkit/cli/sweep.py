@@ -5,31 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.job_options import job_options, split_flags
-from bpfkit.cli.output import dry_run_option, note, print_json, print_table
-from bpfkit.cli.summary import shown_path
+from bpfkit.cli.job_options import job_flags, job_options, split_flags
+from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
 from bpfkit.cli.target import Target, on_hosts, options
 from bpfkit.cli.terminal import Terminal
+from bpfkit.config.axes import all_axes
+from bpfkit.storage import write_atomically
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep.report import SweepReport
-    from bpfkit.sweeps.runner import Rehearsal
-
-
-def _axis(flag: str, help: str, name: str | None = None, metavar: str = "A,B") -> Any:
-    return click.option(flag, *filter(None, [name]), multiple=True, metavar=metavar, help=help)
+    from bpfkit.sweeps.runner import SweepPlan
 
 
 axis_options = options(
-    _axis("--bandwidth", "Axis: rates per host (bare is Gbit/s), or unlimited."),
-    _axis("--gpu-clock", "Axis: MHz, or default."),
-    _axis("--gpu-power", "Axis: watts, or default."),
-    _axis("--num-hosts", "Axis: how many of the hosts, from the first."),
-    _axis("--gpus-per-host", "Axis: how many GPUs; on hosts with none, ranks."),
-    _axis("--cpus-per-gpu", "Axis: cores."),
-    _axis("--memory-per-gpu", "Axis: sizes such as 32G."),
-    _axis("--arg", "Axis: an argument of the job, or {NAME} in its command.", "args", "NAME=A,B"),
-    _axis("--var", "Axis: an environment variable of the job.", "variables", "NAME=A,B"),
+    *(
+        click.option(
+            axis.flag, axis.parameter, multiple=True, metavar=axis.metavar, help=f"Axis: {axis.help}"
+        )
+        for axis in all_axes()
+    )
 )
 sweep_options = options(
     click.option("--repeats", metavar="N", help="Runs per point.  [default: 1]"),
@@ -38,8 +32,7 @@ sweep_options = options(
     click.option("--retries", metavar="N", help="Further tries after a run fails.  [default: 1]"),
     click.option("--patience", metavar="TIME", help="Wait this long for lost or busy hosts.  [default: 30m]"),
     click.option("--redo", is_flag=True, help="Run the failed and invalid points again."),
-    click.option("--limiter", metavar="tc|mlnx|ip", help="What enforces the bandwidth.  [default: tc]"),
-    click.option("--gpus", metavar="LIST", help="The GPUs that the sweep may use, such as 4-7."),
+    job_flags("limiter", "gpus"),
 )
 
 
@@ -66,7 +59,7 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     with target.cluster(project) as cluster:
         runner = Runner(cluster, project, start_options, Terminal(), redo=redo)
         if dry_run:
-            _print_rehearsal(runner.rehearse(), as_json=as_json)
+            _print_dry_run(runner.dry_run(), as_json=as_json)
             return 0
         results = runner.go()
     report = SweepReport(results)
@@ -82,14 +75,8 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     return int(bool(failed or untidy))
 
 
-def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as_json: bool) -> bool:
-    """`bpfkit report`, if it names a sweep. With no file to write, it redraws those in the sweep's folder."""
-    from bpfkit.report.sweep.report import find_sweep
-    from bpfkit.storage import write_atomically
-
-    report = find_sweep(name)
-    if report is None:
-        return False
+def report_on_sweep(report: "SweepReport", *, html: Path | None, csv: Path | None, as_json: bool) -> None:
+    """Do `bpfkit report` for a sweep. With no file to write, it redraws those in the sweep's folder."""
     if not html and not csv:
         report.write()
     if csv == Path("-"):
@@ -102,13 +89,12 @@ def report_on_sweep(name: str | None, *, html: Path | None, csv: Path | None, as
     if html:
         report.write_html(html)
         note(f"wrote {html}")
-    return True
 
 
-def _print_rehearsal(rehearsal: "Rehearsal", *, as_json: bool) -> None:
+def _print_dry_run(plan: "SweepPlan", *, as_json: bool) -> None:
     from bpfkit.sweeps import grid
 
-    folder, trials, left = rehearsal
+    folder, trials, left = plan
     to_run = {trial.key for trial in left}
     if as_json:
         runs = [{**t.point, "repeat": t.repeat, "done": t.key not in to_run} for t in trials]
@@ -139,12 +125,11 @@ def _print_report(report: "SweepReport", *, as_json: bool, with_files: bool = Tr
 
 
 def _print_files(report: "SweepReport") -> None:
-    files = {
-        "table": [report.csv],
-        "sensitivity": [report.sensitivity] if report.sensitivity else [],
-        "page": [report.page],
-        "figures": [path for path in report.figures if path.suffix == ".png"],
-    }
-    for label, paths in files.items():
-        for number, path in enumerate(paths):
-            click.echo(f"{'' if number else label:<12}{shown_path(path)}{' and .pdf' * (label == 'figures')}")
+    figures = (f"{shown_path(path)} and .pdf" for path in report.figures if path.suffix == ".png")
+    lines = [
+        ("table", shown_path(report.csv)),
+        ("sensitivity", shown_path(report.sensitivity) if report.sensitivity else None),
+        ("page", shown_path(report.page)),
+        ("figures", "\n".join(figures)),
+    ]
+    print_labelled(lines)

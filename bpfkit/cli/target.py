@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from bpfkit.cli.output import json_option
+from bpfkit.cli.output import json_option, note
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.config.host import Inventory
     from bpfkit.config.project import Project
+    from bpfkit.records.run import Run
     from bpfkit.remote.cluster import Cluster
-    from bpfkit.runs.run import Run
 
 Command = Callable[..., Any]
 
@@ -38,7 +38,10 @@ class Target(NamedTuple):
     def inventory(self, project: "Project") -> "Inventory":
         from bpfkit.config.inventory import load_inventory
 
-        return load_inventory(project, self.inventories, self.hosts, self.limit)
+        inventory = load_inventory(project, self.inventories, self.hosts, self.limit)
+        for text in inventory.notes:
+            note(f"note: {text}")
+        return inventory
 
     def cluster(self, project: "Project") -> "Cluster":
         from bpfkit.remote.cluster import Cluster
@@ -46,22 +49,23 @@ class Target(NamedTuple):
         return Cluster(self.inventory(project))
 
     def run(self, name: str | None, *, as_a_whole: bool = False) -> "tuple[Run, Cluster]":
-        """A run, and its hosts. -i and -H can say how to reach them, but only --limit leaves some out."""
-        from bpfkit.runs.run import find_run
+        """Find a run and its hosts. -i and -H can say how to reach them; only --limit leaves some out."""
+        from bpfkit.records.store import RunStore
 
         if as_a_whole and self.limit is not None:
             raise InputError("--limit: a run's hosts work as one, so this command is for all of them")
         project = self.project()
-        run = find_run(project.runs_dir, name)
+        run = RunStore(project.runs_dir).find(name)
         return run, self.cluster_of(run, project)
 
     def cluster_of(self, run: "Run", project: "Project") -> "Cluster":
         from bpfkit.remote.cluster import Cluster
+        from bpfkit.runs.connections import inventory_of
 
-        cluster = Cluster(run.inventory(self.inventory(project) if self.names_hosts else None))
+        cluster = Cluster(inventory_of(run, self.inventory(project) if self.names_hosts else None))
         if self.limit is None:
             return cluster
-        names = [host.name for host in cluster.hosts]
+        names = cluster.names
         has_groups = self.names_hosts or project.hosts or os.environ.get("BPFKIT_INVENTORY")
         listed = self if has_groups else self._replace(hosts=",".join(names))
         chosen = {host.name for host in listed.inventory(project).hosts}
@@ -71,12 +75,12 @@ class Target(NamedTuple):
 
 
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Several options as one decorator, listed in --help in the order given."""
+    """Join several options into one decorator, listed in --help in the order given."""
     return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
 
 
 def on_hosts(command: Command) -> Command:
-    """Adds --json and the options of `Target`, which the command gets as its first argument."""
+    """Add --json and the options of `Target`, which the command gets as its first argument."""
 
     @options(
         click.option("-i", "--inventory", multiple=True, metavar="FILE", help="An inventory or a hostfile."),
@@ -97,22 +101,22 @@ def on_hosts(command: Command) -> Command:
 
 
 def parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    from bpfkit.config.units import parse_duration
+    from bpfkit.common.parse import parse_duration
     from bpfkit.config.value import Value
 
     return None if text is None else Value(text, option.opts[-1]).parse(parse_duration)
 
 
 def complete_runs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from bpfkit.common.record import run_folders
     from bpfkit.config.project import load_project
     from bpfkit.errors import BpfkitError
+    from bpfkit.records.store import RunStore
 
     try:
         runs_dir = load_project(context.params.get("config")).runs_dir
     except BpfkitError:
         return []
-    return [folder.name for folder in reversed(run_folders(runs_dir)) if folder.name.startswith(start)]
+    return [folder.name for folder in reversed(RunStore(runs_dir).folders()) if folder.name.startswith(start)]
 
 
 run_argument = click.argument("name", metavar="[RUN]", required=False, shell_complete=complete_runs)

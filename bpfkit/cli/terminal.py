@@ -4,23 +4,25 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import click
 
-from bpfkit.cli.output import note, print_json
+from bpfkit.cli.output import note_error, print_json
 from bpfkit.errors import fold
-from bpfkit.runs.listener import Listener
+from bpfkit.runs.listener import Advance, Listener, Task
 
 if TYPE_CHECKING:
     from bpfkit.remote.replies import Replies
 
-Json = dict[str, Any]
+
+ReplyT = TypeVar("ReplyT", bound=Mapping[str, object])
 
 
 class Terminal(Listener):
     def __init__(self, *, logs_to_stderr: bool = False, label_logs: bool = False) -> None:
-        self._logs_to_stderr, self._label_logs = logs_to_stderr, label_logs
+        self._logs_to_stderr = logs_to_stderr
+        self._label_logs = label_logs
         self._printing = threading.Lock()
 
     def note(self, text: str) -> None:
@@ -34,39 +36,38 @@ class Terminal(Listener):
             click.echo(text, nl=False, err=self._logs_to_stderr)
 
     @contextmanager
-    def progress(
-        self, label: str, total: int | None = None, unit: str = ""
-    ) -> Iterator[Callable[[int], None]]:
-        if total is not None or not sys.stderr.isatty():
-            self.note(label)
+    def progress(self, task: Task) -> Iterator[Advance]:
+        if task.total is not None or not sys.stderr.isatty():
+            self.note(task.label)
         if not sys.stderr.isatty():
             yield lambda count: None
             return
         from rich import progress
         from rich.console import Console
 
-        amount = [progress.DownloadColumn(True), progress.TransferSpeedColumn()] if unit == "bytes" else []
+        amount = [progress.DownloadColumn(True), progress.TransferSpeedColumn()] if task.in_bytes else []
         bar = [progress.BarColumn(), progress.TaskProgressColumn(), *amount, progress.TimeRemainingColumn()]
         spinner = [progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)]
-        columns = [*spinner, progress.TimeElapsedColumn()] if total is None else bar
+        columns = [*spinner, progress.TimeElapsedColumn()] if task.total is None else bar
         with progress.Progress(
             *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
         ) as shown:
-            task = shown.add_task(label, total=total)
-            yield lambda count: shown.advance(task, count)
+            shown_task = shown.add_task(task.label, total=task.total)
+            yield lambda count: shown.advance(shown_task, count)
 
 
-def print_commands(replies: Mapping[str, Json]) -> None:
-    """A dry run's outcome."""
+def print_commands(replies: Mapping[str, Mapping[str, object]]) -> None:
+    """Print the `commands` that a dry run would have run."""
     for host, reply in replies.items():
         click.secho(f"{host}:", bold=True)
-        for line in "\n".join(reply.get("commands") or ["(nothing to do)"]).splitlines():
+        commands = cast(list[str], reply.get("commands")) or ["(nothing to do)"]
+        for line in "\n".join(commands).splitlines():
             click.echo(f"  {line}")
 
 
-def conclude(
-    replies: "Replies[Json]",
-    describe: Callable[[Json], str],
+def print_replies(
+    replies: "Replies[ReplyT]",
+    describe: Callable[[ReplyT], str],
     *,
     as_json: bool,
     dry_run: bool = False,
@@ -75,10 +76,9 @@ def conclude(
     """Print what each host did, those that did the same as one, and return the exit code."""
     Terminal().relay(replies.ok)
     if as_json:
-        failed = {host: {"error": str(problem)} for host, problem in replies.failed.items()}
-        print_json(
-            {**heading, "hosts": [{"host": host, **reply} for host, reply in (replies.ok | failed).items()]}
-        )
+        hosts = [{"host": host, **reply} for host, reply in replies.ok.items()]
+        hosts += [{"host": host, "error": str(problem)} for host, problem in replies.failed.items()]
+        print_json({**heading, "hosts": hosts})
     elif dry_run:
         print_commands(replies.ok)
     else:
@@ -87,8 +87,8 @@ def conclude(
     return report_failures(replies)
 
 
-def report_failures(replies: "Replies[Json]") -> int:
+def report_failures(replies: "Replies[ReplyT]") -> int:
     if not replies.failed:
         return 0
-    note(f"{click.style('error:', fg='red', bold=True)} {replies.error()}")
+    note_error(str(replies.error()))
     return replies.error().exit_code

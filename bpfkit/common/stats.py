@@ -12,3 +12,10 @@ def percentile(values: Iterable[float], percent: float) -> float:
     """
     ordered = sorted(values)
     return ordered[round(percent / 100 * (len(ordered) - 1))]
+
+
+def median_or_none(values: Iterable[float]) -> float | None:
+    import statistics  # slow to import, and most calls on a host need none
+
+    listed = list(values)
+    return statistics.median(listed) if listed else None

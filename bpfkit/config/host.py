@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
+
+from bpfkit.protocol.hosts import HostSettings
 
 # GPU indexes as nvidia-smi numbers them; () is none.
 Gpus = tuple[int, ...] | Literal["all"]
@@ -26,7 +28,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An inventory sets the fields from `interface` on with variables named `bpfkit_<field>`."""
 
     name: str
-    local: bool = False  # this machine, with no SSH
+    transport: str = "ssh"
     address: str | None = None  # what ssh is given, if not the name
     user: str | None = None
     port: int | None = None
@@ -38,17 +40,38 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gpus: Gpus | None = None
     nproc: int | None = None
     image: str | None = None
-    runtime: Literal["docker", "process"] | None = None
+    runtime: str | None = None
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
     dir: str | None = None  # where runs are kept on the host
     grace_s: float | None = None  # how long an unconfirmed change or job lasts
     slots: Slots | None = None
 
+    @property
+    def local(self) -> bool:
+        """Whether it is this machine."""
+        return self.transport == "local"
+
+    def settings(self) -> HostSettings:
+        """Pick what the host program is told."""
+        return {
+            "name": self.name,
+            "interface": self.interface,
+            "gpus": list(self.gpus) if isinstance(self.gpus, tuple) else self.gpus,
+            "nproc": self.nproc,
+            "image": self.image,
+            "runtime": self.runtime,
+            "mounts": to_builtins(list(self.mounts)),
+            "env": self.env,
+            "dir": self.dir,
+            "grace_s": self.grace_s,
+        }
+
 
 class Inventory(Struct, frozen=True):
     hosts: tuple[Host, ...]
     ansible_sources: tuple[str, ...] = ()  # absolute paths, where the hosts came from Ansible inventories
+    notes: tuple[str, ...] = ()  # about variables that the command line passes over
 
 
-THIS_MACHINE = Inventory((Host(name="localhost", local=True),))
+THIS_MACHINE = Inventory((Host(name="localhost", transport="local"),))

@@ -1,14 +1,18 @@
 """A job, with its units resolved and its paths absolute."""
 
+from collections.abc import Collection
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from bpfkit.config.host import Gpus, Mount
+from bpfkit.common import defaults
+from bpfkit.config.host import Gpus, Host, Mount
+from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.protocol.results import DataPath
 
-SAMPLE_COMMAND = ("python", "-m", "bpfkit.job.workloads.train")
-
-Limiter = Literal["tc", "mlnx", "ip"]
+LAUNCH_MODES = ("per-gpu", "per-host", "mpi", "byteps")
 
 
 class Install(Struct, frozen=True, kw_only=True):
@@ -22,15 +26,28 @@ class Collect(Struct, frozen=True, kw_only=True):
     exclude: tuple[str, ...] = ()
 
 
+class Wish(Struct, frozen=True):
+    """What a job asks of one quantity. None leaves a host as it is."""
+
+    common: int | float | None = None
+    by_host: dict[str, int | float | None] = {}
+
+    def on(self, host: Host) -> float | None:
+        return self.by_host.get(host.name, self.common)
+
+    def __bool__(self) -> bool:
+        return bool(self.common or any(self.by_host.values()))
+
+
 class Job(Struct, frozen=True, kw_only=True):
     """A field that is None takes each host's own setting, and then the default."""
 
     name: str | None = None
-    command: tuple[str, ...] = SAMPLE_COMMAND
+    command: tuple[str, ...] = defaults.SAMPLE_COMMAND
     background: tuple[str, ...] = ()
-    runtime: Literal["docker", "process"] | None = None
-    launch: Literal["per-gpu", "per-host", "mpi", "byteps"] = "per-gpu"
-    servers: int = 1  # BytePS only
+    runtime: str | None = None
+    launch: str = defaults.LAUNCH
+    servers: int = defaults.SERVERS  # BytePS only
     image: str | None = None
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
@@ -44,19 +61,43 @@ class Job(Struct, frozen=True, kw_only=True):
     nproc: int | None = None
     cpus: float | None = None  # per host
     memory_bytes: int | None = None  # per host
-    shm_bytes: int = 8 << 30
+    shm_bytes: int = defaults.SHM_BYTES
     port: int | None = None
     backend: Literal["nccl", "gloo"] | None = None
 
     profile: str | None = None  # a name in collect/, or a YAML file of the user's
-    profile_steps: int = 5
+    profile_steps: int = defaults.PROFILE_STEPS
     steps: int | None = None
-    warmup: int = 5
+    warmup: int = defaults.WARMUP
     batch_size: int | None = None  # samples per rank and step, where the job does not report it
     collect: Collect = Collect()
 
-    bandwidth_bps: int | None = None
-    bandwidth_by_host: dict[str, int | None] = {}  # None leaves that host unlimited
-    limiter: Limiter = "tc"
-    gpu_clock_mhz: int | None = None
-    gpu_power_w: int | None = None
+    wishes: dict[str, Wish] = {}  # by the quantity's key
+    limiter: str = defaults.LIMITER
+
+    def wish(self, quantity: Quantity) -> Wish:
+        return self.wishes.get(quantity.key, Wish())
+
+    def with_wish(self, quantity: Quantity, wish: Wish) -> "Job":
+        return msgspec.structs.replace(self, wishes={**self.wishes, quantity.key: wish})
+
+    def without_link_conditions(self) -> "Job":
+        kept = {q.key: self.wishes[q.key] for q in quantities() if q.key in self.wishes and not q.is_of_links}
+        return msgspec.structs.replace(self, wishes=kept)
+
+    def data_path(self, also_swept: Collection[str] = ()) -> DataPath | None:
+        """Find the way that its conditions hold its traffic to. `also_swept` are fields that a sweep sets."""
+        wanted = (
+            quantity for quantity in quantities() if self.wish(quantity) or quantity.field in also_swept
+        )
+        return next(filter(None, (kind_for(quantity, self.limiter).data_path for quantity in wanted)), None)
+
+    def as_stored(self) -> dict[str, object]:
+        """Spell the job as run.json and sweep.json have it, with a field for each quantity."""
+        stored: dict[str, object] = msgspec.to_builtins(self)
+        del stored["wishes"]
+        for quantity in quantities():
+            stored[quantity.field] = self.wish(quantity).common
+            if quantity.per_host:
+                stored[quantity.by_host_field] = self.wish(quantity).by_host
+        return stored

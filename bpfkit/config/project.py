@@ -2,20 +2,22 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from msgspec import Struct, convert
 
 from bpfkit.assets import asset
+from bpfkit.common.parse import parse_size
 from bpfkit.config import settings
+from bpfkit.config.axes import all_axes
 from bpfkit.config.host import Mount
-from bpfkit.config.job import Job, Limiter
+from bpfkit.config.job import LAUNCH_MODES, Job
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file
-from bpfkit.config.units import parse_size
 from bpfkit.config.value import Value
+from bpfkit.host.conditions.kinds import quantities
 
 FORMAT = 1
 FILE_NAME = "bpfkit.yml"
@@ -33,10 +35,11 @@ class Project(Struct, frozen=True, kw_only=True):
 
 
 def load_project(path: Path | None = None, overrides: Mapping[str, object] = {}) -> Project:
-    """`overrides` holds flags under the file's keys. They replace its values, but add to env and mounts."""
+    """Read bpfkit.yml, and flags under its keys. Flags replace values, but add to env and mounts."""
     path = Path(os.path.abspath(path)) if path else _default_file()
     folder = path.parent if path else Path.cwd()
-    in_file, in_flags = _read_file(path) if path else {}, _flags(overrides)
+    in_file = _read_file(path) if path else {}
+    in_flags = _flags(overrides)
     given = in_file | in_flags
     sections = {
         name: _section(in_file, name, keys) | _section(in_flags, name, keys)
@@ -52,11 +55,6 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
         sweep=read_sweep(sections["sweep"]),
         places={key: value.place for key, value in given.items()},
     )
-
-
-def parse_rates(texts: str | Sequence[str]) -> tuple[int | None, dict[str, int | None]]:
-    """The common rate and each host's own, from texts such as "10,node2=1". None is unlimited."""
-    return settings.read_rates(Value.of(texts, "rate"))
 
 
 def _default_file() -> Path | None:
@@ -108,8 +106,7 @@ def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]
     fields["mounts"] = tuple(mounts.values())
     if "gpus" in given:
         fields["gpus"], fields["gpus_by_host"] = settings.read_gpus_by_host(given["gpus"])
-    if "bandwidth" in given:
-        fields["bandwidth_bps"], fields["bandwidth_by_host"] = settings.read_rates(given["bandwidth"])
+    fields["wishes"] = {q.key: settings.read_wish(given[q.key], q) for q in quantities() if q.key in given}
     if "profile" in given:
         fields["profile"] = _profile(given["profile"], folder)
     fields["install"] = settings.read_fields(sections["install"], _INSTALL_KEYS) or None
@@ -118,7 +115,7 @@ def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]
 
 
 def _profile(value: Value, folder: Path) -> str | None:
-    """The name of one of our profilers, or the absolute path of the user's."""
+    """Find the name of one of our profilers, or the absolute path of the user's."""
     from bpfkit.config.profiler import find_profiler
 
     if value.text().lower() == "none":
@@ -160,8 +157,8 @@ _JOB_KEYS: settings.Keys = {
     "name": ("name", settings.read_name),
     "command": ("command", settings.read_command),
     "background": ("background", settings.read_command),
-    "runtime": ("runtime", lambda value: value.choice(("docker", "process"))),
-    "launch": ("launch", lambda value: value.choice(("per-gpu", "per-host", "mpi", "byteps"))),
+    "runtime": ("runtime", settings.read_runtime),
+    "launch": ("launch", lambda value: value.choice(LAUNCH_MODES)),
     "servers": ("servers", Value.integer),
     "image": ("image", settings.read_image),
     "workdir": ("workdir", _workdir),
@@ -177,9 +174,7 @@ _JOB_KEYS: settings.Keys = {
     "steps": ("steps", Value.integer),
     "warmup": ("warmup", lambda value: value.integer(0)),
     "batch_size": ("batch_size", Value.integer),
-    "limiter": ("limiter", lambda value: value.choice(get_args(Limiter))),
-    "gpu_clock": ("gpu_clock_mhz", settings.read_clock),
-    "gpu_power": ("gpu_power_w", settings.read_power),
+    "limiter": ("limiter", settings.read_limiter),
 }
 _INSTALL_KEYS: settings.Keys = {
     "pip": ("pip", Value.texts),
@@ -201,7 +196,7 @@ KEYS = (
     "env",
     "gpus",
     "profile",
-    "bandwidth",
+    *(quantity.key for quantity in quantities()),
     *SECTIONS,
 )
 
@@ -209,8 +204,5 @@ KEYS = (
 _FLAGS = {
     "command": "the command",
     "mounts": "--mount",
-    "sweep.hosts": "--num-hosts",
-    "sweep.gpus": "--gpus-per-host",
-    "sweep.args": "--arg",
-    "sweep.env": "--var",
+    **{f"sweep.{axis.key}": axis.flag for axis in all_axes()},
 }

@@ -6,11 +6,15 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from bpfkit.common.parse import parse_gpus, parse_mount
 from bpfkit.config.host import Gpus, Mount
+from bpfkit.config.job import Wish
 from bpfkit.config.ranges import expand, split_list
 from bpfkit.config.text import NO_BREAK_SPACE
-from bpfkit.config.units import parse_bandwidth, parse_gpus, parse_mount
 from bpfkit.config.value import Value
+from bpfkit.host.conditions.links import limiters
+from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.host.runtimes import RUNTIMES
 
 T = TypeVar("T")
 
@@ -39,16 +43,16 @@ def read_image(value: Value) -> str:
     return image
 
 
-def read_clock(value: Value) -> int:
-    return value.integer(100, 10_000, unit="MHz")
+def read_runtime(value: Value) -> str:
+    return value.choice(RUNTIMES.names())
 
 
-def read_power(value: Value) -> int:
-    return value.integer(1, 10_000, unit="W")
+def read_limiter(value: Value) -> str:
+    return value.choice(limiters())
 
 
 def read_command(value: Value) -> tuple[str, ...]:
-    """A list is taken as it is. A text is split as a shell would split it, but no shell runs it."""
+    """Read a command. A list is taken as it is. A text is split as by a shell, but none runs it."""
     words = _split_command(value) if isinstance(value.data, str) else [i.verbatim() for i in value.items()]
     if not words or not words[0].strip():
         value.fail("the command is empty")
@@ -87,7 +91,7 @@ def split_words(value: Value) -> list[str]:
 
 
 def read_env(value: Value) -> dict[str, str]:
-    """From a mapping, or from NAME=VALUE texts. A NAME alone takes this machine's value."""
+    """Read a mapping, or NAME=VALUE texts. A NAME alone takes this machine's value."""
     if isinstance(value.data, dict):
         return {variable_name(name, item): item.verbatim() for name, item in value.data.items()}
     env: dict[str, str] = {}
@@ -107,10 +111,10 @@ def variable_name(name: str, at: Value) -> str:
 
 
 def read_mounts(value: Value, *, allow_relative: bool = True) -> tuple[Mount, ...]:
-    base = value.base.absolute() if allow_relative else None
+    base = str(value.base.absolute()) if allow_relative else None
     mounts: dict[str, Mount] = {}
     for item in value.items():
-        mount = item.parse(lambda text: parse_mount(text, base))
+        mount = Mount(**item.parse(lambda text: parse_mount(text, base)))
         if mounts.setdefault(mount.target, mount) != mount:
             item.fail(f"two mounts have the target {mount.target}")
     return tuple(mounts.values())
@@ -121,7 +125,7 @@ def read_gpus(value: Value) -> Gpus:
 
 
 def read_gpus_by_host(value: Value) -> tuple[Gpus | None, dict[str, Gpus]]:
-    """The default and each host's own, from a mapping or from texts such as 0-3,node2=0,1."""
+    """Read the default and each host's own, from a mapping or from texts such as 0-3,node2=0,1."""
     if isinstance(value.data, dict):
         return _by_host(value.data.items(), read_gpus)
     if not any("=" in text for text in value.texts()):
@@ -129,24 +133,34 @@ def read_gpus_by_host(value: Value) -> tuple[Gpus | None, dict[str, Gpus]]:
     pairs: list[tuple[str, Value]] = []
     for item in value.items():
         first, *named = re.split(r"(?:^|,)\s*((?:\[[^\[\]]*\]|[^,=\[])+)=", item.text())
-        texts = [*([("default", first)] if first else []), *zip(named[::2], named[1::2], strict=True)]
+        texts = [("default", first)] if first else []
+        texts += zip(named[::2], named[1::2], strict=True)
         pairs += [(host.strip(), item.holding(text)) for host, text in texts]
     return _by_host(pairs, read_gpus)
 
 
-def read_rates(value: Value) -> tuple[int | None, dict[str, int | None]]:
-    """The default and each host's own, from a mapping or from texts such as 10,node2=1."""
-    pairs = list(value.data.items()) if isinstance(value.data, dict) else []
-    for item in [] if isinstance(value.data, dict) else value.items():
-        for index, text in enumerate(split_list(item.text(), ",") or [item.text()]):
-            host, equals, rate = text.rpartition("=")
-            if index and not equals:
-                item.fail(
-                    f"{item.text()!r} must give the common rate first and once, as in 10,node2=1. "
-                    "Write a fraction as 2.5; to compare rates, use `bpfkit sweep`"
-                )
-            pairs.append((host.strip() if equals else "default", item.holding(rate)))
-    return _by_host(pairs, lambda rate: rate.parse(parse_bandwidth))
+def read_wish(value: Value, quantity: Quantity) -> Wish:
+    """Read a quantity. One that may differ by host takes a mapping too, or texts such as 10,node2=1."""
+    if not quantity.per_host:
+        return Wish(value.parse(quantity.parse))
+    if isinstance(value.data, dict):
+        pairs = list(value.data.items())
+    else:
+        pairs = [pair for item in value.items() for pair in _host_pairs(item)]
+    return Wish(*_by_host(pairs, lambda item: item.parse(quantity.parse)))
+
+
+def _host_pairs(item: Value) -> list[tuple[str, Value]]:
+    pairs = []
+    for index, text in enumerate(split_list(item.text(), ",") or [item.text()]):
+        host, equals, amount = text.rpartition("=")
+        if index and not equals:
+            item.fail(
+                f"{item.text()!r} must give the common rate first and once, as in 10,node2=1. "
+                "Write a fraction as 2.5; to compare rates, use `bpfkit sweep`"
+            )
+        pairs.append((host.strip() if equals else "default", item.holding(amount)))
+    return pairs
 
 
 def _by_host(pairs: Iterable[tuple[str, Value]], read: Callable[[Value], T]) -> tuple[T | None, dict[str, T]]:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 
 from bpfkit.config.project import FORMAT
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.conditions.links import limiters
+from bpfkit.host.runtimes import RUNTIMES
 
 # A line that starts with "#" and no space is a setting that is switched off.
 _STARTER = """\
@@ -26,7 +29,7 @@ format: {format}
 
 # In what: a container per host, or plain processes.
 {image}
-#runtime: docker                # or process
+#runtime: docker                # {runtimes}
 #mounts:
 #  - /data:/data:ro             # source[:target][:ro]; checkpoints belong in a mount
 #install:                       # done once per host, by `start --install`
@@ -48,10 +51,8 @@ format: {format}
 #  exclude: ["*.ckpt"]
 
 # Conditions for `run`, undone when it ends.
-#bandwidth: 10                  # Gbit/s per host; or 500mbit, or a mapping per host
-#limiter: tc                    # or mlnx, ip
-#gpu_clock: 1200                # MHz
-#gpu_power: 250                 # W
+{conditions}
+#limiter: tc                    # what enforces the bandwidth: {limiters}
 
 # What `sweep` tries: every combination of these lists.
 #sweep:
@@ -68,6 +69,9 @@ def starter_text(
 ) -> str:
     return _STARTER.format(
         format=FORMAT,
+        runtimes=" or ".join(RUNTIMES.names()),
+        conditions="\n".join(f"{f'#{q.key}: {q.example}':<31} # {q.help}" for q in quantities()),
+        limiters=" or ".join(limiters()),
         hosts=_setting("hosts", hosts, "gpu[1-4]"),
         command=_setting("command", command, "python train.py --lr 1e-3"),
         image=_setting("image", image, "pytorch/pytorch:latest"),

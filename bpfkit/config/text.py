@@ -1,9 +1,9 @@
 """Reads a file that a person saved, on any system."""
 
 import codecs
-from collections.abc import Iterable
 from pathlib import Path
 
+from bpfkit.common.spelling import closest
 from bpfkit.errors import InputError
 
 MAX_BYTES = 1 << 20
@@ -19,7 +19,7 @@ _MARKS = (
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The file's text, with no byte-order mark and with "\\n" ending its lines."""
+    """Read a file's text, with no byte-order mark and with "\\n" ending its lines."""
     data = _read_bytes(path, max_bytes)
     encoding = _encoding(data)
     try:
@@ -34,24 +34,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 
 def shown(path: Path) -> str:
-    """A path for a message: relative where it lies under the current folder."""
+    """Word a path for a message: relative where it lies under the current folder."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    import difflib
-
-    by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[matches[0]] if matches else None
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The likely spelling of `word`, or else the choices."""
-    names = list(known)
-    if likely := closest(word, names):
-        return f"Did you mean {likely!r}?"
-    return f"Choose from: {', '.join(names[:40])}{', ...' if names[40:] else ''}"
 
 
 def no_such_file(path: Path, kind: str = "file") -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -11,7 +10,9 @@ from typing import NoReturn, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bpfkit.config.text import no_such_file, suggestion
+from bpfkit.common.parse import parse_integer, parse_number
+from bpfkit.common.spelling import suggestion
+from bpfkit.config.text import no_such_file
 from bpfkit.errors import InputError
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Value(Struct, frozen=True):
 
     @classmethod
     def of(cls, data: object, origin: str, key: str = "") -> Value:
-        """Wraps what did not come from YAML text, such as a flag's value."""
+        """Wrap what did not come from YAML text, such as a flag's value."""
         if isinstance(data, Mapping):
             entries = {str(k): cls.of(v, origin, key and f"{key}.{k}") for k, v in data.items()}
             return cls(entries, origin, key)
@@ -50,11 +51,11 @@ class Value(Struct, frozen=True):
         raise InputError(f"{self.place}: {problem}") from None
 
     def holding(self, text: str) -> Value:
-        """Another text at the same place, such as one item of a comma-separated list."""
+        """Make another text at the same place, such as one item of a comma-separated list."""
         return replace(self, data=text, bare=False)
 
     def verbatim(self) -> str:
-        """The text exactly, even if empty."""
+        """Give the text exactly, even if empty."""
         if isinstance(self.data, dict):
             self.fail("expected text, found a mapping. Put quotes around text that has ': ' or starts with {")
         if isinstance(self.data, list):
@@ -75,24 +76,11 @@ class Value(Struct, frozen=True):
         except InputError as error:
             self.fail(str(error))
 
-    def integer(self, least: int = 1, most: int = 10**12, unit: str = "") -> int:
-        text = self.text()
-        digits = text[: -len(unit)].rstrip() if unit and text.lower().endswith(unit.lower()) else text
-        if re.fullmatch("0[0-9]{1,18}", digits):
-            self.fail(f"{text!r} could be octal or decimal. Write it without the leading zero")
-        if not re.fullmatch("-?[0-9]{1,19}", digits):
-            self.fail(f"expected a whole number{unit and f' of {unit}'} in plain digits, found {text!r}")
-        if not least <= int(digits) <= most:
-            self.fail(
-                f"must be {f'at least {least}' if int(digits) < least else f'at most {most}'}, not {text}"
-            )
-        return int(digits)
+    def integer(self, least: int = 1, most: int = 10**12) -> int:
+        return self.parse(lambda text: parse_integer(text, least, most))
 
     def number(self) -> float:
-        text = self.text()
-        if not re.fullmatch(r"(0|[1-9][0-9]{0,12})(\.[0-9]+)?|\.[0-9]+", text) or float(text) == 0:
-            self.fail(f"expected a number above zero, such as 4 or 0.5, found {text!r}")
-        return float(text)
+        return self.parse(parse_number)
 
     def choice(self, choices: Collection[str]) -> str:
         text = self.text()
@@ -109,7 +97,7 @@ class Value(Struct, frozen=True):
         return path
 
     def items(self) -> list[Value]:
-        """A list's items. A lone value counts as a list of one."""
+        """Give a list's items. A lone value counts as a list of one."""
         if isinstance(self.data, dict):
             self.fail("expected a list, found a mapping")
         return self.data if isinstance(self.data, list) else [self]
@@ -126,7 +114,7 @@ class Value(Struct, frozen=True):
         return self.data
 
     def fields(self, known: Collection[str]) -> dict[str, Value]:
-        """The keys that have a value. Any key outside `known` is refused."""
+        """Give the keys that have a value. Any key outside `known` is refused."""
         for name, value in self.mapping().items():
             if name not in known:
                 replace(value, key=self.key).fail(f"unknown key {name!r}. {suggestion(name, known)}")

@@ -5,8 +5,11 @@ from __future__ import annotations
 import io
 import json
 import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json
+if TYPE_CHECKING:
+    from bpfkit.protocol.frames import Frame
 
 MARK = b"@@bpfkit "
 
@@ -14,7 +17,7 @@ _stream: io.BufferedWriter
 
 
 def take_over_stdout() -> None:
-    """From here on, no stray print or warning can land inside a frame."""
+    """Keep standard output for frames alone, so that no stray print or warning can land inside one."""
     global _stream
     _stream = open(os.dup(1), "wb")  # noqa: SIM115  (open for as long as the process lives)
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -22,12 +25,12 @@ def take_over_stdout() -> None:
     os.dup2(nowhere, 2)
 
 
-def send(frame: Json, data: bytes = b"") -> None:
+def send(frame: Frame, data: bytes = b"") -> None:
     _stream.write(MARK + json.dumps(frame).encode() + b"\n" + data)
     _stream.flush()
 
 
-def send_event(**event: object) -> None:
+def send_event(event: Mapping[str, object]) -> None:
     send({"event": event})
 
 

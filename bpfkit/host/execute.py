@@ -5,16 +5,23 @@ from __future__ import annotations
 import codecs
 import os
 import select
+import shlex
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import IO, TYPE_CHECKING
 
+from bpfkit.common.files import list_folder, read_if_there
+from bpfkit.errors import Problem
 from bpfkit.host import channel
-from bpfkit.host.base import Command, Json, Problem, list_folder, read_text, require
 from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.runtimes import RUNTIMES, Entering, Place
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.admin import Executed, ExecuteRequest, OutputPiece, Stream
+    from bpfkit.protocol.hosts import HostSettings
 
 TIMED_OUT = 124  # as timeout(1) has it
 _MARK = "BPFKIT_EXEC"
@@ -22,36 +29,30 @@ _POLL_S = 0.1
 _PIECE_BYTES = 1 << 16
 
 
-class Place(NamedTuple):
-    """Where a command runs: the words in front of it, its folder and its added variables."""
-
-    prefix: list[str]
-    folder: str | None
-    env: dict[str, str]
-
-
-def inside_run(request: Json, docker_options: list[str]) -> Place:
-    folder = RunFolder(request)
-    if not folder.is_running():
-        raise Problem(f"run {folder.run} is not running here; see `bpfkit status`, or leave --run out")
-    started = folder.started()
-    if started["container"]:
-        return Place([require("docker"), "exec", *docker_options, started["container"]], None, {})
-    return Place([], started["workdir"], started["env"])
+def inside_run(host: HostSettings, run: str, how: Entering) -> Place:
+    started = RunFolder(host, run).running()
+    if not started:
+        raise Problem(f"run {run} is not running here", "see `bpfkit status`, or leave --run out")
+    return RUNTIMES[started["runtime"]].enter(started["container"], started["workdir"], started["env"], how)
 
 
-def execute(request: Json) -> Json:
-    mark = f"{_MARK}={os.urandom(8).hex()}"
-    as_root = ["--user=0:0"] if request["sudo"] else []
-    place = inside_run(request, [f"--env={_MARK}", *as_root]) if request["run"] else Place([], None, {})
+def execute(host: HostSettings, request: ExecuteRequest) -> Executed:
+    mark = os.urandom(8).hex()
+    place = Place()
+    if request["run"]:
+        place = inside_run(host, request["run"], Entering(as_root=request["sudo"], passed_on=[_MARK]))
     if request["dry_run"]:
-        sudo = ["sudo"] if request["sudo"] else []
-        return {"commands": [str(Command([*sudo, *place.prefix, *request["command"]]))]}
+        line = shlex.join([*place.prefix, *request["command"]])
+        return {
+            "exit_code": None,
+            "cut_short": None,
+            "commands": [f"sudo {line}" if request["sudo"] else line],
+        }
     # Through sh, so that a missing program is exit code 127 in a container and outside alike.
     command = subprocess.Popen(
         [*place.prefix, "sh", "-c", 'exec "$@"', "bpfkit", *request["command"]],
         cwd=place.folder,
-        env={**os.environ, **place.env, _MARK: mark.partition("=")[2]},
+        env={**os.environ, **place.env, _MARK: mark},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -74,10 +75,14 @@ def execute(request: Json) -> Json:
 
 
 def _relay(command: subprocess.Popen[bytes], deadline: float) -> bool:
-    """Whether it ended in time. What it left in the background may hold the pipes, and is not waited for."""
+    """Send a command's output on, and tell whether it ended in time.
+
+    What it left in the background may hold the pipes, and is not waited for.
+    """
+    pipes: dict[Stream, IO[bytes] | None] = {"stdout": command.stdout, "stderr": command.stderr}
     streams = {
         pipe.fileno(): (name, codecs.getincrementaldecoder("utf-8")("replace"))
-        for name, pipe in (("stdout", command.stdout), ("stderr", command.stderr))
+        for name, pipe in pipes.items()
         if pipe
     }
     controller = sys.stdin.fileno()
@@ -89,7 +94,8 @@ def _relay(command: subprocess.Popen[bytes], deadline: float) -> bool:
         for descriptor in ready:
             name, decoder = streams[descriptor]
             piece = os.read(descriptor, _PIECE_BYTES)  # all that a pipe holds
-            channel.send_event(stream=name, text=decoder.decode(piece, final=not piece))
+            event: OutputPiece = {"stream": name, "text": decoder.decode(piece, final=not piece)}
+            channel.send_event(event)
             if not piece:
                 del streams[descriptor]
         if had_ended:
@@ -101,10 +107,10 @@ def _relay(command: subprocess.Popen[bytes], deadline: float) -> bool:
 
 
 def _kill(command: subprocess.Popen[bytes], mark: str) -> None:
-    """By its mark too: what `docker exec` starts is no child of ours, and outlives its client."""
+    """Kill it by its group and by its mark: what runs in a container is no child of ours."""
     with suppress(OSError):
         os.killpg(command.pid, signal.SIGKILL)
     for pid in filter(str.isdigit, list_folder("/proc")):
-        if mark in read_text(f"/proc/{pid}/environ").split("\0"):
+        if f"{_MARK}={mark}" in read_if_there(f"/proc/{pid}/environ").split("\0"):
             with suppress(OSError):
                 os.kill(int(pid), signal.SIGKILL)

@@ -2,103 +2,113 @@
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import resource
-from typing import Callable
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
-from bpfkit.host import images, network, nvidia
-from bpfkit.host.base import Json, Problem, attempt, list_folder, read_text, which
-from bpfkit.host.conditions.ledger import conditions_in_force
-from bpfkit.host.jobs import containers
+from bpfkit.common.files import list_folder, read_if_there
+from bpfkit.errors import Problem
+from bpfkit.host import network, nvidia
+from bpfkit.host.conditions.info import conditions_in_force
+from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.host.jobs.folders import store, store_path
-from bpfkit.host.jobs.spec import job_of
+from bpfkit.host.jobs.spec import job_on
 from bpfkit.host.probe import probe
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.tools import attempt, which
 
-_GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
+if TYPE_CHECKING:
+    from bpfkit.protocol.admin import (
+        Disk,
+        ExamineRequest,
+        GpuHealth,
+        Health,
+        LinkHealth,
+        RdmaHealth,
+        SudoAccess,
+    )
+    from bpfkit.protocol.hosts import GpuChoice, HostSettings, Trouble
+
+T = TypeVar("T")
+
 _PATIENCE_S = 20
 
 
-def examine(request: Json) -> Json:
-    """Each part that can fail is an object, which then holds only an `error`."""
-    job, probed = job_of(request), probe(request)
-    docker = _or_error(lambda: _docker(job)) if job["runtime"] == "docker" else None
+def examine(host: HostSettings, request: ExamineRequest) -> Health:
+    troubles: dict[str, Trouble] = {}
+
+    def look_at(part: str, look: Callable[[], T]) -> T | None:
+        try:
+            return look()
+        except Problem as problem:
+            troubles[part] = problem.as_trouble()
+        except OSError as error:
+            troubles[part] = Problem(str(error)).as_trouble()
+        return None
+
+    job, probed = job_on(host, request["job"]), probe(host, {})
+    runtime = RUNTIMES[job.runtime]
+    gpus = look_at("gpus", lambda: _gpus(job.gpus))
+    health = look_at("runtime", lambda: runtime.examine(job, uses_gpus=bool(gpus and gpus["chosen"])))
+    mounts = job.mounts if runtime.is_container else []
+    tools = ["ip", *(tool for kind in KINDS for tool in kind.tools)]
     return {
         "probe": probed,
         "python": platform.python_version(),
-        "sudo": _or_error(_sudo),
-        "tools": {tool: bool(which(tool)) for tool in ("ip", "tc", "iptables", "mlnx_qos")},
-        "docker": docker,
-        "missing_mounts": [m["source"] for m in job["mounts"] if docker and not os.path.exists(m["source"])],
-        "gpus": _or_error(lambda: _gpus(job["gpus"])),
+        "missing_tools": [tool for tool in tools if not which(tool)],
+        "missing_mounts": [mount["source"] for mount in mounts if not os.path.exists(mount["source"])],
         "links": {name: _link(name) for name in probed["addresses"]},
         "rdma": _rdma(),
-        "disk": _or_error(lambda: _disk(request, (docker or {}).get("folder"))),
-        "conditions": _or_error(lambda: {"in_force": conditions_in_force()}),
+        "runtime_name": runtime.name,
+        "sudo": look_at("sudo", _sudo),
+        "runtime": health,
+        "gpus": gpus,
+        "disks": look_at("disks", lambda: _disks(host, health.get("images_folder") if health else None)),
+        "conditions": look_at("conditions", conditions_in_force),
+        "troubles": troubles,
     }
 
 
-def _or_error(look: Callable[[], Json]) -> Json:
-    try:
-        return look()
-    except (Problem, OSError) as problem:
-        return {"error": str(problem)}
-
-
-def _sudo() -> Json:
-    """-n never prompts, and -v tells those who may not use sudo at all from those who need a password."""
+def _sudo() -> SudoAccess:
+    """Try sudo without a prompt. -v tells those who may not use it at all from those who need a password."""
     if os.geteuid() == 0:
-        return {"access": "root"}
+        return "root"
     if not which("sudo"):
-        return {"access": "absent"}
+        return "absent"
     validated = attempt(["sudo", "-n", "-v"], timeout_s=_PATIENCE_S)
     if validated.code and "is required" not in validated.text:
-        return {"access": "refused"}
-    free = attempt(["sudo", "-n", "true"], timeout_s=_PATIENCE_S).code == 0
-    return {"access": "free" if free else "password" if validated.code else "refused"}
+        return "refused"
+    if attempt(["sudo", "-n", "true"], timeout_s=_PATIENCE_S).code == 0:
+        return "free"
+    return "password" if validated.code else "refused"
 
 
-def _docker(job: Json) -> Json:
-    # Unlike `info`, this fails when the engine does not answer.
-    version = containers.docker("version", "--format", "{{.Server.Version}}", timeout_s=_PATIENCE_S)
-    containers.refuse_rootless()
-    info = json.loads(containers.docker("info", "--format", "{{json .}}", timeout_s=_PATIENCE_S))
-    return {
-        "version": version,
-        "folder": info.get("DockerRootDir"),
-        "hands_out_gpus": "nvidia" in (info.get("Runtimes") or {}) or any(map(which, _GPU_HOOKS)),
-        "image_name": job["image"],
-        "image": images.describe(job["image"]),
-    }
-
-
-def _gpus(choice: str | list[int] | None) -> Json:
+def _gpus(choice: GpuChoice) -> GpuHealth:
     if choice == []:
         return {"chosen": [], "users": [], "absent": None}
     try:
         chosen = nvidia.chosen_gpus(choice)
     except nvidia.NoGpu as absent:
-        if choice is not None:
-            raise Problem(
-                f"the job asks for GPUs, but {absent}; install the driver, or mend `gpus:`"
-            ) from None
-        return {"chosen": [], "users": [], "absent": str(absent)}
+        if choice is None:
+            return {"chosen": [], "users": [], "absent": str(absent)}
+        raise Problem(f"the job asks for GPUs, but {absent}", "install the driver, or mend `gpus:`") from None
     users = [nvidia.describe_user(user) for user in nvidia.users_of(chosen)]
     return {"chosen": chosen, "users": users, "absent": None}
 
 
-def _link(interface: str) -> Json:
+def _link(interface: str) -> LinkHealth:
     return {
         "speed_bps": network.link_speed_bps(interface),
-        "mtu": read_text(f"/sys/class/net/{interface}/mtu"),
+        "mtu": read_if_there(f"/sys/class/net/{interface}/mtu"),
     }
 
 
-def _rdma() -> Json:
+def _rdma() -> RdmaHealth:
     def is_active(adapter: str) -> bool:
         ports = f"/sys/class/infiniband/{adapter}/ports"
-        return any("ACTIVE" in read_text(f"{ports}/{port}/state") for port in list_folder(ports))
+        return any("ACTIVE" in read_if_there(f"{ports}/{port}/state") for port in list_folder(ports))
 
     return {
         "adapters": {adapter: is_active(adapter) for adapter in network.rdma_adapters()},
@@ -107,23 +117,26 @@ def _rdma() -> Json:
     }
 
 
-def _disk(request: Json, dockers_folder: str | None) -> Json:
-    def nearest(path: str) -> str:
-        return path if os.path.exists(path) or path == "/" else nearest(os.path.dirname(path) or "/")
-
-    def free_bytes(path: str) -> int:
-        found = os.statvfs(path)
-        return found.f_bavail * found.f_frsize
-
-    if os.path.lexists(store_path(request)):
-        store(request)  # refuses a folder that is somebody else's
-    runs = nearest(store_path(request))
+def _disks(host: HostSettings, images_folder: str | None) -> dict[str, Disk]:
+    if os.path.lexists(store_path(host)):
+        store(host)  # refuses a folder that is somebody else's
+    runs = _nearest_existing(store_path(host))
     if not os.access(runs, os.W_OK):
         raise Problem(
-            f"runs cannot be kept in {runs}; set bpfkit_dir to a local folder that you can write to"
+            f"runs cannot be kept in {runs}", "set bpfkit_dir to a local folder that you can write to"
         )
-    return {
-        "runs": {"path": runs, "free_bytes": free_bytes(runs)},
-        "images": dockers_folder
-        and {"path": dockers_folder, "free_bytes": free_bytes(nearest(dockers_folder))},
-    }
+    disks = {"runs": _disk(runs)}
+    if images_folder:
+        disks["images"] = _disk(images_folder)
+    return disks
+
+
+def _disk(path: str) -> Disk:
+    found = os.statvfs(_nearest_existing(path))
+    return {"path": path, "free_bytes": found.f_bavail * found.f_frsize}
+
+
+def _nearest_existing(path: str) -> str:
+    while path != "/" and not os.path.exists(path):
+        path = os.path.dirname(path) or "/"
+    return path

@@ -4,15 +4,41 @@ from __future__ import annotations
 
 import hashlib
 import json
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json, Problem
-from bpfkit.host.jobs.containers import docker
+from bpfkit.host.docker_cli import docker, inspect_image
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.admin import EngineFacts, FoundImage, ImageIdentity, ImageRequest, TagRequest
+    from bpfkit.protocol.docker import ImageInspection
+    from bpfkit.protocol.hosts import HostSettings, Nothing
 
 _SETTINGS = ("Env", "Cmd", "Entrypoint", "WorkingDir", "User")
 
 
-def identity(inspected: Json) -> Json:
-    """Docker's two image stores give one image different ids, so images are compared by `content`."""
+def describe_engine(host: HostSettings, request: Nothing) -> EngineFacts:
+    return {
+        "architecture": docker("version", "--format", "{{.Server.Arch}}"),
+        "endpoint": docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"),
+    }
+
+
+def find_image(host: HostSettings, request: ImageRequest) -> FoundImage:
+    return {"image": identify(request["image"])}
+
+
+def tag_image(host: HostSettings, request: TagRequest) -> FoundImage:
+    docker("image", "tag", "--", request["id"], request["image"])
+    return find_image(host, request)
+
+
+def identify(name: str) -> ImageIdentity | None:
+    inspected = inspect_image(name)
+    return identity_of(inspected) if inspected else None
+
+
+def identity_of(inspected: ImageInspection) -> ImageIdentity:
+    """Digest an image's content. Docker's two image stores give one image different ids."""
     config = inspected.get("Config") or {}
     parts = [inspected["RootFS"].get("Layers"), *(config.get(key) or None for key in _SETTINGS)]
     return {
@@ -22,28 +48,3 @@ def identity(inspected: Json) -> Json:
         "created": inspected.get("Created") or "1970-01-01T00:00:00Z",
         "bytes": inspected["Size"],
     }
-
-
-def describe(name: str) -> Json | None:
-    try:
-        return identity(json.loads(docker("image", "inspect", "--", name))[0])
-    except Problem as problem:
-        if "no such image" in str(problem).lower():
-            return None
-        raise
-
-
-def describe_engine(request: Json) -> Json:
-    return {
-        "architecture": docker("version", "--format", "{{.Server.Arch}}"),
-        "endpoint": docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"),
-    }
-
-
-def find_image(request: Json) -> Json:
-    return {"image": describe(request["image"])}
-
-
-def tag_image(request: Json) -> Json:
-    docker("image", "tag", "--", request["id"], request["image"])
-    return find_image(request)

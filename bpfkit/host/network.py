@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json, attempt, list_folder, read_text, which
+from bpfkit.common.files import list_folder, read_if_there
+from bpfkit.host.tools import attempt, which
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import Network
+    from bpfkit.protocol.results import Traffic
 
 _NET = "/sys/class/net"
 _RDMA = "/sys/class/infiniband"
@@ -13,7 +19,7 @@ _RDMA = "/sys/class/infiniband"
 _VIRTUAL_DRIVERS = {"virtio_net", "hv_netvsc", "vif", "vmxnet3", "ena", "gve"}
 
 
-def addresses_and_routes() -> Json:
+def addresses_and_routes() -> Network:
     if not which("ip"):
         return {"addresses": {}, "routes": []}
     return parse_ip(
@@ -21,8 +27,8 @@ def addresses_and_routes() -> Json:
     )
 
 
-def parse_ip(text: str) -> Json:
-    """Addresses by interface, and the main table's routes as [destination, interface, metric]."""
+def parse_ip(text: str) -> Network:
+    """Read the addresses of each interface, and the routes of the main table."""
     addresses: dict[str, list[str]] = {}
     routes = []
     for words in map(str.split, text.splitlines()):
@@ -34,44 +40,48 @@ def parse_ip(text: str) -> Json:
             if words[0] == "default":
                 words[0] = "::/0" if "pref" in after else "0.0.0.0/0"
             if "." in words[0] or ":" in words[0]:
-                routes.append([words[0], after["dev"], int(after.get("metric", 0))])
+                routes.append((words[0], after["dev"], int(after.get("metric", 0))))
     return {"addresses": addresses, "routes": routes}
 
 
 def physical_ports(interface: str) -> list[str]:
-    """The ports that carry the traffic of a bond, VLAN or bridge; a plain interface is its own."""
+    """List the ports that carry the traffic of a bond, VLAN or bridge; a plain interface is its own."""
     folder = f"{_NET}/{interface}"
-    if read_text(f"{folder}/bonding/mode").startswith("active-backup"):
-        lower = read_text(f"{folder}/bonding/active_slave").split()
+    if read_if_there(f"{folder}/bonding/mode").startswith("active-backup"):
+        lower = read_if_there(f"{folder}/bonding/active_slave").split()
     else:
         lower = [name[len("lower_") :] for name in list_folder(folder) if name.startswith("lower_")]
     return [port for name in lower for port in physical_ports(name)] or [interface]
 
 
 def link_speed_bps(interface: str) -> int | None:
-    """None for a virtual link, or where the speed is not known."""
+    """Add up the speeds of an interface's ports. None for a virtual link, or where it is not known."""
     total = 0
     for port in physical_ports(interface):
         driver = os.path.basename(os.path.realpath(f"{_NET}/{port}/device/driver"))
-        speed = read_text(f"{_NET}/{port}/speed")
+        speed = read_if_there(f"{_NET}/{port}/speed")
         if os.path.exists(f"{_NET}/{port}/device") and driver not in _VIRTUAL_DRIVERS and speed.isdigit():
             total += int(speed) * 10**6
     return total or None
 
 
-def total_bytes(direction: str, interface: str | None = None) -> int:
-    """What has left (`tx`) or reached (`rx`) this host, or one interface of it, each byte counted once."""
+def traffic(interface: str | None = None) -> Traffic:
+    """Count what has left and reached this host, or one interface of it, each byte once."""
     listed = physical_ports(interface) if interface else list_folder(_NET)
     names = [name for name in listed if name != "lo" and physical_ports(name) == [name]]
-    return sum(int(read_text(f"{_NET}/{name}/statistics/{direction}_bytes") or 0) for name in names)
+
+    def total(counter: str) -> int:
+        return sum(int(read_if_there(f"{_NET}/{name}/statistics/{counter}") or 0) for name in names)
+
+    return {"sent_bytes": total("tx_bytes"), "received_bytes": total("rx_bytes")}
 
 
-def nfs_bytes() -> Json:
-    return parse_mountstats(read_text("/proc/self/mountstats"))
+def nfs_bytes() -> Traffic:
+    return parse_mountstats(read_if_there("/proc/self/mountstats"))
 
 
-def parse_mountstats(text: str) -> Json:
-    """What NFS servers were sent and have sent. Mounts of one export repeat the same line."""
+def parse_mountstats(text: str) -> Traffic:
+    """Count what NFS servers were sent and have sent. Mounts of one export repeat the same line."""
     rows = [line.split() for line in set(re.findall(r"^\s*bytes:\s+((?:\d+ ){5}\d+.*)", text, re.M))]
     return {"sent_bytes": sum(int(r[5]) for r in rows), "received_bytes": sum(int(r[4]) for r in rows)}
 
@@ -83,12 +93,14 @@ def rdma_adapters(port: str | None = None) -> list[str]:
 def rdma_sent_bytes() -> dict[str, int]:
     def words_sent(adapter: str) -> int:
         ports = f"{_RDMA}/{adapter}/ports"
-        return sum(int(read_text(f"{ports}/{n}/counters/port_xmit_data") or 0) for n in list_folder(ports))
+        return sum(
+            int(read_if_there(f"{ports}/{n}/counters/port_xmit_data") or 0) for n in list_folder(ports)
+        )
 
     return {adapter: 4 * words_sent(adapter) for adapter in rdma_adapters()}
 
 
 def forced_tos(adapter: str) -> int | None:
-    """The ToS byte that the administrator forces on all of an adapter's RoCE traffic, if any."""
-    _, found, value = read_text(f"{_RDMA}/{adapter}/tc/1/traffic_class").partition("Global tclass=")
+    """Read the ToS byte that the administrator forces on all of an adapter's RoCE traffic, if any."""
+    _, found, value = read_if_there(f"{_RDMA}/{adapter}/tc/1/traffic_class").partition("Global tclass=")
     return int(value.split()[0]) if found and value.split()[0].isdigit() else None

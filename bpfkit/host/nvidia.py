@@ -7,9 +7,16 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, cast
 
+from bpfkit.common.files import read_if_there
+from bpfkit.errors import BadInput, Problem
 from bpfkit.host import processes
-from bpfkit.host.base import BadInput, Json, Output, Problem, attempt, read_text, user_name, which
+from bpfkit.host.tools import Output, attempt, which
+from bpfkit.host.users import user_name
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import Gpu, GpuChoice, GpuIdentity, GpuUser
 
 TIMEOUT_S = 20
 BUSY_PERCENT = 30  # below this a GPU may idle its clock, so a reading says nothing about a lock
@@ -65,16 +72,16 @@ _hung_at: float | None = None
 
 
 def check(output: Output) -> str:
-    """The output, unless it tells of a fault of the driver or a card."""
+    """Return the output, unless it tells of a fault of the driver or a card."""
     lost = re.search(
         r"Unable to determine the device handle for GPU(?:\d+: | )?\s*([\w:.]+\.\d)", output.text
     )
     if lost or output.code == 15:
         which_gpu = f"GPU {lost[1]}" if lost else "a GPU"
-        raise Problem(f"{which_gpu} is lost: it has fallen off the bus; see dmesg, and reboot the host")
+        raise Problem(f"{which_gpu} is lost: it has fallen off the bus", "see dmesg, and reboot the host")
     if "version mismatch" in output.text:
         raise Problem(
-            "the NVIDIA driver and its library differ in version, as after an upgrade; reboot the host"
+            "the NVIDIA driver and its library differ in version, as after an upgrade", "reboot the host"
         )
     if "No devices were found" in output.text:
         raise NoGpu("this host has no GPU (nvidia-smi finds no device)")
@@ -94,7 +101,7 @@ def _smi(arguments: Sequence[str]) -> Output:
         with suppress(Problem):
             return attempt(["nvidia-smi", *arguments], timeout_s=TIMEOUT_S)
         _hung_at = time.monotonic()
-    raise Problem(f"nvidia-smi hung: it gave no answer in {TIMEOUT_S:g} s; see dmesg, and reboot the host")
+    raise Problem(f"nvidia-smi hung: it gave no answer in {TIMEOUT_S:g} s", "see dmesg, and reboot the host")
 
 
 def _query(*arguments: str) -> str:
@@ -115,17 +122,18 @@ def _rows(text: str, width: int) -> list[list[str]]:
     return [row for row in rows if len(row) == width]
 
 
-def parse_gpus(text: str) -> list[Json]:
+def parse_gpus(text: str) -> list[Gpu]:
     found = []
     for row in _rows(text, len(FIELDS)):
-        gpu: Json = {key: _number(cell) if key in _NUMBERS else cell for key, cell in zip(FIELDS, row)}
-        mask = int(gpu["throttle"], 16) if gpu["throttle"].startswith("0x") else 0
-        gpu["throttle"] = [reason for bit, reason in _THROTTLE_BITS.items() if mask & bit]
-        found.append(gpu)
+        cells = dict(zip(FIELDS, row))
+        mask = int(cells["throttle"], 16) if cells["throttle"].startswith("0x") else 0
+        numbers = {key: _number(cells[key]) for key in _NUMBERS}
+        throttle = [reason for bit, reason in _THROTTLE_BITS.items() if mask & bit]
+        found.append(cast("Gpu", {**cells, **numbers, "throttle": throttle}))
     return found
 
 
-def gpus(uuid: str | None = None) -> list[Json]:
+def gpus(uuid: str | None = None) -> list[Gpu]:
     text = _query(f"--query-gpu={','.join(FIELDS.values())}", *(["-i", uuid] if uuid else []))
     found = parse_gpus(text)
     if not found:
@@ -133,28 +141,38 @@ def gpus(uuid: str | None = None) -> list[Json]:
     return found
 
 
-def chosen_gpus(choice: str | list[int] | None) -> list[Json]:
-    """The GPUs with these indexes, or all."""
+def chosen_gpus(choice: GpuChoice) -> list[Gpu]:
+    """Read the GPUs with these indexes, or all."""
     present = {gpu["index"]: gpu for gpu in gpus()}
     if not isinstance(choice, list):
         return list(present.values())
     for index in choice:
         if index not in present:
-            raise BadInput(f"there is no GPU {index}; this host has {', '.join(map(str, present))}")
+            raise BadInput(f"there is no GPU {index}", f"this host has {', '.join(map(str, present))}")
     return [present[index] for index in choice]
 
 
+def identity_of(gpu: Gpu) -> GpuIdentity:
+    return {
+        "index": gpu["index"],
+        "uuid": gpu["uuid"],
+        "name": gpu["name"],
+        "driver": gpu["driver"],
+        "bus_id": gpu["bus_id"],
+    }
+
+
 def supported_clocks(uuid: str) -> list[tuple[int, int]]:
-    """Pairs of memory and graphics clock."""
+    """List the pairs of memory and graphics clock."""
     rows = _rows(_query("--query-supported-clocks=memory,graphics", "-i", uuid), 2)
     pairs = ((_number(memory), _number(graphics)) for memory, graphics in rows)
     return [(int(memory), int(graphics)) for memory, graphics in pairs if memory and graphics]
 
 
-def users_of(chosen: list[Json]) -> list[Json]:
-    """The compute processes on these GPUs."""
+def users_of(chosen: Sequence[GpuIdentity]) -> list[GpuUser]:
+    """List the compute processes on these GPUs."""
     indexes = {gpu["uuid"]: gpu["index"] for gpu in chosen}
-    found = []
+    found: list[GpuUser] = []
     for line in _query("--query-compute-apps=gpu_uuid,pid,process_name").splitlines():
         uuid, pid, name = [*line.split(", ", 2), "", ""][:3]
         if uuid in indexes and pid.isdigit() and "nvidia-cuda-mps" not in name:
@@ -167,14 +185,14 @@ def users_of(chosen: list[Json]) -> list[Json]:
     return found
 
 
-def describe_user(process: Json) -> str:
+def describe_user(process: GpuUser) -> str:
     what = f"run {process['run']}" if process["run"] else f"{process['name']}, pid {process['pid']}"
     return f"GPU {process['gpu']} is in use by {process['user']} ({what})"
 
 
-def refuse_if_used(users: list[Json]) -> None:
+def refuse_if_used(users: list[GpuUser]) -> None:
     if users:
-        raise Problem(f"{describe_user(users[0])}; choose other GPUs with --gpus, or pass --force")
+        raise Problem(f"{describe_user(users[0])}", "choose other GPUs with --gpus, or pass --force")
 
 
 def change(arguments: Sequence[str]) -> None:
@@ -196,9 +214,11 @@ def sysfs_bus_id(bus_id: str) -> str:
     return f"{int(domain, 16):04x}:{rest.lower()}"
 
 
-def near_cpus(gpu: Json) -> list[int] | None:
-    """The cores of the GPU's NUMA node that we may use."""
-    node = read_text(f"/sys/bus/pci/devices/{sysfs_bus_id(gpu['bus_id'])}/numa_node")
-    spans = re.findall(r"(\d+)(?:-(\d+))?", read_text(f"/sys/devices/system/node/node{node}/cpulist"))
+def near_cpus(gpu: GpuIdentity) -> list[int] | None:
+    """List the cores of the GPU's NUMA node that we may use."""
+    node = read_if_there(f"/sys/bus/pci/devices/{sysfs_bus_id(gpu['bus_id'])}/numa_node")
+    spans = re.findall(r"(\d+)(?:-(\d+))?", read_if_there(f"/sys/devices/system/node/node{node}/cpulist"))
     cpus = {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
-    return sorted(cpus & os.sched_getaffinity(0)) or None if cpus else None
+    if not cpus:
+        return None
+    return sorted(cpus & os.sched_getaffinity(0)) or None

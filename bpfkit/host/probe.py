@@ -5,27 +5,33 @@ from __future__ import annotations
 import os
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from bpfkit.host import network
-from bpfkit.host.base import Json, caller_uid, user_name
+from bpfkit.host.users import caller_name, caller_uid
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import ClockReading, HostSettings, Nothing, Probe
 
 
-def probe(request: Json) -> Json:
+def probe(host: HostSettings, request: Nothing) -> Probe:
     login = sys.argv[1].split()  # $SSH_CONNECTION, which sudo would have dropped from the environment
     return {
-        "name": request["host"]["name"],
+        **network.addresses_and_routes(),
+        "name": host["name"],
         "hostname": os.uname().nodename,
-        "user": user_name(caller_uid()),
+        "user": caller_name(),
         "uid": caller_uid(),
         "login_address": login[2].partition("%")[0] if login else None,
         "ssh_port": int(login[3]) if login else None,
-        "interface": request["host"].get("interface"),
+        "interface": host.get("interface"),
         "loopback": "lo0" if sys.platform == "darwin" else "lo",
-        "change": os.urandom(8).hex(),  # names the change that follows, so that it can be undone unseen
+        "change": os.urandom(8).hex(),
         "time": time.time(),
-        **network.addresses_and_routes(),
+        "clock_ahead_s": 0,
+        "job": None,
     }
 
 
-def read_clock(request: Json) -> Json:
+def read_clock(host: HostSettings, request: Nothing) -> ClockReading:
     return {"time": time.time()}

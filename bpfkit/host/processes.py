@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json, attempt, read_text
+from bpfkit.common.files import read_if_there
+from bpfkit.host.tools import attempt
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import ProcessId
 
 
 def _stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat from the state on. The name before them may hold anything."""
-    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    """Read the fields of /proc/PID/stat from the state on. The name before them may hold anything."""
+    return read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def _started(pid: int) -> str | None:
@@ -21,28 +26,28 @@ def _started(pid: int) -> str | None:
     return started.strip() if state and not state.startswith("Z") else None
 
 
-def identify(pid: int) -> Json:
-    return {"pid": pid, "started": _started(pid), "boot": read_text("/proc/sys/kernel/random/boot_id")}
+def identify(pid: int) -> ProcessId:
+    return {"pid": pid, "started": _started(pid), "boot": read_if_there("/proc/sys/kernel/random/boot_id")}
 
 
-def is_alive(process: Json) -> bool:
+def is_alive(process: ProcessId) -> bool:
     return process["started"] is not None and identify(process["pid"]) == process
 
 
 def owner_of(pid: int) -> int | None:
-    """None for a process that has ended or that is hidden from us."""
+    """Find a process's user id. None for one that has ended or that is hidden from us."""
     if _started(pid) is None:
         return None
-    for line in read_text(f"/proc/{pid}/status").splitlines():
+    for line in read_if_there(f"/proc/{pid}/status").splitlines():
         if line.startswith("Uid:"):
             return int(line.split()[1])
     return None
 
 
 def run_of(pid: int) -> str | None:
-    """The bpfkit run that a process belongs to, as far as we may read."""
+    """Find the bpfkit run that a process belongs to, as far as we may read."""
     while pid > 1:
-        for variable in read_text(f"/proc/{pid}/environ").split("\0"):
+        for variable in read_if_there(f"/proc/{pid}/environ").split("\0"):
             if variable.startswith("BPFKIT_RUN="):
                 return variable.partition("=")[2]
         fields = _stat(pid)

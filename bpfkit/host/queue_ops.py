@@ -3,99 +3,80 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from bpfkit.common import defaults
+from bpfkit.common.files import write_file
 from bpfkit.host import nvidia
-from bpfkit.host.base import Json, list_folder, read_json, which, write_file, write_json
-from bpfkit.host.jobs import containers
-from bpfkit.host.jobs.folders import RunFolder, store, store_path
+from bpfkit.host.jobs import checkpoint
+from bpfkit.host.jobs.folders import RunFolder, store
+from bpfkit.host.jobs.start import without_variables
 from bpfkit.host.jobs.state import follow_job, state_of
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.tools import which
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.files import Digests
+    from bpfkit.protocol.hosts import HostSettings, Nothing
+    from bpfkit.protocol.jobs import RunRequest
+    from bpfkit.protocol.queue import Pruned, SettledStart, Survey, SurveyRequest, Tended, TendRequest
 
 
-def survey_host(request: Json) -> Json:
-    """Fails where no job could start. Docker is slow to answer, so only a `thorough` survey asks it."""
-    if request["thorough"] and request["host"]["runtime"] == "docker":
-        containers.docker("version", timeout_s=20)
-        containers.refuse_rootless()
-    chosen = request["host"]["gpus"]
+def survey_host(host: HostSettings, request: SurveyRequest) -> Survey:
+    """Find what the host has, or fail where no job could start. Only a `thorough` survey asks the runtime."""
+    if request["thorough"]:
+        RUNTIMES[host.get("runtime") or defaults.RUNTIME].refuse_if_unusable(thorough=True)
+    chosen = host.get("gpus")
     present = nvidia.gpus() if which("nvidia-smi") and chosen != [] else []
     gpus = nvidia.chosen_gpus(chosen) if present and isinstance(chosen, list) else present
+    users = nvidia.users_of(gpus) if gpus else []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "gpus": [gpu["index"] for gpu in gpus],
         "gpus_present": len(present),
-        "users": [[user["gpu"], user["user"]] for user in (nvidia.users_of(gpus) if gpus else [])],
+        "users": [(user["gpu"], user["user"]) for user in users],
         "cores": cores or 1,
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     }
 
 
-def tend_job(request: Json) -> Json:
-    """Renews the lease, passes on a wish to `preempt`, and then waits as `follow_job` does.
+def tend_job(host: HostSettings, request: TendRequest) -> Tended:
+    """Renew the lease, pass on a wish to `preempt`, and then wait as `follow_job` does.
 
-    `clock` is from our last reply. A renewal that comes more than `fresh_s` after it has been stuck in the
-    network, and counts for nothing: the queue may be about to start the job elsewhere.
+    A renewal that comes more than `fresh_s` after our last reply has been stuck in the network, and counts
+    for nothing: the queue may be about to start the job elsewhere.
     """
-    folder = RunFolder(request)
-    if folder.is_running():
+    folder = RunFolder(host, request["run"])
+    if folder.running():
         if request["clock"] is not None and 0 <= _clock() - request["clock"] <= request["fresh_s"]:
             write_file(f"{folder.control}/lease", "")
         if request["preempt"]:
             write_file(f"{folder.control}/preempt", "")
-    return {**follow_job(request), "clock": _clock()}
+    return {**follow_job(host, request), "clock": _clock()}
 
 
-def settle_start(request: Json) -> Json:
-    """After a start whose outcome is unknown: either the job has started here, or it never will."""
-    folder = RunFolder(request)
-    store(request, os.path.relpath(folder.path, store_path(request)))
+def settle_start(host: HostSettings, request: RunRequest) -> SettledStart:
+    """Settle a start whose outcome is unknown: either the job has started here, or it never will."""
+    folder = RunFolder(host, request["run"])
+    folder.make()
     with folder.locked():
-        if not folder.started():
+        started = folder.started()
+        if not started:
             write_file(folder.cancelled_file, "")
-    return {**state_of(folder), "start": {**folder.started(), "env": None}}
+    return {**state_of(folder), "start": without_variables(started) if started else None}
 
 
-def stamp_checkpoint(folder: RunFolder) -> None:
-    """Before the job starts, so that what it does to its copy of the last checkpoint can be told."""
-    write_json(f"{folder.control}/checkpoint.json", {"stamps": _stamps(folder.checkpoint)})
+def prune_checkpoint(host: HostSettings, request: RunRequest) -> Pruned:
+    return {"touched": checkpoint.prune(RunFolder(host, request["run"]))}
 
 
-def prune_checkpoint(request: Json) -> Json:
-    """Leaves only the files that this run saved: the others may be out of date by now.
-
-    `touched` names the last checkpoint's files that the job changed or deleted here.
-    """
-    folder = RunFolder(request)
-    for name in list_folder(folder.checkpoint):
-        if name.startswith(".saving-"):
-            shutil.rmtree(os.path.join(folder.checkpoint, name), ignore_errors=True)
-    notes_file = f"{folder.control}/checkpoint.json"
-    notes, now = read_json(notes_file), _stamps(folder.checkpoint)
-    if not notes:
-        return {"touched": []}
-    unchanged = {name for name, stamp in notes["stamps"].items() if now.get(name) == stamp}
-    if "touched" not in notes:  # a second call would take what the first pruned for deleted
-        notes["touched"] = sorted(notes["stamps"].keys() - unchanged)
-        write_json(notes_file, notes)
-    for name in unchanged:
-        os.unlink(os.path.join(folder.checkpoint, name))
-    return {"touched": notes["touched"]}
-
-
-def drop_blobs(request: Json) -> Json:
+def drop_blobs(host: HostSettings, request: Digests) -> Nothing:
     for digest in request["digests"]:
         with suppress(FileNotFoundError):
-            os.unlink(os.path.join(store(request, "blobs"), digest))
+            os.unlink(os.path.join(store(host, "blobs"), digest))
     return {}
-
-
-def _stamps(root: str) -> Json:
-    """A job cannot set a ctime back, and the inode gives away a file whose folder was renamed."""
-    paths = (os.path.join(top, name) for top, _, names in os.walk(root) for name in names)
-    found = {os.path.relpath(path, root): os.lstat(path) for path in paths}
-    return {name: [file.st_ino, file.st_ctime_ns] for name, file in found.items()}
 
 
 def _clock() -> float:

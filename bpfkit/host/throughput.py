@@ -7,11 +7,17 @@ import struct
 import threading
 import time
 from contextlib import suppress
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
+from bpfkit.errors import Problem
 from bpfkit.host import topology
-from bpfkit.host.base import Json, Problem
-from bpfkit.host.conditions.ledger import conditions_in_force
+from bpfkit.host.conditions.info import conditions_in_force
+from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.links import SocketLimit
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.admin import Flow, FlowRequest, Sink, SinkRequest
+    from bpfkit.protocol.hosts import HostSettings
 
 STREAMS = 4  # one does not fill a fast link
 _WARM_UP_S = 1.0  # slow start, and a limiter's burst
@@ -21,27 +27,32 @@ _BLOCK = 1 << 20
 _listener: socket.socket  # stays open between a session's two requests
 
 
-def open_sink(request: Json) -> Json:
+def open_sink(host: HostSettings, request: SinkRequest) -> Sink:
     global _listener
-    address = topology.link_of(topology.own_probe(request), request["peers"]).address
+    address = topology.own_link(host, request["peers"]).address
     _listener = socket.create_server(
         (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
     )
     return {"address": address, "port": _listener.getsockname()[1]}
 
 
-def _limit_bps(kind: str) -> int | None:
-    return next((held["value"] for held in conditions_in_force() if held["kind"] == kind), None)
+def _limit_bps(direction: str) -> float | None:
+    """Find the limit that TCP meets in one direction."""
+    for held in conditions_in_force():
+        kind = kind_named(held["kind"])
+        if isinstance(kind, SocketLimit) and kind.direction == direction:
+            return held["value"]
+    return None
 
 
-def drain_sink(request: Json) -> Json:
-    """The receiver does the counting, since the sender's buffers would flatter a slow link."""
+def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
+    """Receive, and count: the sender's buffers would flatter a slow link."""
     with _listener:
         _listener.settimeout(_CONNECT_WITHIN_S)
         try:
             streams = [_listener.accept()[0] for _ in range(STREAMS)]
         except socket.timeout:
-            raise Problem(f"no connection came from {request['from']}") from None
+            raise Problem(f"no connection came from {request['sender']}") from None
     received = dict.fromkeys(streams, 0)
 
     def receive(stream: socket.socket) -> None:
@@ -55,16 +66,16 @@ def drain_sink(request: Json) -> Json:
     time.sleep(request["seconds"])
     rate = 8 * (sum(received.values()) - before) / (time.monotonic() - began)
     _reset(streams)
-    return {"measured_bps": round(rate), "limit_bps": _limit_bps("ip")}
+    return {"measured_bps": round(rate), "limit_bps": _limit_bps("incoming")}
 
 
-def flood_sink(request: Json) -> Json:
-    target = (request["address"], request["port"])
+def flood_sink(host: HostSettings, request: FlowRequest) -> Flow:
+    target = (request["sink"]["address"], request["sink"]["port"])
     try:
         streams = [socket.create_connection(target, _CONNECT_WITHIN_S) for _ in range(STREAMS)]
     except OSError as error:
         raise Problem(
-            f"cannot connect to {request['to']} at {target[0]} ({error}); is a firewall in the way?"
+            f"cannot connect to {request['receiver']} at {target[0]} ({error})", "is a firewall in the way?"
         ) from None
 
     def send(stream: socket.socket) -> None:
@@ -77,7 +88,7 @@ def flood_sink(request: Json) -> Json:
     for thread in _in_background(send, streams):  # they end when the receiver has had enough
         thread.join(max(0, deadline - time.monotonic()))
     _reset(streams)
-    return {"limit_bps": _limit_bps("tc")}
+    return {"measured_bps": None, "limit_bps": _limit_bps("outgoing")}
 
 
 def _in_background(
@@ -94,7 +105,7 @@ def _in_background(
 
 
 def _reset(streams: list[socket.socket]) -> None:
-    """Drops what is still queued, which would otherwise slow the next measurement."""
+    """Close them, and drop what is still queued, which would otherwise slow the next measurement."""
     for stream in streams:
         with suppress(OSError), stream:
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json, Problem
+from bpfkit.common.defaults import GRACE_S
+from bpfkit.errors import Problem
 
-GRACE_S = 60
-
-
-def grace_s(request: Json) -> float:
-    return float(request["host"].get("grace_s") or GRACE_S)
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings
 
 
-def refuse_if_late(request: Json) -> None:
-    """An Ansible worker can outlive a cancel, and bring its change long after anybody wants it."""
-    if time.time() > request["sent"] + grace_s(request):
-        raise Problem("the change was refused: it arrived too late; try again")
+def grace_s(host: HostSettings) -> float:
+    return float(host.get("grace_s") or GRACE_S)
+
+
+def refuse_if_late(host: HostSettings, sent: float) -> None:
+    """Refuse a change that was sent too long ago. An Ansible worker can outlive a cancel, and bring one."""
+    if time.time() > sent + grace_s(host):
+        raise Problem("the change was refused: it arrived too late", "try again")

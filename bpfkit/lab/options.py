@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bpfkit.config.units import parse_size
+from bpfkit.common.parse import parse_size
 from bpfkit.errors import InputError
 
 MAX_HOSTS = 250

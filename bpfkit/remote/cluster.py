@@ -1,226 +1,203 @@
 """A set of hosts, asked all at once."""
 
-import getpass
-import sys
+import copy
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Self, TypeVar
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any, Self, TypeVar
 
 import msgspec
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import Host, Inventory
-from bpfkit.errors import InputError
-from bpfkit.host.base import Json
-from bpfkit.remote import ssh
+from bpfkit.errors import InputError, Problem
+from bpfkit.host import probe
+from bpfkit.protocol.frames import Call
+from bpfkit.protocol.hosts import Nothing, Probe
+from bpfkit.remote.passwords import ask_for_password
 from bpfkit.remote.replies import Replies
-from bpfkit.remote.session import HostProblem, Session, Unreachable
+from bpfkit.remote.session import Session
+from bpfkit.remote.transports import Unreachable, transport_of
 from bpfkit.remote.wire import frames
-
-if TYPE_CHECKING:
-    from bpfkit.remote.playbook import Playbook
+from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
 
 T = TypeVar("T")
-# One request for all hosts, or a function that gives each host's own.
-Requests = Json | Callable[[Host], Json]
+# Takes the host, and an event of the type that the operation sends.
+OnEvent = Callable[[Host, Any], object]
 
 _NEW_LOGINS_AT_ONCE = 8  # a jump host's sshd drops those beyond ten
-_HOST_SETTINGS = (
-    "name",
-    "python",
-    "interface",
-    "gpus",
-    "nproc",
-    "image",
-    "runtime",
-    "mounts",
-    "env",
-    "dir",
-    "grace_s",
-)
 
 
-def request_for(host: Host, requests: Requests) -> Json:
-    settings = msgspec.to_builtins({key: getattr(host, key) for key in _HOST_SETTINGS})
-    return {"host": settings, **(requests(host) if callable(requests) else requests)}
+def call_for(host: Host, operation: Operation[RequestT, ReplyT], request: RequestT) -> Call:
+    return {"op": operation.__name__, "host": host.settings(), "request": request}
 
 
-class Connections:
+class Logins:
     """The sessions and the sudo password, which a cluster shares with its subsets."""
 
     def __init__(self, password: str | None) -> None:
         self.password = password
-        self.sessions: dict[tuple[str, bool], Session] = {}
-        self.root_logins: set[str] = set()
-        self.new_logins = threading.Semaphore(_NEW_LOGINS_AT_ONCE)
+        self.sessions: dict[tuple[str, bool], Session] = {}  # by host, and whether it is root's
+        self.as_root: set[str] = set()  # the hosts on which the login itself is root
+        self.new = threading.Semaphore(_NEW_LOGINS_AT_ONCE)
         self.may_ask_a_person = True
 
 
 class Cluster:
     """Sessions open at first use and reopen after a loss. One thread uses a cluster at a time."""
 
-    def __init__(self, inventory: Inventory, sudo_password: str | None = None) -> None:
+    def __init__(
+        self, inventory: Inventory, sudo_password: str | None = None, driver: str = "ansible"
+    ) -> None:
         self.inventory = inventory
-        self.hosts = inventory.hosts
-        self._shared = Connections(sudo_password)
-        self._early: dict[tuple[str, tuple[str, ...], str | None], Playbook] = {}
+        self.driver = driver
+        self._logins = Logins(sudo_password)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for session in self._shared.sessions.values():
+        for session in self._logins.sessions.values():
             session.close()
 
     @property
+    def hosts(self) -> tuple[Host, ...]:
+        return self.inventory.hosts
+
+    @property
+    def names(self) -> list[str]:
+        return [host.name for host in self.hosts]
+
+    @property
     def sudo_password(self) -> str | None:
-        return self._shared.password
+        return self._logins.password
 
     @property
     def is_this_machine(self) -> bool:
         return all(host.local for host in self.hosts) and not self.inventory.ansible_sources
 
-    def subset(self, names: Iterable[str]) -> "Cluster":
+    def subset(self, names: Iterable[str]) -> Self:
         by_name = {host.name: host for host in self.hosts}
-        part = Cluster(msgspec.structs.replace(self.inventory, hosts=tuple(by_name[name] for name in names)))
-        part._shared = self._shared
+        part = copy.copy(self)
+        part.inventory = msgspec.structs.replace(self.inventory, hosts=tuple(by_name[name] for name in names))
         return part
 
-    def without(self, names: Collection[str]) -> "Cluster":
-        return self.subset(host.name for host in self.hosts if host.name not in names)
+    def without(self, names: Collection[str]) -> Self:
+        return self.subset(name for name in self.names if name not in names)
 
-    def session(self, host: Host, *, as_root: bool = False) -> Session:
-        session = self._session(host, as_root)
-        self._open(session)
-        if session.wants_password:
-            password = host.sudo_password or self._shared.password
-            if password is None:
-                session.close()
-                raise HostProblem("sudo wants a password")
-            session.give_password(password)
-        return session
+    def one_host(self, name: str | None) -> Self:
+        """Take the host of that name, or the first."""
+        if name is not None and name not in self.names:
+            raise InputError(f"{name!r} is not one of the hosts. {suggestion(name, self.names)}")
+        return self.subset([name or self.names[0]])
+
+    def ask(
+        self, operation: Operation[RequestT, ReplyT], request: RequestT, on_event: OnEvent | None = None
+    ) -> Replies[ReplyT]:
+        """Run an operation on all hosts, with the same request."""
+        return self.ask_each(operation, lambda host: request, on_event)
+
+    def ask_each(
+        self,
+        operation: Operation[RequestT, ReplyT],
+        request_of: Callable[[Host], RequestT],
+        on_event: OnEvent | None = None,
+    ) -> Replies[ReplyT]:
+        """Run an operation on all hosts, each with its own request."""
+        return self.each(lambda host: self.call(host, operation, request_of(host), on_event))
+
+    def probe(self) -> Replies[Probe]:
+        return self.ask(probe.probe, Nothing())
+
+    def call(
+        self,
+        host: Host,
+        operation: Operation[RequestT, ReplyT],
+        request: RequestT,
+        on_event: OnEvent | None = None,
+        *,
+        as_root: bool = False,
+    ) -> ReplyT:
+        """Run an operation on one host. It runs as root if it needs to, or if it is told to."""
+        call = call_for(host, operation, request)
+        # One session for a whole command is cheaper than two, and a probe is the same for root.
+        may_share = operation is probe.probe and self._session(host, True).is_open
+        session = self.session(host, as_root=as_root or may_share or frames.needs_root(call))
+        reply: ReplyT = session.call(call, lambda event: on_event and on_event(host, event))
+        if call["op"] in frames.PROBING and reply["uid"] == 0:
+            self._logins.as_root.add(host.name)
+        return reply
+
+    def download(
+        self, host: Host, operation: Operation[RequestT, Nothing], request: RequestT
+    ) -> Generator[bytes, None, None]:
+        """Yield the data that an operation sends. Stopping early closes the session."""
+        return self.session(host).download(call_for(host, operation, request))
 
     def each(self, work: Callable[[Host], T]) -> Replies[T]:
         """Do something for all hosts at once. A host that needs a person to log in gets another try."""
         outcomes = self._in_threads(work, self.hosts)
-        for host in self.hosts if self._shared.may_ask_a_person else ():
+        for host in self.hosts:
             problem = outcomes[host.name]
-            if isinstance(problem, Unreachable) and problem.needs_a_person:
-                self._shared.may_ask_a_person = ssh.log_in_by_hand(host)
-                if not self._shared.may_ask_a_person:
-                    break
-                outcomes |= self._in_threads(work, [host])
+            if self._logins.may_ask_a_person and isinstance(problem, Unreachable) and problem.needs_a_person:
+                self._logins.may_ask_a_person = transport_of(host).log_in_by_hand(host)
+                if self._logins.may_ask_a_person:
+                    outcomes |= self._in_threads(work, [host])
         return Replies(outcomes)
 
-    def ask(
-        self, op: str, requests: Requests, on_event: Callable[[Host, Json], object] = lambda host, event: None
-    ) -> Replies[Json]:
-        """Run an operation straight over SSH."""
-
-        def call(host: Host) -> Json:
-            request = request_for(host, requests)
-            as_root = op in frames.NEEDS_ROOT and not request.get("dry_run")
-            # One session for a whole command is cheaper than two, and a probe is the same for root.
-            as_root |= op == "probe" and self._session(host, True).is_open
-            reply = self.session(host, as_root=as_root).call(op, request, lambda event: on_event(host, event))
-            if op not in ("probe", "check_job"):
-                return reply
-            if reply["uid"] == 0:
-                self._shared.root_logins.add(host.name)
-            return frames.as_peer(reply)
-
-        return self.each(call)
+    def session(self, host: Host, *, as_root: bool = False) -> Session:
+        session = self._opened(host, as_root)
+        if session.wants_password:
+            password = host.sudo_password or self._logins.password
+            if password is None:
+                session.close()
+                raise Problem("sudo wants a password")
+            session.give_password(password)
+        return session
 
     def become_root(self) -> Replies[Session]:
-        """Asks for sudo's password once, if a host wants it, and tries it on one host before the others."""
-
-        def knock(host: Host) -> Session:
-            self._open(self._session(host, True))
-            return self._session(host, True)
-
-        knocked = self.each(knock)
-        waiting = [session for session in knocked.ok.values() if session.wants_password]
+        """Open root's sessions. If sudo wants a password, ask once, and try it on one host first."""
+        opened = self.each(lambda host: self._opened(host, True))
+        waiting = (session for session in opened.ok.values() if session.wants_password)
         first = next((session for session in waiting if not session.host.sudo_password), None)
-        if first and self._shared.password is None:
-            self._drop_early_playbooks()  # they were started without it
-            password = _ask_for_password(first.host)
+        if first and self._logins.password is None:
+            password = _ask_for_sudo_password(first.host)
             self.subset([first.host.name]).each(lambda host: first.give_password(password)).all()
-            self._shared.password = password
-        opened = self.subset(knocked.ok).each(lambda host: self.session(host, as_root=True))
-        return Replies({**opened.ok, **opened.failed, **knocked.failed})
+            self._logins.password = password
+        admitted = self.subset(opened.ok).each(lambda host: self.session(host, as_root=True))
+        return admitted.with_failures(opened.failed)
 
-    def change(
-        self, playbook: str, ops: Sequence[str], requests: Requests, variables: Mapping[str, str] = {}
-    ) -> dict[str, Replies[Json]]:
-        """Run a playbook's tasks for these operations. It ends at the first one that fails on a host."""
-        by_host = {host.name: request_for(host, requests) for host in self.hosts}
-        # Ansible has nothing to add to a dry run, nor on this machine unless the user has tasks of their own.
-        is_dry = all(request.get("dry_run") for request in by_host.values())
-        if is_dry or (self.is_this_machine and not variables):
-            return self._change_directly([op for op in ops if op not in ("before", "after")], requests)
-        python_tags = {name: session.python_tag for (name, _), session in self._shared.sessions.items()}
-        for name, request in by_host.items():
-            request["login"] = {
-                "is_root": name in self._shared.root_logins,
-                "python_tag": python_tags.get(name),
-            }
-        early = self._early.pop((playbook, tuple(ops), self._shared.password), None)
-        with closing(early or self._playbook(playbook, ops, variables)) as running:
-            return running.finish(by_host)
+    def logs_in_as_root(self, host: Host) -> bool:
+        return host.name in self._logins.as_root
 
-    @contextmanager
-    def about_to_change(self, playbook: str, ops: Sequence[str]) -> Iterator[None]:
-        """Ansible takes a second to start. This lets it do so during the rounds that lead up to `change`."""
-        if not self.is_this_machine:
-            self._early[playbook, tuple(ops), self._shared.password] = self._playbook(playbook, ops, {})
-        try:
-            yield
-        finally:
-            self._drop_early_playbooks()
-
-    def _drop_early_playbooks(self) -> None:
-        while self._early:
-            self._early.popitem()[1].close()
-
-    def _playbook(self, name: str, ops: Sequence[str], variables: Mapping[str, str]) -> "Playbook":
-        from bpfkit.remote.playbook import Playbook
-
-        return Playbook(name, ops, self.inventory, variables, self._shared.password)
-
-    def _change_directly(self, ops: Sequence[str], requests: Requests) -> dict[str, Replies[Json]]:
-        done = {}
-        for op in ops:
-            done[op] = self.ask(op, requests)
-            if done[op].failed:
-                break
-        return done
+    def python_tag(self, host: Host) -> str | None:
+        """Tell which Python a host's session has started, if it has had one."""
+        sessions = (self._logins.sessions.get((host.name, as_root)) for as_root in (True, False))
+        return next((session.python_tag for session in sessions if session and session.python_tag), None)
 
     def _session(self, host: Host, as_root: bool) -> Session:
-        sessions = self._shared.sessions
-        if host.name in self._shared.root_logins and (host.name, as_root) not in sessions:
+        sessions = self._logins.sessions
+        if self.logs_in_as_root(host) and (host.name, as_root) not in sessions:
             as_root = not as_root  # either does
         return sessions.setdefault((host.name, as_root), Session(host, as_root=as_root))
 
-    def _open(self, session: Session) -> None:
+    def _opened(self, host: Host, as_root: bool) -> Session:
+        session = self._session(host, as_root)
         if not session.is_open and not session.wants_password:
-            has_master = session.host.local or ssh.control_path(session.host).exists()
-            early = next(iter(self._early.values()), None)
-            with (
-                early.beside_its_start.turn() if early else nullcontext(),
-                nullcontext() if has_master else self._shared.new_logins,
-            ):
+            with self._logins.new if transport_of(host).needs_new_login(host) else nullcontext():
                 session.open()
+        return session
 
-    def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | HostProblem]:
-        outcomes: dict[str, T | HostProblem] = {}
+    def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | Problem]:
+        outcomes: dict[str, T | Problem] = {}
         faults: list[Exception] = []
         # Not Thread.join: after Ctrl-C has broken into that, it may call a running thread finished.
         finished = {host.name: threading.Event() for host in hosts}
 
-        def attend(host: Host) -> None:
+        def work_on(host: Host) -> None:
             try:
                 outcomes[host.name] = work(host)
-            except HostProblem as problem:
+            except Problem as problem:
                 outcomes[host.name] = problem
             except Exception as fault:
                 faults.append(fault)
@@ -230,13 +207,13 @@ class Cluster:
         started = []
         try:
             for host in hosts:
-                threading.Thread(target=attend, args=(host,), daemon=True).start()
+                threading.Thread(target=work_on, args=(host,), daemon=True).start()
                 started.append(finished[host.name])
             for event in started:
                 event.wait()
         except KeyboardInterrupt:
             while not all(event.wait(0.02) for event in started):
-                for session in list(self._shared.sessions.values()):
+                for session in list(self._logins.sessions.values()):
                     session.interrupt()
             raise
         if faults:
@@ -244,12 +221,8 @@ class Cluster:
         return {host.name: outcomes[host.name] for host in hosts}
 
 
-def _ask_for_password(host: Host) -> str:
-    prompt = f"sudo password for {host.name}: "
-    if sys.stdin.isatty():
-        return getpass.getpass(prompt)
-    print(prompt, file=sys.stderr, flush=True)
-    password = sys.stdin.readline().rstrip("\r\n")
+def _ask_for_sudo_password(host: Host) -> str:
+    password = ask_for_password(f"sudo password for {host.name}: ")
     if not password:
         raise InputError(
             f"{host.name}: sudo wants a password; "

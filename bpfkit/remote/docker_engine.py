@@ -1,14 +1,13 @@
 """Docker engines for the SDK: this machine's, or a host's through a socket that OpenSSH forwards."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
-from bpfkit.host.base import Json
-from bpfkit.remote import ssh
+from bpfkit.protocol.docker import ImageInspection
+from bpfkit.remote.transports import transport_of
 
 Engine = Any  # docker.APIClient, which has no types
 
@@ -16,7 +15,7 @@ _ANSWERS_WITHIN_S = 20
 
 
 def local_engine() -> Engine | None:
-    """None unless one answers. DOCKER_HOST and Docker's current context say where it is."""
+    """Connect to this machine's engine, if one answers. DOCKER_HOST or the current context names it."""
     import docker
 
     try:
@@ -27,23 +26,24 @@ def local_engine() -> Engine | None:
     return engine
 
 
-def inspect_image(engine: Engine, name: str) -> Json | None:
+def inspect_image(engine: Engine, name: str) -> ImageInspection | None:
     import docker
 
     try:
-        return dict(engine.inspect_image(name))
+        inspected: ImageInspection = engine.inspect_image(name)
     except docker.errors.NotFound:
         return None
+    return inspected
 
 
 @contextmanager
 def engine_on(host: Host, endpoint: str) -> Iterator[Engine]:
-    """The host's master connection must be open. `endpoint` is the host's own DOCKER_HOST."""
+    """Connect to a host's engine. `endpoint` is the host's own DOCKER_HOST."""
     import docker
 
     if not endpoint.startswith("unix://"):
         raise BpfkitError(f"{host.name}: its Docker is at {endpoint}; choose a host whose engine is its own")
-    with _forwarded(host, endpoint.removeprefix("unix://")) as path:
+    with transport_of(host).forwarded(host, endpoint.removeprefix("unix://")) as path:
         try:
             engine = docker.APIClient(f"unix://{path}", timeout=_ANSWERS_WITHIN_S)
         except (docker.errors.DockerException, OSError):
@@ -57,25 +57,8 @@ def engine_on(host: Host, endpoint: str) -> Iterator[Engine]:
 
 
 @contextmanager
-def _forwarded(host: Host, remote_path: str) -> Iterator[str]:
-    if host.local:
-        yield remote_path
-        return
-    with tempfile.TemporaryDirectory(dir=ssh.private_folder()) as folder:
-        path = f"{folder}/docker"
-        forwarding = ("-L", f"{path}:{remote_path}")
-        asked = ssh.tell_master(host, "forward", *forwarding)
-        if asked.returncode:
-            raise BpfkitError(f"{host.name}: ssh could not forward Docker's socket: {asked.stderr.strip()}")
-        try:
-            yield path
-        finally:
-            ssh.tell_master(host, "cancel", *forwarding)
-
-
-@contextmanager
 def explained(where: str) -> Iterator[None]:
-    """Turns the SDK's errors, and those of the HTTP library under it, into ours."""
+    """Turn the SDK's errors, and those of the HTTP library under it, into ours."""
     import docker
     from urllib3.exceptions import HTTPError
 

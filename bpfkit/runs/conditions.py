@@ -1,24 +1,50 @@
 """Conditions across hosts: on all of them or on none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple, NotRequired
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import Host
-from bpfkit.errors import InputError
+from bpfkit.config.job import Job, Wish
+from bpfkit.errors import InputError, Problem
 from bpfkit.host import topology
-from bpfkit.host.base import Json, Problem
-from bpfkit.remote.cluster import Cluster, Requests
+from bpfkit.host.conditions import changes, info
+from bpfkit.host.conditions.kinds import KINDS, AnyKind
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.protocol.conditions import (
+    Ask,
+    AskDetails,
+    ConditionsChanged,
+    DescribeRequest,
+    Description,
+    Held,
+    ResetRequest,
+    Scope,
+    SetRequest,
+)
+from bpfkit.protocol.hosts import Outcome, Probe
+from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
-from bpfkit.remote.session import HostProblem
+from bpfkit.runs.job_spec import gpus_of
 from bpfkit.runs.listener import SILENT, Listener
 
-# The command that sets them -> the ledger's kinds.
-FAMILIES = {
-    "tc": ["tc"],
-    "mlnx": ["mlnx"],
-    "ip": ["ip", "ip_connections"],
-    "gpu": ["gpu_clock", "gpu_power", "gpu_persistence"],
-}
+
+class Manner(NamedTuple):
+    """How a change is made."""
+
+    force: bool = False
+    dry_run: bool = False
+    duration_s: float = changes.DEFAULT_DURATION_S
+
+
+class Changed(Outcome):
+    """What a host set or removed. After a network limit, also the rate that it has now, whoever set that."""
+
+    conditions: list[Held]
+    rate_bps: NotRequired[float | None]
+    interface: NotRequired[str | None]
 
 
 def require_two_hosts(cluster: Cluster) -> None:
@@ -28,60 +54,64 @@ def require_two_hosts(cluster: Cluster) -> None:
         )
 
 
-def set_conditions(
+def set_condition(
     cluster: Cluster,
-    family: str,
-    request_of: Callable[[Host], Json],
-    *,
-    dry_run: bool,
+    kind_name: str,
+    wish: Wish,
+    job: Job,
+    manner: Manner,
+    details: AskDetails | None = None,
     listener: Listener = SILENT,
-) -> dict[str, Json]:
-    """`request_of` gives a host's `conditions`, with `duration_s`, `force`, `gpus` or `replaces`."""
-    if family != "gpu":
+) -> dict[str, Changed]:
+    """Set one kind by hand. `job` is the project's, whose GPUs and variables say where it belongs."""
+    kind = KINDS[kind_name]
+    for name in wish.by_host:
+        if name not in cluster.names:
+            raise InputError(f"{name!r} is not one of the hosts. {suggestion(name, cluster.names)}")
+    if kind.scope == "link":
         require_two_hosts(cluster)
-    peers: list[Json] = []
 
-    def requests(host: Host) -> Json:
-        return {**request_of(host), "peers": peers, "dry_run": dry_run}
+    def request_of(host: Host, peers: Sequence[Probe]) -> SetRequest:
+        value = wish.on(host)
+        asks: list[Ask] = [{"kind": kind.name, "value": value, **(details or {})}] if value else []
+        # A host that is told to have no limit loses the one that it has. One that is not named keeps it.
+        is_addressed = value or host.name in wish.by_host or not wish.by_host
+        return {
+            "conditions": asks,
+            "replaces": [kind.name] if kind.quantity == BANDWIDTH and is_addressed else [],
+            "duration_s": manner.duration_s,
+            "peers": peers,
+            "gpus": gpus_of(job, host),
+            "env": job.env,
+            "force": manner.force,
+            "dry_run": manner.dry_run,
+        }
 
-    if dry_run:
-        peers += cluster.ask("probe", {}).all().values()
-        return _with_limits(cluster.ask("apply_conditions", requests).all(), family, peers)
-    with cluster.about_to_change(family, ["apply_conditions"]):
-        cluster.become_root().all()
-        peers += cluster.ask("probe", {}).all().values()
-        with undone_on_failure(cluster, requests, listener):
-            applied = cluster.change(family, ["apply_conditions"], requests)["apply_conditions"].all()
-            confirmed = cluster.ask("confirm_conditions", requests).all()
+    with changing(cluster, changes.apply_conditions, dry_run=manner.dry_run) as change:
+        if not manner.dry_run:
+            cluster.become_root().all()
+        peers = list(cluster.probe().all().values())
+        if manner.dry_run:
+            planned = change.ask_each(changes.apply_conditions, lambda host: request_of(host, peers))
+            return _summarised(planned.all(), _family(kind.family), peers)
+        with undone_on_failure(cluster, peers, listener):
+            applied = change.ask_each(changes.apply_conditions, lambda host: request_of(host, peers)).all()
+            confirmed = cluster.ask_each(
+                changes.confirm_conditions, lambda host: request_of(host, peers)
+            ).all()
     for name, reply in confirmed.items():
-        commands = applied[name]["commands"] + reply["commands"]
-        reply.update(commands=commands, changed=bool(commands))
-    return _with_limits(confirmed, family, peers)
-
-
-def _with_limits(replies: dict[str, Json], family: str | None, peers: list[Json]) -> dict[str, Json]:
-    """Adds each host's `interface` and the `rate_bps` that it now has, whoever set that."""
-    probes = {peer["name"]: peer for peer in peers}
-    for name, reply in replies.items():
-        held = [found for found in reply.pop("in_force") if found["kind"] == family]
-        if family not in ("tc", "mlnx", "ip"):
-            continue
-        reply["rate_bps"] = sum(found["read_back"] or found["value"] for found in held) or None
-        reply["interface"] = held[0]["interface"] if held else None
-        if not held:
-            with suppress(Problem):
-                reply["interface"] = topology.link_of(probes[name], peers).interface
-    return replies
+        reply["commands"] = applied[name]["commands"] + reply["commands"]
+        reply["changed"] = bool(reply["commands"])
+    return _summarised(confirmed, _family(kind.family), peers)
 
 
 @contextmanager
-def undone_on_failure(cluster: Cluster, requests: Requests, listener: Listener) -> Iterator[None]:
-    """Straight over SSH, because a cancelled playbook runs none of its own clean-up."""
+def undone_on_failure(cluster: Cluster, peers: Sequence[Probe], listener: Listener) -> Iterator[None]:
+    """Take the change back if the block fails. That goes past Ansible, which may have been cancelled."""
     try:
         yield
     except BaseException:
-        missed = cluster.ask("undo_conditions", requests).failed
-        if missed:
+        if missed := cluster.ask(changes.undo_conditions, Scope(peers=peers)).failed:
             listener.note(
                 f"{', '.join(missed)} could not be told to undo the change; unconfirmed, it lapses by itself"
             )
@@ -89,44 +119,75 @@ def undone_on_failure(cluster: Cluster, requests: Requests, listener: Listener) 
 
 
 def reset_conditions(
-    cluster: Cluster, family: str | None, requests: Requests, *, dry_run: bool
-) -> Replies[Json]:
-    """On every host that can be reached. No family means all of them."""
+    cluster: Cluster, family: str | None, job: Job, manner: Manner, *, only_the_jobs_gpus: bool = False
+) -> Replies[Changed]:
+    """Undo the caller's conditions on every host that can be reached. No family means all of them."""
+    kinds = _family(family)
+    is_of_gpus = any(kind.scope == "gpu" for kind in kinds)
 
-    def complete(host: Host) -> Json:
-        given = requests(host) if callable(requests) else requests
-        return {
-            **given,
-            "kinds": FAMILIES.get(family or ""),
-            "driver_defaults": family == "gpu",
+    def request_of(dry_run: bool) -> Callable[[Host], ResetRequest]:
+        return lambda host: {
+            "kinds": [kind.name for kind in kinds],
+            "gpus": gpus_of(job, host),
+            "only_these_gpus": only_the_jobs_gpus,
+            "driver_defaults": is_of_gpus,
+            "force": manner.force,
             "dry_run": dry_run,
         }
 
     # A host with no GPU should need no root to say so.
-    bare = _without_gpus(cluster) if family == "gpu" else []
-    nothing = cluster.subset(bare).ask("reset_conditions", lambda host: {**complete(host), "dry_run": True})
-    missed = {} if dry_run else cluster.without(bare).become_root().failed
-    reached = cluster.without([*bare, *missed]).ask("probe", {})
-    done = cluster.subset(reached.ok).change("reset", ["reset_conditions"], complete)["reset_conditions"]
-    replies = _with_limits(done.ok | nothing.ok, family, list(reached.ok.values()))
-    outcomes: dict[str, Json | HostProblem] = {
-        **replies,
+    bare = cluster.subset(_without_gpus(cluster, family) if family and is_of_gpus else [])
+    nothing = bare.ask_each(changes.reset_conditions, request_of(dry_run=True))
+    others = cluster.without(bare.names)
+    refused = {} if manner.dry_run else others.become_root().failed
+    reached = others.without(refused).probe()
+    with changing(cluster.subset(reached.ok), changes.reset_conditions, dry_run=manner.dry_run) as change:
+        done = change.ask_each(changes.reset_conditions, request_of(manner.dry_run))
+    outcomes: dict[str, Changed | Problem] = {
+        **_summarised(done.ok | nothing.ok, kinds, list(reached.ok.values())),
         **nothing.failed,
         **done.failed,
         **reached.failed,
-        **missed,
+        **refused,
     }
-    return Replies({host.name: outcomes[host.name] for host in cluster.hosts if host.name in outcomes})
+    return Replies({name: outcomes[name] for name in cluster.names})
 
 
-def _without_gpus(cluster: Cluster) -> list[str]:
-    found = cluster.ask("describe_conditions", {"family": "gpu"}).ok
+def describe_conditions(cluster: Cluster, family: str, job: Job) -> Replies[Description]:
+    reached = cluster.probe()
+    request = DescribeRequest(family=family, peers=list(reached.ok.values()), env=job.env)
+    return cluster.subset(reached.ok).ask(info.describe_conditions, request).with_failures(reached.failed)
+
+
+def _family(name: str | None) -> list[AnyKind]:
+    return [kind for kind in KINDS if kind.family == name]
+
+
+def _without_gpus(cluster: Cluster, family: str) -> list[str]:
+    found = cluster.ask(info.describe_conditions, DescribeRequest(family=family)).ok
     return [name for name, host in found.items() if not host["gpus"] and not host["conditions"]]
 
 
-def describe_conditions(cluster: Cluster, family: str, request: Json) -> Replies[Json]:
-    reached = cluster.ask("probe", {})
-    found = cluster.subset(reached.ok).ask(
-        "describe_conditions", {**request, "family": family, "peers": list(reached.ok.values())}
-    )
-    return Replies({**found.ok, **found.failed, **reached.failed})
+def _summarised(
+    replies: Mapping[str, ConditionsChanged], family: Sequence[AnyKind], peers: Sequence[Probe]
+) -> dict[str, Changed]:
+    limiters = [kind.name for kind in family if kind.quantity == BANDWIDTH]
+    summaries: dict[str, Changed] = {}
+    for name, reply in replies.items():
+        summary = summaries[name] = {
+            "changed": reply["changed"],
+            "commands": reply["commands"],
+            "conditions": reply["conditions"],
+            "notes": reply.get("notes", []),
+        }
+        if limiters:
+            limits = [held for held in reply["in_force"] if held["kind"] in limiters]
+            summary["rate_bps"] = sum(held["read_back"] or held["value"] for held in limits) or None
+            summary["interface"] = limits[0]["interface"] if limits else _data_interface(name, peers)
+    return summaries
+
+
+def _data_interface(name: str, peers: Sequence[Probe]) -> str | None:
+    with suppress(Problem):
+        return topology.own_link({"name": name}, peers).interface
+    return None

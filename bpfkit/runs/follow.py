@@ -1,32 +1,59 @@
-"""A job after its start: following it, stopping it, and writing down how it went."""
+"""A job after its start: asking how it is, following it and stopping it."""
 
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import NotRequired
 
-from bpfkit.common import record
+from bpfkit.common.defaults import GRACE_S
 from bpfkit.config.host import Host
-from bpfkit.host.base import Json
-from bpfkit.host.timing import GRACE_S
+from bpfkit.errors import Problem
+from bpfkit.host.jobs.state import ABSENT, follow_job, job_status
+from bpfkit.host.jobs.stop import stop_job
+from bpfkit.protocol.jobs import (
+    Followed,
+    FollowRequest,
+    JobStatus,
+    LogPiece,
+    StatusRequest,
+    Stopped,
+    StopRequest,
+)
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
-from bpfkit.remote.session import HostProblem
 from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.run import Run
 
+AT_ONCE_S = 0.1  # the patience of a stop that must not wait
+PATIENCE_AFTER_FAILURE_S = 5
 _ROUND_S = 1.0
-_PATIENCE_AFTER_FAILURE_S = 5
 
 
-def status(cluster: Cluster, run_id: str | None) -> list[Json]:
-    replies = cluster.ask("job_status", {"run": run_id})
-    unknown: Json = {"run": run_id, "state": "unknown", "exit_code": None, "conditions": []}
+class HostStatus(JobStatus):
+    host: str
+    error: NotRequired[str | None]  # why its state is unknown
+
+
+def status(cluster: Cluster, run_id: str | None) -> list[HostStatus]:
+    replies = cluster.ask(job_status, StatusRequest(run=run_id))
+    unknown: JobStatus = {**ABSENT, "state": "unknown", "run": run_id, "conditions": []}
     return [
         {
-            "host": host.name,
-            **(replies.ok.get(host.name) or {**unknown, "error": str(replies.failed[host.name])}),
+            "host": name,
+            **replies.ok.get(name, unknown),
+            "error": str(replies.failed[name]) if name in replies.failed else None,
         }
-        for host in cluster.hosts
+        for name in cluster.names
     ]
+
+
+def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False) -> Replies[Stopped]:
+    """Stop a run on every host that can be reached. Its conditions end with it."""
+    reached = cluster.probe()
+    request = StopRequest(run=run.id, patience_s=AT_ONCE_S if now else None, dry_run=dry_run)
+    with changing(cluster.subset(reached.ok), stop_job, dry_run=dry_run) as change:
+        return change.ask_each(stop_job, lambda host: request).with_failures(reached.failed)
 
 
 class Follower:
@@ -35,15 +62,20 @@ class Follower:
     def __init__(
         self, cluster: Cluster, run: Run, listener: Listener = SILENT, logs: str | None = None
     ) -> None:
-        self.cluster, self.run, self.listener, self.logs = cluster, run, listener, logs
-        self.states: dict[str, Json] = {}
-        self.problems: dict[str, HostProblem] = {}
-        self._offsets: dict[str, dict[str, int]] = {host.name: {} for host in cluster.hosts}
-        self._heard = dict.fromkeys(self._offsets, time.monotonic())
+        self.cluster = cluster
+        self.run = run
+        self.listener = listener
+        self.logs = logs  # a pattern for the names of those that the listener gets
+        self.states: dict[str, Followed] = {}
+        self.problems: dict[str, Problem] = {}
+        self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.names}
+        self._heard = dict.fromkeys(cluster.names, time.monotonic())
 
     @property
     def unsettled(self) -> list[str]:
-        return [name for name in self._offsets if not self.states.get(name, {}).get("settled")]
+        return [
+            name for name in self.cluster.names if name not in self.states or not self.states[name]["settled"]
+        ]
 
     @property
     def has_read_a_log(self) -> bool:
@@ -51,20 +83,19 @@ class Follower:
 
     @property
     def lost(self) -> list[str]:
-        """Hosts that have been silent for so long that waiting makes no more sense."""
+        """The hosts that have been silent for so long that waiting makes no more sense."""
         silence = {host.name: 2 * (host.grace_s or GRACE_S) for host in self.cluster.hosts}
         return [name for name in self.problems if time.monotonic() - self._heard[name] > silence[name]]
 
     @property
     def has_gone_wrong(self) -> bool:
         states = self.states.values()
-        in_part = {state["state"] == "absent" for state in states} == {True, False}
-        return bool(
-            self.lost or in_part or any(state.get("failure") or state["exit_code"] for state in states)
-        )
+        is_only_on_some = {state["state"] == "absent" for state in states} == {True, False}
+        has_failed = any(state["failure"] or state["exit_code"] for state in states)
+        return bool(self.lost) or is_only_on_some or has_failed
 
     def poll(self, wait_s: float = _ROUND_S) -> None:
-        def request(host: Host) -> Json:
+        def request_of(host: Host) -> FollowRequest:
             return {
                 "run": self.run.id,
                 "wait_s": wait_s,
@@ -72,13 +103,14 @@ class Follower:
                 "offsets": self._offsets[host.name],
             }
 
-        def on_text(host: Host, event: Json) -> None:
-            self._offsets[host.name][event["log"]] = event["offset"]
-            self.listener.log(host.name, event["log"], event["text"])
+        def on_text(host: Host, piece: LogPiece) -> None:
+            self._offsets[host.name][piece["log"]] = piece["offset"]
+            self.listener.log(host.name, piece["log"], piece["text"])
 
-        replies = self.cluster.subset(self.unsettled).ask("follow_job", request, on_text)
-        for name in replies.failed.keys() - self.problems.keys() if wait_s else ():
-            self.listener.note(f"{name}: {replies.failed[name]}. Trying again")
+        replies = self.cluster.subset(self.unsettled).ask_each(follow_job, request_of, on_text)
+        for name, problem in replies.failed.items():
+            if wait_s and name not in self.problems:
+                self.listener.note(f"{name}: {problem}. Trying again")
         self.states |= replies.ok
         self.problems = replies.failed
         self._heard |= dict.fromkeys(replies.ok, time.monotonic())
@@ -88,8 +120,8 @@ class Follower:
     def until_it_ends(
         self, timeout_s: float | None = None, give_up: Callable[[], bool] = lambda: False
     ) -> bool:
-        """False if it is time that ran out, or `give_up` that said so."""
-        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        """Wait for the job to end on all hosts. Returns False if time ran out, or `give_up` said so."""
+        deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
         while self.unsettled and not give_up():
             if time.monotonic() >= deadline:
                 return False
@@ -97,9 +129,12 @@ class Follower:
         return not self.unsettled
 
     def stop_the_rest(self, patience_s: float | None) -> None:
-        """Straight over SSH: ranks that wait for a dead one hold their GPUs meanwhile."""
-        reachable = [name for name in self.unsettled if name not in self.lost]
-        self.cluster.subset(reachable).ask("stop_job", {"run": self.run.id, "patience_s": patience_s})
+        """Stop the ranks that are still running.
+
+        This goes past Ansible, since ranks that wait for a dead one hold their GPUs meanwhile.
+        """
+        reachable = self.cluster.subset(name for name in self.unsettled if name not in self.lost)
+        reachable.ask(stop_job, StopRequest(run=self.run.id, patience_s=patience_s))
         if not self.lost:
             self.poll(0)
 
@@ -108,29 +143,6 @@ class Follower:
         ended = self.until_it_ends(timeout_s, lambda: self.has_gone_wrong)
         in_time = ended or self.has_gone_wrong
         if not ended:
-            failed = any(state.get("failure") for state in self.states.values())
-            self.stop_the_rest(_PATIENCE_AFTER_FAILURE_S if failed or self.lost else None)
+            failed = any(state["failure"] for state in self.states.values())
+            self.stop_the_rest(PATIENCE_AFTER_FAILURE_S if failed or self.lost else None)
         return in_time
-
-
-def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False) -> Replies[Json]:
-    """On every host that can be reached. The run's conditions end with it."""
-    reached = cluster.ask("probe", {})
-    request = {"run": run.id, "patience_s": 0.1 if now else None, "dry_run": dry_run}
-    done = cluster.subset(reached.ok).change("stop", ["stop_job"], request)["stop_job"]
-    return Replies({**done.ok, **done.failed, **reached.failed})
-
-
-def record_results(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
-    results = cluster.ask("job_result", {"run": run.id}).ok
-    run.record = record.with_results(run.record, results)
-    run.save()
-    _warn_of_leftovers(results, listener)
-
-
-def _warn_of_leftovers(results: Mapping[str, Json], listener: Listener) -> None:
-    for name, found in results.items():
-        if found["state"] == "exited" and found["still_set"]:
-            listener.note(
-                f"{name}: the run's {', '.join(found['still_set'])} is still set; run `bpfkit reset`"
-            )

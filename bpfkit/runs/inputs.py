@@ -9,42 +9,45 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from bpfkit.common.defaults import SAMPLE_COMMAND
 from bpfkit.config.host import Host
-from bpfkit.config.job import SAMPLE_COMMAND, Job
+from bpfkit.config.job import Job
 from bpfkit.config.profiler import load_profiler
 from bpfkit.config.project import Project
 from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
-from bpfkit.host.base import Json
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.protocol.jobs import InstallSpec, JobSpec
 from bpfkit.runs import job_spec, workdir
 
 # Each run has its own copy of the code, so an editable install would point at none of them.
 _EDITABLE = re.compile(r"^\s*(-e|--editable)[ =]*(?=\.)", re.M)
 
 
-class Materials:
+class JobInputs:
     """Read once, so that every run of a sweep or a queued job gets the same."""
 
     def __init__(self, project: Project, hosts: tuple[Host, ...], *, install: bool = False) -> None:
         job = project.job
         self.profiler = load_profiler(job.profile, project.folder) if job.profile else None
         self.project_id = hashlib.sha256(f"{getpass.getuser()} {project.folder}".encode()).hexdigest()[:16]
-        self.folder = Path(job.workdir) if job.workdir else project.folder if project.path else Path.cwd()
-        if not job.workdir and workdir.names_a_file_in(Path.cwd(), job.command):
-            self.folder = Path.cwd()
+        self.folder = _code_folder(project)
         self.install = _install_of(project, self.folder)
-        mentions = [*job.command, *job.background, *(_words(self.install) if install else [])]
+        mentions = [*job.command, *job.background]
+        if install and self.install:
+            mentions += _words(self.install)
         is_needed = job.workdir or workdir.names_a_file_in(self.folder, mentions)
         travels = is_needed and not all(_runs_in_place(job, host) for host in hosts)
         self.tree = workdir.code_tree(self.folder, project.runs_dir) if travels else None
         if self.install and self.tree and self.install["requirements_path"] not in self.tree.entries:
             self.install["requirements_path"] = None
 
-    def for_host(self, job: Job, host: Host) -> Json:
-        fields: Json = {"profiler": self.profiler, "project": self.project_id, "install": self.install}
+    def for_host(self, job: Job, host: Host) -> JobSpec:
+        """Give the fields of a host's job that come from this machine."""
+        fields: JobSpec = {"profiler": self.profiler, "project": self.project_id, "install": self.install}
         if not _runs_in_place(job, host):
             return {**fields, "tree": self.tree.entries if self.tree else None}
-        gpus = job_spec.gpus_for(job, host)
+        gpus = job_spec.gpus_of(job, host)
         return {
             **fields,
             "cwd": str(self.folder),
@@ -54,35 +57,45 @@ class Materials:
 
 
 def _runs_in_place(job: Job, host: Host) -> bool:
-    return host.local and job_spec.runtime_of(job, host) == "process"
+    return host.local and not RUNTIMES[job_spec.runtime_of(job, host)].is_container
 
 
-def _install_of(project: Project, folder: Path) -> Json | None:
-    declared = project.job.install
-    usual = next(
+def _code_folder(project: Project) -> Path:
+    if project.job.workdir:
+        return Path(project.job.workdir)
+    if project.path and not workdir.names_a_file_in(Path.cwd(), project.job.command):
+        return project.folder
+    return Path.cwd()
+
+
+def _requirements_file(project: Project, folder: Path) -> Path | None:
+    if declared := project.job.install:
+        return Path(declared.requirements) if declared.requirements else None
+    return next(
         filter(Path.is_file, (place / "requirements.txt" for place in (folder, project.folder))), None
     )
-    file = (Path(declared.requirements) if declared.requirements else None) if declared else usual
+
+
+def _install_of(project: Project, folder: Path) -> InstallSpec | None:
+    declared, file = project.job.install, _requirements_file(project, folder)
     text = _EDITABLE.sub("", read_text(file)) if file else ""
-    install = {
+    install: InstallSpec = {
         "pip": [_EDITABLE.sub("", package) for package in declared.pip] if declared else [],
         "shell": list(declared.shell) if declared else [],
         "requirements": text if re.search(r"^\s*[^#\s]", text, re.M) else "",
     }
     if not any(install.values()):
         return None
-    inside = file and file.is_relative_to(folder)
     digests = (_contents(folder, word, project.runs_dir) for word in _words(install))
-    return {
-        **install,
-        "files": [digest for digest in digests if digest],
-        "requirements_path": file.relative_to(folder).as_posix() if file and inside else None,
-        "implied": declared is None,
-    }
+    is_inside = file and file.is_relative_to(folder)
+    install["files"] = list(filter(None, digests))
+    install["requirements_path"] = file.relative_to(folder).as_posix() if file and is_inside else None
+    install["implied"] = declared is None
+    return install
 
 
 def _contents(folder: Path, word: str, runs_dir: Path) -> str | None:
-    """A rebuilt wheel or an edited package keeps its name, and is a change all the same."""
+    """Digest what a word names. A rebuilt wheel or an edited package keeps its name, and is a change."""
     path = folder / word.partition("[")[0]
     if word.startswith(("/", "..")):  # on the hosts, not here
         return None
@@ -94,12 +107,12 @@ def _contents(folder: Path, word: str, runs_dir: Path) -> str | None:
     return None
 
 
-def _words(install: Json | None) -> list[str]:
-    return " ".join([*install["pip"], *install["shell"], install["requirements"]]).split() if install else []
+def _words(install: InstallSpec) -> list[str]:
+    return " ".join([*install["pip"], *install["shell"], install["requirements"]]).split()
 
 
 def _local_path(job: Job) -> str:
-    """`python` is that of the active environment; with none active, ours if it can train."""
+    """Make a PATH whose `python` is that of the active environment; with none, ours if it can train."""
     ours, users = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
     is_active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
     can_train = any(importlib.util.find_spec(framework) for framework in ("torch", "jax"))
@@ -108,7 +121,7 @@ def _local_path(job: Job) -> str:
 
 
 def _visible_gpus() -> list[int] | None:
-    """A Slurm allocation, or the user, may have narrowed this machine's GPUs already."""
+    """Read the GPUs that a Slurm allocation, or the user, has narrowed this machine to."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return None

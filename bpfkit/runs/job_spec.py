@@ -2,56 +2,53 @@
 
 import msgspec
 
+from bpfkit.common import defaults
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
-from bpfkit.host.base import Json
-
-_AS_THEY_ARE = (
-    *(
-        "command",
-        "background",
-        "launch",
-        "servers",
-        "image",
-        "mounts",
-        "env",
-        "nproc",
-        "cpus",
-        "memory_bytes",
-    ),
-    *("shm_bytes", "port", "backend", "profile_steps", "steps", "warmup", "batch_size"),
-)
+from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.protocol.conditions import Ask
+from bpfkit.protocol.hosts import GpuChoice
+from bpfkit.protocol.jobs import JobSpec
 
 
-def bandwidth_of(job: Job, host: Host) -> int | None:
-    return job.bandwidth_by_host.get(host.name, job.bandwidth_bps)
+def asks_of(job: Job, host: Host) -> list[Ask]:
+    return [
+        {"kind": kind_for(quantity, job.limiter).name, "value": value}
+        for quantity in quantities()
+        if (value := job.wish(quantity).on(host))
+    ]
 
 
-def conditions_for(job: Job, host: Host) -> list[Json]:
-    values = {
-        job.limiter: bandwidth_of(job, host),
-        "gpu_clock": job.gpu_clock_mhz,
-        "gpu_power": job.gpu_power_w,
-    }
-    return [{"kind": kind, "value": value} for kind, value in values.items() if value]
-
-
-def gpus_for(job: Job, host: Host) -> list[int] | str | None:
-    """None leaves the choice to the host's own setting."""
+def gpus_of(job: Job, host: Host) -> GpuChoice:
+    """Give the job's choice of GPUs. None leaves it to the host's own setting."""
     gpus = job.gpus_by_host.get(host.name, job.gpus)
     return list(gpus) if isinstance(gpus, tuple) else gpus
 
 
 def runtime_of(job: Job, host: Host) -> str:
-    return job.runtime or host.runtime or ("process" if host.local and not job.image else "docker")
+    usual = defaults.LOCAL_RUNTIME if host.local and not job.image else defaults.RUNTIME
+    return job.runtime or host.runtime or usual
 
 
-def job_for(job: Job, host: Host, hosts: tuple[Host, ...]) -> Json:
-    is_limited = any(bandwidth_of(job, other) for other in hosts)
+def spec_of(job: Job, host: Host) -> JobSpec:
     return {
-        **msgspec.to_builtins({key: getattr(job, key) for key in _AS_THEY_ARE}),
+        "command": list(job.command),
+        "background": list(job.background),
         "runtime": runtime_of(job, host),
-        "gpus": gpus_for(job, host),
-        "sockets_only": is_limited and job.limiter != "mlnx",
-        "data_adapters_only": is_limited and job.limiter == "mlnx",
+        "launch": job.launch,
+        "servers": job.servers,
+        "image": job.image,
+        "mounts": msgspec.to_builtins(list(job.mounts)),
+        "env": job.env,
+        "gpus": gpus_of(job, host),
+        "nproc": job.nproc,
+        "cpus": job.cpus,
+        "memory_bytes": job.memory_bytes,
+        "shm_bytes": job.shm_bytes,
+        "port": job.port,
+        "backend": job.backend,
+        "profile_steps": job.profile_steps,
+        "steps": job.steps,
+        "warmup": job.warmup,
+        "batch_size": job.batch_size,
     }

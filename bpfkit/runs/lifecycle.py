@@ -1,17 +1,24 @@
-"""A whole run: start, follow, undo, collect, and the result."""
+"""A run from its start on: following it, recording its result, collecting it and reading its traces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from bpfkit.config.job import Collect
 from bpfkit.errors import BpfkitError
-from bpfkit.host.base import Json
+from bpfkit.host.jobs.measurements import job_result
+from bpfkit.host.jobs.stop import interrupt_job
+from bpfkit.protocol.files import Fetched
+from bpfkit.protocol.jobs import RunRequest
+from bpfkit.protocol.record import Breakdown
+from bpfkit.records.results import add_results
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs import collect, follow
-from bpfkit.runs.follow import Follower
-from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.run import Run
-from bpfkit.runs.start import run_users_tasks
+from bpfkit.remote.replies import Replies
+from bpfkit.runs import collect
+from bpfkit.runs.follow import AT_ONCE_S, Follower
+from bpfkit.runs.listener import SILENT, Listener, Task
+from bpfkit.runs.user_tasks import run_users_tasks
 
 if TYPE_CHECKING:
     from bpfkit.traces.analysis import Analysis
@@ -20,7 +27,7 @@ _FIRST_RANKS_LOG = r"rank0\.log"
 _INTERRUPT_TAKES_S = 20
 
 
-def attend(
+def follow_and_collect(
     cluster: Cluster,
     run: Run,
     listener: Listener = SILENT,
@@ -30,23 +37,25 @@ def attend(
 ) -> "Analysis | None":
     """See a started job to its end, and bring everything back. Returns what its traces show, if any."""
     follower = Follower(cluster, run, listener, _FIRST_RANKS_LOG if show_log else None)
-    interrupted, in_time = False, True
+    interrupted = False
+    in_time = True
     try:
         in_time = follower.see_it_through(timeout_s)
     except KeyboardInterrupt:
         interrupted = True
         _interrupt(follower)
     reachable = cluster.without(follower.lost)
+    record_result(reachable, run, listener)
     try:
-        finish(reachable, run, listener)
-    except BpfkitError as error:  # of the user's tasks: no reason to leave the results behind
+        _run_after_tasks(reachable, run, listener)
+    except BpfkitError as error:  # no reason to leave the files behind
         listener.note(str(error))
         run.result["after_tasks_failed"] = True
         run.save()
     if not in_time:
-        mark_invalid(run, f"it was stopped at its time limit of {timeout_s:g} s")
+        run.mark_invalid(f"it was stopped at its time limit of {timeout_s:g} s")
     fetched = collect.collect(reachable, run, collect.patterns_of(run), listener)
-    analysis = conclude(run, listener)
+    analysis = add_trace_results(run, listener)
     if interrupted:
         raise KeyboardInterrupt
     if fetched.failed:
@@ -54,77 +63,101 @@ def attend(
     return analysis
 
 
-def _interrupt(follower: Follower) -> None:
-    """SIGINT first. After a second Ctrl-C, or a while, SIGTERM and then SIGKILL."""
-    try:
-        follower.listener.note("interrupting the job; press Ctrl-C again to kill it")
-        follower.cluster.ask("signal_job", {"run": follower.run.id, "signal": "interrupt"})
-        follower.until_it_ends(_INTERRUPT_TAKES_S)
-    except KeyboardInterrupt:
-        pass
-    follower.stop_the_rest(patience_s=0.1)
+def wait_for(cluster: Cluster, run: Run, listener: Listener) -> None:
+    """See a job to its end, and record its result without collecting it."""
+    follower = Follower(cluster, run, listener)
+    follower.see_it_through()
+    record_uncollected(cluster.without(follower.lost), run, listener)
 
 
-def finish(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
-    """Once a job has ended: its results, and the user's `after:` tasks."""
-    follow.record_results(cluster, run, listener)
-    tasks = run.record["job"].get("after")
-    if tasks and not run.record.get("after_tasks_ran") and run.result["state"] != "running" and cluster.hosts:
-        run.record["after_tasks_ran"] = True
-        run.save()
-        run_users_tasks(cluster, "after", tasks, run.id, listener)
+def collect_and_record(
+    cluster: Cluster, run: Run, patterns: Collect, listener: Listener, *, dry_run: bool
+) -> Replies[Fetched]:
+    """Collect a run. Its result is brought up to date too, if all of its hosts have answered."""
+    fetched = collect.collect(cluster, run, patterns, listener, dry_run=dry_run)
+    if not dry_run and len(fetched.ok) == len(run.hosts):
+        record_result(cluster, run, listener)
+        add_trace_results(run, listener)
+    return fetched
 
 
-def settle(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
-    """`finish`, for a run that is not being collected. A profiled one's row must wait for its traces."""
-    finish(cluster, run, listener)
-    if not run.record["job"].get("profile"):
-        conclude(run, listener)
-
-
-def mark_invalid(run: Run, reason: str) -> None:
-    run.result.update(valid=False, reasons=[reason, *run.result["reasons"]])
+def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
+    """Ask the hosts for their results, and put those in the run's record."""
+    results = cluster.ask(job_result, RunRequest(run=run.id)).ok
+    add_results(run.record, results)
     run.save()
+    for name, found in results.items():
+        if found["state"] == "exited" and found["still_set"]:
+            listener.note(
+                f"{name}: the run's {', '.join(found['still_set'])} is still set; run `bpfkit reset`"
+            )
 
 
-def conclude(run: Run, listener: Listener = SILENT) -> "Analysis | None":
-    """Once a run's files are here: what its traces add to the result, and its row in results.csv."""
+def record_uncollected(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
+    """Wind up a run that has ended and is not being collected. A profiled one's row waits for its traces."""
+    record_result(cluster, run, listener)
+    _run_after_tasks(cluster, run, listener)
+    if not run.is_profiled:
+        add_trace_results(run, listener)
+
+
+def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None":
+    """Add what the collected traces show to a final result, and give the run its row in results.csv."""
     if not run.is_final:
         return None
-    analysis = _analyse(run, listener) if run.record["job"].get("profile") and run.result["steps"] else None
+    analysis = _analyse(run, listener) if run.is_profiled and run.result["steps"] else None
     if analysis:
-        run.result.update(_breakdown(analysis))
+        run.record["result"] = {**run.result, **_breakdown(analysis)}
         run.save()
     run.add_to_results()
     return analysis
+
+
+def _interrupt(follower: Follower) -> None:
+    """Send SIGINT. After a second Ctrl-C, or a while, SIGTERM and then SIGKILL follow."""
+    try:
+        follower.listener.note("interrupting the job; press Ctrl-C again to kill it")
+        follower.cluster.ask(interrupt_job, RunRequest(run=follower.run.id))
+        follower.until_it_ends(_INTERRUPT_TAKES_S)
+    except KeyboardInterrupt:
+        pass
+    follower.stop_the_rest(AT_ONCE_S)
+
+
+def _run_after_tasks(cluster: Cluster, run: Run, listener: Listener) -> None:
+    """Run the user's `after:` tasks once. Those of a playbook's run are left to the playbooks."""
+    tasks = run.record["job"]["after"]
+    is_due = not run.record.get("after_tasks_ran") and run.result["state"] != "running"
+    if tasks and is_due and cluster.hosts and not run.is_by_playbook:
+        run.record["after_tasks_ran"] = True
+        run.save()
+        run_users_tasks(cluster, "after", tasks, run.id, listener)
 
 
 def _analyse(run: Run, listener: Listener) -> "Analysis | None":
     from bpfkit.traces.analysis import measure
 
     try:
-        with listener.progress("reading the traces"):
+        with listener.progress(Task("reading the traces")):
             return measure(run.path)
     except BpfkitError as error:
         listener.note(str(error))
         return None
 
 
-def _breakdown(analysis: "Analysis") -> Json:
-    """Per step: the mean over the ranks, and for GPU time the sum."""
-
-    def over_ranks(
-        combine: Callable[[list[float]], float], key: str, ranks: Sequence[object]
-    ) -> float | None:
-        values = [getattr(rank, key) for rank in ranks]
-        return round(combine(values), 3) if values and None not in values else None
-
-    on_gpus = [rank for rank in analysis.ranks if rank.device == "gpu"]
+def _breakdown(analysis: "Analysis") -> Breakdown:
+    ranks = analysis.ranks
+    on_gpus = [rank for rank in ranks if rank.device == "gpu"]
     return {
-        **{
-            key: over_ranks(fmean, key, analysis.ranks)
-            for key in ("compute_ms", "exposed_comm_ms", "idle_ms")
-        },
-        "gpu_active_ms": over_ranks(sum, "gpu_active_ms", on_gpus),
-        "gpu_idle_ms": over_ranks(sum, "idle_ms", on_gpus),
+        "compute_ms": _combined(fmean, [rank.compute_ms for rank in ranks]),
+        "exposed_comm_ms": _combined(fmean, [rank.exposed_comm_ms for rank in ranks]),
+        "idle_ms": _combined(fmean, [rank.idle_ms for rank in ranks]),
+        "gpu_active_ms": _combined(sum, [rank.gpu_active_ms for rank in on_gpus]),
+        "gpu_idle_ms": _combined(sum, [rank.idle_ms for rank in on_gpus]),
     }
+
+
+def _combined(combine: Callable[[list[float]], float], values: list[float | None]) -> float | None:
+    """Combine the ranks' figures, unless one of them has none."""
+    known = [value for value in values if value is not None]
+    return round(combine(known), 3) if known and len(known) == len(values) else None

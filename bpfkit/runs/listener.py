@@ -2,9 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple, cast
 
 from bpfkit.errors import fold
-from bpfkit.host.base import Json
+
+Advance = Callable[[int], None]  # adds to what is done; any thread may call it
+
+
+class Task(NamedTuple):
+    label: str
+    total: int | None = None
+    in_bytes: bool = False
+    may_take_minutes: bool = False
 
 
 class Listener:
@@ -12,19 +21,16 @@ class Listener:
         pass
 
     def log(self, host: str, name: str, text: str) -> None:
-        """More of one of the job's log files."""
+        """Take more of one of the job's log files."""
 
     @contextmanager
-    def progress(
-        self, label: str, total: int | None = None, unit: str = ""
-    ) -> Iterator[Callable[[int], None]]:
-        """Yields a function that adds to what is done; any thread may call it."""
+    def progress(self, task: Task) -> Iterator[Advance]:
         yield lambda count: None
 
-    def relay(self, replies: Mapping[str, Json]) -> None:
-        """Pass on the hosts' notes, those that agree as one."""
-        pairs = [(host, text) for host, reply in replies.items() for text in reply.get("notes", [])]
-        for line in fold(pairs):
+    def relay(self, replies: Mapping[str, Mapping[str, object]]) -> None:
+        """Pass on the `notes` in the hosts' replies, those that agree as one."""
+        notes = {host: cast(list[str], reply.get("notes", [])) for host, reply in replies.items()}
+        for line in fold((host, text) for host, texts in notes.items() for text in texts):
             self.note(line)
 
 

@@ -1,42 +1,48 @@
 """`start --manual`: each rank's command, to paste into a terminal."""
 
 import shlex
+from typing import TypedDict
 
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
-from bpfkit.host.base import Json
-from bpfkit.remote import ssh
+from bpfkit.host.runtimes import RUNTIMES, Entering
+from bpfkit.protocol.jobs import ManualRank
+from bpfkit.protocol.record import RecordedHost
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.transports import transport_of
 from bpfkit.runs.follow import Follower
-from bpfkit.runs.run import Run
 
 _READY_WITHIN_S = 120
 
 
-def rank_commands(cluster: Cluster, run: Run) -> list[Json]:
+class RankCommand(TypedDict):
+    rank: int
+    host: str
+    command: str
+
+
+def rank_commands(cluster: Cluster, run: Run) -> list[RankCommand]:
     follower = Follower(cluster, run)
 
     def is_ready() -> bool:
-        return all(follower.states.get(host.name, {}).get("manual") for host in cluster.hosts)
+        return all(name in follower.states and follower.states[name]["manual"] for name in cluster.names)
 
     follower.until_it_ends(_READY_WITHIN_S, lambda: is_ready() or follower.has_gone_wrong)
     if not is_ready():
         raise BpfkitError(f"run {run.id} did not get ready; see `bpfkit logs`")
     return [
-        {"rank": rank["rank"], "host": host.name, "command": _command(host, place, rank)}
-        for host, place in zip(cluster.hosts, run.record["hosts"], strict=True)
+        {"rank": rank["rank"], "host": host.name, "command": _command(host, recorded, rank)}
+        for host, recorded in zip(cluster.hosts, run.hosts, strict=True)
         for rank in follower.states[host.name]["manual"]
     ]
 
 
-def _command(host: Host, place: Json, rank: Json) -> str:
-    words = ["env", *(f"{name}={value}" for name, value in rank["env"].items()), *rank["command"]]
-    if place["container"]:
-        on_host = shlex.join(["docker", "exec", "-it", place["container"], *words])
-    else:
-        on_host = f"cd {shlex.quote(place['workdir'])} && {shlex.join(words)}"
-    return (
-        on_host
-        if host.local
-        else shlex.join(["ssh", "-t", *ssh.login_options(host), ssh.destination(host), on_host])
-    )
+def _command(host: Host, recorded: RecordedHost, rank: ManualRank) -> str:
+    how = Entering(interactive=True, terminal=True)
+    place = RUNTIMES[recorded["runtime"]].enter(recorded["container"], recorded["workdir"], {}, how)
+    variables = (f"{name}={value}" for name, value in rank["env"].items())
+    line = shlex.join([*place.prefix, "env", *variables, *rank["command"]])
+    if place.folder:
+        line = f"cd {shlex.quote(place.folder)} && {line}"
+    return transport_of(host).by_hand(host, line)

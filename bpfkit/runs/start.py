@@ -1,24 +1,37 @@
 """Starts a job under its conditions, on all hosts or on none."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any, NotRequired
 
 import msgspec
 
-from bpfkit.common import record
 from bpfkit.config.host import Host
 from bpfkit.config.project import Project
-from bpfkit.config.text import read_text
 from bpfkit.errors import BpfkitError
-from bpfkit.host.base import Json
+from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
+from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.jobs.check import check_job, pull_image
+from bpfkit.host.jobs.install import install_job
+from bpfkit.host.jobs.start import confirm_job, start_job
+from bpfkit.host.jobs.stop import clean_job, stop_job
+from bpfkit.protocol.conditions import Held, SetRequest
+from bpfkit.protocol.jobs import HostCheck, JobRequest, PullProgress, RunRequest, Share, Started, StopRequest
+from bpfkit.protocol.record import Code, Context
+from bpfkit.records import record
+from bpfkit.records.provenance import code_in
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs import conditions, job_spec, provenance, workdir
-from bpfkit.runs.inputs import Materials
-from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.run import Run, connection_of
+from bpfkit.remote.drivers import Change, changing
+from bpfkit.remote.wire import bundle
+from bpfkit.remote.wire.frames import Operation
+from bpfkit.runs import conditions, connections, job_spec, workdir
+from bpfkit.runs.follow import AT_ONCE_S
+from bpfkit.runs.inputs import JobInputs
+from bpfkit.runs.listener import SILENT, Listener, Task
+from bpfkit.runs.user_tasks import run_users_tasks
 
 
 class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,11 +43,22 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that mlnx would limit
     lease_s: float | None = None  # the job ends unless its lease is renewed this often
     checkpoint: Path | None = None  # a folder that every host gets, to resume from
-    context: Json = {}  # further keys for run.json
+    code: Code | None = None  # where the code came from, if it was read earlier
+    context: Context | None = None
+
+
+class PlannedStart(Share):
+    """A host's place in the job, and what a start would do there."""
+
+    changed: bool
+    commands: list[str]
+    notes: NotRequired[list[str]]
+    conditions: NotRequired[list[Held]]
+    in_force: NotRequired[list[Held]]
 
 
 class Start:
-    """One start. `check` and `rehearse` change nothing, `go` does it."""
+    """One start. `check` and `dry_run` change nothing, `go` does it."""
 
     def __init__(
         self,
@@ -42,157 +66,176 @@ class Start:
         project: Project,
         options: StartOptions,
         listener: Listener = SILENT,
-        materials: Materials | None = None,
+        inputs: JobInputs | None = None,
     ) -> None:
-        self.cluster, self.project, self.options, self.listener = cluster, project, options, listener
+        self.cluster = cluster
+        self.project = project
         self.job = project.job
+        self.options = options
+        self.listener = listener
         self.run_id = options.run_id or record.new_run_id()
-        self.materials = materials or Materials(project, cluster.hosts, install=options.install)
+        self.inputs = inputs or JobInputs(project, cluster.hosts, install=options.install)
         self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
-        self._limited = any(job_spec.conditions_for(self.job, host) for host in cluster.hosts)
-        self._checks: dict[str, Json] = {}
-        if any(job_spec.bandwidth_of(self.job, host) for host in cluster.hosts):
+        self._installs = bool(options.install and self.inputs.install)
+        self._checks: dict[str, HostCheck] = {}
+        kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
+        self._has_conditions = bool(kinds)
+        if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
 
-    def check(self) -> dict[str, Json]:
-        """Mounts, images, GPUs and ports, as each host finds them."""
-        self._checks = self.cluster.ask("check_job", self._request).all()
+    def check(self) -> dict[str, HostCheck]:
+        """Have each host check the mounts, the image, the GPUs and the ports."""
+        self._checks = self.cluster.ask_each(check_job, self.request).all()
         return self._checks
 
-    def rehearse(self) -> dict[str, Json]:
-        """Each host's place in the job, and the commands that `go` would run there."""
+    def dry_run(self) -> dict[str, PlannedStart]:
         self.check()
-        hosts: dict[str, Json] = {host.name: {"commands": []} for host in self.cluster.hosts}
-        for op in ("pull_image", *self._ops()):
-            for name, reply in (
-                self.cluster.ask(op, lambda h: {**self._request(h), "dry_run": True}).all().items()
-            ):
-                hosts[name] |= {**reply, "commands": hosts[name]["commands"] + reply.get("commands", [])}
-        return hosts
+        cluster = self.cluster
+        steps = [cluster.ask_each(pull_image, self._dry_request).all()]
+        if self._installs:
+            steps.append(cluster.ask_each(install_job, self._dry_request).all())
+        set_up = {}
+        if self._has_conditions:
+            set_up = cluster.ask_each(
+                apply_conditions, lambda host: self._set_request(host, dry_run=True)
+            ).all()
+        starts = cluster.ask_each(start_job, lambda host: self.with_library(self._dry_request(host))).all()
+        plans: dict[str, PlannedStart] = {}
+        for name, start in starts.items():
+            applied = set_up.get(name)
+            replies = [*(step[name] for step in steps), *filter(None, [applied]), start]
+            plans[name] = {
+                **start["share"],
+                "changed": True,
+                "commands": [command for reply in replies for command in reply.get("commands", [])],
+                "notes": [note for reply in replies for note in reply.get("notes", [])],
+                "conditions": applied["conditions"] if applied else [],
+                "in_force": applied["in_force"] if applied else [],
+            }
+        return plans
 
     def go(self) -> Run:
-        with self.cluster.about_to_change("start", self._ops()):
+        operations: list[Operation[Any, Any]] = []
+        if self._installs:
+            operations.append(install_job)
+        if self._has_conditions:
+            operations.append(apply_conditions)
+        with changing(self.cluster, *operations, start_job) as change:
             self._prepare()
-            return self._launch()
-
-    def _launch(self) -> Run:
-        run = self._new_run()
-        undo = conditions.undone_on_failure(self.cluster, self._request, self.listener)
-        with self._stopped_on_failure(run), undo if self._limited else nullcontext():
-            with self.listener.progress("installing and starting" if self.options.install else "starting"):
-                done = {
-                    op: r.all() for op, r in self.cluster.change("start", self._ops(), self._request).items()
-                }
-            started = done["start_job"]
-            if self._limited:
-                self.cluster.ask(
-                    "confirm_conditions",
-                    lambda host: {**self._request(host), "process": started[host.name]["process"]},
-                ).all()
-            run.record = record.with_start(run.record, started)
-            run.save()
-            self.cluster.ask("confirm_job", {"run": run.id}).all()
-        self.listener.relay(done.get("install_job", {}))
-        self.listener.relay(done.get("apply_conditions", {}))
+            run = self._new_run()
+            undone = conditions.undone_on_failure(self.cluster, list(self._checks.values()), self.listener)
+            with self._stopped_on_failure(run), undone if self._has_conditions else nullcontext():
+                self._confirm(run, self._start_provisionally(change))
         return run
 
-    def _ops(self) -> list[str]:
-        installs = self.options.install and self.materials.install
-        return [
-            *(["install_job"] if installs else []),
-            *(["apply_conditions"] if self._limited else []),
-            "start_job",
-        ]
-
-    def _request(self, host: Host) -> Json:
-        job = job_spec.job_for(self.job, host, self.cluster.hosts) | self.materials.for_host(self.job, host)
-        job.update(
-            manual=self.options.manual,
-            lease_s=self.options.lease_s,
-            checkpoint=self.checkpoint.entries if self.checkpoint else None,
-            sockets_only=job["sockets_only"] or self.options.sockets_only,
-            data_adapters_only=job["data_adapters_only"] or self.options.data_adapters_only,
-        )
+    def request(self, host: Host) -> JobRequest:
         return {
             "run": self.run_id,
-            "job": job,
-            "conditions": job_spec.conditions_for(self.job, host),
+            "job": {
+                **job_spec.spec_of(self.job, host),
+                **self.inputs.for_host(self.job, host),
+                "manual": self.options.manual,
+                "lease_s": self.options.lease_s,
+                "checkpoint": self.checkpoint.entries if self.checkpoint else None,
+                "sockets_only": self.options.sockets_only,
+                "data_adapters_only": self.options.data_adapters_only,
+            },
+            "conditions": job_spec.asks_of(self.job, host),
             "install": self.options.install,
             "force": self.options.force,
             "peers": list(self._checks.values()),
         }
 
+    @staticmethod
+    def with_library(request: JobRequest) -> JobRequest:
+        return {**request, "library": bundle.job_library()}
+
+    def _dry_request(self, host: Host) -> JobRequest:
+        return {**self.request(host), "dry_run": True}
+
+    def _set_request(self, host: Host, *, dry_run: bool = False) -> SetRequest:
+        return {
+            "run": self.run_id,
+            "conditions": job_spec.asks_of(self.job, host),
+            "peers": list(self._checks.values()),
+            "force": self.options.force,
+            "dry_run": dry_run,
+        }
+
     def _prepare(self) -> None:
+        """Do all that can be done before any host starts."""
         if self.job.before:
             run_users_tasks(self.cluster, "before", self.job.before, self.run_id, self.listener)
-        lacking = [name for name, found in self.check().items() if found["missing_image"]]
-        if lacking:
+        if lacking := [name for name, found in self.check().items() if found["missing_image"]]:
             self._pull(lacking)
             self.check()
         self.listener.relay(self._checks)
-        if self.options.install and not self.materials.install:
+        if self.options.install and not self._installs:
             self.listener.note("nothing to install: there is no `install:` and no requirements.txt")
-        if self._limited:
+        if self._has_conditions:
             self.cluster.become_root().all()
-        for tree in filter(None, (self.materials.tree, self.checkpoint)):
+        for tree in filter(None, (self.inputs.tree, self.checkpoint)):
             tree.send(self.cluster, self.listener)
 
     def _pull(self, names: list[str]) -> None:
         percent = dict.fromkeys(names, 0)
         label = f"pulling {self._checks[names[0]]['missing_image']} on {', '.join(names)}"
-        with self.listener.progress(label, 100 * len(names), "%") as advance:
+        with self.listener.progress(Task(label, 100 * len(names), may_take_minutes=True)) as advance:
 
-            def on_layer(host: Host, layers: Json) -> None:
+            def on_layer(host: Host, layers: PullProgress) -> None:
                 now = 100 * layers["done"] // layers["total"]
                 advance(now - percent[host.name])
                 percent[host.name] = now
 
-            self.cluster.subset(names).ask("pull_image", self._request, on_layer).all()
+            self.cluster.subset(names).ask_each(pull_image, self.request, on_layer).all()
 
     def _new_run(self) -> Run:
-        """Saved before any host starts, so that a job is never running without a record that leads to it."""
-        offsets = provenance.clock_offsets(self.cluster)
-        hosts = [
-            {"name": h.name, "connection": connection_of(h), **offsets[h.name]} for h in self.cluster.hosts
-        ]
-        tree = self.materials.tree
-        code = provenance.git_state(self.materials.folder, self.project.runs_dir)
-        contents = {
-            **record.new_record(self.run_id, msgspec.to_builtins(self.job), hosts),
-            "inventory": list(self.cluster.inventory.ansible_sources),
-            "versions": provenance.versions(),
-            "code": {"folder": str(self.materials.folder), "digest": tree.digest if tree else None, **code},
-            **self.options.context,
-        }
-        run = Run(self.project.runs_dir / self.run_id, contents)
+        """Save the record before any host starts, so that no job runs without one that leads to it."""
+        tree, runs_dir = self.inputs.tree, self.project.runs_dir
+        contents = record.new_record(
+            self.run_id,
+            {**self.job.as_stored(), "profiler": self.inputs.profiler},
+            connections.describe_hosts(self.cluster),
+            self.cluster.inventory.ansible_sources,
+            self.options.code or code_in(self.inputs.folder, tree.digest if tree else None, runs_dir),
+        )
+        run = Run(runs_dir / self.run_id, {**contents, **(self.options.context or Context())})
         run.save()
         return run
+
+    def _start_provisionally(self, change: Change) -> dict[str, Started]:
+        installed = {}
+        with self.listener.progress(Task("installing and starting" if self.options.install else "starting")):
+            if self._installs:
+                installed = change.ask_each(install_job, self.request).all()
+            if self._has_conditions:
+                change.ask_each(apply_conditions, self._set_request).all()
+            replies = change.ask_each(start_job, lambda host: self.with_library(self.request(host))).all()
+        self.listener.relay(installed)
+        return {name: reply["started"] for name, reply in replies.items() if reply["started"]}
+
+    def _confirm(self, run: Run, starts: dict[str, Started]) -> None:
+        def tied_to_the_job(host: Host) -> SetRequest:
+            return {**self._set_request(host), "process": starts[host.name]["process"]}
+
+        if self._has_conditions:
+            self.cluster.ask_each(confirm_conditions, tied_to_the_job).all()
+        record.add_start(run.record, starts)
+        run.save()
+        self.cluster.ask(confirm_job, RunRequest(run=run.id)).all()
 
     @contextmanager
     def _stopped_on_failure(self, run: Run) -> Iterator[None]:
         try:
             yield
         except BaseException as failure:
-            stopped = self.cluster.ask("stop_job", {"run": run.id, "patience_s": 0.1})
-            if stopped.failed:
+            if missed := self.cluster.ask(stop_job, StopRequest(run=run.id, patience_s=AT_ONCE_S)).failed:
                 self.listener.note(
-                    f"{', '.join(stopped.failed)} could not be told to stop; the job will end by itself"
+                    f"{', '.join(missed)} could not be told to stop; the job will end by itself"
                 )
                 raise
-            if isinstance(
-                failure, BpfkitError
-            ):  # else a start may be on its way, and the run's folder bars it
-                self.cluster.ask("clean_job", {"run": run.id})
+            # After anything but an error, a start may be on its way, and the run's folder bars it.
+            if isinstance(failure, BpfkitError):
+                self.cluster.ask(clean_job, RunRequest(run=run.id))
             shutil.rmtree(run.path)
             raise
-
-
-def run_users_tasks(cluster: Cluster, when: str, file: str, run_id: str, listener: Listener) -> None:
-    """`when` is before or after."""
-    if re.search(r"\bbecome\b", read_text(Path(file))):
-        cluster.become_root().all()
-    cluster.ask("probe", {}).all()  # Ansible's workers have no terminal, so the connections must be open
-    with listener.progress(f"running the `{when}:` tasks"):
-        cluster.change(
-            "start" if when == "before" else "stop", [when], {}, {f"job_{when}": file, "job_run": run_id}
-        )

@@ -6,16 +6,17 @@ import itertools
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bpfkit.common.format import format_size
+from bpfkit.common.format import counted, format_size
 from bpfkit.config.host import Host
 from bpfkit.errors import InputError
-from bpfkit.host.base import Json
-from bpfkit.remote.cluster import Cluster, request_for
-from bpfkit.runs.listener import Listener
+from bpfkit.host.jobs.trees import missing_blobs, put_blob
+from bpfkit.protocol.files import BlobPiece, BlobPieces, Digests, Manifest
+from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.listener import Advance, Listener, Task
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -35,7 +36,7 @@ class Tree:
 
     def __init__(self, folder: Path, paths: Iterable[Path]) -> None:
         self.folder = folder
-        self.entries: dict[str, Json] = {}
+        self.entries: Manifest = {}
         self._files: dict[str, Path] = {}
         self.sizes: dict[str, int] = {}  # as it was read: a log in the folder, such as nohup.out, grows
         for path in paths:
@@ -57,25 +58,24 @@ class Tree:
         self._files[digest] = path
 
     def send(self, cluster: Cluster, listener: Listener) -> None:
-        """Each host gets the files that it has not had before."""
-        missing = cluster.ask("missing_blobs", {"digests": list(self._files)}).all()
-        total = sum(
-            self._files[digest].stat().st_size for reply in missing.values() for digest in reply["missing"]
-        )
-        count = max(len(reply["missing"]) for reply in missing.values())
+        """Give each host the files that it has not had before."""
+        replies = cluster.ask(missing_blobs, Digests(digests=list(self._files))).all()
+        missing = {name: reply["digests"] for name, reply in replies.items()}
+        count = max(map(len, missing.values()))
         if not count:
             return
 
-        def put(host: Host, advance: Callable[[int], None]) -> None:
-            for pieces in self._parcels(missing[host.name]["missing"], advance):
-                cluster.session(host).call("put_blob", request_for(host, {"pieces": pieces}))
+        def put(host: Host, advance: Advance) -> None:
+            for pieces in self._parcels(missing[host.name], advance):
+                cluster.call(host, put_blob, BlobPieces(pieces=pieces))
 
-        files = f"{count} changed file{'s' * (count != 1)}"
-        with listener.progress(f"sending {files} from {self.folder}", total, "bytes") as advance:
+        total = sum(self.sizes[digest] for digests in missing.values() for digest in digests)
+        label = f"sending {counted(count, 'changed file')} from {self.folder}"
+        with listener.progress(Task(label, total, in_bytes=True)) as advance:
             cluster.each(lambda host: put(host, advance)).all()
 
-    def _parcels(self, digests: list[str], advance: Callable[[int], None]) -> Iterator[list[Json]]:
-        parcel: list[Json] = []
+    def _parcels(self, digests: list[str], advance: Advance) -> Iterator[list[BlobPiece]]:
+        parcel: list[BlobPiece] = []
         weight = 0
         for digest in digests:
             with self._files[digest].open("rb") as file:
@@ -98,7 +98,7 @@ class Tree:
 
 
 def code_files(folder: Path, runs_dir: Path) -> Iterator[Path]:
-    """Without what .gitignore and .bpfkitignore name, virtual environments and earlier runs."""
+    """List the code, without what the ignore files name, virtual environments and earlier runs."""
     return _walk(folder, _rules_above(folder), runs_dir.resolve())
 
 
@@ -120,7 +120,7 @@ def whole_tree(folder: Path) -> Tree:
 
 
 def names_a_file_in(folder: Path, command: Iterable[str]) -> bool:
-    """Whether a command needs this folder: `python train.py`, `python -m train`, `--config=a.yml`, `./x`."""
+    """Tell whether a command needs this folder: `python train.py`, `python -m train`, `--config=a.yml`."""
     words = " ".join(command).split()
     for before, word in itertools.pairwise(["", *words]):
         name = word.rpartition("=")[2].partition("[")[0]
@@ -160,19 +160,20 @@ def _rules_in(folder: Path) -> Rules:
 
 
 def _rules_above(folder: Path) -> Rules:
-    """A folder inside a repository is under the repository's rules too, unless they ignore it altogether."""
+    """Gather the rules of the repository around a folder, unless they ignore it altogether."""
     rules: Rules = []
     for path in (folder, *folder.parents):
-        rules = (_rules_in(path) if path != folder else []) + rules
+        if path != folder:
+            rules = _rules_in(path) + rules
         if (path / ".git").exists():
             return [] if _is_ignored(folder, True, rules) else rules
     return []
 
 
 def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    """The nearest rule that has an opinion decides."""
+    """Ask the rules. The nearest one that has an opinion decides."""
+    ending = "/" if is_folder else ""
     verdicts = (
-        spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
-        for base, spec in reversed(rules)
+        spec.check_file(path.relative_to(base).as_posix() + ending).include for base, spec in reversed(rules)
     )
     return next((verdict for verdict in verdicts if verdict is not None), False)

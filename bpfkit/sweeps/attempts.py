@@ -8,30 +8,38 @@ from pathlib import PurePosixPath
 
 from bpfkit.common.format import format_duration
 from bpfkit.errors import BpfkitError
+from bpfkit.host.conditions.changes import reset_conditions
+from bpfkit.host.jobs.start import confirm_job
+from bpfkit.host.jobs.stop import clean_job, stop_job
+from bpfkit.protocol.conditions import ResetRequest
+from bpfkit.protocol.jobs import RunRequest, StopRequest
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.remote.session import Unreachable
+from bpfkit.remote.transports import Unreachable
 from bpfkit.runs import collect
-from bpfkit.runs.lifecycle import attend, mark_invalid
+from bpfkit.runs.follow import AT_ONCE_S
+from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import Listener
-from bpfkit.runs.run import Run
 from bpfkit.sweeps import identity, objections
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, Outcome
-from bpfkit.sweeps.launcher import Launcher
+from bpfkit.sweeps.starter import TrialStarter
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
 _TURNS_AT_COLLECTING = 3
 
 
 class Attempts:
-    def __init__(self, launcher: Launcher, journal: Journal, listener: Listener) -> None:
-        self.launcher, self.journal, self.listener = launcher, journal, listener
-        self.sweep = launcher.project.sweep
+    def __init__(self, starter: TrialStarter, journal: Journal, listener: Listener) -> None:
+        self.starter = starter
+        self.journal = journal
+        self.listener = listener
+        self.sweep = starter.project.sweep
         self._told_of_leftovers = False
 
     def make(self, trial: Trial, run_id: str) -> Attempt:
-        self._refuse(identity.edited_programs(self.launcher.identity, self.launcher.materials))
-        start = self.launcher.start_of(trial, self.journal.folder, run_id)
+        self._refuse(identity.edited_programs(self.starter.identity, self.starter.inputs))
+        start = self.starter.start_of(trial, self.journal.folder, run_id)
         hosts = [host.name for host in start.cluster.hosts]
         attempt = Attempt(run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts)
         self.journal.state.attempts.append(attempt)
@@ -40,7 +48,7 @@ class Attempts:
         try:
             run = start.go()
         except BpfkitError as error:
-            was_ready = self._wait_until(lambda: self.launcher.rehearse(trial.point))
+            was_ready = self._wait_until(lambda: self.starter.dry_run(trial.point))
             attempt.problem = f"it could not start: {'; '.join(str(error).splitlines())}"
             self._call_off(attempt, "failed" if was_ready else "lost")
         else:
@@ -51,22 +59,22 @@ class Attempts:
     def take_over(self, attempt: Attempt) -> None:
         """Go on with an attempt that an earlier process left open."""
         run = self._run_of(attempt)
-        if run is None or "ranks" not in run.record["hosts"][0]:
+        if run is None or not run.has_started:
             self._call_off(attempt, "dropped")
             return
         if attempt.interrupted:
             self.halt(attempt)
-        self._hosts_of(attempt).ask("confirm_job", {"run": run.id})
+        self._hosts_of(attempt).ask(confirm_job, RunRequest(run=run.id))
         self._see_through(attempt, run)
 
     def abandon(self, attempt: Attempt) -> None:
-        """After Ctrl-C. A job that got to its end, or may yet, stays open for the next sweep."""
+        """Give an attempt up after Ctrl-C. A job that got to its end, or may yet, stays open."""
         run = self._run_of(attempt)
         if run and run.result.get("state") == "finished":
             return
         attempt.interrupted = True
         self.journal.save()
-        reached = {host.name for host in self.halt(attempt).hosts}
+        reached = self.halt(attempt).names
         if missed := [name for name in attempt.hosts if name not in reached]:
             self.listener.note(f"run {attempt.run} could not be stopped on {', '.join(missed)}")
             return
@@ -79,7 +87,7 @@ class Attempts:
         """Remove an attempt from its hosts. Files of a result that were not collected stay there."""
         run = self._run_of(attempt)
         if run is None or attempt.outcome == "dropped" or attempt.problem:
-            cleaned = self.halt(attempt).ask("clean_job", {"run": attempt.run}).ok
+            cleaned = self.halt(attempt).ask(clean_job, RunRequest(run=attempt.run)).ok
             attempt.on_hosts = len(cleaned) < len(attempt.hosts)
             if run and not run.result and not attempt.on_hosts:
                 shutil.rmtree(run.path)  # only the record of a start that was cut short
@@ -91,11 +99,11 @@ class Attempts:
         self.journal.save()
 
     def _tell_of_leftovers(self, run: Run, refusals: Mapping[str, Exception]) -> None:
-        """Once: every run of a sweep leaves the same."""
+        """Say why a run stays on its hosts, but only once: every run of a sweep leaves the same."""
         if self._told_of_leftovers:
             return
         self._told_of_leftovers = True
-        host = next(host for host in run.record["hosts"] if host["name"] in refusals)
+        host = next(host for host in run.hosts if host["name"] in refusals)
         self.listener.note(
             f"{host['name']}: {refusals[host['name']]}\n"
             f"so the run stays on {', '.join(refusals)} (in {PurePosixPath(host['out']).parent}), "
@@ -103,16 +111,16 @@ class Attempts:
         )
 
     def _see_through(self, attempt: Attempt, run: Run) -> None:
-        lost_touch = self._attend(attempt, run)
+        lost_touch = self._follow_until_collected(attempt, run)
         state, known = self.journal.state, self.journal.state.identity
         for reason in list(objections.objections(run, attempt.point, state.transport)):
             if reason not in run.result["reasons"]:
-                mark_invalid(run, reason)
-        run.record["sweep"].update(objections.observations(run))
+                run.mark_invalid(reason)
+        objections.add_observations(run)
         run.save()
-        images = identity.images_of(run.record["hosts"])
+        images = identity.images_of(run.hosts)
         if changes := known.image_changes(images):
-            mark_invalid(run, changes[0])
+            run.mark_invalid(changes[0])
             attempt.outcome = "dropped"
             self.clear(attempt)
             self._refuse(changes)
@@ -123,41 +131,44 @@ class Attempts:
         self.journal.save()
         self.clear(attempt)
 
-    def _attend(self, attempt: Attempt, run: Run) -> bool:
-        """Until the run's result and files are here. Returns whether a host was out of reach meanwhile."""
+    def _follow_until_collected(self, attempt: Attempt, run: Run) -> bool:
+        """Get the run's result and files here. Returns whether a host was out of reach meanwhile."""
         hosts, lost_touch = self._hosts_of(attempt), False
         for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
             try:
-                attend(hosts, run, self.launcher.listener, timeout_s=self.sweep.timeout_s)
+                follow_and_collect(hosts, run, self.starter.listener, timeout_s=self.sweep.timeout_s)
             except BpfkitError as error:
                 if not turns_left:
                     raise
-                self.launcher.listener.note(str(error))
+                self.starter.listener.note(str(error))
             else:
-                has_all = all(host["state"] == "exited" for host in run.record["hosts"])
+                has_all = all(host["state"] == "exited" for host in run.hosts)
                 if has_all or lost_touch:
                     break
                 lost_touch = True
-            lost_touch |= not self._wait_until(lambda: hosts.ask("probe", {}).all())
+            lost_touch |= not self._wait_until(lambda: hosts.probe().all())
         return lost_touch
 
     def _call_off(self, attempt: Attempt, outcome: Outcome) -> None:
-        """Its folders on the hosts are cleared later: they bar a start that is still on its way."""
+        """End an attempt. Its folders on the hosts stay for now, to bar a start that is on its way."""
         attempt.outcome = outcome
         self.journal.save()
         self.halt(attempt)
 
     def halt(self, attempt: Attempt) -> Cluster:
-        """Returns the hosts that were reached. A limit that was never confirmed would last another minute."""
+        """Stop an attempt, and undo its unconfirmed conditions. Returns the hosts that were reached."""
         run, hosts = self._run_of(attempt), self._hosts_of(attempt)
-        hosts = hosts.subset(hosts.ask("stop_job", {"run": attempt.run, "patience_s": 0.1}).ok)
+        hosts = hosts.subset(hosts.ask(stop_job, StopRequest(run=attempt.run, patience_s=AT_ONCE_S)).ok)
         if run and not run.result and any(run.record["sweep"]["conditions"].values()):
             hosts.become_root()
-            hosts.ask("reset_conditions", {"only_this_run": attempt.run})
+            hosts.ask(reset_conditions, ResetRequest(only_this_run=attempt.run))
         return hosts
 
     def _wait_until(self, check: Callable[[], object]) -> bool:
-        """True if it passes at once. Without this, a link that is down would fail one point after another."""
+        """Wait for a check to pass, and tell whether it did at once.
+
+        Without this, a link that is down would fail one point after another.
+        """
         deadline, pause = time.monotonic() + self.sweep.patience_s, 0.0
         while True:
             try:
@@ -185,12 +196,12 @@ class Attempts:
         return None
 
     def _hosts_of(self, attempt: Attempt) -> Cluster:
-        listed = self.launcher.all_hosts
+        listed = self.starter.all_hosts
         return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
 
 
 def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
-    """A run that finished is not tried again for being invalid: its reason is a finding."""
+    """Judge an attempt. A run that finished is not tried again for being invalid: that is a finding."""
     if run.result["state"] == "finished":
         return "finished"
     if interrupted:

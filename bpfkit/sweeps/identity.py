@@ -10,18 +10,24 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from bpfkit.common.record import HIDDEN, without_secrets
+from bpfkit.common.format import first_few
+from bpfkit.config.axes import axis_of
 from bpfkit.config.host import Host, Inventory
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
-from bpfkit.host.base import Json
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.protocol.jobs import HostCheck
+from bpfkit.protocol.record import RecordedHost
+from bpfkit.records.redaction import HIDDEN, without_secrets
 from bpfkit.runs import workdir
-from bpfkit.runs.inputs import Materials
+from bpfkit.runs.inputs import JobInputs
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.variation import Survey
+
+Fields = dict[str, Any]  # as some release stored them, to be compared one by one
 
 _PROGRAMS = (".py", ".sh")
 _SETTINGS = (".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
@@ -30,7 +36,6 @@ _HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
 # These change no measurement, or are compared in a better form.
 _NOT_COMPARED = ("name", "port", "collect", "workdir", "image")
 _NOT_CODE = "list what the job does not use in .bpfkitignore"
-_JOB_FIELD_OF = {grid.GPUS: "nproc", grid.CORES: "cpus", grid.MEMORY: "memory_bytes"}
 _CREDENTIAL = re.compile(
     r"(?i)secret|pass(w|phrase|=)|credential|(api|access)_?key|(token|auth|pwd|_pat)_?\d*="
 )
@@ -40,29 +45,27 @@ _HASH_ROUNDS = 100_000  # what is hidden may be a weak password
 
 class Identity(msgspec.Struct, kw_only=True):
     axes: list[str]
-    job: Json
-    hosts: dict[str, Json]  # the inventory's settings, in its order
+    job: Fields
+    hosts: dict[str, Fields]  # the inventory's settings, in its order
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
     salt: str = ""
     hidden: dict[str, str] = {}  # by the job's key, a digest of what `job` shows only in part
 
     def changes_since(self, before: "Identity", folder: Path) -> list[str]:
-        """In words. A new file cannot have been used, and one that is now ignored is no longer code."""
+        """Word the changes. A new file cannot have been used, and one that is now ignored is not code."""
         edited = [
             name
             for name, digest in before.code.items()
             if self.code.get(name, digest) != digest or not os.path.lexists(folder / name)
         ]
-        return [
-            *([f"the code has changed ({_some(edited)}; {_NOT_CODE})"] if edited else []),
-            *self._job_changes(before),
-            *self._host_changes(before),
-            *before.image_changes(self.images),
-        ]
+        changes = [f"the code has changed ({_some(edited)}; {_NOT_CODE})"] if edited else []
+        changes += self._job_changes(before)
+        changes += self._host_changes(before)
+        return changes + before.image_changes(self.images)
 
     def hidden_changes(self, job: Job) -> list[str]:
-        """Much that only looks like a secret is a setting, such as `--text-key caption`."""
+        """Word the changes in what is stored hidden. Much of it is a setting, as `--text-key caption`."""
         now = hidden_digests(job, self.salt)
         changed = [key for key, digest in self.hidden.items() if now.get(key) != digest]
         return [f"`{key}` has changed in a part that is stored as {HIDDEN}" for key in changed]
@@ -74,15 +77,17 @@ class Identity(msgspec.Struct, kw_only=True):
     def _job_changes(self, before: "Identity") -> Iterator[str]:
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
-        shared = [key for key in before.job if key in self.job]
-        for key in (key for key in shared if self.job[key] != before.job[key]):
+        # A condition that the sweep's bpfkit did not know was not set. Other new keys cannot be compared.
+        earlier: Fields = {quantity.field: None for quantity in quantities()} | before.job
+        for key, was in earlier.items():
+            if key not in self.job or self.job[key] == was:
+                continue
             if key == "command":
-                yield f"the command has changed (it was {shlex.join(before.job[key])})"
+                yield f"the command has changed (it was {shlex.join(was)})"
+            elif isinstance(was, str | int | float):
+                yield f"`{key}` has changed (it was {was})"
             else:
-                was = before.job[key]
-                yield f"`{key}` has changed" + (
-                    f" (it was {was})" if isinstance(was, str | int | float) else ""
-                )
+                yield f"`{key}` has changed"
 
     def _host_changes(self, before: "Identity") -> Iterator[str]:
         # A point takes the first hosts, so with an axis of hosts the list may grow at its end.
@@ -97,28 +102,28 @@ def identify(
     project: Project,
     axes: grid.Axes,
     inventory: Inventory,
-    survey: Survey,
-    materials: Materials,
+    survey: Mapping[str, HostCheck],
+    inputs: JobInputs,
     install: bool,
 ) -> Identity:
-    job = msgspec.to_builtins(project.job)
-    for key in (*_NOT_COMPARED, *(_JOB_FIELD_OF.get(axis, axis) for axis in axes)):
+    job = project.job.as_stored()
+    for key in (*_NOT_COMPARED, *filter(None, (axis_of(column).job_field for column in axes))):
         job.pop(key, None)
-    job.update(profile=materials.profiler, install=materials.install if install else None)
+    job.update(profile=inputs.profiler, install=inputs.install if install else None)
     salt = os.urandom(16).hex()
     return Identity(
         axes=list(axes),
         job=_as_stored(job),
         hosts={host.name: _settings_of(host) for host in inventory.hosts if host.name in survey},
         images=images_of(survey.values()),
-        code=_code(project, inventory, materials),
+        code=_code(project, inventory, inputs),
         salt=salt,
         hidden=hidden_digests(project.job, salt),
     )
 
 
 def hidden_digests(job: Job, salt: str) -> dict[str, str]:
-    """Credentials in `env` are left out, so that a sweep can be resumed with a new token."""
+    """Digest the hidden parts. Credentials in `env` are left out, so that a new token is no change."""
     env = {name: value for name, value in sorted(job.env.items()) if not _is_credential(name, value)}
     parts = msgspec.to_builtins({"command": job.command, "background": job.background, "env": env})
     return {
@@ -133,33 +138,33 @@ def _is_credential(name: str, value: str) -> bool:
     return is_long_key or without_secrets(value) == HIDDEN or bool(_CREDENTIAL.search(f"{name}={value}"))
 
 
-def images_of(hosts: Iterable[Json]) -> dict[str, str]:
-    """From a run's hosts, or from their checks."""
-    return {host["name"]: host["image"]["id"] for host in hosts if host.get("image")}
+def images_of(hosts: Iterable[RecordedHost | HostCheck]) -> dict[str, str]:
+    """Read the images' ids from a run's hosts, or from their checks."""
+    return {host["name"]: image["id"] for host in hosts if (image := host.get("image"))}
 
 
-def edited_programs(identity: Identity, materials: Materials) -> list[str]:
-    """Hosts keep the code that they were sent, but a job on this machine reads the files as they are now."""
-    programs = {} if materials.tree else {n: d for n, d in identity.code.items() if n.endswith(_PROGRAMS)}
-    edited = [name for name, digest in programs.items() if _digest(materials.folder / name) != digest]
+def edited_programs(identity: Identity, inputs: JobInputs) -> list[str]:
+    """Word the edits that a job on this machine would see. Hosts keep the code that they were sent."""
+    programs = {} if inputs.tree else {n: d for n, d in identity.code.items() if n.endswith(_PROGRAMS)}
+    edited = [name for name, digest in programs.items() if _digest(inputs.folder / name) != digest]
     return [f"the code has changed ({_some(edited)})"] if edited else []
 
 
-def _settings_of(host: Host) -> Json:
+def _settings_of(host: Host) -> Fields:
     return _as_stored({key: getattr(host, key) for key in _HOST_SETTINGS})
 
 
-def _as_stored(value: Json) -> Json:
-    stored: Json = without_secrets(msgspec.to_builtins(value))
+def _as_stored(value: Fields) -> Fields:
+    stored: Fields = without_secrets(msgspec.to_builtins(value))
     return stored
 
 
-def _code(project: Project, inventory: Inventory, materials: Materials) -> dict[str, str]:
-    folder, command = materials.folder, project.job.command
-    if materials.tree:
+def _code(project: Project, inventory: Inventory, inputs: JobInputs) -> dict[str, str]:
+    folder, command = inputs.folder, project.job.command
+    if inputs.tree:
         digests = {
             name: entry.get("digest") or entry["link"]
-            for name, entry in materials.tree.entries.items()
+            for name, entry in inputs.tree.entries.items()
             if not name.endswith((*_FOR_PEOPLE, ".gitignore", ".bpfkitignore"))
         }
     else:
@@ -175,14 +180,14 @@ def _code(project: Project, inventory: Inventory, materials: Materials) -> dict[
 
 
 def _files_of_the_sweep(project: Project, inventory: Inventory) -> list[os.stat_result]:
-    """Those that list its values, and those that it prints to. They change between a start and a resume."""
+    """Find the files that list its levels or take its output. They change between a start and a resume."""
     driver = getattr(sys.modules.get("__main__"), "__file__", None)
     if driver and Path(driver).stem in re.split(r"[\s/.=]", " ".join(project.job.command)):
         driver = None  # it is the job as well
     found = []
-    for file in (project.path, driver, *inventory.ansible_sources, 1, 2):
+    for file in filter(None, (project.path, driver, *inventory.ansible_sources, 1, 2)):
         with suppress(OSError):
-            found += [os.stat(file)] if file else []
+            found.append(os.stat(file))
     return found
 
 
@@ -202,4 +207,4 @@ def _digest(path: Path) -> str | None:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    return first_few(names, 4)

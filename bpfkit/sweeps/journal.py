@@ -1,6 +1,5 @@
 """sweep.json: what a sweep measures, and every attempt, written down before it starts."""
 
-import fcntl
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -10,11 +9,11 @@ from typing import Literal
 
 import msgspec
 
-from bpfkit.common import record
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.storage import write_atomically
+from bpfkit.records import record
+from bpfkit.storage import LockHeld, locked, write_atomically
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.grid import Trial, Value
+from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity
 
 FORMAT = 1
@@ -64,9 +63,12 @@ class Journal:
             data = msgspec.json.decode(file.read_bytes(), type=dict)
             if isinstance(data.get("format"), int) and data["format"] > FORMAT:
                 raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
-            return cls(folder, msgspec.convert(data, State))
+            state = msgspec.convert(data, State)
         except (msgspec.MsgspecError, UnicodeDecodeError) as error:
             raise InputError(f"{file} is damaged ({error}); restore it, or choose another --name") from None
+        if isinstance(profiler := state.identity.job.get("profile"), dict):
+            profiler.pop("files", None)  # earlier releases stored it, though it has no effect
+        return cls(folder, state)
 
     def save(self) -> None:
         write_atomically(
@@ -75,10 +77,12 @@ class Journal:
 
     def widen(self, axes: grid.Axes) -> None:
         known = self.state.axes
-        self.state.axes = {axis: _joined(known.get(axis, []), list(values)) for axis, values in axes.items()}
+        self.state.axes = {
+            column: grid.in_order([*known.get(column, []), *levels]) for column, levels in axes.items()
+        }
 
     def history(self) -> dict[str, list[Attempt]]:
-        """The attempts that count, by their trial's key. Deleting a run's folder takes its attempt back."""
+        """List the attempts that count, by their trial's key. Deleting a run takes its attempt back."""
         by_trial: dict[str, list[Attempt]] = {}
         for attempt in self.state.attempts:
             has_ended = attempt.outcome not in ("open", "dropped")
@@ -101,7 +105,7 @@ def is_sweep(folder: Path) -> bool:
 def choose_folder(
     runs_dir: Path, name: str, changes_since: Callable[[Identity], list[str]]
 ) -> tuple[Path, list[str]]:
-    """Of NAME, NAME-2 and so on, the sweep that this one continues, or else the first free name.
+    """Find the sweep among NAME, NAME-2 and so on that this one continues, or else the first free name.
 
     With a free name comes why the last of those sweeps does not fit.
     """
@@ -120,20 +124,13 @@ def choose_folder(
 
 @contextmanager
 def only_copy(folder: Path) -> Iterator[None]:
-    """The lock is beside the folder, which need not exist yet. It ends when the process does."""
+    """Refuse a second copy of a sweep. The lock is beside the folder, which need not exist yet."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("a+") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.seek(0)
-            raise BpfkitError(
-                f"the sweep {folder.name} is already running ({lock.read()}); wait for it, or stop it"
-            ) from None
-        lock.truncate(0)
-        print(f"process {os.getpid()} on {os.uname().nodename}", end="", file=lock, flush=True)
-        yield
-
-
-def _joined(known: list[Value], asked: list[Value]) -> list[Value]:
-    return grid.in_order([*known, *asked])
+    holder = f"process {os.getpid()} on {os.uname().nodename}"
+    try:
+        with locked(folder.with_name(f".{folder.name}.lock"), wait=False, holder=holder):
+            yield
+    except LockHeld as held:
+        raise BpfkitError(
+            f"the sweep {folder.name} is already running ({held.holder}); wait for it, or stop it"
+        ) from None

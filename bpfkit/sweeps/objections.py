@@ -4,59 +4,57 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from bpfkit.host.base import Json, read_json_lines
-from bpfkit.runs.run import Run
-from bpfkit.sweeps import grid
+from bpfkit.common.files import read_json_lines
+from bpfkit.config.axes import Point
+from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_named
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.protocol.results import Sample
+from bpfkit.records.run import Run
 
-NETWORK_KINDS = ("tc", "mlnx", "ip")
-_KINDS_OF = {grid.BANDWIDTH: NETWORK_KINDS, grid.CLOCK: ("gpu_clock",), grid.POWER: ("gpu_power",)}
 _SHORTEST_STRETCH_S = 0.4
 
 
 def foreign_kinds(
-    point: grid.Point, hosts: int, asked: Collection[str], in_force: Collection[str]
-) -> list[str]:
-    """Conditions that belie a point's label, such as a limit set by hand under `unlimited`."""
-    swept = [
-        kind for axis in point for kind in _KINDS_OF.get(axis, ()) if hosts > 1 or kind not in NETWORK_KINDS
-    ]
-    return [kind for kind in swept if kind in in_force and kind not in asked]
+    point: Point, hosts: int, asked: Collection[str], in_force: Collection[str]
+) -> list[AnyKind]:
+    """List the conditions that belie a point's label, such as a limit set by hand under `unlimited`."""
+    swept = (kind for kind in KINDS if kind.quantity and kind.quantity.field in point)
+    met = (kind for kind in swept if hosts > 1 or kind.scope != "link")
+    return [kind for kind in met if kind.name in in_force and kind.name not in asked]
 
 
-def objections(run: Run, point: grid.Point, transport: str | None) -> Iterator[str]:
-    result, hosts = run.result, run.record["hosts"]
+def objections(run: Run, point: Point, data_path: str | None) -> Iterator[str]:
+    result = run.result
     if result["state"] != "finished" and result["valid"]:
         yield f"the job was {result['state']} before its end"
-    for host in (host["name"] for host in hosts):
+    for host, asked in run.record["sweep"]["conditions"].items():
         in_force = {seen["kind"] for seen in run.record["conditions"] if seen["host"] == host}
-        for kind in foreign_kinds(point, len(hosts), run.record["sweep"]["conditions"][host], in_force):
-            yield f"{host}: a {kind.replace('_', ' ')} limit was in force that the sweep did not set"
-    if len(hosts) > 1 and transport and result["transport"] not in (None, transport):
-        yield f"its transport was {result['transport']}, and that of the sweep is {transport}"
+        for kind in foreign_kinds(point, len(run.hosts), asked, in_force):
+            yield f"{host}: a {kind.name.replace('_', ' ')} limit was in force that the sweep did not set"
+    if len(run.hosts) > 1 and data_path and result["transport"] not in (None, data_path):
+        yield f"its transport was {result['transport']}, and that of the sweep is {data_path}"
 
 
-def observations(run: Run) -> Json:
-    """From the hosts' samples. A limit counts its own bytes; without one, the host's counters do."""
+def add_observations(run: Run) -> None:
+    """Note a run's length and peak traffic. A limit counts its own bytes, and else the host does."""
+    logs: list[list[Sample]] = [
+        read_json_lines(f"{run.path}/hosts/{h['name']}/samples.jsonl") for h in run.hosts
+    ]
     limited: Counter[tuple[str, str]] = Counter()
     for seen in run.record["conditions"]:
-        if seen["kind"] in NETWORK_KINDS:  # mlnx has one for each port
-            limited[seen["host"], seen["kind"]] += seen["measured"] or 0
-    logs = [read_json_lines(f"{run.path}/hosts/{host['name']}/samples.jsonl") for host in run.record["hosts"]]
-    rates: Collection[int | None] = list(limited.values()) or [
-        _peak_bps(samples) for samples in logs if len(logs) > 1
-    ]
+        if kind_named(seen["kind"]).quantity == BANDWIDTH:  # mlnx has one for each port
+            limited[seen["host"], seen["kind"]] += round(seen["measured"] or 0)
+    rates = list(limited.values())
+    if not limited and len(logs) > 1:
+        rates = list(map(_peak_bps, logs))
     spans = [round(samples[-1]["time"] - samples[0]["time"], 2) for samples in logs if samples]
-    return {
-        "measured_bps": max(filter(None, rates), default=None),
-        "duration_s": max(spans, default=None),
-    }
+    run.record["sweep"]["measured_bps"] = max(rates, default=0) or None
+    run.record["sweep"]["duration_s"] = max(spans, default=None)
 
 
-def _peak_bps(samples: list[Json]) -> int | None:
+def _peak_bps(samples: list[Sample]) -> int:
     counts = [
         (sample["time"], sample["sent_bytes"] + sum(sample["rdma_bytes"].values())) for sample in samples
     ]
     stretches = [(t1 - t0, b1 - b0) for (t0, b0), (t1, b1) in itertools.pairwise(counts)]
-    return max(
-        (round(8 * sent / took) for took, sent in stretches if took >= _SHORTEST_STRETCH_S), default=None
-    )
+    return max((round(8 * sent / took) for took, sent in stretches if took >= _SHORTEST_STRETCH_S), default=0)

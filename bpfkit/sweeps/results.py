@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.host.base import Json
-from bpfkit.runs.run import Run
+from bpfkit.config.axes import Level, Point
+from bpfkit.config.axes.cpus_per_gpu import CoresPerGpu
+from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.protocol.record import SweepNote
+from bpfkit.records.run import Row, Run
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.grid import Point, Trial
+from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal
 
 CSV_NAME, SENSITIVITY_NAME = "results.csv", "sensitivity.csv"
@@ -21,7 +25,8 @@ _FROM_RESULT = (
     *("energy_j", "transport", "exit_code"),
 )
 _COLUMNS = (
-    *(grid.BANDWIDTH, grid.CLOCK, grid.POWER, grid.HOSTS, "ranks", "repeat", "measured_bps"),
+    *(quantity.field for quantity in quantities()),
+    *(grid.HOSTS, "ranks", "repeat", "measured_bps"),
     *(*_FROM_RESULT, "duration_s", "state", "tries", "valid", "reason", "run"),
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
@@ -45,13 +50,13 @@ class Repeats(NamedTuple):
     """A point, and its rows."""
 
     point: Point
-    rows: list[Json]
+    rows: list[Row]
 
     def values(self, column: str, *, valid: bool = True) -> list[float]:
         return [row[column] for row in self.rows if row["valid"] == valid and row[column] is not None]
 
     def estimate(self, column: str, convert: Callable[[float], float] = float) -> Estimate | None:
-        """Over the valid runs."""
+        """Estimate a column's mean over the valid runs."""
         return estimate([convert(value) for value in self.values(column)])
 
 
@@ -90,11 +95,11 @@ class Results:
 
     @property
     def sensitivity(self) -> Path | None:
-        has_one = grid.CORES in self.axes or grid.MEMORY in self.axes
+        has_one = CoresPerGpu.column in self.axes or MemoryPerGpu.column in self.axes
         return self.journal.folder / SENSITIVITY_NAME if has_one and self.has("step_ms") else None
 
     def run(self, attempt: Attempt) -> Run | None:
-        """None if it could not start."""
+        """Open an attempt's run. None if it could not start."""
         if not attempt.problem and attempt.run not in self._runs:
             self._runs[attempt.run] = Run.open(self.journal.folder / attempt.run)
         return self._runs.get(attempt.run)
@@ -106,20 +111,19 @@ class Results:
         return self._by_key.get(grid.key_of(grid.as_run(point)))
 
     def failed(self, trials: Iterable[Trial]) -> int:
-        rows = (
-            row
-            for t in trials
-            if (found := self.at(t.point))
-            for row in found.rows
-            if row["repeat"] == t.repeat
-        )
-        return sum(row["state"] != "finished" for row in rows)
+        count = 0
+        for trial in trials:
+            if repeats := self.at(trial.point):
+                count += sum(
+                    row["repeat"] == trial.repeat and row["state"] != "finished" for row in repeats.rows
+                )
+        return count
 
     def after_tasks_failed(self) -> int:
         return sum(bool(run.result.get("after_tasks_failed")) for run in self.runs)
 
     def efficiency(self, repeats: Repeats) -> Estimate | None:
-        """Throughput per host, as a share of that on the fewest hosts."""
+        """Estimate the throughput per host, as a share of that on the fewest hosts."""
         here, there = estimate(self._speeds_per_host(repeats)), self._baseline(repeats)
         if not here or not there:
             return None
@@ -139,7 +143,7 @@ class Results:
         return estimate(self._speeds_per_host(fewest)) if fewest else None
 
     def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
-        """Where the job reports no batch size, a rank's batch is taken to be the same at every size."""
+        """List the runs' speeds. Where the job reports no batch size, a rank's is taken to stay the same."""
         if self._counts_samples:
             return [
                 total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
@@ -151,7 +155,7 @@ class Results:
         if self.sensitivity:
             write_csv(self.sensitivity, SENSITIVITY_COLUMNS, self._sensitivities())
 
-    def _row(self, attempts: list[Attempt]) -> Json:
+    def _row(self, attempts: list[Attempt]) -> Row:
         last = attempts[-1]
         row = {**dict.fromkeys(self.columns), "repeat": last.repeat, "tries": len(attempts)}
         run = self.run(last)
@@ -164,26 +168,26 @@ class Results:
             }
             return row | failure | last.point
         return row | {
-            **{key: run.record["job"][key] for key in (grid.BANDWIDTH, grid.CLOCK, grid.POWER)},
+            **{quantity.field: run.asked(quantity) for quantity in quantities()},
             **{key: run.record["sweep"].get(key) for key in ("measured_bps", "duration_s")},
             **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid")},
             "hosts": len(last.hosts),
-            "ranks": sum(len(host["ranks"]) for host in run.record["hosts"]),
+            "ranks": run.rank_count,
             "reason": "; ".join(run.result["reasons"]),
             "run": run.id,
             **last.point,
         }
 
     def _sensitivities(self) -> Iterable[Sequence[object]]:
-        """As a share of the fastest. Each combination of the other axes is a model of its own."""
-        others = [axis for axis in self.varied if axis not in (grid.CORES, grid.MEMORY)]
-        models: dict[str, list[tuple[Json, float | None]]] = {}
+        """List speeds as a share of the fastest. Each combination of the other axes is a model."""
+        others = [axis for axis in self.varied if axis not in (CoresPerGpu.column, MemoryPerGpu.column)]
+        models: dict[str, list[tuple[SweepNote, float | None]]] = {}
         for repeats in self.points:
             suffix = "".join(f"-{grid.slug(a)}_{grid.amount(a, repeats.point[a])}" for a in others)
             step = repeats.estimate("step_ms")
-            for row in [row for row in repeats.rows if row["run"]][:1]:
+            if run_id := next((row["run"] for row in repeats.rows if row["run"]), None):
                 model = models.setdefault(self.journal.state.model + suffix.replace(" ", ""), [])
-                model.append((self._runs[row["run"]].record["sweep"], step.mean if step else None))
+                model.append((self._runs[run_id].record["sweep"], step.mean if step else None))
         for name, measured in models.items():
             fastest = min((ms for _, ms in measured if ms), default=0)
             for share, ms in measured:
@@ -191,5 +195,5 @@ class Results:
                 yield name, f"{cores:.6g}", f"{memory_gb:.6g}", f"{fastest / ms:.4g}" if ms else None
 
 
-def _place(value: grid.Value, values: Sequence[grid.Value]) -> int:
+def _place(value: Level, values: Sequence[Level]) -> int:
     return values.index(value) if value in values else len(values)  # one host, on an axis of rates

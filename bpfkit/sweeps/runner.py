@@ -5,32 +5,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.common.format import format_duration
-from bpfkit.common.record import new_run_id
+from bpfkit.common.format import counted, format_duration
 from bpfkit.config.project import Project
 from bpfkit.errors import InputError
+from bpfkit.records.record import new_run_id
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs.listener import SILENT, Listener
+from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.start import StartOptions
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.attempts import Attempts
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, State, choose_folder, is_settled, is_sweep, only_copy
-from bpfkit.sweeps.launcher import Launcher
 from bpfkit.sweeps.results import Results
+from bpfkit.sweeps.starter import TrialStarter
 
 _LINES_OF_A_FAILURE = 5
 _BAD_ENDS = {"finished": "INVALID", "failed": "FAILED", "lost": "lost, through no fault of the job"}
 
 
-class Rehearsal(NamedTuple):
+class SweepPlan(NamedTuple):
     folder: Path
     trials: list[Trial]  # in the order of their runs
     left: list[Trial]
 
 
 class Runner:
-    """`rehearse` changes nothing, `go` does it. With `redo`, points that failed or were invalid run again."""
+    """`dry_run` changes nothing, `go` does it. With `redo`, points that failed or were invalid run again."""
 
     def __init__(
         self,
@@ -41,29 +41,31 @@ class Runner:
         *,
         redo: bool = False,
     ) -> None:
-        self.sweep, self.listener, self.redo = project.sweep, listener, redo
-        self.launcher = launcher = Launcher(cluster, project, options, listener)
-        self.trials = grid.schedule(grid.points_of(launcher.axes), self.sweep.repeats, self.sweep.seed)
+        self.sweep = project.sweep
+        self.listener = listener
+        self.redo = redo
+        self.starter = starter = TrialStarter(cluster, project, options, listener)
+        self.trials = grid.schedule(grid.points_of(starter.axes), self.sweep.repeats, self.sweep.seed)
         if self.sweep.name:
             self.folder = project.runs_dir / self.sweep.name
             return
-        name = "-".join([project.job.name or "sweep", *map(grid.slug, launcher.axes)])[:100]
-        self.folder, changes = choose_folder(project.runs_dir, name, launcher.changes_since)
+        name = "-".join([project.job.name or "sweep", *map(grid.slug, starter.axes)])[:100]
+        self.folder, changes = choose_folder(project.runs_dir, name, starter.changes_since)
         if changes:
             listener.note(
                 "\n".join([*changes, f"so that results do not mix, this is a new one: {self.folder.name}"])
             )
 
-    def rehearse(self) -> Rehearsal:
+    def dry_run(self) -> SweepPlan:
         journal = self._journal()
         left = self._left(Results(journal))
-        self.launcher.check([trial.point for trial in left])
-        return Rehearsal(self.folder, self.trials, left)
+        self.starter.check([trial.point for trial in left])
+        return SweepPlan(self.folder, self.trials, left)
 
     def go(self) -> Results:
         with only_copy(self.folder):
             journal = self._journal()
-            attempts, results = Attempts(self.launcher, journal, self.listener), Results(journal)
+            attempts, results = Attempts(self.starter, journal, self.listener), Results(journal)
             try:
                 self._catch_up(attempts, results)
                 self._run(self._left(results), attempts, results)
@@ -73,11 +75,11 @@ class Runner:
         return results
 
     def _journal(self) -> Journal:
-        launcher, now = self.launcher, self.launcher.identity
+        starter, now = self.starter, self.starter.identity
         if is_sweep(self.folder):
             journal = Journal.open(self.folder)
             before = journal.state.identity
-            if changes := launcher.changes_since(before):
+            if changes := starter.changes_since(before):
                 raise InputError(
                     f"since the sweep {self.folder.name} began, {'; '.join(changes)}. "
                     "Results must not mix: undo that to resume it, or choose another --name"
@@ -88,9 +90,9 @@ class Runner:
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:
-            model = self.sweep.name or launcher.job.name or self.folder.name
-            journal = Journal(self.folder, State(identity=now, model=model, transport=launcher.transport))
-        journal.widen(launcher.axes)
+            model = self.sweep.name or starter.job.name or self.folder.name
+            journal = Journal(self.folder, State(identity=now, model=model, transport=starter.data_path))
+        journal.widen(starter.axes)
         journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
         journal.state.seed = self.sweep.seed
         return journal
@@ -107,18 +109,20 @@ class Runner:
     def _left(self, results: Results) -> list[Trial]:
         history = results.journal.history()
         valid = {row["run"] for row in results.rows if row["valid"]}
-        for tried in (history.get(trial.key, []) for trial in self.trials if self.redo):
-            for attempt in tried if tried and tried[-1].run not in valid else ():
-                attempt.superseded = True
+        if self.redo:
+            for tried in filter(None, (history.get(trial.key) for trial in self.trials)):
+                if tried[-1].run not in valid:
+                    for attempt in tried:
+                        attempt.superseded = True
         return [t for t in self.trials if not is_settled(history.get(t.key, []), self.sweep.retries)]
 
     def _run(self, left: Sequence[Trial], attempts: Attempts, results: Results) -> None:
         journal, total = results.journal, len(self.trials)
         if left:
-            self.launcher.check([trial.point for trial in left])
-            self.launcher.prepare([trial.point for trial in left])
+            self.starter.check([trial.point for trial in left])
+            self.starter.prepare([trial.point for trial in left])
         done = f", {total - len(left)} of them done before" if len(left) < total else ""
-        self.listener.note(f"sweep {self.folder.name}: {total} run{'s' * (total > 1)}{done}")
+        self.listener.note(f"sweep {self.folder.name}: {counted(total, 'run')}{done}")
         journal.save()
         results.write()
         for position, trial in enumerate(left):
@@ -126,7 +130,7 @@ class Runner:
             while not is_settled(journal.history().get(trial.key, []), self.sweep.retries):
                 run_id, seconds = new_run_id(), time_left(journal.state.attempts, left[position:])
                 outlook = f", about {format_duration(max(round(seconds), 1))} left" if seconds else ""
-                with self.listener.progress(f"{count} {self._name(trial)} (run {run_id}{outlook})"):
+                with self.listener.progress(Task(f"{count} {self._name(trial)} (run {run_id}{outlook})")):
                     attempt = attempts.make(trial, run_id)
                 self._record(attempt, results, count)
         for attempt in journal.state.attempts:
@@ -166,7 +170,7 @@ class Runner:
 
 
 def time_left(attempts: Sequence[Attempt], left: Sequence[Trial]) -> float | None:
-    """Seconds. A point takes what it took before, and a new one the mean of the others."""
+    """Estimate the seconds. A point takes what it took before, and a new one the mean of the others."""
     took: dict[str, list[float]] = {}
     for attempt in attempts:
         if attempt.seconds and attempt.outcome in ("finished", "failed"):

@@ -9,15 +9,18 @@ from itertools import groupby
 from pathlib import Path
 
 from bpfkit.errors import InputError
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.protocol.record import RecordedCondition
+from bpfkit.records.run import Run
 from bpfkit.traces import hotspots, rank_rows
 from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import READERS
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
 from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
-from bpfkit.traces.run_facts import Condition, LoggedStep, RunFacts
 from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN
+from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
 
@@ -33,7 +36,7 @@ class TimelineRow:
 class Analysis:
     path: Path
     profiler: str | None  # The name of the reader whose files were used.
-    run: RunFacts | None
+    run: Run | None
     ranks: list[RankRow]
     steps: list[StepRow]
     kernels: list[Hotspot]
@@ -56,17 +59,17 @@ class Analysis:
 
     @property
     def limit_bps(self) -> float | None:
-        return self.run.limit_bps if self.run else None
+        """The tightest network limit, which is the one that a ring runs at."""
+        return self.run.lowest(BANDWIDTH) if self.run else None
 
     @property
-    def conditions(self) -> tuple[Condition, ...]:
-        return self.run.conditions if self.run else ()
+    def conditions(self) -> list[RecordedCondition]:
+        return self.run.record["conditions"] if self.run else []
 
     @property
-    def invalid_because(self) -> tuple[str, ...] | None:
+    def invalid_because(self) -> list[str] | None:
         """The reasons that the run's record gives, if it says that the run is not valid."""
-        result = self.run.result if self.run else None
-        return result.reasons if result and result.valid is False else None
+        return self.run.result["reasons"] if self.run and self.run.valid is False else None
 
 
 def mean_of(rows: Iterable[Breakdown]) -> Breakdown:
@@ -101,7 +104,7 @@ def measure(
         steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
-        collectives=collective_rows(matches, sources.run.limit_bps if sources.run else None),
+        collectives=collective_rows(matches, sources.run.lowest(BANDWIDTH) if sources.run else None),
         bus_bps=overall_bus_bps(matches),
         arrivals=find_arrivals(summaries, matches),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from bpfkit.records.run import Run
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.matching import SYNCHRONISING, MatchedCollective
-from bpfkit.traces.run_facts import RunFacts
 from bpfkit.traces.spans import Ints
 
 STANDARD_ERRORS = 3
@@ -18,7 +18,7 @@ Seats = dict[FileSummary, list[tuple[MatchedCollective, int]]]  # A file's match
 
 
 def align_clocks(
-    summaries: list[FileSummary], matches: list[MatchedCollective], run: RunFacts | None
+    summaries: list[FileSummary], matches: list[MatchedCollective], run: Run | None
 ) -> list[str]:
     """Set each file's clock offset, and return what the user should know about it."""
     seats: Seats = defaultdict(list)
@@ -40,13 +40,16 @@ def align_clocks(
     return [f"ranks whose clock is left as recorded, since {why}: {len(unknown)}"] if unknown else []
 
 
-def _apply_measured_offset(summary: FileSummary, run: RunFacts | None) -> bool:
+def _apply_measured_offset(summary: FileSummary, run: Run | None) -> bool:
     host = run.host_named(summary.host) if run and summary.has_wall_clock else None
-    if host is None or host.clock_offset_s is None or abs(host.clock_offset_s) > LONGEST_OFFSET_S:
+    if host is None:
         return False
-    summary.clock_offset = round(host.clock_offset_s * 1e9)
-    if host.clock_error_s is not None and 0 <= host.clock_error_s < LONGEST_OFFSET_S:
-        summary.clock_error = round(host.clock_error_s * 1e9)
+    offset_s, error_s = host["clock_offset_s"], host["clock_error_s"]
+    if offset_s is None or not abs(offset_s) <= LONGEST_OFFSET_S:
+        return False
+    summary.clock_offset = round(offset_s * 1e9)
+    if error_s is not None and 0 <= error_s < LONGEST_OFFSET_S:
+        summary.clock_error = round(error_s * 1e9)
     return True
 
 

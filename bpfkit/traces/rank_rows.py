@@ -7,7 +7,7 @@ from typing import Any, Literal
 from bpfkit.traces.breakdown import StepTimes, Totals
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.rows import Breakdown, RankRow, StepRow
-from bpfkit.traces.run_facts import LoggedStep
+from bpfkit.traces.step_logs import LoggedStep
 
 NO_STEPS = (
     "no steps are marked; loop over bpfkit.steps(), or give the profiler a schedule and call its step()"

@@ -9,10 +9,10 @@ from itertools import count
 
 from bpfkit.common.format import first_few, listed
 from bpfkit.errors import InputError
+from bpfkit.records.run import Run
 from bpfkit.traces.clocks import align_clocks
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions, summarise_file
 from bpfkit.traces.matching import MatchedCollective, match_collectives
-from bpfkit.traces.run_facts import RunFacts
 from bpfkit.traces.sources import Sources, TraceFile
 from bpfkit.workers import map_in_workers, usable_cores
 
@@ -81,7 +81,7 @@ def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile,
     return [summary for summary in summaries if summary in kept]
 
 
-def _assign_ranks(summaries: list[FileSummary], run: RunFacts | None) -> None:
+def _assign_ranks(summaries: list[FileSummary], run: Run | None) -> None:
     """Give each file its rank and host. Writers that state no rank get the lowest free ones."""
     stated = [_stated_rank(summary, run) for summary in summaries]
     taken = {(summary.origin.format, rank) for summary, rank in zip(summaries, stated, strict=True)}
@@ -100,7 +100,7 @@ def _assign_ranks(summaries: list[FileSummary], run: RunFacts | None) -> None:
         summary.host = summary.source.host or (run and run.host_of(rank)) or summary.origin.host
 
 
-def _stated_rank(summary: FileSummary, run: RunFacts | None) -> int | None:
+def _stated_rank(summary: FileSummary, run: Run | None) -> int | None:
     name = summary.source.name
     if summary.origin.rank is not None:
         return summary.origin.rank
@@ -108,8 +108,8 @@ def _stated_rank(summary: FileSummary, run: RunFacts | None) -> int | None:
         return int(found[-1])
     host = run.host_named(summary.source.host) if run else None
     local_rank = summary.reader.local_rank(name)
-    if host and local_rank is not None and local_rank < len(host.ranks):
-        return host.ranks[local_rank]
+    if host and local_rank is not None and local_rank < len(host.get("ranks", [])):
+        return host["ranks"][local_rank]
     return None
 
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from bpfkit.errors import InputError
+from bpfkit.records.record import FILE_NAME as RUN_RECORD
+from bpfkit.records.record import NewerFormat
+from bpfkit.records.run import Run
+from bpfkit.records.store import NoSuchRun, RunStore
 from bpfkit.traces.archives import is_archive, unpack
 from bpfkit.traces.readers import READERS
-from bpfkit.traces.run_facts import LoggedStep, RunFacts, read_run_facts, read_step_log
+from bpfkit.traces.step_logs import LoggedStep, read_step_log
 
-RUN_RECORD = "run.json"
-_RUN_ID = re.compile(r"\d{8}-\d{6}-\w+$")
 _STEP_LOG = re.compile(r"rank(\d+)\.steps\.jsonl$")
 _OUR_OTHER_FILES = re.compile(
     r"(launcher|rank\d+|background.*)\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
@@ -37,7 +39,7 @@ class TraceFile:
 class Sources:
     path: Path
     files: list[TraceFile] = field(default_factory=list)
-    run: RunFacts | None = None
+    run: Run | None = None
     step_logs: dict[int, list[LoggedStep]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -64,21 +66,30 @@ def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
 
 
 def locate(named: str | os.PathLike[str] | None) -> Path:
-    """A path as it is, a run by its id, or with nothing named the latest run."""
+    """Take a path as it is. Anything else names a run, as it does for every command."""
     if named is not None and (path := Path(named).expanduser()).exists():
         return path.parent if path.name == RUN_RECORD else path
     from bpfkit.config.project import load_project
 
     runs_dir = load_project().runs_dir
-    runs = [record.parent for depth in ("*", "*/*") for record in runs_dir.glob(f"{depth}/{RUN_RECORD}")]
-    if named is None:
-        if not runs:
-            raise InputError(f"there is no run in {runs_dir}; name a folder, an archive or a file of traces")
-        return max(runs, key=lambda run: (bool(_RUN_ID.match(run.name)), run.name))
-    for run in runs:
-        if run.name == os.fspath(named):
-            return run
-    raise InputError(f"{named}: there is no such file or folder, and no such run in {runs_dir}")
+    try:
+        return RunStore(runs_dir).locate(None if named is None else os.fspath(named))
+    except NoSuchRun:
+        if named is None:
+            advice = "name a folder, an archive or a file of traces"
+            raise InputError(f"there is no run in {runs_dir}; {advice}") from None
+        raise InputError(f"{named}: there is no such file or folder, and no such run in {runs_dir}") from None
+
+
+def _read_run(file: Path, notes: list[str]) -> Run | None:
+    """Open a run's record. Its traces are worth reading even if that is damaged."""
+    try:
+        return Run.from_file(file)
+    except NewerFormat:
+        raise
+    except (InputError, OSError) as error:
+        notes.append(f"run.json was not used, so limits and clock offsets are unknown: {error}")
+        return None
 
 
 def _walk(top: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath, Path]]:
@@ -107,7 +118,7 @@ def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
     readers = list(READERS)
     for name in names:
         if name in records:
-            sources.run = read_run_facts(files[name], sources.notes)
+            sources.run = _read_run(files[name], sources.notes)
         elif log := _STEP_LOG.match(name.name):
             steps, unreadable = read_step_log(files[name])
             sources.step_logs.setdefault(int(log[1]), []).extend(steps)

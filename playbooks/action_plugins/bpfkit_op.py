@@ -5,25 +5,19 @@ back the same way. Under plain `ansible-playbook` it is the task's `request`.
 """
 
 import gc
-import importlib
 import importlib.util
 import json
 import os
-import shlex
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import yaml
 from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
-Json = dict[str, Any]
-
 _ROOT = Path(__file__).resolve().parents[2]  # the package in a wheel, its parent in a checkout
-_HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
 
 
 def _load_bpfkit() -> None:
@@ -38,15 +32,16 @@ def _load_bpfkit() -> None:
 if "bpfkit" not in sys.modules:
     _load_bpfkit()
 
-from bpfkit.host import base
-from bpfkit.remote.wire import (
-    bundle,
-    frames,
-    plays,
-)
+from bpfkit.common.files import write_json
+from bpfkit.errors import BpfkitError, Problem
+from bpfkit.protocol.frames import Call, Frame, Handover
+from bpfkit.remote.wire import bundle, frames
+from bpfkit.remote.wire.plays import Play
+from bpfkit.remote.wire.variables import HOST_SETTINGS, Variables, read_host, read_request
 
-for compiled in (False, True):  # once, before Ansible forks a worker for each host
-    bundle.host_program(compiled=compiled)
+# Ansible forks a worker for each host, and none of them should do this again.
+bundle.host_program(compiled=True)
+bundle.host_program(compiled=False)
 gc.freeze()  # or each worker's first collection would copy all of Ansible's memory
 
 
@@ -54,99 +49,72 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     _VALID_ARGS = frozenset({"op", "request"})
     _supports_check_mode = True
 
-    def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
+    def run(self, tmp: None = None, task_vars: Variables | None = None) -> Variables:
         super().run(tmp, task_vars)
         variables = task_vars or {}
-        op, self._name = str(self._task.args["op"]), str(variables["inventory_hostname"])
+        op, name = str(self._task.args["op"]), str(variables["inventory_hostname"])
         try:
             if "bpfkit_exchange" in variables:
-                return self._for_command_line(
-                    op, Path(variables["bpfkit_exchange"]), variables["bpfkit_controller_pid"]
-                )
-            return self._for_playbook(op, variables)
-        except (base.Problem, AnsibleError, OSError) as error:
+                stem = Path(variables["bpfkit_exchange"], f"{op}.{name}")
+                return self._for_command_line(stem, variables["bpfkit_controller_pid"])
+            return self._for_playbook(op, name, variables)
+        except (BpfkitError, AnsibleError, OSError) as error:
             # An unreachable host fails like any other, because only a failure makes the others roll back.
             return {"failed": True, "msg": str(error)}
 
-    def _for_command_line(self, op: str, exchange: Path, controller_pid: int) -> Json:
-        """Ansible starts while the command line still asks the hosts, so the request may be on its way."""
-        file = exchange / f"request.{self._name}.json"
+    def _for_command_line(self, stem: Path, controller_pid: int) -> Variables:
+        """Wait for the request, which may be on its way: Ansible starts while the hosts are still asked."""
+        request_file = Path(f"{stem}.request")
         while True:
             # Either raises once nobody wants this change any more.
             os.kill(controller_pid, 0)
-            exchange.stat()
-            if file.exists():
+            stem.parent.stat()
+            if request_file.exists():
                 break
             time.sleep(0.03)
-        request = json.loads(file.read_text())
-        login = request.pop("login")
-        self._python, self._is_root = request["host"]["python"], login["is_root"]
-        answer = self._send(op, request, login["python_tag"])
-        base.write_json(str(exchange / f"{op}.{self._name}.json"), answer)
-        return {"failed": "error" in answer, "changed": bool(answer.get("reply", {}).get("changed"))}
+        given: Handover = json.loads(request_file.read_text())
+        frame = self._send(given["call"], given["python"], given["is_root"], given["python_tag"])
+        write_json(f"{stem}.reply", frame)
+        return {"failed": "error" in frame, "changed": bool(frame.get("reply", {}).get("changed"))}
 
-    def _for_playbook(self, op: str, variables: Json) -> Json:
-        def variable(name: str) -> Any:
-            return self._templar.template(variables.get(name))
+    def _for_playbook(self, op: str, name: str, variables: Variables) -> Variables:
+        def variable(key: str) -> Any:
+            return _plain(self._templar.template(variables.get(key)))
 
-        given = {key: variable(f"bpfkit_{key}") for key in _HOST_SETTINGS if f"bpfkit_{key}" in variables}
-        host = {"name": self._name, **given}
-        request = json.loads(json.dumps({**self._task.args.get("request", {}), "host": host}, default=str))
-        request["dry_run"] = self._task.check_mode
-        for part in (request, request["host"], request.get("job", {})):
-            part["gpus"] = _gpu_list(part.get("gpus"))
-            for key in ("command", "mounts", "include", "exclude"):
-                if isinstance(part.get(key), str):  # all that `-e name=value` can give
-                    part[key] = shlex.split(part[key]) if key == "command" else part[key].split(",")
-        if request.get("job", {}).get("profiler"):
-            request["job"]["profiler"] = _read_profiler(request["job"]["profiler"])
-        python = variable("ansible_python_interpreter") or "auto"
+        python = variable("ansible_python_interpreter")
+        if not python or python.startswith("auto"):
+            python = "python3"
+
+        def send(call: Call) -> Any:
+            return frames.reply_in(self._send(call, python, play.logs_in_as_root), call["op"])
+
+        host = read_host(name, {key: variable(f"bpfkit_{key}") for key in HOST_SETTINGS})
+        request = read_request(
+            {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
+        )
+        all_hosts = list(map(str, variables["ansible_play_hosts_all"]))
         folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")
-        hosts = list(map(str, variables["ansible_play_hosts_all"]))
-        play = plays.Play(folder, hosts, self._call, self._connection.fetch_file)
-        self._python = "python3" if python.startswith("auto") else python
-        self._is_root = play.logs_in_as_root(self._name)
-        return dict(play.perform(op, request))
+        play = Play(host, all_hosts, folder, send, self._connection.fetch_file)
+        return play.perform(op, request)
 
-    def _call(self, op: str, request: Json) -> Any:
-        answer = self._send(op, request)
-        if "error" in answer:
-            raise base.Problem(answer["error"])
-        return answer["reply"]
-
-    def _send(self, op: str, request: Json, python_tag: str | None = None) -> Json:
-        """Only conditions take root. A job runs as the login user, whatever the inventory's `become` says."""
-        as_root = op in frames.NEEDS_ROOT and not self._is_root and not request.get("dry_run")
-        data = frames.program_for(python_tag) + frames.request_frame(op, request)
+    def _send(self, call: Call, python: str, is_root: bool, python_tag: str | None = None) -> Frame:
+        """Run one call. A job runs as the login user, whatever the inventory's `become` says."""
         done = self._low_level_execute_command(
-            frames.shell_command(self._python),
-            sudoable=as_root,
-            in_data=data,
+            frames.shell_command(python),
+            sudoable=frames.needs_root(call) and not is_root,
+            in_data=frames.program_for(python_tag) + frames.encode(call),
             executable="",  # any login shell can run it, so a second one around it would only take time
         )
         output = done["stdout"].encode(errors="surrogateescape")
         if bundle.runs_our_bytecode(python_tag) and frames.python_tag_in(output) not in (None, python_tag):
-            return self._send(op, request)  # `become` led to another Python, which refused the bytecode
-        heard = map(frames.decode, output.splitlines())
-        said = (done["stderr"] or done["stdout"]).strip()
-        answers = (frame for frame in heard if frame and "event" not in frame)
-        return next(
-            answers, {"error": f"the host program did not answer: {said or 'the connection was lost'}"}
-        )
+            return self._send(call, python, is_root)  # `become` led to another Python, which refused bytecode
+        for frame in map(frames.decode, output.splitlines()):
+            if frame and "event" not in frame:
+                return frame
+        said = (done["stderr"] or done["stdout"]).strip() or "the connection was lost"
+        return {"error": Problem(f"the host program did not answer: {said}").as_trouble()}
 
 
-def _gpu_list(value: object) -> object:
-    """An inventory may spell GPUs as a list, 0,1 or 0-3, all or none."""
-    if value is None or value == "all":
-        return value
-    words = map(str, value) if isinstance(value, list) else str(value).replace("none", "").split(",")
-    spans = [word.split("-") for word in words if word.strip()]
-    try:
-        return [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
-    except ValueError:
-        raise base.BadInput(f"{value!r} is not a list of GPUs; write 0,1 or 0-3, all or none") from None
-
-
-def _read_profiler(name: str) -> Any:
-    file = Path(name) if name.endswith((".yml", ".yaml")) else _ROOT / "collect" / f"{name}.yml"
-    return yaml.safe_load(file.read_text())
+def _plain(value: object) -> Any:
+    """Copy a value without Ansible's own types."""
+    return json.loads(json.dumps(value, default=str))

@@ -3,11 +3,11 @@
 from types import SimpleNamespace
 
 import pytest
+from bpfkit.host.base import BadInput, Problem
 
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.config.job import Job
 from bpfkit.host import health, nvidia, queue_ops
-from bpfkit.host.base import BadInput, Problem
 from bpfkit.host.jobs import containers
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from bpfkit.common import format as words
+from bpfkit.common.parse import parse_gpus
 from bpfkit.common.stats import percentile
-from bpfkit.config.units import parse_gpus
 
 
 @pytest.mark.parametrize(

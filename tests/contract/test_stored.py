@@ -38,12 +38,7 @@ def test_a_run_is_listed_and_reported(here, sample):
     assert report["measured_step_ms"] == pytest.approx(stored["result"]["step_ms"], abs=0.001)
 
 
-NULL_COMMAND = pytest.mark.xfail(
-    strict=True, reason="the report sets aside a record whose job.command is null"
-)
-
-
-@pytest.mark.parametrize("sample", ["command_run", pytest.param("playbook_run", marks=NULL_COMMAND)])
+@pytest.mark.parametrize("sample", ["command_run", "playbook_run"])
 def test_the_report_knows_a_runs_limit_and_validity(here, sample):
     unpack(sample, here)
     report = here.in_process("report", "--json").json

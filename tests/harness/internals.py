@@ -5,11 +5,12 @@ import json
 import msgspec
 
 from bpfkit.config.inventory import load_inventory
+from bpfkit.config.job import Job, Wish
 from bpfkit.config.project import load_project
 from bpfkit.errors import BpfkitError
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs.conditions import describe_conditions, reset_conditions, set_conditions
-from bpfkit.runs.lifecycle import attend
+from bpfkit.runs.conditions import Manner, describe_conditions, reset_conditions, set_condition
+from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue.client import Client
 from tests.harness.commands import eventually
@@ -33,18 +34,6 @@ for step in bpfkit.steps(range(100_000)):
 """
 
 
-class DirectCluster(Cluster):
-    """The same operations over the same SSH, without the second that each playbook takes."""
-
-    def change(self, playbook, ops, requests, variables=None):
-        return self._change_directly(ops, requests)
-
-    def subset(self, names):
-        part = super().subset(names)
-        part.__class__ = DirectCluster
-        return part
-
-
 class Direct:
     """Sets conditions and runs TALKER from this process. `with direct.cluster` closes its sessions."""
 
@@ -52,25 +41,28 @@ class Direct:
         self.hosts = project.hosts
         self.config = project.write("bpfkit.yml", "name: test\n")
         self._inventory = load_inventory(load_project(self.config), [str(project.inventory)])
-        self.cluster = DirectCluster(self._inventory)
+        self.cluster = Cluster(self._inventory, driver="direct")
 
-    def with_grace(self, seconds, kind=DirectCluster):
+    def with_grace(self, seconds, driver="direct"):
         hosts = tuple(msgspec.structs.replace(host, grace_s=seconds) for host in self._inventory.hosts)
-        return kind(msgspec.structs.replace(self._inventory, hosts=hosts))
+        return Cluster(msgspec.structs.replace(self._inventory, hosts=hosts), driver=driver)
 
-    def set(self, kind, value, ask=(), *, cluster=None, dry_run=False, **request):
-        request = {"conditions": [{"kind": kind, "value": value, **dict(ask)}], **request}
-        family = kind.partition("_")[0]
-        return set_conditions(cluster or self.cluster, family, lambda host: request, dry_run=dry_run)
+    def set(self, kind, value, details=None, *, cluster=None, gpus=None, env=None, **manner):
+        job = Job(gpus=gpus and tuple(gpus), env=env or {})
+        return set_condition(cluster or self.cluster, kind, Wish(value), job, Manner(**manner), details)
 
-    def reset(self, family=None, dry_run=False, **request):
-        return reset_conditions(self.cluster, family, request, dry_run=dry_run).all()
+    def reset(self, family=None, gpus=None, only_these_gpus=False, **manner):
+        job = Job(gpus=gpus and tuple(gpus))
+        done = reset_conditions(
+            self.cluster, family, job, Manner(**manner), only_the_jobs_gpus=only_these_gpus
+        )
+        return done.all()
 
     def info(self, family, host="node1"):
-        return describe_conditions(self.cluster, family, {}).all()[host]
+        return describe_conditions(self.cluster, family, Job()).all()[host]
 
     def rates(self, family="tc"):
-        return [host["rate_bps"] for host in describe_conditions(self.cluster, family, {}).all().values()]
+        return [host["rate_bps"] for host in describe_conditions(self.cluster, family, Job()).all().values()]
 
     def start(self, datagrams=50, says="", force=False, **settings):
         self.hosts.everywhere("rm -f /tmp/finish")
@@ -91,7 +83,7 @@ class Direct:
     def finish(self, run):
         """Ends the job, and returns its run.json."""
         self.hosts.everywhere("touch /tmp/finish")
-        attend(self.cluster, run)
+        follow_and_collect(self.cluster, run)
         return json.loads((run.path / "run.json").read_text())
 
 

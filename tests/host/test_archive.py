@@ -5,9 +5,9 @@ import random
 from pathlib import Path
 
 import pytest
+from bpfkit.host.base import Problem
 
 from bpfkit.host import archive
-from bpfkit.host.base import Problem
 from bpfkit.host.jobs.folders import RunFolder, store
 from bpfkit.remote.wire import unpack
 

@@ -5,8 +5,8 @@ import math
 
 import msgspec
 import pytest
-
 from bpfkit.common.record import new_record
+
 from bpfkit.config.job import Job
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of

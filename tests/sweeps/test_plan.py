@@ -5,6 +5,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from bpfkit.sweeps.variation import vary, with_arguments
 
 from bpfkit.config.job import Job
 from bpfkit.config.sweep import Sweep
@@ -14,7 +15,6 @@ from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, is_settled
 from bpfkit.sweeps.results import estimate
 from bpfkit.sweeps.runner import time_left
-from bpfkit.sweeps.variation import vary, with_arguments
 
 G = 2**30
 

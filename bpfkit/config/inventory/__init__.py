@@ -4,15 +4,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import THIS_MACHINE, Inventory
 from bpfkit.config.inventory.ansible import Source, read_ansible
 from bpfkit.config.inventory.files import read_file
 from bpfkit.config.inventory.hostlist import read_hosts
 from bpfkit.config.inventory.limit import select
 from bpfkit.config.inventory.listing import Entry, Listing, combine
+from bpfkit.config.inventory.unused import notes_on_unused
 from bpfkit.config.inventory.variables import host_from
 from bpfkit.config.project import LOOKS_LIKE_A_FILE, Project
-from bpfkit.config.text import no_such_file, shown, suggestion
+from bpfkit.config.text import no_such_file, shown
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
@@ -22,20 +24,22 @@ _LOCALHOST = Listing([Entry(host.name, "this machine") for host in THIS_MACHINE.
 def load_inventory(
     project: Project, inventory: Sequence[str] = (), hosts: str | None = None, limit: str | None = None
 ) -> Inventory:
-    """From the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`; else this machine."""
+    """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`; else this machine."""
     listing = _listing(project, inventory, hosts) or _LOCALHOST
     _check_named_hosts(project, listing, flags_only=hosts is not None and not inventory)
     limit = project.limit if limit is None else limit
     entries = listing.entries if limit is None else select(listing, limit)
     if listing is _LOCALHOST:
         return THIS_MACHINE
-    return Inventory(tuple(map(host_from, entries)), listing.ansible_sources)
+    return Inventory(tuple(map(host_from, entries)), listing.ansible_sources, notes_on_unused(entries))
 
 
 def _check_named_hosts(project: Project, listing: Listing, *, flags_only: bool) -> None:
-    """A misspelt host would quietly miss its rate or GPUs. But the file may name hosts that -H omits."""
+    """Refuse a misspelt host, which would miss its rate or GPUs. The file may name some that -H omits."""
     names = [entry.name for entry in listing.entries]
-    for key, by_host in (("gpus", project.job.gpus_by_host), ("bandwidth", project.job.bandwidth_by_host)):
+    named = {"gpus": list(project.job.gpus_by_host)}
+    named |= {key: list(wish.by_host) for key, wish in project.job.wishes.items()}
+    for key, by_host in named.items():
         place = project.places.get(key, key)
         for name in by_host:
             if name not in names and (place.startswith("--") or not flags_only):

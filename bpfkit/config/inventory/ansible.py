@@ -5,11 +5,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 from msgspec import Struct, json
 
-from bpfkit.config.inventory.checks import Tree, add_ini, add_yaml, yaml_variables
+from bpfkit.config.inventory.checks import Written, check_ini, check_yaml, yaml_variables
 from bpfkit.config.inventory.listing import Entry, Listing, check_count
 from bpfkit.config.inventory.variables import VARIABLES
 from bpfkit.config.text import read_text, shown
@@ -20,8 +20,21 @@ VAULT_HEADER = "$ANSIBLE_VAULT"
 
 _VARS_FOLDERS = ("group_vars", "host_vars")
 _YAML_SUFFIXES = ("", ".yml", ".yaml", ".json")
-# The Ansible settings that change a host's variables, as ansible.cfg and the environment spell them.
-_SETTINGS = "remote_user|remote_port|private_key_file|hash_behaviour|precedence|vars_\\w+"
+
+
+class _ReadHost(TypedDict):
+    name: str
+    file: str | None
+    variables: dict[str, object]
+    problem: str | None
+
+
+class _Reading(TypedDict, total=False):
+    """What `ansible_child.py` answers: an error, or the other two."""
+
+    error: str
+    hosts: list[_ReadHost]
+    groups: dict[str, list[str]]
 
 
 class Source(Struct, frozen=True):
@@ -32,26 +45,27 @@ class Source(Struct, frozen=True):
 
 
 def read_ansible(sources: Sequence[Source]) -> Listing:
-    """Reads them as one inventory, as repeated -i does for Ansible."""
-    tree = Tree()
+    """Read them as one inventory, as repeated -i does for Ansible."""
+    written = Written()
     for source in sources:
-        if source.document:
-            add_yaml(tree, source.document)
-        elif source.plugin == "ini":
-            add_ini(tree, source.text, shown(source.path), alone=len(sources) == 1)
-        else:
-            tree.is_simple = False
-            for document in _documents(source.path.glob("[!.]*.y*ml")):
-                if "plugin" not in document.mapping():
-                    add_yaml(tree, document)
-        for folder in vars_folders(source.path):
-            tree.is_simple = False
-            for document in _documents(folder.rglob("[!.]*[!~]")):
-                tree.note(yaml_variables(document))
-    listing = tree.resolve() if len(sources) == 1 and not _is_configured() else None
-    listing = listing or ask_ansible(sources, tree)
+        _check(written, source, alone=len(sources) == 1)
+    listing = _ask_ansible(sources, written)
     listing.ansible_sources = tuple(str(source.path) for source in sources if _is_readable_as_is(source))
     return listing
+
+
+def _check(written: Written, source: Source, *, alone: bool) -> None:
+    if source.document:
+        check_yaml(written, source.document)
+    elif source.plugin == "ini":
+        check_ini(written, source.text, shown(source.path), alone=alone)
+    else:
+        for document in _documents(source.path.glob("[!.]*.y*ml")):
+            if "plugin" not in document.mapping():
+                check_yaml(written, document)
+    for folder in vars_folders(source.path):
+        for document in _documents(folder.rglob("[!.]*[!~]")):
+            written.add_variables(yaml_variables(document))
 
 
 def vars_folders(source: Path) -> list[Path]:
@@ -69,26 +83,6 @@ def _documents(paths: Iterable[Path]) -> Iterator[Value]:
                 yield parse_yaml(text, path, allow_tags=True)
 
 
-def _is_configured() -> bool:
-    if any(re.fullmatch(f"ANSIBLE_({_SETTINGS})", name, re.IGNORECASE) for name in os.environ):
-        return True
-    chosen = os.environ.get("ANSIBLE_CONFIG", ".")
-    for name in (
-        chosen,
-        f"{chosen}/ansible.cfg",
-        "ansible.cfg",
-        "~/.ansible.cfg",
-        "/etc/ansible/ansible.cfg",
-    ):
-        try:
-            text = Path(os.path.expanduser(name)).read_text(errors="replace")
-        except OSError:
-            continue
-        if re.search(rf"^\s*({_SETTINGS})\s*[=:]", text, re.MULTILINE | re.IGNORECASE):
-            return True
-    return False
-
-
 def _is_readable_as_is(source: Source) -> bool:
     if not source.text:
         return True
@@ -97,8 +91,7 @@ def _is_readable_as_is(source: Source) -> bool:
     return source.path.read_bytes().replace(b"\r\n", b"\n") == source.text.encode()
 
 
-def ask_ansible(sources: Sequence[Source], tree: Tree) -> Listing:
-    """`tree` has what was read here, to put lines in messages."""
+def _ask_ansible(sources: Sequence[Source], written: Written) -> Listing:
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="bpfkit-") as scratch:
@@ -114,29 +107,31 @@ def ask_ansible(sources: Sequence[Source], tree: Tree) -> Listing:
         raise InputError(f"{names}: Ansible cannot read this inventory: {_tidy(problem)}")
     check_count(len(reply["hosts"]), names)
 
-    written = {(name, _plain(value)): value.origin for name, value in tree.written}
-    only_name = {name: value.origin for name, value in tree.written}
+    origins = {(name, _plain(value)): value.origin for name, value in written.variables}
+    any_origin = {name: value.origin for name, value in written.variables}
     entries = []
     for host in reply["hosts"]:
         file = shown(Path(host["file"])) if host["file"] else names
-        entry = Entry(host["name"], file, problem=host["problem"] and _tidy(host["problem"]))
+        entry = Entry(host["name"], written.hosts.get(host["name"], file))
+        entry.problem = _tidy(host["problem"]) if host["problem"] else None
         for name, data in host["variables"].items():
-            value = Value.of(data, file, name)
-            origin = written.get((name, _plain(value)), None if name in VARIABLES else only_name.get(name))
+            origin = origins.get((name, _plain(Value.of(data, file, name))))
+            if name not in VARIABLES:  # only the names of these come back from Ansible
+                origin = origin or any_origin.get(name)
             entry.variables[name] = Value.of(data, origin or f"{file}: {entry.name}", name)
         entries.append(entry)
     return Listing(entries, {group: set(hosts) for group, hosts in reply["groups"].items()})
 
 
 def _plain(value: Value) -> object:
-    """Its content alone, in a form that can be a key."""
+    """Give its content alone, in a form that can be a key."""
     if isinstance(value.data, dict):
         return tuple((name, _plain(item)) for name, item in value.data.items())
     return value.data if isinstance(value.data, str) else tuple(map(_plain, value.data))
 
 
 def _readable(source: Source, folder: Path) -> Path:
-    """The source itself, or a clean copy of one that has a byte-order mark or a misleading name."""
+    """Give the source itself, or a clean copy of one that has a byte-order mark or a misleading name."""
     if _is_readable_as_is(source):
         return source.path
     folder.mkdir()
@@ -147,7 +142,7 @@ def _readable(source: Source, folder: Path) -> Path:
     return copy
 
 
-def _run_child(request: dict[str, object]) -> tuple[dict[str, Any], str]:
+def _run_child(request: dict[str, object]) -> tuple[_Reading, str]:
     import locale
     import subprocess
 
@@ -167,8 +162,8 @@ def _run_child(request: dict[str, object]) -> tuple[dict[str, Any], str]:
     return json.decode(done.stdout), warnings
 
 
-def _problem(reply: dict[str, Any], stderr: str, sources: Sequence[Source]) -> str | None:
-    """Ansible only warns of a misspelt key, and buries a failure's cause among each plugin's complaints."""
+def _problem(reply: _Reading, stderr: str, sources: Sequence[Source]) -> str | None:
+    """Find what went wrong. Ansible only warns of a misspelt key, and buries a failure among warnings."""
     warnings = [" ".join(text.split("\n\n")[0].split()) for text in stderr.split("[WARNING]:")[1:]]
     if "error" not in reply:
         return next((text for text in warnings if re.match("Skipping (unexpected|'.*' as this)", text)), None)
@@ -177,7 +172,7 @@ def _problem(reply: dict[str, Any], stderr: str, sources: Sequence[Source]) -> s
         for text in failures:
             if found := re.search(f"with '?{plugin}'? plugin: (.*)", text):
                 return found[1]
-    return str(reply["error"])
+    return reply["error"]
 
 
 def _tidy(message: str) -> str:

@@ -4,11 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from bpfkit.common.spelling import closest
 from bpfkit.config.inventory.ansible import VAULT_HEADER, Source, vars_folders
 from bpfkit.config.inventory.hostlist import HOSTFILE_KEYS, meaningful_lines, read_hosts
 from bpfkit.config.inventory.launchers import read_bpf_launcher, read_deeppool
 from bpfkit.config.inventory.listing import Listing
-from bpfkit.config.text import closest, read_text, shown
+from bpfkit.config.text import read_text, shown
 from bpfkit.errors import InputError
 
 _YAML_START = re.compile(r"""---|%YAML|-\s|\{|\[\s*("|'|$)|("[^"]*"|'[^']*'|[\w.-]+)\s*:(\s|$)""")

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.inventory.listing import Entry, Listing, check_count
 from bpfkit.config.ranges import expand, split_list
-from bpfkit.config.text import suggestion
 from bpfkit.config.value import Value
 
 # MPICH and Horovod write host:slots, and everybody else host:port.

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from bpfkit.common.spelling import closest
 from bpfkit.config.inventory.hostlist import read_hosts
 from bpfkit.config.inventory.listing import Listing
-from bpfkit.config.text import closest
 from bpfkit.config.value import Value
 
 

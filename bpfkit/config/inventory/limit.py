@@ -4,9 +4,10 @@ import fnmatch
 import re
 from pathlib import Path
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.inventory.listing import Entry, Listing
 from bpfkit.config.ranges import expand, split_list
-from bpfkit.config.text import read_text, suggestion
+from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 
 

@@ -8,15 +8,17 @@ from collections.abc import Mapping
 
 from msgspec import convert
 
+from bpfkit.common.parse import parse_duration, parse_size
+from bpfkit.common.registry import module_names
+from bpfkit.common.spelling import closest, suggestion
 from bpfkit.config import settings
 from bpfkit.config.host import Host, Slots
 from bpfkit.config.inventory.listing import Entry
-from bpfkit.config.text import closest, suggestion
-from bpfkit.config.units import parse_duration, parse_size
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
+_ALSO_SSH = ("smart", "paramiko", "paramiko_ssh")  # Ansible's other names for it
 _NAME_RULE = "Use letters, digits, '_', '.' and '-', and start with a letter or digit"
 
 
@@ -63,15 +65,16 @@ def _ssh_args(given: Mapping[str, Value]) -> list[str]:
 
 
 def _word(value: Value) -> str:
-    """Something that goes on a command line, where it must not pass for an option."""
+    """Read something that goes on a command line, where it must not pass for an option."""
     if not re.fullmatch(r"[\w:][\w.:@%+\\-]*", text := value.text()):
         value.fail(f"{text!r} is not allowed here. {_NAME_RULE}")
     return text
 
 
-def _is_local(value: Value) -> bool:
-    kind = value.holding(value.text().removeprefix("ansible.builtin.").removeprefix("ansible.legacy."))
-    return kind.choice(("ssh", "local", "smart", "paramiko", "paramiko_ssh")) == "local"
+def _transport(value: Value) -> str:
+    name = value.holding(value.text().removeprefix("ansible.builtin.").removeprefix("ansible.legacy."))
+    chosen = name.choice([*module_names("bpfkit.remote.transports"), *_ALSO_SSH])
+    return "ssh" if chosen in _ALSO_SSH else chosen
 
 
 def _python(value: Value) -> str:
@@ -99,7 +102,7 @@ def _slots(value: Value) -> Slots:
 
 # Of two names for one field the later wins, as it does in Ansible.
 _FIELDS: settings.Keys = {
-    "ansible_connection": ("local", _is_local),
+    "ansible_connection": ("transport", _transport),
     "ansible_host": ("address", _word),
     "ansible_ssh_host": ("address", _word),
     "ansible_user": ("user", _word),
@@ -114,7 +117,7 @@ _FIELDS: settings.Keys = {
     "bpfkit_gpus": ("gpus", settings.read_gpus),
     "bpfkit_nproc": ("nproc", lambda value: value.integer(1, 4096)),
     "bpfkit_image": ("image", settings.read_image),
-    "bpfkit_runtime": ("runtime", lambda value: value.choice(("docker", "process"))),
+    "bpfkit_runtime": ("runtime", settings.read_runtime),
     "bpfkit_mounts": ("mounts", lambda value: settings.read_mounts(value, allow_relative=False)),
     "bpfkit_env": ("env", settings.read_env),
     "bpfkit_dir": ("dir", _folder),
@@ -123,4 +126,4 @@ _FIELDS: settings.Keys = {
 }
 _KEY_FILES = ("ansible_ssh_private_key_file", "ansible_private_key_file")
 _SSH_ARGS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
-VARIABLES = (*_FIELDS, *_KEY_FILES, *_SSH_ARGS)
+VARIABLES = (*_FIELDS, *_KEY_FILES, *_SSH_ARGS, "ansible_become_method")

@@ -1,1 +1,1 @@
-"""Clocks and limits: one `Control` per kind, and the ledger and watcher that see each one undone."""
+"""Clocks and limits: one module for each kind, and the ledger and watcher that see each one undone."""

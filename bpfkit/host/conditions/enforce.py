@@ -3,71 +3,88 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
+from bpfkit.errors import Problem
 from bpfkit.host import processes
-from bpfkit.host.base import Command, Json, Problem
-from bpfkit.host.conditions.control import KINDS, control_for
+from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.tools import Command
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import EndCode, Entry, Observation
 
 _RETRY_UNDO_S = 5
 
 
-def enforce(ledger: Ledger, entry: Json, state: Json | None = None) -> list[Command]:
-    control, resource = control_for(entry["kind"]), entry["resource"]
-    state = state or control.read(resource, entry["setting"])
-    commands = control.plan(resource, state, entry["setting"])
+def enforce(ledger: Ledger, entry: Entry, state: object = None) -> list[Command]:
+    """Make an entry's setting hold, and read it back. `state` spares a reading that was just taken."""
+    kind, resource = kind_named(entry["kind"]), entry["resource"]
+    if state is None:
+        state = kind.read(resource, entry["setting"])
+    commands = kind.plan(resource, state, entry["setting"])
     try:
         for command in commands:
-            control.execute(command)
+            kind.execute(command)
     except Problem as problem:
-        other = control.fallback(entry["setting"], problem)
+        other = kind.fallback(entry["setting"], problem)
         if other is None:
             raise
         entry["setting"] = other
         ledger.save()
         return enforce(ledger, entry)
-    entry["drift"] = None
-    is_stale = commands or entry["kind"] in ("tc", "ip")  # their states hold counts of bytes
+    is_stale = commands or kind.scope == "link"  # a link's state holds counts of bytes
     observe(entry, None if is_stale else state)
     if entry["drift"]:
         raise Problem(f"the {entry['kind']} setting on {resource} did not take: {entry['drift']}")
     return commands
 
 
-def observe(entry: Json, state: Json | None = None) -> Json:
+def observe(entry: Entry, state: object = None) -> object:
     """Note in an entry how it is doing, and return the state that was read."""
-    control, began = control_for(entry["kind"]), time.time()
-    state = state or control.read(entry["resource"], entry["setting"])
-    seen = {"observed_from": began, **control.observe(state, entry["setting"])}
-    drift = control.mismatch(state, entry["setting"])
-    verified = not drift and bool(seen["verified"] or entry.get("verified"))
-    entry.update(seen, verified=verified, drift=drift, observed=time.time())
+    kind, was_verified = kind_named(entry["kind"]), entry.get("verified")
+    began = time.time()
+    if state is None:
+        state = kind.read(entry["resource"], entry["setting"])
+    seen = kind.observe(state, entry["setting"])
+    entry["observed_from"] = began
+    published: Observation = entry
+    published.update(seen)
+    entry["drift"] = kind.mismatch(state, entry["setting"])
+    entry["verified"] = not entry["drift"] and bool(seen["verified"] or was_verified)
+    entry["observed"] = time.time()
     return state
 
 
-def why_over(entry: Json) -> str | None:
-    if entry.get("follows"):
+def why_over(entry: Entry) -> EndCode | None:
+    if entry["follows"]:
         return None if processes.is_alive(entry["follows"]) else "its run ended"
     if time.monotonic() < entry["ends_monotonic"]:
         return None
     return "its time was up" if entry["confirmed"] else "it was never confirmed"
 
 
-def end_after(entry: Json, seconds: float) -> None:
+def end_after(entry: Entry, seconds: float) -> None:
     # The wall clock is for people; it may be stepped, so the watcher goes by the monotonic one.
-    entry.update(ends=time.time() + seconds, ends_monotonic=time.monotonic() + seconds, follows=None)
+    entry["ends"] = time.time() + seconds
+    entry["ends_monotonic"] = time.monotonic() + seconds
+    entry["follows"] = None
 
 
 def end_overdue(ledger: Ledger) -> None:
-    """Stands in for watchers that were killed. A kind from a newer bpfkit is left to its own."""
+    """End what killed watchers have left behind. A kind from a newer bpfkit is left to its own watcher."""
     end(ledger, [entry for entry in ledger.entries if entry["kind"] in KINDS and why_over(entry)], None)
 
 
-def end(ledger: Ledger, doomed: list[Json], why: str | None, dry_run: bool = False) -> list[Command]:
-    """Undo entries. One that cannot be undone stays in the ledger, and its watcher tries again."""
+def end(ledger: Ledger, doomed: list[Entry], why: EndCode | None, dry_run: bool = False) -> list[Command]:
+    """Undo entries. One that cannot be undone stays in the ledger, and its watcher tries again.
+
+    With no `why`, each has run out by itself, and nobody is waiting to hear of a failure.
+    """
     showing = [entry for entry in ledger.in_force() if entry in doomed]
+    covered = [entry for entry in doomed if entry not in showing]
     commands, problems = [], []
-    for entry in [*(entry for entry in doomed if entry not in showing), *reversed(showing)]:
+    for entry in [*covered, *reversed(showing)]:
         try:
             if entry in showing:
                 commands += _uncover(ledger, entry, dry_run)
@@ -84,20 +101,19 @@ def end(ledger: Ledger, doomed: list[Json], why: str | None, dry_run: bool = Fal
     return commands
 
 
-def _uncover(ledger: Ledger, entry: Json, dry_run: bool) -> list[Command]:
+def _uncover(ledger: Ledger, entry: Entry, dry_run: bool) -> list[Command]:
     """Bring back the entry below, or else what the host had before bpfkit."""
-    control, resource = control_for(entry["kind"]), entry["resource"]
+    kind, resource = kind_named(entry["kind"]), entry["resource"]
     state = observe(entry)
     below = ledger.stack(entry["kind"], resource)[:-1]
     if below and dry_run:
-        return control.plan(resource, state, below[-1]["setting"])
+        return kind.plan(resource, state, below[-1]["setting"])
     if below:
         return enforce(ledger, below[-1])
-    commands = control.plan_undo(resource, state, entry["setting"], entry["original"])
+    commands = kind.plan_undo(resource, state, entry["setting"], entry["original"])
     if commands and not dry_run:
         for command in commands:
-            control.execute(command)
-        state = control.read(resource, entry["setting"])
-        if control.remains(state, entry["setting"], entry["original"]):
+            kind.execute(command)
+        if kind.remains(kind.read(resource, entry["setting"]), entry["setting"], entry["original"]):
             raise Problem("it is still there after it was removed")
     return commands

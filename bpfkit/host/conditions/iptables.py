@@ -4,155 +4,166 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Dict, NamedTuple
 
-from bpfkit.common.format import format_rate
-from bpfkit.host.base import BadInput, Command, Json, Problem, run
-from bpfkit.host.conditions.control import Control, checked_rate, path_to_peers, refuse_under_rdma
+from bpfkit.errors import Problem
+from bpfkit.host.conditions.kinds import Kind
 from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.tools import Command, run
 
-MOST_CONNECTIONS = 1_000_000
-# hashlimit's cost per byte is a whole number, which leaves under 10% of rounding up to here.
-HIGHEST_BPS = 32 * 10**9
+if TYPE_CHECKING:
+    from bpfkit.host.conditions.links import PeerSetting
+    from bpfkit.protocol.conditions import Held, Observation
+    from bpfkit.protocol.hosts import Nothing
+
+_TOOLS = ("iptables", "ip6tables")
 _BYTE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
-def parse_rules(text: str, chain: str) -> Json:
-    """From `iptables-save -c`."""
-    rules = re.findall(rf"^\[\d+:(\d+)\] -A {chain} (.*)$", text, re.M)
-    limits = [
-        re.match(r"-s (\S+)/\d+ .*--hashlimit-above (\d+)(?:([kmg]?)(b))?/s", rule) for _, rule in rules
-    ]
-    found = [limit for limit in limits if limit]
-    return {
-        "chain": bool(re.search(rf"^:{chain} ", text, re.M)),
-        "jumps": len(re.findall(rf"-A INPUT -j {chain}$", text, re.M)),
-        "peers": sorted(limit[1] for limit in found),
-        "spared_ports": sorted(
-            {int(port) for _, rule in rules for port in re.findall(r"--sport (\d+)", rule)}
-        ),
-        "value": int(found[0][2]) * (8 * _BYTE_UNITS[found[0][3]] if found[0][4] else 1) if found else None,
-        "names": sorted(set(re.findall(r"--hashlimit-name (\S+)", " ".join(rule for _, rule in rules)))),
-        "bytes": sum(int(count) for count, rule in rules if re.fullmatch(r"-s \S+ -j RETURN", rule)),
-        "dropped_bytes": sum(int(count) for count, rule in rules if rule.endswith("-j DROP")),
-    }
+class Layout(NamedTuple):
+    """What a chain's rules are, apart from their counts."""
+
+    jumps: int
+    peers: list[str]
+    spared_ports: list[int]
+    names: list[str]
 
 
-def _peers_by_tool(setting: Json) -> dict[str, list[str]]:
-    return {
-        tool: sorted(peer for peer in setting["peers"] if (":" in peer) == is_ipv6)
-        for tool, is_ipv6 in (("iptables", False), ("ip6tables", True))
-    }
+class Chain(NamedTuple):
+    layout: Layout | None  # None if there is no such chain
+    value: int | None = None
+    bytes: int = 0
+    dropped_bytes: int = 0
+
+
+Chains = Dict[str, Chain]  # by tool
+
+
+def parse_chain(text: str, chain: str) -> Chain:
+    """Read one chain from the output of `iptables-save -c`."""
+    if not re.search(rf"^:{chain} ", text, re.M):
+        return Chain(None)
+    counted = re.findall(rf"^\[\d+:(\d+)\] -A {chain} (.*)$", text, re.M)
+    rules = "\n".join(rule for _, rule in counted)
+    limits = re.findall(r"^-s (\S+)/\d+ .*--hashlimit-above (\d+)(?:([kmg]?)(b))?/s", rules, re.M)
+    value = None
+    if limits:
+        _, number, prefix, in_bytes = limits[0]
+        value = int(number) * 8 * _BYTE_UNITS[prefix] if in_bytes else int(number)
+    layout = Layout(
+        jumps=len(re.findall(rf"-A INPUT -j {chain}$", text, re.M)),
+        peers=sorted(limit[0] for limit in limits),
+        spared_ports=sorted({int(port) for port in re.findall(r"--sport (\d+)", rules)}),
+        names=sorted(set(re.findall(r"--hashlimit-name (\S+)", rules))),
+    )
+    return Chain(
+        layout,
+        value,
+        bytes=sum(int(count) for count, rule in counted if re.fullmatch(r"-s \S+ -j RETURN", rule)),
+        dropped_bytes=sum(int(count) for count, rule in counted if rule.endswith("-j DROP")),
+    )
+
+
+class Policer(Kind["PeerSetting", Chains, "Nothing"]):
+    scope = "link"
+    chain: str
+    tag: str
+
+    @property
+    def family(self) -> str:
+        return "ip"
+
+    @abstractmethod
+    def match(self, value: int) -> str:
+        """Write the part of a rule that picks the packets above the limit."""
+
+    def read(self, resource: str, setting: PeerSetting) -> Chains:
+        if os.geteuid() != 0:
+            return self._as_the_ledger_has_it(resource)
+        state = {}
+        for tool in _TOOLS:
+            try:
+                state[tool] = parse_chain(run([f"{tool}-save", "-c", "-t", "filter"]), self.chain)
+            except Problem:
+                if self._wanted(tool, setting):  # a family that no peer uses need not work here
+                    raise
+        return state
+
+    def way_back(self, resource: str, state: Chains) -> Nothing:
+        return {}
+
+    def plan(self, resource: str, state: Chains, setting: PeerSetting) -> list[Command]:
+        commands = []
+        for tool in self._amiss(state, setting):
+            wanted = self._wanted(tool, setting)
+            if wanted:
+                rules = self._rules(wanted, int(setting["value"]))
+                hook = f"-I INPUT 1 -j {self.chain}"
+                commands.append(_restore(tool, [*rules, *self._unhook(state[tool]), hook]))
+            else:
+                commands.append(self._removal(tool, state[tool]))
+        return commands
+
+    def plan_undo(
+        self, resource: str, state: Chains, setting: PeerSetting, original: Nothing
+    ) -> list[Command]:
+        return [self._removal(tool, found) for tool, found in state.items() if found.layout]
+
+    def mismatch(self, state: Chains, setting: PeerSetting) -> str | None:
+        amiss = self._amiss(state, setting)
+        if not amiss:
+            return None
+        layout = state[amiss[0]].layout
+        return f"its {amiss[0]} rules were {'changed' if layout and layout.jumps else 'removed'}"
+
+    def observe(self, state: Chains, setting: PeerSetting) -> Observation:
+        values = (found.value for found in state.values() if found.value)
+        return {"read_back": next(values, None), "verified": True}
+
+    def describe(self, value: float, resource: str, gpu: int | None) -> str:
+        return f"iptables at {self.unit.format(value)}"
+
+    def last_read_back(self, held: list[Held]) -> float | None:
+        """Give the watcher's last reading, since only root may list rules."""
+        return next((one["read_back"] for one in held if one["kind"] == self.name and not one["drift"]), None)
+
+    def _as_the_ledger_has_it(self, resource: str) -> Chains:
+        """Stand in for a reading in a dry run, since only root may list rules."""
+        stack = Ledger().stack(self.name, resource)
+        if not stack:
+            return {tool: Chain(None) for tool in _TOOLS}
+        setting: PeerSetting = stack[-1]["setting"]  # type: ignore[assignment]
+        return {tool: Chain(self._wanted(tool, setting)) for tool in _TOOLS}
+
+    def _wanted(self, tool: str, setting: PeerSetting) -> Layout | None:
+        is_ipv6 = tool == "ip6tables"
+        peers = sorted(peer for peer in setting["peers"] if (":" in peer) == is_ipv6)
+        # The kernel keeps a name's first rate for as long as a rule uses it, so each rate has its own.
+        name = f"{self.tag}{int(setting['value']):x}"
+        return Layout(1, peers, setting["spared_ports"], [name]) if peers else None
+
+    def _amiss(self, state: Chains, setting: PeerSetting) -> list[str]:
+        """List the tools whose rules are not as wanted."""
+        return [tool for tool, found in state.items() if found.layout != self._wanted(tool, setting)]
+
+    def _rules(self, layout: Layout, value: int) -> list[str]:
+        rules = []
+        for port in layout.spared_ports:
+            rules += [f"-p tcp --sport {port} -j RETURN", f"-p tcp --dport {port} -j RETURN"]
+        for peer in layout.peers:
+            above = f"{self.match(value)} --hashlimit-name {layout.names[0]}"
+            rules += [f"-s {peer} {above} -j DROP", f"-s {peer} -j RETURN"]
+        return [f":{self.chain} - [0:0]", *(f"-A {self.chain} {rule}" for rule in rules)]
+
+    def _unhook(self, found: Chain) -> list[str]:
+        jumps = found.layout.jumps if found.layout else 0
+        return [f"-D INPUT -j {self.chain}"] * jumps
+
+    def _removal(self, tool: str, found: Chain) -> Command:
+        return _restore(tool, [*self._unhook(found), f"-F {self.chain}", f"-X {self.chain}"])
 
 
 def _restore(tool: str, lines: list[str]) -> Command:
     # Without --noflush this would empty the whole table, Docker's chains included.
     return Command([f"{tool}-restore", "-w", "--noflush"], "\n".join(["*filter", *lines, "COMMIT", ""]))
-
-
-class _Policer(Control):
-    kind: str
-    chain: str
-    tag: str
-
-    def _match(self, value: int) -> str:
-        raise NotImplementedError
-
-    def _name(self, value: int) -> str:
-        # The kernel keeps a name's first rate for as long as a rule uses it, so each rate has its own.
-        return f"{self.tag}{value:x}"
-
-    def read(self, resource: str, setting: Json) -> Json:
-        if os.geteuid() != 0:
-            return self._as_the_ledger_has_it(resource)
-        state = {}
-        for tool, peers in _peers_by_tool(setting).items():
-            with suppress(*([] if peers else [Problem])):  # a family that no peer uses need not work here
-                state[tool] = parse_rules(run([f"{tool}-save", "-c", "-t", "filter"]), self.chain)
-        return state
-
-    def _as_the_ledger_has_it(self, resource: str) -> Json:
-        """For a dry run, since only root may list rules."""
-        stack = Ledger().stack(self.kind, resource)
-        setting = stack[-1]["setting"] if stack else {"peers": []}
-        return {
-            tool: {**parse_rules("", self.chain), **self._wanted(peers, setting)}
-            for tool, peers in _peers_by_tool(setting).items()
-        }
-
-    def _wanted(self, peers: list[str], setting: Json) -> Json:
-        if not peers:
-            return {"chain": False}
-        ports, names = setting["spared_ports"], [self._name(setting["value"])]
-        return {"chain": True, "jumps": 1, "peers": peers, "spared_ports": ports, "names": names}
-
-    def _amiss(self, state: Json, setting: Json) -> dict[str, list[str]]:
-        """The tools whose rules are not as wanted, each with its peers."""
-        return {
-            tool: peers
-            for tool, peers in _peers_by_tool(setting).items()
-            if tool in state and state[tool] != {**state[tool], **self._wanted(peers, setting)}
-        }
-
-    def _rules(self, peers: list[str], setting: Json) -> list[str]:
-        spared = (f"--{end} {port}" for port in setting["spared_ports"] for end in ("sport", "dport"))
-        limit = f"{self._match(setting['value'])} --hashlimit-name {self._name(setting['value'])}"
-        rules = [
-            *(f"-p tcp {port} -j RETURN" for port in spared),
-            *(f"-s {peer} {action}" for peer in peers for action in (f"{limit} -j DROP", "-j RETURN")),
-        ]
-        return [f":{self.chain} - [0:0]", *(f"-A {self.chain} {rule}" for rule in rules)]
-
-    def _rewrite(self, tool: str, found: Json, peers: list[str], setting: Json) -> Command:
-        """With no peers, the chain goes."""
-        unhook = [f"-D INPUT -j {self.chain}"] * found["jumps"]
-        if not peers:
-            return _restore(tool, [*unhook, f"-F {self.chain}", f"-X {self.chain}"])
-        return _restore(tool, [*self._rules(peers, setting), *unhook, f"-I INPUT 1 -j {self.chain}"])
-
-    def plan(self, resource: str, state: Json, setting: Json) -> list[Command]:
-        amiss = self._amiss(state, setting)
-        return [self._rewrite(tool, state[tool], peers, setting) for tool, peers in amiss.items()]
-
-    def plan_undo(self, resource: str, state: Json, setting: Json, original: Json) -> list[Command]:
-        return self.plan(resource, state, {"peers": []})
-
-    def mismatch(self, state: Json, setting: Json) -> str | None:
-        for tool in self._amiss(state, setting):
-            return f"its {tool} rules were {'changed' if state[tool]['jumps'] else 'removed'}"
-        return None
-
-    def observe(self, state: Json, setting: Json) -> Json:
-        values = (found["value"] for found in state.values() if found["value"])
-        return {"read_back": next(values, None), "verified": True}
-
-
-class Bytes(_Policer):
-    kind, chain, tag = "ip", "BPFKIT-BYTES", "bpfb"
-
-    def settings(self, ask: Json, request: Json) -> dict[str, Json]:
-        path = path_to_peers(request)
-        rate = checked_rate(ask, path["interface"])
-        if rate > HIGHEST_BPS:
-            raise BadInput(f"iptables polices at most {format_rate(HIGHEST_BPS)}; use `bpfkit tc add`")
-        refuse_under_rdma(request)
-        return {"INPUT": {**path, "value": rate}}
-
-    def _match(self, value: int) -> str:
-        return f"-m hashlimit --hashlimit-above {value // 8}b/s"
-
-    def observe(self, state: Json, setting: Json) -> Json:
-        counts = {key: sum(found[key] for found in state.values()) for key in ("bytes", "dropped_bytes")}
-        return {**super().observe(state, setting), **counts}
-
-
-class Connections(_Policer):
-    kind, chain, tag = "ip_connections", "BPFKIT-CONNECTIONS", "bpfc"
-
-    def settings(self, ask: Json, request: Json) -> dict[str, Json]:
-        if not 1 <= int(ask["value"]) <= MOST_CONNECTIONS:
-            raise BadInput(f"iptables can allow 1 to {MOST_CONNECTIONS:,} new connections a second")
-        return {"INPUT": {**path_to_peers(request), "value": int(ask["value"])}}
-
-    def _match(self, value: int) -> str:
-        return f"-p tcp --syn -m hashlimit --hashlimit-above {value}/sec --hashlimit-burst {value}"

@@ -9,12 +9,15 @@ import os
 import signal
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from bpfkit.host import processes
-from bpfkit.host.base import Json
-from bpfkit.host.conditions.control import control_for
 from bpfkit.host.conditions.enforce import end, observe, why_over
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.ledger import Ledger, locked
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import Entry
 
 _RUN_POLL_S = 0.05
 _IDLE_POLL_S = 0.5
@@ -55,24 +58,24 @@ def _undo(change: str, told_to_end: bool) -> None:
         end(ledger, [entry for entry in ledger.of_change(change) if why_over(entry)], None)
 
 
-def _check(entry: Json) -> None:
-    """Reads without the lock, so that a slow tool holds up nobody else's change."""
+def _check(entry: Entry) -> None:
+    """Refresh an entry's reading. It is taken without the lock, so that a slow tool holds up nobody."""
     if not entry["confirmed"]:  # it is still being set, here or on another host
         return
-    checked = dict(entry)
+    checked = entry.copy()
     observe(checked)
     with locked() as ledger:
         if entry in ledger.in_force():  # else it changed meanwhile, and the reading is of something else
             ledger.entries[ledger.entries.index(entry)] = checked
 
 
-def _check_is_due(ledger: Ledger, entry: Json, tried: dict[tuple[str, str], float]) -> bool:
+def _check_is_due(ledger: Ledger, entry: Entry, tried: dict[tuple[str, str], float]) -> bool:
     last = tried.setdefault((entry["kind"], entry["resource"]), time.monotonic())
-    return time.monotonic() - last > control_for(entry["kind"]).check_every_s and entry in ledger.in_force()
+    return time.monotonic() - last > kind_named(entry["kind"]).check_every_s and entry in ledger.in_force()
 
 
 def _leave_the_login_session() -> None:
-    """systemd can be set to kill all of a session's processes at logout."""
+    """Move to the root cgroup, since systemd can be set to kill all of a session's processes at logout."""
     if not os.path.isdir("/run/systemd/system"):
         return
     for hierarchy in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"):

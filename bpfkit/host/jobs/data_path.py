@@ -1,80 +1,108 @@
-"""Which way a job's traffic really takes."""
+"""Which way a job's traffic takes: sockets or RDMA, and on which adapters."""
 
 from __future__ import annotations
 
 import os
 import re
 import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
+from bpfkit.common.files import list_folder, read_if_there, read_json
 from bpfkit.host import network, topology
-from bpfkit.host.base import Json, caller_uid, list_folder, read_json, read_text, user_name
 from bpfkit.host.jobs.folders import RunFolder, live_runs, store_path
+from bpfkit.host.users import caller_name, caller_uid
+
+if TYPE_CHECKING:
+    from bpfkit.host.evidence import Evidence
+    from bpfkit.protocol.conditions import Scope
+    from bpfkit.protocol.hosts import HostSettings, Probe
+    from bpfkit.protocol.results import DataPath, RankInfo
 
 _LOG_HEAD_BYTES = 1 << 20
-_BUSY_RDMA_BYTES = 1 << 20
+_BUSY_BYTES = 1 << 20
 
 
-def parse_nccl_log(text: str) -> str | None:
+def parse_nccl_log(text: str) -> DataPath | None:
     named = re.findall(r"NCCL INFO Using network (\S+)", text)
     if not named:
         return None
     return "socket" if all(name.lower() == "socket" for name in named) else "rdma"
 
 
-def transport_of(folder: RunFolder) -> str | None:
-    """`rdma` or `socket`; None until the job has shown which."""
+def by_logs(folder: RunFolder) -> DataPath | None:
+    """Read the data path from a job's own files. None until it has shown one."""
     found = set()
     for name in list_folder(folder.out):
         path = f"{folder.out}/{name}"
         if name.endswith(".log") and os.path.isfile(path):
             with open(path, errors="replace") as log:
                 found.add(parse_nccl_log(log.read(_LOG_HEAD_BYTES)))
-        elif name.endswith(".info.json") and read_json(path).get("backend") == "gloo":
-            found.add("socket")
-    return next((transport for transport in ("rdma", "socket") if transport in found), None)
+        elif name.endswith(".info.json"):
+            info: RankInfo | None = read_json(path)
+            if info and info.get("backend") == "gloo":
+                found.add("socket")
+    if "rdma" in found:
+        return "rdma"
+    return "socket" if "socket" in found else None
 
 
-def _callers_runs(request: Json) -> list[RunFolder]:
+def by_counters(evidence: Evidence) -> DataPath | None:
+    """Tell the data path from the host's counters, for a job whose logs name none."""
+    if evidence.host_count < 2 or not evidence.samples:
+        return None
+    over_rdma = sum(evidence.rdma_bytes.values())
+    over_sockets = evidence.samples[-1]["sent_bytes"] - evidence.samples[0]["sent_bytes"]
+    if over_rdma > max(over_sockets, _BUSY_BYTES):
+        return "rdma"
+    return "socket" if over_rdma < _BUSY_BYTES < over_sockets else None
+
+
+def runs_on_rdma(host: HostSettings) -> list[str]:
+    """List the caller's runs that use RDMA. While an adapter is busy, those that have not said count too."""
+    paths = {folder.run: by_logs(folder) for folder in _callers_runs(host)}
+    suspects = {"rdma", None} if None in paths.values() and _rdma_is_busy() else {"rdma"}
+    return [run for run, path in paths.items() if path in suspects]
+
+
+def data_adapters(host: HostSettings, peers: Sequence[Probe]) -> list[str]:
+    """List the RDMA adapters that an mlnx limit on this host would cover."""
+    if len(peers) < 2:
+        return []
+    ports = network.physical_ports(topology.own_link(host, peers).interface)
+    return [name for port in ports for name in network.rdma_adapters(port)]
+
+
+def only_nccl(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name.startswith("NCCL_")}
+
+
+def nccl_files() -> dict[str, str]:
+    """Read the settings in NCCL's own files."""
+    variables: dict[str, str] = {}
+    for file in ("/etc/nccl.conf", os.path.expanduser(f"~{caller_name()}/.nccl.conf")):
+        variables.update(re.findall(r"^(NCCL_\w+)=(\S+)", read_if_there(file), re.M))
+    return variables
+
+
+def nccl_variables_in_scope(host: HostSettings, scope: Scope) -> dict[str, str]:
+    """Find NCCL's settings for the job that is about to start, or else for those that run or might."""
+    if job := topology.own_probe(host, scope["peers"])["job"]:
+        return job["nccl_variables"]
+    variables = {**nccl_files(), **host.get("env", {}), **scope.get("env", {})}
+    for folder in _callers_runs(host):
+        if started := folder.started():
+            variables.update(started["network_variables"])
+    return variables
+
+
+def _callers_runs(host: HostSettings) -> list[RunFolder]:
     """Root asks this too, so a folder that somebody else made in the caller's name is not read."""
-    store = store_path(request)
-    return live_runs(request) if os.path.lexists(store) and os.lstat(store).st_uid == caller_uid() else []
-
-
-def runs_on_rdma(request: Json) -> list[str]:
-    transports = {folder.run: transport_of(folder) for folder in _callers_runs(request)}
-    suspects = {"rdma", None} if None in transports.values() and _rdma_is_busy() else {"rdma"}
-    return [run for run, transport in transports.items() if transport in suspects]
+    store = store_path(host)
+    return live_runs(host) if os.path.lexists(store) and os.lstat(store).st_uid == caller_uid() else []
 
 
 def _rdma_is_busy() -> bool:
     before = sum(network.rdma_sent_bytes().values())
     time.sleep(0.5)
-    return sum(network.rdma_sent_bytes().values()) - before > _BUSY_RDMA_BYTES
-
-
-def data_adapters(request: Json) -> list[str]:
-    """The RDMA adapters that an mlnx limit on this host would cover."""
-    if len(request["peers"]) < 2:
-        return []
-    interface = topology.link_of(topology.own_probe(request), request["peers"]).interface
-    return [name for port in network.physical_ports(interface) for name in network.rdma_adapters(port)]
-
-
-def nccl_variables(request: Json) -> dict[str, str]:
-    """NCCL's settings as the job sees them: its files or image, then the job about to start or running."""
-    job = request.get("job")
-    in_container = job is not None and (job.get("runtime") or request["host"].get("runtime")) != "process"
-    files = (
-        []
-        if in_container
-        else ["/etc/nccl.conf", os.path.expanduser(f"~{user_name(caller_uid())}/.nccl.conf")]
-    )
-    variables = dict(
-        pair for file in files for pair in re.findall(r"^(NCCL_\w+)=(\S+)", read_text(file), re.M)
-    )
-    if in_container:
-        variables.update(topology.own_probe(request).get("image_variables", {}))
-    variables.update({**request["host"].get("env", {}), **(job or request).get("env", {})})
-    for folder in [] if job else _callers_runs(request):
-        variables.update(folder.started()["network_variables"])
-    return {name: str(value) for name, value in variables.items()}
+    return sum(network.rdma_sent_bytes().values()) - before > _BUSY_BYTES

@@ -7,60 +7,94 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from bpfkit.common.files import list_folder, own_folder, read_json
+from bpfkit.errors import BadInput
 from bpfkit.host import processes
-from bpfkit.host.base import BadInput, Json, caller_uid, list_folder, own_folder, read_json, user_name
+from bpfkit.host.users import caller_name, caller_uid
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.jobs import Ending, LaunchDocument, Started
 
 
-def store_path(request: Json) -> str:
-    """On local disk, not in a home folder: that is often NFS, which would distort the traces' timing."""
-    chosen = request["host"].get("dir") or "/var/tmp"
+def store_path(host: HostSettings) -> str:
+    """Name the user's private store. It is not in their home: that is often NFS, which distorts timing."""
+    chosen = host.get("dir") or "/var/tmp"
     if chosen.startswith("~/"):
-        chosen = f"~{user_name(caller_uid())}{chosen[1:]}"
+        chosen = f"~{caller_name()}{chosen[1:]}"
     return os.path.join(os.path.expanduser(chosen), f"bpfkit-{caller_uid()}")
 
 
-def store(request: Json, *names: str) -> str:
-    """A folder in the user's private store, made if need be."""
-    path = os.path.join(own_folder(store_path(request), 0o700), *names)
+def store(host: HostSettings, *names: str) -> str:
+    """Make a folder in the user's private store, unless it is there."""
+    path = os.path.join(own_folder(store_path(host), 0o700), *names)
     os.makedirs(path, exist_ok=True)
     return path
 
 
 class RunFolder:
-    """`out` is what `collect` brings back; `control` holds what bpfkit tells the job; `work` is its code."""
+    """One run's files on this host."""
 
-    def __init__(self, request: Json, run: str | None = None) -> None:
-        self.run: str = run or request["run"]
-        if not re.fullmatch(r"\w[\w.-]*", self.run):
-            raise BadInput(f"{self.run!r} is not the id of a run")
-        root = store_path(request)
+    def __init__(self, host: HostSettings, run: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", run):
+            raise BadInput(f"{run!r} is not the id of a run")
+        root = store_path(host)
         if os.path.lexists(root) and os.geteuid() == caller_uid():
             own_folder(root, 0o700)
+        self.host = host
+        self.run = run
         # The host's name is part of it, in case several hosts share the store.
-        self.path = os.path.join(root, "runs", self.run, request["host"]["name"])
-        self.out, self.control, self.work, self.checkpoint = (
-            os.path.join(self.path, name) for name in ("out", "control", "work", "checkpoint")
-        )
+        self.path = os.path.join(root, "runs", run, host["name"])
+        self.out = f"{self.path}/out"  # what `collect` brings back
+        self.control = f"{self.path}/control"  # what bpfkit tells the job
+        self.work = f"{self.path}/work"  # its code
+        self.checkpoint = f"{self.path}/checkpoint"
         self.started_file = f"{self.path}/started.json"
         self.laid_out_file = f"{self.path}/laid-out"  # as old as the copy of the code
         self.cancelled_file = f"{self.path}/cancelled"
+        self.launch_file = f"{self.control}/launch.json"
+        self.at_start_file = f"{self.control}/conditions.json"
+        self.exit_file = f"{self.out}/exit.json"
+        self.failure_file = f"{self.out}/failure.json"
+        self.samples_file = f"{self.out}/samples.jsonl"
 
-    def started(self) -> Json:
-        return read_json(self.started_file)
+    def make(self) -> None:
+        store(self.host, "runs", self.run, self.host["name"])
 
-    def is_running(self) -> bool:
+    def started(self) -> Started | None:
+        started: Started | None = read_json(self.started_file)
+        return started
+
+    def launch_document(self) -> LaunchDocument | None:
+        document: LaunchDocument | None = read_json(self.launch_file)
+        return document
+
+    def ending(self) -> Ending | None:
+        ending: Ending | None = read_json(self.exit_file)
+        return ending
+
+    def running(self) -> Started | None:
+        """Tell how the job was started, if its launcher is still alive."""
         started = self.started()
-        return bool(started) and processes.is_alive(started["process"])
+        return started if started and processes.is_alive(started["process"]) else None
+
+    def is_settled(self) -> bool:
+        """Tell whether the job has ended and its monitor has cleared up."""
+        started = self.started()
+        if started is None:
+            return True
+        return not any(map(processes.is_alive, filter(None, (started["process"], started.get("monitor")))))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps a start and a stop from passing each other."""
+        """Keep a start and a stop from passing each other."""
         with open(f"{self.path}/lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
 
-def live_runs(request: Json) -> list[RunFolder]:
-    folders = (RunFolder(request, run) for run in list_folder(f"{store_path(request)}/runs"))
-    return [folder for folder in folders if folder.is_running()]
+def live_runs(host: HostSettings) -> list[RunFolder]:
+    folders = (RunFolder(host, run) for run in list_folder(f"{store_path(host)}/runs"))
+    return [folder for folder in folders if folder.running()]

@@ -4,163 +4,192 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from bpfkit.common.files import write_json
+from bpfkit.errors import Problem
 from bpfkit.host import network, nvidia, processes
-from bpfkit.host.base import Json, Problem, caller_uid, read_json, read_text, user_name, write_json
-from bpfkit.host.conditions.ledger import Ledger, summary
-from bpfkit.host.conditions.tc import foreign_shapers
-from bpfkit.host.jobs import containers
+from bpfkit.host.conditions.info import summary
+from bpfkit.host.conditions.kinds import KINDS, kind_named
+from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.jobs.state import KILLED
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.users import caller_name
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import EndCode, Entry
+    from bpfkit.protocol.hosts import GpuIdentity, ProcessId
+    from bpfkit.protocol.jobs import Share, Started
+    from bpfkit.protocol.results import Reading, Sample
 
 _POLL_S = 0.05
-_EARLY_SAMPLES, _EARLY_EVERY_S, _LATER_EVERY_S = 600, 0.5, 2.0
-_READINGS = ("bytes", "dropped_bytes", "observed_from", "observed")
+_EARLY_SAMPLES = 600
+_EARLY_EVERY_S = 0.5
+_LATER_EVERY_S = 2.0
 _LAST_READINGS_WITHIN_S = 15  # undoing eight GPUs takes dozens of calls of nvidia-smi
+_NOT_THE_JOBS_DOING: tuple[EndCode, ...] = ("it was reset", "its time was up")
 
 
 class Sampler:
-    def __init__(self, folder: RunFolder, gpus: list[Json]) -> None:
+    def __init__(self, folder: RunFolder, share: Share, gpus: list[GpuIdentity], *, has_peers: bool) -> None:
         self.folder = folder
+        self.interface = share["interface"]
         self.uuids = {gpu["uuid"] for gpu in gpus}
-        self.last_entries: list[Json] = []
-        launch = read_json(f"{folder.control}/launch.json")
-        self.has_peers = len(launch["hosts"]) > 1
-        self.interface = launch["hosts"][launch["host_index"]]["interface"]
+        self.has_peers = has_peers
+        self.last_entries: list[Entry] = []
 
-    def sample(self, process: Json | None = None) -> None:
-        """Keeps a sample only if the job outlived it: at the job's end, its conditions go by design."""
-        entries = [entry for entry in Ledger().in_force() if self._concerns_the_job(entry)]
-        sample = {**self._counters(entries), **self._gpus(has_started=process is not None)}
-        if process is None:
-            sample.update(run=self.folder.run, user=user_name(caller_uid()), shapers=self._foreign_shapers())
-            # The job may empty its output folder, and the samples with it.
-            write_json(f"{self.folder.control}/conditions.json", {"at_start": sample["conditions"]})
-        if process is None or processes.is_alive(process):
+    def take_first(self) -> None:
+        """Sample just before the job starts."""
+        self.last_entries = self._entries()
+        sample = self._counters(self.last_entries)
+        self._add_gpus(sample, has_started=False)
+        sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
+        # The job may empty its output folder, and the samples with it.
+        write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})
+        self._append(sample)
+
+    def take(self, job: ProcessId) -> None:
+        """Sample, and keep that only if the job outlived it: at its end, its conditions go by design."""
+        entries = self._entries()
+        sample = self._counters(entries)
+        self._add_gpus(sample, has_started=True)
+        if processes.is_alive(job):
             self.last_entries = entries
             self._append(sample)
 
-    def last_sample(self) -> None:
-        """Waits for the watchers' last readings, which are taken as they undo the run's conditions."""
+    def take_last(self) -> None:
+        """Wait for the watchers' last readings, which are taken as they undo the run's conditions."""
         ended_at = time.time()
         while True:
             ledger = Ledger()
-            latest = {_key(entry): entry for entry in ledger.ended + ledger.entries}
-            entries = [latest.get(_key(entry), entry) for entry in self.last_entries]
-            awaited = any(self._has_more_to_say(entry, ended_at) for entry in entries)
+            ended = {_key(entry): entry for entry in ledger.ended}
+            lasting = {_key(entry): entry for entry in ledger.entries}
+            entries, awaited = [], False
+            for entry in self.last_entries:
+                gone = None if _key(entry) in lasting else ended.get(_key(entry))
+                if gone is None:
+                    entries.append(lasting.get(_key(entry), entry))
+                    awaited |= self._has_more_to_say(entries[-1], ended_at)
+                elif gone["why"] not in _NOT_THE_JOBS_DOING or gone["ended"] >= ended_at - _POLL_S:
+                    entries.append(gone)
             if not awaited or time.time() > ended_at + _LAST_READINGS_WITHIN_S:
-                held = [entry for entry in entries if not _was_cut_short(entry, ended_at)]
-                return self._append({**self._counters(held), "time": ended_at, "last": True})
+                break
             time.sleep(_POLL_S)
+        self._append({**self._counters(entries), "time": ended_at, "last": True})
 
-    def _has_more_to_say(self, entry: Json, ended_at: float) -> bool:
-        stale_count = entry.get("bytes") is not None and entry["observed"] < ended_at
-        return "ended" not in entry and (entry["run"] == self.folder.run or stale_count)
+    def _has_more_to_say(self, entry: Entry, ended_at: float) -> bool:
+        has_stale_count = entry.get("bytes") is not None and entry["observed"] < ended_at
+        return entry["run"] == self.folder.run or has_stale_count
 
-    def _concerns_the_job(self, entry: Json) -> bool:
-        on_a_gpu = entry["kind"].startswith("gpu_")
-        return not on_a_gpu or (entry["resource"] in self.uuids and entry["kind"] != "gpu_persistence")
+    def _entries(self) -> list[Entry]:
+        """List the conditions in force that the job meets."""
+        found = []
+        for entry in Ledger().in_force():
+            kind = kind_named(entry["kind"])
+            if not kind.is_auxiliary and (kind.scope != "gpu" or entry["resource"] in self.uuids):
+                found.append(entry)
+        return found
 
-    def _counters(self, entries: list[Json]) -> Json:
+    def _counters(self, entries: Sequence[Entry]) -> Sample:
+        total = network.traffic()
         return {
             "time": time.time(),
-            "sent_bytes": network.total_bytes("tx"),
-            "received_bytes": network.total_bytes("rx"),
+            "sent_bytes": total["sent_bytes"],
+            "received_bytes": total["received_bytes"],
             "rdma_bytes": network.rdma_sent_bytes(),
-            "data_interface": {
-                "sent_bytes": network.total_bytes("tx", self.interface),
-                "received_bytes": network.total_bytes("rx", self.interface),
-            },
+            "data_interface": network.traffic(self.interface),
             "nfs": network.nfs_bytes(),
-            "conditions": [{**summary(e), **{key: e.get(key) for key in _READINGS}} for e in entries],
+            "conditions": list(map(_reading, entries)),
         }
 
-    def _foreign_shapers(self) -> list[str]:
-        """Limits that somebody set on the data interface without bpfkit."""
+    def _imposed_by_others(self) -> list[str]:
+        found = []
         if self.has_peers:
-            with suppress(Problem):  # a job needs no working tc
-                return [f"{kind} on {self.interface}" for kind in foreign_shapers(self.interface)]
-        return []
+            for kind in KINDS:
+                with suppress(Problem):  # a job needs no working tc
+                    found += kind.imposed_by_others(self.interface)
+        return found
 
-    def _gpus(self, has_started: bool) -> Json:
+    def _add_gpus(self, sample: Sample, *, has_started: bool) -> None:
         if not self.uuids:
-            return {}
+            return
         try:
             gpus = [gpu for gpu in nvidia.gpus() if gpu["uuid"] in self.uuids]
             users = nvidia.users_of(gpus)
         except Problem as problem:
-            return {"gpu_fault": str(problem)}
+            sample["gpu_fault"] = str(problem)
+            return
         # Where the host is itself a container, the driver's process ids mean nothing: not even the job's own.
         if has_started and all(user["uid"] is None for user in users):
             users = []
-        kept = ("index", "clock_mhz", "power_w", "utilization_pct", "throttle")
-        return {
-            "gpus": [{key: gpu[key] for key in kept} for gpu in gpus],
-            "strangers": [user for user in users if user["run"] != self.folder.run],
-        }
+        sample["strangers"] = [user for user in users if user["run"] != self.folder.run]
+        sample["gpus"] = [
+            {
+                "index": gpu["index"],
+                "clock_mhz": gpu["clock_mhz"],
+                "power_w": gpu["power_w"],
+                "utilization_pct": gpu["utilization_pct"],
+                "throttle": gpu["throttle"],
+            }
+            for gpu in gpus
+        ]
 
-    def _append(self, sample: Json) -> None:
-        with open(f"{self.folder.out}/samples.jsonl", "a") as file:
+    def _append(self, sample: Sample) -> None:
+        with open(self.folder.samples_file, "a") as file:
             file.write(json.dumps(sample) + "\n")
 
 
-def _key(entry: Json) -> tuple[str, str, str]:
+def _key(entry: Entry) -> tuple[str, str, str]:
     return entry["change"], entry["kind"], entry["resource"]
 
 
-def _was_cut_short(entry: Json, job_ended_at: float) -> bool:
-    return entry.get("why") in ("it was reset", "its time was up") and entry["ended"] < job_ended_at - _POLL_S
+def _reading(entry: Entry) -> Reading:
+    return {
+        **summary(entry),
+        "bytes": entry.get("bytes"),
+        "dropped_bytes": entry.get("dropped_bytes"),
+        "observed_from": entry.get("observed_from"),
+        "observed": entry.get("observed"),
+    }
 
 
-def start(sampler: Sampler, started: Json) -> Json:
+def start(sampler: Sampler, started: Started) -> ProcessId:
     return processes.identify(processes.detach(lambda: _monitor(sampler, started)))
 
 
-def _monitor(sampler: Sampler, started: Json) -> None:
-    taken, due = 0, time.monotonic() + _EARLY_EVERY_S
+def _monitor(sampler: Sampler, started: Started) -> None:
+    taken = 0
+    due = time.monotonic() + _EARLY_EVERY_S
     while processes.is_alive(started["process"]):
         if time.monotonic() >= due:
             with suppress(Problem, OSError):
-                sampler.sample(started["process"])
+                sampler.take(started["process"])
             taken += 1
             due = time.monotonic() + (_EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S)
         time.sleep(_POLL_S)
     try:
         clear_up(sampler.folder, started)
     finally:
-        sampler.last_sample()
+        sampler.take_last()
 
 
-def clear_up(folder: RunFolder, started: Json) -> None:
+def clear_up(folder: RunFolder, started: Started) -> None:
     """Remove what a job leaves, and write its end down if the launcher was killed before it could."""
-    ending = read_json(f"{folder.out}/exit.json")
-    container = started["container"]
-    state: Json = {}
-    if container and (not ending or ending["exit_code"]):
-        with suppress(Problem):
-            state = containers.container_state(container)
-            state["log"] = containers.last_output(container)
-    if container:
-        containers.remove(container)
-    elif not ending:
-        _kill_abandoned_ranks(folder)
-    if not ending:
-        stopped = os.path.exists(folder.cancelled_file)
-        ending = {"exit_code": state.get("ExitCode") or 137, "reason": "stopped" if stopped else "killed"}
-    if state.get("OOMKilled"):
+    ending = folder.ending()
+    remains = RUNTIMES[started["runtime"]].clear_up(folder, started, ending)
+    if ending is None:
+        ending = {
+            "exit_code": remains.exit_code or KILLED,
+            "reason": "stopped" if os.path.exists(folder.cancelled_file) else "killed",
+            "time": time.time(),
+        }
+    if remains.out_of_memory:
         ending["out_of_memory"] = True
-    write_json(f"{folder.out}/exit.json", {"time": time.time(), **ending}, 0o644)
-    if state.get("log"):
+    write_json(folder.exit_file, ending, 0o644)
+    if remains.log:
         with open(f"{folder.out}/launcher.log", "a") as log:
-            log.write(state["log"] + "\n")
-
-
-def _kill_abandoned_ranks(folder: RunFolder) -> None:
-    for group in json.loads(read_text(f"{folder.control}/groups.json") or "[]"):
-        if (
-            processes.run_of(group) == folder.run or processes.owner_of(group) is None
-        ):  # else its id was reused
-            with suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
+            log.write(remains.log + "\n")

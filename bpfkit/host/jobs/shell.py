@@ -4,82 +4,68 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
+from typing import TYPE_CHECKING
 
-from bpfkit.host import topology
-from bpfkit.host.base import Command, Json, write_file
-from bpfkit.host.execute import Place, inside_run
-from bpfkit.host.jobs import containers, runtimes, start
-from bpfkit.host.jobs.folders import RunFolder, store, store_path
-from bpfkit.host.jobs.spec import job_of
+from bpfkit.common.files import write_file
+from bpfkit.host.execute import inside_run
+from bpfkit.host.jobs import start
+from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.runtimes import RUNTIMES, Entering, Place
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.admin import PreparedShell, ShellRequest
+    from bpfkit.protocol.hosts import HostSettings
 
 _SHELL = ["sh", "-c", 'exec "$(command -v bash || echo sh)"']
 
 
-def prepare_shell(request: Json) -> Json:
-    """`session` names a scratch folder. With `run` the shell joins that run, and else it is the job's."""
-    folder = RunFolder(request, request["session"])
-    interactive = ["--interactive", *(["--tty"] if request["has_terminal"] else [])]
+def prepare_shell(host: HostSettings, request: ShellRequest) -> PreparedShell:
+    folder = RunFolder(host, request["session"])
+    scratch, script = os.path.dirname(folder.path), f"{folder.path}/enter"
     if not request["dry_run"]:
-        store(request, os.path.relpath(folder.path, store_path(request)))
-    container, notes = None, []
+        folder.make()
     try:
-        if request["run"]:
-            place = inside_run(request, interactive)
+        if "run" in request:
+            how = Entering(interactive=True, terminal=request["has_terminal"])
+            place = inside_run(host, request["run"], how)
         else:
-            place, container = _like_the_job({**request, "run": folder.run}, folder, interactive)
-            if request["job"].get("tree"):
-                notes = ["the working folder is a copy, and goes when the shell ends; keep files in $HOME"]
+            place = _like_the_job(host, request)
     except BaseException:
-        _remove(folder)
+        shutil.rmtree(scratch, ignore_errors=True)
         raise
-    script = f"{folder.path}/enter"
     if not request["dry_run"]:
-        write_file(script, _script(place, container, os.path.dirname(folder.path)))
-    return {"script": script, "commands": [str(Command([*place.prefix, *_SHELL]))], "notes": notes}
+        write_file(script, _script(place, scratch))
+    notes = []
+    if "like" in request and request["like"]["job"].get("tree"):
+        notes.append("the working folder is a copy, and goes when the shell ends; keep files in $HOME")
+    return {"script": script, "commands": [shlex.join([*place.prefix, *_SHELL])], "notes": notes}
 
 
-def _like_the_job(request: Json, folder: RunFolder, interactive: list[str]) -> tuple[Place, str | None]:
-    job, checked = job_of(request), topology.own_probe(request)
-    launch = start.launch_of(request, job, folder, [gpu["index"] for gpu in checked["gpus"]])
-    launch.env["BPFKIT_OUT"] = folder.out
+def _like_the_job(host: HostSettings, request: ShellRequest) -> Place:
+    launch = start.launch_of(host, request["like"])
+    runtime = RUNTIMES[launch.job.runtime]
+    below = {**runtime.surroundings(launch.job.image).variables, **launch.job.env}
+    launch.env["PYTHONPATH"] = ":".join(filter(None, (launch.library, below.get("PYTHONPATH"))))
+    launch.env["BPFKIT_OUT"] = launch.folder.out
     del launch.env["BPFKIT_RUN"]
-    in_docker = job["runtime"] == "docker"
-    if not in_docker:
-        below = os.environ.copy()
-    else:
-        below = containers.image_path_variables(checked["image"]["id"]) if checked["image"] else {}
-    launch.env["PYTHONPATH"] = ":".join(
-        filter(None, (launch.library, {**below, **job["env"]}.get("PYTHONPATH")))
-    )
     if not request["dry_run"]:
-        start.lay_out_files(launch)
-    if not in_docker:
-        return Place([], launch.workdir, runtimes.Process(launch).env), None
-    container = runtimes.Container(launch, checked["image"])
-    if not request["dry_run"]:
-        container.write_etc()
-    run = ["docker", "run", "--rm", *interactive, *container.arguments]
-    return Place(run, None, container.hidden_env), container.name
+        start.lay_out_files(launch, request["like"]["library"])
+    return runtime.shell_place(launch, terminal=request["has_terminal"], dry_run=request["dry_run"])
 
 
-def _script(place: Place, container: str | None, scratch: str) -> str:
-    removals = [["docker", "rm", "--force", container]] if container else []
-    clear_up = "; ".join(map(shlex.join, [*removals, ["rm", "-rf", scratch]]))
+def _script(place: Place, scratch: str) -> str:
+    removals = filter(None, [place.removal, ["rm", "-rf", scratch]])
+    clear_up = "{ " + "; ".join(map(shlex.join, removals)) + "; } >/dev/null 2>&1"
     shell = shlex.join([*place.prefix, *_SHELL])
-    return "\n".join(
-        [
-            f"trap {shlex.quote(f'{{ {clear_up}; }} >/dev/null 2>&1')} EXIT",
-            "trap 'exit 129' HUP TERM",
-            *(f"export {name}={shlex.quote(value)}" for name, value in place.env.items()),
-            f"cd {shlex.quote(place.folder) if place.folder else ''} || exit",
-            # Docker outlasts a lost terminal, and a trap waits for a command in the foreground.
-            f"exec 3<&0; {shell} <&3 & wait $!" if place.prefix else shell,
-            "",
-        ]
-    )
-
-
-def _remove(folder: RunFolder) -> None:
-    import shutil
-
-    shutil.rmtree(os.path.dirname(folder.path), ignore_errors=True)
+    if place.prefix:
+        # A container outlasts a lost terminal, and a trap waits for a command in the foreground.
+        shell = f"exec 3<&0; {shell} <&3 & wait $!"
+    lines = [
+        f"trap {shlex.quote(clear_up)} EXIT",
+        "trap 'exit 129' HUP TERM",
+        *(f"export {name}={shlex.quote(value)}" for name, value in place.env.items()),
+        f"cd {shlex.quote(place.folder) if place.folder else ''} || exit",
+        shell,
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,67 +1,67 @@
-"""A job as it applies to this host: the job's own values, then the host's, then the defaults."""
+"""A job as it applies to one host: the job's own values, then the host's, then the defaults."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bpfkit.host.base import Json
+from bpfkit.common import defaults
 
-DEFAULTS: Json = {
-    "command": ["python", "-m", "bpfkit.job.workloads.train"],
-    "background": [],
-    "runtime": "docker",
-    "launch": "per-gpu",
-    "servers": 1,
-    "image": "pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime",
-    "gpus": None,
-    "nproc": None,
-    "cpus": None,
-    "memory_bytes": None,
-    "shm_bytes": 8 << 30,
-    "port": None,
-    "backend": None,
-    "profiler": None,
-    "profile_steps": 5,
-    "steps": None,
-    "warmup": 5,
-    "batch_size": None,
-    "tree": None,  # the working folder's files, which `trees.py` has been sent
-    "cwd": None,  # or a folder that is on the host already
-    "install": None,
-    "project": "default",  # whose install to use
-    "manual": False,
-    "sockets_only": False,
-    "data_adapters_only": False,  # also with no mlnx limit here, so that the hardware is the same
-    "lease_s": None,
-    "checkpoint": None,  # files to resume from, like `tree`
-    "stop_grace_s": 30,
-}
+if TYPE_CHECKING:
+    from bpfkit.protocol.files import Manifest
+    from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
+    from bpfkit.protocol.jobs import InstallSpec, JobSpec, ProfilerSpec
 
 
-def job_of(request: Json) -> Json:
-    host, job = request["host"], request["job"]
-    merged = {
-        **DEFAULTS,
-        **{key: value for given in (host, job) for key, value in given.items() if value is not None},
-    }
-    mounts = {
-        mount["target"]: mount for mount in map(_mount, [*host.get("mounts", []), *job.get("mounts", [])])
-    }
-    env = {name: str(value) for name, value in {**host.get("env", {}), **job.get("env", {})}.items()}
+class HostJob(NamedTuple):
+    command: Sequence[str] = defaults.SAMPLE_COMMAND
+    background: Sequence[str] = ()
+    runtime: str = defaults.RUNTIME
+    launch: str = defaults.LAUNCH
+    servers: int = defaults.SERVERS
+    image: str = defaults.IMAGE
+    mounts: Sequence[MountSpec] = ()
+    env: Mapping[str, str] = {}
+    gpus: GpuChoice = None
+    nproc: int | None = None
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    shm_bytes: int = defaults.SHM_BYTES
+    port: int | None = None
+    backend: str | None = None
+    profiler: ProfilerSpec | None = None
+    profile_steps: int = defaults.PROFILE_STEPS
+    steps: int | None = None
+    warmup: int = defaults.WARMUP
+    batch_size: int | None = None
+    tree: Manifest | None = None  # the working folder's files, which `trees.py` has been sent
+    cwd: str | None = None  # or a folder that is on the host already
+    install: InstallSpec | None = None
+    project: str = "default"  # whose install to use
+    manual: bool = False
+    sockets_only: bool = False  # also with no limit, so that the runs of a sweep can be compared
+    data_adapters_only: bool = False  # the same for RDMA: only the adapters that a limit would cover
+    lease_s: float | None = None
+    checkpoint: Manifest | None = None  # files to resume from
+    stop_grace_s: float = 30
+
+
+def job_on(host: HostSettings, spec: JobSpec) -> HostJob:
+    given: dict[str, Any] = {}
+    for layer in (host, spec):
+        given.update({key: value for key, value in layer.items() if value is not None})
+    job = HostJob(**{key: value for key, value in given.items() if key in HostJob._fields})
+    mounts = map(_at_home, [*host.get("mounts", []), *spec.get("mounts", [])])
+    return job._replace(
+        mounts=list({mount["target"]: mount for mount in mounts}.values()),
+        env={**host.get("env", {}), **spec.get("env", {})},
+    )
+
+
+def _at_home(mount: MountSpec) -> MountSpec:
     return {
-        **merged,
-        "mounts": list(mounts.values()),
-        "env": env,
-        "command": list(map(str, merged["command"])),
-    }
-
-
-def _mount(given: Json | str) -> Json:
-    if isinstance(given, str):  # as a plain playbook's variables have it
-        *paths, mode = given.split(":") if given.endswith((":ro", ":rw")) else (*given.split(":"), "rw")
-        given = {"source": paths[0], "target": paths[-1], "read_only": mode == "ro"}
-    return {
-        "source": os.path.expanduser(given["source"]),
-        "target": os.path.expanduser(given["target"]),
-        "read_only": given.get("read_only", False),
+        "source": os.path.expanduser(mount["source"]),
+        "target": os.path.expanduser(mount["target"]),
+        "read_only": mount.get("read_only", False),
     }

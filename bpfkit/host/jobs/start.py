@@ -5,109 +5,154 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from typing import TYPE_CHECKING
 
-from bpfkit.host import nvidia, queue_ops, topology
-from bpfkit.host.base import Json, Problem, write_file, write_json
-from bpfkit.host.conditions.ledger import conditions_in_force
-from bpfkit.host.jobs import assignment, data_path, monitor, runtimes, trees
-from bpfkit.host.jobs.folders import RunFolder, store, store_path
-from bpfkit.host.jobs.spec import job_of
+from bpfkit.common.files import write_file, write_json
+from bpfkit.errors import Problem
+from bpfkit.host import nvidia, topology
+from bpfkit.host.conditions.info import conditions_in_force
+from bpfkit.host.jobs import assignment, checkpoint, data_path, install, monitor, trees
+from bpfkit.host.jobs.folders import RunFolder, store_path
+from bpfkit.host.jobs.spec import job_on
+from bpfkit.host.runtimes import RUNTIMES, Launch
 from bpfkit.host.timing import grace_s, refuse_if_late
 
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings, Outcome
+    from bpfkit.protocol.jobs import JobRequest, LaunchDocument, RunRequest, Started, StartReply
 
-def start_job(request: Json) -> Json:
-    job, folder, checked = job_of(request), RunFolder(request), topology.own_probe(request)
-    document = _instructions(request, job, folder, checked)
-    place = document["hosts"][document["host_index"]]
-    launch = launch_of(request, job, folder, place["gpus"])
-    runtime = (
-        runtimes.Container(launch, checked["image"])
-        if job["runtime"] == "docker"
-        else runtimes.Process(launch)
-    )
-    reply = {"changed": True, "commands": [str(runtime.command)]}
+
+def start_job(host: HostSettings, request: JobRequest) -> StartReply:
+    launch, checked = launch_of(host, request), topology.own_probe(host, request["peers"])
+    folder, runtime = launch.folder, RUNTIMES[launch.job.runtime]
+    document = launch_document(launch, checked["name"])
+    share, command = document["hosts"][document["host_index"]], runtime.command(launch)
+    reply: StartReply = {"changed": True, "commands": [str(command)], "share": share, "started": None}
     if request.get("dry_run"):
-        return {**reply, **place}
+        return reply
 
-    store(request, os.path.relpath(folder.path, store_path(request)))
+    folder.make()
     with folder.locked():
-        if folder.started():
-            return {**folder.started(), "changed": False}
+        if before := folder.started():
+            return {**reply, "changed": False, "started": without_variables(before)}
         if os.path.exists(folder.cancelled_file):
             raise Problem("the start was refused: the run had been stopped before it arrived")
-        refuse_if_late(request)
-        _lay_out(launch, document)
-        sampler = monitor.Sampler(folder, checked["gpus"])
-        sampler.sample()
-        started = {
+        refuse_if_late(host, request["sent"])
+        lay_out_files(launch, request["library"])
+        _write_instructions(folder, document)
+        sampler = monitor.Sampler(folder, share, checked["gpus"], has_peers=len(request["peers"]) > 1)
+        sampler.take_first()
+        started: Started = {
             "format": 1,
-            **place,
-            **{key: checked[key] for key in ("hostname", "user", "runtime")},
-            **runtime.start(),
+            **share,
+            **runtime.start(launch, command),
+            "hostname": checked["hostname"],
+            "user": checked["user"],
+            "runtime": runtime.name,
             "gpu_details": checked["gpus"],
             "port": document["port"],
             "out": folder.out,
             "time": time.time(),
-            "stop_grace_s": job["stop_grace_s"],
-            "network_variables": {
-                name: value for name, value in launch.env.items() if name.startswith("NCCL_")
-            },
-            "env": runtime.env if job["runtime"] == "process" else {},
+            "stop_grace_s": launch.job.stop_grace_s,
+            "network_variables": data_path.only_nccl(launch.env),
+            "sockets_only": assignment.needs_sockets(launch.job, launch.peers),
+            "monitor": None,
         }
         write_json(folder.started_file, started)
         write_json(folder.started_file, {**started, "monitor": monitor.start(sampler, started)})
-    return {**reply, **started, "env": None}
+    return {**reply, "started": without_variables(started)}
 
 
-def confirm_job(request: Json) -> Json:
-    folder = RunFolder(request)
+def confirm_job(host: HostSettings, request: RunRequest) -> Outcome:
+    """Tell the launcher that all hosts have started, so that it stays."""
+    folder = RunFolder(host, request["run"])
     write_file(f"{folder.control}/confirmed", "")
-    if time.time() > folder.started()["time"] + grace_s(request):
+    started = folder.started()
+    if not started or time.time() > started["time"] + grace_s(host):
         raise Problem(
-            f"the other hosts took over {grace_s(request):g} s longer to start; raise bpfkit_grace_s"
+            f"the other hosts took over {grace_s(host):g} s longer to start", "raise bpfkit_grace_s"
         )
     return {"changed": False}
 
 
-def launch_of(request: Json, job: Json, folder: RunFolder, gpus: list[int]) -> runtimes.Launch:
-    pinned = data_path.data_adapters(request) if job["data_adapters_only"] else []
-    env = assignment.environment(job, request["peers"], gpus, conditions_in_force(), pinned)
-    env.update(BPFKIT_RUN=folder.run, BPF_INSTALL=str(int(bool(request.get("install")))))
+def without_variables(started: Started) -> Started:
+    """Copy a start for the controller. The job's variables may hold secrets, and stay here."""
+    return {**started, "env": {}}
+
+
+def launch_of(host: HostSettings, request: JobRequest) -> Launch:
+    job, peers = job_on(host, request["job"]), request["peers"]
+    checked = topology.own_probe(host, peers)
+    gpus = [gpu["index"] for gpu in checked["gpus"]]
+    adapters = [adapter for held in conditions_in_force() for adapter in held.get("adapters", [])]
+    if not adapters and assignment.needs_data_adapters(job, peers):
+        adapters = data_path.data_adapters(host, peers)
+    env = assignment.environment(job, peers, gpus, adapters, in_container=RUNTIMES[job.runtime].is_container)
+    env.update(BPFKIT_RUN=request["run"], BPF_INSTALL="1" if request["install"] else "0")
     version = hashlib.sha256(repr(request["library"]).encode()).hexdigest()[:16]
-    return runtimes.Launch(request, job, folder, f"{store_path(request)}/lib/{version}", env, gpus)
+    return Launch(
+        job=job,
+        folder=RunFolder(host, request["run"]),
+        library=f"{store_path(host)}/lib/{version}",
+        env=env,
+        gpus=gpus,
+        image=checked["image"],
+        installed=install.installed(host, job),
+        peers=peers,
+    )
 
 
-def _instructions(request: Json, job: Json, folder: RunFolder, checked: Json) -> Json:
-    near = [nvidia.near_cpus(gpu) for gpu in checked["gpus"]] or [None]
-    lease = {"seconds": job["lease_s"], "checkpoint_dir": folder.checkpoint} if job["lease_s"] else None
+def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
+    job, folder, peers = launch.job, launch.folder, launch.peers
+    index = [peer["name"] for peer in peers].index(host_name)
+    shares = assignment.roster(peers)
+    port, spare_ports = assignment.ports(job.port, peers)
+    near = [nvidia.near_cpus(gpu) for gpu in peers[index]["gpus"]] or [None]
     return {
-        **assignment.launch_document(job, request["peers"], checked["name"]),
+        "format": 1,
         "run": folder.run,
         "out": folder.out,
         "control": folder.control,
-        "numa_cpus": [near[rank % len(near)] for rank in range(checked["nproc"])],
-        "confirm_within_s": grace_s(request),
-        "lease": lease,
+        "command": job.command,
+        "background": job.background,
+        "launch": job.launch,
+        "servers": job.servers,
+        "backend": job.backend,
+        "profiler": job.profiler,
+        "steps": job.steps,
+        "warmup": job.warmup,
+        "profile_steps": job.profile_steps,
+        "batch_size": job.batch_size,
+        "manual": job.manual,
+        "stop_grace_s": job.stop_grace_s,
+        "hosts": shares,
+        "host_index": index,
+        "port": port,
+        "spare_ports": spare_ports,
+        "mpi_key": peers[0]["mpi_key"],
+        "numa_cpus": [near[rank % len(near)] for rank in range(peers[index]["nproc"])],
+        "confirm_within_s": grace_s(folder.host),
+        "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,
     }
 
 
-def lay_out_files(launch: runtimes.Launch) -> None:
-    request, folder = launch.request, launch.folder
-    for name, source in request["library"].items():
-        if not os.path.exists(f"{launch.library}/{name}"):
-            os.makedirs(os.path.dirname(f"{launch.library}/{name}"), exist_ok=True)
-            write_file(f"{launch.library}/{name}", source, 0o644)
-    for path in (folder.out, folder.control):
-        os.makedirs(path, exist_ok=True)
-    trees.copy_out(request, launch.job["tree"] or {}, folder.work)
-    trees.copy_out(request, launch.job["checkpoint"] or {}, folder.checkpoint)
-
-
-def _lay_out(launch: runtimes.Launch, document: Json) -> None:
-    lay_out_files(launch)
+def lay_out_files(launch: Launch, library: dict[str, str]) -> None:
+    """Put bpfkit's library, the job's code and its checkpoint in their places."""
     folder = launch.folder
+    for name, source in library.items():
+        path = f"{launch.library}/{name}"
+        if not os.path.exists(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_file(path, source, 0o644)
+    os.makedirs(folder.out, exist_ok=True)
+    os.makedirs(folder.control, exist_ok=True)
+    trees.copy_out(folder.host, launch.job.tree or {}, folder.work)
+    trees.copy_out(folder.host, launch.job.checkpoint or {}, folder.checkpoint)
+
+
+def _write_instructions(folder: RunFolder, document: LaunchDocument) -> None:
     write_file(folder.laid_out_file, "")
     if document["lease"]:
-        queue_ops.stamp_checkpoint(folder)
+        checkpoint.stamp(folder)
         write_file(f"{folder.control}/lease", "")
-    write_json(f"{folder.control}/launch.json", document)
+    write_json(folder.launch_file, document)

@@ -5,112 +5,154 @@ from __future__ import annotations
 import os
 import re
 import time
+from typing import TYPE_CHECKING
 
+from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.host import channel, processes
-from bpfkit.host.base import Json, list_folder, read_json, read_json_lines
-from bpfkit.host.conditions.ledger import conditions_in_force
+from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs.folders import RunFolder, live_runs
 
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.jobs import (
+        Ending,
+        Failure,
+        FailureNote,
+        Followed,
+        FollowRequest,
+        JobState,
+        JobStatus,
+        LogPiece,
+        ManualRank,
+        Started,
+        StatusRequest,
+    )
+    from bpfkit.protocol.results import Sample
+
+KILLED = 137
+ABSENT: JobState = {
+    "state": "absent",
+    "exit_code": None,
+    "reason": None,
+    "rebooted": False,
+    "started": None,
+    "ended": None,
+    "step": None,
+    "failure": None,
+    "preemptible": False,
+    "manual": [],
+}
+
+_TERMINATED = 143
 _POLL_S = 0.03
 _PIECE_BYTES = 1 << 20
-_TERMINATED = 143
 
 
-def state_of(folder: RunFolder) -> Json:
-    started = folder.started()
-    if not started:
-        return {"state": "absent", "exit_code": None}
-    running = processes.is_alive(started["process"])
-    ending = {} if running else read_json(f"{folder.out}/exit.json")
-    vanished = (
-        not running and not ending and is_settled(folder) and not os.path.exists(f"{folder.out}/exit.json")
-    )
-    if vanished:  # nothing outlived the job, so its last sign of life dates the end
-        samples = read_json_lines(f"{folder.out}/samples.jsonl")
-        ending = {"exit_code": 137, "reason": "killed", "time": (samples or [started])[-1]["time"]}
-    failure = read_json(f"{folder.out}/failure.json") or None
-    if failure is None and ending.get("reason") in ("killed", "failed"):
-        failure = {
-            "rank": None,
-            "exit_code": ending["exit_code"],
-            "log": "launcher.log",
-            "time": ending["time"],
-        }
-    if failure:
-        failure["tail"] = _last_lines(f"{folder.out}/{failure['log']}", 20)
-        failure["tail"] += (
-            "\n(it left no record of its end: the host restarted, or its disk is full)" * vanished
-        )
-        failure["out_of_memory"] = bool(ending.get("out_of_memory"))
-    steps = _last_lines(f"{folder.out}/rank{started['ranks'][0]}.steps.jsonl", 1)
-    step = re.search(r'"step": ?(\d+)', steps)
-    manual = read_json(f"{folder.out}/manual.json").get("ranks", [])
-    return {
-        "state": "running" if running else "exited",
-        "exit_code": None if running else ending.get("exit_code", 137),
-        "reason": None if running else ending.get("reason", "killed"),
-        "rebooted": _has_rebooted_since(started) and not _ended_by_itself(ending),
-        "started": started["time"],
-        "ended": ending.get("time"),
-        "step": int(step[1]) if step else None,
-        "failure": failure,
-        "preemptible": os.path.exists(f"{folder.out}/preemptible"),
-        "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
-    }
+def job_status(host: HostSettings, request: StatusRequest) -> JobStatus:
+    """Tell of one run; with none named, of the user's latest that is still running here."""
+    folders = [RunFolder(host, request["run"])] if request["run"] else live_runs(host)
+    if not folders:
+        return {"run": None, **ABSENT, "conditions": conditions_in_force()}
+    return {"run": folders[-1].run, **state_of(folders[-1]), "conditions": conditions_in_force()}
 
 
-def _has_rebooted_since(started: Json) -> bool:
-    return bool(started["process"]["boot"] != processes.identify(os.getpid())["boot"])
-
-
-def _ended_by_itself(ending: Json) -> bool:
-    """A shutdown's SIGTERM may reach a rank before the launcher, which takes that for a failure."""
-    return ending.get("reason") in ("finished", "failed") and ending["exit_code"] != _TERMINATED
-
-
-def is_settled(folder: RunFolder) -> bool:
-    """Whether the job has ended and its monitor has cleared up."""
-    started = folder.started()
-    return not any(processes.is_alive(started[who]) for who in ("process", "monitor") if who in started)
-
-
-def job_status(request: Json) -> Json:
-    """Of one run; with none named, of the user's latest that is still running here."""
-    live = live_runs(request) if not request.get("run") else []
-    folder = RunFolder(request) if request.get("run") else live[-1] if live else None
-    state = state_of(folder) if folder else {"state": "absent", "exit_code": None}
-    return {"run": folder and folder.run, **state, "conditions": conditions_in_force()}
-
-
-def follow_job(request: Json) -> Json:
-    """Waits up to `wait_s` for the job to end or fail, and sends the `logs` from their `offsets`."""
-    folder = RunFolder(request)
-    offsets = dict(request.get("offsets") or {})
-    deadline = time.monotonic() + request.get("wait_s", 0)
-    failure_file = f"{folder.out}/failure.json"
-    had_failed = os.path.exists(failure_file)
+def follow_job(host: HostSettings, request: FollowRequest) -> Followed:
+    """Wait up to `wait_s` for the job to end or fail, and send the `logs` from their `offsets`."""
+    folder, pattern = RunFolder(host, request["run"]), request.get("logs")
+    offsets = dict(request.get("offsets", {}))
+    deadline = time.monotonic() + request["wait_s"]
+    had_failed = os.path.exists(folder.failure_file)
     while True:
-        settled = is_settled(folder)
-        for name in list_folder(folder.out) if request.get("logs") else []:
-            if re.fullmatch(request["logs"], name) and os.path.isfile(f"{folder.out}/{name}"):
-                whole = settled or not request.get("wait_s")
-                offsets[name] = _send_lines(folder, name, offsets.get(name, 0), to_the_end=whole)
-        if settled or time.monotonic() > deadline or os.path.exists(failure_file) != had_failed:
+        settled = folder.is_settled()
+        if pattern:
+            _send_logs(folder, pattern, offsets, to_the_end=settled or not request["wait_s"])
+        if settled or time.monotonic() > deadline or os.path.exists(folder.failure_file) != had_failed:
             return {**state_of(folder), "settled": settled}
         time.sleep(_POLL_S)
 
 
+def state_of(folder: RunFolder) -> JobState:
+    started = folder.started()
+    if not started:
+        return ABSENT
+    running = processes.is_alive(started["process"])
+    vanished = not running and folder.is_settled() and not os.path.exists(folder.exit_file)
+    ending = None if running else folder.ending()
+    if vanished:
+        ending = _last_sign_of_life(folder, started)
+    last_line = _last_lines(f"{folder.out}/rank{started['ranks'][0]}.steps.jsonl", 1)
+    step = re.search(r'"step": ?(\d+)', last_line)
+    manual: list[ManualRank] = (read_json(f"{folder.out}/manual.json") or {}).get("ranks", [])
+    state: JobState = {
+        **ABSENT,
+        "state": "running",
+        "rebooted": _has_rebooted_since(started) and not _ended_by_itself(ending),
+        "started": started["time"],
+        "step": int(step[1]) if step else None,
+        "failure": _failure(folder, ending, vanished),
+        "preemptible": os.path.exists(f"{folder.out}/preemptible"),
+        "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
+    }
+    if ending:
+        state.update({"exit_code": ending["exit_code"], "reason": ending["reason"], "ended": ending["time"]})
+    elif not running:  # the monitor has yet to write it down
+        state.update({"exit_code": KILLED, "reason": "killed"})
+    if not running:
+        state["state"] = "exited"
+    return state
+
+
+def _last_sign_of_life(folder: RunFolder, started: Started) -> Ending:
+    """Date the end of a job that nothing outlived."""
+    samples: list[Sample] = read_json_lines(folder.samples_file)
+    return {
+        "exit_code": KILLED,
+        "reason": "killed",
+        "time": samples[-1]["time"] if samples else started["time"],
+    }
+
+
+def _failure(folder: RunFolder, ending: Ending | None, vanished: bool) -> Failure | None:
+    note: FailureNote | None = read_json(folder.failure_file)
+    if note is None and ending and ending["reason"] in ("killed", "failed"):
+        note = {"rank": None, "exit_code": ending["exit_code"], "log": "launcher.log", "time": ending["time"]}
+    if note is None:
+        return None
+    tail = _last_lines(f"{folder.out}/{note['log']}", 20)
+    if vanished:
+        tail += "\n(it left no record of its end: the host restarted, or its disk is full)"
+    return {**note, "tail": tail, "out_of_memory": bool(ending and ending.get("out_of_memory"))}
+
+
+def _has_rebooted_since(started: Started) -> bool:
+    return started["process"]["boot"] != processes.identify(os.getpid())["boot"]
+
+
+def _ended_by_itself(ending: Ending | None) -> bool:
+    # A shutdown's SIGTERM may reach a rank before the launcher, which takes that for a failure.
+    return bool(ending and ending["reason"] in ("finished", "failed") and ending["exit_code"] != _TERMINATED)
+
+
+def _send_logs(folder: RunFolder, pattern: str, offsets: dict[str, int], *, to_the_end: bool) -> None:
+    for name in list_folder(folder.out):
+        if re.fullmatch(pattern, name) and os.path.isfile(f"{folder.out}/{name}"):
+            offsets[name] = _send_lines(folder, name, offsets.get(name, 0), to_the_end)
+
+
 def _send_lines(folder: RunFolder, name: str, offset: int, to_the_end: bool) -> int:
+    """Send a log's new lines, and return the offset that was reached. Half a line waits for its rest."""
     with open(f"{folder.out}/{name}", "rb") as log:
         while True:
             log.seek(offset)
-            piece = log.read(_PIECE_BYTES)
-            whole_lines = piece[: max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1]
-            piece = whole_lines or (piece if to_the_end or len(piece) == _PIECE_BYTES else b"")
-            if not piece:
+            data = log.read(_PIECE_BYTES)
+            end_of_lines = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            if end_of_lines or not (to_the_end or len(data) == _PIECE_BYTES):
+                data = data[:end_of_lines]
+            if not data:
                 return offset
-            offset += len(piece)
-            channel.send_event(log=name, offset=offset, text=piece.decode(errors="replace"))
+            offset += len(data)
+            piece: LogPiece = {"log": name, "offset": offset, "text": data.decode(errors="replace")}
+            channel.send_event(piece)
 
 
 def _last_lines(path: str, count: int) -> str:

@@ -8,27 +8,34 @@ import os
 import shutil
 import time
 import zlib
+from typing import TYPE_CHECKING
 
-from bpfkit.host.base import Json, Problem, list_folder
+from bpfkit.common.files import list_folder
+from bpfkit.errors import Problem
 from bpfkit.host.jobs.folders import store
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.files import BlobPieces, Digests, Manifest
+    from bpfkit.protocol.hosts import HostSettings, Nothing
 
 _UNUSED_KEPT_S = 14 * 24 * 3600
 
 
-def missing_blobs(request: Json) -> Json:
-    blobs = store(request, "blobs")
+def missing_blobs(host: HostSettings, request: Digests) -> Digests:
+    """List the files that are not here yet, and mark the others as in use."""
+    blobs = store(host, "blobs")
     missing = []
     for digest in request["digests"]:
         try:
             os.utime(f"{blobs}/{digest}")
         except FileNotFoundError:
             missing.append(digest)
-    return {"missing": missing}
+    return {"digests": missing}
 
 
-def put_blob(request: Json) -> Json:
-    """Takes pieces of files in order. A file counts once its last piece is here and its digest is right."""
-    blobs = store(request, "blobs")
+def put_blob(host: HostSettings, request: BlobPieces) -> Nothing:
+    """Take pieces of files in order. A file counts once its last piece is here and its digest is right."""
+    blobs = store(host, "blobs")
     for piece in request["pieces"]:
         draft = f"{blobs}/.{piece['digest']}.{os.getpid()}.part"
         with open(draft, "ab" if piece["offset"] else "wb") as file:
@@ -36,7 +43,7 @@ def put_blob(request: Json) -> Json:
         if piece["last"]:
             if digest_of(draft) != piece["digest"]:
                 os.unlink(draft)
-                raise Problem(f"{piece['name']} changed while it was being sent; try again")
+                raise Problem(f"{piece['name']} changed while it was being sent", "try again")
             os.replace(draft, f"{blobs}/{piece['digest']}")
     return {}
 
@@ -49,9 +56,8 @@ def digest_of(path: str) -> str:
     return digest.hexdigest()
 
 
-def copy_out(request: Json, tree: Json, destination: str) -> None:
-    """`tree` maps each path to {"digest", "executable"} or {"link"}."""
-    blobs = store(request, "blobs")
+def copy_out(host: HostSettings, tree: Manifest, destination: str) -> None:
+    blobs = store(host, "blobs")
     os.makedirs(destination, exist_ok=True)
     for name, entry in tree.items():
         path = os.path.join(destination, name)
@@ -63,8 +69,8 @@ def copy_out(request: Json, tree: Json, destination: str) -> None:
             os.chmod(path, 0o755 if entry["executable"] else 0o644)
 
 
-def drop_unused_blobs(request: Json) -> None:
-    blobs = store(request, "blobs")
+def drop_unused_blobs(host: HostSettings) -> None:
+    blobs = store(host, "blobs")
     for name in list_folder(blobs):
         if time.time() - os.path.getmtime(f"{blobs}/{name}") > _UNUSED_KEPT_S:
             os.unlink(f"{blobs}/{name}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bpfkit.config.text import read_text
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.remote.authorize.ssh_settings import Settings
+from bpfkit.remote.authorize.ssh_settings import SshSettings
 
 _PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+) +(AAAA[A-Za-z0-9+/=]+)[ \t]*(.*)", re.ASCII)
 
@@ -28,14 +28,14 @@ class Keyring:
             )
         self._may_make = may_make
 
-    def find(self, settings: Settings) -> PublicKey | None:
+    def find(self, settings: SshSettings) -> PublicKey | None:
         on_disk = (_read(Path(name).expanduser()) for name in settings.identity_files)
         found = self.chosen or next(filter(None, on_disk), None)
         if found or settings.get("identitiesonly") == "yes":
             return found
         return _parse(_output("ssh-add", "-L"), "the agent's first key")
 
-    def find_or_make(self, settings: Settings) -> PublicKey:
+    def find_or_make(self, settings: SshSettings) -> PublicKey:
         if found := self.find(settings):
             return found
         files = [Path(name).expanduser() for name in settings.identity_files]

@@ -1,17 +1,26 @@
 """How the host program and its requests get to a host, and how its frames are read."""
 
-from __future__ import annotations
-
 import json
 import marshal
 import shlex
 import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from bpfkit.host.base import Json
+from bpfkit.errors import Problem
 from bpfkit.host.channel import MARK
+from bpfkit.host.serve import NEEDS_ROOT
+from bpfkit.protocol.frames import Call, Frame
+from bpfkit.protocol.hosts import HostSettings
 from bpfkit.remote.wire import bundle
 
+RequestT = TypeVar("RequestT", bound=Mapping[str, object])
+ReplyT = TypeVar("ReplyT", bound=Mapping[str, object])
+# A function of the host program. The controller never runs it, but names it, so that its types are checked.
+Operation = Callable[[HostSettings, RequestT], ReplyT]
+
 READY = MARK + b"ready"
+PROBING = ("probe", "check_job")  # the operations whose replies later requests carry as `peers`
 # One line with no backslash or exclamation mark, so that any login shell passes it on.
 _BOOTSTRAP = (
     "import marshal,sys;"
@@ -19,16 +28,18 @@ _BOOTSTRAP = (
     "i=sys.stdin.buffer;loader,*parts=marshal.loads(i.read(int(i.readline())));exec(loader);start(*parts)"
 )
 _MARSHAL_FORMAT = 2  # every Python 3 reads it
-NEEDS_ROOT = frozenset({"apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"})
 
 
 def argv(python: str) -> list[str]:
-    """-I and -S keep the user's packages and variables out of a program that may run as root."""
+    """Write the command that starts the host program.
+
+    -I and -S keep the user's packages and variables out of a program that may run as root.
+    """
     return [python, "-IS", "-c", _BOOTSTRAP]
 
 
 def shell_command(python: str) -> str:
-    """`python` is shell text, as Ansible has it: `/usr/bin/env python3`, or a path under ~."""
+    """Write the same for a shell. `python` is shell text, as in Ansible: `/usr/bin/env python3`, or ~/..."""
     return f'{python} {shlex.join(argv(python)[1:])} "$SSH_CONNECTION"'
 
 
@@ -45,30 +56,35 @@ def program_for(python_tag: str | None) -> bytes:
     return _with_length(marshal.dumps(parts, _MARSHAL_FORMAT))
 
 
-def request_frame(op: str, request: Json) -> bytes:
-    return _with_length(_encode(op, request).encode())
+def needs_root(call: Call) -> bool:
+    """Only a real change to the conditions does. A job runs as the login user."""
+    return call["op"] in NEEDS_ROOT and not call["request"].get("dry_run")
+
+
+def encode(call: Call) -> bytes:
+    """Frame a call. One that follows a probe is dated by the host's clock, so that a late one is refused."""
+    request: dict[str, Any] = dict(call["request"])
+    for peer in request.get("peers", []):
+        if peer["name"] == call["host"]["name"]:
+            request["sent"] = time.time() + peer["clock_ahead_s"]
+    return _with_length(json.dumps({**call, "request": request}).encode())
+
+
+def decode(line: bytes) -> Frame | None:
+    """Read the frame in a line, or None if something else printed it."""
+    _, mark, frame = line.partition(MARK + b"{")
+    return json.loads(b"{" + frame) if mark else None
+
+
+def reply_in(frame: Frame, op: str) -> Any:
+    """Take the reply out of a call's last frame, which has just arrived, or raise its error."""
+    if "error" in frame:
+        raise Problem.from_trouble(frame["error"])
+    reply: dict[str, Any] = dict(frame["reply"])
+    if op in PROBING:
+        reply["clock_ahead_s"] = reply["time"] - time.time()
+    return reply
 
 
 def _with_length(data: bytes) -> bytes:
     return b"%d\n" % len(data) + data
-
-
-def _encode(op: str, request: Json) -> str:
-    complete = {**request, "op": op}
-    if op == "start_job":
-        complete["library"] = bundle.job_library()
-    for peer in request.get("peers", []):
-        if peer["name"] == request["host"]["name"]:
-            complete["sent"] = time.time() + peer["clock_ahead_s"]  # by the host's clock
-    return json.dumps(complete)
-
-
-def as_peer(probe: Json) -> Json:
-    """A probe that has just arrived, as later requests carry it."""
-    return {**probe, "clock_ahead_s": probe["time"] - time.time()}
-
-
-def decode(line: bytes) -> Json | None:
-    """The frame in a line, or None if something else printed it."""
-    _, mark, frame = line.partition(MARK + b"{")
-    return json.loads(b"{" + frame) if mark else None

@@ -1,7 +1,5 @@
 """Receives a run's files. None appears before its checksum has held, and none lands outside the folder."""
 
-from __future__ import annotations
-
 import fnmatch
 import itertools
 import os
@@ -9,20 +7,29 @@ import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import Any
 
+from bpfkit.errors import Problem
 from bpfkit.host.archive import MTIME_NS
-from bpfkit.host.base import Problem
+from bpfkit.protocol.files import Fetched, ListedFile
 
 _PIECE_BYTES = 1 << 20
 _BATCH_BYTES = 64 << 20  # the most that a cut link can cost, besides the file under way
 _DRAFT = ".collecting"
 
-Listed = Sequence[Any]  # name, size, modification time in ns
+
+def missing_files(
+    folder: Path, files: Sequence[ListedFile], include: Sequence[str] = (), exclude: Sequence[str] = ()
+) -> list[ListedFile]:
+    """Pick the files that the patterns select, and that `folder` lacks as they are now."""
+    return [file for file in files if is_selected(file[0], include, exclude) and _is_missing(folder, file)]
+
+
+def amount_of(files: Sequence[ListedFile]) -> Fetched:
+    return {"files": len(files), "bytes": sum(size for _, size, _ in files)}
 
 
 def is_selected(name: str, include: Sequence[str], exclude: Sequence[str]) -> bool:
-    """A pattern names a file's path, its own name, or a folder that it is in."""
+    """Match a file against patterns. One names the file's path, its own name, or a folder that it is in."""
     path = PurePosixPath(name)
     spellings = [*path.parts, name, *(str(parent) for parent in path.parents if parent.name)]
 
@@ -32,7 +39,7 @@ def is_selected(name: str, include: Sequence[str], exclude: Sequence[str]) -> bo
     return (not include or matches(include)) and not matches(exclude)
 
 
-def is_missing(folder: Path, listed: Listed) -> bool:
+def _is_missing(folder: Path, listed: ListedFile) -> bool:
     name, size, mtime_ns = listed
     try:
         found = _inside(folder, name).stat()
@@ -41,7 +48,7 @@ def is_missing(folder: Path, listed: Listed) -> bool:
     return bool(found.st_size != size or abs(found.st_mtime_ns - mtime_ns) > 1000)
 
 
-def batches(files: Sequence[Listed]) -> Iterator[list[str]]:
+def batches(files: Sequence[ListedFile]) -> Iterator[list[str]]:
     batch: list[str] = []
     total = 0
     for name, size, _ in sorted(files, key=lambda listed: listed[1]):
@@ -57,7 +64,7 @@ def batches(files: Sequence[Listed]) -> Iterator[list[str]]:
 def unpack(
     stream: BufferedIOBase, folder: Path, advance: Callable[[int], object] = lambda count: None
 ) -> None:
-    """`stream` decompresses, and raises at its end if the checksum is wrong."""
+    """Write a tar stream's files. `stream` decompresses, and raises at its end if the checksum is wrong."""
     drafts: dict[str, Path] = {}
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -78,7 +85,7 @@ def unpack(
 
 
 def drop_abandoned_drafts(folder: Path) -> None:
-    """Those of a collect that was killed."""
+    """Remove the drafts of a collect that was killed."""
     for draft in folder.glob(f"{_DRAFT}.*.*"):
         try:
             os.kill(int(draft.name.split(".")[2]), 0)
@@ -114,7 +121,7 @@ def _receive(
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
-    """A log that has grown is replaced. Any other earlier version is kept beside the new one."""
+    """Give a draft its name. A log that has grown is replaced, and any other earlier version is kept."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and not _continues(draft, path):
         names = (path.with_name(f"{path.name}.~{number}~") for number in itertools.count(1))

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from bpfkit.common.format import MISSING, format_milliseconds, format_number, format_rate, numbered, printable
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.report.run import charts, tables
 from bpfkit.report.run.report import FORMAT, Report, rows_as_csv
 from bpfkit.report.run.verdict import (
@@ -96,7 +97,9 @@ def _largest_first(table: str, a: Mapping[str, float], b: Mapping[str, float]) -
 
 
 def _conditions(analysis: Analysis) -> str:
-    settings = [f"{one.kind} at {tables.setting(one, one.asked)}" for one in analysis.conditions]
+    settings = [
+        f"{one['kind']} at {kind_named(one['kind']).unit.format(one['asked'])}" for one in analysis.conditions
+    ]
     return ", ".join(dict.fromkeys(settings)) or "no limits"
 
 

@@ -7,7 +7,7 @@ from bpfkit.common.format import numbered
 from bpfkit.report.run import charts, tables
 from bpfkit.report.run.verdict import parts_of_rank, verdict
 from bpfkit.traces.analysis import Analysis
-from bpfkit.traces.run_facts import LoggedStep
+from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.ui import html
 from bpfkit.ui.html import Html, section, tag
 
@@ -20,7 +20,7 @@ def report_page(analysis: Analysis, top: int) -> str:
     invalid = analysis.invalid_because is not None
     return html.document(
         tables.title(analysis),
-        html.remarks([shlex.join(run.job.command)] if run and run.job.command else []),
+        html.remarks([shlex.join(run.record["job"]["command"])] if run else []),
         html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
         _breakdown(analysis),
         _timeline(analysis),

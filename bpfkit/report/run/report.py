@@ -62,13 +62,12 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         run = self._analysis.run
-        result = run.result if run else None
         about = {
             "format": FORMAT,
             "path": str(self._analysis.path),
-            "run": run.run if run else None,
-            "valid": result.valid if result else None,
-            "reasons": result.reasons if result else [],
+            "run": run.id if run else None,
+            "valid": run.valid if run else None,
+            "reasons": run.result.get("reasons", []) if run else [],
             "profiler": self._analysis.profiler,
         }
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}

@@ -16,9 +16,9 @@ from bpfkit.common.format import (
     printable,
 )
 from bpfkit.common.stats import percentile
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.traces.analysis import Analysis, mean_of
 from bpfkit.traces.rows import Breakdown, Hotspot
-from bpfkit.traces.run_facts import NETWORK_LIMITS, Condition
 from bpfkit.ui.table import Column, Table, cell, figure_columns, text_columns
 
 BREAKDOWN = {
@@ -44,7 +44,7 @@ NAME_COLUMN = Column("name", is_text=True, may_be_cut=True)
 
 
 def title(analysis: Analysis) -> str:
-    name = f"Run {analysis.run.run}" if analysis.run else analysis.path.resolve().name
+    name = f"Run {analysis.run.id}" if analysis.run else analysis.path.resolve().name
     facts = [counted(len(analysis.ranks), "rank")]
     if analysis.profiler:
         steps = max(rank.steps for rank in analysis.ranks if rank.files)
@@ -207,22 +207,12 @@ def _top_title(name: str, top: int, total: int) -> str:
     return name if total <= top else f"{name} (top {top} of {total:,})"
 
 
-def setting(condition: Condition, value: float | None) -> str:
-    if value is None or condition.kind in NETWORK_LIMITS:
-        return cell(value, format_rate)
-    return f"{value:g} {'W' if condition.kind == 'gpu_power' else 'MHz'}"
-
-
 def conditions(analysis: Analysis) -> Table:
-    rows = [
-        [
-            one.kind,
-            one.host or MISSING,
-            setting(one, one.asked),
-            setting(one, one.measured) if one.measured else "not measured",
-        ]
-        for one in analysis.conditions
-    ]
+    rows = []
+    for one in analysis.conditions:
+        amount = kind_named(one["kind"]).unit.format
+        measured = amount(one["measured"]) if one["measured"] else "not measured"
+        rows.append([one["kind"], one["host"], amount(one["asked"]), measured])
     footnotes = []
     if analysis.limit_bps:
         footnotes.append("A network's measured rate is the job's own traffic, pauses included.")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bpfkit.common.format import shortened
+from bpfkit.config.axes import Level, Point, axis_of
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.grid import Value
 from bpfkit.sweeps.results import Estimate, Repeats, Results
 
 MOST_CURVES = 8  # in one panel
@@ -32,7 +32,7 @@ class Metric(NamedTuple):
 
 
 class CurvePoint(NamedTuple):
-    value: Value
+    value: Level
     estimate: Estimate | None
     invalid: list[float]
     unmeasured: bool  # a run was invalid, and has no number to draw
@@ -44,8 +44,8 @@ Panels = dict[str, dict[str, list[CurvePoint]]]
 
 class Scale(NamedTuple):
     label: str
-    places: dict[Value, float]  # from 0 to 1
-    ticks: dict[Value, str]
+    places: dict[Level, float]  # from 0 to 1
+    ticks: dict[Level, str]
     is_numeric: bool
 
 
@@ -107,24 +107,22 @@ def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
     return panels
 
 
-def _name_of(point: grid.Point, axes: Sequence[str]) -> str:
+def _name_of(point: Point, axes: Sequence[str]) -> str:
     return shortened(grid.describe({axis: point[axis] for axis in axes}), 60) if axes else ""
 
 
 def heading(axis: str) -> str:
-    title = shortened(grid.title(axis), 40)
-    is_the_users = axis.startswith((grid.ARGUMENT, grid.VARIABLE))
-    return title if is_the_users else title[0].upper() + title[1:]
+    return shortened(axis_of(axis).heading_of(axis), 40)
 
 
-def scale_of(axis: str, values: Sequence[Value]) -> Scale:
+def scale_of(axis: str, values: Sequence[Level]) -> Scale:
     """Place the values of an axis, and word its ticks.
 
     Numbers stand to scale, which is logarithmic over a wide range. No limit stands a step beyond the last.
     """
     numbers = {value: number for value in values if (number := grid.as_number(value)) not in (None, math.inf)}
     finite = sorted({number for number in numbers.values() if number is not None})
-    unit, size = _unit(axis, finite)
+    unit, size = axis_of(axis).unit.scale_for(max(finite, default=0))
     ticks = {
         value: f"{value / size:.4g}"
         if unit and isinstance(value, int | float)
@@ -147,14 +145,3 @@ def scale_of(axis: str, values: Sequence[Value]) -> Scale:
     if is_log:
         label += ", log scale"
     return Scale(label, places, ticks, is_numeric=True)
-
-
-def _unit(axis: str, values: Sequence[float]) -> tuple[str, int]:
-    largest = max(values, default=0)
-    units = {
-        grid.BANDWIDTH: ("Gbit/s", 10**9) if largest > 10**9 else ("Mbit/s", 10**6),
-        grid.MEMORY: ("GiB", 2**30) if largest >= 2**30 else ("MiB", 2**20),
-        grid.CLOCK: ("MHz", 1),
-        grid.POWER: ("W", 1),
-    }
-    return units.get(axis, ("", 1))

@@ -3,17 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from bpfkit.common.format import counted, format_rate, listed
-from bpfkit.runs.run import Run
+from bpfkit.common.format import counted, listed
+from bpfkit.host.conditions.kinds import KINDS
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.records.run import Run
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
 
-_LIMITERS = {
-    "tc": "Linux traffic control (tc)",
-    "mlnx": "the NIC's rate limiter (mlnx_qos)",
-    "ip": "iptables",
-}
-_DIRECTIONS = {"tc": "outgoing", "mlnx": "outgoing", "ip": "incoming"}
 _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cuda": "CUDA", "nccl": "NCCL", "python": "Python"}
 _TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA"}
 
@@ -26,13 +22,13 @@ def methods(results: Results) -> str:
 
 
 def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
-    hosts = [host for run in runs for host in run.record["hosts"]]
+    hosts = [host for run in runs for host in run.hosts]
     gpus = [gpu for host in hosts for gpu in host["gpus"]]
     each = f"{_span([len(host['ranks']) for host in hosts], 'rank')} per host"
     if gpus:
         each += f" on {listed(g['name'] for g in gpus)} GPUs (driver {listed(g['driver'] for g in gpus)})"
     command = shlex.join(results.journal.state.identity.job["command"])
-    count = _span([len(run.record["hosts"]) for run in runs], "host")
+    count = _span([len(run.hosts) for run in runs], "host")
     yield f"We ran \u201c{command}\u201d on {count}, with {each}{'' if gpus else ' on CPUs'}."
 
     software = [
@@ -40,15 +36,17 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         for key, label in _LIBRARIES.items()
         if (found := listed((host["versions"] or {}).get(key) for host in hosts))
     ]
-    images = listed(host["image"]["digest"] or host["image"]["name"] for host in hosts if host["image"])
-    where = f"in the Docker image {images}" if images else "as plain processes"
+    images = listed(image["digest"] or image["name"] for host in hosts if (image := host["image"]))
+    where = listed(RUNTIMES[host["runtime"]].describe(images) for host in hosts)
     yield f"The job ran {where}" + (f", with {listed(software)}." if software else ".")
-    codes = [run.record["code"] for run in runs]
+    codes = list(filter(None, (run.record["code"] for run in runs)))
     if commits := listed(code["commit"] and code["commit"][:12] for code in codes):
         changes = ", with uncommitted changes" if any(code["dirty"] for code in codes) else ""
         yield f"The code was at commit {commits}{changes}."
-    linked = [run.result for run in runs if len(run.record["hosts"]) > 1]
-    if transports := listed(_TRANSPORTS.get(result["transport"], result["transport"]) for result in linked):
+    linked = [run.result for run in runs if len(run.hosts) > 1]
+    if transports := listed(
+        _TRANSPORTS.get(path, path) for result in linked if (path := result["transport"])
+    ):
         backends = listed(result["backend"] for result in linked)
         yield f"Hosts communicated {f'with {backends} ' if backends else ''}over {transports}."
 
@@ -61,28 +59,28 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if axes:
         combined = ", in every combination" if len(axes) > 1 else ""
         yield f"We varied {listed(axes)}{combined}."
+    yield from _conditions(results, runs)
+
+
+def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
     seen = [condition for run in runs for condition in run.record["conditions"]]
-    job = runs[0].record["job"]
-    if limiters := listed(_LIMITERS.get(condition["kind"]) for condition in seen):
-        is_fixed = grid.BANDWIDTH not in results.axes and job["bandwidth_bps"]
-        to = f" to {format_rate(job['bandwidth_bps'])}" if is_fixed else ""
-        ways = listed(_DIRECTIONS.get(condition["kind"]) for condition in seen)
-        yield f"Each host's {ways} traffic was limited{to} with {limiters}."
-    for axis, kind in ((grid.CLOCK, "gpu_clock"), (grid.POWER, "gpu_power")):
-        if any(condition["kind"] == kind for condition in seen):
-            to = "" if axis in results.axes or not job[axis] else f" to {grid.amount(axis, job[axis])}"
-            yield f"The {grid.title(axis)} was set{to} with nvidia-smi."
-    if seen:
-        yield "These settings were monitored throughout each run."
-    if any(c["kind"] == "gpu_clock" and c["measured"] is None for c in seen):
-        yield "In some runs the GPUs were never sampled under load, so their clock is unverified."
+    if not seen:
+        return []
+    sentences, caveats = [], []
+    for kind in KINDS:
+        if proven := [condition for condition in seen if condition["kind"] == kind.name]:
+            is_swept = kind.quantity and kind.quantity.field in results.axes
+            fixed = runs[0].asked(kind.quantity) if kind.quantity and not is_swept else None
+            sentences.append(kind.methods(f" to {kind.unit.format(fixed)}" if fixed else ""))
+            caveats.append(kind.caveat(proven))
+    return list(filter(None, [*sentences, "These settings were monitored throughout each run.", *caveats]))
 
 
 def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     counts = [len(repeats.rows) for repeats in results.points]
     times = "once" if max(counts) == 1 else _span(counts, "time")
     yield f"Each point ran {times}, in a shuffled order (seed {results.journal.state.seed})."
-    if steps := [run.result["measured_steps"] for run in runs if run.step_ms]:
+    if steps := [count for run in runs if (count := run.result["measured_steps"])]:
         job = runs[0].record["job"]
         left_out = []
         if job["warmup"]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bpfkit.common.format import MISSING, counted, format_milliseconds, format_number, format_rate, printable
+from bpfkit.config.axes import Point
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Estimate, Repeats, Results
 from bpfkit.ui.table import Table, cell, figure_columns
@@ -80,7 +81,7 @@ def verdict(results: Results) -> list[str]:
         why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
         return [f"No valid run measured a step time. {why if valid else ''}".strip(), count]
 
-    def step(ms: float, point: grid.Point) -> str:
+    def step(ms: float, point: Point) -> str:
         varied = {axis: point[axis] for axis in results.varied}
         return format_milliseconds(ms) + (f" at {printable(grid.describe(varied))}" if varied else "")
 
@@ -114,7 +115,7 @@ def _headings(results: Results) -> list[str]:
     return [printable(grid.title(axis)) for axis in results.axes]
 
 
-def _labels(point: grid.Point) -> list[str]:
+def _labels(point: Point) -> list[str]:
     return [grid.amount(axis, value) for axis, value in point.items()]
 
 

@@ -10,16 +10,15 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
-from bpfkit.common import record
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError
+from bpfkit.protocol.jobs import JobSpec
+from bpfkit.records import record
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs import follow
-from bpfkit.runs.lifecycle import conclude
+from bpfkit.runs.connections import inventory_of
+from bpfkit.runs.lifecycle import add_trace_results, record_result
 from bpfkit.runs.listener import Listener
-from bpfkit.runs.run import Run
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue import checkpoints, leftovers
 from bpfkit.sched.queue.entries import QueueEntry
@@ -27,7 +26,7 @@ from bpfkit.sched.queue.lease import Lease, Terms, seconds_run
 from bpfkit.sched.queue.outcomes import AttemptEnd, is_hopeless, judge, may_have_saved
 from bpfkit.sched.queue.planner import Planner
 from bpfkit.sched.queue.pool import Pool
-from bpfkit.sched.queue.snapshot import QueuedMaterials, Snapshots
+from bpfkit.sched.queue.snapshot import QueuedInputs, Snapshots
 from bpfkit.sched.queue.store import Folder, Store
 
 log = logging.getLogger(__name__)
@@ -98,26 +97,24 @@ class AttemptRunner:
         queue = self.queue
         entry = self.entry
         attempt = self.attempt
-        allocation = {
-            seat.host: queue.pool.machines[seat.host].allocation(seat)
-            | {"stop_grace_s": self.terms.stop_grace_s}
-            for seat in attempt.seats
-        }
-        materials = QueuedMaterials(entry, queue.snapshots, allocation)
-        digest = materials.tree.digest if materials.tree else None
+        allocation: dict[str, JobSpec] = {}
+        for seat in attempt.seats:
+            allocation[seat.host] = queue.pool.machines[seat.host].allocation(seat)
+            allocation[seat.host]["stop_grace_s"] = self.terms.stop_grace_s
+        inputs = QueuedInputs(entry, queue.snapshots, allocation)
+        digest = inputs.tree.digest if inputs.tree else None
+        origin = entry.submission.origin
         options = StartOptions(
             run_id=attempt.run,
             lease_s=attempt.lease_s,
-            install=materials.install is not None,
+            install=inputs.install is not None,
             checkpoint=self._earlier_checkpoint(),
-            context={
-                "code": {**msgspec.to_builtins(entry.submission.origin), "digest": digest},
-                "queue": {"job": entry.id, "user": entry.user, "allocation": allocation},
-            },
+            code={"folder": origin.folder, "digest": digest, "commit": origin.commit, "dirty": origin.dirty},
+            context={"queue": {"job": entry.id, "user": entry.user, "allocation": allocation}},
         )
         project = Project(job=entry.submission.job, runs_dir=queue.folder.runs, folder=queue.folder.path)
         with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts) as cluster:
-            start = Start(cluster, project, options, self.listener, materials)
+            start = Start(cluster, project, options, self.listener, inputs)
             start.go()
             self._mark_started()
             if start.checkpoint:
@@ -144,7 +141,7 @@ class AttemptRunner:
                 self._release(self._never_started())
             return
         run = Run.open(self.path)
-        with Cluster(run.inventory(self.queue.pool.inventory(self.attempt.hosts))) as cluster:
+        with Cluster(inventory_of(run, self.queue.pool.inventory(self.attempt.hosts))) as cluster:
             if self.attempt.holds_seats:
                 self._release(self._follow(cluster, run))
             self._collect(cluster, run)
@@ -155,9 +152,7 @@ class AttemptRunner:
         lease = Lease(cluster, run.id, self.terms, start_in_doubt=in_doubt)
         started_everywhere = not in_doubt or lease.settle_start()
         if in_doubt and started_everywhere:
-            run.record = record.with_start(
-                run.record, {n: state["start"] for n, state in lease.states.items()}
-            )
+            record.add_start(run.record, lease.starts)
             run.save()
             self._mark_started()
         stopped = False
@@ -198,8 +193,8 @@ class AttemptRunner:
                 self.listener.note(f"{name}: {lease.silent[name]}")
                 self.queue.pool.doubt(name)
             attempt.silent = tuple(lease.silent)
-            attempt.step = max((state["step"] for state in states if state.get("step")), default=attempt.step)
-            attempt.has_hook |= any(state.get("preemptible") for state in states)
+            attempt.step = max((state["step"] for state in states if state["step"]), default=attempt.step)
+            attempt.has_hook |= any(state["preemptible"] for state in states)
             attempt.ran_s = seconds_run(states) or attempt.running_s(time.time())
 
     def _release(self, end: AttemptEnd) -> None:
@@ -214,7 +209,7 @@ class AttemptRunner:
     def _collect(self, cluster: Cluster, run: Run) -> None:
         """Bring back the run's results, checkpoint and logs, and remember the hosts that still have some."""
         reachable = cluster.without(self.attempt.silent)
-        follow.record_results(reachable, run, self.listener)
+        record_result(reachable, run, self.listener)
         if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:
@@ -223,7 +218,7 @@ class AttemptRunner:
             with self.queue.changed:
                 for refusal in refusals:
                     self.attempt.note(refusal)
-            conclude(run, self.listener)
+            add_trace_results(run, self.listener)
         except OSError as error:
             self.listener.note(f"its files could not be collected: {error}")
             left = self.attempt.hosts

@@ -6,10 +6,13 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 
 from bpfkit.config.job import Collect
+from bpfkit.host.queue_ops import drop_blobs, prune_checkpoint
+from bpfkit.protocol.files import Digests, FolderRequest
+from bpfkit.protocol.jobs import RunRequest
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs import collect
 from bpfkit.runs.listener import Listener
-from bpfkit.runs.run import Run
 from bpfkit.runs.workdir import Tree
 
 CHECKPOINT = "checkpoint"
@@ -24,10 +27,10 @@ def fetch_checkpoint(cluster: Cluster, run: Run, earlier: Path | None, listener:
     whole = run.path / CHECKPOINT
     parts = run.path / ".checkpoint-parts"
     if not whole.exists():
-        pruned = cluster.ask("prune_checkpoint", {"run": run.id}).all().values()
+        pruned = cluster.ask(prune_checkpoint, RunRequest(run=run.id)).all().values()
         touched = {name for reply in pruned for name in reply["touched"]}
-        source = {"run": run.id, "checkpoint": True}
-        collect.fetch(cluster, source, lambda name: parts / "hosts" / name, Collect(), listener).all()
+        source = FolderRequest(run=run.id, checkpoint=True)
+        collect.fetch(cluster, source, parts / "hosts", Collect(), listener).all()
         saved = [parts / "hosts" / host.name for host in cluster.hosts]
         if touched or any(map(Path.exists, saved)):
             shutil.rmtree(parts / "merged", ignore_errors=True)
@@ -72,4 +75,4 @@ def drop_spare_copies(cluster: Cluster, checkpoint: Tree) -> None:
     files stay: another job that is just starting may well have one with the same contents.
     """
     if large := [digest for digest, size in checkpoint.sizes.items() if size >= _WORTH_DROPPING_BYTES]:
-        cluster.ask("drop_blobs", {"digests": large})
+        cluster.ask(drop_blobs, Digests(digests=large))

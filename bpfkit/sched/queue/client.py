@@ -18,12 +18,12 @@ from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.queue import messages, sockets
 from bpfkit.sched.queue.submission import (
     CARRIED,
-    REFUSED,
     CodeFile,
     CodeOrigin,
     Packages,
     StoredProfiler,
     Submission,
+    refused_keys,
 )
 
 if TYPE_CHECKING:
@@ -39,9 +39,8 @@ class Parcel(NamedTuple):
 
     submission: Submission
     files: dict[str, CodeFile] | None
-    contents: Sequence[
-        tuple[Path, int]
-    ]  # the files to send and their sizes, as `snapshot.contents` orders them
+    # The files to send and their sizes, as `snapshot.contents` orders them.
+    contents: Sequence[tuple[Path, int]]
     notes: Sequence[str] = ()
 
 
@@ -153,29 +152,26 @@ def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) 
     """Make a submission out of the user's project. `wishes` are further fields of `Submission`."""
     # These take longer to import than the other commands take to run.
     from bpfkit.config.host import Host
-    from bpfkit.runs import provenance
-    from bpfkit.runs.inputs import Materials
+    from bpfkit.records import provenance
+    from bpfkit.runs.inputs import JobInputs
     from bpfkit.sched.queue import snapshot
 
     job = project.job
-    for field, (key, why) in REFUSED.items():
-        if getattr(job, field):
-            place = project.places.get(key, key)
-            raise InputError(
-                f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`"
-            )
+    for key, why in refused_keys(job).items():
+        place = project.places.get(key, key)
+        raise InputError(f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`")
     install = install or job.install is not None
     # Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
-    materials = Materials(project, (Host(name="queue"),), install=install)
-    folder = materials.folder
+    inputs = JobInputs(project, (Host(name="queue"),), install=install)
+    folder = inputs.folder
     submission = Submission(
         job=Job(**{field: getattr(job, field) for field in CARRIED}),
-        profiler=msgspec.convert(materials.profiler, StoredProfiler | None),
-        packages=msgspec.convert(materials.install, Packages | None) if install else None,
+        profiler=msgspec.convert(inputs.profiler, StoredProfiler | None),
+        packages=msgspec.convert(inputs.install, Packages | None) if install else None,
         origin=CodeOrigin(str(folder), **provenance.git_state(folder, project.runs_dir)),
         **wishes,
     )
-    files = _code_files(materials.tree, queue_folder) if materials.tree else None
+    files = _code_files(inputs.tree, queue_folder) if inputs.tree else None
     contents = [(folder / name, size) for name, size in snapshot.contents(files or {}).values()]
     notes = []
     if ignored := [key for key in _DECIDED_BY_THE_QUEUE if key in project.places]:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from bpfkit.common import record
-from bpfkit.config.text import suggestion
+from bpfkit.common.spelling import suggestion
 from bpfkit.errors import BpfkitError, InputError
+from bpfkit.records import record
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.connections import inventory_of
 from bpfkit.runs.logs import Transcript, read_logs
-from bpfkit.runs.run import Run
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.queue import history, messages, snapshot, views
 from bpfkit.sched.queue.entries import QueueEntry
@@ -64,8 +65,8 @@ def _submit(queue: Scheduler, caller: Caller, request: messages.SubmitRequest) -
     entry = QueueEntry(uid=caller.uid, user=caller.user, submitted=time.time(), submission=submission)
     with queue.changed:
         if not caller.is_operator:
-            runtimes = {machine.host.runtime for machine in queue.pool.machines.values()}
-            submission.check_for_guest(in_docker="docker" in runtimes)
+            runtimes = (machine.runtime for machine in queue.pool.machines.values())
+            submission.check_for_guest(installs_as_root=any(one.installs_as_root for one in runtimes))
         _check_fits(queue, entry)
         if request.dry_run:
             return {**views.job(queue, entry), "id": None}
@@ -132,8 +133,8 @@ def _logs_on_hosts(queue: Scheduler, path: Path, hosts: list[str], rank: int | N
     transcript = Transcript()
     if (path / record.FILE_NAME).exists():
         run = Run.open(path)
-        if "ranks" in run.record["hosts"][0]:
-            with Cluster(run.inventory(queue.pool.inventory(hosts))) as cluster:
+        if run.has_started:
+            with Cluster(inventory_of(run, queue.pool.inventory(hosts))) as cluster:
                 read_logs(cluster, run, transcript, rank, keep_on=False)
     return transcript
 

@@ -5,16 +5,22 @@ A job runs only while its lease is renewed. So silence, if it lasts, proves that
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from bpfkit.common.defaults import GRACE_S
 from bpfkit.config.host import Host
-from bpfkit.host.base import Json
-from bpfkit.host.timing import GRACE_S
+from bpfkit.host.jobs.start import confirm_job
+from bpfkit.host.jobs.stop import stop_job
+from bpfkit.host.queue_ops import settle_start, tend_job
+from bpfkit.protocol.jobs import JobState, RunRequest, Started, StopRequest
+from bpfkit.protocol.queue import TendRequest
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
+from bpfkit.runs.follow import PATIENCE_AFTER_FAILURE_S
+
+StateT = TypeVar("StateT", bound=JobState)
 
 _WAIT_S = 0.5
-_PATIENCE_AFTER_FAILURE_S = 5
 
 
 class Terms(NamedTuple):
@@ -48,7 +54,10 @@ class Lease:
         self.cluster = cluster
         self.run = run
         self.terms = terms
-        self.states: dict[str, Json] = {}
+        self.states: dict[str, JobState] = {}
+        self.starts: dict[str, Started] = {}  # as `settle_start` found them
+        self._settled: set[str] = set()
+        self._clocks: dict[str, float] = {}
         self.silent: dict[str, str] = {}
         self._heard = {host.name: time.monotonic() for host in cluster.hosts}
         if start_in_doubt:
@@ -66,53 +75,60 @@ class Lease:
     def unsettled(self) -> list[str]:
         """The hosts on which the job may still be running."""
         lost = self.lost
-        return [n for n in self._heard if n not in lost and not self.states.get(n, {}).get("settled")]
+        return [name for name in self._heard if name not in lost and name not in self._settled]
 
     @property
     def is_broken(self) -> bool:
         """Whether a part of the job is gone, so that the rest would wait for it in vain."""
         gone = (state["state"] == "absent" or state["exit_code"] for state in self.states.values())
-        return bool(self.lost) or any(gone) or any(state.get("failure") for state in self.states.values())
+        return bool(self.lost) or any(gone) or any(state["failure"] for state in self.states.values())
 
     def settle_start(self) -> bool:
         """Find out whether the job has started on all hosts. Where it has not, it no longer can."""
         while unknown := [name for name in self.unsettled if name not in self.states]:
-            self._take(self.cluster.subset(unknown).ask("settle_start", {"run": self.run}))
-            started = [name for name, state in self.states.items() if state["state"] != "absent"]
-            self.cluster.subset(started).ask("confirm_job", {"run": self.run})
-            if len(started) < len(self.states):
+            replies = self._take(self.cluster.subset(unknown).ask(settle_start, RunRequest(run=self.run)))
+            self.starts |= {name: reply["start"] for name, reply in replies.items() if reply["start"]}
+            self.cluster.subset(self.starts).ask(confirm_job, RunRequest(run=self.run))
+            if len(self.starts) < len(self.states):
                 return False
         return not self.lost
 
     def renew(self, *, preempt: bool) -> None:
         """Renew the lease and read the job's state. This waits a moment, unless the job ends."""
 
-        def request(host: Host) -> Json:
+        def request(host: Host) -> TendRequest:
             return {
                 "run": self.run,
-                "clock": self.states.get(host.name, {}).get("clock"),
+                "clock": self._clocks.get(host.name),
                 "fresh_s": self.terms.fresh_s,
                 "preempt": preempt,
                 "wait_s": min(_WAIT_S, self.terms.fresh_s / 4),
             }
 
-        self._take(self.cluster.subset(self.unsettled).ask("tend_job", request))
+        for name, reply in self._take(
+            self.cluster.subset(self.unsettled).ask_each(tend_job, request)
+        ).items():
+            self._clocks[name] = reply["clock"]
+            if reply["settled"]:
+                self._settled.add(name)
 
     def end_job(self) -> None:
         """Stop the job on the hosts that answer. The others end it when the lease lapses."""
-        request = {"run": self.run, "patience_s": _PATIENCE_AFTER_FAILURE_S if self.is_broken else None}
-        self._take(self.cluster.subset(self.unsettled).ask("stop_job", request), settled=True)
+        request = StopRequest(run=self.run, patience_s=PATIENCE_AFTER_FAILURE_S if self.is_broken else None)
+        self._settled.update(self._take(self.cluster.subset(self.unsettled).ask(stop_job, request)))
 
-    def _take(self, replies: Replies[Json], **known: object) -> None:
-        """Note the states of the hosts that answered, and the silence of the others."""
+    def _take(self, replies: Replies[StateT]) -> dict[str, StateT]:
+        """Note the states of the hosts that answered, and the silence of the others. Returns the answers."""
         for name, state in replies.ok.items():
-            self.states[name] = {**state, **known}
+            self.states[name] = state
             self._heard[name] = time.monotonic()
             self.silent.pop(name, None)
         self.silent |= {name: str(problem) for name, problem in replies.failed.items()}
         if replies.failed:
             time.sleep(_WAIT_S)
+        return replies.ok
 
 
-def seconds_run(states: Iterable[Json]) -> float:
-    return max((state["ended"] - state["started"] for state in states if state.get("ended")), default=0.0)
+def seconds_run(states: Iterable[JobState]) -> float:
+    spans = (state["ended"] - state["started"] for state in states if state["ended"] and state["started"])
+    return max(spans, default=0.0)

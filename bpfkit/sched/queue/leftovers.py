@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.remote.session import Unreachable
-from bpfkit.runs import collect, follow
-from bpfkit.runs.lifecycle import conclude
+from bpfkit.remote.transports import Unreachable
+from bpfkit.runs import collect
+from bpfkit.runs.lifecycle import add_trace_results, record_result
 from bpfkit.runs.listener import Listener
-from bpfkit.runs.run import Run
 
 
 class Leftovers(NamedTuple):
@@ -31,9 +31,9 @@ def collect_and_clean(cluster: Cluster, run: Run, listener: Listener) -> Leftove
 
 def catch_up(cluster: Cluster, run: Run, listener: Listener) -> bool:
     """Collect a run from a host that has come back. Returns False if it must be tried again."""
-    if len(run.record["hosts"]) == 1:  # a result is made of all hosts' at once, and the others' are gone
-        follow.record_results(cluster, run, listener)
+    if len(run.hosts) == 1:  # a result is made of all hosts' at once, and the others' are gone
+        record_result(cluster, run, listener)
     if collect_and_clean(cluster, run, listener).again:
         return False
-    conclude(run, listener)
+    add_trace_results(run, listener)
     return True

@@ -4,8 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bpfkit.common import defaults
 from bpfkit.config.host import Host, Slots
-from bpfkit.host.base import Json
+from bpfkit.host.runtimes import RUNTIMES, Runtime
+from bpfkit.protocol.jobs import JobSpec
+from bpfkit.protocol.queue import Survey
 from bpfkit.remote.replies import Replies
 from bpfkit.sched.capacity import SLACK, Server, Share
 from bpfkit.sched.queue.entries import Seat
@@ -27,7 +30,7 @@ class Offer(NamedTuple):
     cores_present: int
 
 
-def offer_of(survey: Json, declared: Slots | None) -> Offer:
+def offer_of(survey: Survey, declared: Slots | None) -> Offer:
     """Work out a host's offer from what was declared, and else from what was found.
 
     A part of a host's GPUs comes with the same part of its cores and memory.
@@ -59,7 +62,11 @@ class Machine:
     def is_open(self) -> bool:
         return self.standing == "joined" and self.problem is None
 
-    def update(self, surveys: Replies[Json], ours: Collection[int]) -> None:
+    @property
+    def runtime(self) -> Runtime:
+        return RUNTIMES[self.host.runtime or defaults.RUNTIME]
+
+    def update(self, surveys: Replies[Survey], ours: Collection[int]) -> None:
         """Take in the host's reply to a survey. `ours` are the GPUs that the queue's own jobs hold."""
         if survey := surveys.ok.get(self.host.name):
             self.offer = offer_of(survey, self.host.slots)
@@ -102,11 +109,11 @@ class Machine:
             return None
         return Seat(share.server, _neighbours(free, share.gpus), share.cores, share.memory_gb)
 
-    def allocation(self, seat: Seat) -> Json:
+    def allocation(self, seat: Seat) -> JobSpec:
         """Put a seat in the keys of a host's job. Only a container can be held to cores and memory."""
         assert self.offer is not None
-        gpus = {"gpus": list(seat.slots) if self.offer.has_gpus else [], "nproc": len(seat.slots)}
-        if self.host.runtime != "docker":
+        gpus: JobSpec = {"gpus": list(seat.slots) if self.offer.has_gpus else [], "nproc": len(seat.slots)}
+        if not self.runtime.is_container:
             return gpus
         cores = max(round(min(seat.cores, self.offer.cores_present), 2), 0.01)  # Docker refuses others
         return {**gpus, "cpus": cores, "memory_bytes": int(seat.memory_gb * GB)}

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bpfkit.common import record
 from bpfkit.errors import InputError
-from bpfkit.host.base import Json
+from bpfkit.protocol.jobs import JobState
+from bpfkit.records.results import describe_failure, first_failure
 from bpfkit.sched.queue.entries import Ending, JobAttempt, Outcome, QueueEntry
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
@@ -27,7 +27,9 @@ class AttemptEnd(NamedTuple):
     exit_code: int | None = None
 
 
-def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, stopped: bool) -> AttemptEnd:
+def judge(
+    states: Mapping[str, JobState], lost: Sequence[str], *, cancelled: bool, stopped: bool
+) -> AttemptEnd:
     """Decide how an attempt ended, from each host's last state.
 
     `stopped` tells that the queue ended the job to make room.
@@ -45,13 +47,13 @@ def judge(states: Mapping[str, Json], lost: Sequence[str], *, cancelled: bool, s
             return AttemptEnd("interrupted", f"{host}: {_NO_FAULT_OF_THE_JOB[reason]}")
     if stopped or set(reasons.values()) <= {"preempted", "finished"}:
         return AttemptEnd("preempted")
-    if failure := record.first_failure([{"name": host} for host in states], states):
-        lines = [record.describe_failure(failure), *failure["tail"].splitlines()[-_LAST_LINES:]]
+    if failure := first_failure(states):
+        lines = [describe_failure(failure), *failure["tail"].splitlines()[-_LAST_LINES:]]
         return AttemptEnd("failed", "\n".join(lines), failure["exit_code"])
     return AttemptEnd("interrupted", "it was stopped from outside the queue")
 
 
-def _reason(state: Json) -> str:
+def _reason(state: JobState) -> str:
     if state["state"] == "absent":
         return "absent"
     return "went_down" if state["rebooted"] else str(state["reason"])

@@ -7,11 +7,13 @@ from typing import Protocol
 
 import msgspec
 
+from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import Host, Inventory, Slots
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project
-from bpfkit.config.text import suggestion
 from bpfkit.errors import BpfkitError, InputError
+from bpfkit.host.queue_ops import survey_host
+from bpfkit.protocol.queue import SurveyRequest
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.job_spec import runtime_of
 from bpfkit.sched.queue.machine import Machine
@@ -136,7 +138,9 @@ class Pool:
         with self._owner.changed:
             held = {host.name: self._owner.slots_held(host.name) for host in cluster.hosts}
             doubts = {name: self.machines[name].problem for name in held}
-        replies = cluster.ask("survey_host", lambda host: {"thorough": doubts[host.name] is not None})
+        replies = cluster.ask_each(
+            survey_host, lambda host: SurveyRequest(thorough=doubts[host.name] is not None)
+        )
         with self._owner.changed:
             for name in held:
                 machine = self.machines[name]
@@ -153,7 +157,7 @@ class Pool:
 def survey_once(directory: Directory) -> list[Machine]:
     """Find out what a queue would find on these hosts."""
     with Cluster(directory.chosen()) as cluster:
-        replies = cluster.ask("survey_host", {"thorough": True})
+        replies = cluster.ask(survey_host, SurveyRequest(thorough=True))
     machines = [Machine(host) for host in cluster.hosts]
     for machine in machines:
         machine.update(replies, ours=())

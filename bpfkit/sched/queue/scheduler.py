@@ -9,9 +9,10 @@ from contextlib import contextmanager
 
 import msgspec
 
-from bpfkit.common import record
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.runs.run import Run
+from bpfkit.records import record
+from bpfkit.records.redaction import HIDDEN
+from bpfkit.records.run import Run
 from bpfkit.sched.queue import checkpoints, leftovers, outcomes
 from bpfkit.sched.queue.attempt_runner import AttemptRunner, JobLog
 from bpfkit.sched.queue.entries import JobAttempt, QueueEntry
@@ -155,7 +156,7 @@ class Scheduler:
             return
         entry.ended = last.released if last and last.ending == entry.outcome else time.time()
         job = entry.submission.job
-        job = msgspec.structs.replace(job, env=dict.fromkeys(job.env, record.HIDDEN))
+        job = msgspec.structs.replace(job, env=dict.fromkeys(job.env, HIDDEN))
         entry.submission = msgspec.structs.replace(entry.submission, job=job)
         self.store.save(entry)
         self.entries.pop(entry.id, None)

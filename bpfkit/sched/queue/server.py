@@ -19,7 +19,7 @@ from typing import IO
 import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.host.base import user_name
+from bpfkit.host.users import user_name
 from bpfkit.sched.queue import handlers, messages, sockets, views
 from bpfkit.sched.queue.handlers import Caller
 from bpfkit.sched.queue.planner import Planner

@@ -20,8 +20,10 @@ from bpfkit.common.format import format_size
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.errors import InputError
-from bpfkit.host.base import Json
-from bpfkit.runs.inputs import Materials
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.protocol.jobs import JobSpec
+from bpfkit.runs.inputs import JobInputs
+from bpfkit.runs.job_spec import runtime_of
 from bpfkit.runs.workdir import MOST_BYTES, MOST_FILES, Tree
 from bpfkit.sched.queue.entries import QueueEntry
 from bpfkit.sched.queue.submission import CodeFile
@@ -108,14 +110,14 @@ def _stored_tree(folder: Path) -> Tree:
         if file.digest:
             tree.entries[name] = {"digest": file.digest, "executable": bool(file.executable)}
         else:
-            tree.entries[name] = {"link": file.link}
+            tree.entries[name] = {"link": str(file.link)}
     return tree
 
 
-class QueuedMaterials(Materials):
+class QueuedInputs(JobInputs):
     """What the client read at submission, and each host's part of the allocation. Reads no project."""
 
-    def __init__(self, entry: QueueEntry, snapshots: Snapshots, allocation: Mapping[str, Json]) -> None:
+    def __init__(self, entry: QueueEntry, snapshots: Snapshots, allocation: Mapping[str, JobSpec]) -> None:
         self.folder = snapshots.folder
         self.tree = _stored_tree(snapshots.folder / entry.code) if entry.code else None
         self.profiler = msgspec.to_builtins(entry.submission.profiler)
@@ -124,15 +126,15 @@ class QueuedMaterials(Materials):
         self.project_id = hashlib.sha256(repr(("queue", entry.uid, self.install)).encode()).hexdigest()[:16]
         self._allocation = allocation
 
-    def for_host(self, job: Job, host: Host) -> Json:
-        fields = {
+    def for_host(self, job: Job, host: Host) -> JobSpec:
+        fields: JobSpec = {
             "profiler": self.profiler,
             "project": self.project_id,
             "install": self.install,
             "tree": self.tree.entries if self.tree else None,
             **self._allocation[host.name],
         }
-        if host.local and host.runtime == "process":
+        if host.local and not RUNTIMES[runtime_of(job, host)].is_container:
             path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
             fields["env"] = {"PATH": path, **job.env}
         return fields

@@ -32,14 +32,12 @@ CARRIED = (
 )
 _TASKS = "Ansible tasks would run in the server, with its logins and its sudo"
 _CONDITIONS = "a condition needs root on the hosts, and can slow other people's jobs"
-REFUSED = {
-    "before": ("before", _TASKS),
-    "after": ("after", _TASKS),
-    "bandwidth_bps": ("bandwidth", _CONDITIONS),
-    "bandwidth_by_host": ("bandwidth", _CONDITIONS),
-    "gpu_clock_mhz": ("gpu_clock", _CONDITIONS),
-    "gpu_power_w": ("gpu_power", _CONDITIONS),
-}
+
+
+def refused_keys(job: Job) -> dict[str, str]:
+    """List the keys of a job that no submission may have, each with the reason."""
+    tasks = {key: _TASKS for key, file in (("before", job.before), ("after", job.after)) if file}
+    return tasks | {key: _CONDITIONS for key, wish in job.wishes.items() if wish}
 
 
 class StoredProfiler(Struct, frozen=True):
@@ -97,9 +95,10 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     def check(self) -> None:
         """Refuse what nobody may submit."""
         job = self.job
+        refused = refused_keys(job)
         for field in structs.fields(Job):
             if field.name not in CARRIED and getattr(job, field.name) != getattr(Job(), field.name):
-                key, why = REFUSED.get(field.name, (field.name, "the queue decides that"))
+                key, why = next(iter(refused.items()), (field.name, "the queue decides that"))
                 raise InputError(f"a submission cannot carry `{key}`: {why}")
         if not job.command or not job.command[0].strip():
             raise InputError("the command is empty")
@@ -114,14 +113,14 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
         if job.image is not None:
             settings.read_image(Value.of(job.image, "image"))
 
-    def check_for_guest(self, *, in_docker: bool) -> None:
+    def check_for_guest(self, *, installs_as_root: bool) -> None:
         """Refuse what only the account that serves may submit, which has those rights anyway."""
         if self.job.mounts:
             raise InputError(
                 f"only the account that serves may mount {self.job.mounts[0].source}; "
                 "ask for it to be added to bpfkit_mounts in the queue's inventory"
             )
-        if self.packages and in_docker:
+        if self.packages and installs_as_root:
             raise InputError(
                 "only the account that serves may install, as that runs as root with the hosts' mounts; "
                 "name an image that has what you need"

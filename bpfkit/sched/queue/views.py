@@ -2,7 +2,7 @@
 
 import time
 
-from bpfkit.common import record
+from bpfkit.records.redaction import without_secrets
 from bpfkit.sched.queue.entries import JobAttempt, QueueEntry, Seat
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.messages import HostState, HostView, JobView
@@ -19,7 +19,7 @@ def job(queue: Scheduler, entry: QueueEntry) -> JobView:
         "state": entry.state,
         "name": wish.job.name,
         "user": entry.user,
-        "command": record.without_secrets(wish.job.command),
+        "command": without_secrets(list(wish.job.command)),
         "gpus": wish.gpus,
         "priority": wish.priority,
         "preemptible": wish.restartable or has_hook(entry),

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.config.text import no_such_file, suggestion
+from bpfkit.common.spelling import suggestion
+from bpfkit.config.text import no_such_file
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace
 from bpfkit.sched.readers.jobs_csv import ReadOptions, read_csv, read_synergy

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bpfkit.config.text import suggestion
+from bpfkit.common.spelling import suggestion
 from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.readers.sheet import Sheet, SheetRow

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.config.text import read_text, suggestion
+from bpfkit.common.spelling import suggestion
+from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity, Server
 

@@ -9,8 +9,8 @@ argument_specs:
         default: present
         description: Set it, reset it, or print what is in force.
       ip_limit_rate:
-        type: float
-        description: Gbit/s per host.
+        type: raw
+        description: A rate per host such as 10 (Gbit/s) or 500mbit.
       ip_limit_connections:
         type: int
         description: New connections a second.

@@ -12,7 +12,7 @@
     ip_limit_asks:
       - kind: ip
         given: "{{ ip_limit_rate is not none }}"
-        value: "{{ ip_limit_rate | float * 1e9 }}"
+        typed: "{{ ip_limit_rate }}"
       - kind: ip_connections
         given: "{{ ip_limit_connections is not none }}"
         value: "{{ ip_limit_connections | int }}"

@@ -24,6 +24,7 @@ job_bandwidth: null
 job_limiter: tc
 job_gpu_clock_mhz: null
 job_gpu_power_w: null
+job_conditions: {}
 job_force: false
 job_run: null
 job_runs_dir: runs

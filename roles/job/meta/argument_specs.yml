@@ -67,18 +67,21 @@ argument_specs:
         type: path
         description: A file of tasks to run after it.
       job_bandwidth:
-        type: float
-        description: Gbit/s per host, for as long as the job runs.
+        type: raw
+        description: A rate per host such as 10 (Gbit/s) or 500mbit, or unlimited, for as long as the job runs.
       job_limiter:
         type: str
         choices: [tc, mlnx, ip]
-        description: tc, mlnx or ip.
+        description: What enforces the bandwidth.
       job_gpu_clock_mhz:
         type: int
         description: For as long as the job runs.
       job_gpu_power_w:
         type: int
         description: For as long as the job runs.
+      job_conditions:
+        type: dict
+        description: Any conditions for as long as the job runs, under their keys in bpfkit.yml.
       job_force:
         type: bool
         description: Use GPUs and replace conditions that are somebody else's.

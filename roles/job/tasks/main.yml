@@ -28,12 +28,13 @@
       bpfkit_op:
         op: check_job
         request: "{{ job_request }}"
+      register: job_checked
 
     - name: Install what the job needs
       bpfkit_op:
         op: install_job
         request: "{{ job_request }}"
-      when: bpfkit_exchange is defined or job_install is not none
+      when: job_install is not none
       tags: [install_job]
 
 - name: Start on all hosts or on none
@@ -43,7 +44,7 @@
       bpfkit_op:
         op: apply_conditions
         request: "{{ job_request }}"
-      when: bpfkit_exchange is defined or job_request.conditions | length > 0
+      when: job_checked.has_conditions
       become: true
       tags: [apply_conditions]
 
@@ -61,7 +62,7 @@
           bpfkit_op:
             op: confirm_conditions
             request: "{{ job_request }}"
-          when: job_request.conditions | length > 0
+          when: job_checked.has_conditions
           become: true
 
         - name: Confirm the job
@@ -85,7 +86,7 @@
 
     - name: Take the conditions back
       ansible.builtin.import_tasks: ../../conditions/tasks/undo.yml
-      when: job_request.conditions | length > 0
+      when: job_checked.has_conditions
 
     - name: Report that nothing was started
       ansible.builtin.fail:

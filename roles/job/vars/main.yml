@@ -1,12 +1,12 @@
 ---
 # The role's variables in the form that the host program takes. Each is one expression,
 # because before ansible-core 2.19 a number in an expression of its own comes out as text.
-job_asks: >-
-  {{ [
-    {'kind': job_limiter, 'value': job_bandwidth | float * 1e9, 'given': job_bandwidth is not none},
-    {'kind': 'gpu_clock', 'value': job_gpu_clock_mhz | int, 'given': job_gpu_clock_mhz is not none},
-    {'kind': 'gpu_power', 'value': job_gpu_power_w | int, 'given': job_gpu_power_w is not none},
-  ] | selectattr('given') | list }}
+job_quantities: >-
+  {{ {
+    'bandwidth': job_bandwidth,
+    'gpu_clock': job_gpu_clock_mhz | int if job_gpu_clock_mhz is not none else none,
+    'gpu_power': job_gpu_power_w | int if job_gpu_power_w is not none else none,
+  } | combine(job_conditions) }}
 job_spec: >-
   {{ {
     'command': job_command,
@@ -23,12 +23,14 @@ job_spec: >-
     'shm_bytes': (job_shm_gib | float * 2**30) | int,
     'port': job_port | int or none,
     'backend': job_backend,
-    'profiler': job_profile,
+    'profile': job_profile,
     'profile_steps': job_profile_steps | int,
     'steps': job_steps | int or none,
     'warmup': job_warmup | int,
     'install': job_install,
-    'sockets_only': job_bandwidth is not none and job_limiter != 'mlnx',
+    'before': job_before,
+    'after': job_after,
+    'limiter': job_limiter,
   } }}
 job_request:
   run: "{{ job_chosen.run | default(none) }}"
@@ -36,5 +38,5 @@ job_request:
   inventory: "{{ ansible_inventory_sources }}"
   force: "{{ job_force | bool }}"
   install: "{{ job_install is not none }}"
-  conditions: "{{ job_asks }}"
+  quantities: "{{ job_quantities }}"
   job: "{{ job_spec }}"

@@ -9,8 +9,8 @@ argument_specs:
         default: present
         description: Set it, reset it, or print what is in force.
       mlnx_limit_rate:
-        type: float
-        description: Gbit/s per host, whole per port.
+        type: raw
+        description: A rate per host such as 10 (Gbit/s) or 25gbit, in whole Gbit/s per port.
       mlnx_limit_class:
         type: int
         description: The traffic class; by default the one that the job uses.

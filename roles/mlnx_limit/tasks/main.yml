@@ -13,5 +13,5 @@
     mlnx_limit_asks:
       - kind: mlnx
         given: "{{ mlnx_limit_rate is not none }}"
-        value: "{{ mlnx_limit_rate | float * 1e9 }}"
+        typed: "{{ mlnx_limit_rate }}"
         class: "{{ mlnx_limit_class }}"

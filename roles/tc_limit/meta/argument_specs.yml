@@ -9,8 +9,8 @@ argument_specs:
         default: present
         description: Set it, reset it, or print what is in force.
       tc_limit_rate:
-        type: float
-        description: Gbit/s per host.
+        type: raw
+        description: A rate per host such as 10 (Gbit/s) or 500mbit.
       tc_limit_all_traffic:
         type: bool
         default: false

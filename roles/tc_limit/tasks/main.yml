@@ -13,5 +13,5 @@
     tc_limit_asks:
       - kind: tc
         given: "{{ tc_limit_rate is not none }}"
-        value: "{{ tc_limit_rate | float * 1e9 }}"
+        typed: "{{ tc_limit_rate }}"
         all_traffic: "{{ tc_limit_all_traffic | bool }}"

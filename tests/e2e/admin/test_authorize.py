@@ -4,9 +4,9 @@ import pexpect
 import pytest
 
 from bpfkit.config.host import Host
+from bpfkit.errors import Problem
 from bpfkit.remote.authorize.password_login import knock, run_with_password
 from bpfkit.remote.authorize.ssh_settings import Settings
-from bpfkit.remote.session import HostProblem
 from tests.harness import bpfkit
 
 KEYS = "/home/ada/.ssh/authorized_keys"
@@ -106,7 +106,7 @@ def test_no_password_goes_to_a_host_whose_key_is_unknown_or_changed(lab, authori
 def test_fabric_accepts_only_the_key_that_openssh_saw(lab):
     jump = Host(name="jump", ssh_args=("-F", str(lab.ssh_config)))
     door = knock(jump)._replace(fingerprint="SHA256:another")
-    with pytest.raises(HostProblem, match="another host key"):
+    with pytest.raises(Problem, match="another host key"):
         run_with_password(Settings(jump), door, lab.password, "true")
     assert not any(count_in_logs(lab, " password for").values())
 

@@ -2,9 +2,9 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from bpfkit.host.base import BadInput, Output, Problem
 
 from bpfkit.host import network, nvidia, topology
-from bpfkit.host.base import BadInput, Output, Problem
 from bpfkit.host.conditions import gpu, mlnx, tc
 from bpfkit.host.jobs.data_path import parse_nccl_log
 from tests.harness import GBIT, MBIT, STANDINS

@@ -1,9 +1,9 @@
 import random
 
 import pytest
+from bpfkit.host.base import BadInput
 
 from bpfkit.common import record
-from bpfkit.host.base import BadInput
 from bpfkit.host.jobs import assignment, containers, measurements
 from bpfkit.host.jobs.spec import job_of
 

@@ -4,13 +4,13 @@ import time
 from collections import Counter
 
 import pytest
+from bpfkit.host.base import write_json
 
 from bpfkit.config.host import Host, Slots
 from bpfkit.config.job import Job
 from bpfkit.config.project import load_project
 from bpfkit.errors import InputError
 from bpfkit.host import processes, queue_ops
-from bpfkit.host.base import write_json
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import state_of
 from bpfkit.sched.capacity import Capacity

@@ -1,0 +1,70 @@
+"""Conditions and states, in words."""
+
+import time
+from typing import TYPE_CHECKING
+
+from bpfkit.common.format import numbered
+from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.protocol.conditions import Held
+from bpfkit.protocol.results import ProvenCondition
+
+if TYPE_CHECKING:
+    from bpfkit.runs.follow import HostStatus
+
+_ENDINGS = {
+    "finished": "finished",
+    "failed": "crashed",
+    "killed": "killed from outside",
+    "stopped": "stopped",
+    "unconfirmed": "ended itself: its start was never confirmed",
+    "preempted": "preempted",
+    "lease_lapsed": "ended itself: its lease lapsed",
+}
+
+
+def setting(held: Held) -> str:
+    return kind_named(held["kind"]).describe(held["value"], held["resource"], held.get("gpu"))
+
+
+def settings(conditions: list[Held]) -> str:
+    """Word several conditions. GPUs with the same setting are named together."""
+    phrases = [setting(held) for held in conditions if "gpu" not in held]
+    gpus_at: dict[str, list[int]] = {}
+    for held in conditions:
+        if "gpu" in held:
+            gpus_at.setdefault(kind_named(held["kind"]).unit.format(held["value"]), []).append(held["gpu"])
+    phrases += [f"{numbered('GPU', sorted(gpus))} at {amount}" for amount, gpus in gpus_at.items()]
+    return ", ".join(phrases)
+
+
+def until(held: Held) -> str:
+    if not held["confirmed"]:
+        return "it lapses (not confirmed)"
+    if held["ends"] is None:
+        return f"run {held['run']} ends"
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(held["ends"]))
+
+
+def standing(held: Held) -> str:
+    if held["drift"]:
+        return f"NOT HOLDING: {held['drift']}"
+    return "verified" if held["verified"] else "unverified until seen under load"
+
+
+def proof(proven: ProvenCondition) -> str:
+    kind = kind_named(proven["kind"])
+    asked = kind.describe(proven["asked"], proven["resource"], proven.get("gpu"))
+    if proven["measured"] is not None:
+        return f"{asked}; {kind.describe_measured(proven['asked'], proven['measured'])}"
+    return f"{asked}, read back" if proven["read_back"] else f"{asked}, never seen under load"
+
+
+def state(host: "HostStatus") -> str:
+    if host["state"] == "unknown":
+        return str(host["error"])
+    if failure := host["failure"]:
+        who = "it" if failure["rank"] is None else f"rank {failure['rank']}"
+        return f"{who} {'ran out of memory' if failure['out_of_memory'] else 'crashed'}"
+    if host["reason"]:
+        return _ENDINGS.get(host["reason"], host["reason"])
+    return "no such run here" if host["state"] == "absent" and host["run"] else ""

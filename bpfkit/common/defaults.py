@@ -1,0 +1,13 @@
+"""What a job gets where nobody says otherwise."""
+
+SAMPLE_COMMAND = ("python", "-m", "bpfkit.job.workloads.train")
+RUNTIME = "docker"
+LOCAL_RUNTIME = "process"  # on this machine, unless the job names an image
+IMAGE = "pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime"
+LAUNCH = "per-gpu"
+SERVERS = 1
+SHM_BYTES = 8 << 30
+PROFILE_STEPS = 5
+WARMUP = 5
+LIMITER = "tc"
+GRACE_S = 60  # how long a host waits for a controller that may have died

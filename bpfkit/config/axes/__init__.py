@@ -1,0 +1,146 @@
+"""A sweep's axes. Each other module here is one, and every quantity of a condition is one too."""
+
+import functools
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from bpfkit.common.registry import Registered, Registry
+from bpfkit.common.units import Unit
+from bpfkit.config.job import Job, Wish
+from bpfkit.config.value import Value
+from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.protocol.jobs import HostCheck
+
+T = TypeVar("T")
+
+Level = float | str | None  # one value on an axis; None is a run with no such condition
+Point = Mapping[str, Level]  # by the axis's column in results.csv
+
+
+class Variation(NamedTuple):
+    """The job of one point, and the hosts that it runs on, as each described itself."""
+
+    job: Job
+    hosts: Mapping[str, HostCheck]
+
+    @property
+    def gpus_by_host(self) -> dict[str, int]:
+        """How many GPUs the job has on each host. Where there are none, a rank stands for one."""
+        return {name: len(found["gpus"]) or found["nproc"] for name, found in self.hosts.items()}
+
+
+class Axis(Registered):
+    key: str  # under `sweep:` in bpfkit.yml
+    parameter: str  # of `bpfkit.sweep`; with dashes, it is the flag
+    column: str
+    title: str
+    help: str
+    unit: Unit
+    metavar = "A,B"
+    job_field: str | None = None  # the field of the stored job that it sets
+    is_tried_first = False  # whether each level must be tried on the hosts before the first run
+    needs_link = False  # whether it means nothing on one host
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.parameter.replace("_", "-")
+
+    @abstractmethod
+    def apply(self, variation: Variation, point: Point) -> Variation:
+        """Set this axis's level. The axes apply in their `order`."""
+
+    def before_survey(self, job: Job) -> Job:
+        """Take out of the job what would hide a part of the hosts that this axis may use."""
+        return job
+
+    def read(self, value: Value) -> dict[str, tuple[Level, ...]]:
+        """Read the levels from a flag or from bpfkit.yml, by column."""
+        items = [item for group in value.items() for item in split_at_commas(group)]
+        return {self.column: distinct(items, lambda item: item.parse(self.parse))}
+
+    def parse(self, text: str) -> Level:
+        return self.unit.parse(text)
+
+    def owns(self, column: str) -> bool:
+        return column == self.column
+
+    def title_of(self, column: str) -> str:
+        return self.title
+
+    def heading_of(self, column: str) -> str:
+        return self.title[0].upper() + self.title[1:]
+
+    def slug_of(self, column: str) -> str:
+        """Make a part of a file's name."""
+        return slug(self.title.lower())
+
+    def amount(self, level: Level) -> str:
+        return self.unit.format(level) if isinstance(level, int | float) else str(level)
+
+    def phrase(self, column: str, level: Level) -> str:
+        """Word a level so that it can stand alone, as in `2 hosts`."""
+        return f"{self.amount(level)} {self.title}"
+
+
+class QuantityAxis(Axis):
+    is_tried_first = True
+
+    def __init__(self, quantity: Quantity) -> None:
+        self.quantity = quantity
+        self.key = self.parameter = quantity.key
+        self.column = self.job_field = quantity.field
+        self.title = quantity.title
+        self.help = quantity.axis_help
+        self.unit = quantity.unit
+        self.needs_link = quantity.is_of_links
+
+    def apply(self, variation: Variation, point: Point) -> Variation:
+        level = point[self.column]
+        assert not isinstance(level, str)
+        wish = Wish(level, variation.job.wish(self.quantity).by_host)
+        return variation._replace(job=variation.job.with_wish(self.quantity, wish))
+
+    def parse(self, text: str) -> Level:
+        return self.quantity.parse(text)
+
+    def amount(self, level: Level) -> str:
+        return self.quantity.unset if level is None else super().amount(level)
+
+    def phrase(self, column: str, level: Level) -> str:
+        stands_alone = level is not None and self.unit.symbol
+        return self.amount(level) if stands_alone else super().phrase(column, level)
+
+
+_OTHER_AXES: Registry[Axis] = Registry(__name__)
+
+
+@functools.cache
+def all_axes() -> tuple[Axis, ...]:
+    return (*map(QuantityAxis, quantities()), *_OTHER_AXES)
+
+
+def axis_of(column: str) -> Axis:
+    for axis in all_axes():
+        if axis.owns(column):
+            return axis
+    raise InputError(f"this bpfkit knows no axis {column!r}; upgrade to open the sweep")
+
+
+def slug(title: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", title).strip("_")[:40] or "argument"
+
+
+def split_at_commas(value: Value) -> list[Value]:
+    return [value.holding(value.holding(text).text()) for text in value.text().split(",")]
+
+
+def distinct(items: list[Value], read: Callable[[Value], T]) -> tuple[T, ...]:
+    levels: dict[T, Value] = {}
+    for item in items:
+        if (first := levels.setdefault(read(item), item)) is not item:
+            item.fail(f"{item.data!r} repeats {first.data!r}. Use repeats to run a point several times")
+    return tuple(levels)

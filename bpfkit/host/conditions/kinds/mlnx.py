@@ -1,0 +1,194 @@
+"""An outgoing limit in a Mellanox NIC itself, on the traffic class that the job's RDMA uses."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from bpfkit.common.format import format_limit, format_rate
+from bpfkit.errors import BadInput, Problem
+from bpfkit.host import network
+from bpfkit.host.conditions.links import BandwidthLimit, link_details
+from bpfkit.host.jobs.data_path import nccl_variables_in_scope
+from bpfkit.host.tools import Command, attempt
+
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    from bpfkit.host.evidence import Evidence
+    from bpfkit.protocol.conditions import Ask, Details, Held, Observation, PortLimit, Scope, Setting
+    from bpfkit.protocol.hosts import HostSettings
+
+    class PortSetting(Setting):
+        ports_per_adapter: int
+
+    class Original(TypedDict):
+        limits: list[float]
+
+
+GBIT = 10**9
+CLASSES = 8
+_REFUSAL = "Rate limit is not supported"  # mlnx_qos exits 0 after it
+
+
+class Qos(NamedTuple):
+    limits: list[float]  # of each class, in Gbit/s; 0 is none
+    class_of_priority: dict[int, int]
+    priority_of_dscp: dict[int, int]
+    trust: str
+
+    def class_of(self, tos: int, service_level: int) -> int:
+        dscp = tos >> 2
+        priority = self.priority_of_dscp.get(dscp, dscp >> 3) if self.trust == "dscp" else service_level & 7
+        if priority not in self.class_of_priority:
+            raise Problem(f"mlnx_qos shows no class for priority {priority}", "name one with --class")
+        return self.class_of_priority[priority]
+
+
+def parse_qos(text: str) -> Qos | None:
+    """Read the output of `mlnx_qos -a`. None unless it shows a limit for every class."""
+    limits, class_of_priority = {}, {}
+    for block in re.split(r"^(?=tc: )", text, flags=re.M)[1:]:
+        head = re.match(r"tc: (\d) ratelimit: (?:unlimited|([\d.]+) ([GM])bps)", block)
+        if head:
+            limits[int(head[1])] = float(head[2] or 0) / (1000 if head[3] == "M" else 1)
+            for priority in re.findall(r"^\s+priority:\s+(\d)", block, re.M):
+                class_of_priority[int(priority)] = int(head[1])
+    if any(number not in limits for number in range(CLASSES)):
+        return None
+    priority_of_dscp = {
+        int(dscp): int(priority)
+        for priority, listed in re.findall(r"prio:(\d) dscp:([\d,\s]+)", text)
+        for dscp in re.findall(r"\d+", listed)
+    }
+    trust = re.search(r"Priority trust state: (\w+)", text)
+    in_order = [limits[number] for number in range(CLASSES)]
+    return Qos(in_order, class_of_priority, priority_of_dscp, trust[1] if trust else "pcp")
+
+
+def read_port(port: str) -> Qos:
+    output = attempt(["mlnx_qos", "-i", port, "-a"])
+    state = parse_qos(output.out)
+    if output.code or _REFUSAL in output.text or state is None:
+        said = output.text.splitlines()[-1] if output.text else "nothing"
+        raise Problem(f"{port} takes no rate limit from mlnx_qos, which said: {said}", "use `bpfkit tc add`")
+    return state
+
+
+def class_in_use(port: str, state: Qos, variables: Mapping[str, str]) -> int:
+    """Find the class that NCCL's traffic takes, given its variables."""
+    try:
+        tos = int(variables.get("NCCL_IB_TC", "0"), 0)
+        level = int(variables.get("NCCL_IB_SL", "0"), 0)
+    except ValueError as error:
+        raise BadInput(f"NCCL_IB_TC and NCCL_IB_SL must be numbers ({error})") from None
+    forced = (network.forced_tos(adapter) for adapter in network.rdma_adapters(port))
+    return state.class_of(next((value for value in forced if value is not None), tos), level)
+
+
+class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
+    order = 11
+    data_path = "rdma"
+    tools: ClassVar = {"mlnx_qos": "mlnx-tools"}
+    check_every_s = 2.0
+    enforced_with = "the NIC's rate limiter (mlnx_qos)"
+    most_elsewhere = 0.25
+
+    def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, PortSetting]:
+        whole = self.checked_rate(ask, host, scope)
+        rate, ports = int(whole["value"]), network.physical_ports(whole["interface"])
+        step = GBIT * len(ports)
+        if rate % step:
+            nearest = " or ".join(format_rate(n * step) for n in (rate // step, rate // step + 1) if n)
+            raise BadInput(
+                f"mlnx_qos takes whole Gbit/s for each port ({', '.join(ports)})", f"try {nearest}"
+            )
+        # Ports that the NIC itself bonds have one adapter between them, and so one counter.
+        shared = [name for port in ports for name in network.rdma_adapters(port)]
+        is_one_adapter = len(shared) == 1
+        settings: dict[str, PortSetting] = {}
+        for port in ports:
+            state, number = read_port(port), ask.get("class")
+            if number is None:
+                number = class_in_use(port, state, nccl_variables_in_scope(host, scope))
+            if not 0 <= number < CLASSES:
+                raise BadInput(f"there is no traffic class {number}", f"they run from 0 to {CLASSES - 1}")
+            settings[f"{port} class {number}"] = {
+                "value": rate // len(ports),
+                "interface": whole["interface"],
+                "port": port,
+                "class": number,
+                "adapters": shared if is_one_adapter else network.rdma_adapters(port),
+                "ports_per_adapter": len(ports) if is_one_adapter else 1,
+            }
+        return settings
+
+    def read(self, resource: str, setting: PortSetting) -> Qos:
+        return read_port(setting["port"])
+
+    def way_back(self, resource: str, state: Qos) -> Original:
+        if any(limit % 1 for limit in state.limits):
+            raise Problem(
+                f"{resource} has a limit in fractions of a Gbit/s, which mlnx_qos could not write back"
+            )
+        return {"limits": state.limits}
+
+    def plan(self, resource: str, state: Qos, setting: PortSetting) -> list[Command]:
+        return _set_limit(state, setting, setting["value"] / GBIT)
+
+    def plan_undo(self, resource: str, state: Qos, setting: PortSetting, original: Original) -> list[Command]:
+        return _set_limit(state, setting, original["limits"][setting["class"]])
+
+    def mismatch(self, state: Qos, setting: PortSetting) -> str | None:
+        found = state.limits[setting["class"]] * GBIT
+        if found == setting["value"]:
+            return None
+        return f"class {setting['class']} reads {format_limit(found or None)}"
+
+    def observe(self, state: Qos, setting: PortSetting) -> Observation:
+        began, counters = time.time(), network.rdma_sent_bytes()
+        sent = sum(counters.get(adapter, 0) for adapter in setting["adapters"])
+        return {
+            "read_back": round(state.limits[setting["class"]] * GBIT) or None,
+            "verified": True,
+            "bytes": sent // setting["ports_per_adapter"],
+            "observed_from": began,  # the count owes nothing to the slow mlnx_qos before it
+        }
+
+    def execute(self, command: Command) -> None:
+        output = attempt(command.argv)
+        if output.code or _REFUSAL in output.text:
+            raise Problem(f"mlnx_qos changed nothing: {(output.text.splitlines() or ['no output'])[0]}")
+
+    def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
+        link = link_details(held, host, scope)
+        classes = {condition["port"]: condition["class"] for condition in held}
+        ports: list[PortLimit] = []
+        for port in network.physical_ports(link["interface"]):
+            state, number = read_port(port), classes.get(port)
+            if number is None:
+                number = class_in_use(port, state, nccl_variables_in_scope(host, scope))
+            limits = [round(limit * GBIT) or None for limit in state.limits]
+            ports.append({"port": port, "class": number, "rate_bps": limits[number], "limits_bps": limits})
+        rates = [port["rate_bps"] or 0 for port in ports]
+        return {**link, "rate_bps": sum(rates) if all(rates) else None, "ports": ports}
+
+    def wrong_path(self, counted: int, evidence: Evidence) -> str | None:
+        return "it used sockets, not RDMA" if evidence.data_path == "socket" else None
+
+    def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
+        """Counters are per adapter, so a job in another class shows only as a rate above the limit."""
+        readings = (seen for sample in evidence.samples for seen in sample["conditions"])
+        limited = {adapter for seen in readings for adapter in seen.get("adapters", [])}
+        through = sum(count for adapter, count in evidence.rdma_bytes.items() if adapter in limited)
+        return through, sum(evidence.rdma_bytes.values()) - through
+
+
+def _set_limit(state: Qos, setting: PortSetting, gbit: float) -> list[Command]:
+    limits = list(state.limits)  # mlnx_qos overwrites all eight
+    limits[setting["class"]] = gbit
+    if limits == state.limits:
+        return []
+    return [Command(["mlnx_qos", "-i", setting["port"], "-r", ",".join(f"{limit:g}" for limit in limits)])]

@@ -1,0 +1,214 @@
+"""An outgoing rate limit: an htb root whose one class holds the traffic to the other hosts.
+
+All else passes straight through, so SSH, NFS and third parties keep the link's full speed.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from bpfkit.common.format import format_rate
+from bpfkit.errors import Problem
+from bpfkit.host.conditions.links import SocketLimit, link_details
+from bpfkit.host.tools import Command, attempt
+
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    from bpfkit.host.conditions.links import PeerSetting
+    from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope
+    from bpfkit.protocol.hosts import HostSettings
+
+    class TcSetting(PeerSetting):
+        all_traffic: bool
+
+    class Original(TypedDict):
+        mq: str | None
+
+
+ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_SHAPERS = ("tbf", "netem", "cake", "htb", "hfsc")
+
+
+class IpVersion(NamedTuple):
+    """tc's names for one version of IP, and the offsets of what the filters match."""
+
+    number: int
+    protocol: str
+    selector: str
+    priority: int
+    address_at: int
+    tcp_at: int
+    bare_ack: dict[int, str]  # words by offset, which say that the packet is 32 bytes of TCP
+
+
+_IP_VERSIONS = (
+    IpVersion(4, "ip", "ip", 1, 16, 20, {0: "00000034/0000ffff", 8: "00060000/00ff0000"}),
+    IpVersion(6, "ipv6", "ip6", 3, 24, 40, {4: "00200600/ffffff00"}),
+)
+
+
+class Queues(NamedTuple):
+    """An interface's qdiscs."""
+
+    ours: bool
+    mq: str | None  # one that was added by hand but has the default children, so it can be made again
+    foreign: list[str]
+    rate_bps: int | None
+    bytes: int | None
+    filters: list[tuple[str, str, list[str]]]  # each one's protocol, flow and matches
+
+
+def burst_bytes(rate_bps: int) -> int:
+    """Allow two milliseconds: enough to ride out late timers, too little to speed up an all-reduce."""
+    return max(rate_bps // 8 // 500, 3200)
+
+
+def queue_bytes(rate_bps: int) -> int:
+    """Hold 50 milliseconds, at least a few offloaded packets, and stay within the kernel's 32 bits."""
+    return min(max(rate_bps // 8 // 20, 512 << 10), 1 << 30)
+
+
+def parse_queues(text: str) -> Queues:
+    """Read `tc -s` for qdiscs, classes and filters. Its JSON is missing or broken in the versions in use."""
+    qdiscs = re.findall(r"^qdisc (\S+) (\w+:) ", text, re.M)
+    limited = re.search(rf"^class htb {LIMITED} .*? rate (\d+)([KMGT]?)bit .*\n Sent (\d+) bytes", text, re.M)
+    # The kernel's own have handle 0, and ingress qdiscs (ffff) are not in our way.
+    others = [(sort, handle) for sort, handle in qdiscs if handle not in ("0:", "ffff:", ROOT, QUEUE)]
+    plain_mq = others[0][1] if [sort for sort, _ in others] == ["mq"] else None
+    filters = []
+    for block in re.split(r"^filter ", text, flags=re.M)[1:]:
+        flow = re.search(r"protocol (\S+) .*flowid (\S+)", block)
+        if flow:
+            filters.append((flow[1], flow[2], sorted(re.findall(r"match (\w+/\w+ at \d+)", block))))
+    return Queues(
+        ours=("htb", ROOT) in qdiscs,
+        mq=plain_mq,
+        foreign=[] if plain_mq else [f"{sort} {handle}" for sort, handle in others],
+        rate_bps=int(limited[1]) * _UNITS[limited[2]] if limited else None,
+        bytes=int(limited[3]) if limited else None,
+        filters=sorted(filters),
+    )
+
+
+def read_queues(interface: str) -> Queues:
+    asked = "".join(f"{what} show dev {interface}\n" for what in ("qdisc", "class", "filter"))
+    output = attempt(["tc", "-s", "-batch", "-"], asked)
+    if output.code and "Cannot find device" not in output.err:  # a limit goes with its interface
+        raise Problem(f"tc could not read {interface}: {output.text}")
+    return parse_queues(output.out)
+
+
+class Tc(SocketLimit["TcSetting", Queues, "Original"]):
+    order = 10
+    tools: ClassVar = {"tc": "iproute2"}
+    enforced_with = "Linux traffic control (tc)"
+
+    def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, TcSetting]:
+        setting = self.checked_rate(ask, host, scope)
+        self.refuse_under_rdma(host, scope)
+        return {setting["interface"]: {**setting, "all_traffic": bool(ask.get("all_traffic"))}}
+
+    def read(self, resource: str, setting: TcSetting) -> Queues:
+        return read_queues(resource)
+
+    def way_back(self, resource: str, state: Queues) -> Original:
+        if state.foreign:
+            raise Problem(
+                f"{resource} has a qdisc that bpfkit did not make ({state.foreign[0]}) "
+                "and could not bring back",
+                "ask its owner to remove it, or use `bpfkit ip add`",
+            )
+        return {"mq": state.mq}
+
+    def plan(self, resource: str, state: Queues, setting: TcSetting) -> list[Command]:
+        rate, device = int(setting["value"]), f"dev {resource}"
+        burst = burst_bytes(rate)
+        shape = [
+            f"class replace {device} parent {ROOT} classid {LIMITED} htb "
+            f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
+            f"qdisc replace {device} parent {LIMITED} handle {QUEUE} bfifo limit {queue_bytes(rate)}",
+        ]
+        if state.ours and _filters_match(state, setting):
+            return [] if _rate_matches(state, setting) else _batch(shape)
+        lines = [f"qdisc del {device} root"] if state.ours or state.mq else []
+        lines += [f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000", *shape]
+        for version in _IP_VERSIONS:
+            for flow, match, _ in _filters(setting, version):
+                priority = version.priority + 1 if flow == LIMITED else version.priority
+                lines.append(
+                    f"filter add {device} parent {ROOT} protocol {version.protocol} "
+                    f"prio {priority} u32 {match} flowid {flow}"
+                )
+        return _batch(lines)
+
+    def plan_undo(
+        self, resource: str, state: Queues, setting: TcSetting, original: Original
+    ) -> list[Command]:
+        lines = []
+        if state.ours:
+            # The kernel then puts back its default, which on a multiqueue NIC is mq with a child per queue.
+            lines.append(f"qdisc del dev {resource} root handle {ROOT}")
+        if original["mq"] and not state.mq and not state.foreign:
+            lines.append(f"qdisc add dev {resource} root handle {original['mq']} mq")
+        return _batch(lines)
+
+    def mismatch(self, state: Queues, setting: TcSetting) -> str | None:
+        if not state.ours or not state.rate_bps:
+            return "the qdisc was removed"
+        if not _rate_matches(state, setting):
+            return f"the rate reads {format_rate(state.rate_bps)}"
+        return None if _filters_match(state, setting) else "its filters were changed"
+
+    def observe(self, state: Queues, setting: TcSetting) -> Observation:
+        return {"read_back": state.rate_bps, "verified": True, "bytes": state.bytes}
+
+    def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
+        link = link_details(held, host, scope)
+        state = read_queues(link["interface"])
+        return {**link, "rate_bps": state.rate_bps, "bytes": state.bytes, "foreign": state.foreign}
+
+    def imposed_by_others(self, interface: str) -> list[str]:
+        sorts = (qdisc.split()[0] for qdisc in read_queues(interface).foreign)
+        return [f"{sort} on {interface}" for sort in sorts if sort in _SHAPERS]
+
+
+def _filters(setting: TcSetting, version: IpVersion) -> Iterator[tuple[str, str, dict[int, str]]]:
+    """Yield each filter's flow, its match as tc is told it, and the same as tc prints it: words by offset."""
+    select = f"match {version.selector}"
+    for port in setting["spared_ports"]:
+        yield ROOT, f"{select} sport {port} 0xffff", {version.tcp_at: f"{port:04x}0000/ffff0000"}
+        yield ROOT, f"{select} dport {port} 0xffff", {version.tcp_at: f"0000{port:04x}/0000ffff"}
+    # Queued behind our own data, acknowledgements would hold the other direction below its rate.
+    ack = {**version.bare_ack, version.tcp_at + 12: "80100000/ffff0000"}
+    yield ROOT, " ".join(f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items()), ack
+    if setting["all_traffic"]:
+        yield LIMITED, "match u32 0 0", {0: "00000000/00000000"}
+        return
+    for peer in map(ipaddress.ip_address, setting["peers"]):
+        if peer.version == version.number:
+            starts = range(0, len(peer.packed), 4)
+            words = {version.address_at + n: f"{peer.packed[n : n + 4].hex()}/ffffffff" for n in starts}
+            yield LIMITED, f"{select} dst {peer}", words
+
+
+def _filters_match(state: Queues, setting: TcSetting) -> bool:
+    wanted = [
+        (version.protocol, flow, sorted(f"{word} at {at}" for at, word in words.items()))
+        for version in _IP_VERSIONS
+        for flow, _, words in _filters(setting, version)
+    ]
+    return state.filters == sorted(wanted)
+
+
+def _rate_matches(state: Queues, setting: TcSetting) -> bool:
+    # tc prints four digits or more, and drops the rest.
+    return bool(state.rate_bps and abs(state.rate_bps / setting["value"] - 1) < 0.001)
+
+
+def _batch(lines: list[str]) -> list[Command]:
+    return [Command(["tc", "-batch", "-"], "".join(f"{line}\n" for line in lines))] if lines else []

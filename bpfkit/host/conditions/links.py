@@ -1,0 +1,188 @@
+"""What the kinds that limit the links between hosts share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Literal
+
+from bpfkit.common.format import format_rate
+from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS
+from bpfkit.common.units import BitsPerSecond
+from bpfkit.errors import BadInput
+from bpfkit.host import network, topology
+from bpfkit.host.conditions.kinds import Kind, OriginalT, Proof, SettingT, StateT, kinds_of
+from bpfkit.host.conditions.quantity import Quantity
+
+if TYPE_CHECKING:
+    from bpfkit.host.evidence import Evidence
+    from bpfkit.protocol.conditions import Ask, Details, Held, Scope, Setting
+    from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.results import Reading
+
+    class PeerSetting(Setting):
+        peers: list[str]  # the other hosts' addresses
+        spared_ports: list[int]
+
+
+BANDWIDTH = Quantity(
+    key="bandwidth",
+    field="bandwidth_bps",
+    title="bandwidth",
+    unit=BitsPerSecond(),
+    metavar="RATE",
+    help="Per host; bare is Gbit/s. One slow link: 10,node2=1.",
+    axis_help="rates per host (bare is Gbit/s), or unlimited.",
+    example="10",
+    unset="unlimited",
+    per_host=True,
+    is_of_links=True,
+)
+NFS_PORT = 2049
+LITTLE_BYTES = 1 << 20
+
+_NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes
+_SHORTEST_STRETCH_S = 0.5
+_NFS_OVERHEAD = 0.1  # headers, requests and acknowledgements
+
+
+def limiters() -> list[str]:
+    """Name the kinds that can enforce a bandwidth."""
+    return [kind.name for kind in kinds_of(BANDWIDTH)]
+
+
+def towards_peers(value: float, host: HostSettings, scope: Scope) -> PeerSetting:
+    """Make a setting for the traffic between this host and the others, which spares SSH and NFS."""
+    peers = scope["peers"]
+    if len(peers) < 2:
+        raise BadInput("a network limit needs two hosts or more", "list them with -i or -H")
+    own = topology.own_link(host, peers)
+    addresses = {address for peer in peers for address in topology.link_of(peer, peers).addresses}
+    others = sorted(addresses - set(own.addresses))
+    if not others:
+        raise BadInput("the hosts are all the same machine, so there is no traffic between them to limit")
+    ssh_ports = {peer["ssh_port"] or 22 for peer in peers}
+    return {
+        "value": value,
+        "interface": own.interface,
+        "peers": others,
+        "spared_ports": sorted({22, NFS_PORT, *ssh_ports}),
+    }
+
+
+def link_details(held: list[Held], host: HostSettings, scope: Scope) -> Details:
+    interface = held[0]["interface"] if held else topology.own_link(host, scope["peers"]).interface
+    return {"interface": interface, "link_bps": network.link_speed_bps(interface)}
+
+
+class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
+    """A limit on a host's rate. It is proven by showing that the job's traffic went through it."""
+
+    quantity = BANDWIDTH
+    unit = BANDWIDTH.unit
+    scope = "link"
+
+    enforced_with: str  # for a paper's methods
+    direction: Literal["outgoing", "incoming"] = "outgoing"
+    overshoot = 1.15  # how far above the limit a measured rate may lie
+    most_elsewhere: float  # how much may go another way, for each byte through the limit
+
+    def checked_rate(self, ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
+        rate = round(ask["value"])
+        setting = towards_peers(rate, host, scope)
+        if not LOWEST_BPS <= rate <= HIGHEST_BPS:
+            bounds = f"{format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
+            raise BadInput(f"{format_rate(rate)} is outside {bounds}")
+        speed = network.link_speed_bps(setting["interface"])
+        if speed and rate > speed:
+            link = f"{setting['interface']} runs at {format_rate(speed)}"
+            raise BadInput(f"{link}, so {format_rate(rate)} would limit nothing")
+        return setting
+
+    def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
+        counted, peak_bps = _traffic(readings)
+        bypass = self._bypass(counted, evidence)
+        if not bypass and peak_bps and peak_bps > readings[0]["value"] * self.overshoot:
+            bypass = f"it reached {format_rate(peak_bps)}"
+        objections = [f"the job's traffic bypassed the {self.name} limit: {bypass}"] if bypass else []
+        return Proof(peak_bps, objections, bytes=counted)
+
+    @abstractmethod
+    def wrong_path(self, counted: int, evidence: Evidence) -> str | None:
+        """Say so if the job took a data path that this limit never sees."""
+
+    @abstractmethod
+    def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
+        """Find the bytes that went through the limit, and those that went round it."""
+
+    def describe_measured(self, asked: float, measured: float) -> str:
+        return f"the job's traffic peaked at {measured / asked:.0%} of it"
+
+    def methods(self, to_value: str) -> str:
+        return f"Each host's {self.direction} traffic was limited{to_value} with {self.enforced_with}."
+
+    def _bypass(self, counted: int, evidence: Evidence) -> str | None:
+        if wrong_path := self.wrong_path(counted, evidence):
+            return wrong_path
+        through, elsewhere = self.split_traffic(counted, evidence)
+        if elsewhere > max(8 * LITTLE_BYTES, self.most_elsewhere * through):
+            return f"{elsewhere / 1e6:.0f} MB went another way"
+        if evidence.steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
+            return f"almost no bytes went through it in {evidence.steps} steps"
+        return None
+
+
+class SocketLimit(BandwidthLimit[SettingT, StateT, OriginalT]):
+    """A limit in the kernel's network stack, which RDMA goes round."""
+
+    data_path = "socket"
+    most_elsewhere = 10  # sockets also carry logs, data and checkpoints
+
+    def refuse_under_rdma(self, host: HostSettings, scope: Scope) -> None:
+        """Refuse a limit that would only look like one, because a running job sends over RDMA."""
+        is_for_a_new_job = topology.own_probe(host, scope["peers"])["job"]
+        if is_for_a_new_job or scope.get("force") or not network.rdma_adapters():
+            return
+        from bpfkit.host.jobs.data_path import runs_on_rdma
+
+        if runs := runs_on_rdma(host):
+            raise BadInput(
+                f"run {runs[0]} sends over RDMA, which bypasses this limit",
+                "use `bpfkit mlnx add`, or start the job after the limit is set",
+            )
+
+    def wrong_path(self, counted: int, evidence: Evidence) -> str | None:
+        mostly_rdma = sum(evidence.rdma_bytes.values()) > max(counted, LITTLE_BYTES)
+        if evidence.data_path == "rdma" or (evidence.data_path is None and mostly_rdma):
+            return "it used RDMA"
+        return None
+
+    def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
+        """What is known not to be the job's own exchange does not count as having gone round."""
+        first, last = evidence.samples[0], evidence.samples[-1]
+        counter: Literal["sent_bytes", "received_bytes"]
+        counter = "sent_bytes" if self.direction == "outgoing" else "received_bytes"
+        nfs = evidence.growth("nfs")
+        explained = nfs[counter] + _NFS_OVERHEAD * (nfs["sent_bytes"] + nfs["received_bytes"])
+        if counted >= LITTLE_BYTES:
+            # Once the job is seen to use the limit, the rest on that interface is SSH, NFS and third parties.
+            explained = max(explained, evidence.growth("data_interface")[counter] - counted)
+        return counted, int(last[counter] - first[counter] - counted - explained)
+
+
+def _traffic(readings: list[Reading]) -> tuple[int, int | None]:
+    """Find the bytes through a limit, and its busiest stretch's rate: a job does not send all the time."""
+    counts = {
+        seen["observed"]: (seen.get("observed_from") or seen["observed"], seen["bytes"])
+        for seen in readings
+        if seen["observed"] is not None and seen["bytes"] is not None
+    }
+    times = sorted(counts)
+    total, rates = 0, []
+    for earlier, later in zip(times, times[1:]):
+        # A reading takes time, much of it on a busy host. The widest span cannot overstate a rate.
+        began, bytes_before = counts[earlier]
+        sent = max(counts[later][1] - bytes_before, 0)
+        total += sent
+        if later - began >= _SHORTEST_STRETCH_S:
+            rates.append(round(8 * sent / (later - began)))
+    return total, max(rates, default=None)

@@ -1,0 +1,35 @@
+"""What users ask of a run, such as a bandwidth. Flags, keys, columns and sweep axes are made from this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from bpfkit.common.units import Unit
+
+_WORDS_FOR_NONE = ("unlimited", "default")
+
+
+class Quantity(NamedTuple):
+    key: str  # in bpfkit.yml; with dashes, it is the flag
+    field: str  # in run.json and results.csv, with the unit at its end
+    title: str  # in tables, figures and sentences
+    unit: Unit
+    metavar: str
+    help: str
+    axis_help: str
+    example: str  # a value for the bpfkit.yml that `init` writes
+    unset: str = "default"  # what a run without it is called
+    per_host: bool = False  # whether hosts can be given different values
+    is_of_links: bool = False  # whether it needs two hosts or more
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def by_host_field(self) -> str:
+        return f"{self.key}_by_host"
+
+    def parse(self, text: str) -> float | None:
+        """Read a typed value. None leaves the hosts as they are."""
+        return None if text.strip().lower() in _WORDS_FOR_NONE else self.unit.parse(text)

@@ -1,0 +1,63 @@
+"""All that was seen of a run on one host. Conditions are proven from it, and the checks judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from bpfkit.host import nvidia
+from bpfkit.host.conditions.kinds import AnyKind, kind_named
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.results import DataPath, GpuReading, Reading, Sample, Traffic
+
+_CLOCK_SETTLES_S = 2  # readings lag behind a lock
+
+
+class Evidence(NamedTuple):
+    samples: list[Sample]
+    data_path: DataPath | None  # as the job's logs name it
+    steps: int
+    host_count: int
+    has_ended: bool = False
+    at_start: Sequence[Reading] = ()  # the conditions that it began under, kept where the job cannot write
+
+    @property
+    def rdma_bytes(self) -> dict[str, int]:
+        """What each RDMA adapter sent during the run."""
+        if not self.samples:
+            return {}
+        first, last = self.samples[0]["rdma_bytes"], self.samples[-1]["rdma_bytes"]
+        return {adapter: count - first.get(adapter, count) for adapter, count in last.items()}
+
+    def growth(self, part: Literal["nfs", "data_interface"]) -> Traffic:
+        """Count what one part of the host's traffic carried during the run."""
+        nothing: Traffic = {"sent_bytes": 0, "received_bytes": 0}
+        first, last = self.samples[0].get(part, nothing), self.samples[-1].get(part, nothing)
+        return {
+            "sent_bytes": max(last["sent_bytes"] - first["sent_bytes"], 0),
+            "received_bytes": max(last["received_bytes"] - first["received_bytes"], 0),
+        }
+
+    def busy_readings(self, index: int | None = None) -> list[GpuReading]:
+        """List the readings of one GPU, or of all, that were taken under load."""
+        return [
+            gpu
+            for sample in self.samples
+            for gpu in sample.get("gpus", [])
+            if index in (None, gpu["index"])
+            and sample["time"] >= self.samples[0]["time"] + _CLOCK_SETTLES_S
+            and gpu["clock_mhz"]
+            and (gpu["utilization_pct"] is None or gpu["utilization_pct"] >= nvidia.BUSY_PERCENT)
+        ]
+
+    def conditions(self) -> list[tuple[AnyKind, list[Reading]]]:
+        """List the conditions that bore on the job, each with its readings on one resource."""
+        by_resource: dict[tuple[str, str], list[Reading]] = {}
+        for sample in self.samples:
+            for seen in filter(self.bears_on_the_job, sample["conditions"]):
+                by_resource.setdefault((seen["kind"], seen["resource"]), []).append(seen)
+        return [(kind_named(kind), readings) for (kind, _), readings in by_resource.items()]
+
+    def bears_on_the_job(self, seen: Reading) -> bool:
+        return self.host_count > 1 or kind_named(seen["kind"]).scope != "link"

@@ -1,0 +1,56 @@
+"""From a run's evidence to what was measured, and to the reasons why its figures cannot be trusted. Pure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bpfkit.common.stats import median_or_none
+from bpfkit.host.checks import CHECKS
+from bpfkit.host.conditions.kinds import Proof
+from bpfkit.host.evidence import Evidence
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.results import Judgement, ProvenCondition, Reading, Sample
+
+
+def judge(evidence: Evidence) -> Judgement:
+    objections = (objection for check in CHECKS for objection in check.objections(evidence))
+    return {
+        "conditions": [
+            _proven(readings[0], kind.prove(readings, evidence)) for kind, readings in evidence.conditions()
+        ],
+        "reasons": list(dict.fromkeys(objections)),
+        "energy_j": _energy_j(evidence.samples),
+        "clock_mhz": median_or_none(gpu["clock_mhz"] for gpu in evidence.busy_readings() if gpu["clock_mhz"]),
+        "rdma_bytes": sum(evidence.rdma_bytes.values()),
+    }
+
+
+def _proven(first: Reading, proof: Proof) -> ProvenCondition:
+    proven: ProvenCondition = {
+        "kind": first["kind"],
+        "resource": first["resource"],
+        "owner": first["owner"],
+        "asked": first["value"],
+        "read_back": first["read_back"],
+        "measured": proof.measured,
+    }
+    if "gpu" in first:
+        proven["gpu"] = first["gpu"]
+    if proof.bytes is not None:
+        proven["bytes"] = proof.bytes
+    if proof.verified is not None:
+        proven["verified"] = proof.verified
+    return proven
+
+
+def _energy_j(samples: list[Sample]) -> float | None:
+    """Integrate the power of the job's GPUs, over the samples in which all of them gave it."""
+    drawn = []
+    for sample in samples:
+        watts = [gpu["power_w"] for gpu in sample.get("gpus", [])]
+        if watts and None not in watts:
+            drawn.append((sample["time"], sum(filter(None, watts))))
+    if len(drawn) < 2:
+        return None
+    return round(sum((t1 - t0) * (w0 + w1) / 2 for (t0, w0), (t1, w1) in zip(drawn, drawn[1:])), 1)

@@ -1,0 +1,142 @@
+"""What `doctor`, `exec`, `shell`, `image` and `net check` ask of a host."""
+
+from collections.abc import Sequence
+from typing import Literal, NotRequired, TypedDict
+
+from bpfkit.protocol.conditions import Held
+from bpfkit.protocol.hosts import Gpu, Probe, Trouble
+from bpfkit.protocol.jobs import JobRequest, JobSpec
+
+SudoAccess = Literal["root", "free", "password", "refused", "absent"]
+Stream = Literal["stdout", "stderr"]
+
+
+class ImageIdentity(TypedDict):
+    id: str
+    content: str
+    architecture: str
+    created: str
+    bytes: int
+
+
+class RuntimeHealth(TypedDict):
+    found: str
+    fix: NotRequired[str]  # given only if what was found is a problem
+    images_folder: NotRequired[str | None]
+    image_name: NotRequired[str]
+    image: NotRequired[ImageIdentity | None]
+
+
+class GpuHealth(TypedDict):
+    chosen: list[Gpu]
+    users: list[str]
+    absent: str | None  # why there are none
+
+
+class LinkHealth(TypedDict):
+    speed_bps: int | None
+    mtu: str
+
+
+class RdmaHealth(TypedDict):
+    adapters: dict[str, bool]  # whether each is active
+    has_devices: bool
+    may_lock_memory: bool
+
+
+class Disk(TypedDict):
+    path: str
+    free_bytes: int
+
+
+class ExamineRequest(TypedDict):
+    job: JobSpec
+
+
+class Health(TypedDict):
+    """A part that could not be looked at is None, and `troubles` says why under the same key."""
+
+    probe: Probe
+    python: str
+    missing_tools: list[str]
+    missing_mounts: list[str]
+    links: dict[str, LinkHealth]
+    rdma: RdmaHealth
+    runtime_name: str
+    sudo: SudoAccess | None
+    runtime: RuntimeHealth | None
+    gpus: GpuHealth | None
+    disks: dict[str, Disk] | None  # by what each holds: runs or images
+    conditions: list[Held] | None
+    troubles: dict[str, Trouble]
+
+
+class ExecuteRequest(TypedDict):
+    command: list[str]
+    run: str | None
+    sudo: bool
+    timeout_s: float | None
+    dry_run: bool
+
+
+class OutputPiece(TypedDict):
+    stream: Stream
+    text: str
+
+
+class Executed(TypedDict):
+    exit_code: int | None  # None in a dry run
+    cut_short: str | None
+    commands: NotRequired[list[str]]
+
+
+class ShellRequest(TypedDict):
+    session: str  # names a scratch folder
+    has_terminal: bool
+    dry_run: bool
+    run: NotRequired[str]  # the run to join
+    like: NotRequired[JobRequest]  # or the job whose surroundings the shell gets
+
+
+class PreparedShell(TypedDict):
+    script: str
+    commands: list[str]
+    notes: list[str]
+
+
+class EngineFacts(TypedDict):
+    architecture: str
+    endpoint: str
+
+
+class ImageRequest(TypedDict):
+    image: str
+
+
+class TagRequest(ImageRequest):
+    id: str
+
+
+class FoundImage(TypedDict):
+    image: ImageIdentity | None
+
+
+class SinkRequest(TypedDict):
+    peers: Sequence[Probe]
+
+
+class Sink(TypedDict):
+    address: str
+    port: int
+
+
+class FlowRequest(TypedDict):
+    sender: str
+    receiver: str
+    sink: Sink
+    seconds: float
+
+
+class Flow(TypedDict):
+    measured_bps: int | None  # only the receiver counts
+    limit_bps: float | None

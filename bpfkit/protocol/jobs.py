@@ -1,0 +1,267 @@
+"""A job on one host: what is asked, how it started, and how it is doing."""
+
+from collections.abc import Sequence
+from typing import Literal, NotRequired, TypedDict
+
+from bpfkit.protocol.conditions import Ask, Held
+from bpfkit.protocol.files import Manifest
+from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
+
+EndReason = Literal["finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed"]
+
+
+class ProfilerSpec(TypedDict, total=False):
+    description: str
+    env: dict[str, str]
+    wrap: list[str]
+    hook: str | None
+
+
+class InstallSpec(TypedDict, total=False):
+    pip: list[str]
+    shell: list[str]
+    requirements: str  # the file's text
+    requirements_path: str | None  # its place in the code
+    files: list[str]  # digests of the local packages that it names
+    implied: bool  # by a requirements.txt, with no `install:`
+
+
+class JobSpec(TypedDict, total=False):
+    """A job as it is sent. What is absent or None comes from the host's settings, or else the defaults."""
+
+    command: list[str] | None
+    background: list[str]
+    runtime: str | None
+    launch: str
+    servers: int
+    image: str | None
+    mounts: list[MountSpec]
+    env: dict[str, str]
+    gpus: GpuChoice
+    nproc: int | None
+    cpus: float | None
+    memory_bytes: int | None
+    shm_bytes: int
+    port: int | None
+    backend: str | None
+    profiler: ProfilerSpec | None
+    profile_steps: int
+    steps: int | None
+    warmup: int
+    batch_size: int | None
+    tree: Manifest | None
+    cwd: str | None
+    install: InstallSpec | None
+    project: str
+    manual: bool
+    sockets_only: bool
+    data_adapters_only: bool
+    lease_s: float | None
+    checkpoint: Manifest | None
+    stop_grace_s: float
+
+
+class KeyPair(TypedDict):
+    private: str
+    public: str
+
+
+class HostCheck(Probe):
+    """What a host can give to a job."""
+
+    runtime: str
+    image: Image | None
+    missing_image: str | None
+    gpus: list[GpuIdentity]
+    found_no_gpu: bool
+    nproc: int
+    cores: int
+    memory_bytes: int
+    free_ports: list[int]
+    kinds_in_force: list[str]
+    kinds_asked: list[str]
+    mpi_key: KeyPair | None
+    notes: list[str]
+
+
+class RunRequest(TypedDict):
+    run: str
+    dry_run: NotRequired[bool]
+
+
+class JobRequest(RunRequest):
+    """One start, from the check to the confirmation."""
+
+    job: JobSpec
+    conditions: list[Ask]
+    peers: Sequence[HostCheck]
+    install: bool
+    force: bool
+    library: NotRequired[dict[str, str]]  # the sources of bpfkit.job, by path
+    sent: NotRequired[float]
+
+
+class PullProgress(TypedDict):
+    done: int
+    total: int
+
+
+class InstallRecord(TypedDict):
+    format: int
+    digest: str
+    base: str | None
+    layer: str
+    image: str | None
+
+
+class Share(TypedDict):
+    """One host's part of a job."""
+
+    name: str
+    address: str
+    interface: str
+    nproc: int
+    gpus: list[int]
+    ranks: list[int]
+
+
+class Lease(TypedDict):
+    seconds: float
+    checkpoint_dir: str
+
+
+class LaunchDocument(TypedDict):
+    """launch.json, the launcher's instructions."""
+
+    format: int
+    run: str
+    out: str
+    control: str
+    command: Sequence[str]
+    background: Sequence[str]
+    launch: str
+    servers: int
+    backend: str | None
+    profiler: ProfilerSpec | None
+    steps: int | None
+    warmup: int
+    profile_steps: int
+    batch_size: int | None
+    manual: bool
+    stop_grace_s: float
+    hosts: list[Share]
+    host_index: int
+    port: int
+    spare_ports: list[int]
+    mpi_key: KeyPair | None
+    numa_cpus: list[list[int] | None]
+    confirm_within_s: float
+    lease: Lease | None
+
+
+class Launched(TypedDict):
+    """What a runtime tells of the launcher that it has started."""
+
+    process: ProcessId
+    container: str | None
+    image: Image | None
+    workdir: str
+    env: dict[str, str]  # what a command needs in order to join the job; it never leaves the host
+
+
+class Started(Share, Launched):
+    """started.json."""
+
+    format: int
+    hostname: str
+    user: str
+    runtime: str
+    gpu_details: list[GpuIdentity]
+    port: int
+    out: str
+    time: float
+    stop_grace_s: float
+    network_variables: dict[str, str]
+    sockets_only: NotRequired[bool]
+    monitor: NotRequired[ProcessId | None]
+
+
+class StartReply(Outcome):
+    share: Share
+    started: Started | None  # None in a dry run
+
+
+class Ending(TypedDict):
+    """exit.json."""
+
+    exit_code: int
+    reason: EndReason
+    time: float
+    out_of_memory: NotRequired[bool]
+
+
+class FailureNote(TypedDict):
+    """failure.json, which names the first rank that failed."""
+
+    rank: int | None
+    exit_code: int
+    log: str
+    time: float
+
+
+class Failure(FailureNote):
+    tail: str
+    out_of_memory: bool
+
+
+class ManualRank(TypedDict):
+    rank: int
+    command: list[str]
+    env: dict[str, str]
+
+
+class JobState(TypedDict):
+    state: Literal["absent", "running", "exited", "unknown"]  # only the controller says "unknown"
+    exit_code: int | None
+    reason: EndReason | None
+    rebooted: bool
+    started: float | None
+    ended: float | None
+    step: int | None
+    failure: Failure | None
+    preemptible: bool
+    manual: list[ManualRank]
+
+
+class StatusRequest(TypedDict):
+    run: str | None
+
+
+class JobStatus(JobState):
+    run: str | None
+    conditions: list[Held]
+
+
+class FollowRequest(RunRequest):
+    wait_s: float
+    logs: NotRequired[str | None]  # a pattern for the names of the logs to send
+    offsets: NotRequired[dict[str, int]]
+
+
+class Followed(JobState):
+    settled: bool
+
+
+class LogPiece(TypedDict):
+    log: str
+    offset: int
+    text: str
+
+
+class StopRequest(RunRequest):
+    patience_s: NotRequired[float | None]
+
+
+class Stopped(JobState):
+    changed: bool
+    commands: list[str]

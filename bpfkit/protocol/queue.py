@@ -1,0 +1,40 @@
+"""What the queue asks of a host."""
+
+from typing import NotRequired, TypedDict
+
+from bpfkit.protocol.jobs import Followed, FollowRequest, JobState, Started
+
+
+class SurveyRequest(TypedDict):
+    thorough: bool
+
+
+class Survey(TypedDict):
+    gpus: list[int]
+    gpus_present: int
+    users: list[tuple[int, str]]  # each busy GPU, and who uses it
+    cores: int
+    memory_bytes: int
+
+
+class TendRequest(FollowRequest):
+    clock: float | None  # from the host's last reply
+    fresh_s: float
+    preempt: bool
+
+
+class Tended(Followed):
+    clock: float
+
+
+class SettledStart(JobState):
+    start: Started | None
+
+
+class CheckpointNotes(TypedDict):
+    stamps: dict[str, list[int]]
+    touched: NotRequired[list[str]]
+
+
+class Pruned(TypedDict):
+    touched: list[str]  # the last checkpoint's files that the job changed or deleted

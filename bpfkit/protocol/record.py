@@ -1,0 +1,194 @@
+"""run.json. The command line and plain playbooks write the same keys."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
+from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec
+from bpfkit.protocol.results import DataPath, ProvenCondition, RankSteps
+
+
+class CollectPatterns(TypedDict):
+    include: list[str]
+    exclude: list[str]
+
+
+class RecordedJob(TypedDict):
+    """The job as it was asked for. Each quantity adds its own keys, such as `bandwidth_bps`."""
+
+    name: str | None
+    command: list[str]
+    background: list[str]
+    runtime: str | None
+    launch: str
+    servers: int
+    image: str | None
+    mounts: list[MountSpec]
+    env: dict[str, str]
+    workdir: str | None
+    cwd: str | None
+    install: InstallSpec | None
+    before: str | None
+    after: str | None
+    gpus: GpuChoice
+    gpus_by_host: dict[str, GpuChoice]
+    nproc: int | None
+    cpus: float | None
+    memory_bytes: int | None
+    shm_bytes: int
+    port: int | None
+    backend: str | None
+    profile: str | None
+    profiler: ProfilerSpec | None
+    profile_steps: int
+    steps: int | None
+    warmup: int
+    batch_size: int | None
+    collect: CollectPatterns
+    limiter: str
+    sockets_only: bool
+
+
+class Connection(TypedDict, total=False):
+    """How to reach a host again. Defaults are left out."""
+
+    transport: str
+    local: bool
+    address: str
+    user: str
+    port: int
+    ssh_args: list[str]
+    python: str
+    dir: str
+    grace_s: float
+
+
+class ClockOffset(TypedDict):
+    """A host's clock minus the controller's. None where it was not measured."""
+
+    clock_offset_s: float | None
+    clock_error_s: float | None
+
+
+class HostAtStart(TypedDict, total=False):
+    address: str
+    interface: str
+    ranks: list[int]
+    hostname: str
+    user: str
+    runtime: str
+    image: Image | None
+    container: str | None
+    out: str
+    workdir: str
+    gpus: list[GpuIdentity]
+
+
+class HostAtEnd(TypedDict, total=False):
+    state: str | None
+    exit_code: int | None
+    reason: EndReason | None
+    transport: DataPath | None
+    versions: dict[str, str | None] | None
+    rdma_bytes: int | None
+    energy_j: float | None
+
+
+class RecordedHost(ClockOffset, HostAtStart, HostAtEnd):
+    name: str
+    connection: Connection | None  # None after a playbook, whose inventory knows the way
+
+
+class RecordedCondition(ProvenCondition):
+    host: str
+
+
+class RecordedRank(RankSteps):
+    host: str
+
+
+class HostFailure(Failure):
+    host: str
+
+
+class Breakdown(TypedDict, total=False):
+    """What the traces add to a result: the mean over the ranks for each step, and for GPU time the sum."""
+
+    compute_ms: float | None
+    exposed_comm_ms: float | None
+    idle_ms: float | None
+    gpu_active_ms: float | None
+    gpu_idle_ms: float | None
+
+
+class RunResult(Breakdown):
+    state: EndReason | Literal["running", "unknown"]
+    exit_code: int | None
+    failure: HostFailure | None
+    valid: bool
+    reasons: list[str]
+    step_ms: float | None
+    step_ms_p10: float | None
+    step_ms_p90: float | None
+    measured_steps: int | None
+    slowest_rank: int | None
+    steps: int
+    global_batch_size: int | None
+    samples_per_s: float | None
+    gpus_used: int
+    clock_mhz: float | None
+    energy_j: float | None
+    background_samples_per_step: float | None
+    backend: str | None
+    transport: str | None
+    ranks: list[RecordedRank]
+    after_tasks_failed: NotRequired[bool]
+
+
+class GitState(TypedDict):
+    commit: str | None
+    dirty: bool | None
+
+
+class Code(GitState):
+    folder: str
+    digest: str | None
+
+
+class SweepNote(TypedDict):
+    """A run's place in its sweep."""
+
+    name: str
+    point: dict[str, float | str | None]
+    repeat: int
+    conditions: dict[str, list[str]]  # the kinds that the sweep set, by host
+    cores_per_gpu: float
+    memory_per_gpu_bytes: float
+    measured_bps: NotRequired[float | None]
+    duration_s: NotRequired[float | None]
+
+
+class QueueNote(TypedDict):
+    job: int
+    user: str
+    allocation: dict[str, JobSpec]
+
+
+class Context(TypedDict, total=False):
+    """What a sweep or the queue adds to the records of its runs."""
+
+    sweep: SweepNote
+    queue: QueueNote
+
+
+class RunRecord(Context):
+    format: int
+    run: str
+    created: str
+    job: RecordedJob
+    hosts: list[RecordedHost]
+    inventory: list[str]
+    versions: dict[str, str]
+    code: Code | None
+    conditions: list[RecordedCondition]
+    result: RunResult | None
+    after_tasks_ran: NotRequired[bool]

@@ -1,0 +1,108 @@
+"""What is sampled and measured during a run."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from bpfkit.protocol.conditions import Held
+from bpfkit.protocol.hosts import GpuUser
+from bpfkit.protocol.jobs import JobState
+
+# The way that a job's traffic takes. Records and tables call it `transport`.
+DataPath = Literal["socket", "rdma"]
+
+
+class Reading(Held):
+    """A condition in force at the time of a sample, with the watcher's last counts."""
+
+    bytes: int | None
+    dropped_bytes: int | None
+    observed_from: float | None
+    observed: float | None
+
+
+class Traffic(TypedDict):
+    sent_bytes: int
+    received_bytes: int
+
+
+class GpuReading(TypedDict):
+    index: int
+    clock_mhz: float | None
+    power_w: float | None
+    utilization_pct: float | None
+    throttle: list[str]
+
+
+class Sample(Traffic):
+    """A line of samples.jsonl."""
+
+    time: float
+    rdma_bytes: dict[str, int]  # sent, by adapter
+    data_interface: NotRequired[Traffic]
+    nfs: NotRequired[Traffic]
+    conditions: list[Reading]
+    gpus: NotRequired[list[GpuReading]]
+    strangers: NotRequired[list[GpuUser]]
+    gpu_fault: NotRequired[str]
+    # Only the first sample has these three.
+    run: NotRequired[str]
+    user: NotRequired[str]
+    shapers: NotRequired[list[str]]
+    last: NotRequired[bool]
+
+
+class ProvenCondition(TypedDict):
+    """What was asked beside what was measured."""
+
+    kind: str
+    resource: str
+    gpu: NotRequired[int]
+    owner: str
+    asked: float
+    read_back: float | None
+    measured: float | None
+    bytes: NotRequired[int]
+    verified: NotRequired[bool]
+
+
+class StepLine(TypedDict):
+    """A line of a rank's steps.jsonl."""
+
+    step: int
+    ms: float
+    end: float
+    phase: str
+    samples: int | None
+
+
+class RankInfo(TypedDict, total=False):
+    """A rank's info.json."""
+
+    backend: str | None
+    versions: dict[str, str | None]
+
+
+class RankSteps(TypedDict):
+    rank: int
+    steps: int
+    measured_steps: int
+    step_ms: float | None
+    step_ms_p10: float | None
+    step_ms_p90: float | None
+    batch_size: int | None
+
+
+class Judgement(TypedDict):
+    conditions: list[ProvenCondition]
+    reasons: list[str]  # why the run's figures cannot be trusted
+    energy_j: float | None
+    clock_mhz: float | None
+    rdma_bytes: int
+
+
+class HostResult(JobState, Judgement):
+    ranks: list[RankSteps]
+    background_samples_per_step: float | None
+    transport: DataPath | None
+    backend: str | None
+    versions: dict[str, str | None] | None
+    still_set: list[str]

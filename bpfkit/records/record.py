@@ -1,0 +1,129 @@
+"""Makes a run's record, and reads one that any release has stored."""
+
+import json
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from bpfkit import __version__
+from bpfkit.common import defaults
+from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.protocol.jobs import Started
+from bpfkit.protocol.record import Code, RecordedHost, RecordedJob, RunRecord
+from bpfkit.records.redaction import without_secrets
+
+FORMAT = 1
+FILE_NAME = "run.json"
+
+
+class NewerFormat(InputError):
+    pass
+
+
+def new_run_id() -> str:
+    """Make an id from the time in UTC, down to 15 microseconds, so that ids sort as their runs do."""
+    now = time.time()
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 0x10000):04x}"
+
+
+def whole_job(fields: Mapping[str, object]) -> RecordedJob:
+    """Give a job every key of a record. What `fields` lacks, or has as None, gets its default."""
+    job: RecordedJob = {
+        "name": None,
+        "command": list(defaults.SAMPLE_COMMAND),
+        "background": [],
+        "runtime": None,
+        "launch": defaults.LAUNCH,
+        "servers": defaults.SERVERS,
+        "image": None,
+        "mounts": [],
+        "env": {},
+        "workdir": None,
+        "cwd": None,
+        "install": None,
+        "before": None,
+        "after": None,
+        "gpus": None,
+        "gpus_by_host": {},
+        "nproc": None,
+        "cpus": None,
+        "memory_bytes": None,
+        "shm_bytes": defaults.SHM_BYTES,
+        "port": None,
+        "backend": None,
+        "profile": None,
+        "profiler": None,
+        "profile_steps": defaults.PROFILE_STEPS,
+        "steps": None,
+        "warmup": defaults.WARMUP,
+        "batch_size": None,
+        "collect": {"include": [], "exclude": []},
+        "limiter": defaults.LIMITER,
+        "sockets_only": False,
+    }
+    whole: dict[str, object] = dict(job)
+    for quantity in quantities():
+        whole[quantity.field] = None
+        if quantity.per_host:
+            whole[quantity.by_host_field] = {}
+    whole |= {key: value for key, value in fields.items() if value is not None or key not in whole}
+    return cast(RecordedJob, whole)
+
+
+def new_record(
+    run: str, job: Mapping[str, object], hosts: list[RecordedHost], inventory: Sequence[str], code: Code
+) -> RunRecord:
+    return {
+        "format": FORMAT,
+        "run": run,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "job": without_secrets(whole_job(job)),
+        "hosts": hosts,
+        "inventory": list(inventory),
+        "versions": {"bpfkit": __version__, "python": platform.python_version()},
+        "code": code,
+        "conditions": [],
+        "result": None,
+    }
+
+
+def add_start(record: RunRecord, starts: Mapping[str, Started]) -> None:
+    for host in record["hosts"]:
+        started = starts[host["name"]]
+        host["address"] = started["address"]
+        host["interface"] = started["interface"]
+        host["ranks"] = started["ranks"]
+        host["hostname"] = started["hostname"]
+        host["user"] = started["user"]
+        host["runtime"] = started["runtime"]
+        host["image"] = started["image"]
+        host["container"] = started["container"]
+        host["out"] = started["out"]
+        host["workdir"] = started["workdir"]
+        host["gpus"] = started["gpu_details"]
+    record["job"]["sockets_only"] = any(started.get("sockets_only") for started in starts.values())
+
+
+def read_record(file: Path) -> RunRecord:
+    """Read a run.json, and fill in the keys that an earlier release's playbooks left out."""
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT:
+            raise NewerFormat(f"{file} was written by a newer bpfkit; upgrade to open it")
+        return _completed(stored)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise damaged(file, error) from None
+
+
+def damaged(file: Path, error: Exception) -> InputError:
+    return InputError(f"{file} is damaged, or is not a run's record ({error!r})")
+
+
+def _completed(stored: dict[str, Any]) -> RunRecord:
+    unknown = {"connection": None, "clock_offset_s": None, "clock_error_s": None}
+    hosts = [{"name": host["name"], **unknown, **host} for host in stored["hosts"]]
+    whole = {"inventory": [], "versions": {}, "code": None, **stored}
+    return cast(RunRecord, {**whole, "job": whole_job(stored["job"]), "hosts": hosts})

@@ -1,0 +1,121 @@
+"""From the hosts' results to the run's. Pure."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from bpfkit.errors import fold
+from bpfkit.protocol.jobs import JobState
+from bpfkit.protocol.record import HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
+from bpfkit.protocol.results import HostResult
+
+_UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
+
+
+def first_failure(states: Mapping[str, JobState], hosts: Sequence[RecordedHost] = ()) -> HostFailure | None:
+    """Find the cause. One rank's death soon fails the others, so it is the earliest on a common clock."""
+    offsets = {host["name"]: host["clock_offset_s"] for host in hosts}
+    failures: list[HostFailure] = []
+    for name, state in states.items():
+        if failure := state["failure"]:
+            failures.append({**failure, "host": name, "time": failure["time"] - (offsets.get(name) or 0)})
+    return min(failures, key=lambda failure: failure["time"], default=None)
+
+
+def describe_failure(failure: HostFailure) -> str:
+    who = "the job" if failure["rank"] is None else f"rank {failure['rank']}"
+    cause = "ran out of memory" if failure["out_of_memory"] else "failed"
+    return f"{who} {cause} on {failure['host']} with exit code {failure['exit_code']}"
+
+
+def is_final(record: RunRecord) -> bool:
+    return bool(record["result"]) and all(host.get("state") == "exited" for host in record["hosts"])
+
+
+def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
+    """Put the hosts' results in a record. `replies` lacks the hosts that could not be reached.
+
+    A final result is never replaced.
+    """
+    results = {name: reply for name, reply in replies.items() if reply["state"] != "absent"}
+    if is_final(record) or (record["result"] and not results):
+        return
+    for host in record["hosts"]:
+        found = results.get(host["name"])
+        host["state"] = found["state"] if found else None
+        host["exit_code"] = found["exit_code"] if found else None
+        host["reason"] = found["reason"] if found else None
+        host["transport"] = found["transport"] if found else None
+        host["versions"] = found["versions"] if found else None
+        host["rdma_bytes"] = found["rdma_bytes"] if found else None
+        host["energy_j"] = found["energy_j"] if found else None
+    record["conditions"] = [
+        {"host": name, **proven} for name, result in results.items() for proven in result["conditions"]
+    ]
+    record["result"] = _combined(record["hosts"], results)
+
+
+def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) -> RunResult:
+    ranks: list[RecordedRank] = [
+        {**rank, "host": name} for name, result in results.items() for rank in result["ranks"]
+    ]
+    timed = (rank for rank in ranks if rank["step_ms"] is not None)
+    slowest = max(timed, key=lambda rank: rank["step_ms"] or 0, default=None)
+    step_ms = slowest["step_ms"] if slowest else None
+    is_complete = len(results) == len(hosts)
+    sizes = [rank["batch_size"] or 0 for rank in ranks]
+    batch = sum(sizes) if is_complete and sizes and all(sizes) else None
+    failure = first_failure(results, hosts)
+    reasons = _reasons(hosts, results, failure)
+    parts = results.values()
+    result: RunResult = {
+        "state": next(
+            (part["reason"] or "running" for part in parts if part["reason"] != "finished"), "finished"
+        ),
+        "exit_code": failure["exit_code"] if failure else _exit_code(parts),
+        "failure": failure,
+        "valid": not reasons,
+        "reasons": reasons,
+        "step_ms": step_ms,
+        "step_ms_p10": slowest["step_ms_p10"] if slowest else None,
+        "step_ms_p90": slowest["step_ms_p90"] if slowest else None,
+        "measured_steps": slowest["measured_steps"] if slowest else None,
+        "slowest_rank": slowest["rank"] if slowest else None,
+        "steps": min((rank["steps"] for rank in ranks), default=0),
+        "global_batch_size": batch,
+        "samples_per_s": round(1000 * batch / step_ms, 2) if batch and step_ms else None,
+        "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
+        "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
+        "energy_j": _total([part["energy_j"] for part in parts]),
+        "background_samples_per_step": _total([part["background_samples_per_step"] for part in parts]),
+        "backend": next(filter(None, (part["backend"] for part in parts)), None),
+        "transport": "+".join(sorted({part["transport"] for part in parts if part["transport"]})) or None,
+        "ranks": ranks,
+    }
+    if failure:
+        result["state"] = "failed"
+    elif not is_complete:
+        result["state"] = "unknown"
+    return result
+
+
+def _exit_code(results: Iterable[HostResult]) -> int | None:
+    codes = [result["exit_code"] for result in results]
+    return next((code for code in codes if code != 0), 0) if codes else None
+
+
+def _total(values: Sequence[float | None]) -> float | None:
+    """Add the hosts' figures up, unless one of them has none."""
+    return round(sum(filter(None, values), 0.0), 2) if values and None not in values else None
+
+
+def _reasons(
+    hosts: Sequence[RecordedHost], results: Mapping[str, HostResult], failure: HostFailure | None
+) -> list[str]:
+    objections = []
+    for name in (host["name"] for host in hosts):
+        if name not in results:
+            objections.append((name, _UNHEARD))
+            continue
+        objections += [(name, reason) for reason in results[name]["reasons"]]
+        if results[name]["reason"] == "unconfirmed":
+            objections.append((name, "the job ended itself, as its start was never confirmed"))
+    return [describe_failure(failure), *fold(objections)] if failure else fold(objections)

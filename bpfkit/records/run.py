@@ -1,0 +1,169 @@
+"""A run: its folder, and the contents of its run.json."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, cast
+
+from bpfkit.host.conditions.kinds import kind_named, quantities
+from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
+from bpfkit.records import results
+from bpfkit.records.record import FILE_NAME, damaged, read_record
+from bpfkit.storage import csv_text, locked, write_atomically
+
+Row = dict[str, Any]  # of a table whose columns depend on the kinds and axes that there are
+
+_RESULT_COLUMNS = (
+    "global_batch_size",
+    "gpus_used",
+    "step_ms",
+    "samples_per_s",
+    "gpu_active_ms",
+    "gpu_idle_ms",
+    "background_samples_per_step",
+    "steps",
+    "transport",
+    "exit_code",
+    "valid",
+)
+# Programs may read results.csv by position, so the columns of other quantities come after all of these.
+_FIRST_COLUMNS = (
+    *("run", "created", "name", "state", "hosts", "bandwidth_bps", "gpu_clock_mhz"),
+    *_RESULT_COLUMNS,
+    *("reason", "command"),
+)
+
+
+class Run:
+    def __init__(self, path: Path, record: RunRecord) -> None:
+        self.path = path
+        self.record = record
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} in {self.path}>"
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        return cls.from_file(path / FILE_NAME)
+
+    @classmethod
+    def from_file(cls, file: Path) -> Self:
+        run = cls(file.parent, read_record(file))
+        try:
+            run.row()
+        except (KeyError, TypeError, AttributeError) as error:
+            raise damaged(file, error) from None
+        return run
+
+    def save(self) -> None:
+        write_atomically(self.path / FILE_NAME, json.dumps(self.record, indent=2) + "\n")
+
+    @property
+    def id(self) -> str:
+        return self.record["run"]
+
+    @property
+    def hosts(self) -> list[RecordedHost]:
+        return self.record["hosts"]
+
+    @property
+    def result(self) -> RunResult:
+        """The result, which is empty until the hosts have been asked for it."""
+        return self.record["result"] or cast(RunResult, {})
+
+    @property
+    def step_ms(self) -> float | None:
+        """The slowest rank's median step time, without warm-up and the profiled window."""
+        return self.result.get("step_ms")
+
+    @property
+    def valid(self) -> bool | None:
+        return self.result.get("valid")
+
+    @property
+    def exit_code(self) -> int:
+        """That of the first rank that failed, and 1 if a host could not tell or the `after:` tasks failed."""
+        went_wrong = self.result.get("state") == "unknown" or "after_tasks_failed" in self.result
+        return self.result.get("exit_code") or int(went_wrong)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether every host has told of the job's start."""
+        return "ranks" in self.hosts[0]
+
+    @property
+    def is_final(self) -> bool:
+        """Whether every host has told of the job's end."""
+        return results.is_final(self.record)
+
+    @property
+    def is_profiled(self) -> bool:
+        return bool(self.record["job"]["profile"] or self.record["job"]["profiler"])
+
+    @property
+    def is_by_playbook(self) -> bool:
+        return any(host["connection"] is None for host in self.hosts)
+
+    @property
+    def rank_count(self) -> int:
+        return sum(len(host.get("ranks", [])) for host in self.hosts)
+
+    def host_named(self, name: str | None) -> RecordedHost | None:
+        return next((host for host in self.hosts if host["name"] == name), None)
+
+    def host_of(self, rank: int) -> str | None:
+        return next((host["name"] for host in self.hosts if rank in host.get("ranks", [])), None)
+
+    def asked(self, quantity: Quantity) -> float | None:
+        """Give what the job asked of all hosts alike."""
+        job: Mapping[str, object] = self.record["job"]
+        return cast(float | None, job.get(quantity.field))
+
+    def lowest(self, quantity: Quantity) -> float | None:
+        """Find the tightest value that held during the run, which may have been set by hand."""
+        by_place: dict[tuple[object, ...], float] = defaultdict(int)
+        for seen in self.record["conditions"]:
+            if kind_named(seen["kind"]).quantity == quantity:
+                by_place[seen["host"], seen["kind"], seen.get("gpu")] += seen[
+                    "asked"
+                ]  # a bond's ports add up
+        return min(by_place.values(), default=None)
+
+    def mark_invalid(self, reason: str) -> None:
+        self.result["valid"] = False
+        self.result["reasons"].insert(0, reason)
+        self.save()
+
+    def row(self) -> Row:
+        job = self.record["job"]
+        result: Mapping[str, object] = self.result
+        return {
+            "run": self.id,
+            "created": self.record["created"],
+            "state": self.result.get("state", "started"),
+            "hosts": len(self.hosts),
+            "name": job["name"],
+            **{quantity.field: self.lowest(quantity) or self.asked(quantity) for quantity in quantities()},
+            **{key: result.get(key) for key in _RESULT_COLUMNS},
+            "reason": "; ".join(self.result.get("reasons", [])),
+            "command": shlex.join(job["command"]),
+        }
+
+    def add_to_results(self) -> None:
+        """Append the run's row to results.csv, once. Rows of deleted runs and the user's own edits stay."""
+        if "sweep" in self.record:
+            return  # the table beside it is the sweep's own
+        path, row = self.path.parent / "results.csv", self.row()
+        with locked(path), path.open("r+", newline="", errors="backslashreplace") as table:
+            before = table.read()
+            columns = list(dict.fromkeys([*_FIRST_COLUMNS, *row]))
+            if not before:
+                table.write(csv_text(columns, [row]))
+            elif self.id not in before:
+                heading = before.partition("\n")[0]  # an earlier release began it with fewer columns
+                kept = [name for name in columns if name in _FIRST_COLUMNS or name in heading]
+                table.write("" if before.endswith("\n") else "\r\n")
+                table.write(csv_text(kept, [row]).partition("\n")[2])

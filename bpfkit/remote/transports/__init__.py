@@ -1,0 +1,64 @@
+"""The transports: the ways to reach a host. Each other module here is one.
+
+The host program needs only standard input and output, so a transport is little more than a command line.
+"""
+
+import shlex
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from bpfkit.common.registry import Registered, Registry
+from bpfkit.config.host import Host
+from bpfkit.errors import BpfkitError, Problem
+from bpfkit.remote.wire import frames
+
+
+class Unreachable(Problem):
+    needs_a_person = False
+
+
+class Transport(Registered):
+    logged_in = "logged in"  # what `doctor` says when it works
+
+    @abstractmethod
+    def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
+        """Write the command that runs some shell text on the host."""
+
+    def host_program(self, host: Host, prefix: Sequence[str]) -> list[str]:
+        """Write the command that starts the host program. `prefix` makes it root."""
+        return self.command(host, f"{shlex.join(prefix)} {frames.shell_command(host.python)}".strip())
+
+    def by_hand(self, host: Host, shell_text: str) -> str:
+        """Write the line that a person would type to run some shell text there."""
+        return shlex.join(self.command(host, shell_text, terminal=True))
+
+    @abstractmethod
+    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
+        """Explain a command's end, if it was the way to the host that failed and not the command."""
+
+    def needs_new_login(self, host: Host) -> bool:
+        """Tell whether the next command must log in. Only a few hosts do that at once."""
+        return False
+
+    def log_in_by_hand(self, host: Host) -> bool:
+        """Let a person answer a login's questions, and tell whether it worked."""
+        return False
+
+    def log_out(self, host: Host) -> None:
+        """Make the next command log in afresh."""
+
+    def forwarded(self, host: Host, socket_path: str) -> AbstractContextManager[str]:
+        """Make one of the host's Unix sockets appear on this machine, and yield its path here."""
+        raise BpfkitError(f"{host.name}: a socket cannot be forwarded over {self.name}")
+
+    def ansible_variables(self, host: Host) -> Mapping[str, str | int] | None:
+        """Tell Ansible how to take the same way. With None, changes go by the direct driver."""
+        return None
+
+
+TRANSPORTS: Registry[Transport] = Registry(__name__)
+
+
+def transport_of(host: Host) -> Transport:
+    return TRANSPORTS[host.transport]

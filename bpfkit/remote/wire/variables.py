@@ -1,0 +1,137 @@
+"""From a playbook's variables, as people write them, to the host program's requests.
+
+Rates, GPU lists and mounts are read by the parsers that read the command line's flags.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from bpfkit.assets import asset
+from bpfkit.common import defaults
+from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
+from bpfkit.common.spelling import suggestion
+from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import KINDS, kind_for, quantities
+from bpfkit.host.conditions.links import limiters
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.protocol.conditions import Ask
+from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
+from bpfkit.protocol.jobs import ProfilerSpec
+
+Variables = dict[str, Any]  # whatever the user and the roles have written
+
+HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
+
+
+def read_host(name: str, given: Variables) -> HostSettings:
+    """Read a host's `bpfkit_*` variables, which are given without that prefix."""
+    return cast(HostSettings, {"name": name, **_read_known(given)})
+
+
+def read_request(given: Variables) -> Variables:
+    request = _read_known(given)
+    if "job" in request:
+        job = request["job"] = _read_known(request["job"])
+        if job.get("profile"):
+            job["profiler"] = _profiler(job["profile"])
+        asks = _job_asks(request.pop("quantities", {}), job.get("limiter", defaults.LIMITER))
+        request["conditions"] = [*request.get("conditions", []), *asks]
+    elif "conditions" in request:
+        request["is_empty"] = not request["conditions"]
+        request["conditions"] = list(filter(None, map(_ask, request["conditions"])))
+    return request
+
+
+def _read_known(given: Variables) -> Variables:
+    """Leave out what is None, and read the values that can be spelt in several ways."""
+    present = {key: value for key, value in given.items() if value is not None}
+    return present | {key: read(present[key]) for key, read in _READERS.items() if key in present}
+
+
+def _job_asks(values: Mapping[str, object], limiter: str) -> list[Ask]:
+    known = {quantity.key: quantity for quantity in quantities()}
+    asks: list[Ask] = []
+    for key, typed in values.items():
+        if key not in known:
+            raise InputError(f"job_conditions: unknown key {key!r}. {suggestion(key, known)}")
+        if typed is not None and (value := known[key].parse(str(typed))):
+            asks.append({"kind": kind_for(known[key], limiter).name, "value": value})
+    return asks
+
+
+def _ask(given: Variables) -> Ask | None:
+    """Read one condition. Its `typed` value is as on the command line, and `unlimited` asks for nothing."""
+    kind = KINDS[_choice(given["kind"], KINDS.names())]
+    parse = kind.quantity.parse if kind.quantity else kind.unit.parse
+    value = parse(str(given["typed"])) if "typed" in given else float(given["value"])
+    if value is None:
+        return None
+    ask: Ask = {"kind": kind.name, "value": value}
+    if given.get("all_traffic"):
+        ask["all_traffic"] = True
+    if given.get("class") not in (None, ""):
+        ask["class"] = int(given["class"])
+    return ask
+
+
+def _choice(value: str, choices: list[str]) -> str:
+    if value not in choices:
+        raise InputError(f"unknown value {value!r}. {suggestion(value, choices)}")
+    return value
+
+
+def _items(value: str | list[Any]) -> list[Any]:
+    """Take a list, or the text with commas that is all that `-e name=value` can give."""
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _command(value: str | list[object]) -> list[str]:
+    return shlex.split(value) if isinstance(value, str) else list(map(str, value))
+
+
+def _gpus(value: object) -> GpuChoice:
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    chosen = parse_gpus(text or "none")
+    return "all" if chosen == "all" else list(chosen)
+
+
+def _mounts(value: str | list[str | MountSpec]) -> list[MountSpec]:
+    return [parse_mount(item) if isinstance(item, str) else item for item in _items(value)]
+
+
+def _env(value: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(text) for name, text in value.items()}
+
+
+def _profiler(name: str) -> ProfilerSpec:
+    import yaml  # Ansible brings it
+
+    file = (
+        Path(os.path.expanduser(name))
+        if name.endswith((".yml", ".yaml"))
+        else asset("collect") / f"{name}.yml"
+    )
+    given = yaml.safe_load(file.read_text())
+    return {
+        "description": given.get("description", "").strip(),
+        "env": _env(given.get("env") or {}),
+        "wrap": _command(given.get("wrap") or []),
+        "hook": given.get("hook"),
+    }
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    "command": _command,
+    "gpus": _gpus,
+    "mounts": _mounts,
+    "env": _env,
+    "include": _items,
+    "exclude": _items,
+    "nproc": int,
+    "grace_s": lambda value: parse_duration(str(value)),
+    "runtime": lambda value: _choice(value, RUNTIMES.names()),
+    "limiter": lambda value: _choice(value, limiters()),
+}

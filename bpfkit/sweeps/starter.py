@@ -1,0 +1,157 @@
+"""What all the runs of a sweep start from, and the checks of its levels against the hosts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bpfkit.config.axes import Point, Variation, axis_of
+from bpfkit.config.job import Job
+from bpfkit.config.project import Project
+from bpfkit.errors import HostsError, Problem
+from bpfkit.protocol.jobs import HostCheck
+from bpfkit.protocol.record import SweepNote
+from bpfkit.records.provenance import code_in
+from bpfkit.remote.cluster import Cluster
+from bpfkit.runs import conditions, job_spec
+from bpfkit.runs.inputs import JobInputs
+from bpfkit.runs.listener import Advance, Listener, Task
+from bpfkit.runs.start import Start, StartOptions
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.grid import Trial
+from bpfkit.sweeps.identity import Identity, identify
+from bpfkit.sweeps.objections import foreign_kinds
+
+
+class TrialStarter:
+    """Making one reads the code and looks at the hosts, and changes nothing."""
+
+    def __init__(self, cluster: Cluster, project: Project, options: StartOptions, listener: Listener) -> None:
+        self.axes = grid.axes_of(project.sweep)
+        self.job = replace(project.job, limiter=project.sweep.limiter or project.job.limiter)
+        self.project = replace(project, job=self.job)
+        self.listener = _Discreet(listener)
+        self.all_hosts = cluster
+        counts = [int(level) for level in self.axes.get(grid.HOSTS, ()) if level]
+        self.cluster = cluster.subset(cluster.names[: max(counts, default=None)])
+        if any(axis_of(column).needs_link and any(levels) for column, levels in self.axes.items()):
+            conditions.require_two_hosts(self.cluster)
+        # Its runs with no limit take the same way as the others, so that they can be compared.
+        self.data_path = self.job.data_path(also_swept=self.axes)
+        self.options = replace(
+            options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
+        )
+        self.inputs = self._read_inputs()
+        # As it is now, when the code is read. By a late run, the checkout may have moved on.
+        tree = self.inputs.tree
+        self._code = code_in(self.inputs.folder, tree.digest if tree else None, project.runs_dir)
+        self.survey = self._survey()
+        self.identity = identify(
+            self.project, self.axes, cluster.inventory, self.survey, self.inputs, options.install
+        )
+
+    def changes_since(self, before: Identity) -> list[str]:
+        return self.identity.changes_since(before, self.inputs.folder) or before.hidden_changes(self.job)
+
+    def vary(self, point: Point) -> Variation:
+        return grid.vary(self.job, point, self.survey)
+
+    def start_of(self, trial: Trial, folder: Path, run_id: str) -> Start:
+        variation = self.vary(trial.point)
+        job, hosts = variation
+        cluster, gpus = self.cluster.subset(hosts), variation.gpus_by_host
+        note: SweepNote = {
+            "name": folder.name,
+            "point": dict(trial.point),
+            "repeat": trial.repeat,
+            "conditions": _kinds_by_host(job, cluster),
+            # The job's limit, or else its share of the whole host.
+            "cores_per_gpu": min((job.cpus or hosts[name]["cores"]) / gpus[name] for name in hosts),
+            "memory_per_gpu_bytes": min(
+                (job.memory_bytes or hosts[name]["memory_bytes"]) / gpus[name] for name in hosts
+            ),
+        }
+        project = replace(self.project, job=job, runs_dir=folder)
+        options = replace(self.options, run_id=run_id, code=self._code, context={"sweep": note})
+        return Start(cluster, project, options, self.listener, self.inputs)
+
+    def check(self, points: Sequence[Point]) -> None:
+        """Try every level on all the hosts and GPUs that it may meet. Levels share their dry runs."""
+        for point in points:
+            self.vary(point)
+        if not points:
+            return
+        levels = {column: grid.in_order(point[column] for point in points) for column in self.axes}
+        widest = {column: listed[-1] for column, listed in levels.items()}
+        to_try = {column: listed for column, listed in levels.items() if axis_of(column).is_tried_first}
+        for turn in range(max(map(len, to_try.values()), default=1)):
+            self.dry_run(widest | {column: listed[turn % len(listed)] for column, listed in to_try.items()})
+
+    def dry_run(self, point: Point) -> None:
+        job, hosts = self.vary(point)
+        start = self._dry_start(job, self.cluster.subset(hosts), self.options)
+        start.dry_run()
+        # A GPU's setting may be on another GPU than the job's, so only the links are judged here.
+        if not any(axis_of(column).needs_link for column in point):
+            return
+        asked, problems = _kinds_by_host(job, start.cluster), {}
+        for name, found in start.check().items():
+            for kind in foreign_kinds(point, len(hosts), asked[name], found["kinds_in_force"]):
+                if kind.scope == "link":
+                    problems[name] = Problem(
+                        f"a {kind.name} limit is in force, "
+                        f"so {grid.describe(point)} would not be what it says",
+                        "see `bpfkit status`, and wait for it or remove it with `bpfkit reset`",
+                    )
+        if problems:
+            raise HostsError(problems)
+
+    def prepare(self, points: Sequence[Point]) -> None:
+        """Ask for what needs a person while there is one, and send the code before it can be edited."""
+        jobs = (self.vary(point).job for point in points)
+        if any(job_spec.asks_of(job, host) for job in jobs for host in self.cluster.hosts):
+            self.cluster.become_root().all()
+        if self.inputs.tree:
+            self.inputs.tree.send(self.cluster, self.listener.outer)
+
+    def _read_inputs(self) -> JobInputs:
+        """An argument's level may be the only word that names a file of the code, so those count too."""
+        words = [level for levels in self.axes.values() for level in levels if isinstance(level, str)]
+        wide = replace(self.project, job=replace(self.job, command=(*self.job.command, *words)))
+        return JobInputs(wide, self.cluster.hosts, install=self.options.install)
+
+    def _dry_start(self, job: Job, cluster: Cluster, options: StartOptions) -> Start:
+        """Make a start that is only checked. The `before:` tasks have yet to run, and may make a mount."""
+        project = replace(self.project, job=replace(job, mounts=()) if job.before else job)
+        return Start(cluster, project, options, inputs=self.inputs)
+
+    def _survey(self) -> dict[str, HostCheck]:
+        """Look at the hosts. It is forced, since a run of this very sweep may still hold the GPUs."""
+        job = self.job.without_link_conditions()
+        for column in self.axes:
+            job = axis_of(column).before_survey(job)
+        return self._dry_start(job, self.cluster, replace(self.options, force=True)).check()
+
+
+def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:
+    return {host.name: [ask["kind"] for ask in job_spec.asks_of(job, host)] for host in cluster.hosts}
+
+
+class _Discreet(Listener):
+    """A run's own steps would drown the sweep's progress. Only new notes and long waits get through."""
+
+    def __init__(self, outer: Listener) -> None:
+        self.outer = outer
+        self._said: set[str] = set()
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.outer.note(text)
+
+    @contextmanager
+    def progress(self, task: Task) -> Iterator[Advance]:
+        if task.may_take_minutes:
+            self.note(task.label)
+        yield lambda count: None
