@@ -1,17 +1,21 @@
-"""What a resume compares and clears up, with no hosts."""
+"""What a resume compares and clears up."""
 
+import json
+import socket
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import msgspec
 import pytest
 
+from bpfkit.config.host import THIS_MACHINE, Host, Inventory
 from bpfkit.config.job import Job
-from bpfkit.sweeps import attempts as attempts_module
+from bpfkit.config.project import load_project
+from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.listener import SILENT
 from bpfkit.sweeps.attempts import Attempts
 from bpfkit.sweeps.identity import Identity, hidden_digests
-from bpfkit.sweeps.journal import Attempt
-from bpfkit.sweeps.runner import Runner
+from bpfkit.sweeps.journal import Attempt, Journal, State
+from tests.harness import SLEEP
 
 
 @pytest.mark.parametrize(
@@ -32,39 +36,48 @@ def test_a_hidden_setting_is_compared_and_a_token_is_not(job, is_a_change):
     assert bool(stored.hidden_changes(job("title"))) == is_a_change
 
 
-def attempt(outcome="open", **fields):
-    return Attempt(run="r", point={}, repeat=1, hosts=["a", "b"], outcome=outcome, **fields)
-
-
 @pytest.fixture
-def attempts():
-    made = Attempts(Mock(), Mock(), Mock())
-    made._run_of, made._hosts_of = Mock(return_value=None), Mock()
-    return made
+def closed_port():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
 
 
-@pytest.mark.parametrize(("reached", "outcome"), [("a", "open"), ("ab", "dropped")])
-def test_ctrl_c_drops_only_a_job_that_it_could_stop(attempts, reached, outcome):
-    attempts.halt = lambda _: SimpleNamespace(hosts=[SimpleNamespace(name=name) for name in reached])
-    interrupted = attempt()
-    attempts.abandon(interrupted)
-    assert (interrupted.outcome, interrupted.interrupted) == (outcome, True)
+@pytest.mark.parametrize(("names", "outcome"), [(["localhost"], "dropped"), (["localhost", "gone"], "open")])
+def test_ctrl_c_drops_only_a_job_that_it_could_stop(tmp_path, closed_port, names, outcome):
+    local = msgspec.structs.replace(THIS_MACHINE.hosts[0], dir=str(tmp_path))
+    gone = Host(name="gone", address="127.0.0.1", port=closed_port, ssh_args=("-F", "/dev/null"))
+    attempt = Attempt(run="r", point={}, repeat=1, hosts=names)
+    identity = Identity(axes=[], job={}, hosts={}, images={}, code={})
+    journal = Journal(tmp_path, State(identity=identity, model="m", attempts=[attempt]))
+    with Cluster(Inventory((local, gone))) as cluster:
+        starter = SimpleNamespace(project=load_project(), all_hosts=cluster)
+        Attempts(starter, journal, SILENT).abandon(attempt)
+    (stored,) = Journal.open(tmp_path).state.attempts
+    assert (stored.outcome, stored.interrupted) == (outcome, True)
 
 
-def test_a_resume_halts_what_may_still_run():
-    past = [attempt("dropped"), attempt("lost"), attempt("lost", on_hosts=False), attempt("finished")]
-    attempts, results = Mock(), Mock()
-    results.journal.state.attempts = past
-    Runner._catch_up(Mock(), attempts, results)
-    assert [call.args[0] for call in attempts.halt.call_args_list] == past[:2]
+@pytest.mark.slow
+def test_a_resume_stops_a_lost_attempt_before_it_runs_anything(here):
+    stray = here("start", "--json", *SLEEP).json["run"]
+    # It fails while the stray job runs.
+    job = ["--", "sh", "-c", f"! grep -qsa BPFKIT_RUN={stray} /proc/[0-9]*/environ"]
+    flags = ["--name", "s", "--retries", "0", "--var"]
+    assert here("sweep", *flags, "N=1", *job, check=False).returncode == 1
+
+    file = here.folder / "runs/s/sweep.json"
+    state = json.loads(file.read_text())
+    lost = {"run": stray, "point": {"env:N": "1"}, "repeat": 1, "hosts": ["localhost"], "outcome": "lost"}
+    file.write_text(json.dumps({**state, "attempts": [*state["attempts"], lost]}))
+    rows = here("sweep", "--json", *flags, "N=1,2", *job, check=False).json["rows"]
+    assert [row["state"] for row in rows] == ["failed", "finished"]
 
 
-def test_a_run_that_stays_on_its_hosts_is_explained_once(attempts, monkeypatch):
-    refusal = SimpleNamespace(failed={"b": Exception("wandb/x would be lost")})
-    monkeypatch.setattr(attempts_module.collect, "clean", lambda *_: refusal)
-    record = {"hosts": [{"name": name, "out": f"/runs/r/{name}/out"} for name in "ab"]}
-    attempts._run_of.return_value = SimpleNamespace(id="r", record=record)
-    for _ in range(2):
-        attempts.clear(attempt("finished"))
-    ((said,),) = [call.args for call in attempts.listener.note.call_args_list]
-    assert all(part in said for part in ("b: wandb/x", "/runs/r/b", "bpfkit clean r --force"))
+@pytest.mark.slow
+def test_runs_that_stay_on_their_hosts_are_explained_once(here):
+    here.write("bpfkit.yml", "collect: {exclude: [weights]}\n")
+    said = here("sweep", "--repeats", "2", "--", "sh", "-c", "touch $BPFKIT_OUT/weights").stderr
+    assert said.count("localhost: weights have not been collected") == 1
+    for run in here.folder.glob("runs/*/*/run.json"):
+        assert here("clean", run.parent.name, "--force", "--json").json["hosts"][0]["changed"]
+    assert "--force` removes it" in said

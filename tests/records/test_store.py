@@ -1,0 +1,47 @@
+"""Every command means the same run by "the latest", and by the end of an id."""
+
+import json
+
+import pytest
+
+from bpfkit.records import record
+from bpfkit.records.run import Run
+
+EARLIER, LATER = "20260101-100000-118d", "20260102-100000-22ab"
+
+
+def store(project, folder, **changes):
+    hosts = [{"name": "localhost", "connection": {"local": True}}]
+    code = {"folder": ".", "digest": None, "commit": None, "dirty": None}
+    contents = record.new_record(folder.rpartition("/")[2], {}, hosts, [], code) | changes
+    Run(project.folder / "runs" / folder, contents).save()
+    line = {"step": 1, "ms": 10, "end": 1, "phase": "measured"}
+    project.write(f"runs/{folder}/hosts/localhost/rank0.steps.jsonl", json.dumps(line) + "\n")
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "report"])
+def test_commands_agree_on_the_run(here, command):
+    store(here, EARLIER)
+    store(here, f"a-sweep/{LATER}")
+    assert here.in_process(command, "--json").json["run"] == LATER
+    assert here.in_process(command, "118d", "--json").json["run"] == EARLIER
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "report"])
+def test_commands_refuse_a_newer_record(here, command):
+    store(here, EARLIER, format=2)
+    refused = here.in_process(command)
+    assert refused.returncode == 2
+    assert "run.json was written by a newer bpfkit; upgrade to open it" in refused.stderr
+
+
+def test_a_table_from_an_earlier_release_keeps_its_columns(here):
+    heading = (
+        "run,created,name,state,hosts,bandwidth_bps,gpu_clock_mhz,global_batch_size,gpus_used,step_ms,"
+        "samples_per_s,gpu_active_ms,gpu_idle_ms,background_samples_per_step,steps,transport,exit_code,valid,"
+        "reason,command"
+    )
+    table = here.write("runs/results.csv", heading + "\n")
+    store(here, EARLIER)
+    Run.open(here.folder / "runs" / EARLIER).add_to_results()
+    assert [line.count(",") for line in table.read_text().splitlines()] == [19, 19]
