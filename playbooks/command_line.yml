@@ -1,7 +1,7 @@
 ---
 # The command line runs this, and picks the tasks by their tags. Their requests come from it, not from variables.
 - name: Change the hosts
-  hosts: "{{ bpfkit_hosts }}"
+  hosts: "{{ bpfkit_hosts | default('!all') }}" # run by hand, it reaches no host
   gather_facts: false
   tasks:
     - name: Run the user's tasks before the job

@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
     @property
     def position(self) -> int:
-        """Where its check comes in the list. A runtime names its own."""
+        """Say where its check comes in the list. A runtime names its own."""
         order = (*_BEFORE_THE_RUNTIME, None, *_AFTER_THE_RUNTIME)
         return order.index(self.check if self.check in order else None)
 

@@ -21,8 +21,9 @@ MeasuredLink = TypedDict(
 def rounds(names: Sequence[str], every_pair: bool) -> list[list[Pair]]:
     """Plan the links of a ring, or all. No host has two in one round, so that they do not compete."""
     ring = zip(names, [*names[1:], names[0]], strict=True)
+    wanted = itertools.permutations(names, 2) if every_pair else ring
     planned: list[list[Pair]] = []
-    for link in itertools.permutations(names, 2) if every_pair else ring:
+    for link in wanted:
         free = (links for links in planned if not set(link) & set(itertools.chain(*links)))
         chosen = next(free, None)
         if chosen is None:

@@ -16,7 +16,7 @@ from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.admin.findings import Finding
-    from bpfkit.remote.authorize.authorization import Admission
+    from bpfkit.remote.authorize.authorization import KeyOutcome
 
 SHELLS = ("bash", "zsh", "fish")
 
@@ -131,7 +131,7 @@ def authorize(
         raise InputError("there is no host to log in to; name some with -H or -i, or in bpfkit.yml")
     authorization = Authorization(Keyring(key, may_make_key), accept_new=accept_new, dry_run=dry_run)
 
-    def describe(host: "Admission") -> str:
+    def describe(host: "KeyOutcome") -> str:
         return f"installed {host['key']}" if host["changed"] else "your key works already"
 
     return print_replies(authorization.admit(hosts), describe, as_json=as_json, dry_run=dry_run)

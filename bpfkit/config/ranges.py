@@ -17,7 +17,7 @@ def split_list(text: str, separators: str = r",\s") -> list[str]:
 
 
 def expand(pattern: str) -> list[str]:
-    """The names in one pattern, in the order typed, which is the order of ranks."""
+    """List the names in one pattern, in the order typed, which is the order of ranks."""
     parts = _BRACKETS.split(pattern)
     if re.search(r"[\[\]]", "".join(parts[::2])):
         raise InputError(f"the brackets in {pattern!r} do not match")

@@ -115,7 +115,8 @@ class _Reader:
             value = self.value(next(self.events), f"{path}.{key.data}" if path else key.data, depth)
             entries[key.data] = replace(value, origin=key.origin)
         if merge := entries.pop("<<", None):
-            for inherited in merge.data if isinstance(merge.data, list) else [merge]:
+            merged = merge.data if isinstance(merge.data, list) else [merge]
+            for inherited in merged:
                 entries = {**inherited.mapping(), **entries}
         return entries
 
@@ -134,6 +135,5 @@ class _Reader:
         self.charge(here, depth)
         if isinstance(value.data, str):
             self.count += len(value.data) // 100  # a long text is as costly to repeat as many short ones
-            return
-        for child in value.data.values() if isinstance(value.data, dict) else value.data:
+        for child in value.children():
             self.charge_alias(child, here, depth + 1)

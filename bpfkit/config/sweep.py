@@ -50,7 +50,7 @@ def as_overrides(settings: Mapping[str, object]) -> dict[str, object]:
 
 
 def _with_words(levels: object) -> object:
-    """In Python an axis is any iterable, and None on it is no limit."""
+    """Spell an axis from Python as a file would. It may be any iterable, and None on it is no limit."""
     if isinstance(levels, Mapping):
         return {name: texts if isinstance(texts, str) else _listed(texts) for name, texts in levels.items()}
     if isinstance(levels, Iterable) and not isinstance(levels, str):

@@ -47,6 +47,12 @@ class Value(Struct, frozen=True):
     def is_null(self) -> bool:
         return self.bare and self.data in ("", "null", "Null", "NULL", "~")
 
+    def children(self) -> list[Value]:
+        """List the items of a list or the values of a mapping. A scalar has none."""
+        if isinstance(self.data, str):
+            return []
+        return list(self.data.values()) if isinstance(self.data, dict) else self.data
+
     def fail(self, problem: str) -> NoReturn:
         raise InputError(f"{self.place}: {problem}") from None
 

@@ -134,7 +134,8 @@ def parse_gpus(text: str) -> list[Gpu]:
 
 
 def gpus(uuid: str | None = None) -> list[Gpu]:
-    text = _query(f"--query-gpu={','.join(FIELDS.values())}", *(["-i", uuid] if uuid else []))
+    selection = ["-i", uuid] if uuid else []
+    text = _query(f"--query-gpu={','.join(FIELDS.values())}", *selection)
     found = parse_gpus(text)
     if not found:
         raise Problem(f"nvidia-smi listed no GPU; it printed: {text.strip() or 'nothing'}")

@@ -114,7 +114,7 @@ class InstallRecord(TypedDict):
     image: str | None
 
 
-class Share(TypedDict):
+class HostPart(TypedDict):
     """One host's part of a job."""
 
     name: str
@@ -149,7 +149,7 @@ class LaunchDocument(TypedDict):
     batch_size: int | None
     manual: bool
     stop_grace_s: float
-    hosts: list[Share]
+    hosts: list[HostPart]
     host_index: int
     port: int
     spare_ports: list[int]
@@ -169,7 +169,7 @@ class Launched(TypedDict):
     env: dict[str, str]  # what a command needs in order to join the job; it never leaves the host
 
 
-class Started(Share, Launched):
+class Started(HostPart, Launched):
     """started.json."""
 
     format: int
@@ -187,7 +187,7 @@ class Started(Share, Launched):
 
 
 class StartReply(Outcome):
-    share: Share
+    share: HostPart
     started: Started | None  # None in a dry run
 
 

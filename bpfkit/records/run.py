@@ -31,9 +31,16 @@ _RESULT_COLUMNS = (
 )
 # Programs may read results.csv by position, so the columns of other quantities come after all of these.
 _FIRST_COLUMNS = (
-    *("run", "created", "name", "state", "hosts", "bandwidth_bps", "gpu_clock_mhz"),
+    "run",
+    "created",
+    "name",
+    "state",
+    "hosts",
+    "bandwidth_bps",
+    "gpu_clock_mhz",
     *_RESULT_COLUMNS,
-    *("reason", "command"),
+    "reason",
+    "command",
 )
 
 

@@ -62,7 +62,9 @@ class RunStore:
     def single_runs(self, last: int | None, on_damage: Callable[[str], object]) -> Iterator[Run]:
         """Open the runs that belong to no sweep, or the `last` few of them."""
         folders = self.folders(in_sweeps=False)
-        for folder in folders[-last:] if last else folders:
+        if last:
+            folders = folders[-last:]
+        for folder in folders:
             try:
                 yield Run.open(folder)
             except InputError as error:

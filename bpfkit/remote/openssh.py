@@ -48,11 +48,12 @@ def destination(host: Host) -> str:
 
 def login_options(host: Host) -> list[str]:
     """List the options that the user would type themselves."""
-    return [
-        *(["-l", host.user] if host.user else []),
-        *(["-p", str(host.port)] if host.port else []),
-        *host.ssh_args,
-    ]
+    options = []
+    if host.user:
+        options += ["-l", host.user]
+    if host.port:
+        options += ["-p", str(host.port)]
+    return [*options, *host.ssh_args]
 
 
 def shared_options(host: Host) -> list[str]:

@@ -83,7 +83,7 @@ class Follower:
 
     @property
     def lost(self) -> list[str]:
-        """The hosts that have been silent for so long that waiting makes no more sense."""
+        """List the hosts that have been silent for so long that waiting makes no more sense."""
         silence = {host.name: 2 * (host.grace_s or GRACE_S) for host in self.cluster.hosts}
         return [name for name in self.problems if time.monotonic() - self._heard[name] > silence[name]]
 

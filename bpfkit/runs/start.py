@@ -18,7 +18,15 @@ from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
 from bpfkit.protocol.conditions import Held, SetRequest
-from bpfkit.protocol.jobs import HostCheck, JobRequest, PullProgress, RunRequest, Share, Started, StopRequest
+from bpfkit.protocol.jobs import (
+    HostCheck,
+    HostPart,
+    JobRequest,
+    PullProgress,
+    RunRequest,
+    Started,
+    StopRequest,
+)
 from bpfkit.protocol.record import Code, Context
 from bpfkit.records import record
 from bpfkit.records.provenance import code_in
@@ -47,7 +55,7 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     context: Context | None = None
 
 
-class PlannedStart(Share):
+class PlannedStart(HostPart):
     """A host's place in the job, and what a start would do there."""
 
     changed: bool

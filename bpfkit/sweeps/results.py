@@ -17,12 +17,25 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal
 
-CSV_NAME, SENSITIVITY_NAME = "results.csv", "sensitivity.csv"
+CSV_NAME = "results.csv"
+SENSITIVITY_NAME = "sensitivity.csv"
 SENSITIVITY_COLUMNS = ("model", "cores_per_gpu", "mem_gb_per_gpu", "speed")
 _FROM_RESULT = (
-    *("clock_mhz", "step_ms", "step_ms_p10", "step_ms_p90", "measured_steps", "samples_per_s"),
-    *("global_batch_size", "compute_ms", "exposed_comm_ms", "idle_ms", "gpu_active_ms", "gpu_idle_ms"),
-    *("energy_j", "transport", "exit_code"),
+    "clock_mhz",
+    "step_ms",
+    "step_ms_p10",
+    "step_ms_p90",
+    "measured_steps",
+    "samples_per_s",
+    "global_batch_size",
+    "compute_ms",
+    "exposed_comm_ms",
+    "idle_ms",
+    "gpu_active_ms",
+    "gpu_idle_ms",
+    "energy_j",
+    "transport",
+    "exit_code",
 )
 _COLUMNS = (
     *(quantity.field for quantity in quantities()),

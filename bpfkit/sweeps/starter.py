@@ -116,7 +116,10 @@ class TrialStarter:
             self.inputs.tree.send(self.cluster, self.listener.outer)
 
     def _read_inputs(self) -> JobInputs:
-        """An argument's level may be the only word that names a file of the code, so those count too."""
+        """Gather the code and the other inputs of the sweep's jobs.
+
+        An argument's level may be the only word that names a file of the code, so those count too.
+        """
         words = [level for levels in self.axes.values() for level in levels if isinstance(level, str)]
         wide = replace(self.project, job=replace(self.job, command=(*self.job.command, *words)))
         return JobInputs(wide, self.cluster.hosts, install=self.options.install)

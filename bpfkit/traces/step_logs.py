@@ -14,7 +14,7 @@ class LoggedStep(msgspec.Struct, frozen=True, gc=False):
 
 
 def read_step_log(path: Path) -> tuple[list[LoggedStep], int]:
-    """The steps, and how many lines were unreadable: a rank that is killed leaves half a line."""
+    """Read the steps, and count the unreadable lines: a rank that is killed leaves half a line."""
     decoder, steps, unreadable = msgspec.json.Decoder(LoggedStep), [], 0
     for line in filter(bytes.strip, path.read_bytes().splitlines()):
         try:

@@ -31,7 +31,10 @@ class Arguments(NamedAxis):
 
 
 def with_arguments(command: Sequence[str], arguments: Mapping[str, str]) -> tuple[str, ...]:
-    """A value takes the place of {NAME}, or of the value that the command has, or is added as an option."""
+    """Put the arguments' values into the command.
+
+    A value takes the place of {NAME}, or of the value that the command has, or is added as an option.
+    """
     marked = {f"{{{name}}}": value for name, value in arguments.items()}
     placeholder = re.compile("|".join(map(re.escape, marked)) or "(?!)")
     words = [placeholder.sub(lambda found: marked[found[0]], word) for word in command]
@@ -57,7 +60,10 @@ def with_arguments(command: Sequence[str], arguments: Mapping[str, str]) -> tupl
 
 
 def _way_into_a_script(command: Sequence[str], name: str) -> list[str]:
-    """`sh -c SCRIPT` takes the next word for $0, and ignores the rest unless the script asks for them."""
+    """Find the words that an option needs before it to reach a shell's script.
+
+    `sh -c SCRIPT` takes the next word for $0, and ignores the rest unless the script asks for them.
+    """
     at = _place_of_script(command)
     if at is None:
         return []

@@ -10,7 +10,7 @@ from bpfkit.config.inventory.ansible import Source, read_ansible
 from bpfkit.config.inventory.files import read_file
 from bpfkit.config.inventory.hostlist import read_hosts
 from bpfkit.config.inventory.limit import select
-from bpfkit.config.inventory.listing import Entry, Listing, combine
+from bpfkit.config.inventory.listing import ListedHost, Listing, combine
 from bpfkit.config.inventory.unused import notes_on_unused
 from bpfkit.config.inventory.variables import host_from
 from bpfkit.config.project import LOOKS_LIKE_A_FILE, Project
@@ -18,7 +18,7 @@ from bpfkit.config.text import no_such_file, shown
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
-_LOCALHOST = Listing([Entry(host.name, "this machine") for host in THIS_MACHINE.hosts])
+_LOCALHOST = Listing([ListedHost(host.name, "this machine") for host in THIS_MACHINE.hosts])
 
 
 def load_inventory(

@@ -9,8 +9,8 @@ from typing import Literal, TypedDict
 
 from msgspec import Struct, json
 
-from bpfkit.config.inventory.checks import Written, check_ini, check_yaml, yaml_variables
-from bpfkit.config.inventory.listing import Entry, Listing, check_count
+from bpfkit.config.inventory.checks import Origins, check_ini, check_yaml, yaml_variables
+from bpfkit.config.inventory.listing import ListedHost, Listing, check_count
 from bpfkit.config.inventory.variables import VARIABLES
 from bpfkit.config.text import read_text, shown
 from bpfkit.config.value import Value
@@ -46,7 +46,7 @@ class Source(Struct, frozen=True):
 
 def read_ansible(sources: Sequence[Source]) -> Listing:
     """Read them as one inventory, as repeated -i does for Ansible."""
-    written = Written()
+    written = Origins()
     for source in sources:
         _check(written, source, alone=len(sources) == 1)
     listing = _ask_ansible(sources, written)
@@ -54,7 +54,7 @@ def read_ansible(sources: Sequence[Source]) -> Listing:
     return listing
 
 
-def _check(written: Written, source: Source, *, alone: bool) -> None:
+def _check(written: Origins, source: Source, *, alone: bool) -> None:
     if source.document:
         check_yaml(written, source.document)
     elif source.plugin == "ini":
@@ -91,7 +91,7 @@ def _is_readable_as_is(source: Source) -> bool:
     return source.path.read_bytes().replace(b"\r\n", b"\n") == source.text.encode()
 
 
-def _ask_ansible(sources: Sequence[Source], written: Written) -> Listing:
+def _ask_ansible(sources: Sequence[Source], written: Origins) -> Listing:
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="bpfkit-") as scratch:
@@ -112,7 +112,7 @@ def _ask_ansible(sources: Sequence[Source], written: Written) -> Listing:
     entries = []
     for host in reply["hosts"]:
         file = shown(Path(host["file"])) if host["file"] else names
-        entry = Entry(host["name"], written.hosts.get(host["name"], file))
+        entry = ListedHost(host["name"], written.hosts.get(host["name"], file))
         entry.problem = _tidy(host["problem"]) if host["problem"] else None
         for name, data in host["variables"].items():
             origin = origins.get((name, _plain(Value.of(data, file, name))))

@@ -20,7 +20,7 @@ _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
 _NEEDS_QUOTES = "Ansible would not keep this value as it is typed. Put quotes around it"
 
 
-class Written:
+class Origins:
     """Where an inventory's hosts and variables were written, for messages."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Written:
         self.variables += variables.items()
 
 
-def check_yaml(written: Written, groups: Value) -> None:
+def check_yaml(written: Origins, groups: Value) -> None:
     for body in groups.mapping().values():
         for section, value in body.fields(("hosts", "vars", "children")).items():
             if isinstance(value.data, list):
@@ -68,7 +68,7 @@ def yaml_variables(value: Value) -> dict[str, Value]:
     return value.mapping()
 
 
-def check_ini(written: Written, text: str, file_name: str, *, alone: bool) -> None:
+def check_ini(written: Origins, text: str, file_name: str, *, alone: bool) -> None:
     """Check an INI inventory. Unless it is `alone`, another source may declare the groups that it uses."""
     section = "hosts"
     declared = {"all", "ungrouped"}
@@ -98,7 +98,7 @@ def _ini_lines(text: str, file_name: str) -> Iterator[Value]:
             yield Value(line, f"{file_name}:{number}")
 
 
-def _check_ini_hosts(written: Written, line: Value) -> None:
+def _check_ini_hosts(written: Origins, line: Value) -> None:
     try:
         pattern, *pairs = shlex.split(line.text(), comments=True)
     except ValueError as error:
@@ -132,9 +132,8 @@ def _ini_variables(pairs: list[str], line: Value) -> dict[str, Value]:
 def _scalars(value: Value) -> Iterator[Value]:
     if isinstance(value.data, str):
         yield value
-    else:
-        for child in value.data.values() if isinstance(value.data, dict) else value.data:
-            yield from _scalars(child)
+    for child in value.children():
+        yield from _scalars(child)
 
 
 def _is_text(bare: str) -> bool:

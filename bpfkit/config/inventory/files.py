@@ -19,7 +19,7 @@ _ANSIBLE_HOST = re.compile(r"(?:[\w.-]|\[\w+:\w+(?::[0-9]+)?\])+")
 
 
 def read_file(path: Path) -> Listing | Source:
-    """The file's hosts, or a Source where it is one of Ansible's."""
+    """Read the file's hosts, or name it as a Source if it is one of Ansible's."""
     if os.path.isdir(path):
         return Source(path, "any")
     if path.suffix == ".toml" and path.is_file():

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from bpfkit.common.spelling import suggestion
-from bpfkit.config.inventory.listing import Entry, Listing, check_count
+from bpfkit.config.inventory.listing import ListedHost, Listing, check_count
 from bpfkit.config.ranges import expand, split_list
 from bpfkit.config.value import Value
 
@@ -20,8 +20,11 @@ _TARGET = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[\w./-]+))
 
 
 def read_hosts(lines: Iterable[Value], shared: Mapping[str, Value] = {}) -> Listing:
-    """Each line has hosts, then any key=value pairs. Every host gets the `shared` variables."""
-    entries: list[Entry] = []
+    """Read a list of hosts.
+
+    Each line has hosts, then any key=value pairs. Every host gets the `shared` variables.
+    """
+    entries: list[ListedHost] = []
     for line in lines:
         words = split_list(re.sub(r"\s*=\s*", "=", line.text()))
         variables = {**shared, **_pairs([word for word in words if "=" in word], line)}
@@ -68,7 +71,7 @@ def _allocation(line: Value) -> list[str]:
     return [name for item in split_list(nodes) for name in Value(item, "SLURM_JOB_NODELIST").parse(expand)]
 
 
-def _entry(target: Value, shared: Mapping[str, Value]) -> Entry:
+def _entry(target: Value, shared: Mapping[str, Value]) -> ListedHost:
     text = target.text()
     user, at, rest = text.rpartition("@")
     match = _TARGET.fullmatch(f"{user}{at}[{rest}]" if rest.count(":") > 1 and "[" not in rest else text)
@@ -85,10 +88,10 @@ def _entry(target: Value, shared: Mapping[str, Value]) -> Entry:
         variables["bpfkit_nproc" if is_slots else "ansible_port"] = target.holding(match["number"])
     if name == "localhost" and not variables.keys() & {"ansible_user", "ansible_port"}:
         variables["ansible_connection"] = target.holding("local")
-    return Entry(name, target.origin, variables)
+    return ListedHost(name, target.origin, variables)
 
 
-def _tell_ports_apart(entries: list[Entry]) -> None:
+def _tell_ports_apart(entries: list[ListedHost]) -> None:
     """Hosts behind one address, as with forwarded ports, are named address-port."""
     uses = Counter(entry.name for entry in entries)
     for entry in entries:

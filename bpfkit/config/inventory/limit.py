@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from bpfkit.common.spelling import suggestion
-from bpfkit.config.inventory.listing import Entry, Listing
+from bpfkit.config.inventory.listing import ListedHost, Listing
 from bpfkit.config.ranges import expand, split_list
 from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 
 
-def select(listing: Listing, limit: str) -> list[Entry]:
-    """The chosen hosts, in the inventory's order."""
+def select(listing: Listing, limit: str) -> list[ListedHost]:
+    """Choose the hosts that a pattern names, in the inventory's order."""
     names = [entry.name for entry in listing.entries]
     known = {**{name: {name} for name in names}, **listing.groups, "all": set(names)}
     try:

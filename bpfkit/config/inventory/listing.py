@@ -9,7 +9,7 @@ from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
 
-class Entry(Struct):
+class ListedHost(Struct):
     name: str
     origin: str
     variables: dict[str, Value] = {}
@@ -17,7 +17,7 @@ class Entry(Struct):
 
 
 class Listing(Struct):
-    entries: list[Entry]
+    entries: list[ListedHost]
     groups: dict[str, set[str]] = {}
     ansible_sources: tuple[str, ...] = ()
 
@@ -29,7 +29,7 @@ def combine(listings: Iterable[Listing]) -> Listing:
         whole.ansible_sources += listing.ansible_sources
         for group, names in listing.groups.items():
             whole.groups.setdefault(group, set()).update(names)
-    seen: dict[str, Entry] = {}
+    seen: dict[str, ListedHost] = {}
     for entry in whole.entries:
         # Case is ignored, as it is by DNS and by a Mac's folders.
         if (first := seen.setdefault(entry.name.lower(), entry)) is not entry:

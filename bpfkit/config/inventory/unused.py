@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from bpfkit.assets import asset
-from bpfkit.config.inventory.listing import Entry
+from bpfkit.config.inventory.listing import ListedHost
 
 
-def notes_on_unused(entries: Sequence[Entry]) -> tuple[str, ...]:
+def notes_on_unused(entries: Sequence[ListedHost]) -> tuple[str, ...]:
     notes: dict[str, str] = {}  # one for each variable, however many hosts have it
     for entry in entries:
         for name, value in entry.variables.items():

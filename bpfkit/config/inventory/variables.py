@@ -13,7 +13,7 @@ from bpfkit.common.registry import module_names
 from bpfkit.common.spelling import closest, suggestion
 from bpfkit.config import settings
 from bpfkit.config.host import Host, Slots
-from bpfkit.config.inventory.listing import Entry
+from bpfkit.config.inventory.listing import ListedHost
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
@@ -22,7 +22,7 @@ _ALSO_SSH = ("smart", "paramiko", "paramiko_ssh")  # Ansible's other names for i
 _NAME_RULE = "Use letters, digits, '_', '.' and '-', and start with a letter or digit"
 
 
-def host_from(entry: Entry) -> Host:
+def host_from(entry: ListedHost) -> Host:
     if not _NAME.fullmatch(entry.name):
         raise InputError(f"{entry.origin}: {entry.name[:80]!r} cannot be a host's name. {_NAME_RULE}")
     if entry.problem:

@@ -21,7 +21,7 @@ _TOOLS = ("iptables", "ip6tables")
 _BYTE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
-class Layout(NamedTuple):
+class ChainShape(NamedTuple):
     """What a chain's rules are, apart from their counts."""
 
     jumps: int
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 
 class Chain(NamedTuple):
-    layout: Layout | None  # None if there is no such chain
+    layout: ChainShape | None  # None if there is no such chain
     value: int | None = None
     bytes: int = 0
     dropped_bytes: int = 0
@@ -51,7 +51,7 @@ def parse_chain(text: str, chain: str) -> Chain:
     if limits:
         _, number, prefix, in_bytes = limits[0]
         value = int(number) * 8 * _BYTE_UNITS[prefix] if in_bytes else int(number)
-    layout = Layout(
+    layout = ChainShape(
         jumps=len(re.findall(rf"-A INPUT -j {chain}$", text, re.M)),
         peers=sorted(limit[0] for limit in limits),
         spared_ports=sorted({int(port) for port in re.findall(r"--sport (\d+)", rules)}),
@@ -136,18 +136,18 @@ class Policer(Kind["PeerSetting", Chains, "Nothing"]):
         setting: PeerSetting = stack[-1]["setting"]  # type: ignore[assignment]
         return {tool: Chain(self._wanted(tool, setting)) for tool in _TOOLS}
 
-    def _wanted(self, tool: str, setting: PeerSetting) -> Layout | None:
+    def _wanted(self, tool: str, setting: PeerSetting) -> ChainShape | None:
         is_ipv6 = tool == "ip6tables"
         peers = sorted(peer for peer in setting["peers"] if (":" in peer) == is_ipv6)
         # The kernel keeps a name's first rate for as long as a rule uses it, so each rate has its own.
         name = f"{self.tag}{int(setting['value']):x}"
-        return Layout(1, peers, setting["spared_ports"], [name]) if peers else None
+        return ChainShape(1, peers, setting["spared_ports"], [name]) if peers else None
 
     def _amiss(self, state: Chains, setting: PeerSetting) -> list[str]:
         """List the tools whose rules are not as wanted."""
         return [tool for tool, found in state.items() if found.layout != self._wanted(tool, setting)]
 
-    def _rules(self, layout: Layout, value: int) -> list[str]:
+    def _rules(self, layout: ChainShape, value: int) -> list[str]:
         rules = []
         for port in layout.spared_ports:
             rules += [f"-p tcp --sport {port} -j RETURN", f"-p tcp --dport {port} -j RETURN"]

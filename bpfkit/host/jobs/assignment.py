@@ -14,10 +14,10 @@ from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.jobs.spec import HostJob
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.jobs import HostCheck, Share
+    from bpfkit.protocol.jobs import HostCheck, HostPart
 
 
-def roster(peers: Sequence[HostCheck]) -> list[Share]:
+def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
     """List the hosts in rank order, each with its data address and its ranks."""
     lacking = [peer["name"] for peer in peers if peer["found_no_gpu"]]
     if lacking and any(peer["gpus"] for peer in peers):
@@ -25,7 +25,7 @@ def roster(peers: Sequence[HostCheck]) -> list[Share]:
             f"the other hosts have GPUs and {', '.join(lacking)} found none",
             "see `bpfkit doctor`, or use --gpus none",
         )
-    shares: list[Share] = []
+    shares: list[HostPart] = []
     first_rank = 0
     for peer in peers:
         link = topology.link_of(peer, peers) if len(peers) > 1 else None

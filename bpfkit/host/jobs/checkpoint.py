@@ -45,7 +45,10 @@ def _notes_file(folder: RunFolder) -> str:
 
 
 def _stamps(root: str) -> dict[str, list[int]]:
-    """A job cannot set a ctime back, and the inode gives away a file whose folder was renamed."""
+    """Stamp each file, so that a later change shows.
+
+    A job cannot set a ctime back, and the inode gives away a file whose folder was renamed.
+    """
     paths = (os.path.join(top, name) for top, _, names in os.walk(root) for name in names)
     found = {os.path.relpath(path, root): os.lstat(path) for path in paths}
     return {name: [file.st_ino, file.st_ctime_ns] for name, file in found.items()}

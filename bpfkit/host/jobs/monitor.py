@@ -23,7 +23,7 @@ from bpfkit.host.users import caller_name
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndCode, Entry
     from bpfkit.protocol.hosts import GpuIdentity, ProcessId
-    from bpfkit.protocol.jobs import Share, Started
+    from bpfkit.protocol.jobs import HostPart, Started
     from bpfkit.protocol.results import Reading, Sample
 
 _POLL_S = 0.05
@@ -35,7 +35,9 @@ _NOT_THE_JOBS_DOING: tuple[EndCode, ...] = ("it was reset", "its time was up")
 
 
 class Sampler:
-    def __init__(self, folder: RunFolder, share: Share, gpus: list[GpuIdentity], *, has_peers: bool) -> None:
+    def __init__(
+        self, folder: RunFolder, share: HostPart, gpus: list[GpuIdentity], *, has_peers: bool
+    ) -> None:
         self.folder = folder
         self.interface = share["interface"]
         self.uuids = {gpu["uuid"] for gpu in gpus}

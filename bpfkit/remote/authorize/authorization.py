@@ -20,13 +20,13 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-class Admission(TypedDict):
+class KeyOutcome(TypedDict):
     changed: bool
     key: str | None
     commands: NotRequired[list[str]]
 
 
-Outcomes = dict[str, Admission | Problem]
+Outcomes = dict[str, KeyOutcome | Problem]
 
 _AT_ONCE = 8  # a jump host's sshd drops logins beyond ten
 _MOST_HOPS = 8
@@ -49,7 +49,7 @@ class Authorization:
         self._refused = False
         self._jump_hosts: Outcomes = {}
 
-    def admit(self, hosts: Sequence[Host]) -> Replies[Admission]:
+    def admit(self, hosts: Sequence[Host]) -> Replies[KeyOutcome]:
         """Install the key where it is needed. Jump hosts come first."""
         outcomes = self._admit(hosts, _MOST_HOPS)
         return Replies({**self._jump_hosts, **outcomes})
@@ -67,7 +67,7 @@ class Authorization:
         outcomes |= self._admit_reachable({settings.host.name: settings for settings in reachable})
         return {host.name: outcomes[host.name] for host in hosts}
 
-    def _clear_the_way(self, settings: SshSettings, hops_left: int) -> Admission | Problem | None:
+    def _clear_the_way(self, settings: SshSettings, hops_left: int) -> KeyOutcome | Problem | None:
         """Admit the user to a host's jump host. Return the host's own outcome if that settles it."""
         jump = settings.jump_host
         if jump is None:
@@ -106,10 +106,10 @@ class Authorization:
     ) -> Outcomes:
         """Install by password: on one host at a time until it has worked, so that no account is locked."""
 
-        def install(name: str) -> Admission:
+        def install(name: str) -> KeyOutcome:
             return self._install_by_password(hosts[name], logins[name], keys[name])
 
-        def install_unless_shared(name: str) -> Admission:
+        def install_unless_shared(name: str) -> KeyOutcome:
             has_it_now = self._try_key_login(hosts[name]) is None  # through a home that the hosts share
             return {"changed": True, "key": keys[name].origin} if has_it_now else install(name)
 
@@ -132,12 +132,12 @@ class Authorization:
     def _try_key_login(self, settings: SshSettings) -> PasswordLogin | None:
         return try_key_login(settings.host, accept_new=self._accept_new)
 
-    def _dry_run_on(self, settings: SshSettings) -> Admission:
+    def _dry_run_on(self, settings: SshSettings) -> KeyOutcome:
         key = self._keyring.find(settings)
         step = f"add {key.origin if key else 'a new key'} to ~{settings.user}/.ssh/authorized_keys"
         return {"changed": True, "key": key.origin if key else None, "commands": [step]}
 
-    def _install_by_key(self, settings: SshSettings) -> Admission:
+    def _install_by_key(self, settings: SshSettings) -> KeyOutcome:
         key = self._keyring.find_or_make(settings)
         argv = [*openssh.fresh_login(settings.host, "-T", "-o", "BatchMode=yes"), _command(key)]
         done = subprocess.run(
@@ -145,7 +145,7 @@ class Authorization:
         )
         return _reply(key, done.returncode, done.stdout + done.stderr)
 
-    def _install_by_password(self, settings: SshSettings, login: PasswordLogin, key: PublicKey) -> Admission:
+    def _install_by_password(self, settings: SshSettings, login: PasswordLogin, key: PublicKey) -> KeyOutcome:
         reply = _reply(
             key, *password_login.run_with_password(settings, login, str(self._password), _command(key))
         )
@@ -162,7 +162,7 @@ def _command(key: PublicKey) -> str:
     return shlex.join(["sh", "-c", _INSTALL, "sh", key.key, key.comment])
 
 
-def _reply(key: PublicKey, code: int, said: str) -> Admission:
+def _reply(key: PublicKey, code: int, said: str) -> KeyOutcome:
     if code:
         last = said.strip().rpartition("\n")[2] or f"exit code {code}"
         raise Problem(f"could not write to ~/.ssh/authorized_keys ({last})", "log in and see why")

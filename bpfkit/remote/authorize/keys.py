@@ -53,7 +53,7 @@ class Keyring:
 
 
 def _read(path: Path) -> PublicKey | None:
-    """From a public key's file, or a private key's. Nothing but a public key ever comes back."""
+    """Read the public key from its own file, or from the private key's. No secret comes back."""
     for file in (Path(f"{path}.pub"), path):
         if file.is_file() and (found := _parse(read_text(file), str(file))):
             return found

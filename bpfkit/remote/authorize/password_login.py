@@ -17,8 +17,13 @@ from bpfkit.remote.authorize.ssh_settings import SshSettings
 
 _PATIENCE_S = 30
 _HOST_KEY_ALGORITHMS = (
-    *("ssh-ed25519", "rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"),
-    *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)),
+    "ssh-ed25519",
+    "rsa-sha2-512",
+    "rsa-sha2-256",
+    "ssh-rsa",
+    "ecdsa-sha2-nistp256",
+    "ecdsa-sha2-nistp384",
+    "ecdsa-sha2-nistp521",
 )
 
 

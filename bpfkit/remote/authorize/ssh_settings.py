@@ -27,7 +27,10 @@ class SshSettings:
 
     @property
     def jump_host(self) -> Host | None:
-        """The last hop. As in OpenSSH, it shares this host's config file and none of its other options."""
+        """Find the last hop on the way.
+
+        As in OpenSSH, it shares this host's config file and none of its other options.
+        """
         *earlier, last = self.get("proxyjump").split(",")
         hop = _HOP.fullmatch(last)
         if not hop:

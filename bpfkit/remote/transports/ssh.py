@@ -51,7 +51,7 @@ class Ssh(Transport):
 
     @contextmanager
     def forwarded(self, host: Host, socket_path: str) -> Iterator[str]:
-        """The host's master connection must be open."""
+        """Forward a socket over the host's master connection, which must be open."""
         with tempfile.TemporaryDirectory(dir=openssh.private_folder()) as folder:
             path = f"{folder}/socket"
             forwarding = ("-L", f"{path}:{socket_path}")

@@ -57,7 +57,10 @@ def program_for(python_tag: str | None) -> bytes:
 
 
 def needs_root(call: Call) -> bool:
-    """Only a real change to the conditions does. A job runs as the login user."""
+    """Tell whether an operation runs as root.
+
+    Only a real change to the conditions does. A job runs as the login user.
+    """
     return call["op"] in NEEDS_ROOT and not call["request"].get("dry_run")
 
 

@@ -40,7 +40,7 @@ FIGURES = {
 }
 
 
-class Change(msgspec.Struct, frozen=True):
+class Difference(msgspec.Struct, frozen=True):
     """One figure in both runs. `table` is `figures`, or one of BY_NAME, which are in ms per step and rank."""
 
     table: str
@@ -51,10 +51,10 @@ class Change(msgspec.Struct, frozen=True):
     change_pct: float | None
 
 
-def _change(table: str, name: str, a: float | None, b: float | None) -> Change:
+def _change(table: str, name: str, a: float | None, b: float | None) -> Difference:
     if a is None or b is None:
-        return Change(table, name, a, b, None, None)
-    return Change(
+        return Difference(table, name, a, b, None, None)
+    return Difference(
         table, name, round(a, 6), round(b, 6), round(b - a, 6), round(100 * (b - a) / a, 2) if a else None
     )
 
@@ -91,7 +91,7 @@ def _per_step(analysis: Analysis) -> dict[str, dict[str, float]]:
     }
 
 
-def _largest_first(table: str, a: Mapping[str, float], b: Mapping[str, float]) -> list[Change]:
+def _largest_first(table: str, a: Mapping[str, float], b: Mapping[str, float]) -> list[Difference]:
     changes = (_change(table, name, a.get(name, 0.0), b.get(name, 0.0)) for name in {**a, **b})
     return sorted(changes, key=lambda change: -abs(change.change or 0))
 
@@ -114,7 +114,7 @@ class Comparison:
     a: Analysis
     b: Analysis
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Difference]:
         a, b = _figures(self.a), _figures(self.b)
         found = [_change("figures", name, a.get(name), b.get(name)) for name in FIGURES]
         if self.a.profiler and self.b.profiler and bool(self.a.steps) == bool(self.b.steps):
@@ -195,7 +195,7 @@ class Comparison:
 
     def to_csv(self, table: str) -> str:
         wanted = table if table in BY_NAME else "figures"
-        return rows_as_csv(Change, [change for change in self.changes() if change.table == wanted])
+        return rows_as_csv(Difference, [change for change in self.changes() if change.table == wanted])
 
     def text(self, top: int) -> str:
         return layout(None, self.verdict(), self._tables(top), self._notes())
@@ -213,7 +213,7 @@ class Comparison:
         write_atomically(path, page)
 
 
-def _cells(one: Change) -> list[str]:
+def _cells(one: Difference) -> list[str]:
     spell = format_rate if (one.table, one.name) == ("figures", "bus_bps") else format_number
     relative = MISSING if one.change_pct is None else f"{one.change_pct:+.1f}%"
     sign = "+" if one.change and one.change > 0 else ""

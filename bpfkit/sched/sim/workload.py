@@ -57,7 +57,8 @@ class Workload:
         lengths, sizes = Random(self.seed), Random(f"gpus {self.seed}")
         usual, long = DURATIONS[self.durations]
         for number, model in enumerate(_deal(self.mix or DEFAULT_MIX)):
-            minutes = 10 ** lengths.uniform(*(usual if lengths.random() < _SHARE_NOT_LONG else long))
+            exponents = usual if lengths.random() < _SHARE_NOT_LONG else long
+            minutes = 10 ** lengths.uniform(*exponents)
             gpus = sizes.choices(_GPU_COUNTS, _GPU_WEIGHTS)[0] if self.multi_gpu else 1
             iter_time_s = model.iter_time_s or 1.0
             iterations = int(60 * minutes / iter_time_s)

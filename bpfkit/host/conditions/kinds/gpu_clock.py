@@ -147,7 +147,10 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         }
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        """Only readings under load count, since an idle GPU drops its clock whatever is set."""
+        """Compare the clock under load with the one that was set.
+
+        An idle GPU drops its clock whatever is set, so its readings do not count.
+        """
         index, asked = readings[0]["gpu"], readings[0]["value"]
         busy = evidence.busy_readings(index)
         clocks = [gpu["clock_mhz"] or 0 for gpu in busy]

@@ -51,5 +51,5 @@ class Persistence(GpuKind["Setting", "Original"]):
         return {"verified": True}
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        """The settings that need it have their own proofs."""
+        """Claim nothing, since the settings that need persistence have their own proofs."""
         return Proof(None)

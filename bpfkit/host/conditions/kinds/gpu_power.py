@@ -64,7 +64,7 @@ class PowerLimit(GpuKind["Setting", "Original"]):
         return {"read_back": state["power_limit_w"], "verified": True}
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        """The driver keeps the limit that it reads back, and a job may well draw less."""
+        """Accept the limit that was read back: the driver keeps it, and a job may well draw less."""
         busy = evidence.busy_readings(readings[0]["gpu"])
         return Proof(median_or_none(gpu["power_w"] for gpu in busy if gpu["power_w"]))
 

@@ -52,7 +52,10 @@ class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
         return {**link_details(held, host, scope), "rate_bps": self.last_read_back(held)}
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        """iptables queues nothing, so until it drops something the job has had the link's full speed."""
+        """Judge the limit by what it dropped.
+
+        iptables queues nothing, so until it drops something the job has had the link's full speed.
+        """
         proof = super().prove(readings, evidence)
         dropped_counts = {seen["dropped_bytes"] for seen in readings} - {None}
         if proof.objections or len(dropped_counts) != 1:

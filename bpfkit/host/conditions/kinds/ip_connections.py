@@ -39,5 +39,5 @@ class ConnectionLimit(Policer):
         return {"connections_per_s": self.last_read_back(held)}
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        """A job opens its connections at its start, so the rules that were read back are all the proof."""
+        """Accept the rules that were read back, since a job opens its connections at its start."""
         return Proof(None)
