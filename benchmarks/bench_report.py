@@ -41,7 +41,7 @@ sys.exit(code)
 def main() -> bool:
     sample = Path(os.environ.get("BPFKIT_TEST_DATA") or ROOT / "../shared/data") / SAMPLE
     if not sample.exists():
-        print(f"  skipped: there is no {sample}; docs/traces.md says where it comes from")
+        print(f"  skipped: there is no {sample}; docs/testing.md says where it comes from")
         return True
     compileall.compile_dir(ROOT / "bpfkit", quiet=1)  # As pip does for an installed copy, and did for HTA.
     peaks: dict[str, int] = defaultdict(int)

@@ -1,6 +1,6 @@
 # An Ansible inventory. Copy it, put in your own hosts, and run: bpfkit doctor -i hosts.yml
 # A name is whatever `ssh NAME` reaches, so ~/.ssh/config can supply users, ports, keys and jump hosts.
-# Ranks follow the order of the hosts. docs/hosts.md lists every variable.
+# Ranks follow the order of the hosts. docs/reference/hosts.md lists every variable.
 ---
 all:
   vars:

@@ -33,7 +33,7 @@ def load_plugin(spec: str, *methods: str) -> Any:
         own = [key for key, value in defined.items() if getattr(value, "__module__", "") == "bpfkit_policy"]
         raise InputError(f"{file} does not define {name}; it defines {', '.join(own) or 'no class'}")
     if not any(hasattr(policy, method) for method in methods):
-        raise InputError(f"{spec} needs a method `{methods[0]}`; see docs/policies.md")
+        raise InputError(f"{spec} needs a method `{methods[0]}`; see docs/reference/policies.md")
     return policy
 
 

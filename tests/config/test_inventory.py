@@ -219,5 +219,5 @@ def test_the_examples_load(name, count):
 
 
 def test_the_reference_names_every_variable():
-    page = (ROOT / "docs/hosts.md").read_text()
+    page = (ROOT / "docs/reference/hosts.md").read_text()
     assert [name for name in VARIABLES if f"`{name}`" not in page] == []

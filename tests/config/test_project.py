@@ -277,7 +277,7 @@ def test_the_starter_loads_with_each_setting_switched_on(load):
 
 
 def test_the_reference_names_every_key_and_its_examples_load(load):
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (ROOT / "docs/reference/configuration.md").read_text()
     keys = [*(KEYS - SECTIONS.keys()), *(f"{name}.{key}" for name, keys in SECTIONS.items() for key in keys)]
     assert [key for key in keys if f"`{key}`" not in page] == []
     for example in re.findall(r"(?s)```yaml\n(.*?)```", page):

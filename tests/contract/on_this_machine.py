@@ -100,7 +100,7 @@ hook: torch
 files: ["*.json"]
 """
 
-# Between them, these use all that docs/policies.md lets a user's policy read and define.
+# Between them, these use all that docs/reference/policies.md lets a user's policy read and define.
 POLICIES = """
 from bpfkit.sched import Allocation, Order, Tiresias
 

@@ -191,7 +191,7 @@ def test_a_users_policy(tmp_path, source):
 
 
 def test_the_policies_in_the_manual_work_together(pytestconfig, tmp_path):
-    manual = (pytestconfig.rootpath / "docs/policies.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/reference/policies.md").read_text()
     file = tmp_path / "mine.py"
     file.write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
     jobs = [job(0, 2, user="a"), job(1, 1, "res18", user="b"), job(2, 1, user="a"), job(3, 1, user="a")]
