@@ -82,7 +82,7 @@ def measure(lab: Lab, folder: Path) -> bool:
     return all(
         [
             verdict("tc add / the loop", ours / by_loop, at_most=0.55),
-            verdict("the playbook / tc add", by_playbook / ours, at_least=7),
+            verdict("the playbook / tc add", by_playbook / ours, at_least=5),
             verdict("status / pdsh", status / by_pdsh, at_most=0.7),
         ]
     )

@@ -3,7 +3,6 @@
 import compileall
 import gzip
 import json
-import os
 import re
 import subprocess
 import sys
@@ -11,9 +10,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.places import DATA, ROOT
 from benchmarks.timing import side_by_side, verdict
 
-ROOT = Path(__file__).resolve().parent.parent
 SAMPLE = "traces/kineto/ddp_2020_allreduces/df_index_resolver.json.gz"
 HTA_ENV = ROOT / ".envs" / "hta"
 RANKS, SAMPLE_STEPS, SAMPLE_US, SAMPLE_IDS = 8, 5, 1_800_000, 1_000_000
@@ -39,7 +38,7 @@ sys.exit(code)
 
 
 def main() -> bool:
-    sample = Path(os.environ.get("BPFKIT_TEST_DATA") or ROOT / "../shared/data") / SAMPLE
+    sample = DATA / SAMPLE
     if not sample.exists():
         print(f"  skipped: there is no {sample}; docs/testing.md says where it comes from")
         return True

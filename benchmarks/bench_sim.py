@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.places import DATA
 from benchmarks.timing import side_by_side, verdict
 from bpfkit.sched.readers.servers import read_cluster
 from bpfkit.sched.rules import make_rules
@@ -17,7 +18,6 @@ from bpfkit.sched.sim.workload import Workload
 # Quoted, not measured here: Synergy's own simulator (commit 1bb2bed) on a shared 2-core machine.
 SYNERGY_S = 364.0
 PUBLISHED_MEAN_H = 21.8766
-DATA = Path(os.environ.get("BPFKIT_TEST_DATA", "../shared/data"))
 CHRONUS = DATA / "scheduling/traces/chronus_philly_slo.csv"
 
 

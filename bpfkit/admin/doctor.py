@@ -68,11 +68,11 @@ def prove_collective(
     if any(finding.status == "problem" for finding in so_far):
         return for_all("not tried", "mend the problems above, or leave their hosts out with --limit")
     with tempfile.TemporaryDirectory() as scratch:
-        trial = replace(project, job=_as_all_reduce(project.job), runs_dir=Path(scratch))
+        all_reduce = replace(project, job=_as_all_reduce(project.job), runs_dir=Path(scratch))
         # The lease is never renewed, so the ranks end even if this process is killed.
         options = StartOptions(lease_s=timeout_s + _LEASE_SLACK_S)
         try:
-            run = Start(cluster, trial, options, listener).go()
+            run = Start(cluster, all_reduce, options, listener).go()
         except HostsError as error:
             fix = "see whether `bpfkit start --dry-run` agrees"
             return [

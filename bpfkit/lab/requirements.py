@@ -42,15 +42,15 @@ def why_unavailable(*, docker: bool = True) -> str | None:
         return f"the lab needs more packages: apt-get install {' '.join(missing)}"
     if not os.path.islink("/lib"):
         return "the lab needs a system whose /lib is a link into /usr, such as Debian 12 or Ubuntu 22.04"
-    trial = subprocess.run(
+    tried = subprocess.run(
         ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "ip", "-batch", "-"],
         input="link add hub type bridge\nlink add near type veth peer name far\n",
         env={"PATH": SYSTEM_PATH},
         capture_output=True,
         text=True,
     )
-    if trial.returncode != 0:
-        return f"the lab needs namespaces, bridges and veth links: {' '.join(trial.stderr.split())}"
+    if tried.returncode != 0:
+        return f"the lab needs namespaces, bridges and veth links: {' '.join(tried.stderr.split())}"
     if docker and not os.access("/sys/fs/cgroup", os.W_OK):
         return "the lab's Docker engines need a writable /sys/fs/cgroup; try --no-docker"
     return None

@@ -181,11 +181,11 @@ def _code(project: Project, inventory: Inventory, inputs: JobInputs) -> dict[str
 
 def _files_of_the_sweep(project: Project, inventory: Inventory) -> list[os.stat_result]:
     """Find the files that list its levels or take its output. They change between a start and a resume."""
-    driver = getattr(sys.modules.get("__main__"), "__file__", None)
-    if driver and Path(driver).stem in re.split(r"[\s/.=]", " ".join(project.job.command)):
-        driver = None  # it is the job as well
+    caller = getattr(sys.modules.get("__main__"), "__file__", None)
+    if caller and Path(caller).stem in re.split(r"[\s/.=]", " ".join(project.job.command)):
+        caller = None  # it is the job as well
     found = []
-    for file in filter(None, (project.path, driver, *inventory.ansible_sources, 1, 2)):
+    for file in filter(None, (project.path, caller, *inventory.ansible_sources, 1, 2)):
         with suppress(OSError):
             found.append(os.stat(file))
     return found

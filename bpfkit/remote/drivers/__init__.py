@@ -1,7 +1,7 @@
 """The drivers: the ways to carry out a change. Each other module here is one.
 
 A change installs, starts or stops a job, or applies or resets conditions. All else goes straight to a
-host's session, whatever the driver.
+host's session, whatever the driver, and so does clearing up after a failure or a time limit.
 """
 
 from abc import abstractmethod

@@ -3,14 +3,13 @@
 Rates, GPU lists and mounts are read by the parsers that read the command line's flags.
 """
 
-import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 from bpfkit.assets import asset
-from bpfkit.common import defaults
+from bpfkit.common import defaults, profilers
 from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import InputError
@@ -77,7 +76,7 @@ def _ask(given: Variables) -> Ask | None:
     return ask
 
 
-def _choice(value: str, choices: list[str]) -> str:
+def _choice(value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"unknown value {value!r}. {suggestion(value, choices)}")
     return value
@@ -109,17 +108,18 @@ def _env(value: Mapping[str, object]) -> dict[str, str]:
 def _profiler(name: str) -> ProfilerSpec:
     import yaml  # Ansible brings it
 
-    file = (
-        Path(os.path.expanduser(name))
-        if name.endswith((".yml", ".yaml"))
-        else asset("collect") / f"{name}.yml"
-    )
+    file = profilers.profiler_file(name, Path.cwd(), shipped=asset("collect"))
     given = yaml.safe_load(file.read_text())
+    if not given or not isinstance(given, dict):
+        raise InputError(f"{file}: this is not a profiler. Give it env, wrap or hook")
+    for key in given:
+        if key not in profilers.KEYS:
+            raise InputError(f"{file}: unknown key {key!r}. {suggestion(str(key), profilers.KEYS)}")
     return {
         "description": given.get("description", "").strip(),
         "env": _env(given.get("env") or {}),
         "wrap": _command(given.get("wrap") or []),
-        "hook": given.get("hook"),
+        "hook": _choice(given["hook"], profilers.HOOKS) if given.get("hook") else None,
     }
 
 
