@@ -34,6 +34,12 @@ def shared_data(pytestconfig):
     return folder
 
 
+@pytest.fixture
+def recorded(shared_data):
+    """`recorded(name)` is what a real tool once printed."""
+    return lambda name: (shared_data / "tool-outputs" / name).read_text()
+
+
 @pytest.fixture(scope="session")
 def make_lab(tmp_path_factory):
     """`make_lab(hosts=2, **options)` starts a lab that lasts until its `down()` or the end of the session."""

@@ -1,58 +1,51 @@
 """What the lab cannot show: real NICs, RDMA adapters and clocks that differ."""
 
-from types import SimpleNamespace
-
 import pytest
-from bpfkit.host.base import BadInput, Problem
 
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.config.job import Job
-from bpfkit.host import health, nvidia, queue_ops
-from bpfkit.host.jobs import containers
+from bpfkit.errors import Problem
+from bpfkit.host import health, nvidia
+from tests.harness import shapes
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}
 NO_GPU = {"chosen": [], "users": [], "absent": "this host has no GPU"}
 
 
 def gpus(name="A100", driver="570.1"):
-    return {"chosen": [{"name": name, "driver": driver}], "users": [], "absent": None}
+    return {"chosen": [shapes.gpu(name=name, driver=driver)], "users": [], "absent": None}
 
 
-def host(number, **changes):
-    address = f"198.18.0.{number}"
-    probe = {
-        "name": f"gpu{number}",
-        "user": "ada",
-        "loopback": "lo",
-        "interface": None,
-        "login_address": address,
-    }
-    return {
-        "probe": {**probe, "addresses": {"eth0": [address]}, "routes": [["198.18.0.0/24", "eth0", 0]]},
+def host(number, clock_offset_s=0.0, clock_error_s=0.001, **changes):
+    """What a host says of its health, and how its clock was measured."""
+    health = {
+        "probe": shapes.probe(number),
         "python": "3.8.10",
-        "sudo": {"access": "free"},
-        "tools": {"ip": True, "tc": True},
-        "docker": None,
+        "missing_tools": [],
         "missing_mounts": [],
-        "gpus": gpus(),
-        "links": {"eth0": {"speed_bps": 100 * 10**9, "mtu": "9000"}},
+        "links": {f"ens{number}": {"speed_bps": 100 * 10**9, "mtu": "9000"}},
         "rdma": ACTIVE,
-        "disk": {"runs": {"path": "/var/tmp", "free_bytes": 1 << 40}, "images": None},
-        "conditions": {"in_force": []},
-        "clock_offset_s": 0.0,
-        "clock_error_s": 0.001,
-        **changes,
+        "runtime_name": "process",
+        "sudo": "free",
+        "runtime": None,
+        "gpus": gpus(),
+        "disks": {"runs": {"path": "/var/tmp", "free_bytes": 1 << 40}},
+        "conditions": [],
+        "troubles": {},
     }
+    return health | changes, {"clock_offset_s": clock_offset_s, "clock_error_s": clock_error_s}
 
 
 def unwell(*hosts):
-    return [f for f in diagnose({h["probe"]["name"]: h for h in hosts}, Job()) if f.status != "ok"]
+    healths = {health["probe"]["name"]: health for health, _ in hosts}
+    clocks = {health["probe"]["name"]: clock for health, clock in hosts}
+    return [finding for finding in diagnose(healths, clocks, Job()) if finding.status != "ok"]
 
 
 @pytest.mark.parametrize(
     ("change", "check", "status", "said"),
     [
-        ({"links": {"eth0": {"speed_bps": 10**9, "mtu": "9000"}}}, "interface", "warning", "others have 100"),
+        ({"links": {"ens1": {"speed_bps": 10**9, "mtu": "9000"}}}, "interface", "warning", "others have 100"),
         ({"rdma": {**ACTIVE, "adapters": {"mlx5_0": False}}}, "rdma", "problem", "no active adapter"),
         ({"rdma": {**ACTIVE, "has_devices": False}}, "rdma", "problem", "/dev/infiniband"),
         ({"rdma": {**ACTIVE, "may_lock_memory": False}}, "rdma", "warning", "locked memory"),
@@ -60,9 +53,9 @@ def unwell(*hosts):
         ({"gpus": gpus(name="V100")}, "gpus", "warning", "V100 here, but A100 on gpu2"),
         ({"gpus": gpus(driver="535.2")}, "gpus", "warning", "535.2 here"),
         ({"gpus": NO_GPU}, "gpus", "problem", "other hosts have GPUs"),
-        ({"sudo": {"access": "absent"}}, "sudo", "warning", "jobs can run"),
-        ({"tools": {"ip": True, "tc": False}}, "tools", "warning", "without tc"),
-        ({"conditions": {"in_force": [{"kind": "tc", "owner": "bo"}]}}, "conditions", "warning", "bo's"),
+        ({"sudo": "absent"}, "sudo", "warning", "jobs can run"),
+        ({"missing_tools": ["tc"]}, "tools", "warning", "without tc"),
+        ({"conditions": [shapes.held(owner="bo")]}, "conditions", "warning", "bo's"),
     ],
 )
 def test_only_the_odd_host_is_blamed(change, check, status, said):
@@ -82,12 +75,3 @@ def test_having_no_gpu_is_a_problem_only_if_some_are_asked_for(monkeypatch):
     assert [finding.status for finding in unwell(host(1, gpus=health._gpus(None)))] == ["warning"]
     with pytest.raises(Problem, match="asks for GPUs"):
         health._gpus("all")
-
-
-def test_the_doctor_and_the_queue_refuse_rootless_docker(monkeypatch):
-    monkeypatch.setattr(containers, "docker", lambda *words, **options: "[name=rootless]")
-    monkeypatch.setattr(containers, "os", SimpleNamespace(geteuid=int, path=SimpleNamespace(exists=bool)))
-    with pytest.raises(BadInput, match="rootless"):
-        health._docker({})
-    with pytest.raises(BadInput, match="rootless"):
-        queue_ops.survey_host({"thorough": True, "host": {"runtime": "docker"}})

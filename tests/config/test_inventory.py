@@ -54,7 +54,7 @@ def test_users_ports_and_slots():
         Host(name="b", nproc=4),
         Host(name="c", port=22),
         Host(name="::1", user="me", port=2200),
-        Host(name="localhost", local=True),
+        Host(name="localhost", transport="local"),
     )
 
 
@@ -124,7 +124,7 @@ BAD_FILES = {
     "all:\n  host:\n    a:": "2: all: unknown key 'host'. Did you mean 'hosts'?",
     "all:\n  hosts:\n    - a": "2: all.hosts: Ansible needs a mapping here",
     "all:\n  hosts:\n    a:\n    a:": "4: all.hosts: 'a' is given twice",
-    "g:\n hosts:\n  a:\n   bpfkit_dri: /": "4: g.hosts.a.bpfkit_dri: unknown variable. Did you mean",
+    "g:\n hosts:\n  a:\n   bpfkit_dri: /": "4: bpfkit_dri: unknown variable. Did you mean",
     "all:\n  hosts:\n    a: {bpfkit_env: {X: no}}": "3: all.hosts.a.bpfkit_env.X: Ansible would not keep",
     "a ansible_port=0o26": "1: ansible_port: Ansible would not keep",
     "a ansible_hots=b": "1: ansible_hots: unknown variable. Did you mean 'ansible_host'?",

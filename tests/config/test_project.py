@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from bpfkit.config.host import Mount
-from bpfkit.config.job import Collect, Install, Job
+from bpfkit.config.job import Collect, Install, Job, Wish
 from bpfkit.config.profiler import load_profiler
-from bpfkit.config.project import KEYS, SECTIONS, load_project, parse_rates
+from bpfkit.config.project import KEYS, SECTIONS, load_project
 from bpfkit.config.sweep import Sweep
 from bpfkit.config.template import starter_text
 from bpfkit.errors import InputError
@@ -76,6 +76,7 @@ def test_flags_replace_keys_but_add_to_env_and_mounts(load, monkeypatch):
         warmup=0,
         steps=7,
         collect=Collect(include=("a",), exclude=("c",)),
+        wishes={"bandwidth": Wish()},
     )
 
 
@@ -88,8 +89,7 @@ def test_values_per_host_agree_in_the_file_and_in_flags(load):
     job = load("gpus:\n  default: all\n  n[1,2]: 0,1\nbandwidth: {default: 10, n1: 500M, n2: unlimited}").job
     assert job == load("", gpus="all,n[1,2]=0,1", bandwidth=["10,n1=500M", "n2=unlimited"]).job
     assert (job.gpus, job.gpus_by_host) == ("all", {"n1": (0, 1), "n2": (0, 1)})
-    assert parse_rates(["10,n1=500M", "n2=unlimited"]) == (10 * G, {"n1": G // 2, "n2": None})
-    assert (job.bandwidth_bps, job.bandwidth_by_host) == (10 * G, {"n1": G // 2, "n2": None})
+    assert job.wishes == {"bandwidth": Wish(10 * G, {"n1": G // 2, "n2": None})}
 
 
 def test_yaml_changes_no_value(load):
@@ -102,7 +102,7 @@ def test_yaml_changes_no_value(load):
 
 def test_anchors_and_merges(load):
     project = load("env: &env {A: 1, B: 2}\nsweep:\n  env:\n    B: [3, 4]\n    <<: *env")
-    assert project.sweep.env == {"A": ("1",), "B": ("3", "4")}
+    assert project.sweep.axes == {"env:A": ("1",), "env:B": ("3", "4")}
 
 
 def test_arguments_arrive_as_typed(load, write):
@@ -139,13 +139,15 @@ def test_sweep(load):
     assert load(text, sweep={"hosts": "4,8", "env": ["ALGO=Ring,Tree"], "repeats": None}).sweep == Sweep(
         repeats=3,
         timeout_s=600,
-        bandwidth_bps=(G, G // 2, None),
-        gpu_clock_mhz=(900, 1410),
-        hosts=(4, 8),
-        cpus_per_gpu=(0.5, 3),
-        memory_per_gpu_bytes=(1 << 30,),
-        args={"--shape": ("1,2", "010")},
-        env={"ALGO": ("Ring", "Tree")},
+        axes={
+            "bandwidth_bps": (G, G // 2, None),
+            "gpu_clock_mhz": (900, 1410),
+            "hosts": (4, 8),
+            "cpus_per_gpu": (0.5, 3),
+            "memory_per_gpu_bytes": (1 << 30,),
+            "arg:--shape": ("1,2", "010"),
+            "env:ALGO": ("Ring", "Tree"),
+        },
     )
 
 
@@ -240,13 +242,7 @@ def test_a_damaged_file_loads_or_is_refused(load):
 
 def test_profilers(tmp_path, write, load):
     path = write("collect/mine.yml", "env: {ON: yes}\nwrap: perf record\nfiles: ['*.data']")
-    profiler = {
-        "description": "",
-        "env": {"ON": "yes"},
-        "wrap": ["perf", "record"],
-        "hook": None,
-        "files": ["*.data"],
-    }
+    profiler = {"description": "", "env": {"ON": "yes"}, "wrap": ["perf", "record"], "hook": None}
     assert load_profiler("mine") == load_profiler(path) == profiler
     with pytest.raises(InputError, match=r"bad.yml:1: hook: unknown value 'troch'"):
         load_profiler(write("bad.yml", "hook: troch"))

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import ROOT, Workspace
+from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.remote.wire import bundle, frames
+from tests.harness import GBIT, ROOT, STANDINS, TIMEOUT_S, Workspace, shapes
 
 BRACES = ["{{ 1+1 }}", "{{.ID}}", "{%", '{{"a"}}']
 JOB = """
@@ -42,8 +44,10 @@ def run(*command, cwd, **options):
 
 
 def test_all_that_travels_imports_on_python_3_8():
-    files = [file for part in ("host", "job") for file in (ROOT / "bpfkit" / part).rglob("*.py")]
-    modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
+    files = list(bundle.files_of(bundle.HOST_PROGRAM + bundle.JOB_LIBRARY).values())
+    modules = [
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for file in files
+    ]
     plain = [module for module in modules if ".workloads." not in module]
     script = f"""
 import importlib, sys
@@ -51,6 +55,63 @@ for file in {list(map(str, files))}: compile(open(file, encoding="utf-8").read()
 for module in {plain}: importlib.import_module(module)
 print(sys.version_info[:2])"""
     assert run(environment("oldest-python") / "bin/python", "-B", "-S", "-c", script, cwd=ROOT) == "(3, 8)\n"
+
+
+def test_the_host_program_runs_from_memory_on_python_3_8(tmp_path):
+    """Kinds, checks and runtimes are found by name, which here cannot be done by listing a folder."""
+    host = {"name": "here", "dir": str(tmp_path), "interface": "lo"}
+    folder = RunFolder(host, "r")
+    folder.make()
+    write_run_that_overshot(folder)
+    job = {"runtime": "process", "gpus": []}
+    requests = {
+        "examine": {"job": job},
+        "check_job": {
+            "run": "r",
+            "job": job,
+            "conditions": [],
+            "peers": [],
+            "install": False,
+            "force": False,
+        },
+        "describe_conditions": {"family": "gpu", "peers": []},
+        "job_status": {"run": "r"},
+        "job_result": {"run": "r"},
+    }
+    calls = [frames.encode({"op": op, "host": host, "request": request}) for op, request in requests.items()]
+    done = subprocess.run(
+        [*frames.argv(environment("oldest-python") / "bin/python"), ""],
+        input=b"".join([frames.program_for(None), *calls]),
+        env={"PATH": f"{STANDINS}:{os.defpath}", "NVIDIA_SMI_STATE": write_one_gpu(tmp_path)},
+        cwd=tmp_path,
+        capture_output=True,
+        timeout=TIMEOUT_S,
+    )
+
+    assert done.returncode == 0, done.stderr
+    answers = zip(requests, filter(None, map(frames.decode, done.stdout.splitlines())), strict=True)
+    replies = {op: frames.reply_in(frame, op) for op, frame in answers}
+    assert replies["examine"]["python"].startswith("3.8.")
+    assert replies["check_job"]["runtime"] == "process"
+    assert [gpu["index"] for gpu in replies["describe_conditions"]["gpus"]] == [0]
+    assert replies["job_status"]["state"] == "absent"
+    assert replies["job_result"]["reasons"] == [
+        "the job's traffic bypassed the tc limit: it reached 8 Gbit/s"
+    ]
+
+
+def write_run_that_overshot(folder):
+    samples = [shapes.sample(second, through=second * 10**9, rate=GBIT) for second in range(3)]
+    os.mkdir(folder.out)
+    os.mkdir(folder.control)
+    Path(folder.samples_file).write_text("".join(f"{json.dumps(line)}\n" for line in samples))
+    Path(folder.launch_file).write_text(json.dumps({"hosts": [{"name": "here"}, {"name": "there"}]}))
+
+
+def write_one_gpu(folder):
+    state = folder / "nvidia-smi.json"
+    state.write_text('{"gpus": [{}]}')
+    return state
 
 
 @pytest.fixture(scope="module")

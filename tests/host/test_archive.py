@@ -5,24 +5,24 @@ import random
 from pathlib import Path
 
 import pytest
-from bpfkit.host.base import Problem
 
+from bpfkit.errors import Problem
 from bpfkit.host import archive
 from bpfkit.host.jobs.folders import RunFolder, store
 from bpfkit.remote.wire import unpack
 
 SIZES = {"empty": 0, "block": 512, "piece": 1 << 20, "odd": (2 << 20) + 7}
+REQUEST = {"run": "r", "compression": "gzip", "files": list(SIZES)}
 
 
 @pytest.fixture
-def order(tmp_path):
-    """A request for the files of a run on this machine."""
+def host(tmp_path):
+    """This machine, with the files of a run."""
     host = {"name": "here", "dir": str(tmp_path)}
-    request = {"run": "r", "host": host, "compression": "gzip", "files": list(SIZES)}
-    out = Path(store(request, "runs/r/here/out"))
+    out = Path(store(host, "runs/r/here/out"))
     for name, size in SIZES.items():
         (out / name).write_bytes(random.Random(size).randbytes(size))
-    return request
+    return host
 
 
 def contents(folder):
@@ -30,7 +30,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("refused_share", [0, 0.5, 1])
-def test_files_arrive_whole_whether_or_not_sendfile_works(order, tmp_path, monkeypatch, refused_share):
+def test_files_arrive_whole_whether_or_not_sendfile_works(host, tmp_path, monkeypatch, refused_share):
     real, chance = os.sendfile, random.Random(0)
 
     def sendfile(*arguments):
@@ -39,13 +39,13 @@ def test_files_arrive_whole_whether_or_not_sendfile_works(order, tmp_path, monke
         return real(*arguments)
 
     monkeypatch.setattr(os, "sendfile", sendfile)
-    with gzip.open(archive.spool_files(order)["path"]) as stream:
+    with gzip.open(archive.spool_files(host, REQUEST)["path"]) as stream:
         unpack.unpack(stream, tmp_path / "received")
-    assert contents(tmp_path / "received") == contents(RunFolder(order).out)
+    assert contents(tmp_path / "received") == contents(RunFolder(host, "r").out)
 
 
-def test_a_file_that_shrinks_on_its_way_is_named(order, monkeypatch):
-    real, path = os.fstat, Path(RunFolder(order).out, "odd")
+def test_a_file_that_shrinks_on_its_way_is_named(host, monkeypatch):
+    real, path = os.fstat, Path(RunFolder(host, "r").out, "odd")
 
     def fstat_then_shrink(descriptor):
         found = real(descriptor)
@@ -55,4 +55,4 @@ def test_a_file_that_shrinks_on_its_way_is_named(order, monkeypatch):
 
     monkeypatch.setattr(os, "fstat", fstat_then_shrink)
     with pytest.raises(Problem, match="odd shrank"):
-        archive.spool_files(order)
+        archive.spool_files(host, REQUEST)

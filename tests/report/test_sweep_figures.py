@@ -3,11 +3,10 @@
 import json
 import math
 
-import msgspec
 import pytest
-from bpfkit.common.record import new_record
 
 from bpfkit.config.job import Job
+from bpfkit.records.record import new_record
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.methods import methods
@@ -15,40 +14,47 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.journal import Attempt, Journal, State
 from bpfkit.sweeps.results import Results
-from tests.harness import bpfkit
+from tests.harness import bpfkit, shapes
 
 G = 10**9
+BANDWIDTH, CLOCK, CORES = "bandwidth_bps", "gpu_clock_mhz", "cpus_per_gpu"
 HOST = {
-    "ranks": [0],
-    "gpus": [{"name": "NVIDIA A100", "driver": "570.86"}],
-    "image": {"name": "lab/torch:2", "digest": None},
+    "gpus": [shapes.gpu_identity(name="NVIDIA A100", driver="570.86")],
+    "runtime": "docker",
+    "image": {"name": "lab/torch:2", "id": "sha256:1", "digest": None, "workdir": None},
     "versions": {"torch": "2.7.1", "nccl": "2.26"},
 }
+CODE = {"commit": "abcdef0123456789", "dirty": False, "folder": "/code", "digest": None}
 
 
 def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: True):
-    job = msgspec.to_builtins(Job(command=("python", "train.py")))
+    job = Job(command=("python", "train.py")).as_stored()
     identity = Identity(axes=list(axes), job=job, hosts={}, images={}, code={})
     journal = Journal(folder, State(identity=identity, model="net", axes=axes, repeats=repeats, seed=7))
     for number, (point, repeat) in enumerate(grid.schedule(grid.points_of(axes), repeats, 7)):
         names = [f"gpu{n}" for n in range(point.get("hosts", 2))]
         ms, valid = step_ms(point, repeat), is_valid(point, repeat)
-        record = new_record(f"run{number}", job, [{"name": name, **HOST} for name in names]) | {
-            "versions": {"bpfkit": "1.2"},
-            "code": {"commit": "abcdef0123456789", "dirty": False},
-            "conditions": [{"host": names[0], "kind": "tc", "asked": 10**9}],
-            "sweep": {"cores_per_gpu": point.get(grid.CORES), "memory_per_gpu_bytes": 2**36},
-            "result": {
-                "state": "finished" if ms else "failed",
-                "valid": bool(ms and valid),
-                "reasons": [] if ms and valid else ["gpu0: the tc limit ended mid-run"],
-                "step_ms": ms,
-                "samples_per_s": ms and 32_000 * len(names) / ms,
-                "measured_steps": 55,
-                "transport": "socket",
-                "backend": "nccl",
-            },
+        hosts = [shapes.recorded_host(name, **HOST) for name in names]
+        record = new_record(f"run{number}", job, hosts, [], CODE)
+        record["conditions"] = [shapes.recorded_condition("tc", names[0])]
+        record["sweep"] = {
+            "name": "s",
+            "point": point,
+            "repeat": repeat,
+            "conditions": {name: ["tc"] for name in names},
+            "cores_per_gpu": point.get(CORES, 8),
+            "memory_per_gpu_bytes": 2**36,
         }
+        record["result"] = shapes.run_result(
+            state="finished" if ms else "failed",
+            valid=bool(ms and valid),
+            reasons=[] if ms and valid else ["gpu0: the tc limit ended mid-run"],
+            step_ms=ms,
+            samples_per_s=ms and 32_000 * len(names) / ms,
+            measured_steps=55,
+            transport="socket",
+            backend="nccl",
+        )
         (folder / record["run"]).mkdir(parents=True)
         (folder / record["run"] / "run.json").write_text(json.dumps(record))
         attempt = {
@@ -69,10 +75,8 @@ def results(tmp_path):
     def step_ms(point, repeat):
         return 98 + repeat + (100 * G / point["bandwidth_bps"] if point["bandwidth_bps"] else 0)
 
-    axes = {grid.BANDWIDTH: [G, 10 * G, None], grid.HOSTS: [1, 2]}
-    return made_sweep(
-        tmp_path / "runs/s", axes, 3, step_ms, lambda p, r: (p[grid.BANDWIDTH], r) != (10 * G, 3)
-    )
+    axes = {BANDWIDTH: [G, 10 * G, None], grid.HOSTS: [1, 2]}
+    return made_sweep(tmp_path / "runs/s", axes, 3, step_ms, lambda p, r: (p[BANDWIDTH], r) != (10 * G, 3))
 
 
 def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(results):
@@ -109,7 +113,7 @@ def test_the_methods_come_from_the_records(results):
 @pytest.mark.parametrize(("kind", "way"), [("tc", "outgoing"), ("ip", "incoming")])
 def test_the_methods_name_the_direction_of_the_limit(results, kind, way):
     for run in results.runs:
-        run.record["conditions"] = [{"kind": kind}]
+        run.record["conditions"] = [shapes.recorded_condition(kind)]
     assert f"Each host's {way} traffic was limited" in methods(results)
 
 
@@ -124,9 +128,9 @@ def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path)
 
 def test_other_axes_split_the_sensitivity_table_and_a_failed_point_is_a_gap(tmp_path):
     def step_ms(point, repeat):
-        return None if point[grid.CORES] == 1 else int(point["arg:b"]) / point[grid.CORES]
+        return None if point[CORES] == 1 else int(point["arg:b"]) / point[CORES]
 
-    results = made_sweep(tmp_path, {grid.CORES: [1, 2, 4], "arg:b": ["8", "16"]}, 1, step_ms)
+    results = made_sweep(tmp_path, {CORES: [1, 2, 4], "arg:b": ["8", "16"]}, 1, step_ms)
     results.write()
     lines = results.sensitivity.read_text().splitlines()
     assert lines[:4] == [
@@ -141,8 +145,8 @@ def test_other_axes_split_the_sensitivity_table_and_a_failed_point_is_a_gap(tmp_
 @pytest.mark.parametrize(
     ("axis", "values", "label", "places"),
     [
-        (grid.BANDWIDTH, [G, 10 * G, 100 * G, None], "Bandwidth (Gbit/s), log scale", [0, 1 / 3, 2 / 3, 1]),
-        (grid.CLOCK, [900, 1000, 1400], "GPU clock (MHz)", [0, 0.2, 1]),
+        (BANDWIDTH, [G, 10 * G, 100 * G, None], "Bandwidth (Gbit/s), log scale", [0, 1 / 3, 2 / 3, 1]),
+        (CLOCK, [900, 1000, 1400], "GPU clock (MHz)", [0, 0.2, 1]),
         ("arg:--lr", ["1e-4", "1e-3", "0.01"], "--lr, log scale", [0, 0.5, 1]),
         ("env:A", ["1", "1.0", "x"], "A", [0, 0.5, 1]),
     ],

@@ -3,6 +3,7 @@ import json
 from bpfkit import analyze
 from bpfkit.report.run.text import print_summary
 from bpfkit.traces.analysis import measure
+from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
 from tests.traces.synthetic import cpu_events, gpu_events, write, write_job, write_run
 
 
@@ -24,7 +25,7 @@ def test_a_straggler_and_its_cause(tmp_path):
 
 
 def test_a_run_at_its_limit(tmp_path):
-    limit = [{"kind": "tc", "host": "node0", "asked": 2.1e9, "measured": 2e9}]
+    limit = [recorded_condition("tc", "node0", 2.1e9, measured=2e9)]
     report = analyze(write_run(tmp_path, cpu_events(), conditions=limit))
     assert "Communication holds it back: compute hides 25% of it." in report.verdict
     assert (
@@ -35,7 +36,7 @@ def test_a_run_at_its_limit(tmp_path):
 
 
 def test_an_invalid_run_says_why_first(tmp_path):
-    result = {"step_ms": 9.0, "valid": False, "reasons": ["node1: the limit lapsed", "rank 0 failed."]}
+    result = run_result(step_ms=9.0, valid=False, reasons=["node1: the limit lapsed", "rank 0 failed."])
     report = analyze(write_run(tmp_path, gpu_events(), result=result))
     assert report.verdict[0] == "This run is not valid: node1: the limit lapsed; rank 0 failed."
 
@@ -55,7 +56,7 @@ def test_a_run_with_step_times_and_no_traces(tmp_path):
 
 
 def test_a_run_that_recorded_nothing(tmp_path):
-    write(tmp_path / "run.json", {"run": "r", "result": None})
+    write(tmp_path / "run.json", run_record("r", [recorded_host("node0")]))
     assert "no step times and no traces" in analyze(tmp_path).verdict[0]
 
 

@@ -5,6 +5,8 @@ import json
 import random
 from itertools import count
 
+from tests.harness.shapes import recorded_host, run_record, run_result
+
 BASE_NS = 1_790_857_026_000_000_000
 START_US = 7_000_000_000_000
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
@@ -88,9 +90,7 @@ def write_run(folder, events=None, offsets=(0.0, 0.0), step_ms=9.0, error_s=0.00
     """A run of one rank on each host, with that host's clock ahead by its offset in seconds."""
     hosts = []
     for rank, offset in enumerate(offsets):
-        hosts.append(
-            {"name": f"node{rank}", "clock_offset_s": offset, "clock_error_s": error_s, "ranks": [rank]}
-        )
+        hosts.append(recorded_host(f"node{rank}", clock_offset_s=offset, clock_error_s=error_s, ranks=[rank]))
         out = folder / "hosts" / f"node{rank}"
         phases = ["warmup"] * 2 + ["profiled"] * 4 + ["measured"] * 6
         lines = [
@@ -102,9 +102,7 @@ def write_run(folder, events=None, offsets=(0.0, 0.0), step_ms=9.0, error_s=0.00
         if events:
             own = shifted(events[rank], offset * 1e6)
             write(out / f"rank{rank}.pt.trace.json", document(own, rank, len(offsets)))
-    result = {"step_ms": step_ms, "valid": True, "reasons": []}
-    facts = {"format": 1, "run": folder.name, "job": {"command": ["python", "train.py"]}, "hosts": hosts}
-    write(folder / "run.json", facts | {"conditions": [], "result": result} | record)
+    write(folder / "run.json", run_record(folder.name, hosts, result=run_result(step_ms=step_ms)) | record)
     return folder
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from bpfkit.traces.analysis import measure
 from bpfkit.traces.intervals import Blocks
+from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import (
     START_US,
     cpu_events,
@@ -78,8 +79,8 @@ def test_users_add_their_own_communication_kernels(tmp_path):
 
 def test_bus_bandwidth_leaves_out_waiting_and_stands_beside_the_limit(tmp_path):
     limits = [
-        {"kind": "tc", "host": "node0", "asked": 16e9},
-        {"kind": "gpu_clock", "host": "node0", "asked": 900},
+        recorded_condition("tc", "node0", 16e9),
+        recorded_condition("gpu_clock", "node0", 900, gpu=0),
     ]
     events = gpu_events(4, delay=lambda rank, step: 4000 * (rank == 2))
     analysis = measure(write_run(tmp_path, events, offsets=[0] * 4, conditions=limits))

@@ -26,7 +26,7 @@ def test_an_archive_reads_like_its_folder(tmp_path, kind):
     if kind == "zstd":
         archive.write_bytes(zstandard.compress(archive.read_bytes()))
     packed, plain = measure(archive), measure(run)
-    assert (packed.steps, packed.run, packed.notes) == (plain.steps, plain.run, [])
+    assert (packed.steps, packed.run.record, packed.notes) == (plain.steps, plain.run.record, [])
     assert packed.ranks[1].host == "node1"
 
 

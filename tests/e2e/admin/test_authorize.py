@@ -5,8 +5,8 @@ import pytest
 
 from bpfkit.config.host import Host
 from bpfkit.errors import Problem
-from bpfkit.remote.authorize.password_login import knock, run_with_password
-from bpfkit.remote.authorize.ssh_settings import Settings
+from bpfkit.remote.authorize.password_login import run_with_password, try_key_login
+from bpfkit.remote.authorize.ssh_settings import SshSettings
 from tests.harness import bpfkit
 
 KEYS = "/home/ada/.ssh/authorized_keys"
@@ -105,9 +105,9 @@ def test_no_password_goes_to_a_host_whose_key_is_unknown_or_changed(lab, authori
 
 def test_fabric_accepts_only_the_key_that_openssh_saw(lab):
     jump = Host(name="jump", ssh_args=("-F", str(lab.ssh_config)))
-    door = knock(jump)._replace(fingerprint="SHA256:another")
+    login = try_key_login(jump)._replace(fingerprint="SHA256:another")
     with pytest.raises(Problem, match="another host key"):
-        run_with_password(Settings(jump), door, lab.password, "true")
+        run_with_password(SshSettings(jump), login, lab.password, "true")
     assert not any(count_in_logs(lab, " password for").values())
 
 

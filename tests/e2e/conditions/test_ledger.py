@@ -7,11 +7,12 @@ from contextlib import suppress
 import pytest
 
 from bpfkit.errors import BpfkitError
+from bpfkit.host.conditions import changes
 from tests.harness import GBIT, eventually
 
 
 def change(cluster, rate=GBIT):
-    peers = list(cluster.ask("probe", {}).all().values())
+    peers = list(cluster.probe().all().values())
     return {"conditions": [{"kind": "tc", "value": rate}], "peers": peers}
 
 
@@ -31,30 +32,30 @@ def test_unconfirmed_it_lapses_and_the_rate_before_comes_back(site):
     site.direct.set("tc", 5 * GBIT)
     with site.direct.with_grace(2) as cluster:
         request = change(cluster)
-        applied = cluster.ask("apply_conditions", request).all()
+        applied = cluster.ask(changes.apply_conditions, request).all()
         assert applied["node1"]["conditions"][0]["read_back"] == GBIT
         eventually(lambda: site.direct.rates() == [5 * GBIT] * 2)
         with pytest.raises(BpfkitError, match="lapsed"):
-            cluster.ask("confirm_conditions", request).all()
+            cluster.ask(changes.confirm_conditions, request).all()
 
 
 def test_a_change_that_only_some_hosts_confirmed_is_taken_back_whole(site):
     site.direct.set("tc", 5 * GBIT, duration_s=600)
     [before], request = site.hosts.ledger(), change(site.direct.cluster)
-    site.direct.cluster.ask("apply_conditions", request).all()
-    site.direct.cluster.subset(["node1"]).ask("confirm_conditions", request).all()
-    site.direct.cluster.ask("undo_conditions", request).all()
+    site.direct.cluster.ask(changes.apply_conditions, request).all()
+    site.direct.cluster.subset(["node1"]).ask(changes.confirm_conditions, request).all()
+    site.direct.cluster.ask(changes.undo_conditions, request).all()
     assert site.direct.rates() == [5 * GBIT] * 2
     assert [entry["ends"] for entry in site.hosts.ledger()] == [before["ends"]]
     assert site.hosts.watchers()
 
 
-@pytest.mark.parametrize("undo", ["undo_conditions", "reset_conditions"])
+@pytest.mark.parametrize("undo", [changes.undo_conditions, changes.reset_conditions])
 def test_a_change_that_arrives_after_its_undo_is_refused(site, undo):
     request = change(site.direct.cluster)
     site.direct.cluster.ask(undo, request).all()
     with pytest.raises(BpfkitError, match="undone before it arrived"):
-        site.direct.cluster.ask("apply_conditions", request).all()
+        site.direct.cluster.ask(changes.apply_conditions, request).all()
     assert site.direct.rates() == [None, None]
 
 
@@ -63,7 +64,7 @@ def test_a_late_change_is_refused(site):
     for peer in request["peers"]:
         peer["clock_ahead_s"] -= 61  # as if it had been a minute on its way
     with pytest.raises(BpfkitError, match="too late"):
-        site.direct.cluster.ask("apply_conditions", request).all()
+        site.direct.cluster.ask(changes.apply_conditions, request).all()
 
 
 def test_the_watcher_reports_tampering_and_undoes_when_told_to_end(site):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from bpfkit.remote import ssh
+from bpfkit.remote import openssh
 from tests.harness import OFFLINE_PIP, SLEEP, Workspace, write_wheel
 
 
@@ -87,7 +87,7 @@ def test_the_password_reaches_no_file_and_no_command_line(ada):
             with suppress(OSError):
                 for path in (
                     *Path("/proc").glob("[0-9]*/cmdline"),
-                    *ssh.private_folder().glob("play.*/**/*"),
+                    *openssh.private_folder().glob("play.*/**/*"),
                 ):
                     with suppress(OSError):
                         hits.update([path] if secret in path.read_bytes() else [])
@@ -138,7 +138,7 @@ def test_include_match_two_hops_an_agent_and_a_noisy_login_all_work(ada):
         "node2",
         "chmod 755 /tmp/noisy; cp /etc/passwd /tmp/passwd; sed -i '/^ada:/s,[^:]*$,/tmp/noisy,' /etc/passwd",
     )
-    ada.env["SSH_AUTH_SOCK"] = socket = ssh.private_folder() / f"agent.{os.getpid()}"
+    ada.env["SSH_AUTH_SOCK"] = socket = openssh.private_folder() / f"agent.{os.getpid()}"
     with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE) as agent:
         try:
             agent.stdout.readline()

@@ -8,7 +8,9 @@ import pytest
 from bpfkit.host.loader import python_tag
 from bpfkit.remote.wire import bundle, frames
 
-HOST = {"host": {"name": "here"}}
+
+def call(op):
+    return frames.encode({"op": op, "host": {"name": "here"}, "request": {}})
 
 
 def talk(data):
@@ -17,7 +19,7 @@ def talk(data):
 
 @pytest.mark.parametrize("host_tag", [python_tag(), "cpython-38 final", None])
 def test_a_host_answers_from_source_and_from_bytecode(host_tag):
-    asked = [frames.request_frame("probe", HOST), frames.request_frame("read_clock", HOST)]
+    asked = [call("probe"), call("read_clock")]
     said = talk(b"".join([frames.program_for(host_tag), *asked])).stdout
     probe, clock = (frame["reply"] for frame in map(frames.decode, said.splitlines()) if frame)
     assert frames.python_tag_in(said) == python_tag()
@@ -26,7 +28,7 @@ def test_a_host_answers_from_source_and_from_bytecode(host_tag):
 
 def test_bytecode_for_another_python_is_refused_before_anything_runs(monkeypatch):
     monkeypatch.setattr(bundle, "python_tag", lambda: "cpython-38 final")
-    done = talk(frames.program_for("cpython-38 final") + frames.request_frame("probe", HOST))
+    done = talk(frames.program_for("cpython-38 final") + call("probe"))
     assert done.stderr == b"this Python cannot run bytecode for cpython-38 final\n"
     assert not any(map(frames.decode, done.stdout.splitlines()))
 

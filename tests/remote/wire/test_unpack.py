@@ -5,8 +5,8 @@ import tarfile
 import zlib
 
 import pytest
-from bpfkit.host.base import Problem
 
+from bpfkit.errors import Problem
 from bpfkit.remote.wire import unpack
 
 

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from bpfkit.host import queue_ops
+from bpfkit.host.jobs import checkpoint
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.sched.queue import checkpoints
 
@@ -19,14 +20,15 @@ def test_a_change_on_any_host_wins_over_the_copies_that_the_others_left_alone(tm
     write(old, "old", "best", "deleted", "model/0", "model/1", "model/config", "previous/0")
     write(old, "latest", "latest/0")
     os.mkdir(tmp_path / f"bpfkit-{os.getuid()}", 0o700)
-    requests = [{"host": {"name": name, "dir": str(tmp_path)}, "run": "r"} for name in "ab"]
-    for folder in map(RunFolder, requests):
+    hosts = [{"name": name, "dir": str(tmp_path)} for name in "ab"]
+    folders = [RunFolder(host, "r") for host in hosts]
+    for folder in folders:
         os.makedirs(folder.control)
         shutil.copytree(old, folder.checkpoint)
-        queue_ops.stamp_checkpoint(folder)
+        checkpoint.stamp(folder)
     time.sleep(0.05)  # file times advance in ticks
 
-    a, b = (Path(RunFolder(request).checkpoint) for request in requests)
+    a, b = (Path(folder.checkpoint) for folder in folders)
     write(a, "a", "model/0", "step", ".saving-7/half")
     write(b, "b", "model/1", "step")
     os.utime(b / "model/1", (0, 0))
@@ -34,8 +36,8 @@ def test_a_change_on_any_host_wins_over_the_copies_that_the_others_left_alone(tm
     shutil.rmtree(a / "previous")
     (a / "latest").rename(a / "previous")
 
-    replies = list(map(queue_ops.prune_checkpoint, requests))
-    assert list(map(queue_ops.prune_checkpoint, requests)) == replies
+    replies = [queue_ops.prune_checkpoint(host, {"run": "r"}) for host in hosts]
+    assert [queue_ops.prune_checkpoint(host, {"run": "r"}) for host in hosts] == replies
     touched = {name for reply in replies for name in reply["touched"]}
     checkpoints.merge([a, b, tmp_path / "saved nothing"], old, touched, new)
     assert {str(path.relative_to(new)): path.read_text() for path in new.rglob("*") if path.is_file()} == {

@@ -1,16 +1,15 @@
 import os
 import random
-import time
 from collections import Counter
 
 import pytest
-from bpfkit.host.base import write_json
 
+from bpfkit.common.files import write_json
 from bpfkit.config.host import Host, Slots
 from bpfkit.config.job import Job
 from bpfkit.config.project import load_project
 from bpfkit.errors import InputError
-from bpfkit.host import processes, queue_ops
+from bpfkit.host import processes
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import state_of
 from bpfkit.sched.capacity import Capacity
@@ -24,6 +23,7 @@ from bpfkit.sched.queue.planner import Planner, seats_by_host
 from bpfkit.sched.queue.submission import Submission
 from bpfkit.sched.rules import make_rules
 from bpfkit.sched.sim.simulation import simulate
+from tests.harness import shapes
 
 ROUND_S = 10
 
@@ -151,8 +151,8 @@ def test_a_host_offers_what_was_declared_or_else_its_part_of_what_was_found():
 
 
 def ended(reason, code=0):
-    failure = {"rank": 0, "exit_code": code, "time": 5.0, "tail": "why"} if reason == "failed" else None
-    return {"state": "exited", "reason": reason, "exit_code": code, "rebooted": False, "failure": failure}
+    failure = shapes.failure(exit_code=code) if reason == "failed" else None
+    return shapes.job_state(reason=reason, exit_code=code, failure=failure)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def attempt_of(**fields):
     ],
 )
 def test_a_reboot_puts_a_job_back_in_line_unless_it_had_ended_there(tmp_path, reason, code, boot, ending):
-    folder = RunFolder({"host": {"name": "gpu1", "dir": str(tmp_path)}, "run": "r"})
+    folder = RunFolder({"name": "gpu1", "dir": str(tmp_path)}, "r")
     os.makedirs(folder.out)
     process = {"pid": 1, "started": None, "boot": boot or processes.identify(1)["boot"]}
     write_json(folder.started_file, {"process": process, "ranks": [1], "time": 1.0})
@@ -245,17 +245,3 @@ def test_an_install_of_packages_and_files_can_be_submitted(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     packages = pack(load_project(), tmp_path / "queue", install=False).submission.packages
     assert (packages.pip, len(packages.files)) == (("numpy", "./own.whl"), 1)
-
-
-def test_a_renewal_that_was_held_up_on_its_way_renews_nothing(tmp_path, monkeypatch):
-    request = {"host": {"name": "gpu0", "dir": str(tmp_path)}, "run": "r", "preempt": False, "fresh_s": 100}
-    lease = tmp_path / RunFolder(request).control / "lease"
-    monkeypatch.setattr(RunFolder, "is_running", lambda self: True)
-    monkeypatch.setattr(queue_ops, "follow_job", lambda request: {})
-    lease.parent.mkdir(parents=True)
-    clock = queue_ops.tend_job({**request, "clock": None})["clock"]
-    assert clock == pytest.approx(time.clock_gettime(time.CLOCK_MONOTONIC), abs=60)
-    queue_ops.tend_job({**request, "clock": clock - 101})
-    assert not lease.exists()
-    queue_ops.tend_job({**request, "clock": clock})
-    assert lease.exists()

@@ -2,31 +2,34 @@
 
 import random
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
-from bpfkit.sweeps.variation import vary, with_arguments
 
-from bpfkit.config.job import Job
+from bpfkit.config.job import Job, Wish
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
-from bpfkit.sweeps import grid, objections
-from bpfkit.sweeps.grid import Trial
+from bpfkit.sweeps import grid
+from bpfkit.sweeps.grid import Trial, vary
 from bpfkit.sweeps.journal import Attempt, is_settled
 from bpfkit.sweeps.results import estimate
 from bpfkit.sweeps.runner import time_left
+from tests.harness import shapes
 
 G = 2**30
+BANDWIDTH, CLOCK = "bandwidth_bps", "gpu_clock_mhz"
+GPUS, CORES, MEMORY = "gpus_per_host", "cpus_per_gpu", "memory_per_gpu_bytes"
 
 
 def survey(*gpus):
     return {
-        f"node{number}": {
-            "gpus": [{"index": index} for index in indexes],
-            "nproc": len(indexes) or 1,
-            "cores": 24,
-            "memory_bytes": 512 * G,
-        }
+        f"node{number}": shapes.host_check(
+            number,
+            name=f"node{number}",
+            gpus=list(map(shapes.gpu_identity, indexes)),
+            nproc=len(indexes) or 1,
+            cores=24,
+            memory_bytes=512 * G,
+        )
         for number, indexes in enumerate(gpus, 1)
     }
 
@@ -47,86 +50,37 @@ def test_a_schedule_has_each_trial_once_and_keeps_its_order_when_values_are_adde
 
 
 def test_each_round_and_each_seed_has_an_order_of_its_own():
-    points = grid.points_of({grid.CLOCK: range(12)})
+    points = grid.points_of({CLOCK: range(12)})
     first, second = ([trial.point for trial in grid.schedule(points, 2, seed)] for seed in (0, 1))
     assert points != first[:12] != first[12:]
     assert first != second
 
 
 def test_one_host_has_one_point_for_all_rates_and_no_limit():
-    points = grid.points_of({grid.BANDWIDTH: [1, 2], grid.HOSTS: [1, 2]})
+    points = grid.points_of({BANDWIDTH: [1, 2], grid.HOSTS: [1, 2]})
     assert sorted((p["hosts"], p["bandwidth_bps"]) for p in points) == [(1, None), (2, 1), (2, 2)]
-    alone = vary(Job(bandwidth_bps=10**9), {grid.HOSTS: 1}, survey([], []))
-    assert (alone.hosts, alone.job.bandwidth_bps) == (["node1"], None)
-
-
-@pytest.mark.parametrize(
-    ("command", "name", "expected"),
-    [
-        ("python t.py", "--lr", "python t.py --lr V"),
-        ("python t.py", "lr", "python t.py --lr V"),
-        ("python t.py --lr 1 --lr-decay 2", "lr", "python t.py --lr V --lr-decay 2"),
-        ("python t.py --lr=1 -b 2", "--lr", "python t.py --lr=V -b 2"),
-        ("python t.py -b -2", "-b", "python t.py -b V"),
-        ("python t.py optim.lr=1", "optim.lr", "python t.py optim.lr=V"),
-        ("python {lr}.py --out=a{lr}b {other}", "lr", "python V.py --out=aVb {other}"),
-    ],
-)
-def test_an_argument_finds_its_place(command, name, expected):
-    assert with_arguments(command.split(), {name: "V"}) == tuple(expected.split())
-
-
-def test_a_value_stays_one_word_and_is_not_read_again():
-    values = {"a": "{b} \\1 $(x)", "b": "--c", "c": ""}
-    assert with_arguments(["run", "{a}", "{b}"], values) == ("run", "{b} \\1 $(x)", "--c", "--c", "")
-
-
-@pytest.mark.parametrize(
-    ("command", "said"),
-    [
-        (["bash", "-lc", "python t.py"], "write {lr}"),
-        (["bash", "-e", "-o", "pipefail", "-c", "python t.py"], "write {lr}"),
-        (["env", "A=1", "sh", "-c", "python t.py", "sh"], "write {lr}"),
-        (["t", "--lr", "--x"], "no value"),
-    ],
-)
-def test_an_argument_that_would_not_arrive_is_refused(command, said):
-    with pytest.raises(InputError, match=said):
-        with_arguments(command, {"lr": "1"})
-
-
-def test_a_script_that_takes_arguments_gets_them_all():
-    command = ("sh", "-ec", 't "$@"')
-    assert with_arguments(command, {"a": "1", "b": "2"}) == (*command, "sh", "--a", "1", "--b", "2")
-    assert with_arguments(["bash", "t.sh", "-c", "x"], {"a": "1"})[4:] == ("--a", "1")
-
-
-def test_a_hosts_ports_add_up(tmp_path):
-    ports = [
-        {"host": host, "kind": "mlnx", "measured": rate} for host, rate in [("a", 5), ("a", 4), ("b", 6)]
-    ]
-    run = SimpleNamespace(path=tmp_path, record={"conditions": ports, "hosts": []})
-    assert objections.observations(run)["measured_bps"] == 9
+    alone = vary(Job(wishes={"bandwidth": Wish(10**9)}), {grid.HOSTS: 1}, survey([], []))
+    assert (list(alone.hosts), alone.job.wishes) == (["node1"], {})
 
 
 def test_gpus_are_the_first_that_the_job_may_use_and_cores_and_memory_count_per_gpu():
-    point = {grid.GPUS: 2, grid.CORES: 3, grid.MEMORY: 10 * G}
+    point = {GPUS: 2, CORES: 3, MEMORY: 10 * G}
     job = vary(Job(), point, survey([4, 5, 6], [0, 1])).job
     assert job.gpus_by_host == {"node1": (4, 5), "node2": (0, 1)}
     assert (job.nproc, job.cpus, job.memory_bytes) == (2, 6, 20 * G)
-    on_cpus = vary(Job(), {grid.GPUS: 4, grid.CORES: 0.5}, survey([]))
-    assert (on_cpus.job.nproc, on_cpus.job.cpus, on_cpus.memory_per_gpu_bytes) == (4, 2, 128 * G)
+    on_cpus = vary(Job(), {GPUS: 4, CORES: 0.5}, survey([]))
+    assert (on_cpus.job.nproc, on_cpus.job.cpus, on_cpus.gpus_by_host) == (4, 2, {"node1": 4})
 
 
 @pytest.mark.parametrize(
     ("point", "said"),
     [
         ({grid.HOSTS: 3}, "3 hosts, and 2 are listed"),
-        ({grid.GPUS: 3}, "node2: the sweep asks for 3 GPUs"),
-        ({grid.CORES: 1}, "as many GPUs on every host"),
-        ({grid.GPUS: 2, grid.CORES: 13}, "26 cores in all, and this host has 24"),
-        ({grid.GPUS: 2, grid.MEMORY: 300 * G}, "600 GiB of memory"),
-        ({grid.GPUS: 2, grid.MEMORY: 2**20}, "at least"),
+        ({GPUS: 3}, "node2: the sweep asks for 3 GPUs"),
+        ({CORES: 1}, "as many GPUs on every host"),
+        ({GPUS: 2, CORES: 13}, "26 cores in all, and this host has 24"),
+        ({GPUS: 2, MEMORY: 300 * G}, "600 GiB of memory"),
+        ({GPUS: 2, MEMORY: 2**20}, "at least"),
     ],
 )
 def test_what_the_hosts_lack_is_refused(point, said):
@@ -138,8 +92,8 @@ def test_what_the_hosts_lack_is_refused(point, said):
     ("sweep", "said"),
     [
         (Sweep(), "nothing to sweep"),
-        (Sweep(repeats=10_000, hosts=(1, 2)), "20,000 runs"),
-        (Sweep(env={"URL": ("https://me:pw@example.org",)}), "looks like a secret"),
+        (Sweep(repeats=10_000, axes={"hosts": (1, 2)}), "20,000 runs"),
+        (Sweep(axes={"env:URL": ("https://me:pw@example.org",)}), "looks like a secret"),
     ],
 )
 def test_a_sweep_that_makes_no_sense_is_refused(sweep, said):

@@ -1,0 +1,46 @@
+import json
+import os
+
+import pytest
+
+from bpfkit.host.jobs import measurements
+from bpfkit.host.jobs.folders import RunFolder
+from tests.harness.shapes import job_state, sample
+
+MB = 10**6
+
+
+def test_the_median_leaves_out_warm_up_and_the_profiled_window():
+    steps = [
+        ("warmup", 900),
+        ("profiled", 500),
+        ("profiled", 400),
+        ("measured", 12),
+        ("measured", 10),
+        ("measured", 11),
+    ]
+    summary = measurements.summarise_steps(
+        0, [{"phase": phase, "ms": ms, "samples": 4} for phase, ms in steps]
+    )
+    assert (summary["steps"], summary["measured_steps"], summary["step_ms"]) == (6, 3, 11)
+
+
+@pytest.mark.parametrize(
+    ("state", "writes_last", "count"), [("running", 0, 0), ("exited", 1, 0), ("exited", 0, 1)]
+)
+def test_a_result_waits_for_the_last_sample(tmp_path, monkeypatch, state, writes_last, count):
+    host = {"name": "n", "dir": str(tmp_path)}
+    os.mkdir(tmp_path / f"bpfkit-{os.getuid()}", 0o700)
+    out, control = tmp_path / RunFolder(host, "r").out, tmp_path / RunFolder(host, "r").control
+    out.mkdir(parents=True)
+    control.mkdir()
+    (control / "launch.json").write_text('{"hosts": [1, 2]}')
+    written = [[sample(0)], [sample(0), sample(1, MB, last=bool(writes_last))]]
+
+    def is_settled(folder):
+        (out / "samples.jsonl").write_text("".join(json.dumps(row) + "\n" for row in written.pop(0)))
+        return not written
+
+    monkeypatch.setattr(RunFolder, "is_settled", is_settled)
+    monkeypatch.setattr(measurements, "state_of", lambda folder: job_state(state=state))
+    assert len(measurements.job_result(host, {"run": "r"})["reasons"]) == count
