@@ -3,17 +3,18 @@
 import json
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from bpfkit import __version__
 from bpfkit.common import defaults
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Started
-from bpfkit.protocol.record import Code, RecordedHost, RecordedJob, RunRecord
+from bpfkit.protocol.record import Code, CollectPatterns, RecordedHost, RecordedJob, RunRecord
 from bpfkit.records.redaction import without_secrets
+from bpfkit.records.shape import misfits
 
 FORMAT = 1
 FILE_NAME = "run.json"
@@ -113,13 +114,34 @@ def read_record(file: Path) -> RunRecord:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
             raise NewerFormat(f"{file} was written by a newer bpfkit; upgrade to open it")
-        return _completed(stored)
+        record = _completed(stored)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise damaged(file, error) from None
+        raise _damaged(file, repr(error)) from None
+    if misfit := next(_misfits(record), None):
+        raise _damaged(file, misfit)
+    return record
 
 
-def damaged(file: Path, error: Exception) -> InputError:
-    return InputError(f"{file} is damaged, or is not a run's record ({error!r})")
+def _damaged(file: Path, how: str) -> InputError:
+    return InputError(f"{file} is damaged, or is not a run's record ({how})")
+
+
+def _misfits(record: Mapping[str, Any]) -> Iterator[str]:
+    """Word what is wrong in a record. Of its job, only what bpfkit works with is looked at.
+
+    Playbooks of earlier releases stored the rest as the user had typed it.
+    """
+    for key in sorted(RunRecord.__required_keys__ - record.keys()):
+        yield f"{key} is missing"
+    for key, declared in get_type_hints(RunRecord).items():
+        if key in record and key != "job":
+            yield from misfits(record[key], declared, key)
+    if record["hosts"] == []:
+        yield "hosts is empty"
+    used: dict[str, object] = {"command": list[str], "collect": CollectPatterns}
+    used |= {quantity.field: float | None for quantity in quantities()}
+    for key, declared in used.items():
+        yield from misfits(record["job"][key], declared, f"job.{key}")
 
 
 def _completed(stored: dict[str, Any]) -> RunRecord:

@@ -11,7 +11,7 @@ from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.records import results
-from bpfkit.records.record import FILE_NAME, damaged, read_record
+from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
 
 Row = dict[str, Any]  # of a table whose columns depend on the kinds and axes that there are
@@ -58,12 +58,7 @@ class Run:
 
     @classmethod
     def from_file(cls, file: Path) -> Self:
-        run = cls(file.parent, read_record(file))
-        try:
-            run.row()
-        except (KeyError, TypeError, AttributeError) as error:
-            raise damaged(file, error) from None
-        return run
+        return cls(file.parent, read_record(file))
 
     def save(self) -> None:
         write_atomically(self.path / FILE_NAME, json.dumps(self.record, indent=2) + "\n")
