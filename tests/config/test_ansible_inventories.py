@@ -77,8 +77,8 @@ def test_a_problem_names_its_host_or_its_line(write):
     listing = read_ansible([read_file(write("hosts", "typo\nlocked\nblank ansible_user='{{ nobody }}'"))])
     expected = [
         r"^host_vars/typo.yml:2: bpfkit_imag: unknown variable. Did you mean 'bpfkit_image'",
-        r"^hosts: locked: ansible_become_password: .*Set ANSIBLE_VAULT_PASSWORD_FILE",
-        r"^hosts: blank: ansible_user: .*'nobody' is undefined",
+        r"^hosts:2: locked: ansible_become_password: .*Set ANSIBLE_VAULT_PASSWORD_FILE",
+        r"^hosts:3: blank: ansible_user: .*'nobody' is undefined",
     ]
     for entry, says in zip(listing.entries, expected, strict=True):
         with pytest.raises(InputError, match=says):

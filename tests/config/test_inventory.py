@@ -104,6 +104,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "fields"), KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
@@ -168,6 +169,7 @@ def test_several_files_and_which_of_them_ansible_can_read(write):
 GROUPS = "[old]\ng1\ng2\n[new]\ng3\ng10\n[rack]\ng2\ng3\n[gpus:children]\nold\nnew\n[all]\nhead\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "names"),
     [
@@ -189,6 +191,7 @@ def test_limit(write, limit, names):
     assert names_of(write("hosts", GROUPS), limit=limit) == names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "says"),
     [("g1,rak", "Did you mean 'rack'"), ("!hed", "'head'"), ("old,&new", "no host"), ("", "no host")],
@@ -211,6 +214,7 @@ def test_a_setting_for_an_unknown_host_is_refused(write):
         load_inventory(load_project(None, {"gpus": "nod1=0"}), hosts="node1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"), [("hosts.yml", 3), ("hosts.ini", 4), ("hostfile", 3), ("cluster", 4)]
 )

@@ -7,6 +7,7 @@ from contextlib import chdir
 
 import bpfkit
 from tests.harness import SLEEP, eventually
+from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import gpu_events, write_run
 
 # Makes eight steps, and saves the names of its variables.
@@ -243,7 +244,7 @@ def sweep(witness):
 
 def report(witness):
     runs = witness.project.folder / "runs"
-    limit = [{"kind": "tc", "host": "node0", "asked": 1e9}]
+    limit = [recorded_condition("tc", "node0", 1e9)]
     healthy = write_run(runs / "20250101-000000-aaaa", gpu_events(), conditions=limit)
     straggling = write_run(runs / "20250101-000001-bbbb", gpu_events(delay=lambda rank, step: 3000 * rank))
     witness.json("report", healthy)

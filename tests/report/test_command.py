@@ -5,9 +5,10 @@ import pytest
 
 from bpfkit import analyze
 from tests.harness import bpfkit
+from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import gpu_events, write_job, write_run
 
-LIMIT = [{"kind": "tc", "host": "node0", "asked": 1e9}]
+LIMIT = [recorded_condition("tc", "node0", 1e9)]
 
 
 def test_json_csv_and_python_give_the_same_numbers(tmp_path):
