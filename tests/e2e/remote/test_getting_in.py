@@ -111,7 +111,7 @@ def test_the_password_reaches_no_file_and_no_command_line(ada):
     ada("tc", "reset", input=f"{ada.lab.password}\n")
     assert b"tc at 1 Gbit/s" in shown
     assert secret not in shown
-    assert {"command", "request.node1.json"} <= seen
+    assert {"command", "apply_conditions.node1.request"} <= seen
     assert hits == set()
 
 
