@@ -26,6 +26,7 @@ from bpfkit.sched.queue.planner import Planner
 from bpfkit.sched.queue.pool import Directory, in_background, survey_once
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Folder, share
+from bpfkit.sched.queue.submission import refuse_conditions_in
 from bpfkit.sched.readers.sensitivity import known_models
 from bpfkit.sched.rules import Rules
 
@@ -172,4 +173,6 @@ def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> m
         request: messages.AnyRequest = msgspec.convert(message, messages.AnyRequest)
     except msgspec.ValidationError as error:
         raise InputError(f"the queue refused the request: {error}") from None
+    if isinstance(request, messages.SubmitRequest):
+        refuse_conditions_in(message["submission"])
     return handlers.answer(queue, Caller(uid, user_name(uid), ask_for_files), request)

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, convert, structs
 
 from bpfkit.config import settings
 from bpfkit.config.job import Job
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import quantities
 
 Positive = Annotated[float, Meta(gt=0, lt=1e12)]
 
@@ -38,6 +39,18 @@ def refused_keys(job: Job) -> dict[str, str]:
     """List the keys of a job that no submission may have, each with the reason."""
     tasks = {key: _TASKS for key, file in (("before", job.before), ("after", job.after)) if file}
     return tasks | {key: _CONDITIONS for key, wish in job.wishes.items() if wish}
+
+
+class _AsSent(Struct):
+    job: dict[str, object]
+
+
+def refuse_conditions_in(sent_submission: object) -> None:
+    """Refuse a condition that is spelt as in run.json. Reading it as a `Job` drops that without a word."""
+    job = convert(sent_submission, _AsSent).job
+    for quantity in quantities():
+        if job.get(quantity.field) or job.get(quantity.by_host_field):
+            raise InputError(f"a submission cannot carry `{quantity.key}`: {_CONDITIONS}")
 
 
 class StoredProfiler(Struct, frozen=True):

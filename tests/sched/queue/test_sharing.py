@@ -69,6 +69,8 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
         ({"submission": {"job": {**job, "before": "tasks.yml"}}}, "Ansible tasks"),
         ({"submission": {"job": {**job, "after": "tasks.yml"}}}, "Ansible tasks"),
         ({"submission": {"job": {**job, "bandwidth_bps": 10**6}}}, "needs root"),
+        ({"submission": {"job": {**job, "bandwidth_by_host": {"a": 10**6}}}}, "needs root"),
+        ({"submission": {"job": {**job, "wishes": {"gpu_clock": {"common": 900}}}}}, "needs root"),
         ({"submission": {"job": {**job, "workdir": str(tmp_path)}}}, "cannot carry `workdir`"),
         ({"submission": {"job": {**job, "install": {"requirements": "r.txt"}}}}, "cannot carry `install`"),
         ({"submission": {"job": {**job, "runtime": "process"}}}, "cannot carry `runtime`"),
