@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from bpfkit.config.job import Job
 from bpfkit.errors import BpfkitError
-from bpfkit.remote.cluster import Cluster
-from bpfkit.runs.conditions import reset_conditions
+from bpfkit.host.conditions.changes import apply_conditions
+from bpfkit.runs.conditions import Manner, reset_conditions
 from tests.harness import GBIT, STANDINS, Workspace, eventually, spawn
 
 GRACE_S = 10
@@ -75,24 +76,26 @@ def test_sigkill_at_a_dozen_moments_of_a_run(make_lab, tmp_path):
         site.lab.down()
 
 
-def test_a_host_that_is_cut_off_in_the_middle_of_tc_add(make_lab, tmp_path):
+def test_a_host_that_is_cut_off_in_the_middle_of_tc_add(make_lab, tmp_path, monkeypatch):
     site = Workspace(tmp_path, make_lab(docker=False, bin=STANDINS))
 
-    class LosesAHost(Cluster):
-        def change(self, *playbook):
-            done = super().change(*playbook)
+    def ask_and_lose_a_host(operation, *arguments):
+        done = ask_each(operation, *arguments)
+        if operation is apply_conditions:
             assert site.hosts.ledger("node2")
             site.lab.cut("node2")
-            return done
+        return done
 
-    with site.direct.with_grace(GRACE_S, LosesAHost) as cluster:
+    with site.direct.with_grace(GRACE_S) as cluster:
+        ask_each = cluster.ask_each
+        monkeypatch.setattr(cluster, "ask_each", ask_and_lose_a_host)
         with pytest.raises(BpfkitError, match="node2"):
             site.direct.set("tc", GBIT, cluster=cluster)
         assert site.hosts.ledger() == []
     eventually(lambda: not site.hosts.ledger("node2"))
     assert not any("htb" in state for state in site.hosts.network_state())
     with site.direct.cluster:
-        done = reset_conditions(site.direct.cluster, None, {}, dry_run=False)
+        done = reset_conditions(site.direct.cluster, None, Job(), Manner())
     assert (list(done.ok), list(done.failed)) == (["node1"], ["node2"])
     site.lab.down()
 
