@@ -148,4 +148,7 @@ def _completed(stored: dict[str, Any]) -> RunRecord:
     unknown = {"connection": None, "clock_offset_s": None, "clock_error_s": None}
     hosts = [{"name": host["name"], **unknown, **host} for host in stored["hosts"]]
     whole = {"inventory": [], "versions": {}, "code": None, **stored}
-    return cast(RunRecord, {**whole, "job": whole_job(stored["job"]), "hosts": hosts})
+    job = whole_job(stored["job"])
+    if isinstance(job["command"], list):  # a playbook stored the 3 of [train.py, --epochs, 3] as a number
+        job["command"] = list(map(str, job["command"]))
+    return cast(RunRecord, {**whole, "job": job, "hosts": hosts})

@@ -94,3 +94,8 @@ def test_a_value_of_another_type_is_refused_or_does_no_harm(tmp_path, record, va
             print_outcome(run, as_json=False)
             print_failure(run)
     assert refused > 50
+
+
+def test_a_number_in_a_playbooks_command_is_a_word(tmp_path, record):
+    save_edited(tmp_path, record, ["job", "command"], ["train.py", "--epochs", 3, "--lr", 0.1])
+    assert Run.open(tmp_path).row()["command"] == "train.py --epochs 3 --lr 0.1"
