@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bpfkit.config.axes import Point, Variation, axis_of
+from bpfkit.config.axes.arguments import Arguments
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import HostsError, Problem
@@ -120,7 +121,8 @@ class TrialStarter:
 
         An argument's level may be the only word that names a file of the code, so those count too.
         """
-        words = [level for levels in self.axes.values() for level in levels if isinstance(level, str)]
+        arguments = (column for column in self.axes if isinstance(axis_of(column), Arguments))
+        words = [str(level) for column in arguments for level in self.axes[column]]
         wide = replace(self.project, job=replace(self.job, command=(*self.job.command, *words)))
         return JobInputs(wide, self.cluster.hosts, install=self.options.install)
 

@@ -15,7 +15,7 @@ from bpfkit.runs.listener import SILENT
 from bpfkit.sweeps.attempts import Attempts
 from bpfkit.sweeps.identity import Identity, hidden_digests
 from bpfkit.sweeps.journal import Attempt, Journal, State
-from tests.harness import SLEEP
+from tests.harness import SLEEP, Workspace
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,14 @@ def test_runs_that_stay_on_their_hosts_are_explained_once(here):
     for run in here.folder.glob("runs/*/*/run.json"):
         assert here("clean", run.parent.name, "--force", "--json").json["hosts"][0]["changed"]
     assert "--force` removes it" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flag", "folder"), [("--arg", "below"), ("--var", "")])
+def test_only_an_arguments_level_chooses_the_codes_folder(here, flag, folder):
+    here.write("bpfkit.yml", "name: job\n")
+    here.write("below/a.txt", "")
+    below = Workspace(here.folder / "below")
+    below("sweep", "--config", "../bpfkit.yml", "--name", "s", flag, "F=a.txt", "--", "true")
+    (file,) = here.folder.glob("runs/s/*/run.json")
+    assert json.loads(file.read_text())["hosts"][0]["workdir"] == str(here.folder / folder)
