@@ -29,10 +29,10 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     state = _state_once_sampled(folder)
     steps = _step_logs(folder, "rank")
     background = [line for lines in _step_logs(folder, "background").values() for line in lines]
-    infos = (name for name in list_folder(folder.out) if name.endswith(".info.json"))
-    info: RankInfo = {}
-    if first := next(infos, None):
-        info = read_json(f"{folder.out}/{first}")
+    names = list_folder(folder.out)
+    infos = (read_json(f"{folder.out}/{name}") for name in names if name.endswith(".info.json"))
+    nothing: RankInfo = {}
+    info: RankInfo = next(filter(None, infos), nothing)
     document = folder.launch_document()
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.

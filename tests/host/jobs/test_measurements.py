@@ -44,3 +44,13 @@ def test_a_result_waits_for_the_last_sample(tmp_path, monkeypatch, state, writes
     monkeypatch.setattr(RunFolder, "is_settled", is_settled)
     monkeypatch.setattr(measurements, "state_of", lambda folder: job_state(state=state))
     assert len(measurements.job_result(host, {"run": "r"})["reasons"]) == count
+
+
+def test_an_empty_info_file_of_the_jobs_own_costs_no_result(tmp_path):
+    host = {"name": "n", "dir": str(tmp_path)}
+    os.mkdir(tmp_path / f"bpfkit-{os.getuid()}", 0o700)
+    out = tmp_path / RunFolder(host, "r").out
+    out.mkdir(parents=True)
+    (out / "dataset.info.json").touch()
+    (out / "rank0.steps.jsonl").write_text('{"phase": "measured", "ms": 7}\n')
+    assert measurements.job_result(host, {"run": "r"})["ranks"][0]["step_ms"] == 7
