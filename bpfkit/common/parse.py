@@ -129,7 +129,8 @@ def parse_mount(text: str, base: str | None = None) -> MountSpec:
 
 
 def _is_rooted(path: str) -> bool:
-    return path == "~" or path.startswith(("/", "~/"))
+    """Tell whether a path starts at the root or in a home, as ~/data and ~alice/data do."""
+    return path == "~" or bool(re.match(r"/|~[\w.-]*/", path))
 
 
 def _power(prefix: str) -> int:

@@ -29,6 +29,7 @@ G = 10**9
         (parse_gpus, "none", ()),
         (parse_mount, "/data/:ro", {"source": "/data", "target": "/data", "read_only": True}),
         (parse_mount, "~/my data:/d:rw", {"source": "~/my data", "target": "/d", "read_only": False}),
+        (parse_mount, "~alice/data:/d", {"source": "~alice/data", "target": "/d", "read_only": False}),
         (format_rate, 2_500_000_000, "2.5 Gbit/s"),
         (format_rate, 999_999_999, "1 Gbit/s"),
         (format_size, 1536, "1.5 KiB"),
