@@ -90,7 +90,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
         host = read_host(name, {key: variable(f"bpfkit_{key}") for key in HOST_SETTINGS})
         request = read_request(
-            {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
+            op, {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
         )
         all_hosts = list(map(str, variables["ansible_play_hosts_all"]))
         folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")

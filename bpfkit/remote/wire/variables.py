@@ -3,8 +3,10 @@
 Rates, GPU lists and mounts are read by the parsers that read the command line's flags.
 """
 
+import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,21 +26,25 @@ Variables = dict[str, Any]  # whatever the user and the roles have written
 
 HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
 
+# Operations demand these, and a task of the user's own may leave them out.
+_UNLESS_GIVEN: Variables = {"run": None, "wait_s": 0, "force": False, "install": False}
+
 
 def read_host(name: str, given: Variables) -> HostSettings:
     """Read a host's `bpfkit_*` variables, which are given without that prefix."""
     return cast(HostSettings, {"name": name, **_read_known(given)})
 
 
-def read_request(given: Variables) -> Variables:
-    request = _read_known(given)
+def read_request(op: str, given: Variables) -> Variables:
+    """Read a task's request. Only an operation that sets conditions reads their values."""
+    request = _UNLESS_GIVEN | _read_known(given)
     if "job" in request:
         job = request["job"] = _read_known(request["job"])
         if job.get("profile"):
             job["profiler"] = _profiler(job["profile"])
         asks = _job_asks(request.pop("quantities", {}), job.get("limiter", defaults.LIMITER))
         request["conditions"] = [*request.get("conditions", []), *asks]
-    elif "conditions" in request:
+    elif op in ("apply_conditions", "confirm_conditions") and "conditions" in request:
         request["is_empty"] = not request["conditions"]
         request["conditions"] = list(filter(None, map(_ask, request["conditions"])))
     return request
@@ -56,7 +62,7 @@ def _job_asks(values: Mapping[str, object], limiter: str) -> list[Ask]:
     for key, typed in values.items():
         if key not in known:
             raise InputError(f"job_conditions: unknown key {key!r}. {suggestion(key, known)}")
-        if typed is not None and (value := known[key].parse(str(typed))):
+        if typed is not None and (value := known[key].parse(_as_text(typed))):
             asks.append({"kind": kind_for(known[key], limiter).name, "value": value})
     return asks
 
@@ -65,7 +71,7 @@ def _ask(given: Variables) -> Ask | None:
     """Read one condition. Its `typed` value is as on the command line, and `unlimited` asks for nothing."""
     kind = KINDS[_choice(given["kind"], KINDS.names())]
     parse = kind.quantity.parse if kind.quantity else kind.unit.parse
-    value = parse(str(given["typed"])) if "typed" in given else float(given["value"])
+    value = parse(_as_text(given["typed"])) if "typed" in given else float(given["value"])
     if value is None:
         return None
     ask: Ask = {"kind": kind.name, "value": value}
@@ -74,6 +80,13 @@ def _ask(given: Variables) -> Ask | None:
     if given.get("class") not in (None, ""):
         ask["class"] = int(given["class"])
     return ask
+
+
+def _as_text(typed: object) -> str:
+    """Spell a value for a flag's parser. A playbook may write 0.05 as 5e-2, which those do not take."""
+    text = str(typed)
+    has_exponent = re.fullmatch(r"(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,2}", text)
+    return format(Decimal(text), "f") if has_exponent else text
 
 
 def _choice(value: str, choices: Collection[str]) -> str:

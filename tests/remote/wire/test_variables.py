@@ -5,10 +5,11 @@ import pytest
 from bpfkit.config.profiler import load_profiler
 from bpfkit.errors import InputError
 from bpfkit.remote.wire.variables import read_request
+from tests.harness import ROOT, Workspace
 
 
 def profiler_of(name):
-    return read_request({"job": {"profile": name}})["job"]["profiler"]
+    return read_request("start_job", {"job": {"profile": name}})["job"]["profiler"]
 
 
 @pytest.fixture
@@ -38,3 +39,38 @@ def test_a_slip_in_a_profiler_is_named(own, name, text, message):
     own.write_text(text)
     with pytest.raises(InputError, match=message):
         profiler_of(name)
+
+
+@pytest.mark.parametrize(("typed", "bps"), [("5e-2", 5 * 10**7), ("2.5E1", 25 * 10**9), (0.5, 5 * 10**8)])
+def test_a_rate_is_any_number_of_gbits(typed, bps):
+    by_hand = read_request("apply_conditions", {"conditions": [{"kind": "tc", "typed": typed}]})
+    for_a_job = read_request("check_job", {"job": {}, "quantities": {"bandwidth": typed}})
+    assert by_hand["conditions"] == for_a_job["conditions"] == [{"kind": "tc", "value": bps}]
+
+
+@pytest.fixture
+def local(here):
+    host = f"localhost ansible_connection=local bpfkit_dir={here.folder}"
+    return Workspace(here.folder, inventory=here.write("hosts.ini", host))
+
+
+@pytest.mark.slow
+def test_a_reset_does_not_mind_the_rate(local):
+    local.playbook("tc", "--check", tc_limit_state="absent", tc_limit_rate=0)
+    assert "is outside" in local.playbook("tc", "--check", tc_limit_rate=0, fails=True).stdout
+
+
+@pytest.mark.slow
+def test_a_task_of_the_users_own_may_leave_keys_out(local, monkeypatch):
+    monkeypatch.setenv("ANSIBLE_ACTION_PLUGINS", str(ROOT / "playbooks/action_plugins"))
+    local.write(
+        "playbooks/own.yml",
+        """
+        - hosts: all
+          gather_facts: false
+          tasks:
+            - bpfkit_op: {op: job_status}
+            - bpfkit_op: {op: follow_job, request: {run: r}}
+        """,
+    )
+    assert local.playbook("own", "-v", root=local.folder).stdout.count('"state": "absent"') == 2
