@@ -106,8 +106,13 @@ def _command(value: str | list[object]) -> list[str]:
 
 def _gpus(value: object) -> GpuChoice:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    chosen = parse_gpus(text or "none")
+    chosen = parse_gpus(text.rstrip(",") or "none")
     return "all" if chosen == "all" else list(chosen)
+
+
+def _grace_s(value: object) -> float | None:
+    """Read a duration. 0 asks for the default."""
+    return None if str(value) == "0" else parse_duration(str(value))
 
 
 def _mounts(value: str | list[str | MountSpec]) -> list[MountSpec]:
@@ -144,7 +149,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "include": _items,
     "exclude": _items,
     "nproc": int,
-    "grace_s": lambda value: parse_duration(str(value)),
+    "grace_s": _grace_s,
     "runtime": lambda value: _choice(value, RUNTIMES.names()),
     "limiter": lambda value: _choice(value, limiters()),
 }

@@ -4,7 +4,7 @@ import pytest
 
 from bpfkit.config.profiler import load_profiler
 from bpfkit.errors import InputError
-from bpfkit.remote.wire.variables import read_request
+from bpfkit.remote.wire.variables import read_host, read_request
 from tests.harness import ROOT, Workspace
 
 
@@ -46,6 +46,11 @@ def test_a_rate_is_any_number_of_gbits(typed, bps):
     by_hand = read_request("apply_conditions", {"conditions": [{"kind": "tc", "typed": typed}]})
     for_a_job = read_request("check_job", {"job": {}, "quantities": {"bandwidth": typed}})
     assert by_hand["conditions"] == for_a_job["conditions"] == [{"kind": "tc", "value": bps}]
+
+
+def test_a_hosts_loosely_typed_variables():
+    host = read_host("a", {"gpus": "0,1,", "grace_s": 0})
+    assert host == {"name": "a", "gpus": [0, 1], "grace_s": None}
 
 
 @pytest.fixture
