@@ -75,6 +75,10 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
         rows = ([h["host"], h["state"], h["exit_code"], h["step"], phrases.state(h)] for h in hosts)
         print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
         print_conditions(conditions)
+        if run and run.result and all(host["state"] == "absent" for host in hosts):
+            note(
+                f"The run has ended, and was cleaned from the hosts. Its files are in {shown_path(run.path)}"
+            )
     return int(any(host["state"] == "unknown" for host in hosts))
 
 

@@ -109,3 +109,10 @@ def test_a_user_who_is_not_root_runs_a_job(make_lab):
     )
     done = subprocess.run(["ssh", "-F", lab.ssh_config, "node1", command], capture_output=True, text=True)
     assert done.stdout.endswith("}\nada\n"), done.stderr
+
+
+def test_status_says_where_a_cleaned_run_is(here):
+    run = here("run", "--json", "--", "true").json["run"]
+    assert "cleaned" not in here("status").stderr
+    here("clean")
+    assert f"was cleaned from the hosts. Its files are in runs/{run}\n" in here("status").stderr
