@@ -164,7 +164,8 @@ def ls(target: Target, last: int | None, as_json: bool) -> None:
 
 def _cells(row: Row) -> list[object]:
     conditions = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field]) or None
-    figures = [cell(row[key], "{:.1f}".format) for key in ("step_ms", "samples_per_s")]
+    step_ms = row["mean_step_ms"] or row["step_ms"]
+    figures = [cell(figure, "{:.1f}".format) for figure in (step_ms, row["samples_per_s"])]
     valid = {True: "yes", False: "NO"}.get(row["valid"])
     job = " ".join((row["name"] or row["command"]).split())[:60]
     return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]

@@ -18,6 +18,8 @@ from bpfkit.records.run import Run
 if TYPE_CHECKING:
     from bpfkit.runs.start import Start
 
+_UNLIKE = 1.25  # a mean this far from the median is more than jitter
+
 
 def print_dry_run(start: "Start", *, as_json: bool) -> None:
     hosts = start.dry_run()
@@ -49,6 +51,7 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
     lines = [
         ("ranks", _ranks(run)),
         ("step time", _step_time(result)),
+        ("steps", _unlike_steps(result)),
         ("throughput", _throughput(result)),
         ("GPU time", _gpu_time(result)),
         ("background", _background(result)),
@@ -78,17 +81,30 @@ def _ranks(run: Run) -> str:
 def _step_time(result: RunResult) -> str:
     if result["step_ms"] is not None:
         spread = f"{result['step_ms_p10']:.1f} to {result['step_ms_p90']:.1f}"
-        return (
-            f"{result['step_ms']:.1f} ms (median of {result['measured_steps']} steps on the slowest rank; "
-            f"80% took {spread})"
-        )
+        steps = f"{result['measured_steps']} steps on the slowest rank"
+        median = result["step_ms"]
+        if mean := result.get("mean_step_ms"):
+            return f"{mean:.1f} ms (mean of {steps}; median {median:.1f}; 80% took {spread})"
+        return f"{median:.1f} ms (median of {steps}; 80% took {spread})"
     if result["steps"]:
         return f"none: all {result['steps']} steps were warm-up or profiled; raise --steps or lower --warmup"
     return "none: the job took no torch optimizer step, and did not use bpfkit.steps()"
 
 
+def _unlike_steps(result: RunResult) -> str | None:
+    mean, median = result.get("mean_step_ms"), result["step_ms"]
+    if not mean or not median or 1 / _UNLIKE < mean / median < _UNLIKE:
+        return None
+    return (
+        f"not alike: their mean is {mean / median:.1f} times their median. "
+        "If some work comes every few steps, measure a whole number of its periods"
+    )
+
+
 def _throughput(result: RunResult) -> str | None:
     if not result["samples_per_s"]:
+        if result["global_batch_size"] and result["step_ms"]:
+            return "none: not every measured step has a count of its samples; give --batch-size"
         return None
     return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
 

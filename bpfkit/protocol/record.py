@@ -127,6 +127,7 @@ class RunResult(Breakdown):
     valid: bool
     reasons: list[str]
     step_ms: float | None
+    mean_step_ms: NotRequired[float | None]  # older records have only the median
     step_ms_p10: float | None
     step_ms_p90: float | None
     measured_steps: int | None

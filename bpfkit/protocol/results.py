@@ -89,6 +89,9 @@ class RankSteps(TypedDict):
     step_ms_p10: float | None
     step_ms_p90: float | None
     batch_size: int | None
+    # Means over the measured steps. Older records lack them.
+    mean_step_ms: NotRequired[float | None]
+    samples_per_step: NotRequired[float | None]
 
 
 class Judgement(TypedDict):

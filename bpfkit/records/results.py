@@ -60,6 +60,7 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
     timed = (rank for rank in ranks if rank["step_ms"] is not None)
     slowest = max(timed, key=lambda rank: rank["step_ms"] or 0, default=None)
     step_ms = slowest["step_ms"] if slowest else None
+    mean_step_ms = max(filter(None, (rank.get("mean_step_ms") for rank in ranks)), default=None)
     is_complete = len(results) == len(hosts)
     sizes = [rank["batch_size"] or 0 for rank in ranks]
     batch = sum(sizes) if is_complete and sizes and all(sizes) else None
@@ -75,13 +76,14 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
         "valid": not reasons,
         "reasons": reasons,
         "step_ms": step_ms,
+        "mean_step_ms": mean_step_ms,
         "step_ms_p10": slowest["step_ms_p10"] if slowest else None,
         "step_ms_p90": slowest["step_ms_p90"] if slowest else None,
         "measured_steps": slowest["measured_steps"] if slowest else None,
         "slowest_rank": slowest["rank"] if slowest else None,
         "steps": min((rank["steps"] for rank in ranks), default=0),
         "global_batch_size": batch,
-        "samples_per_s": round(1000 * batch / step_ms, 2) if batch and step_ms else None,
+        "samples_per_s": _samples_per_s(ranks, mean_step_ms) if is_complete else None,
         "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
         "energy_j": _total([part["energy_j"] for part in parts]),
@@ -95,6 +97,14 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
     elif not is_complete:
         result["state"] = "unknown"
     return result
+
+
+def _samples_per_s(ranks: Sequence[RecordedRank], mean_step_ms: float | None) -> float | None:
+    """Divide the work of the measured steps by their time. A median would hide work that comes seldom."""
+    per_step = [rank.get("samples_per_step") or 0 for rank in ranks]
+    if not mean_step_ms or not all(per_step):
+        return None
+    return round(1000 * sum(per_step) / mean_step_ms, 2)
 
 
 def _exit_code(results: Iterable[HostResult]) -> int | None:

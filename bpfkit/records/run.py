@@ -82,6 +82,11 @@ class Run:
         return self.result.get("step_ms")
 
     @property
+    def mean_step_ms(self) -> float | None:
+        """The slowest rank's mean over the same steps. Older records have only the median."""
+        return self.result.get("mean_step_ms")
+
+    @property
     def valid(self) -> bool | None:
         return self.result.get("valid")
 
@@ -129,9 +134,8 @@ class Run:
         by_place: dict[tuple[object, ...], float] = defaultdict(int)
         for seen in self.record["conditions"]:
             if kind_named(seen["kind"]).quantity == quantity:
-                by_place[seen["host"], seen["kind"], seen.get("gpu")] += seen[
-                    "asked"
-                ]  # a bond's ports add up
+                place = (seen["host"], seen["kind"], seen.get("gpu"))
+                by_place[place] += seen["asked"]  # a bond's ports add up
         return min(by_place.values(), default=None)
 
     def mark_invalid(self, reason: str) -> None:
@@ -152,6 +156,7 @@ class Run:
             **{key: result.get(key) for key in _RESULT_COLUMNS},
             "reason": "; ".join(self.result.get("reasons", [])),
             "command": shlex.join(job["command"]),
+            "mean_step_ms": self.mean_step_ms,
         }
 
     def add_to_results(self) -> None:

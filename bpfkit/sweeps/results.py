@@ -39,8 +39,18 @@ _FROM_RESULT = (
 )
 _COLUMNS = (
     *(quantity.field for quantity in quantities()),
-    *(grid.HOSTS, "ranks", "repeat", "measured_bps"),
-    *(*_FROM_RESULT, "duration_s", "state", "tries", "valid", "reason", "run"),
+    grid.HOSTS,
+    "ranks",
+    "repeat",
+    "measured_bps",
+    *_FROM_RESULT,
+    "duration_s",
+    "state",
+    "tries",
+    "valid",
+    "reason",
+    "run",
+    "mean_step_ms",  # last, since programs may read the others by position
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -97,6 +107,12 @@ class Results:
     @property
     def varied(self) -> list[str]:
         return [axis for axis, values in self.axes.items() if len(values) > 1]
+
+    @property
+    def step_column(self) -> str:
+        """The step time that figures use: the mean, unless an older run among them has only its median."""
+        has_means = all(row["mean_step_ms"] for row in self.rows if row["step_ms"])
+        return "mean_step_ms" if has_means else "step_ms"
 
     @property
     def runs(self) -> list[Run]:
@@ -161,7 +177,7 @@ class Results:
             return [
                 total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
             ]
-        return [1 / ms for ms in repeats.values("step_ms", valid=valid)]
+        return [1 / ms for ms in repeats.values(self.step_column, valid=valid)]
 
     def write(self) -> None:
         write_csv(self.csv, self.columns, self.rows)
@@ -183,7 +199,7 @@ class Results:
         return row | {
             **{quantity.field: run.asked(quantity) for quantity in quantities()},
             **{key: run.record["sweep"].get(key) for key in ("measured_bps", "duration_s")},
-            **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid")},
+            **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid", "mean_step_ms")},
             "hosts": len(last.hosts),
             "ranks": run.rank_count,
             "reason": "; ".join(run.result["reasons"]),
@@ -197,7 +213,7 @@ class Results:
         models: dict[str, list[tuple[SweepNote, float | None]]] = {}
         for repeats in self.points:
             suffix = "".join(f"-{grid.slug(a)}_{grid.amount(a, repeats.point[a])}" for a in others)
-            step = repeats.estimate("step_ms")
+            step = repeats.estimate(self.step_column)
             if run_id := next((row["run"] for row in repeats.rows if row["run"]), None):
                 model = models.setdefault(self.journal.state.model + suffix.replace(" ", ""), [])
                 model.append((self._runs[run_id].record["sweep"], step.mean if step else None))

@@ -145,7 +145,8 @@ class Runner:
             return
         run = results.run(attempt)
         if run and run.valid:
-            said = f"{run.step_ms:,.1f} ms a step" if run.step_ms else "finished, with no measured step"
+            step_ms = run.mean_step_ms
+            said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
             said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"

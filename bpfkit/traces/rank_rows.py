@@ -83,9 +83,9 @@ def untraced_rank(rank: int, host: str | None, log: Sequence[LoggedStep]) -> Ran
 
 
 def measured_ms(log: Sequence[LoggedStep]) -> float | None:
-    """Take the median of the steps that neither warmed up nor ran under the profiler."""
+    """Take the mean of the steps that neither warmed up nor ran under the profiler."""
     measured = [step.ms for step in log if step.phase == "measured"]
-    return statistics.median(measured) if measured else None
+    return statistics.fmean(measured) if measured else None
 
 
 def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:

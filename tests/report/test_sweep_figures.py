@@ -27,7 +27,7 @@ HOST = {
 CODE = {"commit": "abcdef0123456789", "dirty": False, "folder": "/code", "digest": None}
 
 
-def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: True):
+def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: True, **more):
     job = Job(command=("python", "train.py")).as_stored()
     identity = Identity(axes=list(axes), job=job, hosts={}, images={}, code={})
     journal = Journal(folder, State(identity=identity, model="net", axes=axes, repeats=repeats, seed=7))
@@ -54,6 +54,7 @@ def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: Tr
             measured_steps=55,
             transport="socket",
             backend="nccl",
+            **more,
         )
         (folder / record["run"]).mkdir(parents=True)
         (folder / record["run"] / "run.json").write_text(json.dumps(record))
@@ -93,6 +94,13 @@ def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(re
     assert list(figures["scaling_efficiency_vs_hosts"].axes[0].containers[0][0].get_ydata()) == pytest.approx(
         [1, 0.5], abs=1e-4
     )
+
+
+def test_figures_and_methods_use_the_mean_where_every_run_has_one(tmp_path):
+    results = made_sweep(tmp_path / "runs/s", {BANDWIDTH: [G, None]}, 1, lambda *_: 10, mean_step_ms=60)
+    figures = {name: figure for name, _, figure in figures_of(results)}
+    assert list(figures["step_time_vs_bandwidth"].axes[0].containers[0][0].get_ydata()) == [60, 60]
+    assert "mean of 55 steps" in methods(results)
 
 
 def test_the_methods_come_from_the_records(results):

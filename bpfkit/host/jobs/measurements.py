@@ -60,6 +60,8 @@ def summarise_steps(rank: int, lines: list[StepLine]) -> RankSteps:
     measured = [line for line in lines if line["phase"] == "measured"]
     times = [line["ms"] for line in measured]
     sizes = list(filter(None, (line.get("samples") for line in measured or lines)))
+    counts = [line["samples"] for line in measured if line.get("samples") is not None]
+    every_step_is_counted = any(counts) and len(counts) == len(measured)
     return {
         "rank": rank,
         "steps": len(lines),
@@ -68,6 +70,8 @@ def summarise_steps(rank: int, lines: list[StepLine]) -> RankSteps:
         "step_ms_p10": percentile(times, 10) if times else None,
         "step_ms_p90": percentile(times, 90) if times else None,
         "batch_size": statistics.median_low(sizes) if sizes else None,
+        "mean_step_ms": round(statistics.fmean(times), 4) if times else None,
+        "samples_per_step": sum(filter(None, counts)) / len(counts) if every_step_is_counted else None,
     }
 
 

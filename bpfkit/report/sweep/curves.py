@@ -70,11 +70,11 @@ def metrics(results: Results, axis: str) -> Iterator[Metric]:
         if is_measured("duration_s"):
             yield of("run_time", "Run time", "s", "duration_s")
         return
-    yield of("step_time", "Step time", "ms", "step_ms")
+    yield of("step_time", "Step time", "ms", results.step_column)
     if is_measured("samples_per_s"):
         yield of("throughput", "Throughput", "samples/s", "samples_per_s")
     else:
-        yield of("throughput", "Throughput", "steps/s", "step_ms", lambda ms: 1000 / ms)
+        yield of("throughput", "Throughput", "steps/s", results.step_column, lambda ms: 1000 / ms)
     if is_measured("energy_j"):
         yield of("energy", "GPU energy per run", "kJ", "energy_j", lambda joules: joules / 1000)
     if axis == grid.HOSTS:

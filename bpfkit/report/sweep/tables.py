@@ -22,7 +22,7 @@ def point_records(results: Results) -> list[dict[str, Any]]:
     records = []
     for repeats in results.points:
         record: dict[str, Any] = {**repeats.point, "runs": len(repeats.rows), "valid_runs": _valid(repeats)}
-        for column in ("step_ms", "samples_per_s"):
+        for column in ("step_ms", "mean_step_ms", "samples_per_s"):
             record[column], record[f"{column}_ci"] = repeats.estimate(column) or (None, None)
         efficiency = results.efficiency(repeats)
         record["scaling_efficiency"] = efficiency.mean if efficiency else None
@@ -38,7 +38,7 @@ def points(results: Results) -> Table:
     rows = [
         [
             *_labels(repeats.point),
-            _with_margin(repeats.estimate("step_ms")),
+            _with_margin(repeats.estimate(results.step_column)),
             _with_margin(repeats.estimate("samples_per_s")),
             f"{scaled.mean:.0%}" if (scaled := results.efficiency(repeats)) else MISSING,
             cell(mean(repeats, "measured_bps"), format_rate),
@@ -56,11 +56,12 @@ def points(results: Results) -> Table:
 
 
 def runs(results: Results) -> Table:
+    figures = (results.step_column, "step_ms_p10", "step_ms_p90", "samples_per_s")
     rows = [
         [
             *_labels(repeats.point),
             str(row["repeat"]),
-            *(cell(row[column]) for column in ("step_ms", "step_ms_p10", "step_ms_p90", "samples_per_s")),
+            *(cell(row[column]) for column in figures),
             cell(row["measured_bps"], format_rate),
             cell(row["duration_s"]),
             "yes" if row["valid"] else "NO",
@@ -74,7 +75,7 @@ def runs(results: Results) -> Table:
 
 
 def verdict(results: Results) -> list[str]:
-    timed = [(found.mean, r.point) for r in results.points if (found := r.estimate("step_ms"))]
+    timed = [(found.mean, r.point) for r in results.points if (found := r.estimate(results.step_column))]
     valid = sum(map(_valid, results.points))
     count = f"{valid} of {counted(len(results.rows), 'run')} {'is' if valid == 1 else 'are'} valid."
     if not timed:

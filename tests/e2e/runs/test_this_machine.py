@@ -116,3 +116,18 @@ def test_status_says_where_a_cleaned_run_is(here):
     assert "cleaned" not in here("status").stderr
     here("clean")
     assert f"was cleaned from the hosts. Its files are in runs/{run}\n" in here("status").stderr
+
+
+def test_the_summary_says_that_steps_are_not_alike(here):
+    here.write(
+        "local_sgd.py",
+        """
+        import time, bpfkit
+        for step in bpfkit.steps(range(1, 1000), samples=32):
+            time.sleep(0.3 if step % 4 == 0 else 0.001)
+        """,
+    )
+    assert "not alike" in here("run", "--steps", "13", "--", "python", "local_sgd.py").stdout
+    result = here.record()["result"]
+    assert result["mean_step_ms"] >= 75 > result["step_ms"]
+    assert result["samples_per_s"] <= 32 / 0.075
