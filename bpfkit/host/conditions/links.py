@@ -100,10 +100,18 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         counted, peak_bps = _traffic(readings)
-        bypass = self._bypass(counted, evidence)
+        through, elsewhere = self.split_traffic(counted, evidence)
+        bypass = self.wrong_path(counted, evidence) or self._bypass(through, elsewhere)
         if not bypass and peak_bps and peak_bps > readings[0]["value"] * self.overshoot:
             bypass = f"it reached {format_rate(peak_bps)}"
-        objections = [f"the job's traffic bypassed the {self.name} limit: {bypass}"] if bypass else []
+        objections = []
+        if bypass:
+            objections.append(f"the job's traffic bypassed the {self.name} limit: {bypass}")
+        elif evidence.steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
+            objections.append(
+                f"the {self.name} limit never mattered: almost no bytes went through it in "
+                f"{evidence.steps} steps. The job sends very little, or its ranks do not talk to each other"
+            )
         return Proof(peak_bps, objections, bytes=counted)
 
     @abstractmethod
@@ -120,14 +128,9 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
     def methods(self, to_value: str) -> str:
         return f"Each host's {self.direction} traffic was limited{to_value} with {self.enforced_with}."
 
-    def _bypass(self, counted: int, evidence: Evidence) -> str | None:
-        if wrong_path := self.wrong_path(counted, evidence):
-            return wrong_path
-        through, elsewhere = self.split_traffic(counted, evidence)
+    def _bypass(self, through: int, elsewhere: int) -> str | None:
         if elsewhere > max(8 * LITTLE_BYTES, self.most_elsewhere * through):
             return f"{elsewhere / 1e6:.0f} MB went another way"
-        if evidence.steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
-            return f"almost no bytes went through it in {evidence.steps} steps"
         return None
 
 

@@ -83,9 +83,7 @@ def test_a_limit_that_was_reset_and_another_that_was_set(site):
 
 
 def test_traffic_that_never_met_the_limit(site):
-    assert "bypassed the tc limit: almost no bytes" in reasons(
-        site, site.direct.start(datagrams=0, bandwidth="1")
-    )
+    assert "the tc limit never mattered" in reasons(site, site.direct.start(datagrams=0, bandwidth="1"))
 
 
 def test_traffic_that_left_by_another_interface(site):

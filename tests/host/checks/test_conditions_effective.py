@@ -31,6 +31,12 @@ def test_a_bypass_is_judged_by_its_share(kind, through, elsewhere, more, bypasse
     assert "went another way" in said if bypassed else not said
 
 
+def test_a_job_that_sends_next_to_nothing_has_not_bypassed_the_limit():
+    said = reasons(sample(0), sample(60, 20_000))
+    assert said.startswith("the tc limit never mattered")
+    assert "bypassed" not in said
+
+
 def test_a_slow_reading_is_no_overshoot():
     def saturated(bytes_per_s):
         return [sample(at, at * bytes_per_s, rate=8 * MB, took=0.4 * (at == 1)) for at in range(4)]
