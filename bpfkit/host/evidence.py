@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     host_count: int
     has_ended: bool = False
     at_start: Sequence[Reading] = ()  # the conditions that it began under, kept where the job cannot write
+    group_sizes: Sequence[int] = ()  # for each of this host's ranks that joined a torch process group
 
     @property
     def rdma_bytes(self) -> dict[str, int]:

@@ -26,9 +26,30 @@ _MODULES = {
     "deepspeed.launcher.runner": "deepspeed",
 }
 _PYTHON = re.compile(r"python[0-9.]*")
-# What may stand before the real command: `env A=1 torchrun`, `uv run torchrun`, `python -u -m ...`.
-_PREFIX = re.compile(r"env|nohup|time|uv|poetry|pixi|run|-[uBEIOsS]+|python[0-9.]*")
-_ASSIGNMENT = re.compile(r"\w+=")
+_PYTHON_FLAGS = re.compile(r"-[uBEIOsS]+")
+
+# Programs that run the rest of the command, each with its options that are followed by a name.
+_CONDA_OPTIONS = ("-n", "--name", "-p", "--prefix", "--cwd")
+_WRAPPERS: dict[str, tuple[str, ...]] = {
+    "chrt": (),
+    "conda": _CONDA_OPTIONS,
+    "env": ("-u", "--unset", "-C", "--chdir"),
+    "ionice": (),
+    "mamba": _CONDA_OPTIONS,
+    "micromamba": _CONDA_OPTIONS,
+    "nice": (),
+    "nohup": (),
+    "numactl": ("-i", "--interleave", "-m", "--membind", "-N", "--cpunodebind", "-C", "--physcpubind"),
+    "pixi": ("-e", "--environment", "--manifest-path"),
+    "poetry": ("-C", "--directory"),
+    "stdbuf": ("-i", "-o", "-e"),
+    "taskset": (),
+    "time": ("-f", "-o"),
+    "timeout": ("-s", "--signal"),
+    "uv": ("--with", "--extra", "--group", "--package", "--project", "--directory", "-p", "--python"),
+}
+# A wrapper's other words: an option, a variable, a number or a list of them, a duration, or `run`.
+_WRAPPERS_WORD = re.compile(r"-.*|\w+=.*|[\d.,-]+[smhd]?|0x[\da-fA-F]+|run", re.DOTALL)
 
 _ACCELERATE_MODES = ("--cpu", "--tpu", "--multi_gpu", "--config_file", "--use_deepspeed", "--use_fsdp")
 _DEEPSPEED_PLACEMENT = ("-H", "--hostfile", "--include", "--exclude", "--num_nodes", "--num_gpus")
@@ -40,10 +61,11 @@ def is_python(program: str) -> bool:
 
 def recognise(command: Sequence[str]) -> tuple[str | None, int]:
     """Name the launcher that `command` runs, if any, and give the index at which its options begin."""
-    for index, word in enumerate(command):
+    for index in range(_end_of_wrappers(command), len(command)):
+        word = command[index]
         name = os.path.basename(word)
         following = command[index + 1] if index + 1 < len(command) else ""
-        if _ASSIGNMENT.match(word) or _PREFIX.fullmatch(name):
+        if is_python(word) or _PYTHON_FLAGS.fullmatch(word):
             continue
         if name in _PROGRAMS:
             return _PROGRAMS[name], index + 1
@@ -53,6 +75,24 @@ def recognise(command: Sequence[str]) -> tuple[str | None, int]:
             return _MODULES[following], index + 2
         break
     return None, 0
+
+
+def _end_of_wrappers(command: Sequence[str]) -> int:
+    """Find where the real command starts in one like `nice -n 5 conda run -n ml torchrun train.py`."""
+    named_options: tuple[str, ...] = ()
+    index = 0
+    while index < len(command):
+        word = command[index]
+        if word in named_options:
+            index += 1
+        elif word == "-m":  # as in `uv run -m torch.distributed.run`
+            break
+        elif os.path.basename(word) in _WRAPPERS:
+            named_options = _WRAPPERS[os.path.basename(word)]
+        elif not _WRAPPERS_WORD.fullmatch(word):
+            break
+        index += 1
+    return index
 
 
 def complete(spec: Spec, environ: Mapping[str, str]) -> tuple[list[str], dict[Path, str]]:

@@ -72,6 +72,7 @@ def write_info(backend: str | None = None) -> None:
     info = {
         "backend": str(group.get_backend()) if group else backend,
         "world_size": group.get_world_size() if group else place()[1],
+        "group_size": group.get_world_size() if group else None,
         "versions": _versions(),
     }
     write_json(settings.stem().with_suffix(".info.json"), info)

@@ -78,6 +78,7 @@ class RankInfo(TypedDict, total=False):
     """A rank's info.json."""
 
     backend: str | None
+    group_size: int | None
     versions: dict[str, str | None]
 
 

@@ -29,10 +29,8 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     state = _state_once_sampled(folder)
     steps = _step_logs(folder, "rank")
     background = [line for lines in _step_logs(folder, "background").values() for line in lines]
-    names = list_folder(folder.out)
-    infos = (read_json(f"{folder.out}/{name}") for name in names if name.endswith(".info.json"))
-    nothing: RankInfo = {}
-    info: RankInfo = next(filter(None, infos), nothing)
+    infos = _rank_infos(folder)
+    info: RankInfo = infos[0] if infos else {}
     document = folder.launch_document()
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
@@ -42,6 +40,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         host_count=len(document["hosts"]) if document else 0,
         has_ended=state["state"] == "exited",
         at_start=(read_json(folder.at_start_file) or {}).get("at_start", []),
+        group_sizes=[size for rank in infos if (size := rank.get("group_size"))],
     )
     return {
         **state,
@@ -94,6 +93,11 @@ def _state_once_sampled(folder: RunFolder) -> JobState:
         if settled or state["state"] != "exited" or time.monotonic() > deadline:
             return state
         time.sleep(0.03)
+
+
+def _rank_infos(folder: RunFolder) -> list[RankInfo]:
+    names = (name for name in list_folder(folder.out) if re.fullmatch(r"rank\d+\.info\.json", name))
+    return list(filter(None, (read_json(f"{folder.out}/{name}") for name in names)))
 
 
 def _step_logs(folder: RunFolder, role: str) -> dict[int, list[StepLine]]:
