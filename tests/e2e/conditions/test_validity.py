@@ -71,6 +71,18 @@ def test_a_limit_that_was_tampered_with(site, tampering, reason):
     assert f"node2: the tc limit was changed mid-run: {reason}" in reasons(site, run)
 
 
+def test_a_limit_that_was_removed_after_its_watcher_was_killed(site):
+    site.direct.set("tc", GBIT)
+    watchers = " ".join(site.hosts.watchers())  # before the job, whose monitor looks the same
+    run = site.direct.start()
+    site.direct.await_samples(run)
+    site.lab.run("node1", f"kill -KILL {watchers}; tc qdisc del dev eth0 root")
+    site.direct.await_samples(run)
+    said = reasons(site, run)
+    assert "node1: the tc limit is unproven" in said
+    assert "node2" not in said
+
+
 def test_a_limit_that_was_reset_and_another_that_was_set(site):
     run = site.direct.start(bandwidth="1")
     site.direct.await_samples(run, 1)
