@@ -17,6 +17,7 @@ class Reading(Held):
     dropped_bytes: int | None
     observed_from: float | None
     observed: float | None
+    free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
 
 
 class Traffic(TypedDict):
@@ -62,6 +63,7 @@ class ProvenCondition(TypedDict):
     measured: float | None
     bytes: NotRequired[int]
     verified: NotRequired[bool]
+    free_links: NotRequired[list[str]]
 
 
 class StepLine(TypedDict):

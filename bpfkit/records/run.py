@@ -130,10 +130,15 @@ class Run:
         return cast(float | None, job.get(quantity.field))
 
     def lowest(self, quantity: Quantity) -> float | None:
-        """Find the tightest value that held during the run, which may have been set by hand."""
+        """Find the tightest value that held during the run, which may have been set by hand.
+
+        A limit that left some of the job's links free is not the run's bandwidth, so that gives None.
+        """
         by_place: dict[tuple[object, ...], float] = defaultdict(int)
         for seen in self.record["conditions"]:
             if kind_named(seen["kind"]).quantity == quantity:
+                if "free_links" in seen:
+                    return None
                 place = (seen["host"], seen["kind"], seen.get("gpu"))
                 by_place[place] += seen["asked"]  # a bond's ports add up
         return min(by_place.values(), default=None)

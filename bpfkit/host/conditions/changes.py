@@ -94,11 +94,11 @@ def reset_conditions(host: HostSettings, request: ResetRequest) -> ConditionsCha
     """Undo all the caller's conditions of some kinds; when forced, everybody's."""
     kinds = request.get("kinds") or KINDS.names()
     with _ledger_for(request) as ledger:
+        doomed = _to_reset(ledger, kinds, request)
         if not request.get("dry_run"):
             for kind in kinds:
                 ledger.tombstones[f"{caller_name()} {kind}"] = time.time()
-            end_overdue(ledger)
-        doomed = _to_reset(ledger, kinds, request)
+            end_overdue(ledger, sparing=doomed)  # so that the reply names them
         reply = _reply(ledger, end(ledger, doomed, "it was reset", bool(request.get("dry_run"))), doomed)
         reply["notes"] = [
             f"left {entry['owner']}'s {entry['kind']} on {_place(entry)}; --force removes it too"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import Problem
@@ -71,9 +72,10 @@ def end_after(entry: Entry, seconds: float) -> None:
     entry["follows"] = None
 
 
-def end_overdue(ledger: Ledger) -> None:
+def end_overdue(ledger: Ledger, sparing: Sequence[Entry] = ()) -> None:
     """End what killed watchers have left behind. A kind from a newer bpfkit is left to its own watcher."""
-    end(ledger, [entry for entry in ledger.entries if entry["kind"] in KINDS and why_over(entry)], None)
+    known = (entry for entry in ledger.entries if entry["kind"] in KINDS and entry not in sparing)
+    end(ledger, list(filter(why_over, known)), None)
 
 
 def end(ledger: Ledger, doomed: list[Entry], why: EndCode | None, dry_run: bool = False) -> list[Command]:

@@ -74,6 +74,9 @@ class Policer(Kind["PeerSetting", Chains, "Nothing"]):
     def family(self) -> str:
         return "ip"
 
+    def covers(self, setting: PeerSetting, address: str) -> bool:
+        return address in setting["peers"]
+
     @abstractmethod
     def match(self, value: int) -> str:
         """Write the part of a rule that picks the packets above the limit."""

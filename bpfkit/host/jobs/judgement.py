@@ -37,6 +37,8 @@ def _proven(first: Reading, proof: Proof) -> ProvenCondition:
     }
     if "gpu" in first:
         proven["gpu"] = first["gpu"]
+    if first.get("free_links"):
+        proven["free_links"] = first["free_links"]
     if proof.bytes is not None:
         proven["bytes"] = proof.bytes
     if proof.verified is not None:

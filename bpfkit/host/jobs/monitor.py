@@ -36,12 +36,13 @@ _NOT_THE_JOBS_DOING: tuple[EndCode, ...] = ("it was reset", "its time was up")
 
 class Sampler:
     def __init__(
-        self, folder: RunFolder, share: HostPart, gpus: list[GpuIdentity], *, has_peers: bool
+        self, folder: RunFolder, share: HostPart, gpus: list[GpuIdentity], hosts: list[HostPart]
     ) -> None:
         self.folder = folder
         self.interface = share["interface"]
         self.uuids = {gpu["uuid"] for gpu in gpus}
-        self.has_peers = has_peers
+        self.has_peers = len(hosts) > 1
+        self.other_machines = [host for host in hosts if host["address"] != share["address"]]
         self.last_entries: list[Entry] = []
 
     def take_first(self) -> None:
@@ -105,7 +106,19 @@ class Sampler:
             "rdma_bytes": network.rdma_sent_bytes(),
             "data_interface": network.traffic(self.interface),
             "nfs": network.nfs_bytes(),
-            "conditions": list(map(_reading, entries)),
+            "conditions": list(map(self._reading, entries)),
+        }
+
+    def _reading(self, entry: Entry) -> Reading:
+        kind = kind_named(entry["kind"])
+        free = (host for host in self.other_machines if not kind.covers(entry["setting"], host["address"]))
+        return {
+            **summary(entry),
+            "bytes": entry.get("bytes"),
+            "dropped_bytes": entry.get("dropped_bytes"),
+            "observed_from": entry.get("observed_from"),
+            "observed": entry.get("observed"),
+            "free_links": [host["name"] for host in free],
         }
 
     def _imposed_by_others(self) -> list[str]:
@@ -147,16 +160,6 @@ class Sampler:
 
 def _key(entry: Entry) -> tuple[str, str, str]:
     return entry["change"], entry["kind"], entry["resource"]
-
-
-def _reading(entry: Entry) -> Reading:
-    return {
-        **summary(entry),
-        "bytes": entry.get("bytes"),
-        "dropped_bytes": entry.get("dropped_bytes"),
-        "observed_from": entry.get("observed_from"),
-        "observed": entry.get("observed"),
-    }
 
 
 def start(sampler: Sampler, started: Started) -> ProcessId:

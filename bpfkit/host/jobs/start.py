@@ -40,7 +40,7 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         refuse_if_late(host, request["sent"])
         lay_out_files(launch, request["library"])
         _write_instructions(folder, document)
-        sampler = monitor.Sampler(folder, share, checked["gpus"], has_peers=len(request["peers"]) > 1)
+        sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
         sampler.take_first()
         started: Started = {
             "format": 1,

@@ -86,6 +86,14 @@ def test_the_next_change_stands_in_for_a_killed_watcher(site):
     assert site.direct.rates() == [None, None]
 
 
+def test_reset_names_what_a_killed_watcher_left_behind(site):
+    becomes_clean(site)
+    site.direct.set("tc", GBIT, duration_s=1.5)
+    site.lab.run("node1", f"kill -KILL {' '.join(site.hosts.watchers())}", check=False)
+    time.sleep(1.5)
+    assert [held["kind"] for held in site.direct.reset()["node1"]["conditions"]] == ["tc"]
+
+
 def test_an_undo_that_fails_is_reported_and_tried_again(site):
     site.hosts.give("nvidia-smi", {"gpus": [{}]})
     site.direct.set("gpu_clock", 900)

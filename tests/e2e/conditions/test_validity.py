@@ -6,7 +6,7 @@ import re
 import pytest
 
 from bpfkit.errors import InputError
-from tests.harness import GBIT, MBIT, eventually, mellanox
+from tests.harness import GBIT, MBIT, STANDINS, Workspace, eventually, mellanox
 
 COUNTER = "infiniband/{}/ports/1/counters/port_xmit_data".format
 
@@ -81,6 +81,17 @@ def test_a_limit_that_was_removed_after_its_watcher_was_killed(site):
     said = reasons(site, run)
     assert "node1: the tc limit is unproven" in said
     assert "node2" not in said
+
+
+def test_a_limit_that_was_set_for_only_some_of_the_jobs_hosts(make_lab, tmp_path):
+    site = Workspace(tmp_path, make_lab(hosts=3, docker=False, bin=STANDINS))
+    site("tc", "add", "1", "-l", "node1,node3")
+    with site.direct.cluster:
+        run = site.direct.start()
+        said = reasons(site, run)
+    site.lab.down()
+    assert "node1, node3: the tc limit does not cover the link to node2" in said
+    assert run.row()["bandwidth_bps"] is None
 
 
 def test_a_limit_that_was_reset_and_another_that_was_set(site):

@@ -109,6 +109,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         """Find what a run really got of this condition, from its readings on one resource."""
 
+    def covers(self, setting: SettingT, address: str) -> bool:
+        """Tell whether a setting bears on the traffic with another host."""
+        return True
+
     def imposed_by_others(self, interface: str) -> list[str]:
         """List what has this kind's effect on the job's interface, and was set without bpfkit."""
         return []

@@ -172,6 +172,9 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         state = read_queues(link["interface"])
         return {**link, "rate_bps": state.rate_bps, "bytes": state.bytes, "foreign": state.foreign}
 
+    def covers(self, setting: TcSetting, address: str) -> bool:
+        return setting["all_traffic"] or address in setting["peers"]
+
     def imposed_by_others(self, interface: str) -> list[str]:
         sorts = (qdisc.split()[0] for qdisc in read_queues(interface).foreign)
         return [f"{sort} on {interface}" for sort in sorts if sort in _SHAPERS]
