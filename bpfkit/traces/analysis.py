@@ -47,6 +47,7 @@ class Analysis:
     step_logs: dict[int, list[LoggedStep]]
     timeline: list[TimelineRow]
     notes: list[str]
+    lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
 
     @property
     def mean(self) -> Breakdown:
@@ -110,7 +111,15 @@ def measure(
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
         timeline=timeline,
         notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
+        lacks_communication=_lacks_communication(summaries),
     )
+
+
+def _lacks_communication(summaries: list[FileSummary]) -> bool:
+    if any(summary.series or summary.totals.comm or summary.no_comm for summary in summaries):
+        return False
+    traced = {summary.rank for summary in summaries}
+    return len(traced) > 1 or any((summary.origin.world_size or 1) > 1 for summary in summaries)
 
 
 def _of_one_profiler(summaries: list[FileSummary]) -> tuple[str | None, list[FileSummary], list[str]]:

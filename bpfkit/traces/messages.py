@@ -5,12 +5,13 @@ import re
 from functools import lru_cache
 
 from bpfkit.traces.events import count
+from bpfkit.traces.kernel_names import function_of
 from bpfkit.traces.spans import UNKNOWN
 
 # In order: `reduce` is part of several others.
 _OPS = {
     "reduce_scatter": "reducescatter|psumscatter",
-    "all_reduce": "allreduce|psum|pmax|pmin",
+    "all_reduce": "allreduce|crossdevicereduce|psum|pmax|pmin",
     "all_gather": "allgather",
     "all_to_all": "alltoall",
     "broadcast": "broadcast|bcast",
@@ -35,7 +36,7 @@ UNNAMED = "unnamed"
 @lru_cache(maxsize=1024)
 def op_in(name: str) -> str:
     """Find the operation that a kernel's or a call's name speaks of."""
-    letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
+    letters = re.sub("[^a-z]", "", function_of(name).lower())
     return next((op for op, spellings in _OPS.items() if re.search(spellings, letters)), UNNAMED)
 
 

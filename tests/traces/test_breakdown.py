@@ -72,7 +72,7 @@ def test_every_spelling_of_nccl_is_communication(tmp_path, name):
 
 
 def test_users_add_their_own_communication_kernels(tmp_path):
-    write_job(tmp_path, gpu_events(comm_name="dpsk::ep::internode::dispatch"))
+    write_job(tmp_path, gpu_events(comm_name="inhouse::internode::dispatch"))
     assert measure(tmp_path).mean.exposed_comm_ms == 0
     assert measure(tmp_path, comm="internode::").mean.exposed_comm_ms == 2
 

@@ -50,7 +50,16 @@ def parts_of_rank(rank: RankRow) -> Parts | None:
 
 
 def verdict(analysis: Analysis) -> list[str]:
-    topics = (_validity, _time, _why_no_breakdown, _bottleneck, _stragglers, _bandwidth, _profiler_cost)
+    topics = (
+        _validity,
+        _time,
+        _why_no_breakdown,
+        _bottleneck,
+        _no_communication,
+        _stragglers,
+        _bandwidth,
+        _profiler_cost,
+    )
     return [printable(sentence) for topic in topics for sentence in topic(analysis)]
 
 
@@ -128,6 +137,14 @@ def _bottleneck(analysis: Analysis) -> Iterator[str]:
         yield "The GPU often waits for the host: look at data loading, synchronisation and small kernels."
     else:
         yield "Much time passes outside operators: look at data loading and Python code."
+
+
+def _no_communication(analysis: Analysis) -> Iterator[str]:
+    if analysis.lacks_communication:
+        yield (
+            "The job has several ranks, but its traces show no communication. "
+            "If a kernel or operator of its own does that, name it with --comm."
+        )
 
 
 def mean_overlap_pct(analysis: Analysis) -> float | None:

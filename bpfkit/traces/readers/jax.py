@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count, is_timed, to_ns
+from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.messages import op_in
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
@@ -112,6 +113,6 @@ class _Layout:
         return any(pid == device and name != "XLA Ops" for (pid, _), name in self.work_tracks.items())
 
     def _work(self, name: str, compute: SpanKind, comm: SpanKind) -> SpanKind:
-        if _COMM.match(name) or any(pattern.search(name) for pattern in self.comm):
+        if _COMM.match(name) or communicates(name) or any(pattern.search(name) for pattern in self.comm):
             return comm
         return SpanKind.OTHER if _CONTROL_FLOW.match(name) else compute

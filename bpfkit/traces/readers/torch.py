@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
+from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
@@ -32,7 +33,6 @@ OVERRUN_NS = 50_000
 NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
 
 _STEP = re.compile(r"ProfilerStep#(\d{1,15})$")
-_COMM_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl).*kernel", re.IGNORECASE)
 _COMM_CALL = re.compile(r"(nccl|xccl|hccl):|_?c10d(_functional)?::|record_param_comms")
 _HOST_COMM = re.compile(r"(gloo|mpi|ucc):\w")
 
@@ -101,7 +101,7 @@ def _classify(comm: CommPatterns, event: Event) -> SpanKind:
 
 
 def _device_kind(category: str, name: str) -> SpanKind:
-    if _COMM_KERNEL.match(name):
+    if communicates(name):
         return SpanKind.DEVICE_COMM
     if category in COPIES or name.startswith(("Memset", "dma")) or "Memcpy" in name:
         return SpanKind.DEVICE_COPY
