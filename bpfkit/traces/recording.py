@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -20,6 +20,7 @@ WORTH_WORKERS_BYTES = 20 << 20
 USUAL_COMPRESSION = 15
 MOST_WORKERS = 16
 NAMES_IN_A_NOTE = 5
+NO_RANK = "it is not from one of the job's ranks; name it alone to report on it"
 
 _RANK_IN_NAME = re.compile(r"rank[-_=]?(\d{1,7})(?!\d)", re.IGNORECASE)
 
@@ -50,13 +51,20 @@ def worker_count(files: Iterable[TraceFile], asked: int | None) -> int:
     return min(usable_cores(), MOST_WORKERS, total_bytes // WORTH_WORKERS_BYTES)
 
 
-def read_recording(sources: Sources, options: SummaryOptions, workers: int | None) -> Recording:
+def read_recording(
+    sources: Sources, options: SummaryOptions, workers: int | None, *, keep_helpers: bool = False
+) -> Recording:
+    """Read every file. Those of processes that are no ranks are left out, unless `keep_helpers`."""
     files = sources.files
     results = map_in_workers(partial(summarise_file, options), files, worker_count(files, workers))
     remarks = [
         (file, f"skipped, {why}") for file, why in zip(files, results, strict=True) if isinstance(why, str)
     ]
     summaries = _without_copies([result for result in results if isinstance(result, FileSummary)], remarks)
+    if not keep_helpers:
+        helpers = _of_helpers(summaries, sources.run)
+        remarks += [(helper.source, f"skipped, {NO_RANK}") for helper in helpers]
+        summaries = [summary for summary in summaries if summary not in helpers]
     _assign_ranks(summaries, sources.run)
     summaries.sort(key=lambda summary: (summary.rank, summary.start))
     matches = match_collectives(summaries)
@@ -79,6 +87,32 @@ def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile,
             remarks.append((summary.source, f"skipped, it is a copy of {fullest[key].source.name.name}"))
     kept = set(fullest.values())
     return [summary for summary in summaries if summary in kept]
+
+
+def _of_helpers(summaries: list[FileSummary], run: Run | None) -> list[FileSummary]:
+    """Find the files of processes beside the ranks, such as an API server, which would dilute every mean."""
+    by_format = defaultdict(list)
+    for summary in summaries:
+        by_format[summary.origin.format].append(summary)
+    return [helper for alike in by_format.values() for helper in _helpers_among(alike, run)]
+
+
+def _helpers_among(summaries: list[FileSummary], run: Run | None) -> Iterator[FileSummary]:
+    ranks = {summary: _stated_rank(summary, run) for summary in summaries}
+    world_size = max(summary.origin.world_size or 0 for summary in summaries)
+    all_present = 0 < world_size <= len(set(ranks.values()) - {None})
+    working = [summary for summary in summaries if summary.on_gpu or summary.series]
+    working_ranks = {ranks[summary] for summary in working}
+    working_writers = {summary.reader.writer(summary.source.name) for summary in working}
+    for summary, rank in ranks.items():
+        if summary.origin.rank is not None:
+            continue
+        stands_by = bool(working) and summary.reader.writer(summary.source.name) not in working_writers
+        if rank is None:
+            if stands_by or all_present:
+                yield summary
+        elif stands_by and rank in working_ranks:  # It only shares a rank's folder, or part of its name.
+            yield summary
 
 
 def _assign_ranks(summaries: list[FileSummary], run: Run | None) -> None:

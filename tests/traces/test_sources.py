@@ -74,7 +74,7 @@ def test_a_broken_record_or_step_log_costs_only_itself(tmp_path):
 
 def test_files_without_a_rank_take_it_from_their_name_or_get_a_free_one(tmp_path):
     events = gpu_events(1)[0]
-    write(tmp_path / "a.json", document(events, rank=0))
+    write(tmp_path / "a.json", document(events, rank=0, world_size=8))
     for name in ("b.json", "c.1700000000000.pt.trace.json", "rank-7.json"):
         write(tmp_path / name, document(events, rank=None))
     write(tmp_path / "c.1700000099000.pt.trace.json.tmp", document(shifted(events, 10**6), rank=None))
