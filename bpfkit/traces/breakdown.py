@@ -73,7 +73,7 @@ def _blocks(trace: Trace, mask: Mask) -> Blocks:
 def step_times(trace: Trace, work: Work) -> list[StepTimes]:
     if not trace.steps:
         return []
-    number, start, end = np.array(trace.steps).T
+    number, start, end = np.array(trace.timed_steps).T
     compute, comm = _blocks(trace, work.compute), _blocks(trace, work.comm)
     either = compute | comm
     layers = (

@@ -86,7 +86,7 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
     unlaunched = breakdown.unlaunched(trace)
     step_times = breakdown.step_times(trace, work)
     if trace.steps:
-        drawn = _step_to_draw(trace.steps, options.timeline_step)
+        drawn = _step_to_draw(trace.timed_steps, options.timeline_step)
     else:
         drawn = breakdown.whole_recording(trace, work)
     return FileSummary(

@@ -79,10 +79,16 @@ class Trace:
     names: list[str]
     tracks: list[Track]
     steps: list[StepSpan] = field(default_factory=list)
+    device_steps: list[StepSpan] = field(default_factory=list)  # `steps`, as the GPU ran them, if known.
     collectives: list[Collective] = field(default_factory=list)
     ready: Ints | None = None  # If the file covers all ranks: for each all-reduce, when each was ready.
     no_comm: str | None = None  # Why its communication is unknown, if the job's was not recorded.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def timed_steps(self) -> list[StepSpan]:
+        """The steps to measure and draw. `steps` tell which step issued something."""
+        return self.device_steps or self.steps
 
     def of(self, *kinds: SpanKind) -> Mask:
         """Choose the rows of some kinds."""

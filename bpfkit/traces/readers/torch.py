@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bpfkit.traces.device_steps import begins_with_backlog, bound_by_device
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
@@ -28,7 +29,7 @@ OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runtime", "kernel", *COPIES}
 STUB_STEP_SHARE = 0.1
-BACKLOG_SHARE = 0.2
+BACKLOG_SHARE = 0.05
 OVERRUN_NS = 50_000
 NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
 
@@ -75,7 +76,10 @@ class TorchReader(ChromeReader):
         )
         trace.no_comm = _why_comm_is_unknown(trace)
         _note_device_faults(trace, launch)
-        _note_growing_backlog(trace)
+        if begins_with_backlog(trace):
+            _note_growing_backlog(trace)
+        elif (launch != UNKNOWN).any():
+            trace.device_steps = bound_by_device(trace)
         return trace
 
     def is_python_call(self, event: ChromeEvent) -> bool:
