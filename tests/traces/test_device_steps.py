@@ -37,3 +37,13 @@ def test_a_step_is_its_work_however_far_ahead_the_host_is(tmp_path, seed):
     for row in measure(write_job(tmp_path, [events, events])).steps:
         found = (row.step_ms, row.compute_ms, row.exposed_comm_ms)
         assert found == pytest.approx((step / 1e3, compute / 1e3, (comm - hidden) / 1e3), rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["Event Sync", "Context Sync"])
+def test_a_wait_of_the_host_is_no_time_on_the_gpu(tmp_path, name):
+    events = [
+        span("kernel", "gemm", START_US, 1000, 0, 7, stream=7),
+        span("cuda_sync", name, START_US, 5000, 0, -1, stream=-1),
+    ]
+    (rank,) = measure(write_job(tmp_path, [events])).ranks
+    assert (rank.kernel_us, rank.non_compute_us) == (1000, 0)

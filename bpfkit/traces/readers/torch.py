@@ -93,6 +93,8 @@ def _classify(comm: CommPatterns, event: Event) -> SpanKind:
         return SpanKind.OTHER
     if category.endswith(("runtime", "driver")):
         return SpanKind.LAUNCH
+    if category == "cuda_sync" and count(event.args.stream) == UNKNOWN:
+        return SpanKind.OTHER  # The host waits, and no stream does.
     if category in ("kernel", "cuda_sync", *COPIES) or count(event.args.stream) != UNKNOWN:
         return SpanKind.DEVICE_COMM if chosen else _device_kind(category, name)
     if _STEP.match(name):
