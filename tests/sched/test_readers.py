@@ -12,6 +12,7 @@ from bpfkit.sched.sim.workload import Workload
 
 HEADER = "job_id,model,arrival_s,gpus,duration_s\n"
 CSV = HEADER + "0,gnmt,0,1,1234.5\n1,,7.25,2,60\n"
+NAMED = "arrival_s,gpus,duration_s,name\n"
 SACCT = """JobID|JobName|User|Submit|Elapsed|State|AllocTRES
 7|a|b|ann|2025-01-01T10:00:30|1-00:00:01|COMPLETED|cpu=4,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80
 7.batch|batch||2025-01-01T10:00:30|1-00:00:01|COMPLETED|gres/gpu=2
@@ -47,6 +48,9 @@ def read(save):
         CSV.replace(",", ";").replace("1234.5", "1.234,5").replace("7.25", "7,25"),
         CSV.replace("1234.5", '"1,234.50"').replace(",2,", ",2.0,").replace("gnmt", " GNMT "),
         "My jobs,,\n\n" + CSV.replace("\n", ",,\n,,,,\n").replace("arrival_s", "Arrival (s)"),
+        HEADER + "0,gnmt,0,1,1234.5,\n1,,7.25,2,60,\n",
+        HEADER + '# short, "and long\n0,gnmt,0,1,1234.5\n1,,7.25,2,60\n',
+        'gpus,duration_s,arrival_s,model,note\n2,60,7.25,,"one, two,\nthree"\n1,1234.5,0,gnmt,y\n',
         "gpus,duration_s,arrival_s,model,comment\n2,6.0E+01,7.25,,x\n1,1234.5,0,gnmt,y\n",
     ],
 )
@@ -64,6 +68,12 @@ def test_a_csv_gives_the_same_jobs_however_it_was_saved(read, content):
         (CSV + "2,,0,1,1e999", "line 4: duration_s is '1e999'"),
         (CSV + "2,,0,1", "line 4: needs duration_s"),
         (CSV + "2,,0,1,1,234", "line 4: 6 cells"),
+        (NAMED + "0,1,5,a\n9,1,1,234,\n", "line 3: 5 cells in a table of 4"),
+        (NAMED + '0,1,5,a\n1,1,5,"b\n2,1,5,c\n', "line 3: a quote"),
+        (NAMED + '0,1,5,"a\n', "line 2: a quote"),
+        (NAMED + '0,1,5,"a\n1,1,5,"b\n2,1,5,c\n', "line 2: a quote"),
+        ("3.5,1,5,a\n" + NAMED + "0,1,5,b\n", "line 1: this row is above the header, which is on line 2"),
+        (SACCT.splitlines()[-1] + "\n" + SACCT, "line 1: this row is above the header"),
         (CSV + "Total,,7.25,3,1294.5", "line 4: this is a row of totals"),
         (CSV + "2,,1700000000000,1,5", "line 4: .* check --time-unit"),
         (CSV + "1,,0,1,5", "line 4: job_id 1 is already on line 3"),
@@ -85,6 +95,17 @@ def test_a_csv_gives_the_same_jobs_however_it_was_saved(read, content):
 def test_bad_input_is_named(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_row_that_starts_with_a_hash_is_counted_unless_it_is_quoted(read):
+    trace = read(HEADER + '#7,,0,1,5\n# from May, 2 racks\n"#8",,3,2,6\n # 9,,4,1,5\n')
+    assert trace.jobs == [TraceJob(0, 3, 2, 6, name="#8")]
+    assert trace.skipped == {"commented out with #": 2}
+
+
+def test_a_sensitivity_table_refuses_a_row_that_starts_with_a_hash(save):
+    with pytest.raises(InputError, match="line 3: this row starts with #"):
+        read_sensitivity(save("model,cores_per_gpu,mem_gb_per_gpu,speed\na,2,8,1\n#b,2,8,1\n"))
 
 
 def test_synergys_traces_take_the_iteration_time_from_the_model(read):
@@ -113,7 +134,12 @@ def test_sacct(read):
         TraceJob(0, 0, 1, 300, user="bob", name="8_1"),
         TraceJob(1, 30, 2, 86401, user="ann", name="7"),
     ]
-    assert trace.skipped == {"with no GPU": 1, "that had not ended": 1, "that never ran": 1}
+    assert trace.skipped == {
+        "with no GPU": 1,
+        "that had not ended": 1,
+        "that never ran": 1,
+        "listed as a step of another": 1,
+    }
 
 
 def test_sacct_before_tres(read):

@@ -75,6 +75,8 @@ def _read(sheet: Sheet, options: ReadOptions) -> JobTrace:
         first_line[job_id] = row.line
         ids.append(job_id)
         trace.jobs.append(_job(row, options))
+    if commented := sheet.commented_rows():
+        trace.skipped["commented out with #"] = len(commented)
     pairs = list(zip(ids, trace.jobs, strict=True))
     if all(job_id.isdecimal() for job_id in ids):
         trace.jobs = [job._replace(job_id=int(job_id)) for job_id, job in pairs]

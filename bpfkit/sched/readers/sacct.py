@@ -30,12 +30,18 @@ def read_sacct_json(path: Path, options: ReadOptions) -> JobTrace:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield the rows of jobs, without those of their steps. sacct quotes nothing, so this is not CSV."""
+    """Yield the rows of jobs and of their steps. sacct quotes nothing, so this is not CSV."""
     header: list[str] = []
+    above_header: dict[int, int] = {}  # the first line with each number of cells
     for number, line in enumerate(read_whole(path).split("\n"), start=1):
         cells = [cell.strip() for cell in line.split("|")]
         if not header:
             header = _header(cells, f"{path}, line {number}")
+            if header and (stray := above_header.get(len(header))):
+                raise InputError(
+                    f"{path}, line {stray}: this row is above the header, which is on line {number}"
+                )
+            above_header.setdefault(len(cells), number)
         elif any(cells) and [cell.lower() for cell in cells] != header:
             # A job's name or command line may itself hold the delimiter.
             free_text = next((header.index(c) for c in ("submitline", "jobname") if c in header), None)
@@ -44,8 +50,8 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             if len(cells) != len(header):
                 raise InputError(f"{path}, line {number}: {len(cells)} cells under {len(header)} headings")
             row = dict(zip(header, cells, strict=True))
-            if "." not in row.setdefault("jobid", row.get("jobidraw", "")):
-                yield f"line {number}", row
+            row.setdefault("jobid", row.get("jobidraw", ""))
+            yield f"line {number}", row
     if not header:
         raise InputError(f"{path}: has no header with JobID between | marks. Export it with: {_COMMAND}")
 
@@ -66,6 +72,8 @@ def _header(cells: list[str], place: str) -> list[str]:
 
 
 def _job_from_row(row: dict[str, str]) -> TraceJob | str:
+    if "." in row["jobid"]:
+        return "listed as a step of another"
     if row.get("state", "").upper().startswith(_UNFINISHED):
         return "that had not ended"
     return _job(row["jobid"], row.get("user", ""), moment(row["submit"]), _gpus_in_row(row), _elapsed_s(row))

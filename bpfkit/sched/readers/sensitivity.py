@@ -19,6 +19,8 @@ def read_sensitivity(path: Path) -> dict[str, Model]:
     table = Sheet(
         path, dict.fromkeys(_COLUMNS, ()), set(_COLUMNS).issubset, f"the header {','.join(_COLUMNS)}"
     )
+    if commented := table.commented_rows():
+        raise commented[0].error("this row starts with #; delete the row, or the #")
     measured: dict[str, dict[tuple[float, float], list[float]]] = {}
     for row in table:
         if not row.text("model"):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from bpfkit.config.text import MAX_BYTES, read_text
 from bpfkit.errors import InputError
@@ -25,10 +26,22 @@ _NUMBER = {
 _PLAIN = re.compile(r"[0-9]+(\.[0-9]{1,2})?|(0|[0-9]{4,})\.[0-9]+").fullmatch
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
 
+_LIKE_A_NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?").fullmatch
+
+
+class _Record(NamedTuple):
+    """The cells that start on one line. A quoted cell may go on over more lines."""
+
+    line: int
+    cells: list[str]
+    is_comment: bool = False
+    has_open_quote: bool = False
+
 
 class Sheet:
     """Finds the delimiter and the header, and passes over titles, comments and empty rows.
 
+    No row is lost in silence: each is yielded, refused, or listed by `commented_rows`.
     `columns` gives each column's other names. A file with no header (`is_header` None) has them in order.
     """
 
@@ -43,7 +56,8 @@ class Sheet:
         self._text = read_whole(path)
         self._names = {_key(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
         for self._delimiter in ",;\t|":
-            for line, cells in islice(self._records(), _TITLE_ROWS if is_header else 1):
+            records = (record for record in self._records() if not record.is_comment)
+            for line, cells, *_ in islice(records, _TITLE_ROWS if is_header else 1):
                 if is_header is None and len(cells) >= len(columns):
                     self._header_line = 0
                     self.header = list(columns)
@@ -59,14 +73,30 @@ class Sheet:
 
     def __iter__(self) -> Iterator["SheetRow"]:
         needed = max(self.positions.values()) + 1
-        for line, cells in self._records():
-            if line > self._header_line and cells != self.header:
-                row = SheetRow(self, line, cells + [""] * (needed - len(cells)))
-                if any(cells[len(self.header) :]):
-                    raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
-                if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
-                    raise row.error("this is a row of totals; delete it")
-                yield row
+        for record in self._records():
+            if record.is_comment:
+                continue
+            cells = record.cells
+            row = SheetRow(self, record.line, cells + [""] * (needed - len(cells)))
+            if record.has_open_quote or any(map(self._holds_rows, cells)):
+                raise row.error('a quote (") opens here and takes in the lines below; close or delete it')
+            if record.line < self._header_line and self._count_numbers(cells) >= 3:
+                raise row.error(f"this row is above the header, which is on line {self._header_line}")
+            if not self._is_row(record):
+                continue
+            if any(cells[len(self.header) :]) or len(cells) > self._most_cells:
+                raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
+            if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+                raise row.error("this is a row of totals; delete it")
+            yield row
+
+    def commented_rows(self) -> list["SheetRow"]:
+        """List the lines that start with # but hold a row's numbers, unlike a comment in words."""
+        return [
+            SheetRow(self, record.line, record.cells)
+            for record in self._records()
+            if record.is_comment and self._count_numbers(record.cells) >= 2
+        ]
 
     @cached_property
     def decimal_mark(self) -> str | None:
@@ -94,15 +124,53 @@ class Sheet:
             return with_point
         return {".": with_point, ",": with_comma, None: None}[self.decimal_mark]
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(self._text), delimiter=self._delimiter, skipinitialspace=True)
-        try:
-            for record in reader:
-                cells = [cell.strip() for cell in record]
-                if any(cells) and not cells[0].startswith("#"):
-                    yield reader.line_num, cells
-        except csv.Error as error:
-            raise InputError(f"{self.path}, line {reader.line_num}: {error}") from None
+    def _records(self) -> Iterator[_Record]:
+        lines = io.StringIO(self._text)
+        number = 0
+        ran_out = False
+
+        def starting_with(first: str) -> Iterator[str]:
+            """Feed the CSV reader, which asks for another line only while a quote is open."""
+            nonlocal number, ran_out
+            yield first
+            while following := lines.readline():
+                number += 1
+                yield following
+            ran_out = True
+
+        while text := lines.readline():
+            number += 1
+            start = number
+            is_comment = text.lstrip(" ").startswith("#")
+            source = [text] if is_comment else starting_with(text)  # a comment's quotes end with its line
+            try:
+                record = next(csv.reader(source, delimiter=self._delimiter, skipinitialspace=True))
+            except csv.Error as error:
+                raise InputError(f"{self.path}, line {start}: {error}") from None
+            cells = [cell.strip() for cell in record]
+            if any(cells):
+                yield _Record(start, cells, is_comment, ran_out)
+
+    def _is_row(self, record: _Record) -> bool:
+        return not record.is_comment and record.line > self._header_line and record.cells != self.header
+
+    @cached_property
+    def _most_cells(self) -> int:
+        """The cells that a row may have. Empty ones past the header are harmless if every row has them."""
+        shortest = min(len(record.cells) for record in self._records() if self._is_row(record))
+        return max(len(self.header), shortest)
+
+    def _holds_rows(self, cell: str) -> bool:
+        """Tell rows that lie between two stray quotes from a note of several lines."""
+        if "\n" not in cell or cell.count(self._delimiter) < 2:
+            return False
+        pieces = cell.replace("\n", self._delimiter).split(self._delimiter)
+        return any(_LIKE_A_NUMBER(piece.strip()) for piece in pieces)
+
+    def _count_numbers(self, cells: Sequence[str]) -> int:
+        """Count the numbers under the columns that are read."""
+        present = [cells[position] for position in self.positions.values() if position < len(cells)]
+        return sum(bool(_LIKE_A_NUMBER(cell.lstrip("# "))) for cell in present)
 
     def _positions(self) -> dict[str, int]:
         positions: dict[str, int] = {}
