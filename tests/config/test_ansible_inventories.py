@@ -9,7 +9,7 @@ from bpfkit.config.host import Host, Mount, Slots
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.inventory.ansible import read_ansible
 from bpfkit.config.inventory.files import read_file
-from bpfkit.config.inventory.variables import host_from
+from bpfkit.config.inventory.variables import VARIABLES, host_from
 from bpfkit.config.project import load_project
 from bpfkit.errors import InputError
 
@@ -83,6 +83,40 @@ def test_a_problem_names_its_host_or_its_line(write):
     for entry, says in zip(listing.entries, expected, strict=True):
         with pytest.raises(InputError, match=says):
             host_from(entry)
+
+
+@pytest.mark.parametrize("comment", ["   # Bob's disk", " #disk", "# disk", " ; disk"])
+def test_a_comment_never_becomes_part_of_a_value(write, comment):
+    for name in VARIABLES:
+        with pytest.raises(InputError, match=f"^hosts:4: {name}: Ansible would take the comment") as refusal:
+            load(write("hosts", f"[g]\na\n[g:vars]\n{name}=/s3cret{comment}\n"))
+        assert "s3cret" not in str(refusal.value)
+
+
+def test_a_comment_is_also_refused_in_a_folder_of_inventories(write):
+    text = "[g]\na\n[g:vars]\nbpfkit_dir=/scratch # local disk\n"
+    write("site/a.bak", text)
+    with pytest.raises(InputError, match=r"^site/racks/one:4: bpfkit_dir: Ansible would take the comment"):
+        load(write("site/racks/one", text).parent.parent)
+
+
+def test_a_hash_that_is_no_comment_stays_in_its_value(write):
+    text = """
+        c ansible_become_password="on #line"  # mine
+        [g]
+        a
+        [h]
+        b
+        [g:vars]
+        ansible_become_password="open # sesame"  # mine
+        ansible_ssh_args=-o 'SetEnv=A=b #c'
+        another_tools=x # left alone
+        [h:vars]
+        ansible_become_password=pa#ss;word
+    """
+    c, a, b = load(write("hosts", text)).hosts
+    assert [host.sudo_password for host in (a, b, c)] == ["open # sesame", "pa#ss;word", "on #line"]
+    assert a.ssh_args == ("-o", "SetEnv=A=b #c")
 
 
 def test_a_script_that_fails(write):

@@ -134,7 +134,7 @@ BAD_FILES = {
     "a bpfkit_mounts=data": "1: bpfkit_mounts: the source in 'data' must start with /",
     "[gpus]\na\n[gpu:vars]\nx=1": "3: there is no group 'gpu'. Did you mean 'gpus'?",
     "[gpus]\ng[1-4]": "2: an Ansible inventory writes a range with a colon",
-    "a\n[all:vars]\nansible_ssh_args=-J gate # ours": "3: ansible_ssh_args: '#' follows no option",
+    "a\n[all:vars]\nansible_ssh_args=-J gate ours": "3: ansible_ssh_args: 'ours' follows no option",
     "[gpus]\na user": "2: expected name=value",
     '{"host": ["a"],\n "visible_devices": "0"}': "2: visible_devices: unknown key. Did you mean",
     '{"serverList": [\n{"address": "a"}]}': "2: serverList[0]: 'addr' is missing",

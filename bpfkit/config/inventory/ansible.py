@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 from msgspec import Struct, json
 
-from bpfkit.config.inventory.checks import Origins, check_ini, check_yaml, yaml_variables
+from bpfkit.config.inventory.checks import Origins, check_ini, check_ini_comments, check_yaml, yaml_variables
 from bpfkit.config.inventory.listing import ListedHost, Listing, check_count
 from bpfkit.config.inventory.variables import VARIABLES
 from bpfkit.config.text import read_text, shown
@@ -19,6 +19,8 @@ from bpfkit.errors import BpfkitError, InputError
 VAULT_HEADER = "$ANSIBLE_VAULT"
 
 _VARS_FOLDERS = ("group_vars", "host_vars")
+# Ansible reads such a file in a folder as something else, or passes over it.
+_NOT_INI = (".yml", ".yaml", ".json", ".toml", ".cfg", ".md", ".txt", ".rst", ".bak", ".orig", ".retry", "~")
 _YAML_SUFFIXES = ("", ".yml", ".yaml", ".json")
 
 
@@ -63,9 +65,22 @@ def _check(written: Origins, source: Source, *, alone: bool) -> None:
         for document in _documents(source.path.glob("[!.]*.y*ml")):
             if "plugin" not in document.mapping():
                 check_yaml(written, document)
+        for path in _ini_files(source.path):
+            check_ini_comments(path.read_text(encoding="utf-8", errors="replace"), shown(path))
     for folder in vars_folders(source.path):
         for document in _documents(folder.rglob("[!.]*[!~]")):
             written.add_variables(yaml_variables(document))
+
+
+def _ini_files(folder: Path) -> Iterator[Path]:
+    """Find the files of an inventory folder that Ansible may read as INI."""
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name in _VARS_FOLDERS or path.name.endswith(_NOT_INI):
+            continue
+        if path.is_dir():
+            yield from _ini_files(path)
+        elif path.is_file() and os.access(path, os.R_OK):
+            yield path
 
 
 def vars_folders(source: Path) -> list[Path]:

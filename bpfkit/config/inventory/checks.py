@@ -17,6 +17,8 @@ from bpfkit.config.value import Value
 
 _NUMBERED_HOSTS = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]|\[[0-9]+:[0-9]+\])*")
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
+_QUOTED = re.compile(r"""(?<!\w)("[^"]*"|'[^']*')|\{#.*?#\}""")  # or in a template's own comment
+_COMMENT = re.compile(r"\s[#;]|#\s")
 _NEEDS_QUOTES = "Ansible would not keep this value as it is typed. Put quotes around it"
 
 
@@ -70,6 +72,7 @@ def yaml_variables(value: Value) -> dict[str, Value]:
 
 def check_ini(written: Origins, text: str, file_name: str, *, alone: bool) -> None:
     """Check an INI inventory. Unless it is `alone`, another source may declare the groups that it uses."""
+    check_ini_comments(text, file_name)
     section = "hosts"
     declared = {"all", "ungrouped"}
     used: dict[str, Value] = {}
@@ -90,6 +93,35 @@ def check_ini(written: Origins, text: str, file_name: str, *, alone: bool) -> No
     for name, line in used.items():
         if alone and name not in declared:
             line.fail(f"there is no group {name!r}. {suggestion(name, sorted(declared))}")
+
+
+def check_ini_comments(text: str, file_name: str) -> None:
+    """Refuse a comment after one of our variables under [group:vars], where it would join the value."""
+    is_in_vars = False
+    for line in _ini_lines(text, file_name):
+        name, _, value = line.text().partition("=")
+        if heading := _SECTION.fullmatch(line.text()):
+            is_in_vars = heading[2] == "vars"
+        elif is_in_vars and name.strip() in VARIABLES and _keeps_a_comment(value):
+            # The value is not shown, since it may be a password.
+            Value.of("", line.origin, name.strip()).fail(
+                "Ansible would take the comment for part of the value. "
+                "Move it to a line of its own, or put quotes around a value that holds # or ;"
+            )
+
+
+def _keeps_a_comment(value: str) -> bool:
+    """Ansible drops a comment only after a Python literal, such as a number or a quoted text."""
+    is_literal = _as_ansible_reads(value.strip()) != value.strip()
+    return not is_literal and bool(_COMMENT.search(_QUOTED.sub("''", value)))
+
+
+def _as_ansible_reads(text: str) -> object:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def _ini_lines(text: str, file_name: str) -> Iterator[Value]:
@@ -117,11 +149,7 @@ def _ini_variables(pairs: list[str], line: Value) -> dict[str, Value]:
             )
         if name in variables:
             line.fail(f"{name!r} is given twice. Keep one")
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                data = ast.literal_eval(text) if name in VARIABLES else text  # as Ansible reads it
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            data = text
+        data = _as_ansible_reads(text) if name in VARIABLES else text
         variables[name] = Value.of(data, line.origin, name)
         uncommented = text.partition("#")[0].strip()
         if isinstance(data, int | float | complex | bytes | set) and not _is_exact_number(uncommented):
