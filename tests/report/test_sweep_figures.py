@@ -125,6 +125,17 @@ def test_the_methods_name_the_direction_of_the_limit(results, kind, way):
     assert f"Each host's {way} traffic was limited" in methods(results)
 
 
+def test_the_methods_tell_of_missing_points_and_of_an_install(results):
+    assert "in every combination" in methods(results) and "install" not in methods(results)
+    state = results.journal.state
+    state.attempts = [attempt for attempt in state.attempts if attempt.point[BANDWIDTH] != G]
+    state.identity.job["install"] = {"pip": ["einops"]}
+    results.refresh()
+    text = methods(results)
+    assert "3 of the 4 points ran" in text and "every combination" not in text
+    assert "install was added on top" in text
+
+
 def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path):
     said = bpfkit("report", "s", "--html", "page.html", cwd=tmp_path).stdout
     page = (tmp_path / "page.html").read_text()

@@ -39,6 +39,8 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     images = listed(image["digest"] or image["name"] for host in hosts if (image := host["image"]))
     where = listed(RUNTIMES[host["runtime"]].describe(images) for host in hosts)
     yield f"The job ran {where}" + (f", with {listed(software)}." if software else ".")
+    if results.journal.state.identity.job.get("install"):
+        yield "The project's own install was added on top of that base environment."
     codes = list(filter(None, (run.record["code"] for run in runs)))
     if commits := listed(code["commit"] and code["commit"][:12] for code in codes):
         changes = ", with uncommitted changes" if any(code["dirty"] for code in codes) else ""
@@ -58,7 +60,12 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     ]
     if axes:
         combined = ", in every combination" if len(axes) > 1 else ""
-        yield f"We varied {listed(axes)}{combined}."
+        ran = sum(any(row["run"] for row in repeats.rows) for repeats in results.points)
+        planned = len(grid.points_of(results.axes))
+        if ran < planned:
+            yield f"We set out to vary {listed(axes)}; {ran} of the {planned} points ran."
+        else:
+            yield f"We varied {listed(axes)}{combined}."
     yield from _conditions(results, runs)
 
 
@@ -77,7 +84,7 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
 
 
 def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
-    counts = [len(repeats.rows) for repeats in results.points]
+    counts = [n for repeats in results.points if (n := sum(bool(row["run"]) for row in repeats.rows))]
     times = "once" if max(counts) == 1 else _span(counts, "time")
     yield f"Each point ran {times}, in a shuffled order (seed {results.journal.state.seed})."
     if steps := [count for run in runs if (count := run.result["measured_steps"])]:
