@@ -81,7 +81,7 @@ def test_hosts_by_bandwidth_uses_sockets_throughout_and_one_host_once(on_plain_l
 
     assert [(row["bandwidth_bps"], row["hosts"]) for row in rows] == [(20e6, 2), (None, 1), (None, 2)]
     assert all(row["valid"] and on_plain_lab.sweep.log(row).startswith("got [] 1") for row in rows)
-    expected = [rows[1]["step_ms"] / row["step_ms"] for row in rows]
+    expected = [rows[1]["mean_step_ms"] / row["mean_step_ms"] for row in rows]
     assert [point["scaling_efficiency"] for point in found["points"]] == pytest.approx(expected, rel=0.01)
     assert str(on_plain_lab.sweep.path / "figures/scaling_efficiency_vs_hosts.png") in found["figures"]
 
