@@ -100,6 +100,33 @@ def test_a_comment_is_also_refused_in_a_folder_of_inventories(write):
         load(write("site/racks/one", text).parent.parent)
 
 
+@pytest.mark.parametrize("value", ["s3#cret", "s3cret#", "#s3cret", "'s 3'#cret", "s3#'cret"])
+@pytest.mark.parametrize("name", ["ansible_become_password", "another_tools"])
+@pytest.mark.parametrize("in_a_folder", [False, True])
+def test_a_hash_never_cuts_a_hosts_line_short(write, value, name, in_a_folder):
+    file = write("site/hosts", f"[g]\na x='# fine' {name}={value} ansible_user=ada\n")
+    with pytest.raises(InputError, match=f"^site/hosts:2: {name}: Ansible would end this value") as refusal:
+        load(file.parent if in_a_folder else file)
+    assert "cret" not in str(refusal.value)
+
+
+def test_a_hash_on_a_hosts_line_may_be_quoted_or_start_a_comment(write):
+    text = r"""
+        a ansible_become_password='pa#ss' # was: ansible_become_password=o#ld
+        b ansible_become_password=pa\#ss
+        c ansible_become_password="pa#ss"
+    """
+    assert [host.sudo_password for host in load(write("hosts", text)).hosts] == ["pa#ss"] * 3
+
+
+def test_a_folders_scripts_and_yaml_are_not_held_to_the_rules_of_ini(write):
+    write(
+        "site/list", """#!/bin/sh\nexport given=$#\necho '{"g": ["a"], "_meta": {"hostvars": {}}}'\n"""
+    ).chmod(0o755)
+    folder = write("site/more", "h:\n  hosts:\n    b:\n      note: x=1#2\n").parent
+    assert [host.name for host in load(folder).hosts] == ["a", "b"]
+
+
 def test_a_hash_that_is_no_comment_stays_in_its_value(write):
     text = """
         c ansible_become_password="on #line"  # mine

@@ -79,8 +79,13 @@ def _ini_files(folder: Path) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from _ini_files(path)
-        elif path.is_file() and os.access(path, os.R_OK):
+        elif path.is_file() and os.access(path, os.R_OK) and not _is_script(path):
             yield path
+
+
+def _is_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return os.access(path, os.X_OK) and file.read(2) == b"#!"
 
 
 def vars_folders(source: Path) -> list[Path]:

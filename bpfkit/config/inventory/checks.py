@@ -19,6 +19,9 @@ _NUMBERED_HOSTS = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]|\[[0-9]+:[0-9]+\])*
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
 _QUOTED = re.compile(r"""(?<!\w)("[^"]*"|'[^']*')|\{#.*?#\}""")  # or in a template's own comment
 _COMMENT = re.compile(r"\s[#;]|#\s")
+_SHELL_PIECE = r"""(?:[^\s#'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")"""  # a character, an escape or a quoted text
+# Whole words, and then name=value with an unquoted # in the value. A line that starts with `key:` is YAML.
+_CUT_VALUE = re.compile(rf"(?!\S*:\s)(?:{_SHELL_PIECE}+\s+)+(?P<name>\w+)={_SHELL_PIECE}*#")
 _NEEDS_QUOTES = "Ansible would not keep this value as it is typed. Put quotes around it"
 
 
@@ -96,17 +99,22 @@ def check_ini(written: Origins, text: str, file_name: str, *, alone: bool) -> No
 
 
 def check_ini_comments(text: str, file_name: str) -> None:
-    """Refuse a comment after one of our variables under [group:vars], where it would join the value."""
-    is_in_vars = False
+    """Refuse a # that Ansible would misread. No value is shown, since it may be a password."""
+    section = "hosts"
     for line in _ini_lines(text, file_name):
-        name, _, value = line.text().partition("=")
         if heading := _SECTION.fullmatch(line.text()):
-            is_in_vars = heading[2] == "vars"
-        elif is_in_vars and name.strip() in VARIABLES and _keeps_a_comment(value):
-            # The value is not shown, since it may be a password.
-            Value.of("", line.origin, name.strip()).fail(
-                "Ansible would take the comment for part of the value. "
-                "Move it to a line of its own, or put quotes around a value that holds # or ;"
+            section = heading[2] or "hosts"
+        elif section == "vars":
+            name, _, value = line.text().partition("=")
+            if name.strip() in VARIABLES and _keeps_a_comment(value):
+                Value.of("", line.origin, name.strip()).fail(
+                    "Ansible would take the comment for part of the value. "
+                    "Move it to a line of its own, or put quotes around a value that holds # or ;"
+                )
+        elif section == "hosts" and (cut := _CUT_VALUE.match(line.text())):
+            Value.of("", line.origin, cut["name"]).fail(
+                "Ansible would end this value at its #, and drop the rest of the line. "
+                "Put quotes around the value, or a space before a comment"
             )
 
 
