@@ -2,19 +2,26 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from bpfkit.config.host import Host
 from bpfkit.errors import InputError
-from bpfkit.host.throughput import drain_sink, flood_sink, open_sink
-from bpfkit.protocol.admin import Flow, FlowRequest, SinkRequest
+from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.links import SocketLimit
+from bpfkit.host.throughput import STREAMS, drain_sink, flood_sink, open_sink
+from bpfkit.protocol.admin import Flow, FlowRequest, LinkLimit, SinkRequest
 from bpfkit.protocol.hosts import Probe
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.listener import SILENT, Listener, Task
 
+_BURST_BYTES = STREAMS * (64 << 10)  # each stream may deliver one offloaded segment at once
+
 Pair = tuple[str, str]  # a sender and a receiver
+# `uncovered`: one end has a limit, but not for this link. `exceeded`: more arrived than the limit allows.
+LimitState = Literal["none", "held", "exceeded", "uncovered"]
 MeasuredLink = TypedDict(
-    "MeasuredLink", {"from": str, "to": str, "measured_bps": int, "limit_bps": float | None}
+    "MeasuredLink",
+    {"from": str, "to": str, "measured_bps": int, "limit_bps": float | None, "limit_state": LimitState},
 )
 
 
@@ -59,14 +66,34 @@ def _measure(cluster: Cluster, pairs: list[Pair], peers: list[Probe], seconds: f
         return cluster.call(host, flood_sink if host.name == sender else drain_sink, request)
 
     flows = cluster.subset(pair_of).each(take_part).all()
-    return [
-        {
-            "from": sender,
-            "to": receiver,
-            "measured_bps": flows[receiver]["measured_bps"] or 0,
-            "limit_bps": min(
-                filter(None, (flows[sender]["limit_bps"], flows[receiver]["limit_bps"])), default=None
-            ),
-        }
-        for sender, receiver in pairs
-    ]
+    links: list[MeasuredLink] = []
+    for sender, receiver in pairs:
+        measured_bps = flows[receiver]["measured_bps"] or 0
+        limits = flows[sender]["limits"] + flows[receiver]["limits"]
+        rates = (limit["rate_bps"] for limit in limits if limit["covers_link"])
+        links.append(
+            {
+                "from": sender,
+                "to": receiver,
+                "measured_bps": measured_bps,
+                "limit_bps": min(rates, default=None),
+                "limit_state": limit_state(limits, measured_bps, seconds),
+            }
+        )
+    return links
+
+
+def limit_state(limits: Sequence[LinkLimit], measured_bps: int, seconds: float) -> LimitState:
+    """Judge a link by the limits at its two ends."""
+    covering = [limit for limit in limits if limit["covers_link"]]
+    if not covering:
+        return "uncovered" if limits else "none"
+    most_bps = min(_most_bps(limit, seconds) for limit in covering)
+    return "exceeded" if measured_bps > most_bps else "held"
+
+
+def _most_bps(limit: LinkLimit, seconds: float) -> float:
+    """Find the highest rate that a working limit can show. A short measurement of a slow link is coarse."""
+    kind = kind_named(limit["kind"])
+    assert isinstance(kind, SocketLimit)
+    return limit["rate_bps"] * kind.overshoot + 8 * _BURST_BYTES / seconds

@@ -17,6 +17,7 @@ from bpfkit.protocol.conditions import AskDetails, Description
 from bpfkit.ui.table import cell
 
 if TYPE_CHECKING:
+    from bpfkit.admin.net_check import MeasuredLink
     from bpfkit.runs.conditions import Changed
 
 
@@ -153,7 +154,15 @@ def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> Non
     if as_json:
         print_json({"links": links})
     else:
-        rows = (
-            [x["from"], x["to"], format_limit(x["limit_bps"]), format_rate(x["measured_bps"])] for x in links
-        )
-        print_table(["FROM", "TO", "LIMIT", "MEASURED"], rows)
+        print_table(["FROM", "TO", "LIMIT", "MEASURED", ""], map(_link_row, links))
+    states = {link["limit_state"] for link in links}
+    if "uncovered" in states:
+        note("A limit was set for only some of these hosts. Set it again for all of them at once.")
+    if "exceeded" in states:
+        note("A link carried more than its limit allows. Reset the limit, and set it again.")
+
+
+def _link_row(link: "MeasuredLink") -> list[str]:
+    remarks = {"exceeded": "above the limit", "uncovered": "the limit does not cover this link"}
+    rates = [format_limit(link["limit_bps"]), format_rate(link["measured_bps"])]
+    return [link["from"], link["to"], *rates, remarks.get(link["limit_state"], "")]

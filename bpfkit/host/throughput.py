@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Callable
 
 from bpfkit.errors import Problem
 from bpfkit.host import topology
-from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.conditions.links import SocketLimit
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.admin import Flow, FlowRequest, Sink, SinkRequest
+    from bpfkit.protocol.admin import Flow, FlowRequest, LinkLimit, Sink, SinkRequest
     from bpfkit.protocol.hosts import HostSettings
 
 STREAMS = 4  # one does not fill a fast link
@@ -36,13 +36,15 @@ def open_sink(host: HostSettings, request: SinkRequest) -> Sink:
     return {"address": address, "port": _listener.getsockname()[1]}
 
 
-def _limit_bps(direction: str) -> float | None:
-    """Find the limit that TCP meets in one direction."""
-    for held in conditions_in_force():
-        kind = kind_named(held["kind"])
+def _limits(direction: str, other_end: str) -> list[LinkLimit]:
+    """Find this host's limits on TCP in one direction, and whether each bears on an address."""
+    limits: list[LinkLimit] = []
+    for entry in Ledger().in_force():
+        kind, setting = kind_named(entry["kind"]), entry["setting"]
         if isinstance(kind, SocketLimit) and kind.direction == direction:
-            return held["value"]
-    return None
+            covers_link = kind.covers(setting, other_end)
+            limits.append({"kind": kind.name, "rate_bps": setting["value"], "covers_link": covers_link})
+    return limits
 
 
 def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
@@ -53,6 +55,7 @@ def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
             streams = [_listener.accept()[0] for _ in range(STREAMS)]
         except socket.timeout:
             raise Problem(f"no connection came from {request['sender']}") from None
+    limits = _limits("incoming", streams[0].getpeername()[0])
     received = dict.fromkeys(streams, 0)
 
     def receive(stream: socket.socket) -> None:
@@ -66,7 +69,7 @@ def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
     time.sleep(request["seconds"])
     rate = 8 * (sum(received.values()) - before) / (time.monotonic() - began)
     _reset(streams)
-    return {"measured_bps": round(rate), "limit_bps": _limit_bps("incoming")}
+    return {"measured_bps": round(rate), "limits": limits}
 
 
 def flood_sink(host: HostSettings, request: FlowRequest) -> Flow:
@@ -88,7 +91,7 @@ def flood_sink(host: HostSettings, request: FlowRequest) -> Flow:
     for thread in _in_background(send, streams):  # they end when the receiver has had enough
         thread.join(max(0, deadline - time.monotonic()))
     _reset(streams)
-    return {"measured_bps": None, "limit_bps": _limit_bps("outgoing")}
+    return {"measured_bps": None, "limits": _limits("outgoing", target[0])}
 
 
 def _in_background(

@@ -137,6 +137,14 @@ class FlowRequest(TypedDict):
     seconds: float
 
 
+class LinkLimit(TypedDict):
+    """A limit that one end of a link has for the link's direction."""
+
+    kind: str
+    rate_bps: float
+    covers_link: bool  # it may have been set for other hosts only
+
+
 class Flow(TypedDict):
     measured_bps: int | None  # only the receiver counts
-    limit_bps: float | None
+    limits: list[LinkLimit]

@@ -203,3 +203,31 @@ def test_net_check_names_a_blocked_link(site):
             measure_links(site.direct.cluster, 0.1, False)
     finally:
         site.lab.run("node2", f"iptables -D {rule}")
+
+
+@pytest.mark.parametrize("limiter", ["tc", "ip"])
+def test_net_check_shows_the_links_that_a_limit_does_not_cover(make_lab, tmp_path, limiter):
+    site = Workspace(tmp_path, make_lab(hosts=3, docker=False, bin=STANDINS))
+    site(limiter, "add", "20mbit", "-l", "node1,node2")
+    done = site("net", "check", "--seconds", 0.5, "--json")
+    site.lab.down()
+    covered, *others = ((link["limit_state"], link["limit_bps"]) for link in done.json["links"])
+    assert covered == ("held", 20 * MBIT)
+    # Of node2 to node3 and node3 to node1, tc is at the sender of one, and iptables at the other's receiver.
+    free = [("uncovered", None), ("none", None)]
+    assert others == (free if limiter == "tc" else free[::-1])
+    assert "only some of these hosts" in done.stderr
+
+
+def test_net_check_flags_a_link_that_passes_its_limit(site):
+    """A rule ahead of bpfkit's lets node1's traffic by, and leaves the limit itself as it was."""
+    site("ip", "add", "5mbit")
+    rule = f"INPUT -s {site.lab.host('node1').address} -j ACCEPT"
+    site.lab.run("node2", f"iptables -I {rule}")
+    try:
+        done = site("net", "check", "--seconds", 1)
+    finally:
+        site.lab.run("node2", f"iptables -D {rule}")
+    _, passing, held = done.stdout.splitlines()
+    assert passing.endswith("above the limit") and held.endswith("bit/s")
+    assert "more than its limit allows" in done.stderr
