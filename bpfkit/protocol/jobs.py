@@ -183,6 +183,7 @@ class Started(HostPart, Launched):
     stop_grace_s: float
     network_variables: dict[str, str]
     sockets_only: NotRequired[bool]
+    uses_install: NotRequired[bool]
     monitor: NotRequired[ProcessId | None]
 
 

@@ -81,6 +81,7 @@ class HostAtStart(TypedDict, total=False):
     out: str
     workdir: str
     gpus: list[GpuIdentity]
+    uses_install: bool  # whether this run made it or an earlier one
 
 
 class HostAtEnd(TypedDict, total=False):

@@ -105,6 +105,7 @@ def add_start(record: RunRecord, starts: Mapping[str, Started]) -> None:
         host["out"] = started["out"]
         host["workdir"] = started["workdir"]
         host["gpus"] = started["gpu_details"]
+        host["uses_install"] = started.get("uses_install", False)
     record["job"]["sockets_only"] = any(started.get("sockets_only") for started in starts.values())
 
 

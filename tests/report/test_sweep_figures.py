@@ -111,7 +111,7 @@ def test_the_methods_come_from_the_records(results):
         "commit abcdef012345.",
         "with nccl over TCP sockets",
         "bandwidth (1 Gbit/s, 10 Gbit/s, unlimited) and hosts (1, 2)",
-        "3 times, in a shuffled order (seed 7)",
+        "Each point ran 3 times, in a shuffled order (seed 7)",
         "median of 55 steps",
         "1 of 12 runs failed or was invalid",
     ):
@@ -133,7 +133,18 @@ def test_the_methods_tell_of_missing_points_and_of_an_install(results):
     results.refresh()
     text = methods(results)
     assert "3 of the 4 points ran" in text and "every combination" not in text
+    assert "Each point that was reached ran 3 times" in text and "Each point ran" not in text
     assert "install was added on top" in text
+
+
+def test_the_methods_name_an_install_that_was_reused_and_the_hosts_that_had_it(results):
+    hosts = [host for run in results.runs for host in run.hosts]
+    for host in hosts:
+        host["uses_install"] = host["name"] == "gpu1"
+    assert "an earlier run had made was added on top of that base environment on gpu1." in methods(results)
+    for host in hosts:
+        host["uses_install"] = True
+    assert "an earlier run had made was added on top of that base environment." in methods(results)
 
 
 def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path):

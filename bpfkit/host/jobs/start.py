@@ -56,6 +56,7 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
             "stop_grace_s": launch.job.stop_grace_s,
             "network_variables": data_path.only_nccl(launch.env),
             "sockets_only": assignment.needs_sockets(launch.job, launch.peers),
+            "uses_install": launch.installed is not None,
             "monitor": None,
         }
         write_json(folder.started_file, started)

@@ -39,8 +39,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     images = listed(image["digest"] or image["name"] for host in hosts if (image := host["image"]))
     where = listed(RUNTIMES[host["runtime"]].describe(images) for host in hosts)
     yield f"The job ran {where}" + (f", with {listed(software)}." if software else ".")
-    if results.journal.state.identity.job.get("install"):
-        yield "The project's own install was added on top of that base environment."
+    yield from _install(results, runs)
     codes = list(filter(None, (run.record["code"] for run in runs)))
     if commits := listed(code["commit"] and code["commit"][:12] for code in codes):
         changes = ", with uncommitted changes" if any(code["dirty"] for code in codes) else ""
@@ -53,6 +52,17 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         yield f"Hosts communicated {f'with {backends} ' if backends else ''}over {transports}."
 
 
+def _install(results: Results, runs: Sequence[Run]) -> Iterator[str]:
+    """Tell of the install. A host keeps a project's last one, and uses it even without --install."""
+    hosts = [host for run in runs for host in run.hosts]
+    reusing = [host["name"] for host in hosts if host.get("uses_install")]
+    if results.journal.state.identity.job.get("install"):
+        yield "The project's own install was added on top of that base environment."
+    elif reusing:
+        where = "" if len(reusing) == len(hosts) else f" on {listed(reusing)}"
+        yield f"An install that an earlier run had made was added on top of that base environment{where}."
+
+
 def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     axes = [
         f"{grid.title(axis)} ({', '.join(grid.amount(axis, value) for value in values)})"
@@ -60,8 +70,7 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     ]
     if axes:
         combined = ", in every combination" if len(axes) > 1 else ""
-        ran = sum(any(row["run"] for row in repeats.rows) for repeats in results.points)
-        planned = len(grid.points_of(results.axes))
+        ran, planned = len(_runs_by_point(results)), len(grid.points_of(results.axes))
         if ran < planned:
             yield f"We set out to vary {listed(axes)}; {ran} of the {planned} points ran."
         else:
@@ -84,9 +93,12 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
 
 
 def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
-    counts = [n for repeats in results.points if (n := sum(bool(row["run"]) for row in repeats.rows))]
+    counts = _runs_by_point(results)
     times = "once" if max(counts) == 1 else _span(counts, "time")
-    yield f"Each point ran {times}, in a shuffled order (seed {results.journal.state.seed})."
+    which = (
+        "Each point" if len(counts) == len(grid.points_of(results.axes)) else "Each point that was reached"
+    )
+    yield f"{which} ran {times}, in a shuffled order (seed {results.journal.state.seed})."
     if steps := [count for run in runs if (count := run.result["measured_steps"])]:
         job = runs[0].record["job"]
         left_out = []
@@ -108,6 +120,12 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
     versions = listed(run.record["versions"]["bpfkit"] for run in runs)
     yield f"The runs were made {when} with bpfkit {versions}."
+
+
+def _runs_by_point(results: Results) -> list[int]:
+    """Count the runs of each point that has any."""
+    counts = (sum(bool(row["run"]) for row in repeats.rows) for repeats in results.points)
+    return [count for count in counts if count]
 
 
 def _span(counts: Sequence[int], noun: str) -> str:

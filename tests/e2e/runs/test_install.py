@@ -30,12 +30,15 @@ def test_an_install_is_done_once_reused_and_known_to_be_stale(on_lab, runtime):
     stale = on_lab("run", *USE_IT)
     assert "node1, node2: `install:` has changed" in stale.stderr
     assert stale.stdout.startswith("one 0\n")
+    assert [host["uses_install"] for host in on_lab.record()["hosts"]] == [True, True]
     assert on_lab("run", "--install", *USE_IT).stdout.startswith("two 1\n")
 
 
 def test_requirements_txt_is_the_default_also_on_this_machine(here):
     wheel = write_wheel(here.folder, "extra", "VALUE = 'local'")
     here.write("requirements.txt", f"--no-index\n./{wheel.name}\n")
+    here("run", "--", "true")
+    assert here.record()["hosts"][0]["uses_install"] is False
     assert here("run", "--install", *USE_IT).stdout.startswith("local 1\n")
 
 
