@@ -2,26 +2,62 @@
 
 import numpy as np
 
-from bpfkit.traces.spans import DEVICE_WORK, UNKNOWN, StepSpan, Trace
+from bpfkit.traces.spans import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Mask, SpanKind, StepSpan, Trace
+
+QUEUED_NS = 1_000_000  # An idle GPU starts a kernel within microseconds of its launch.
+NO_LAUNCHES = "its steps are the host's, as no launches were recorded; a GPU that runs behind takes longer"
 
 
-def bound_by_device(trace: Trace) -> list[StepSpan]:
+def link_launches(trace: Trace, correlation: Ints) -> Ints:
+    """Set when device work was issued, and return the row of each row's launching call, or UNKNOWN."""
+    on_device = trace.of(*ON_DEVICE)
+    calls = np.flatnonzero(~on_device & (correlation >= 0))
+    launch = np.full(len(correlation), UNKNOWN)
+    if len(calls):
+        calls = calls[np.argsort(correlation[calls], kind="stable")]
+        wanted = correlation[on_device]
+        nearest = calls[np.minimum(np.searchsorted(correlation[calls], wanted), len(calls) - 1)]
+        launch[on_device] = np.where(correlation[nearest] == wanted, nearest, UNKNOWN)
+        trace.issued = np.where(on_device, np.where(launch >= 0, trace.start[launch], UNKNOWN), trace.start)
+    return launch
+
+
+def bound_by_device(trace: Trace, correlation: Ints, launch: Ints) -> None:
     """Move each edge of a step to when all the work launched before it had ended, if that is later."""
-    launched = np.flatnonzero(trace.of(*DEVICE_WORK) & (trace.issued != UNKNOWN))
-    if not trace.steps or not len(launched):
-        return []
+    work = np.flatnonzero(trace.of(*DEVICE_WORK))
+    if not trace.steps or not len(work):
+        return
+    launched = work[launch[work] != UNKNOWN]
+    if not len(launched):
+        trace.notes.append(NO_LAUNCHES)
+        return
     launched = launched[np.argsort(trace.issued[launched])]
+    backlog = _backlog(trace, work[launch[work] == UNKNOWN], launched, correlation)
+    free = trace.end[backlog].max() if len(backlog) else _end_of_unseen_backlog(trace, launched, launch)
+    done = np.maximum.accumulate(np.append(free, trace.end[launched]))
     number, *host_edges = np.array(trace.steps).T
-    done = np.append(trace.start.min(), np.maximum.accumulate(trace.end[launched]))
     start, end = np.maximum(host_edges, done[np.searchsorted(trace.issued[launched], host_edges)])
-    return list(map(StepSpan, number.tolist(), start.tolist(), end.tolist()))
+    trace.device_steps = list(map(StepSpan, number.tolist(), start.tolist(), end.tolist()))
 
 
-def begins_with_backlog(trace: Trace) -> bool:
-    """Tell whether the first step found the GPU busy with work from before the recording."""
-    work = trace.of(*DEVICE_WORK)
-    launched = work & (trace.issued != UNKNOWN)
-    if not trace.steps or not launched.any():
-        return False
-    earlier = work & ~launched & (trace.start < trace.start[launched].min())
-    return bool((trace.end[earlier] > trace.steps[0].start).any())
+def _backlog(trace: Trace, unlaunched: Ints, launched: Ints, correlation: Ints) -> Ints:
+    """Choose the work that was launched before the recording began. Ids count up with each launch."""
+    ids = correlation[unlaunched]
+    ran_first = trace.start[unlaunched] < trace.start[launched].min()
+    earlier: Mask = np.where(ids == UNKNOWN, ran_first, ids < correlation[launched].min())
+    return unlaunched[earlier]
+
+
+def _end_of_unseen_backlog(trace: Trace, launched: Ints, launch: Ints) -> int:
+    """Find when the GPU finished work that was not recorded, from what had to wait for that."""
+    waits = np.flatnonzero(trace.of(SpanKind.HOST_WAIT))
+    waits = waits[trace.end[waits] <= trace.issued[launched[0]]]
+    blocked = waits[trace.end[waits] - trace.start[waits] > QUEUED_NS]
+    free = int(trace.end[blocked].max(initial=trace.start.min()))
+    kernels = launched[trace.kind[launched] != SpanKind.DEVICE_COPY]  # A copy need not wait for kernels.
+    if not len(kernels):
+        return free
+    first = kernels[trace.start[kernels].argmin()]
+    copies_before = launched[trace.start[launched] < trace.start[first]]
+    could_start = trace.end[np.append(copies_before, launch[first])].max()
+    return int(trace.start[first]) if trace.start[first] - could_start > QUEUED_NS else free

@@ -47,6 +47,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     epoch_us: Any = msgspec.field(default=None, name="start_time_since_epoch_in_micros")
     # JAX
     hlo_op: Any = None
+    correlation_id: Any = None
     step_num: Any = None
     device_ordinal: Any = None
     # Metadata

@@ -29,6 +29,7 @@ class SpanKind(IntEnum):
     DEVICE_COMM = 8
     DEVICE_COPY = 9
     DEVICE_WAIT = 10
+    HOST_WAIT = 11  # A thread waits here, for its GPU or for a transfer.
 
 
 DEVICE_WORK = (SpanKind.KERNEL, SpanKind.DEVICE_COMM, SpanKind.DEVICE_COPY)

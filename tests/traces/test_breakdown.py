@@ -153,9 +153,3 @@ def test_blocks_agree_with_sets_of_moments(seed):
     assert blocks.length_within(*np.array(windows).T).tolist() == [
         len(moments & set(range(*w))) for w in windows
     ]
-
-
-def test_a_host_that_outruns_its_gpu_is_pointed_out(tmp_path):
-    events = [e | {"ts": 2 * e["ts"] - START_US} if e["pid"] == 0 else e for e in gpu_events(1)[0]]
-    events.append(span("kernel", "earlier", START_US, 500, 0, 7, stream=7))
-    assert "falls ever further behind" in measure(write_job(tmp_path, [events])).notes[0]

@@ -48,7 +48,8 @@ def test_jax_on_gpus_counts_streams_once_and_aligns_its_relative_clocks(tmp_path
     analysis = measure(tmp_path)
     assert (analysis.mean.step_ms, analysis.mean.compute_ms, analysis.mean.exposed_comm_ms) == (10, 4, 3)
     assert [(row.rank, row.start_ns) for row in analysis.timeline] == [(0, 0), (1, 0)]
-    assert (analysis.stragglers, analysis.notes) == ([], [])
+    assert analysis.stragglers == []
+    assert ["no launches were recorded" in note for note in analysis.notes] == [True]
 
 
 def test_a_build_without_kineto(tmp_path):

@@ -59,13 +59,20 @@ def test_totals_and_kernels_agree_with_hta(traces, name):
 
 def test_gpu_copies_of_steps_are_no_steps_and_unlaunched_work_is_counted_aloud(traces):
     analysis = measure(traces / "kineto/mi300_ddp_rccl")
-    assert [(row.step, row.step_ms) for row in analysis.steps] == [
-        (15, 16.798984),
-        (16, 15.950958),
-        (17, 15.887029),
-    ]
+    assert [row.step for row in analysis.steps] == [15, 16, 17]
     assert any(note.startswith("968 GPU events") for note in analysis.notes)
     assert analysis.ranks[0].idle_ms < 1
+
+
+def test_a_gpu_two_steps_behind_its_host_takes_the_time_between_its_own_optimizer_steps(traces):
+    """The profiler's own copies of `Optimizer.step` on the GPU, which bpfkit does not read, end each step."""
+    (file,) = (traces / "kineto/mi300_ddp_rccl").glob("*.gz")
+    events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
+    copies = [e for e in events if e.get("cat") == "gpu_user_annotation" and "Optimizer.step" in e["name"]]
+    first, second, third = sorted((e["ts"] + e["dur"]) / 1e3 for e in copies)
+    steps = [row.step_ms for row in measure(file).steps]
+    assert steps[1:] == pytest.approx([second - first, third - second], abs=0.001)
+    assert steps[0] == pytest.approx(second - first, rel=0.01)  # The host's span has 16.8 ms.
 
 
 def test_two_cycles_of_a_worker_without_a_rank_add_up(traces):

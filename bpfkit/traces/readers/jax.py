@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from bpfkit.traces.device_steps import bound_by_device, link_launches
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count, is_timed, to_ns
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.messages import op_in
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
-from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, StepSpan, Trace, TraceOrigin, Track
+from bpfkit.traces.spans import UNKNOWN, Collective, Mask, SpanKind, StepSpan, Trace, TraceOrigin, Track
 from bpfkit.traces.stream import EventStream
 
 EVENT_LIMIT = 1_000_000
@@ -37,34 +40,35 @@ class JaxReader(ChromeReader):
         builder = TableBuilder()
         layout = _Layout(comm)
         steps: list[StepSpan] = []
-        by_device: dict[str, list[Collective]] = defaultdict(list)
-        total = 0
+        by_device: dict[str, list[int]] = defaultdict(list)  # The places of its collectives.
+        ids: list[int] = []
         for piece in stream:
             for event in piece:
                 if event.ph == "M":
                     layout.learn(event)
             spans = [event for event in piece if event.ph == "X"]
-            for span in spans:
+            for place, span in enumerate(spans, len(ids)):
                 kind = layout.kind(span)
                 span.cat = kind.name  # JAX has no categories, and one name can be of two kinds.
-                if kind in (SpanKind.STEP, SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) and is_timed(span):
+                if kind in (SpanKind.HOST_COMM, SpanKind.DEVICE_COMM):
+                    by_device[f"{span.pid} {span.args.device_ordinal}"].append(place)
+                elif kind == SpanKind.STEP and is_timed(span) and to_ns(span.dur):
                     start = to_ns(span.ts)
-                    end = start + to_ns(span.dur)
-                    if kind != SpanKind.STEP:
-                        device = f"{span.pid} {span.args.device_ordinal}"
-                        by_device[device].append(Collective(op_in(span.name), start, end, start))
-                    elif end > start:
-                        steps.append(StepSpan(count(span.args.step_num), start, end))
+                    steps.append(StepSpan(count(span.args.step_num), start, start + to_ns(span.dur)))
             builder.add(spans, lambda span: SpanKind[span.cat])
-            total += len(spans)
-        trace = builder.finish(TraceOrigin(self.name)).trace
+            # A device's other tracks repeat its work, so must not pass for the calls that launched it.
+            ids += [UNKNOWN if layout.repeats(span) else count(span.args.correlation_id) for span in spans]
+        trace, _, places = builder.finish(TraceOrigin(self.name))
+        correlation = np.array(ids)[places]
         trace.steps = sorted(steps, key=lambda step: step.start)
-        trace.collectives = by_device[min(by_device)] if by_device else []
+        bound_by_device(trace, correlation, link_launches(trace, correlation))
+        if by_device:
+            trace.collectives = _collectives(trace, np.isin(places, by_device[min(by_device)]))
         if (devices := max(len(by_device), len(layout.devices))) > 1:
             trace.notes.append(
                 f"its {devices} devices are pooled as one rank; collectives are the first device's"
             )
-        if EVENT_LIMIT <= total <= EVENT_LIMIT * 1.001:
+        if EVENT_LIMIT <= len(ids) <= EVENT_LIMIT * 1.001:
             trace.notes.append("JAX stops writing at a million events; what followed is lost")
         return trace
 
@@ -78,6 +82,11 @@ class JaxReader(ChromeReader):
         return name.name.endswith((".xplane.pb", "perfetto_trace.json.gz")) and any(
             other.parent == name.parent and other.name.endswith(".trace.json.gz") for other in names
         )
+
+
+def _collectives(trace: Trace, chosen: Mask) -> list[Collective]:
+    rows = np.column_stack([trace.name, trace.start, trace.end, trace.issued])[chosen].tolist()
+    return [Collective(op_in(trace.names[name]), start, end, issued) for name, start, end, issued in rows]
 
 
 class _Layout:
@@ -108,6 +117,9 @@ class _Layout:
         if span.args.hlo_op is None or self.devices:
             return SpanKind.OTHER
         return self._work(span.name, SpanKind.OPERATOR, SpanKind.HOST_COMM)
+
+    def repeats(self, span: Event) -> bool:
+        return span.pid in self.devices and span.cat == SpanKind.OTHER.name
 
     def _has_streams(self, device: int | str) -> bool:
         return any(pid == device and name != "XLA Ops" for (pid, _), name in self.work_tracks.items())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.device_steps import begins_with_backlog, bound_by_device
+from bpfkit.traces.device_steps import bound_by_device, link_launches
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
@@ -14,7 +14,6 @@ from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
 from bpfkit.traces.spans import (
     DEVICE_WORK,
-    ON_DEVICE,
     UNKNOWN,
     Ints,
     Numbering,
@@ -29,7 +28,6 @@ OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runtime", "kernel", *COPIES}
 STUB_STEP_SHARE = 0.1
-BACKLOG_SHARE = 0.05
 OVERRUN_NS = 50_000
 NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
 
@@ -68,18 +66,17 @@ class TorchReader(ChromeReader):
             ]
         origin = _origin(self.name, stream)
         trace, correlation, places = builder.finish(origin)
-        launch = _link_launches(trace, correlation)
+        launch = link_launches(trace, correlation)
         trace.steps = _steps(trace)
         usual_group = _size_of_every_group(stream, origin)
         trace.collectives = find_collectives(
             trace, list(messages), np.concatenate(told)[places], launch, usual_group
         )
         trace.no_comm = _why_comm_is_unknown(trace)
-        _note_device_faults(trace, launch)
-        if begins_with_backlog(trace):
-            _note_growing_backlog(trace)
-        elif (launch != UNKNOWN).any():
-            trace.device_steps = bound_by_device(trace)
+        early, late = _launches_without_kernels(trace, launch)
+        _note_device_faults(trace, len(early))
+        _drop_unfinished_steps(trace, late)
+        bound_by_device(trace, correlation, launch)
         return trace
 
     def is_python_call(self, event: ChromeEvent) -> bool:
@@ -92,7 +89,7 @@ def _classify(comm: CommPatterns, event: Event) -> SpanKind:
     if category in ("gpu_user_annotation", "python_function", "trace", "overhead"):
         return SpanKind.OTHER
     if category.endswith(("runtime", "driver")):
-        return SpanKind.LAUNCH
+        return SpanKind.HOST_WAIT if "Synchronize" in name else SpanKind.LAUNCH
     if category == "cuda_sync" and count(event.args.stream) == UNKNOWN:
         return SpanKind.OTHER  # The host waits, and no stream does.
     if category in ("kernel", "cuda_sync", *COPIES) or count(event.args.stream) != UNKNOWN:
@@ -140,20 +137,6 @@ def _size_of_every_group(stream: EventStream[Event], origin: TraceOrigin) -> int
     return origin.world_size if origin.world_size and sizes <= {origin.world_size} else UNKNOWN
 
 
-def _link_launches(trace: Trace, correlation: Ints) -> Ints:
-    """Set when device work was issued, and return the row of each row's launching call, or UNKNOWN."""
-    on_device = trace.of(*ON_DEVICE)
-    calls = np.flatnonzero(~on_device & (correlation >= 0))
-    launch = np.full(len(correlation), UNKNOWN)
-    if len(calls):
-        calls = calls[np.argsort(correlation[calls], kind="stable")]
-        wanted = correlation[on_device]
-        nearest = calls[np.minimum(np.searchsorted(correlation[calls], wanted), len(calls) - 1)]
-        launch[on_device] = np.where(correlation[nearest] == wanted, nearest, UNKNOWN)
-        trace.issued = np.where(on_device, np.where(launch >= 0, trace.start[launch], UNKNOWN), trace.start)
-    return launch
-
-
 def _steps(trace: Trace) -> list[StepSpan]:
     rows = np.flatnonzero(trace.of(SpanKind.STEP) & (trace.end > trace.start))
     steps = [
@@ -178,26 +161,36 @@ def _why_comm_is_unknown(trace: Trace) -> str | None:
     return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
 
 
-def _note_device_faults(trace: Trace, launch: Ints) -> None:
-    launched = launch[launch >= 0]
-    if len(launched):
-        launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
-        early = trace.of(SpanKind.LAUNCH) & launches_kernel & (trace.start < trace.start[launched].min())
-        if early.any():
-            trace.notes.append(f"kernels missing at its start, whose time shows as idle: {early.sum():,}")
+def _launches_without_kernels(trace: Trace, launch: Ints) -> tuple[Ints, Ints]:
+    """Find the launches that come before, and after, all those whose work was recorded."""
+    answered = trace.start[launch[launch >= 0]]
+    if not len(answered):
+        return answered, answered
+    launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
+    rows = np.flatnonzero(trace.of(SpanKind.LAUNCH) & launches_kernel)
+    return rows[trace.start[rows] < answered.min()], rows[trace.start[rows] > answered.max()]
+
+
+def _note_device_faults(trace: Trace, missing_at_start: int) -> None:
+    if missing_at_start:
+        trace.notes.append(f"kernels missing at its start, whose time shows as idle: {missing_at_start:,}")
     streams = trace.by_track(trace.of(SpanKind.KERNEL))
     if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
         trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")
 
 
-def _note_growing_backlog(trace: Trace) -> None:
-    """Note a host that never waits for its GPU, and so ends its steps long before their work is done."""
-    if not trace.steps:
+def _drop_unfinished_steps(trace: Trace, unanswered: Ints) -> None:
+    """Leave out the last steps if the recording ended while the GPU still had their kernels in its queue."""
+    if not len(unanswered):
         return
-    start, end = trace.steps[0].start, trace.steps[-1].end
-    launched = trace.of(*DEVICE_WORK) & (trace.issued >= start) & (trace.issued < end)
-    on_device = trace.end[launched].max() - trace.start[launched].min() if launched.any() else 0
-    if on_device > (1 + BACKLOG_SHARE) * (end - start):
-        trace.notes.append(
-            "its GPU falls ever further behind the host, so these steps are shorter than their work"
-        )
+    stopped = trace.end[trace.of(*DEVICE_WORK)].max(initial=0)
+    first_lost = trace.start[unanswered].min()
+    whole = [step for step in trace.steps if step.end <= first_lost]
+    if len(whole) == len(trace.steps) or stopped < first_lost:
+        return
+    if whole:
+        lost = len(trace.steps) - len(whole)
+        trace.notes.append(f"last steps that are not counted, as the GPU had not finished them: {lost}")
+        trace.steps = whole
+    else:
+        trace.notes.append("it ends before the GPU had finished a step, so its steps are too short")
