@@ -51,6 +51,12 @@ _OF_THE_JOB = {
     "batch_size": click.option(
         "--batch-size", metavar="N", help="Samples per rank and step, if bpfkit cannot tell."
     ),
+    "global_batch_size": click.option(
+        "--global-batch-size", metavar="N", help="Samples per step over all ranks, if ranks share batches."
+    ),
+    "separate_groups": click.option(
+        "--separate-groups", is_flag=True, default=None, help="The ranks need not join one process group."
+    ),
     "force": force_option,
     "command": click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]"),
 }

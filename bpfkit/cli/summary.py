@@ -59,6 +59,9 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
             "conditions",
             "\n".join(fold((seen["host"], phrases.proof(seen)) for seen in run.record["conditions"])),
         ),
+        ("checks", _tally(run)),
+        ("unchecked", _unchecked(run)),
+        ("warning", "\n".join(run.warnings)),
         ("valid", "yes" if result["valid"] else "\n".join(f"NO: {reason}" for reason in result["reasons"])),
         ("files", shown_path(run.path)),
     ]
@@ -103,10 +106,19 @@ def _unlike_steps(result: RunResult) -> str | None:
 
 def _throughput(result: RunResult) -> str | None:
     if not result["samples_per_s"]:
-        if result["global_batch_size"] and result["step_ms"]:
-            return "none: not every measured step has a count of its samples; give --batch-size"
-        return None
+        return f"withheld: {why}" if (why := result.get("samples_withheld")) else None
     return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
+
+
+def _tally(run: Run) -> str | None:
+    held = sum(check["state"] == "held" for check in run.checks)
+    return f"{held} of {len(run.checks)} held" if run.checks else None
+
+
+def _unchecked(run: Run) -> str:
+    return "\n".join(
+        fold((check["name"], check["detail"]) for check in run.checks if check["state"] == "unchecked")
+    )
 
 
 def _gpu_time(result: RunResult) -> str | None:

@@ -70,6 +70,8 @@ class Job(Struct, frozen=True, kw_only=True):
     steps: int | None = None
     warmup: int = defaults.WARMUP
     batch_size: int | None = None  # samples per rank and step, where the job does not report it
+    global_batch_size: int | None = None  # samples per step over all ranks
+    separate_groups: bool = False  # the ranks are not meant to join one process group
     collect: Collect = Collect()
 
     wishes: dict[str, Wish] = {}  # by the quantity's key

@@ -174,6 +174,8 @@ _JOB_KEYS: settings.Keys = {
     "steps": ("steps", Value.integer),
     "warmup": ("warmup", lambda value: value.integer(0)),
     "batch_size": ("batch_size", Value.integer),
+    "global_batch_size": ("global_batch_size", Value.integer),
+    "separate_groups": ("separate_groups", Value.boolean),
     "limiter": ("limiter", settings.read_limiter),
 }
 _INSTALL_KEYS: settings.Keys = {

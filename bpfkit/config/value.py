@@ -88,6 +88,9 @@ class Value(Struct, frozen=True):
     def number(self) -> float:
         return self.parse(parse_number)
 
+    def boolean(self) -> bool:
+        return self.choice(("true", "false", "yes", "no")) in ("true", "yes")
+
     def choice(self, choices: Collection[str]) -> str:
         text = self.text()
         if text.lower() not in choices:

@@ -1,27 +1,67 @@
-"""All that was seen of a run on one host. Conditions are proven from it, and the checks judge it."""
+"""All that was seen of a run. Conditions are proven from it, and the checks judge it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import AnyKind, kind_named
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import DataPath, GpuReading, Reading, Sample, Traffic
+    from bpfkit.protocol.jobs import ProfilerSpec
+    from bpfkit.protocol.record import RecordedJob
+    from bpfkit.protocol.results import (
+        DataPath,
+        GpuReading,
+        HostResult,
+        RankInfo,
+        Reading,
+        Sample,
+        StepLine,
+        Traffic,
+    )
 
 _CLOCK_SETTLES_S = 2  # readings lag behind a lock
 
 
+class RunEvidence(NamedTuple):
+    """What all hosts have told of a run."""
+
+    job: RecordedJob
+    results: Mapping[str, HostResult]  # by host
+
+    @property
+    def infos(self) -> list[RankInfo]:
+        """Those of the ranks that took a step."""
+        return [info for result in self.results.values() for info in result["infos"]]
+
+
 class Evidence(NamedTuple):
+    """What one host saw."""
+
     samples: list[Sample]
     data_path: DataPath | None  # as the job's logs name it
     steps: int
     host_count: int
     has_ended: bool = False
     at_start: Sequence[Reading] = ()  # the conditions that it began under, kept where the job cannot write
-    group_sizes: Sequence[int] = ()  # for each of this host's ranks that joined a torch process group
+    step_lines: Sequence[StepLine] = ()  # of its first rank
+    spans_hosts: bool = False  # whether that rank joined a group with ranks of other hosts
+    untimed_ms: float = 0
+    profiler: ProfilerSpec | None = None
+
+    @property
+    def measured_steps(self) -> list[StepLine]:
+        return [line for line in self.step_lines if line["phase"] == "measured"]
+
+    @property
+    def traced_steps(self) -> list[StepLine]:
+        return [line for line in self.step_lines if line.get("traced")]
+
+    @property
+    def has_gpus(self) -> bool:
+        return any("gpus" in sample or "gpu_fault" in sample for sample in self.samples)
 
     @property
     def rdma_bytes(self) -> dict[str, int]:

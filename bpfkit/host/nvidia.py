@@ -54,6 +54,16 @@ _THROTTLE_BITS = {
     0x40: "heat (hardware)",
     0x80: "power brake",
 }
+_THROTTLE_COUNTERS = [
+    f"clocks_event_reasons_counters.{cause}"
+    for cause in (
+        "sw_power_cap",
+        "sync_boost",
+        "sw_thermal_slowdown",
+        "hw_thermal_slowdown",
+        "hw_power_brake_slowdown",
+    )
+]
 
 
 class NoGpu(BadInput):
@@ -139,6 +149,19 @@ def gpus(uuid: str | None = None) -> list[Gpu]:
     found = parse_gpus(text)
     if not found:
         raise Problem(f"nvidia-smi listed no GPU; it printed: {text.strip() or 'nothing'}")
+    return found
+
+
+def throttled_s() -> dict[int, float]:
+    """Read how long each GPU has been held below its clock. Old drivers do not count that."""
+    try:
+        text = _query(f"--query-gpu=index,{','.join(_THROTTLE_COUNTERS)}")
+    except Problem:
+        return {}
+    found = {}
+    for index, *cells in _rows(text, 1 + len(_THROTTLE_COUNTERS)):
+        if counted_us := [us for us in map(_number, cells) if us is not None]:
+            found[int(index)] = sum(counted_us) / 1e6
     return found
 
 

@@ -13,21 +13,25 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import ProcessId
 
 
-def _stat(pid: int) -> list[str]:
+def stat(pid: int) -> list[str]:
     """Read the fields of /proc/PID/stat from the state on. The name before them may hold anything."""
     return read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def _started(pid: int) -> str | None:
     if os.path.isdir("/proc/self"):
-        fields = _stat(pid)
+        fields = stat(pid)
         return fields[19] if fields and fields[0] != "Z" else None
     state, _, started = attempt(["ps", "-o", "state=,lstart=", "-p", str(pid)]).out.strip().partition(" ")
     return started.strip() if state and not state.startswith("Z") else None
 
 
+def boot_id() -> str:
+    return read_if_there("/proc/sys/kernel/random/boot_id")
+
+
 def identify(pid: int) -> ProcessId:
-    return {"pid": pid, "started": _started(pid), "boot": read_if_there("/proc/sys/kernel/random/boot_id")}
+    return {"pid": pid, "started": _started(pid), "boot": boot_id()}
 
 
 def is_alive(process: ProcessId) -> bool:
@@ -50,7 +54,7 @@ def run_of(pid: int) -> str | None:
         for variable in read_if_there(f"/proc/{pid}/environ").split("\0"):
             if variable.startswith("BPFKIT_RUN="):
                 return variable.partition("=")[2]
-        fields = _stat(pid)
+        fields = stat(pid)
         pid = int(fields[1]) if fields else 0
     return None
 

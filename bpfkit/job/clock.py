@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from collections import deque
@@ -31,20 +32,38 @@ class StepClock(Generic[Label]):
         self._last = _mark()
         self._laps.append((label, start, self._last))
 
-    def finished(self, wait: bool = False) -> Iterator[tuple[Label, float]]:
-        """Yield each lap that the device has got through, in ms. It stalls nothing unless told to wait."""
+    def finished(self, wait: bool = False) -> Iterator[tuple[Label, float, float | None]]:
+        """Yield each lap that the device has got through. It stalls nothing unless told to wait.
+
+        A lap comes with its ms, and on a GPU with the most ms that the device can have been behind.
+        """
         while self._laps:
             label, start, end = self._laps[0]
             if end.event is None or start.device != end.device:
-                ms = (end.host_s - start.host_s) * 1000
+                ms, late_ms = (end.host_s - start.host_s) * 1000, None
             elif wait or (start.event.query() and end.event.query()):
                 start.event.synchronize()
                 end.event.synchronize()
-                ms = start.event.elapsed_time(end.event)
+                ms, late_ms = start.event.elapsed_time(end.event), (time.perf_counter() - end.host_s) * 1000
             else:
                 return
             self._laps.popleft()
-            yield label, ms
+            yield label, ms, late_ms
+
+
+def wait_for_jax() -> float:
+    """Let JAX finish what it has been given, and return the ms that this took. It has no events to time."""
+    jax = sys.modules.get("jax")
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if not hasattr(jax, "live_arrays") or not (bridge and bridge.backends_are_initialized()):
+        return 0
+    assert jax is not None
+    arrays = jax.live_arrays()
+    began = time.perf_counter()
+    for array in arrays:
+        with contextlib.suppress(RuntimeError):  # it was donated meanwhile, or its error is the script's
+            array.block_until_ready()
+    return (time.perf_counter() - began) * 1000
 
 
 def active_cuda() -> Any:

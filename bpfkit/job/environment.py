@@ -140,6 +140,7 @@ def _settings(spec: Spec) -> dict[str, str]:
         "BPFKIT_STEPS": spec.steps,
         "BPFKIT_BATCH_SIZE": spec.batch_size,
         "BPFKIT_BACKEND": spec.backend,
+        "BPFKIT_DATA_INTERFACE": spec.host.interface if len(spec.hosts) > 1 else None,
     }
     if spec.profiler is not None:
         values.update(BPFKIT_PROFILE_STEPS=spec.profile_steps, BPFKIT_PROFILE_HOOK=spec.profiler.get("hook"))

@@ -8,7 +8,7 @@ import signal
 import threading
 from typing import Any
 
-from bpfkit.job.rank_settings import write_info
+from bpfkit.job import rank_info
 
 
 def init_jax(**options: Any) -> None:
@@ -35,4 +35,4 @@ def init_jax(**options: Any) -> None:
         # JAX takes SIGTERM for a notice of preemption and runs on, so that the job could only be killed.
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)
-    write_info(backend="xla")
+    rank_info.note(backend="xla")

@@ -8,6 +8,7 @@ from typing import Mapping, Sequence
 
 from bpfkit.job import environment, launcher_options, mpi
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.phases import Phases
 from bpfkit.job.profilers import HOOKS
 
 
@@ -73,12 +74,8 @@ def _profiled(spec: Spec, environ: Mapping[str, str], process: PlannedProcess) -
     """Add the profiler's variables and its wrapping command to a process."""
     if spec.profiler is None:
         return process
-    values = {
-        "out": spec.out,
-        "rank": process.rank,
-        "first_step": spec.warmup + 1,
-        "last_step": spec.warmup + spec.profile_steps,
-    }
+    window = Phases.plan(spec.warmup, spec.profile_steps, spec.steps).window
+    values = {"out": spec.out, "rank": process.rank, "first_step": window.start, "last_step": window.stop - 1}
 
     def fill(text: object) -> str:
         return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), str(text))

@@ -4,46 +4,41 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dataclasses
 import functools
-import json
 import os
 import sys
 import threading
 import time
-from typing import IO, NamedTuple, NoReturn
+from typing import NoReturn
 
-from bpfkit.job.clock import StepClock
+from bpfkit.job import rank_info
+from bpfkit.job.clock import StepClock, wait_for_jax
+from bpfkit.job.phases import Phases
 from bpfkit.job.profilers import HOOKS
-from bpfkit.job.rank_settings import RankSettings, place, torch_group, write_info
+from bpfkit.job.rank_settings import RankSettings, place, torch_group
+from bpfkit.job.sharing import Sharing
+from bpfkit.job.step_log import RecordedStep, SentBytes, StepLog
 from bpfkit.job.window import Window
 from bpfkit.job.writing import say
 
 _EXIT_PATIENCE_S = 10.0
 
 
-class RecordedStep(NamedTuple):
-    number: int
-    end: float
-    phase: str
-    samples: int | None
-
-
-def phase_of(step: int, warmup: int, profile_steps: int) -> str:
-    if step <= warmup:
-        return "warmup"
-    # The step after the window waits for the slowest rank to export its trace.
-    return "profiled" if profile_steps and step <= warmup + profile_steps + 1 else "measured"
-
-
 class Recorder:
     def __init__(self, settings: RankSettings) -> None:
         self.count = 0
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
+        self.sharing = Sharing()
+        self._noted_sharing: Sharing | None = None
         self._settings = settings
-        self._resumed_at = 0
+        self._phases = Phases.plan(settings.warmup, settings.profile_steps, settings.steps)
         self._clock: StepClock[RecordedStep] = StepClock()
+        self._sent = SentBytes(settings.data_interface)
+        self._sent_in_pause: int | None = None
+        self._untimed_ms = 0.0
         self._window: Window | None = None
-        self._log: IO[bytes] | None = None
+        self._log: StepLog | None = None
         self._pid: int | None = None
         self._leaving = False
 
@@ -54,36 +49,64 @@ class Recorder:
 
     def resume_at(self, count: int) -> None:
         """Go on from an earlier process's count. This process still has to warm up."""
-        self.count = self._resumed_at = count
+        settings = self._settings
+        self.count = count
+        self._phases = Phases.plan(count + settings.warmup, settings.profile_steps, settings.steps)
 
     def begin_step(self) -> None:
         settings = self._settings
         if self._leaving:  # a bare `except:` has swallowed the exit
             _exit_now()
         if self._window is None and settings.profile_hook:
-            before = self._resumed_at + settings.warmup
-            profiler = HOOKS[settings.profile_hook]()
-            self._window = Window(profiler, before + 1, before + settings.profile_steps, settings.stem)
+            steps = self._phases.window
+            self._window = Window(HOOKS[settings.profile_hook](), steps.start, steps.stop - 1, settings.stem)
         if self._window is not None:
             self._window.enter_step(self.count + 1)
 
     def restart_clock(self) -> None:
+        if sent := self._sent.since_last_asked():
+            self._sent_in_pause = (self._sent_in_pause or 0) + sent
         self._clock.restart()
 
     def end_step(self, samples: int | None) -> None:
-        settings = self._settings
+        settings, phases = self._settings, self._phases
         if self._leaving:
             _exit_now()
         self.count += 1
-        phase = phase_of(self.count - self._resumed_at, settings.warmup, settings.profile_steps)
-        self._clock.lap(RecordedStep(self.count, time.time(), phase, samples or settings.batch_size))
+        phase = phases.of(self.count)
+        is_last = settings.steps is not None and self.count >= settings.steps
+        if is_last or phase != phases.of(self.count + 1):
+            wait_for_jax()  # so that each phase's time holds its own work, and no other's
+        self._clock.lap(
+            RecordedStep(
+                step=self.count,
+                end=time.time(),
+                phase=phase,
+                samples=samples or settings.batch_size,
+                traced=self.count in phases.window,
+                sent_bytes=self._sent.since_last_asked(),
+                sent_in_pause_bytes=self._sent_in_pause,
+            )
+        )
+        self._sent_in_pause = None
         if self._window is not None:
             self._window.leave_step()
         if self._log is None:
-            self._open()
+            self._pid = os.getpid()
+            self._log = StepLog(settings.stem().with_suffix(".steps.jsonl"))
+        if self.sharing != self._noted_sharing:
+            self._noted_sharing = dataclasses.replace(self.sharing)
+            rank_info.note(sharing=dataclasses.asdict(self.sharing))
         self._write_finished(wait=False)
-        if settings.steps is not None and self.count >= settings.steps:
+        if is_last:
             self.leave(f"ending after {self.count} steps, as asked")
+
+    def end_loop(self) -> None:
+        """Note how much of a loop's work was still to be done, and so is in no step's time."""
+        behind_ms = wait_for_jax()
+        if behind_ms and self._phases.of(self.count) == "measured":
+            self._untimed_ms += behind_ms
+            rank_info.note(untimed_ms=round(self._untimed_ms, 3))
 
     def leave(self, why: str) -> NoReturn:
         """End this rank as a success. Every rank gets here at the same step."""
@@ -110,23 +133,10 @@ class Recorder:
         with contextlib.suppress(RuntimeError):  # the job may be ending because its GPU has failed
             self._write_finished(wait=True)
 
-    def _open(self) -> None:
-        self._pid = os.getpid()
-        self._log = self._settings.stem().with_suffix(".steps.jsonl").open("ab", buffering=0)
-        if not self._settings.stem().with_suffix(".info.json").exists():
-            write_info()
-
     def _write_finished(self, wait: bool) -> None:
-        for step, ms in self._clock.finished(wait):
-            line = {
-                "step": step.number,
-                "ms": round(ms, 4),
-                "end": round(step.end, 6),
-                "phase": step.phase,
-                "samples": step.samples,
-            }
+        for step, ms, late_ms in self._clock.finished(wait):
             assert self._log is not None
-            self._log.write(json.dumps(line).encode() + b"\n")
+            self._log.write(step, ms, late_ms)
 
 
 @functools.lru_cache(maxsize=None)

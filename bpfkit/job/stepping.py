@@ -59,8 +59,10 @@ def _recorded(
     record.restart_clock()  # what ran between two loops is no part of a step
     for batch in batches:
         count = measure(batch)
+        record.sharing.saw_batch(batch)
         yield batch
         record.end_step(int(count) if count else None)
         if queued and checkpoint:
             queued.stop_if_asked(loader, checkpoint)
         record.begin_step()
+    record.end_loop()

@@ -1,4 +1,4 @@
-"""Steps, samples and the backend of a torch script that knows nothing of bpfkit.
+"""Hooks that show the steps, samples and backend of a torch script that knows nothing of bpfkit.
 
 `step` is wrapped on the optimizer's class. torch's own step hooks run inside the `Optimizer.step` span,
 so that a step begun from one would overlap that span in the trace.
@@ -6,152 +6,175 @@ so that a step begun from one would overlap that span in the trace.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
-from typing import Any, Callable, Hashable
+from typing import Any, Callable, Iterator
 
-from bpfkit.job import recorder
-from bpfkit.job.clock import active_cuda
-from bpfkit.job.rank_settings import write_info
-from bpfkit.job.samples import count_samples
-
-
-class Pacemaker:
-    """Of several optimizers, the one whose updates count as steps.
-
-    That is the first to step, until another has stepped twice without it.
-    """
-
-    def __init__(self) -> None:
-        self._leader: Hashable = None
-        self._others: set[Hashable] = set()
-
-    def counts(self, optimizer: Hashable) -> bool:
-        if self._leader not in (None, optimizer) and optimizer not in self._others:
-            self._others.add(optimizer)
-            return False
-        self._leader = optimizer
-        self._others.clear()
-        return True
-
-
-class StepCounter:
-    """Turns what the hooks see into steps and their samples."""
-
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
-        self._pacemaker = Pacemaker()
-        self._depth = 0  # optimizers wrap each other, and only the outermost call is a step
-        self._loaded = self._forwarded = 0
-
-    def optimizer_made(self) -> None:
-        steps = _implicit_recorder()
-        if steps and steps.count == 0:
-            steps.begin_step()
-            steps.restart_clock()
-
-    def batch_loaded(self, batch: object) -> None:
-        if self._torch.is_grad_enabled():
-            self._loaded += count_samples(batch) or 0
-
-    def batch_forwarded(self, batch: object) -> None:
-        if self._torch.is_grad_enabled():
-            self._forwarded += count_samples(batch) or 0
-
-    def entering(self) -> None:
-        self._depth += 1
-
-    def leaving(self) -> None:
-        self._depth -= 1
-
-    def stepped(self, optimizer: Any) -> None:
-        steps = None if self._depth else _implicit_recorder()
-        cuda = active_cuda()
-        if steps is None or (cuda and cuda.is_current_stream_capturing()):
-            return
-        # Known by what it updates, because DeepSpeed steps one optimizer once for each group of parameters.
-        parameters = (id(parameter) for group in optimizer.param_groups for parameter in group["params"])
-        if self._pacemaker.counts(next(parameters, 0)):
-            samples = self._loaded or self._forwarded
-            self._loaded = self._forwarded = 0
-            steps.end_step(samples)
-            steps.begin_step()
+from bpfkit.job import rank_info
+from bpfkit.job.step_counter import StepCounter
 
 
 def install(torch: Any) -> None:
-    """Hook torch's optimizers, data loaders, DDP and `init_process_group`."""
-    counter = StepCounter(torch)
-
-    def untraced(method: Callable[..., None]) -> Any:
-        """Hide a method from torch.compile, which would recompile whenever a count changes."""
-        if not hasattr(torch, "_disable_dynamo"):
-            return method
-        return torch._disable_dynamo(lambda *args: method(*args))  # it cannot mark a bound method
-
-    _hook_optimizers(torch.optim.Optimizer, counter, untraced)
-    _hook_loaders(torch.utils.data.dataloader._BaseDataLoaderIter, counter.batch_loaded)
-    if torch.distributed.is_available():
-        _hook_ddp(torch.nn.parallel.DistributedDataParallel, untraced(counter.batch_forwarded))
-        _hook_process_group(torch.distributed.init_process_group)
+    Hooks(torch).install()
 
 
-def _implicit_recorder() -> recorder.Recorder | None:
-    """Return the recorder, unless the script marks its own steps with `bpfkit.steps`."""
-    steps = recorder.current()
-    return None if steps is None or steps.explicit else steps
+class Hooks:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._counter = StepCounter(torch)
+        # `import torch` loads none of these. A script that uses one has done so by its first optimizer.
+        self._awaited: dict[str, Callable[[Any], None]] = {
+            "accelerate.data_loader": self._hook_accelerate,
+            "torch.distributed.fsdp.fully_sharded_data_parallel": self._hook_fsdp1,
+            "torch.distributed.fsdp._fully_shard._fsdp_state": self._hook_fsdp2,
+            "torch.distributed.pipelining.stage": self._hook_pipelines,
+        }
+
+    def install(self) -> None:
+        self._hook_optimizers()
+        self._hook_loaders()
+        if self._torch.distributed.is_available():
+            self._hook_ddp()
+            self._hook_first_send()
+            _hook_process_group(self._torch.distributed.init_process_group)
+
+    def _hook_what_was_imported(self) -> None:
+        for name in self._awaited.keys() & sys.modules.keys():
+            with contextlib.suppress(AttributeError):  # another version's internals; the other hooks remain
+                self._awaited.pop(name)(sys.modules[name])
+
+    def _untraced(self, function: Callable[..., None]) -> Any:
+        """Hide a function from torch.compile, which would recompile whenever a count changes."""
+        if not hasattr(self._torch, "_disable_dynamo"):
+            return function
+        # It cannot mark a bound method.
+        return self._torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))
+
+    def _before(self, owner: Any, name: str, watch: Callable[..., None]) -> None:
+        """Show `watch` the arguments of each call of a method."""
+        method = getattr(owner, name)
+
+        @self._untraced
+        def show(*args: Any, **kwargs: Any) -> None:
+            with contextlib.suppress(AttributeError, TypeError):  # another version's internals
+                watch(*args, **kwargs)
+
+        @functools.wraps(method)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            show(*args, **kwargs)
+            return method(*args, **kwargs)
+
+        setattr(owner, name, watched)
+
+    def _hook_optimizers(self) -> None:
+        counter, base = self._counter, self._torch.optim.Optimizer
+        initialise = base.__init__
+
+        def after_step(optimizer: Any) -> None:
+            self._hook_what_was_imported()
+            counter.stepped(optimizer)
+
+        entering, leaving = self._untraced(counter.entering), self._untraced(counter.leaving)
+        stepped = self._untraced(after_step)
+
+        def counted(step: Any) -> Any:
+            @functools.wraps(step)
+            def counted_step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+                entering()
+                try:
+                    result = step(optimizer, *args, **kwargs)
+                finally:
+                    leaving()
+                stepped(optimizer)
+                return result
+
+            counted_step.counted_by_bpfkit = True  # type: ignore[attr-defined]
+            return counted_step
+
+        @functools.wraps(initialise)
+        def initialise_and_hook(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            kind = type(optimizer)
+            if not hasattr(kind.step, "counted_by_bpfkit"):
+                kind.step = counted(kind.step)
+            self._hook_what_was_imported()
+            counter.optimizer_made(optimizer)
+
+        base.__init__ = initialise_and_hook
+
+    def _hook_loaders(self) -> None:
+        iterators = self._torch.utils.data.dataloader._BaseDataLoaderIter
+        fetch = iterators.__next__
+
+        @functools.wraps(fetch)
+        def fetch_and_count(iterator: Any) -> Any:
+            batch = fetch(iterator)
+            self._counter.batch_loaded(iterator._index_sampler, batch)  # the same in every epoch
+            return batch
+
+        iterators.__next__ = fetch_and_count
+
+    def _hook_accelerate(self, module: Any) -> None:
+        def counted(batches: Any) -> Any:
+            @functools.wraps(batches)
+            def counted_batches(loader: Any) -> Iterator[Any]:
+                for batch in batches(loader):
+                    self._counter.batch_accelerated(loader, batch)
+                    yield batch
+
+            return counted_batches
+
+        for loaders in (module.DataLoaderShard, module.DataLoaderDispatcher):
+            loaders.__iter__ = counted(loaders.__iter__)
+
+    def _hook_ddp(self) -> None:
+        def watch(model: Any, /, *args: Any, **kwargs: Any) -> None:
+            self._counter.batch_forwarded(model, model.process_group.size(), [*args, kwargs])
+
+        self._before(self._torch.nn.parallel.DistributedDataParallel, "forward", watch)
+
+    def _hook_fsdp1(self, module: Any) -> None:
+        def watch(model: Any, /, *args: Any, **kwargs: Any) -> None:
+            if model._is_root is not False:  # None before its first batch
+                across_hosts = getattr(model, "_inter_node_pg", None)
+                replicas = model.world_size * (across_hosts.size() if across_hosts else 1)
+                self._counter.batch_forwarded(model, replicas, [*args, kwargs])
+
+        self._before(module.FullyShardedDataParallel, "forward", watch)
+
+    def _hook_fsdp2(self, module: Any) -> None:
+        def watch(state: Any, _model: Any, args: Any, kwargs: Any) -> None:
+            if state._state_ctx.iter_forward_root is None:  # else this is a layer inside the model
+                self._counter.batch_sharded(state, _fsdp2_replicas(state), [*args, kwargs])
+
+        self._before(module.FSDPState, "_root_pre_forward", watch)
+
+    def _hook_pipelines(self, module: Any) -> None:
+        def watch(stage: Any, _number: int, args: Any, kwargs: Any = None, *_: Any, **__: Any) -> None:
+            self._counter.microbatch_piped(stage.stage_index, [*(args or ()), kwargs])
+
+        self._before(module._PipelineStageBase, "forward_one_chunk", watch)
+
+    def _hook_first_send(self) -> None:
+        groups = self._torch.distributed.ProcessGroup
+        send = vars(groups)["send"]
+
+        def watch(*_: Any, **__: Any) -> None:
+            groups.send = send
+            self._counter.tensor_sent()
+
+        self._before(groups, "send", watch)
 
 
-def _hook_optimizers(base: Any, counter: StepCounter, untraced: Callable[[Any], Any]) -> None:
-    entering, leaving, stepped = map(untraced, (counter.entering, counter.leaving, counter.stepped))
-    initialise = base.__init__
-
-    def counted(step: Any) -> Any:
-        @functools.wraps(step)
-        def counted_step(self: Any, *args: Any, **kwargs: Any) -> Any:
-            entering()
-            try:
-                result = step(self, *args, **kwargs)
-            finally:
-                leaving()
-            stepped(self)
-            return result
-
-        counted_step.counted_by_bpfkit = True  # type: ignore[attr-defined]
-        return counted_step
-
-    @functools.wraps(initialise)
-    def initialise_and_hook(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        kind = type(self)
-        if not hasattr(kind.step, "counted_by_bpfkit"):
-            kind.step = counted(kind.step)
-        counter.optimizer_made()
-
-    base.__init__ = initialise_and_hook
-
-
-def _hook_loaders(iterator: Any, seen: Callable[[object], None]) -> None:
-    fetch = iterator.__next__
-
-    @functools.wraps(fetch)
-    def fetch_and_count(self: Any) -> Any:
-        batch = fetch(self)
-        seen(batch)
-        return batch
-
-    iterator.__next__ = fetch_and_count
-
-
-def _hook_ddp(ddp: Any, seen: Callable[[object], None]) -> None:
-    forward = ddp.forward
-
-    @functools.wraps(forward)
-    def count_and_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        seen([*args, kwargs])
-        return forward(self, *args, **kwargs)
-
-    ddp.forward = count_and_forward
+def _fsdp2_replicas(root: Any) -> int:
+    """Find the size of FSDP2's mesh. The root may have no parameters of its own, and so no mesh."""
+    for state in (root, *root._state_ctx.all_states):
+        groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]  # new torch, or old
+        if groups[0]:
+            return int(max(group.mesh_info.mesh.size() for group in groups))
+    return 1
 
 
 def _hook_process_group(initialise: Any) -> None:
@@ -162,7 +185,7 @@ def _hook_process_group(initialise: Any) -> None:
             kwargs.pop("device_id", None)  # these two are meant for NCCL
             kwargs.pop("pg_options", None)
         result = initialise(chosen or backend, *args, **kwargs)
-        write_info()
+        rank_info.note()
         return result
 
     for name in ("torch.distributed", "torch.distributed.distributed_c10d", "torch.distributed.device_mesh"):

@@ -51,6 +51,7 @@ class Observation(TypedDict, total=False):
     verified: bool
     bytes: int | None
     dropped_bytes: int
+    held_back: int | None  # how often traffic had to wait for the limit
     observed_from: float
 
 

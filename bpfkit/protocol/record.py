@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
 from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec
-from bpfkit.protocol.results import DataPath, ProvenCondition, RankSteps
+from bpfkit.protocol.results import DataPath, Finding, ProvenCondition, RankSteps
 
 
 class CollectPatterns(TypedDict):
@@ -43,6 +43,8 @@ class RecordedJob(TypedDict):
     steps: int | None
     warmup: int
     batch_size: int | None
+    global_batch_size: int | None
+    separate_groups: bool
     collect: CollectPatterns
     limiter: str
     sockets_only: bool
@@ -127,6 +129,7 @@ class RunResult(Breakdown):
     failure: HostFailure | None
     valid: bool
     reasons: list[str]
+    checks: list[Finding]
     step_ms: float | None
     mean_step_ms: NotRequired[float | None]  # older records have only the median
     step_ms_p10: float | None
@@ -136,6 +139,7 @@ class RunResult(Breakdown):
     steps: int
     global_batch_size: int | None
     samples_per_s: float | None
+    samples_withheld: NotRequired[str | None]  # why a run with measured steps has no `samples_per_s`
     gpus_used: int
     clock_mhz: float | None
     energy_j: float | None

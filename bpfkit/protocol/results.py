@@ -8,6 +8,7 @@ from bpfkit.protocol.jobs import JobState
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma"]
+CheckState = Literal["held", "failed", "warning", "unchecked"]
 
 
 class Reading(Held):
@@ -15,6 +16,7 @@ class Reading(Held):
 
     bytes: int | None
     dropped_bytes: int | None
+    held_back: NotRequired[int | None]
     observed_from: float | None
     observed: float | None
     free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
@@ -31,6 +33,14 @@ class GpuReading(TypedDict):
     power_w: float | None
     utilization_pct: float | None
     throttle: list[str]
+    throttled_s: NotRequired[float]  # the driver's own count, which is read only if the GPUs have a condition
+
+
+class CoreTimes(TypedDict):
+    """Seconds of work so far."""
+
+    machine_s: float
+    job_s: float
 
 
 class Sample(Traffic):
@@ -41,6 +51,7 @@ class Sample(Traffic):
     data_interface: NotRequired[Traffic]
     nfs: NotRequired[Traffic]
     conditions: list[Reading]
+    cores: NotRequired[CoreTimes]
     gpus: NotRequired[list[GpuReading]]
     strangers: NotRequired[list[GpuUser]]
     gpu_fault: NotRequired[str]
@@ -74,6 +85,22 @@ class StepLine(TypedDict):
     end: float
     phase: str
     samples: int | None
+    traced: NotRequired[bool]
+    sent_bytes: NotRequired[int]  # by the whole host, on the job's interface
+    sent_in_pause_bytes: NotRequired[int]  # since the step before, outside any step
+    late_ms: NotRequired[float]  # the most that a GPU can have been behind at `end`
+
+
+class RankSharing(TypedDict):
+    """As `bpfkit.job.sharing` writes it."""
+
+    has_optimizer: bool
+    replicas: int | None
+    mesh_size: int | None
+    sharded_over: int
+    stage: int | None
+    has_sent: bool
+    first_batch: int | None
 
 
 class RankInfo(TypedDict, total=False):
@@ -82,6 +109,8 @@ class RankInfo(TypedDict, total=False):
     backend: str | None
     group_size: int | None
     versions: dict[str, str | None]
+    sharing: RankSharing
+    untimed_ms: float  # work that JAX had yet to do when a loop ended
 
 
 class RankSteps(TypedDict):
@@ -97,9 +126,26 @@ class RankSteps(TypedDict):
     samples_per_step: NotRequired[float | None]
 
 
+class Finding(TypedDict):
+    """What a check found. In a run's result, there is one for each check."""
+
+    name: str
+    state: CheckState
+    detail: str
+
+
+class CoreUse(TypedDict):
+    """The mean number of busy cores during the measured steps."""
+
+    machine: str  # hosts may be containers on one machine
+    cores: int
+    busy: float
+    by_job: float
+
+
 class Judgement(TypedDict):
     conditions: list[ProvenCondition]
-    reasons: list[str]  # why the run's figures cannot be trusted
+    findings: list[Finding]
     energy_j: float | None
     clock_mhz: float | None
     rdma_bytes: int
@@ -107,6 +153,9 @@ class Judgement(TypedDict):
 
 class HostResult(JobState, Judgement):
     ranks: list[RankSteps]
+    infos: list[RankInfo]  # one for each of `ranks`
+    core_use: CoreUse | None
+    was_told_to_stop: bool
     background_samples_per_step: float | None
     transport: DataPath | None
     backend: str | None

@@ -13,6 +13,7 @@ from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Started
 from bpfkit.protocol.record import Code, CollectPatterns, RecordedHost, RecordedJob, RunRecord
+from bpfkit.records.checks import never_checked
 from bpfkit.records.redaction import without_secrets
 from bpfkit.records.shape import misfits
 
@@ -61,6 +62,8 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "steps": None,
         "warmup": defaults.WARMUP,
         "batch_size": None,
+        "global_batch_size": None,
+        "separate_groups": False,
         "collect": {"include": [], "exclude": []},
         "limiter": defaults.LIMITER,
         "sockets_only": False,
@@ -152,4 +155,6 @@ def _completed(stored: dict[str, Any]) -> RunRecord:
     job = whole_job(stored["job"])
     if isinstance(job["command"], list):  # a playbook stored the 3 of [train.py, --epochs, 3] as a number
         job["command"] = list(map(str, job["command"]))
+    if stored.get("result"):
+        whole["result"] = {**stored["result"], "checks": stored["result"].get("checks", never_checked())}
     return cast(RunRecord, {**whole, "job": job, "hosts": hosts})

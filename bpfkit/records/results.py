@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from bpfkit.errors import fold
+from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.record import HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
+from bpfkit.records.checks import verdicts
+from bpfkit.records.throughput import GlobalBatch, global_batch
 
 _UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
 
@@ -50,10 +53,11 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
     record["conditions"] = [
         {"host": name, **proven} for name, result in results.items() for proven in result["conditions"]
     ]
-    record["result"] = _combined(record["hosts"], results)
+    record["result"] = _combined(record["hosts"], RunEvidence(record["job"], results))
 
 
-def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) -> RunResult:
+def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult:
+    results = evidence.results
     ranks: list[RecordedRank] = [
         {**rank, "host": name} for name, result in results.items() for rank in result["ranks"]
     ]
@@ -62,10 +66,10 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
     step_ms = slowest["step_ms"] if slowest else None
     mean_step_ms = max(filter(None, (rank.get("mean_step_ms") for rank in ranks)), default=None)
     is_complete = len(results) == len(hosts)
-    sizes = [rank["batch_size"] or 0 for rank in ranks]
-    batch = sum(sizes) if is_complete and sizes and all(sizes) else None
+    batch = global_batch(evidence) if is_complete else GlobalBatch(withheld="not all hosts have answered")
     failure = first_failure(results, hosts)
-    reasons = _reasons(hosts, results, failure)
+    checks, objections = verdicts(evidence)
+    reasons = [*_mishaps(hosts, results, failure), *objections]
     parts = results.values()
     result: RunResult = {
         "state": next(
@@ -75,6 +79,7 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
         "failure": failure,
         "valid": not reasons,
         "reasons": reasons,
+        "checks": checks,
         "step_ms": step_ms,
         "mean_step_ms": mean_step_ms,
         "step_ms_p10": slowest["step_ms_p10"] if slowest else None,
@@ -82,8 +87,10 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
         "measured_steps": slowest["measured_steps"] if slowest else None,
         "slowest_rank": slowest["rank"] if slowest else None,
         "steps": min((rank["steps"] for rank in ranks), default=0),
-        "global_batch_size": batch,
-        "samples_per_s": _samples_per_s(ranks, mean_step_ms) if is_complete else None,
+        "global_batch_size": batch.usual,
+        # Work over time. A median would hide work that comes seldom.
+        "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch.mean and mean_step_ms else None,
+        "samples_withheld": batch.withheld if mean_step_ms else None,
         "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
         "energy_j": _total([part["energy_j"] for part in parts]),
@@ -99,14 +106,6 @@ def _combined(hosts: Sequence[RecordedHost], results: Mapping[str, HostResult]) 
     return result
 
 
-def _samples_per_s(ranks: Sequence[RecordedRank], mean_step_ms: float | None) -> float | None:
-    """Divide the work of the measured steps by their time. A median would hide work that comes seldom."""
-    per_step = [rank.get("samples_per_step") or 0 for rank in ranks]
-    if not mean_step_ms or not all(per_step):
-        return None
-    return round(1000 * sum(per_step) / mean_step_ms, 2)
-
-
 def _exit_code(results: Iterable[HostResult]) -> int | None:
     codes = [result["exit_code"] for result in results]
     return next((code for code in codes if code != 0), 0) if codes else None
@@ -117,15 +116,13 @@ def _total(values: Sequence[float | None]) -> float | None:
     return round(sum(filter(None, values), 0.0), 2) if values and None not in values else None
 
 
-def _reasons(
+def _mishaps(
     hosts: Sequence[RecordedHost], results: Mapping[str, HostResult], failure: HostFailure | None
 ) -> list[str]:
     objections = []
     for name in (host["name"] for host in hosts):
         if name not in results:
             objections.append((name, _UNHEARD))
-            continue
-        objections += [(name, reason) for reason in results[name]["reasons"]]
-        if results[name]["reason"] == "unconfirmed":
+        elif results[name]["reason"] == "unconfirmed":
             objections.append((name, "the job ended itself, as its start was never confirmed"))
     return [describe_failure(failure), *fold(objections)] if failure else fold(objections)

@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
+from bpfkit.protocol.results import Finding
 from bpfkit.records import results
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
@@ -91,6 +92,16 @@ class Run:
         return self.result.get("valid")
 
     @property
+    def checks(self) -> list[Finding]:
+        """What each check that applies to the run has found."""
+        return self.result.get("checks", [])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader of the run's figures must know, though they are right."""
+        return [check["detail"] for check in self.checks if check["state"] == "warning"]
+
+    @property
     def exit_code(self) -> int:
         """That of the first rank that failed, and 1 if a host could not tell or the `after:` tasks failed."""
         went_wrong = self.result.get("state") == "unknown" or "after_tasks_failed" in self.result
@@ -162,6 +173,7 @@ class Run:
             "reason": "; ".join(self.result.get("reasons", [])),
             "command": shlex.join(job["command"]),
             "mean_step_ms": self.mean_step_ms,
+            "warnings": "; ".join(self.warnings),
         }
 
     def add_to_results(self) -> None:

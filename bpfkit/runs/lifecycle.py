@@ -106,7 +106,7 @@ def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None
     if not run.is_final:
         return None
     analysis = _analyse(run, listener) if run.is_profiled and run.result["steps"] else None
-    if analysis:
+    if analysis and not _window_has_other_traffic(run):
         run.record["result"] = {**run.result, **_breakdown(analysis)}
         run.save()
     run.add_to_results()
@@ -143,6 +143,13 @@ def _analyse(run: Run, listener: Listener) -> "Analysis | None":
     except BpfkitError as error:
         listener.note(str(error))
         return None
+
+
+def _window_has_other_traffic(run: Run) -> bool:
+    """Tell whether the traces' times would be wrong as those of the run's steps."""
+    return any(
+        check["name"] == "profile_traffic_typical" and check["state"] == "warning" for check in run.checks
+    )
 
 
 def _breakdown(analysis: "Analysis") -> Breakdown:

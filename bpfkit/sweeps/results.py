@@ -50,7 +50,9 @@ _COLUMNS = (
     "valid",
     "reason",
     "run",
-    "mean_step_ms",  # last, since programs may read the others by position
+    # New columns come last, since programs may read the others by position.
+    "mean_step_ms",
+    "warnings",
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -203,6 +205,7 @@ class Results:
             "hosts": len(last.hosts),
             "ranks": run.rank_count,
             "reason": "; ".join(run.result["reasons"]),
+            "warnings": "; ".join(run.warnings),
             "run": run.id,
             **last.point,
         }

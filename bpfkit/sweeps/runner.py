@@ -147,6 +147,7 @@ class Runner:
         if run and run.valid:
             step_ms = run.mean_step_ms
             said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
+            said += "".join(f"\n  warning: {warning}" for warning in run.warnings)
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
             said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"

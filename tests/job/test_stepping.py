@@ -122,9 +122,9 @@ def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatc
 
     assert list(clock.finished()) == []
     device.done_ms = 600
-    assert list(clock.finished()) == [("a", 500)]
+    assert [lap[:2] for lap in clock.finished()] == [("a", 500)]
     assert device.done_ms == 600
-    assert list(clock.finished(wait=True)) == [("b", 700)]
+    assert [lap[:2] for lap in clock.finished(wait=True)] == [("b", 700)]
 
 
 @pytest.mark.parametrize(("last_words", "code", "reason"), [("pass", 0, "finished"), ("1 / 0", 1, "failed")])

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from bpfkit.job.torch_hook import Pacemaker
+from bpfkit.job.step_counter import Pacemaker
 
 
 def step_spans(host, rank=0):

@@ -1,27 +1,14 @@
 import pytest
 
-from bpfkit.host.jobs.measurements import summarise_steps
-from bpfkit.records.results import add_results, first_failure
-from tests.harness.shapes import failure, job_state, recorded_host, run_record
-
-UNMEASURED = ("energy_j", "clock_mhz", "background_samples_per_step", "transport", "backend", "versions")
+from bpfkit.records.results import first_failure
+from tests.harness import judging
+from tests.harness.shapes import failure, job_state, recorded_host
 
 
 def result_of(*ranks):
     """Combine the logs of ranks on a host each. A log has each step's milliseconds and samples."""
-    replies = {}
-    for rank, steps in enumerate(ranks):
-        lines = [{"phase": "measured", "ms": ms, "samples": samples} for ms, samples in steps]
-        replies[f"node{rank}"] = job_state(state="exited", reason="finished", exit_code=0) | {
-            **dict.fromkeys(UNMEASURED),
-            "ranks": [summarise_steps(rank, lines)],
-            "conditions": [],
-            "reasons": [],
-            "rdma_bytes": 0,
-        }
-    record = run_record("r", [recorded_host(name) for name in replies])
-    add_results(record, replies)
-    return record["result"]
+    logs = (judging.step_lines(*({"ms": ms, "samples": samples} for ms, samples in steps)) for steps in ranks)
+    return judging.result_of(*(judging.host_result(({}, lines)) for lines in logs))
 
 
 def test_work_that_comes_every_eighth_step_counts():

@@ -1,9 +1,11 @@
 """A toy validity check, for `bpfkit/host/checks/`."""
 
-from bpfkit.host.checks import Check
+from bpfkit.host.checks import EachHostCheck, failed
 
 
-class EnoughSteps(Check):
-    def objections(self, evidence):
+class EnoughSteps(EachHostCheck):
+    claim = "it took ten steps or more"
+
+    def doubts(self, evidence):
         if evidence.steps < 10:
-            yield f"it took only {evidence.steps} steps"
+            yield failed(f"it took only {evidence.steps} steps")

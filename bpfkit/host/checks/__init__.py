@@ -1,18 +1,69 @@
-"""The validity checks. Each other module here is one, and every run passes through all of them."""
+"""The validity checks. Each other module here is one: a claim about a run, held against a second account."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from bpfkit.common.registry import Registered, Registry
-from bpfkit.host.evidence import Evidence
+from bpfkit.host.evidence import Evidence, RunEvidence
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.results import CheckState, Finding
+
+EvidenceT = TypeVar("EvidenceT")
 
 
-class Check(Registered):
+class Doubt(NamedTuple):
+    state: CheckState
+    detail: str
+
+
+def failed(detail: str) -> Doubt:
+    """The run's figures cannot be trusted, so it is invalid."""
+    return Doubt("failed", detail)
+
+
+def warning(detail: str) -> Doubt:
+    """The figures are right, but their reader must know this."""
+    return Doubt("warning", detail)
+
+
+def unchecked(detail: str) -> Doubt:
+    """There is no second account."""
+    return Doubt("unchecked", detail)
+
+
+class Check(Registered, Generic[EvidenceT]):
+    claim: str  # the detail of a check that held
+
+    def applies(self, evidence: EvidenceT) -> bool:
+        """Tell whether the run makes this claim at all. If not, its result does not list the check."""
+        return True
+
     @abstractmethod
-    def objections(self, evidence: Evidence) -> Iterator[str]:
-        """Yield each reason why the run's figures cannot be trusted. Any one makes the run invalid."""
+    def doubts(self, evidence: EvidenceT) -> Iterator[Doubt]:
+        """Yield all that speaks against the claim."""
+
+    def findings(self, evidence: EvidenceT) -> list[Finding]:
+        if not self.applies(evidence):
+            return []
+        doubts = list(dict.fromkeys(self.doubts(evidence))) or [Doubt("held", self.claim)]
+        return [{"name": self.name, "state": state, "detail": detail} for state, detail in doubts]
 
 
-CHECKS: Registry[Check] = Registry(__name__)
+class EachHostCheck(Check[Evidence]):
+    """One that each host makes of what it saw."""
+
+
+class ConditionCheck(EachHostCheck):
+    def applies(self, evidence: Evidence) -> bool:
+        return bool(evidence.conditions())
+
+
+class WholeRunCheck(Check[RunEvidence]):
+    """One that needs all hosts' results."""
+
+
+CHECKS: Registry[Check[Any]] = Registry(__name__)

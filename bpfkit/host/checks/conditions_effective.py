@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from bpfkit.host.checks import Check
+from bpfkit.host.checks import ConditionCheck, Doubt, failed, unchecked, warning
 from bpfkit.host.evidence import Evidence
 
 
-class ConditionsEffective(Check):
+class ConditionsEffective(ConditionCheck):
+    claim = "each condition acted on the job"
     order = 60
 
-    def objections(self, evidence: Evidence) -> Iterator[str]:
+    def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         for kind, readings in evidence.conditions():
-            yield from kind.prove(readings, evidence).objections
+            proof = kind.prove(readings, evidence)
+            yield from map(failed, proof.objections)
+            yield from map(warning, proof.warnings)
+            if proof.verified is False and not proof.objections:
+                yield unchecked(f"{kind.title(readings[0].get('gpu'))} was never read under load")

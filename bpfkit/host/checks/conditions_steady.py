@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from bpfkit.host.checks import Check
+from bpfkit.host.checks import ConditionCheck, Doubt, failed
 from bpfkit.host.evidence import Evidence
 
 if TYPE_CHECKING:
     from bpfkit.protocol.results import Reading, Sample
 
 
-class ConditionsSteady(Check):
+class ConditionsSteady(ConditionCheck):
+    claim = "each condition stayed as it was set"
     order = 50
 
-    def objections(self, evidence: Evidence) -> Iterator[str]:
+    def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         for kind, readings in evidence.conditions():
             for disturbance in _disturbances(readings, evidence.samples):
-                yield f"{kind.title(readings[0].get('gpu'))} {disturbance}"
+                yield failed(f"{kind.title(readings[0].get('gpu'))} {disturbance}")
 
 
 def _disturbances(readings: list[Reading], samples: list[Sample]) -> list[str]:

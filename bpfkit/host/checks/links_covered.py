@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.common.format import first_few, plural
-from bpfkit.host.checks import Check
+from bpfkit.host.checks import Doubt, EachHostCheck, failed
 from bpfkit.host.evidence import Evidence
 
 
-class LinksCovered(Check):
-    def objections(self, evidence: Evidence) -> Iterator[str]:
+class LinksCovered(EachHostCheck):
+    claim = "the limit was on every link between the job's hosts"
+
+    def applies(self, evidence: Evidence) -> bool:
+        return any(kind.scope == "link" for kind, _ in evidence.conditions())
+
+    def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         for kind, readings in evidence.conditions():
             if free := readings[0].get("free_links"):
                 links = f"{plural(len(free), 'link')} to {first_few(free, 4)}"
-                yield f"{kind.title(None)} does not cover the {links}. Set it for all of the job's hosts"
+                yield failed(
+                    f"{kind.title(None)} does not cover the {links}. Set it for all of the job's hosts"
+                )

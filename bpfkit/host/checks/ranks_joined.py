@@ -5,19 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.common.format import counted
-from bpfkit.host.checks import Check
-from bpfkit.host.evidence import Evidence
+from bpfkit.host.checks import Doubt, WholeRunCheck, failed, unchecked
+from bpfkit.host.evidence import RunEvidence
+
+_IF_MEANT = "If that is meant, give --separate-groups"
 
 
-class RanksJoined(Check):
-    def objections(self, evidence: Evidence) -> Iterator[str]:
-        if not evidence.group_sizes:
-            return
-        # A launcher's own options may change the ranks of a host, but every other host has at least one.
-        fewest_ranks = len(evidence.group_sizes) + evidence.host_count - 1
-        smallest = min(evidence.group_sizes)
-        if smallest < fewest_ranks:
-            yield (
-                f"the ranks were not one job: one joined a group of only {counted(smallest, 'rank')}. "
-                "If a script of yours starts torchrun, use --launch per-host, and leave out --standalone"
+class RanksJoined(WholeRunCheck):
+    claim = "all ranks joined one group"
+    order = 1
+
+    def applies(self, evidence: RunEvidence) -> bool:
+        return len(evidence.results) > 1 or len(evidence.infos) > 1
+
+    def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
+        infos = evidence.infos
+        # A launcher's own options may change the ranks of a host, but every host has at least one.
+        fewest_ranks = sum(len(result["infos"]) or 1 for result in evidence.results.values())
+        sizes = [size for info in infos if (size := info.get("group_size"))]
+        is_training = any(info["sharing"]["has_optimizer"] for info in infos if "sharing" in info)
+        if evidence.job["separate_groups"]:
+            yield unchecked("--separate-groups was given")
+        elif sizes and min(sizes) < fewest_ranks:
+            yield failed(
+                f"the ranks were not one job: one joined a group of only {counted(min(sizes), 'rank')}. "
+                "If a script of yours starts torchrun, use --launch per-host, and leave out --standalone. "
+                f"In JAX, call bpfkit.init_jax(). {_IF_MEANT}"
             )
+        elif len(sizes) < len(infos) and is_training:
+            yield failed(
+                f"the ranks were not one job: {len(infos) - len(sizes)} of {len(infos)} joined no process "
+                "group, and trained alone. Call torch.distributed.init_process_group(), or give Lightning's "
+                f"Trainer strategy='ddp', num_nodes and devices. {_IF_MEANT}"
+            )
+        elif not infos or len(sizes) < len(infos):
+            yield unchecked("the ranks took no steps in a group of torch, JAX, Horovod, BytePS or mpi4py")

@@ -104,15 +104,18 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
         bypass = self.wrong_path(counted, evidence) or self._bypass(through, elsewhere)
         if not bypass and peak_bps and peak_bps > readings[0]["value"] * self.overshoot:
             bypass = f"it reached {format_rate(peak_bps)}"
-        objections = []
         if bypass:
-            objections.append(f"the job's traffic bypassed the {self.name} limit: {bypass}")
-        elif evidence.steps > 1 and through < _NEXT_TO_NOTHING_BYTES:
-            objections.append(
-                f"the {self.name} limit never mattered: almost no bytes went through it in "
-                f"{evidence.steps} steps. The job sends very little, or its ranks do not talk to each other"
-            )
-        return Proof(peak_bps, objections, bytes=counted)
+            return Proof(peak_bps, [f"the job's traffic bypassed the {self.name} limit: {bypass}"], counted)
+        if evidence.steps < 2 or through >= _NEXT_TO_NOTHING_BYTES:
+            return Proof(peak_bps, bytes=counted)
+        idle = (
+            f"the {self.name} limit never mattered: almost no bytes went through it in {evidence.steps} steps"
+        )
+        if evidence.spans_hosts:
+            return Proof(peak_bps, bytes=counted, warnings=[f"{idle}, as the job sends very little"])
+        return Proof(
+            peak_bps, [f"{idle}. The job sends very little, or its ranks do not talk to each other"], counted
+        )
 
     @abstractmethod
     def wrong_path(self, counted: int, evidence: Evidence) -> str | None:

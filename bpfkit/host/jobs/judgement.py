@@ -1,11 +1,11 @@
-"""From a run's evidence to what was measured, and to the reasons why its figures cannot be trusted. Pure."""
+"""From a run's evidence to what was measured, and to what this host's checks find. Pure."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from bpfkit.common.stats import median_or_none
-from bpfkit.host.checks import CHECKS
+from bpfkit.host.checks import CHECKS, EachHostCheck
 from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.evidence import Evidence
 
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 
 def judge(evidence: Evidence) -> Judgement:
-    objections = (objection for check in CHECKS for objection in check.objections(evidence))
+    checks = (check for check in CHECKS if isinstance(check, EachHostCheck))
     return {
         "conditions": [
             _proven(readings[0], kind.prove(readings, evidence)) for kind, readings in evidence.conditions()
         ],
-        "reasons": list(dict.fromkeys(objections)),
+        "findings": [finding for check in checks for finding in check.findings(evidence)],
         "energy_j": _energy_j(evidence.samples),
         "clock_mhz": median_or_none(gpu["clock_mhz"] for gpu in evidence.busy_readings() if gpu["clock_mhz"]),
         "rdma_bytes": sum(evidence.rdma_bytes.values()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import statistics
 import time
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.common.stats import percentile
+from bpfkit.host import cores
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import data_path
@@ -30,7 +32,8 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     steps = _step_logs(folder, "rank")
     background = [line for lines in _step_logs(folder, "background").values() for line in lines]
     infos = _rank_infos(folder)
-    info: RankInfo = infos[0] if infos else {}
+    info: RankInfo = infos[min(infos)] if infos else {}
+    first_ranks_steps = next(iter(steps.values()), [])
     document = folder.launch_document()
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
@@ -40,13 +43,19 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         host_count=len(document["hosts"]) if document else 0,
         has_ended=state["state"] == "exited",
         at_start=(read_json(folder.at_start_file) or {}).get("at_start", []),
-        group_sizes=[size for rank in infos if (size := rank.get("group_size"))],
+        step_lines=first_ranks_steps,
+        spans_hosts=(info.get("group_size") or 0) > len(infos),
+        untimed_ms=info.get("untimed_ms", 0),
+        profiler=document.get("profiler") if document else None,
     )
     return {
         **state,
         **judge(evidence),
         "ranks": [summarise_steps(rank, lines) for rank, lines in steps.items()],
-        "background_samples_per_step": background_per_step(next(iter(steps.values()), []), background),
+        "infos": [infos.get(rank, {}) for rank in steps],
+        "core_use": cores.use_during(evidence.measured_steps, evidence.samples),
+        "was_told_to_stop": os.path.exists(folder.cancelled_file),
+        "background_samples_per_step": background_per_step(first_ranks_steps, background),
         "transport": evidence.data_path or data_path.by_counters(evidence),
         "backend": info.get("backend"),
         "versions": info.get("versions"),
@@ -95,12 +104,15 @@ def _state_once_sampled(folder: RunFolder) -> JobState:
         time.sleep(0.03)
 
 
-def _rank_infos(folder: RunFolder) -> list[RankInfo]:
-    names = (name for name in list_folder(folder.out) if re.fullmatch(r"rank\d+\.info\.json", name))
-    return list(filter(None, (read_json(f"{folder.out}/{name}") for name in names)))
+def _rank_infos(folder: RunFolder) -> dict[int, RankInfo]:
+    paths = _numbered(folder, "rank", ".info.json")
+    return {rank: info for rank, path in paths.items() if (info := read_json(path))}
 
 
 def _step_logs(folder: RunFolder, role: str) -> dict[int, list[StepLine]]:
-    matches = (re.fullmatch(rf"{role}(\d+)\.steps\.jsonl", name) for name in list_folder(folder.out))
-    numbers = sorted(int(found[1]) for found in matches if found)
-    return {number: read_json_lines(f"{folder.out}/{role}{number}.steps.jsonl") for number in numbers}
+    return {rank: read_json_lines(path) for rank, path in _numbered(folder, role, ".steps.jsonl").items()}
+
+
+def _numbered(folder: RunFolder, role: str, suffix: str) -> dict[int, str]:
+    matches = (re.fullmatch(rf"{role}(\d+){re.escape(suffix)}", name) for name in list_folder(folder.out))
+    return dict(sorted((int(found[1]), f"{folder.out}/{found[0]}") for found in matches if found))

@@ -15,6 +15,7 @@ from bpfkit.host import network, nvidia, processes
 from bpfkit.host.conditions.info import summary
 from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
 from bpfkit.host.runtimes import RUNTIMES
@@ -44,6 +45,8 @@ class Sampler:
         self.has_peers = len(hosts) > 1
         self.other_machines = [host for host in hosts if host["address"] != share["address"]]
         self.last_entries: list[Entry] = []
+        self.core_meter = CoreMeter()
+        self.counts_throttling = True  # until the driver turns out to be too old
 
     def take_first(self) -> None:
         """Sample just before the job starts."""
@@ -59,6 +62,8 @@ class Sampler:
         """Sample, and keep that only if the job outlived it: at its end, its conditions go by design."""
         entries = self._entries()
         sample = self._counters(entries)
+        if times := self.core_meter.read(job["pid"]):
+            sample["cores"] = times
         self._add_gpus(sample, has_started=True)
         if processes.is_alive(job):
             self.last_entries = entries
@@ -116,6 +121,7 @@ class Sampler:
             **summary(entry),
             "bytes": entry.get("bytes"),
             "dropped_bytes": entry.get("dropped_bytes"),
+            "held_back": entry.get("held_back"),
             "observed_from": entry.get("observed_from"),
             "observed": entry.get("observed"),
             "free_links": [host["name"] for host in free],
@@ -152,6 +158,12 @@ class Sampler:
             }
             for gpu in gpus
         ]
+        if self.counts_throttling and any("gpu" in seen for seen in sample["conditions"]):
+            throttled = nvidia.throttled_s()
+            self.counts_throttling = bool(throttled)
+            for reading in sample["gpus"]:
+                if reading["index"] in throttled:
+                    reading["throttled_s"] = throttled[reading["index"]]
 
     def _append(self, sample: Sample) -> None:
         with open(self.folder.samples_file, "a") as file:

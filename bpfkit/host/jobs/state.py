@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.results import Sample
 
 KILLED = 137
+TERMINATED = 143
 ABSENT: JobState = {
     "state": "absent",
     "exit_code": None,
@@ -43,7 +44,6 @@ ABSENT: JobState = {
     "manual": [],
 }
 
-_TERMINATED = 143
 _POLL_S = 0.03
 _PIECE_BYTES = 1 << 20
 
@@ -130,7 +130,7 @@ def _has_rebooted_since(started: Started) -> bool:
 
 def _ended_by_itself(ending: Ending | None) -> bool:
     # A shutdown's SIGTERM may reach a rank before the launcher, which takes that for a failure.
-    return bool(ending and ending["reason"] in ("finished", "failed") and ending["exit_code"] != _TERMINATED)
+    return bool(ending and ending["reason"] in ("finished", "failed") and ending["exit_code"] != TERMINATED)
 
 
 def _send_logs(folder: RunFolder, pattern: str, offsets: dict[str, int], *, to_the_end: bool) -> None:

@@ -29,6 +29,8 @@ CARRIED = (
     "steps",
     "warmup",
     "batch_size",
+    "global_batch_size",
+    "separate_groups",
     "collect",
 )
 _TASKS = "Ansible tasks would run in the server, with its logins and its sudo"

@@ -17,6 +17,9 @@ job_profile: null
 job_profile_steps: 5
 job_steps: null
 job_warmup: 5
+job_batch_size: null
+job_global_batch_size: null
+job_separate_groups: false
 job_install: null
 job_before: null
 job_after: null

@@ -57,6 +57,15 @@ argument_specs:
       job_warmup:
         type: int
         description: Steps left out of the step time.
+      job_batch_size:
+        type: int
+        description: Samples per rank and step, if bpfkit cannot tell.
+      job_global_batch_size:
+        type: int
+        description: Samples per step over all ranks, if ranks share batches.
+      job_separate_groups:
+        type: bool
+        description: The ranks need not join one process group.
       job_install:
         type: dict
         description: pip and shell lists, and the text of a requirements file, to install first.

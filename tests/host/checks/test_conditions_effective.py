@@ -2,13 +2,14 @@ import pytest
 
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from tests.harness.judging import objections
 from tests.harness.shapes import sample, traffic
 
 MB, GB = 10**6, 10**9
 
 
 def reasons(*samples):
-    return "; ".join(judge(Evidence(list(samples), None, steps=10, host_count=2))["reasons"])
+    return "; ".join(objections(judge(Evidence(list(samples), None, steps=10, host_count=2))["findings"]))
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,36 @@
 import pytest
 
-from bpfkit.host.checks.ranks_joined import RanksJoined
-from bpfkit.host.evidence import Evidence
+from tests.harness.judging import finding, host_result, rank_info, result_of
+
+
+def state_of(group_sizes_by_host, has_optimizer=True, **job):
+    hosts = [
+        host_result(*(rank_info(size, has_optimizer=has_optimizer) for size in sizes))
+        for sizes in group_sizes_by_host
+    ]
+    found = finding("ranks_joined", result_of(*hosts, **job))
+    return found and found["state"]
 
 
 @pytest.mark.parametrize(
-    ("hosts", "group_sizes", "is_one_job"),
+    ("group_sizes", "state"),
     [
-        (1, [1], True),
-        (2, [2], True),
-        (2, [8, 8, 8, 8], True),
-        (2, [], True),
-        (2, [1], False),
-        (2, [4, 4, 4, 4], False),
-        (1, [1, 1], False),
+        ([[1]], None),
+        ([[2], [2]], "held"),
+        ([[8] * 4, [8] * 4], "held"),
+        ([[], []], "unchecked"),
+        ([[1], [1]], "failed"),
+        ([[1], []], "failed"),
+        ([[4] * 4, [4] * 4], "failed"),
+        ([[1, 1]], "failed"),
+        ([[None], [None]], "failed"),
+        ([[2], [None]], "failed"),
     ],
 )
-def test_a_group_must_hold_this_hosts_ranks_and_one_of_each_other_host(hosts, group_sizes, is_one_job):
-    evidence = Evidence([], None, steps=10, host_count=hosts, group_sizes=group_sizes)
-    assert any(RanksJoined().objections(evidence)) != is_one_job
+def test_the_group_must_hold_every_rank(group_sizes, state):
+    assert state_of(group_sizes) == state
+
+
+def test_ranks_that_may_meet_in_another_way_are_unchecked():
+    assert state_of([[None], [None]], has_optimizer=False) == "unchecked"
+    assert state_of([[1], [1]], separate_groups=True) == "unchecked"

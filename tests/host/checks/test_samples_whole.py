@@ -1,6 +1,7 @@
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from tests.harness.judging import objections
 from tests.harness.shapes import sample
 
 MB = 10**6
@@ -10,7 +11,7 @@ ASKED = FIRST["conditions"]
 
 def gaps(samples, at_start, host_count=2):
     evidence = Evidence(samples, None, 10, host_count, has_ended=True, at_start=at_start)
-    return list(CHECKS["samples_whole"].objections(evidence))
+    return objections(CHECKS["samples_whole"].findings(evidence))
 
 
 def test_missing_samples_are_a_reason_only_under_a_condition():
@@ -22,4 +23,4 @@ def test_missing_samples_are_a_reason_only_under_a_condition():
 
 
 def test_the_other_checks_do_without_the_first_sample():
-    assert judge(Evidence([MIDDLE, LAST], None, 10, 2))["reasons"] == []
+    assert objections(judge(Evidence([MIDDLE, LAST], None, 10, 2))["findings"]) == []

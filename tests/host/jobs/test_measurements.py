@@ -5,6 +5,7 @@ import pytest
 
 from bpfkit.host.jobs import measurements
 from bpfkit.host.jobs.folders import RunFolder
+from tests.harness.judging import objections
 from tests.harness.shapes import job_state, sample
 
 MB = 10**6
@@ -43,7 +44,7 @@ def test_a_result_waits_for_the_last_sample(tmp_path, monkeypatch, state, writes
 
     monkeypatch.setattr(RunFolder, "is_settled", is_settled)
     monkeypatch.setattr(measurements, "state_of", lambda folder: job_state(state=state))
-    assert len(measurements.job_result(host, {"run": "r"})["reasons"]) == count
+    assert len(objections(measurements.job_result(host, {"run": "r"})["findings"])) == count
 
 
 def test_an_empty_info_file_of_the_jobs_own_costs_no_result(tmp_path):

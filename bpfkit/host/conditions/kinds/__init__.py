@@ -30,6 +30,7 @@ class Proof(NamedTuple):
     objections: Sequence[str] = ()  # any one makes the run invalid
     bytes: int | None = None
     verified: bool | None = None
+    warnings: Sequence[str] = ()
 
 
 class Kind(Registered, Generic[SettingT, StateT, OriginalT]):

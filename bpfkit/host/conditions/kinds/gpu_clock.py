@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _SAG = 0.97  # a clock this near to the one asked for counts as held
 _SAG_SHARE = 0.1  # of the readings under load, so many may be further off
+_NOTABLE_SHARE = 0.01
 
 
 class Clock(GpuKind["ClockSetting", "Original"]):
@@ -156,7 +157,12 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         clocks = [gpu["clock_mhz"] or 0 for gpu in busy]
         off = [clock for clock in clocks if not _SAG <= clock / asked <= 1 / _SAG]
         if len(off) <= _SAG_SHARE * len(clocks):
-            return Proof(median_or_none(clocks), verified=bool(clocks))
+            share = _throttled_share(index, evidence)
+            throttled = f"{self.title(index)} was throttled for {share:.0%} of the time"
+            if share > _SAG_SHARE:
+                return Proof(median_or_none(clocks), [throttled], verified=False)
+            warnings = [throttled] if share >= _NOTABLE_SHARE else []
+            return Proof(median_or_none(clocks), verified=bool(clocks), warnings=warnings)
         reached = percentile(off, 50)
         objection = (
             f"{self.title(index)} {'sagged' if reached < asked else 'rose'} from {asked} to {reached} MHz"
@@ -172,6 +178,21 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         if any(condition["measured"] is None for condition in proven):
             return "In some runs the GPUs were never sampled under load, so their clock is unverified."
         return None
+
+
+def _throttled_share(index: int, evidence: Evidence) -> float:
+    """Go by the driver's count under load, which also holds the dips between two readings."""
+    busy = evidence.busy_readings(index)
+    counts = [
+        (sample["time"], gpu["throttled_s"])
+        for sample in evidence.samples
+        for gpu in sample.get("gpus", [])
+        if "throttled_s" in gpu and any(gpu is reading for reading in (*busy[:1], *busy[-1:]))
+    ]
+    if len(counts) < 2:
+        return 0
+    (began, before), (ended, after) = counts
+    return min((after - before) / (ended - began), 1)  # causes may overlap
 
 
 def _application_clocks(gpu: Gpu) -> list[float | None]:

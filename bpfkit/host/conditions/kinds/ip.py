@@ -58,7 +58,7 @@ class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
         """
         proof = super().prove(readings, evidence)
         dropped_counts = {seen["dropped_bytes"] for seen in readings} - {None}
-        if proof.objections or len(dropped_counts) != 1:
+        if proof.objections or proof.warnings or len(dropped_counts) != 1:
             return proof
         slack = "the ip limit never slowed the job: its bursts fit iptables' one-second allowance; use tc"
         return proof._replace(objections=[slack])

@@ -60,6 +60,7 @@ class Queues(NamedTuple):
     foreign: list[str]
     rate_bps: int | None
     bytes: int | None
+    overlimits: int | None
     filters: list[tuple[str, str, list[str]]]  # each one's protocol, flow and matches
 
 
@@ -76,7 +77,11 @@ def queue_bytes(rate_bps: int) -> int:
 def parse_queues(text: str) -> Queues:
     """Read `tc -s` for qdiscs, classes and filters. Its JSON is missing or broken in the versions in use."""
     qdiscs = re.findall(r"^qdisc (\S+) (\w+:) ", text, re.M)
-    limited = re.search(rf"^class htb {LIMITED} .*? rate (\d+)([KMGT]?)bit .*\n Sent (\d+) bytes", text, re.M)
+    limited = re.search(
+        rf"^class htb {LIMITED} .*? rate (\d+)([KMGT]?)bit .*\n Sent (\d+) bytes .*overlimits (\d+)",
+        text,
+        re.M,
+    )
     # The kernel's own have handle 0, and ingress qdiscs (ffff) are not in our way.
     others = [(sort, handle) for sort, handle in qdiscs if handle not in ("0:", "ffff:", ROOT, QUEUE)]
     plain_mq = others[0][1] if [sort for sort, _ in others] == ["mq"] else None
@@ -91,6 +96,7 @@ def parse_queues(text: str) -> Queues:
         foreign=[] if plain_mq else [f"{sort} {handle}" for sort, handle in others],
         rate_bps=int(limited[1]) * _UNITS[limited[2]] if limited else None,
         bytes=int(limited[3]) if limited else None,
+        overlimits=int(limited[4]) if limited else None,
         filters=sorted(filters),
     )
 
@@ -165,7 +171,12 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         return None if _filters_match(state, setting) else "its filters were changed"
 
     def observe(self, state: Queues, setting: TcSetting) -> Observation:
-        return {"read_back": state.rate_bps, "verified": True, "bytes": state.bytes}
+        return {
+            "read_back": state.rate_bps,
+            "verified": True,
+            "bytes": state.bytes,
+            "held_back": state.overlimits,
+        }
 
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         link = link_details(held, host, scope)

@@ -1,0 +1,59 @@
+"""How busy this machine's cores are, and how much of that is one job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from bpfkit.common.files import list_folder, read_if_there
+from bpfkit.host import processes
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.results import CoreTimes, CoreUse, Sample, StepLine
+
+_SHORTEST_SPAN_S = 0.4  # the kernel counts in hundredths of a second
+
+
+class CoreMeter:
+    """Reads the work of a process with all of its descendants, beside that of the whole machine."""
+
+    def __init__(self) -> None:
+        self._strangers: set[int] = set()  # a host may have thousands, so each is read only once
+
+    def read(self, root: int) -> CoreTimes | None:
+        totals = read_if_there("/proc/stat").split()
+        if not totals:
+            return None
+        present = {int(name) for name in list_folder("/proc") if name.isdigit()}
+        stats = {pid: fields for pid in present - self._strangers if (fields := processes.stat(pid))}
+        family, generation = set(), {root} & stats.keys()
+        while generation:
+            family |= generation
+            generation = {pid for pid, fields in stats.items() if int(fields[1]) in generation}
+        self._strangers = present - family
+        # In user and system mode, with what children that have ended did.
+        job_ticks = sum(int(ticks) for pid in family for ticks in stats[pid][11:15])
+        # Interrupts are left out: they are mostly the job's own traffic, but count for no process.
+        user, nice, system = map(int, totals[1:4])
+        ticks_per_s = os.sysconf("SC_CLK_TCK")
+        return {"machine_s": (user + nice + system) / ticks_per_s, "job_s": job_ticks / ticks_per_s}
+
+
+def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse | None:
+    """Compare the two samples that lie closest around these steps."""
+    read = [sample for sample in samples if "cores" in sample]
+    if not steps or not read:
+        return None
+    began, ended = steps[0]["end"] - steps[0]["ms"] / 1000, steps[-1]["end"]
+    first = next((sample for sample in reversed(read) if sample["time"] <= began), read[0])
+    last = next((sample for sample in read if sample["time"] >= ended), read[-1])
+    span_s = last["time"] - first["time"]
+    if span_s < _SHORTEST_SPAN_S:
+        return None
+    return {
+        "machine": processes.boot_id(),
+        "cores": os.cpu_count() or 1,
+        "busy": (last["cores"]["machine_s"] - first["cores"]["machine_s"]) / span_s,
+        "by_job": (last["cores"]["job_s"] - first["cores"]["job_s"]) / span_s,
+    }

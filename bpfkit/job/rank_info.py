@@ -1,0 +1,71 @@
+"""A rank's info.json: what it really runs with, and how it works with the other ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+from typing import Any
+
+from bpfkit.job.rank_settings import RankSettings, place, torch_group
+from bpfkit.job.writing import write_json
+
+_known: dict[str, object] = {}
+
+
+def note(**facts: object) -> None:
+    """Add to what is known of this rank, and write all of it down."""
+    settings = RankSettings.read(os.environ)
+    if settings is None or settings.background is not None:
+        return
+    _known.update(facts, versions=_versions())
+    _known.setdefault("backend", None)
+    if group := torch_group():
+        _known["backend"] = str(group.get_backend())
+    # A group that has been left since still counts.
+    _known["group_size"] = _group_size() or _known.get("group_size")
+    _known["world_size"] = _known["group_size"] or place()[1]
+    write_json(settings.stem().with_suffix(".info.json"), _known)
+
+
+def horovod_size() -> int | None:
+    """Give the size of the Horovod or BytePS job that this process has joined."""
+    for name in ("horovod.torch", "horovod.tensorflow", "byteps.torch", "byteps.tensorflow"):
+        with contextlib.suppress(KeyError, AttributeError, ValueError):  # not imported, or not yet joined
+            return int(sys.modules[name].size())
+    return None
+
+
+def _group_size() -> int | None:
+    """Ask each library that the script has loaded how many processes it has joined."""
+    group, mpi = torch_group(), sys.modules.get("mpi4py.MPI")
+    jax = sys.modules.get("jax._src.distributed")
+    sizes: list[Any] = [
+        group and group.get_world_size(),
+        horovod_size(),
+        mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size(),
+        jax and jax.global_state.num_processes,  # `jax.process_count` would start its backend
+    ]
+    return max(filter(None, sizes), default=None)
+
+
+def _versions() -> dict[str, str | None]:
+    torch = sys.modules.get("torch")
+    jax = sys.modules.get("jax")
+    return {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__) if torch else None,
+        "cuda": torch.version.cuda if torch else None,
+        "nccl": _nccl_version(torch) if torch else None,
+        "jax": jax.__version__ if jax else None,
+    }
+
+
+def _nccl_version(torch: Any) -> str | None:
+    if not (
+        torch.version.cuda and torch.distributed.is_available() and torch.distributed.is_nccl_available()
+    ):
+        return None
+    version = torch.cuda.nccl.version()
+    return ".".join(map(str, version)) if isinstance(version, tuple) else str(version)

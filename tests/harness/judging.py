@@ -1,0 +1,55 @@
+"""Evidence for the checks, and the results that it leads to."""
+
+from bpfkit.host.evidence import Evidence
+from bpfkit.host.jobs.judgement import judge
+from bpfkit.host.jobs.measurements import summarise_steps
+from bpfkit.records.record import whole_job
+from bpfkit.records.results import add_results
+from tests.harness.shapes import job_state, recorded_host, run_record
+
+
+def step_lines(*steps):
+    """Number steps that follow each other. Each is a dict with `ms`, and `pause_ms` is the time before it."""
+    lines, now = [], 100.0
+    for number, step in enumerate(steps, 1):
+        now += (step["ms"] + step.get("pause_ms", 0)) / 1000
+        lines.append({"step": number, "end": now, "phase": "measured", "samples": 8, **step})
+    return lines
+
+
+def rank_info(group_size=None, **sharing):
+    alone = {"replicas": None, "mesh_size": None, "sharded_over": 1, "stage": None, "first_batch": None}
+    return {
+        "group_size": group_size,
+        "sharing": {"has_optimizer": True, "has_sent": False, **alone, **sharing},
+    }
+
+
+def host_result(*ranks, evidence=None, **fields):
+    """Make one host's reply. A rank is its info, or a pair of that and its step lines."""
+    pairs = [rank if isinstance(rank, tuple) else (rank, step_lines({"ms": 100})) for rank in ranks]
+    unmeasured = ("background_samples_per_step", "transport", "backend", "versions", "core_use")
+    return {
+        **job_state(),
+        **dict.fromkeys(unmeasured),
+        **judge(evidence or Evidence([], None, 0, 1)),
+        "ranks": [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)],
+        "infos": [info for info, _ in pairs],
+        "was_told_to_stop": False,
+        **fields,
+    }
+
+
+def result_of(*hosts, **job):
+    replies = {f"node{number}": host for number, host in enumerate(hosts)}
+    record = run_record("r", [recorded_host(name) for name in replies], job=whole_job(job))
+    add_results(record, replies)
+    return record["result"]
+
+
+def finding(name, result):
+    return next((check for check in result["checks"] if check["name"] == name), None)
+
+
+def objections(findings):
+    return [found["detail"] for found in findings if found["state"] == "failed"]

@@ -1,0 +1,169 @@
+"""Each check holds of a healthy run, and speaks up when one thing about that run is changed."""
+
+import pytest
+
+from bpfkit.host.checks import CHECKS
+from bpfkit.host.evidence import Evidence
+from tests.harness.judging import finding, host_result, rank_info, result_of, step_lines
+from tests.harness.shapes import held, sample
+
+MB = 10**6
+STEP = {"ms": 100, "sent_bytes": MB}
+TRACED = {**STEP, "phase": "profiled", "traced": True}
+CORES = {"machine": "m", "cores": 4, "busy": 2.1, "by_job": 1.0}
+STRANGER = {"gpu": 0, "pid": 7, "name": "python", "uid": 1001, "user": "bob", "run": None}
+
+
+def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
+    """Eleven seconds at 80 Mbit/s and 1200 MHz. Each argument changes one part, by the second."""
+    lines = []
+    for at in range(11):
+        line = sample(at, at * 10 * MB, rate=80 * MB, last=at == 10)
+        line["conditions"][0] |= {"held_back": at * 150, **reading(at)}
+        clock = held("gpu_clock", 1200, resource="GPU-0", gpu=0, run="r", bytes=None, observed=at)
+        under_load = {"index": 0, "clock_mhz": 1200, "power_w": 200, "utilization_pct": 99, "throttle": []}
+        line["conditions"].append(clock)
+        lines.append(line | {"gpus": [under_load | {"throttled_s": 50} | gpu(at)]} | more(at))
+    return lines
+
+
+def result(steps=(*[STEP] * 10, TRACED), group_size=2, reply=(), **changes):
+    lines = step_lines(*steps)
+    seen = {"samples": samples(), "has_ended": True, "profiler": {"hook": "torch"}, "spans_hosts": True}
+    evidence = Evidence(
+        data_path="socket", steps=len(lines), host_count=2, step_lines=lines, **seen | changes
+    )
+    host = host_result(
+        (rank_info(group_size), lines), evidence=evidence, **{"core_use": CORES, **dict(reply)}
+    )
+    return result_of(host, host)
+
+
+STOPPED = {"reason": "stopped", "exit_code": 143}
+BETWEEN_LOOPS = {"ms": 100, "pause_ms": 900}
+FAULTS = [
+    ("ranks_joined", "failed", "a group of only 1 rank", {"group_size": 1}),
+    ("ranks_joined", "failed", "strategy='ddp'", {"group_size": None}),
+    ("steps_measured", "failed", "a SIGTERM that was not", {"reply": STOPPED}),
+    (
+        "steps_measured",
+        "failed",
+        "nothing was measured",
+        {"steps": [], "reply": STOPPED | {"was_told_to_stop": True}},
+    ),
+    ("steps_measured", "unchecked", "no step was measured", {"steps": []}),
+    ("steps_add_up", "warning", "75% of the measured time", {"steps": [STEP, STEP, STEP, BETWEEN_LOOPS]}),
+    (
+        "steps_add_up",
+        "failed",
+        "Move that exchange",
+        {"steps": [STEP, BETWEEN_LOOPS | {"sent_in_pause_bytes": 9 * MB}]},
+    ),
+    ("steps_add_up", "failed", "JAX was still 400 ms behind", {"untimed_ms": 400}),
+    ("steps_add_up", "warning", "a gap of 3 steps", {"steps": [STEP, STEP | {"step": 5}]}),
+    ("steps_add_up", "warning", "set back", {"steps": [STEP, STEP | {"pause_ms": -60}]}),
+    ("samples_whole", "failed", "stop early", {"samples": samples()[:-1]}),
+    (
+        "gpus_readable",
+        "failed",
+        "fell off",
+        {"samples": samples(more=lambda at: {"gpu_fault": "it fell off"})},
+    ),
+    (
+        "gpus_unshared",
+        "failed",
+        "in use by bob",
+        {"samples": samples(more=lambda at: {"strangers": [STRANGER]})},
+    ),
+    ("cores_unshared", "warning", "took 25% of the cores", {"reply": {"core_use": CORES | {"busy": 3}}}),
+    ("cores_unshared", "unchecked", "not sampled twice", {"reply": {"core_use": None}}),
+    ("conditions_own", "failed", "that bob had set", {"samples": samples(lambda at: {"owner": "bob"})}),
+    (
+        "conditions_steady",
+        "failed",
+        "was changed mid-run",
+        {"samples": samples(lambda at: {"drift": at > 4 and "gone"})},
+    ),
+    ("conditions_fresh", "failed", "is unproven", {"samples": samples(lambda at: {"observed": min(at, 5)})}),
+    ("conditions_effective", "failed", "it reached", {"samples": samples(lambda at: {"value": 8 * MB})}),
+    ("conditions_effective", "failed", "sagged", {"samples": samples(gpu=lambda at: {"clock_mhz": 900})}),
+    (
+        "conditions_effective",
+        "failed",
+        "throttled for 30%",
+        {"samples": samples(gpu=lambda at: {"throttled_s": 0.3 * at})},
+    ),
+    (
+        "conditions_effective",
+        "warning",
+        "throttled for 4%",
+        {"samples": samples(gpu=lambda at: {"throttled_s": 0.04 * at})},
+    ),
+    (
+        "conditions_effective",
+        "unchecked",
+        "never read under load",
+        {"samples": samples(gpu=lambda at: {"utilization_pct": 0})},
+    ),
+    (
+        "conditions_effective",
+        "warning",
+        "never mattered",
+        {"samples": [sample(0), sample(9, 900, last=True)]},
+    ),
+    ("limit_set_the_pace", "warning", "less than 10%", {"samples": samples(lambda at: {"held_back": at})}),
+    (
+        "limit_set_the_pace",
+        "unchecked",
+        "does not count",
+        {"samples": samples(lambda at: {"held_back": None})},
+    ),
+    ("links_covered", "failed", "link to node7", {"samples": samples(lambda at: {"free_links": ["node7"]})}),
+    ("profile_times_typical", "warning", "took 10 ms each", {"steps": [STEP, STEP, TRACED | {"ms": 10}]}),
+    ("profile_times_typical", "unchecked", "no measured steps", {"steps": [TRACED]}),
+    (
+        "profile_traffic_typical",
+        "warning",
+        "sent 0 B each",
+        {"steps": [STEP, STEP, TRACED | {"sent_bytes": 0}]},
+    ),
+    ("profiler_came_last", "warning", "Give --steps", {"steps": [TRACED, STEP, STEP]}),
+    (
+        "profiler_came_last",
+        "warning",
+        "ran under nsys",
+        {"profiler": {"hook": "cuda", "wrap": ["nsys", "profile"]}},
+    ),
+]
+
+
+def test_all_checks_hold_of_a_healthy_run():
+    healthy = result()
+    assert {check["name"]: check["state"] for check in healthy["checks"]} == dict.fromkeys(
+        CHECKS.names(), "held"
+    )
+    assert (healthy["valid"], healthy["reasons"]) == (True, [])
+
+
+@pytest.mark.parametrize(("name", "state", "words", "changes"), FAULTS, ids=[fault[2] for fault in FAULTS])
+def test_a_check_finds_its_fault_and_only_a_failure_makes_the_run_invalid(name, state, words, changes):
+    found = result(**changes)
+    assert finding(name, found)["state"] == state
+    assert words in finding(name, found)["detail"]
+    assert found["valid"] == (state != "failed")
+    assert any(words in reason for reason in found["reasons"]) == (state == "failed")
+
+
+def test_no_check_is_without_a_fault_that_it_finds():
+    assert {name for name, state, *_ in FAULTS if state != "unchecked"} == set(CHECKS.names())
+
+
+def test_a_job_that_its_user_stopped_keeps_its_measurement():
+    assert result(reply=STOPPED | {"was_told_to_stop": True})["valid"]
+
+
+def test_a_gpu_that_is_behind_at_either_end_is_no_gap():
+    behind_at_first = [STEP | {"late_ms": 950}, STEP, BETWEEN_LOOPS]
+    behind_at_last = [STEP, STEP | {"pause_ms": -90, "late_ms": 95}]
+    for steps in (behind_at_first, behind_at_last):
+        assert finding("steps_add_up", result(steps))["state"] == "held"
