@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
 from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec
-from bpfkit.protocol.results import DataPath, Finding, ProvenCondition, RankSteps
+from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
 
 
 class CollectPatterns(TypedDict):
@@ -129,7 +129,7 @@ class RunResult(Breakdown):
     failure: HostFailure | None
     valid: bool
     reasons: list[str]
-    checks: list[Finding]
+    checks: list[CheckResult]
     step_ms: float | None
     mean_step_ms: NotRequired[float | None]  # older records have only the median
     step_ms_p10: float | None

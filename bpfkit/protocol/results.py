@@ -126,7 +126,7 @@ class RankSteps(TypedDict):
     samples_per_step: NotRequired[float | None]
 
 
-class Finding(TypedDict):
+class CheckResult(TypedDict):
     """What a check found. In a run's result, there is one for each check."""
 
     name: str
@@ -145,7 +145,7 @@ class CoreUse(TypedDict):
 
 class Judgement(TypedDict):
     conditions: list[ProvenCondition]
-    findings: list[Finding]
+    checks: list[CheckResult]
     energy_j: float | None
     clock_mhz: float | None
     rdma_bytes: int

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
-from bpfkit.protocol.results import Finding
+from bpfkit.protocol.results import CheckResult
 from bpfkit.records import results
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
@@ -92,7 +92,7 @@ class Run:
         return self.result.get("valid")
 
     @property
-    def checks(self) -> list[Finding]:
+    def checks(self) -> list[CheckResult]:
         """What each check that applies to the run has found."""
         return self.result.get("checks", [])
 

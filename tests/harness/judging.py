@@ -47,9 +47,9 @@ def result_of(*hosts, **job):
     return record["result"]
 
 
-def finding(name, result):
+def check_named(name, result):
     return next((check for check in result["checks"] if check["name"] == name), None)
 
 
-def objections(findings):
-    return [found["detail"] for found in findings if found["state"] == "failed"]
+def objections(checks):
+    return [found["detail"] for found in checks if found["state"] == "failed"]

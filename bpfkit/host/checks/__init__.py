@@ -10,7 +10,7 @@ from bpfkit.common.registry import Registered, Registry
 from bpfkit.host.evidence import Evidence, RunEvidence
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import CheckState, Finding
+    from bpfkit.protocol.results import CheckResult, CheckState
 
 EvidenceT = TypeVar("EvidenceT")
 
@@ -46,7 +46,7 @@ class Check(Registered, Generic[EvidenceT]):
     def doubts(self, evidence: EvidenceT) -> Iterator[Doubt]:
         """Yield all that speaks against the claim."""
 
-    def findings(self, evidence: EvidenceT) -> list[Finding]:
+    def results(self, evidence: EvidenceT) -> list[CheckResult]:
         if not self.applies(evidence):
             return []
         doubts = list(dict.fromkeys(self.doubts(evidence))) or [Doubt("held", self.claim)]

@@ -19,7 +19,7 @@ def judge(evidence: Evidence) -> Judgement:
         "conditions": [
             _proven(readings[0], kind.prove(readings, evidence)) for kind, readings in evidence.conditions()
         ],
-        "findings": [finding for check in checks for finding in check.findings(evidence)],
+        "checks": [checked for check in checks for checked in check.results(evidence)],
         "energy_j": _energy_j(evidence.samples),
         "clock_mhz": median_or_none(gpu["clock_mhz"] for gpu in evidence.busy_readings() if gpu["clock_mhz"]),
         "rdma_bytes": sum(evidence.rdma_bytes.values()),

@@ -9,7 +9,7 @@ MB, GB = 10**6, 10**9
 
 
 def reasons(*samples):
-    return "; ".join(objections(judge(Evidence(list(samples), None, steps=10, host_count=2))["findings"]))
+    return "; ".join(objections(judge(Evidence(list(samples), None, steps=10, host_count=2))["checks"]))
 
 
 @pytest.mark.parametrize(

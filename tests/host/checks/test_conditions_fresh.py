@@ -11,7 +11,7 @@ def unproven(last_read_at, **reading):
     samples = [sample(0), sample(100), sample(110, last=True)]
     for line in samples:
         line["conditions"][0] |= {"observed": min(line["time"], last_read_at), **reading}
-    return objections(ConditionsFresh().findings(Evidence(samples, None, steps=10, host_count=2)))
+    return objections(ConditionsFresh().results(Evidence(samples, None, steps=10, host_count=2)))
 
 
 def test_a_reading_at_the_jobs_end_is_fresh_however_long_clearing_up_takes():

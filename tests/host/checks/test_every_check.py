@@ -4,7 +4,7 @@ import pytest
 
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
-from tests.harness.judging import finding, host_result, rank_info, result_of, step_lines
+from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample
 
 MB = 10**6
@@ -148,8 +148,8 @@ def test_all_checks_hold_of_a_healthy_run():
 @pytest.mark.parametrize(("name", "state", "words", "changes"), FAULTS, ids=[fault[2] for fault in FAULTS])
 def test_a_check_finds_its_fault_and_only_a_failure_makes_the_run_invalid(name, state, words, changes):
     found = result(**changes)
-    assert finding(name, found)["state"] == state
-    assert words in finding(name, found)["detail"]
+    assert check_named(name, found)["state"] == state
+    assert words in check_named(name, found)["detail"]
     assert found["valid"] == (state != "failed")
     assert any(words in reason for reason in found["reasons"]) == (state == "failed")
 
@@ -166,4 +166,4 @@ def test_a_gpu_that_is_behind_at_either_end_is_no_gap():
     behind_at_first = [STEP | {"late_ms": 950}, STEP, BETWEEN_LOOPS]
     behind_at_last = [STEP, STEP | {"pause_ms": -90, "late_ms": 95}]
     for steps in (behind_at_first, behind_at_last):
-        assert finding("steps_add_up", result(steps))["state"] == "held"
+        assert check_named("steps_add_up", result(steps))["state"] == "held"

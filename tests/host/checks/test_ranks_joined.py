@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.judging import finding, host_result, rank_info, result_of
+from tests.harness.judging import check_named, host_result, rank_info, result_of
 
 
 def state_of(group_sizes_by_host, has_optimizer=True, **job):
@@ -8,7 +8,7 @@ def state_of(group_sizes_by_host, has_optimizer=True, **job):
         host_result(*(rank_info(size, has_optimizer=has_optimizer) for size in sizes))
         for sizes in group_sizes_by_host
     ]
-    found = finding("ranks_joined", result_of(*hosts, **job))
+    found = check_named("ranks_joined", result_of(*hosts, **job))
     return found and found["state"]
 
 

@@ -11,7 +11,7 @@ ASKED = FIRST["conditions"]
 
 def gaps(samples, at_start, host_count=2):
     evidence = Evidence(samples, None, 10, host_count, has_ended=True, at_start=at_start)
-    return objections(CHECKS["samples_whole"].findings(evidence))
+    return objections(CHECKS["samples_whole"].results(evidence))
 
 
 def test_missing_samples_are_a_reason_only_under_a_condition():
@@ -23,4 +23,4 @@ def test_missing_samples_are_a_reason_only_under_a_condition():
 
 
 def test_the_other_checks_do_without_the_first_sample():
-    assert objections(judge(Evidence([MIDDLE, LAST], None, 10, 2))["findings"]) == []
+    assert objections(judge(Evidence([MIDDLE, LAST], None, 10, 2))["checks"]) == []

@@ -44,7 +44,7 @@ def test_a_result_waits_for_the_last_sample(tmp_path, monkeypatch, state, writes
 
     monkeypatch.setattr(RunFolder, "is_settled", is_settled)
     monkeypatch.setattr(measurements, "state_of", lambda folder: job_state(state=state))
-    assert len(objections(measurements.job_result(host, {"run": "r"})["findings"])) == count
+    assert len(objections(measurements.job_result(host, {"run": "r"})["checks"])) == count
 
 
 def test_an_empty_info_file_of_the_jobs_own_costs_no_result(tmp_path):
