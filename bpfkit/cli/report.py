@@ -9,7 +9,7 @@ import click
 from bpfkit.cli.output import json_option, note, print_json, print_table
 from bpfkit.errors import InputError
 
-TABLES = ("ranks", "steps", "step_times", "collectives", "arrivals", "kernels", "operators")
+TABLES = ("ranks", "steps", "step_times", "collectives", "arrivals", "stalls", "kernels", "operators")
 TOO_BIG_FOR_THE_BROWSER = 900 * 10**6
 
 output_file = click.Path(dir_okay=False, writable=True, path_type=Path)

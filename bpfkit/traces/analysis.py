@@ -13,16 +13,18 @@ from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.record import RecordedCondition
 from bpfkit.records.run import Run
 from bpfkit.traces import hotspots, rank_rows
-from bpfkit.traces.bandwidth import collective_rows, overall_bus_bps
+from bpfkit.traces.bandwidth import busiest_link_bps, collective_rows, overall_bus_bps, transfers_of
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import READERS
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
-from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StepRow
+from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StallRow, StepRow
 from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN
+from bpfkit.traces.stages import stall_rows
 from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
+from bpfkit.traces.waiting import find_stalls
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class Analysis:
     operators: list[Hotspot]
     collectives: list[CollectiveRow]
     bus_bps: float | None
+    link_bps: float | None  # What the busiest host sends to others, while it does.
     arrivals: list[Arrivals]
+    stalls: list[StallRow]
     step_logs: dict[int, list[LoggedStep]]
     timeline: list[TimelineRow]
     notes: list[str]
@@ -57,6 +61,11 @@ class Analysis:
     @property
     def stragglers(self) -> list[int]:
         return [row.rank for row in self.arrivals if row.straggler]
+
+    @property
+    def late_ranks(self) -> list[int]:
+        """The ranks that hold others up, at collectives or at messages."""
+        return sorted({*self.stragglers, *(row.rank for row in self.stalls if row.slow)})
 
     @property
     def limit_bps(self) -> float | None:
@@ -96,6 +105,8 @@ def measure(
         raise nothing_to_read(sources, recording)
     profiler, summaries, left_out = _of_one_profiler(recording.summaries)
     matches = [match for match in recording.matches if match.members[0].origin.format == profiler]
+    channels = [channel for channel in recording.channels if channel.sender.origin.format == profiler]
+    transfers = transfers_of(matches, channels, sources.run)
     timeline = _timeline(summaries, timeline_step)
     return Analysis(
         path=sources.path,
@@ -105,9 +116,11 @@ def measure(
         steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
-        collectives=collective_rows(matches, sources.run.lowest(BANDWIDTH) if sources.run else None),
-        bus_bps=overall_bus_bps(matches),
+        collectives=collective_rows(transfers, sources.run.lowest(BANDWIDTH) if sources.run else None),
+        bus_bps=overall_bus_bps(transfers),
+        link_bps=busiest_link_bps(transfers),
         arrivals=find_arrivals(summaries, matches),
+        stalls=stall_rows(find_stalls(summaries, matches, channels), channels),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
         timeline=timeline,
         notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
@@ -116,7 +129,7 @@ def measure(
 
 
 def _lacks_communication(summaries: list[FileSummary]) -> bool:
-    if any(summary.series or summary.totals.comm or summary.no_comm for summary in summaries):
+    if any(summary.communicates or summary.totals.comm or summary.no_comm for summary in summaries):
         return False
     traced = {summary.rank for summary in summaries}
     return len(traced) > 1 or any((summary.origin.world_size or 1) > 1 for summary in summaries)

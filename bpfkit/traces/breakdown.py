@@ -47,27 +47,33 @@ class Work:
 
 def find_work(trace: Trace) -> Work:
     on_gpu = bool(trace.of(*DEVICE_WORK).any())
-    compute = trace.of(SpanKind.KERNEL) if on_gpu else _operators_that_compute(trace)
+    compute = trace.of(SpanKind.KERNEL) if on_gpu else trace.of(SpanKind.OPERATOR) & ~may_wait(trace)
     return Work(
         on_gpu, compute, trace.of(SpanKind.DEVICE_COMM, SpanKind.HOST_COMM), trace.of(SpanKind.DEVICE_COPY)
     )
 
 
-def _operators_that_compute(trace: Trace) -> Mask:
-    """Choose the operators that count as compute on a CPU.
-
-    An operator that calls a collective may be waiting for it, so only its children count.
-    """
-    compute = trace.of(SpanKind.OPERATOR)
-    for calls in trace.by_track(trace.of(SpanKind.COMM_CALL, SpanKind.HOST_COMM)):
-        beside = np.flatnonzero(compute & (trace.track == trace.track[calls[0]]))
+def may_wait(trace: Trace) -> Mask:
+    """Choose the calls of collectives, and the operators around one. Only their children surely compute."""
+    operators = trace.of(SpanKind.OPERATOR)
+    chosen = trace.of(SpanKind.COMM_CALL)
+    for calls in trace.by_track(trace.of(SpanKind.COMM_CALL, SpanKind.HOST_COMM, SpanKind.COMM_SCOPE)):
+        beside = np.flatnonzero(operators & (trace.track == trace.track[calls[0]]))
         inside = np.searchsorted(trace.start[calls], [trace.start[beside], trace.end[beside]])
-        compute[beside[inside[1] > inside[0]]] = False
-    return compute
+        chosen[beside[inside[1] > inside[0]]] = True
+    return chosen
 
 
 def _blocks(trace: Trace, mask: Mask) -> Blocks:
     return Blocks.covering(trace.start[mask], trace.end[mask])
+
+
+def stalled(trace: Trace, work: Work) -> Blocks:
+    """Find the exposed communication, less that of messages which are open while the rank goes on."""
+    spans = [(one.start, one.end) for one in trace.collectives]
+    spans += [(one.awaited, one.end) for one in trace.endpoints]
+    holding = Blocks.covering(*np.array(spans, dtype=np.int64).reshape(-1, 2).T)
+    return holding - _blocks(trace, work.compute)
 
 
 def step_times(trace: Trace, work: Work) -> list[StepTimes]:

@@ -1,4 +1,4 @@
-"""Puts every file on one clock: the run's measured offsets, corrected by collectives that end together."""
+"""Puts every file on one clock: the run's measured offsets, corrected by collectives and messages."""
 
 import math
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from bpfkit.records.run import Run
+from bpfkit.traces.channels import Channel
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.matching import SYNCHRONISING, MatchedCollective
 from bpfkit.traces.spans import Ints
@@ -18,7 +19,7 @@ Seats = dict[FileSummary, list[tuple[MatchedCollective, int]]]  # A file's match
 
 
 def align_clocks(
-    summaries: list[FileSummary], matches: list[MatchedCollective], run: Run | None
+    summaries: list[FileSummary], matches: list[MatchedCollective], channels: list[Channel], run: Run | None
 ) -> list[str]:
     """Set each file's clock offset, and return what the user should know about it."""
     seats: Seats = defaultdict(list)
@@ -32,11 +33,14 @@ def align_clocks(
         summary.clock_known = _apply_measured_offset(summary, run) or summary in seats or one_clock
     _place_relative_clocks(summaries)
     aligned: set[FileSummary] = set()
+    islands = {summary: [summary] for summary in summaries}  # For each file, those that are aligned with it.
     for anchor in sorted(seats, key=lambda summary: (not summary.has_wall_clock, summary.rank)):
         if anchor not in aligned:
-            _spread_from(anchor, seats, aligned)
+            island = _spread_from(anchor, seats, aligned)
+            islands |= dict.fromkeys(island, island)
+    _join_by_messages(channels, islands)
     unknown = {summary.rank for summary in summaries if not summary.clock_known}
-    why = "no offset was measured, and no all-reduce or the like was matched"
+    why = "no offset was measured, and no all-reduce or exchange of messages was matched"
     return [f"ranks whose clock is left as recorded, since {why}: {len(unknown)}"] if unknown else []
 
 
@@ -63,7 +67,7 @@ def _place_relative_clocks(summaries: list[FileSummary]) -> None:
                 summary.clock_offset = summary.start - first
 
 
-def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -> None:
+def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -> list[FileSummary]:
     """Align the files that share collectives with `anchor`, then those that share some with them."""
     aligned.add(anchor)
     reached = [anchor]
@@ -77,6 +81,30 @@ def _spread_from(anchor: FileSummary, seats: Seats, aligned: set[FileSummary]) -
             other.clock_offset += _correction(known, other, np.concatenate(series, axis=1), reached)
             aligned.add(other)
             reached.append(other)
+    return reached
+
+
+def _join_by_messages(channels: list[Channel], islands: dict[FileSummary, list[FileSummary]]) -> None:
+    """Align the files that send to each other, from the fact that no message arrives before it is sent."""
+    between = defaultdict(list)
+    for channel in channels:
+        between[channel.sender, channel.receiver].append(channel)
+    for (one, other), there in between.items():
+        back = between.get((other, one))
+        if not back or islands[one] is islands[other]:
+            continue
+        most, least = min(map(_quickest, there)), -min(map(_quickest, back))
+        correction = 0 if least <= 0 <= most else (least + most) // 2
+        for summary in islands[other]:
+            summary.clock_offset += correction
+        one.clock_known = other.clock_known = True
+        joined = islands[one] + islands[other]
+        islands |= dict.fromkeys(joined, joined)
+
+
+def _quickest(channel: Channel) -> int:
+    sends, receives = channel.on_common_clock()
+    return int((receives.end - sends.start).min())
 
 
 def _correction(known: FileSummary, other: FileSummary, times: Ints, aligned: list[FileSummary]) -> int:

@@ -39,6 +39,9 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
     group_size: Any = msgspec.field(default=None, name="Group size")
     sequence: Any = msgspec.field(default=None, name="Seq")
+    destination: Any = msgspec.field(default=None, name="Dst Rank")
+    source: Any = msgspec.field(default=None, name="Src Rank")
+    scalars: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Concrete Inputs")
     input_dims: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input Dims")
     input_types: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input type")
     # Horovod

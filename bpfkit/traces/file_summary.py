@@ -2,16 +2,30 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bpfkit.traces import breakdown, hotspots
+from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
 from bpfkit.traces.sources import TraceFile
-from bpfkit.traces.spans import UNKNOWN, YEAR_2001_NS, Ints, StepSpan, Trace, TraceOrigin, step_numbers
+from bpfkit.traces.spans import (
+    UNKNOWN,
+    YEAR_2001_NS,
+    Ints,
+    Mask,
+    Route,
+    SpanKind,
+    StepSpan,
+    Trace,
+    TraceOrigin,
+    step_numbers,
+)
 from bpfkit.traces.stream import NotATrace
 from bpfkit.traces.timeline import StepTimeline, step_timeline
+
+SAME_SIZE_ON_ALL_RANKS = ("all_reduce", "all_gather", "reduce_scatter")
 
 
 class SeriesKey(NamedTuple):
@@ -21,6 +35,7 @@ class SeriesKey(NamedTuple):
     op: str
     group_size: int
     step: int | None  # None where the profiler numbers them itself.
+    runs_as: str
 
 
 class Series(NamedTuple):
@@ -29,6 +44,23 @@ class Series(NamedTuple):
     size: Ints
     start: Ints
     end: Ints
+
+
+class Endpoints(NamedTuple):
+    """The sends or the receives of one route, in order. The columns are those of `Endpoint`."""
+
+    step: Ints
+    size: Ints
+    start: Ints
+    awaited: Ints
+    end: Ints
+
+    def chosen(self, mask: Mask) -> Self:
+        return type(self)(*(column[mask] for column in self))
+
+    def less(self, offset: int) -> Self:
+        """Move to a clock that is `offset` behind."""
+        return self._replace(start=self.start - offset, awaited=self.awaited - offset, end=self.end - offset)
 
 
 @dataclass(eq=False)
@@ -40,7 +72,9 @@ class FileSummary:
     start: int
     spans: int
     on_gpu: bool
+    moves_on_gpu: bool  # Its transfers are kernels.
     steps: list[StepSpan]
+    windows: list[StepSpan]  # The steps as they were measured, or else the whole recording.
     step_times: list[breakdown.StepTimes]
     totals: breakdown.Totals
     no_compute: str | None
@@ -49,6 +83,8 @@ class FileSummary:
     kernels: hotspots.Tallies
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
+    endpoints: dict[Route, Endpoints]
+    stalled: Blocks
     ready: Ints | None
     timeline: StepTimeline | None
     notes: list[str]
@@ -62,6 +98,10 @@ class FileSummary:
     @property
     def reader(self) -> Reader:
         return READERS[self.origin.format]
+
+    @property
+    def communicates(self) -> bool:
+        return bool(self.series or self.endpoints)
 
     @property
     def has_wall_clock(self) -> bool:
@@ -85,17 +125,17 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
     work = breakdown.find_work(trace)
     unlaunched = breakdown.unlaunched(trace)
     step_times = breakdown.step_times(trace, work)
-    if trace.steps:
-        drawn = _step_to_draw(trace.timed_steps, options.timeline_step)
-    else:
-        drawn = breakdown.whole_recording(trace, work)
+    windows = trace.timed_steps or [breakdown.whole_recording(trace, work)]
+    drawn = _step_to_draw(windows, options.timeline_step if trace.steps else None)
     return FileSummary(
         source,
         trace.origin,
         start=int(trace.start.min()),
         spans=len(trace.start),
         on_gpu=work.on_gpu,
+        moves_on_gpu=bool(trace.of(SpanKind.DEVICE_COMM).any()),
         steps=trace.steps,
+        windows=windows,
         step_times=step_times,
         totals=breakdown.totals(trace, work),
         no_compute=breakdown.why_compute_is_unknown(trace, step_times),
@@ -104,6 +144,8 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
         kernels=hotspots.kernels(trace, ~unlaunched),
         operators=hotspots.operators(trace),
         series=_series(trace),
+        endpoints=_endpoints(trace),
+        stalled=breakdown.stalled(trace, work),
         ready=trace.ready,
         timeline=step_timeline(trace, work, drawn) if drawn else None,
         notes=trace.notes,
@@ -120,12 +162,22 @@ def _series(trace: Trace) -> dict[SeriesKey, Series]:
     steps = step_numbers(trace.steps, np.array([one.issued for one in trace.collectives], dtype=np.int64))
     grouped = defaultdict(list)
     for one, step in zip(trace.collectives, steps.tolist(), strict=True):
-        key = SeriesKey(one.group, one.op, one.group_size, step if one.sequence == UNKNOWN else None)
+        within = step if one.sequence == UNKNOWN else None
+        key = SeriesKey(one.group, one.op, one.group_size, within, one.runs_as or one.op)
         # gloo's threads can start two all-reduces in either order, but their sizes agree on every rank.
-        order = (one.sequence, one.size if one.op == "all_reduce" else 0, one.issued)
+        order = (one.sequence, one.size if one.op in SAME_SIZE_ON_ALL_RANKS else 0, one.issued)
         grouped[key].append((*order, step, one.size, one.start, one.end))
     series = {}
     for key, rows in grouped.items():
         sequence, _, _, *columns = np.array(sorted(rows), dtype=np.int64).T.copy()
         series[key] = Series(sequence if key.step is None else np.arange(len(rows)), *columns)
     return series
+
+
+def _endpoints(trace: Trace) -> dict[Route, Endpoints]:
+    ordered = sorted(trace.endpoints, key=lambda one: one.issued)
+    steps = step_numbers(trace.steps, np.array([one.issued for one in ordered], dtype=np.int64))
+    grouped = defaultdict(list)
+    for one, step in zip(ordered, steps.tolist(), strict=True):
+        grouped[one.route].append((step, one.size, one.start, one.awaited, one.end))
+    return {route: Endpoints(*np.array(rows, dtype=np.int64).T.copy()) for route, rows in grouped.items()}

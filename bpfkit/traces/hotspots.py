@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bpfkit.traces.breakdown import may_wait
+from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
 
 KERNEL_KINDS = {
@@ -15,7 +17,7 @@ KERNEL_KINDS = {
 
 
 class Tally(NamedTuple):
-    """The time of all spans of one name, in nanoseconds. `own` leaves out the time of nested spans."""
+    """The time of all spans of one name, in nanoseconds. `own` leaves out nested spans and waiting."""
 
     calls: int
     total: int
@@ -35,15 +37,34 @@ def kernels(trace: Trace, counted: Mask) -> Tallies:
 
 
 def operators(trace: Trace) -> Tallies:
-    mask = trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.COMM_PHASE, SpanKind.HOST_COMM)
+    listed = trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.COMM_PHASE, SpanKind.HOST_COMM)
     length = trace.end - trace.start
-    own = length.copy()
-    for rows in trace.by_track(mask & (length > 0)):
+    # A transfer's span is the network's time and the peers', so beside operators it has none of its own.
+    transfers = trace.of(SpanKind.HOST_COMM) & trace.of(SpanKind.OPERATOR).any()
+    nesting = (listed & ~transfers) | trace.of(SpanKind.HOST_WAIT)
+    children, parents = _families(trace, nesting & (length > 0))
+
+    def without_children(time: Ints) -> Ints:
+        own = time.copy()
+        np.subtract.at(own, parents, time[children])
+        return own
+
+    own = without_children(length)
+    if transfers.any():
+        in_flight = Blocks.covering(trace.start[transfers], trace.end[transfers])
+        own -= may_wait(trace) * without_children(in_flight.length_within(trace.start, trace.end))
+    return _tally(trace, listed, np.where(transfers, 0, np.maximum(own, 0)))
+
+
+def _families(trace: Trace, mask: Mask) -> Ints:
+    """List the chosen rows that lie within another, above the rows that they lie in."""
+    families = [np.empty((2, 0), dtype=np.int64)]
+    for rows in trace.by_track(mask):
         parent = _parents(trace.start[rows], trace.end[rows])
         children, parents = rows[parent >= 0], rows[parent[parent >= 0]]
         nested = trace.end[children] <= trace.end[parents] + 1000  # Older traces round to a microsecond.
-        np.subtract.at(own, parents[nested], length[children[nested]])
-    return _tally(trace, mask, np.maximum(own, 0))
+        families.append(np.stack([children[nested], parents[nested]]))
+    return np.concatenate(families, axis=1)
 
 
 def _parents(start: Ints, end: Ints) -> Ints:

@@ -8,16 +8,18 @@ _OF_OTHER_LIBRARIES = (
     # vLLM and SGLang, with the all-reduces that they take from AITER, FlashInfer and MSCCL++
     r"cross_device_reduce_",
     r"allreduce_(prototype_|fusion_kernel|LL_)",
+    r"all_reduce_(\w+_)?kernel",
     r"(one|two)shotAllreduce",
     r"mscclpp::",
     # DeepEP, whose layouts and epilogues are local work
-    r"(deep_ep|dpsk::ep)::(\w+::)*(cached_)?(notify|dispatch|combine|barrier)(?!\w*epilogue)",
+    r"(deep_ep|hybrid_ep|dpsk::ep)::(\w+::)*(cached_|hybrid_)?(notify|dispatch|combine|barrier|device_sync)"
+    r"(?!\w*epilogue)",
     # NVSHMEM
-    r"nvshmemi_(proxy|signal)_",
+    r"nvshmemi_(proxy|signal|reduce)_",
     r"\w+_on_stream_kernel",
     # torch's symmetric memory
     r"_?(multimem|one_shot|two_shot)_\w*(reduce|all_gather|broadcast)\w*_kernel",
-    r"c10d::(\w+::)*(barrier_kernel|(put|wait)_signal_kernel|allToAllV)",
+    r"c10d::(\w+::)*(barrier_kernel|(put|wait)_signal_kernel|allToAllV|exchangeSplitAndOffset)",
 )
 _OTHER_LIBRARIES = re.compile(f"(^|::)({'|'.join(_OF_OTHER_LIBRARIES)})")
 

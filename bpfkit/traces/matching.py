@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from bpfkit.traces.file_summary import FileSummary, Series, SeriesKey
+from bpfkit.traces.messages import POINT_TO_POINT
 from bpfkit.traces.spans import UNKNOWN, Ints
 
 # No member finishes one of these before every member has begun it.
 SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "push_pull")
-POINT_TO_POINT = ("send", "recv", "send_recv")
 
 _Share = tuple[FileSummary, Series]  # One file's side of a series.
 
@@ -31,6 +31,7 @@ class MatchedCollective:
     size: Ints
     start: Ints
     end: Ints
+    runs_as: str  # The operation whose traffic it makes: gloo reduce-scatters by an all-reduce.
 
     def on_common_clock(self) -> tuple[Ints, Ints]:
         offsets = np.array([[member.clock_offset] for member in self.members])
@@ -87,6 +88,5 @@ def _match(key: SeriesKey, parts: list[_Share], ids: Ints | None) -> MatchedColl
     # An all-to-all's size differs from rank to rank.
     known = np.maximum((size != UNKNOWN).sum(axis=0), 1)
     mean_size = np.where(size.max(axis=0) == UNKNOWN, UNKNOWN, np.maximum(size, 0).sum(axis=0) // known)
-    return MatchedCollective(
-        key.op, key.group_size, [summary for summary, _ in parts], step[0], mean_size, start, end
-    )
+    members = [summary for summary, _ in parts]
+    return MatchedCollective(key.op, key.group_size, members, step[0], mean_size, start, end, key.runs_as)

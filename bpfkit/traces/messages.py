@@ -31,6 +31,7 @@ _BYTES_OF_TYPE = {
     "complexdouble": 16,
 }  # fmt: skip
 UNNAMED = "unnamed"
+POINT_TO_POINT = ("send", "recv", "send_recv")
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from itertools import count
 from bpfkit.common.format import first_few, listed
 from bpfkit.errors import InputError
 from bpfkit.records.run import Run
+from bpfkit.traces.channels import Channel, match_messages
 from bpfkit.traces.clocks import align_clocks
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions, summarise_file
 from bpfkit.traces.matching import MatchedCollective, match_collectives
@@ -29,6 +30,7 @@ _RANK_IN_NAME = re.compile(r"rank[-_=]?(\d{1,7})(?!\d)", re.IGNORECASE)
 class Recording:
     summaries: list[FileSummary]  # By rank, then by time.
     matches: list[MatchedCollective]
+    channels: list[Channel]
     notes: list[str]
 
 
@@ -67,10 +69,11 @@ def read_recording(
         summaries = [summary for summary in summaries if summary not in helpers]
     _assign_ranks(summaries, sources.run)
     summaries.sort(key=lambda summary: (summary.rank, summary.start))
-    matches = match_collectives(summaries)
-    clock_notes = align_clocks(summaries, matches, sources.run)
+    channels, without_partner = match_messages(summaries)
+    matches = [*match_collectives(summaries), *without_partner]
+    clock_notes = align_clocks(summaries, matches, channels, sources.run)
     remarks += [(summary.source, note) for summary in summaries for note in summary.notes]
-    return Recording(summaries, matches, [*sources.notes, *_by_remark(remarks), *clock_notes])
+    return Recording(summaries, matches, channels, [*sources.notes, *_by_remark(remarks), *clock_notes])
 
 
 def nothing_to_read(sources: Sources, recording: Recording) -> InputError:
@@ -101,7 +104,7 @@ def _helpers_among(summaries: list[FileSummary], run: Run | None) -> Iterator[Fi
     ranks = {summary: _stated_rank(summary, run) for summary in summaries}
     world_size = max(summary.origin.world_size or 0 for summary in summaries)
     all_present = 0 < world_size <= len(set(ranks.values()) - {None})
-    working = [summary for summary in summaries if summary.on_gpu or summary.series]
+    working = [summary for summary in summaries if summary.on_gpu or summary.communicates]
     working_ranks = {ranks[summary] for summary in working}
     working_writers = {summary.reader.writer(summary.source.name) for summary in working}
     for summary, rank in ranks.items():

@@ -52,7 +52,7 @@ class RankRow(Breakdown, frozen=True, kw_only=True):
 
 
 class Hotspot(Struct, frozen=True, kw_only=True):
-    """A kernel or an operator, summed over the ranks. `self_us` leaves out nested operators."""
+    """A kernel or an operator, summed over the ranks. `self_us` leaves out nested operators and waiting."""
 
     name: str
     kind: str
@@ -92,3 +92,18 @@ class Arrivals(Struct, frozen=True, kw_only=True):
     delay_pct: float | None
     steps: int
     straggler: bool
+
+
+class StallRow(Struct, frozen=True, kw_only=True):
+    """What one rank's mean step goes to. The three times add up to it.
+
+    `network_ms` is lost to transfers, and `waiting_ms` to other ranks' own work: in a pipeline, the bubble.
+    """
+
+    rank: int
+    stage: int | None
+    own_ms: float
+    network_ms: float
+    waiting_ms: float
+    waiting_pct: float
+    slow: bool

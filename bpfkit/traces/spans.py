@@ -1,6 +1,6 @@
 """The one table of spans that every reader produces. Times are whole nanoseconds on the writer's clock."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
@@ -30,6 +30,7 @@ class SpanKind(IntEnum):
     DEVICE_COPY = 9
     DEVICE_WAIT = 10
     HOST_WAIT = 11  # A thread waits here, for its GPU or for a transfer.
+    COMM_SCOPE = 12  # A library's annotation of code that may wait for a transfer, with no span of the wait.
 
 
 DEVICE_WORK = (SpanKind.KERNEL, SpanKind.DEVICE_COMM, SpanKind.DEVICE_COPY)
@@ -53,6 +54,31 @@ class Collective(NamedTuple):
     group: str = ""
     group_size: int = UNKNOWN
     sequence: int = UNKNOWN
+    runs_as: str = ""  # The operation whose traffic it makes, if that is another.
+
+
+class Peer(NamedTuple):
+    rank: int
+    group: str
+
+
+class Route(NamedTuple):
+    """Sends or receives that are served in order. `peers` has all whom the trace may mean."""
+
+    sends: bool
+    tag: int
+    peers: frozenset[Peer]
+
+
+class Endpoint(NamedTuple):
+    """One side of a message. It is open from `start` to `end`, but holds its rank up only from `awaited`."""
+
+    route: Route
+    issued: int
+    size: int
+    start: int
+    awaited: int
+    end: int
 
 
 @dataclass
@@ -64,6 +90,7 @@ class TraceOrigin:
     world_size: int | None = None
     host: str | None = None
     base_ns: int = 0
+    groups: dict[str, Sequence[int]] = field(default_factory=dict)  # The ranks of each that it belongs to.
 
 
 @dataclass
@@ -82,6 +109,7 @@ class Trace:
     steps: list[StepSpan] = field(default_factory=list)
     device_steps: list[StepSpan] = field(default_factory=list)  # `steps`, as the GPU ran them, if known.
     collectives: list[Collective] = field(default_factory=list)
+    endpoints: list[Endpoint] = field(default_factory=list)
     ready: Ints | None = None  # If the file covers all ranks: for each all-reduce, when each was ready.
     no_comm: str | None = None  # Why its communication is unknown, if the job's was not recorded.
     notes: list[str] = field(default_factory=list)
@@ -94,6 +122,11 @@ class Trace:
     def of(self, *kinds: SpanKind) -> Mask:
         """Choose the rows of some kinds."""
         chosen: Mask = np.logical_or.reduce([self.kind == kind.value for kind in kinds])
+        return chosen
+
+    def named(self, names: Container[str]) -> Mask:
+        """Choose the rows that bear one of some names."""
+        chosen: Mask = np.array([name in names for name in self.names])[self.name]
         return chosen
 
     def times_of(self, *kinds: SpanKind) -> list[tuple[int, int]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.intervals import Blocks
@@ -116,7 +117,7 @@ def _spent_by_step(summary: FileSummary) -> dict[int, _Spent]:
     return {number: step for number, step in steps.items() if step.length}
 
 
-def _middle(count: int) -> int:
+def last_on_time(count: int) -> int:
     """Give the last place of the earlier half, which stands for a rank that is on time.
 
     The second last would not do, as it could share the last one's slow host.
@@ -131,7 +132,7 @@ def _delays(rolls: list[_RollCall]) -> dict[int, _Delay]:
     length = {}
     felt: dict[int, int] = {}
     for roll in rolls:
-        middle = _middle(len(roll.ranks))
+        middle = last_on_time(len(roll.ranks))
         usual_compute = sorted(spent.cpu_compute for spent in roll.spent)[middle]
         exposures = sorted((spent.exposed for spent in roll.spent if spent.exposed is not None), reverse=True)
         longest = max(spent.length for spent in roll.spent)
@@ -149,28 +150,29 @@ def _lateness(rolls: list[_RollCall]) -> dict[int, int]:
     """Measure how long each rank was missing once the earlier half had arrived, less the usual time."""
     waits = defaultdict(list)
     for roll in rolls:
-        middle = np.sort(roll.times, axis=0)[_middle(len(roll.ranks))]
+        middle = np.sort(roll.times, axis=0)[last_on_time(len(roll.ranks))]
         for rank, times in zip(roll.ranks, roll.times, strict=True):
             waits[rank].append([middle, np.maximum(times, middle)])
     late = {rank: Blocks.covering(*np.concatenate(spans, axis=1)).length for rank, spans in waits.items()}
-    low, high = sorted(late.values())[_middle(len(late)) :][:2]
+    low, high = sorted(late.values())[last_on_time(len(late)) :][:2]
     return {rank: time - (low if time > low else high) for rank, time in late.items()}
+
+
+def surely_matters(shares: NDArray[np.float64]) -> bool:
+    """Tell whether a delay's share of each step matters: with confidence, or else in each of few steps."""
+    if len(shares) < ENOUGH_STEPS:
+        return bool(len(shares) and shares.min() >= MATTERS)
+    t = np.interp(len(shares) - 1, list(T_99), list(T_99.values()))
+    return bool(shares.mean() - t * shares.std(ddof=1) / math.sqrt(len(shares)) >= MATTERS)
 
 
 def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_Delay]) -> Arrivals:
     """Decide whether a rank is a straggler: by its cost over many steps, or else by how often it is last."""
     cost, beyond_luck, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
     shares = np.clip(beyond_luck / length, -1, 1)
-    if len(shares) >= ENOUGH_STEPS:
-        t = np.interp(len(shares) - 1, list(T_99), list(T_99.values()))
-        straggler = shares.mean() - t * shares.std(ddof=1) / math.sqrt(len(shares)) >= MATTERS
-    else:
-        costly = len(shares) > 0 and shares.min() >= MATTERS
-        straggler = (
-            costly
-            and last > attended / 2
-            and _odds_of_at_least(last, attended, by_chance / attended) < CHANCE
-        )
+    straggler = surely_matters(shares)
+    if straggler and len(shares) < ENOUGH_STEPS:
+        straggler = last > attended / 2 and _odds_of_at_least(last, attended, by_chance / attended) < CHANCE
     return Arrivals(
         rank=rank,
         collectives=attended,
@@ -178,7 +180,7 @@ def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_
         delay_ms=round(max(0.0, float(cost.mean())) / 1e6, 6) if delays else None,
         delay_pct=round(max(0.0, float(100 * cost.sum() / length.sum())), 2) if delays else None,
         steps=len(delays),
-        straggler=bool(straggler),
+        straggler=straggler,
     )
 
 

@@ -21,7 +21,7 @@ def report_page(analysis: Analysis, top: int) -> str:
     return html.document(
         tables.title(analysis),
         html.remarks([shlex.join(run.record["job"]["command"])] if run else []),
-        html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
+        html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.late_ranks)),
         _breakdown(analysis),
         _timeline(analysis),
         _step_times(analysis),
@@ -36,7 +36,7 @@ def _breakdown(analysis: Analysis) -> Html:
     if not (analysis.profiler and table.rows):
         return Html()
     stacks = [
-        charts.Stack(f"rank {rank.rank}", parts, late=rank.rank in analysis.stragglers)
+        charts.Stack(f"rank {rank.rank}", parts, late=rank.rank in analysis.late_ranks)
         for rank in analysis.ranks
         if (parts := parts_of_rank(rank))
     ]
@@ -46,7 +46,7 @@ def _breakdown(analysis: Analysis) -> Html:
 def _timeline(analysis: Analysis) -> Html:
     if not analysis.timeline:
         return Html()
-    late = analysis.stragglers
+    late = analysis.late_ranks
     number = analysis.timeline[0].timeline.step.number
     chosen = sorted(analysis.timeline, key=lambda row: row.rank not in late)[:MOST_TIMELINE_RANKS]
     remark = "Point at a bar for its name. For every span, open the output of `bpfkit merge` in Perfetto."
@@ -71,4 +71,4 @@ def _step_times(analysis: Analysis) -> Html:
     folded = Html()
     if 0 < len(table.rows) <= MOST_STEP_ROWS:
         folded = tag("details", tag("summary", table.title), html.table_body(table))
-    return section("Step times, a line for each rank", charts.step_chart(logs, analysis.stragglers), folded)
+    return section("Step times, a line for each rank", charts.step_chart(logs, analysis.late_ranks), folded)

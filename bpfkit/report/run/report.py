@@ -14,7 +14,7 @@ from bpfkit.report.run.text import report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
-from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StepRow, StepTime
+from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StallRow, StepRow, StepTime
 
 FORMAT = 1
 TOP = 10
@@ -24,6 +24,7 @@ ROW_TYPES: dict[str, type[msgspec.Struct]] = {
     "step_times": StepTime,
     "collectives": CollectiveRow,
     "arrivals": Arrivals,
+    "stalls": StallRow,
     "kernels": Hotspot,
     "operators": Hotspot,
 }
@@ -40,6 +41,7 @@ class Report:
         self.measured_step_ms = measured_step_ms(analysis)
         self.stragglers = analysis.stragglers
         self.bus_bps = analysis.bus_bps
+        self.link_bps = analysis.link_bps
         self.limit_bps = analysis.limit_bps
         self.ranks = analysis.ranks
         self.steps = analysis.steps
@@ -50,6 +52,7 @@ class Report:
         ]
         self.collectives = analysis.collectives
         self.arrivals = analysis.arrivals
+        self.stalls = analysis.stalls
         self.kernels = analysis.kernels
         self.operators = analysis.operators
         self.notes = analysis.notes

@@ -39,6 +39,7 @@ LABELS = (
     BREAKDOWN
     | TOTALS
     | {"overlap_pct": "overlap", "size_bytes": "size", "bus_bps": "bus bandwidth", "wait_us": "waiting"}
+    | {"limit_pct": "share of the limit"}
 )
 NAME_COLUMN = Column("name", is_text=True, may_be_cut=True)
 
@@ -158,6 +159,22 @@ def arrivals(analysis: Analysis) -> Table:
     return Table("Who arrives last", columns, rows)
 
 
+def stalls(analysis: Analysis) -> Table:
+    rows = [
+        [
+            str(row.rank),
+            cell(row.stage, str),
+            *map(format_number, (row.own_ms, row.network_ms, row.waiting_ms)),
+            format_percent(row.waiting_pct),
+            "slow" if row.slow else "",
+        ]
+        for row in analysis.stalls
+    ]
+    columns = figure_columns("rank", "stage", "own work", "network", "waiting for others", "of the whole")
+    whole = "a step" if analysis.steps else "the recording"
+    return Table(f"What each rank waits for in {whole} (ms)", columns + text_columns(""), rows)
+
+
 def collectives(analysis: Analysis, top: int) -> Table:
     shown = analysis.collectives[:top]
     rows = [
@@ -174,7 +191,9 @@ def collectives(analysis: Analysis, top: int) -> Table:
         ]
         for row in shown
     ]
-    footnotes = _why_missing((row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps"])
+    footnotes = _why_missing(
+        (row.unavailable for row in shown), ["size_bytes", "wait_us", "bus_bps", "limit_pct"]
+    )
     fastest = max((row.bus_bps or 0 for row in analysis.collectives), default=0)
     if analysis.bus_bps and analysis.bus_bps > 1.1 * fastest:
         footnotes.append(
@@ -225,6 +244,7 @@ def details(analysis: Analysis, top: int) -> list[Table]:
     return [
         logged_steps(analysis),
         conditions(analysis),
+        stalls(analysis),
         arrivals(analysis),
         collectives(analysis, top),
         hotspots("Kernels, all ranks", analysis.kernels, top),

@@ -13,7 +13,8 @@ from bpfkit.common.format import (
     printable,
 )
 from bpfkit.traces.analysis import Analysis, mean_of
-from bpfkit.traces.rows import Breakdown, RankRow
+from bpfkit.traces.messages import POINT_TO_POINT
+from bpfkit.traces.rows import Breakdown, RankRow, StallRow
 from bpfkit.traces.stragglers import ENOUGH_STEPS
 
 NOTABLE_SHARE = 0.25
@@ -56,7 +57,9 @@ def verdict(analysis: Analysis) -> list[str]:
         _why_no_breakdown,
         _bottleneck,
         _no_communication,
+        _slow_stages,
         _stragglers,
+        _bubbles,
         _bandwidth,
         _profiler_cost,
     )
@@ -119,18 +122,46 @@ def _why_no_breakdown(analysis: Analysis) -> Iterator[str]:
             yield f"There is no breakdown: {reason}."
 
 
+def _network_and_waiting(analysis: Analysis, parts: Parts) -> tuple[float, float]:
+    """Split the exposed communication. Where no ranks were matched, it cannot be told from waiting."""
+    if not analysis.stalls:
+        return parts.communication, 0
+    network = statistics.fmean(row.network_ms for row in analysis.stalls)
+    return network, statistics.fmean(row.waiting_ms for row in analysis.stalls)
+
+
+def _communication(analysis: Analysis, network_share: float) -> str:
+    if _pipeline(analysis):
+        return (
+            f"Communication holds it back: the stages wait for the network {network_share:.0%} of the time."
+        )
+    overlap = mean_overlap_pct(analysis)
+    hidden = "" if overlap is None else f": compute hides {overlap:.0f}% of it"
+    if not analysis.stalls and analysis.collectives:
+        return f"Communication or waiting for other ranks holds it back{hidden}."
+    return f"Communication holds it back{hidden}."
+
+
 def _bottleneck(analysis: Analysis) -> Iterator[str]:
     parts = _mean_parts(analysis)
-    if not parts or (analysis.stragglers and analysis.mean.step_ms):
+    if not parts:
+        return
+    network, waiting = _network_and_waiting(analysis, parts)
+    notable = NOTABLE_SHARE * sum(parts)
+    if analysis.late_ranks and analysis.mean.step_ms:
+        if analysis.stalls and network >= max(notable, waiting):
+            yield _communication(analysis, network / sum(parts))
         return
     on_gpu = any(rank.device == "gpu" for rank in analysis.ranks)
-    largest = max(parts.communication, parts.memory, parts.idle)
-    if largest < NOTABLE_SHARE * sum(parts):
+    largest = max(network, waiting, parts.memory, parts.idle)
+    if largest < notable:
         yield f"It is bound by compute on the {'GPU' if on_gpu else 'CPU'}."
-    elif largest == parts.communication:
-        overlap = mean_overlap_pct(analysis)
-        hidden = "" if overlap is None else f": compute hides {overlap:.0f}% of it"
-        yield f"Communication holds it back{hidden}."
+    elif largest == network:
+        yield _communication(analysis, network / sum(parts))
+    elif largest == waiting and _pipeline(analysis):
+        yield "Bubbles hold it back: try more microbatches, or a schedule that interleaves."
+    elif largest == waiting:
+        yield "Ranks wait for each other in turn, and not for the network: look for uneven work."
     elif largest == parts.memory:
         yield "Memory copies and synchronisation hold it back."
     elif on_gpu:
@@ -152,19 +183,63 @@ def mean_overlap_pct(analysis: Analysis) -> float | None:
     return statistics.fmean(overlaps) if overlaps else None
 
 
+def _ranks_and_hosts(analysis: Analysis, ranks: list[int]) -> str:
+    hosts = sorted({rank.host for rank in analysis.ranks if rank.host and rank.rank in ranks})
+    return numbered("rank", ranks) + (f" on {', '.join(hosts)}" if hosts else "")
+
+
+def _slow_stages(analysis: Analysis) -> Iterator[str]:
+    """Name those that the others wait for at messages. A straggler at collectives has its own sentence."""
+    slow = [row for row in analysis.stalls if row.slow]
+    stages = sorted({row.stage for row in slow if row.stage is not None})
+    if not stages and all(row.rank in analysis.stragglers for row in slow):
+        return
+    ranks = _ranks_and_hosts(analysis, [row.rank for row in slow])
+    who = f"{numbered('stage', stages)} ({ranks})" if stages else ranks
+    holds, its = ("holds", "its") if len(stages or slow) == 1 else ("hold", "their")
+    worst = max(slow, key=lambda row: row.own_ms)
+    usual_ms = statistics.median(row.own_ms for row in analysis.stalls if not row.slow)
+    own, usual = format_milliseconds(worst.own_ms), format_milliseconds(usual_ms)
+    yield (
+        f"{_opening(who)} {holds} the {'pipeline' if stages else 'others'} up: "
+        f"{its} own work takes {own}{' a step' if analysis.steps else ''}, against {usual} for the others."
+    )
+    steps = max(rank.steps for rank in analysis.ranks if rank.files)
+    if steps < ENOUGH_STEPS:
+        yield f"That rests on {_thin_evidence(analysis, steps)}."
+    elif worst.rank not in analysis.stragglers:
+        yield from _cause(analysis, worst.rank, worst.own_ms - usual_ms)
+
+
+def _opening(phrase: str) -> str:
+    return phrase[:1].upper() + phrase[1:]
+
+
+def _pipeline(analysis: Analysis) -> list[StallRow]:
+    return [row for row in analysis.stalls if row.stage is not None]
+
+
+def _bubbles(analysis: Analysis) -> Iterator[str]:
+    if rows := _pipeline(analysis):
+        stages = counted(len({row.stage for row in rows}), "stage")
+        share = statistics.fmean(row.waiting_pct for row in rows)
+        yield f"In its bubbles, the pipeline's {stages} wait for each other {share:.0f}% of the time."
+
+
 def _stragglers(analysis: Analysis) -> Iterator[str]:
     late = [row for row in analysis.arrivals if row.straggler]
     steps = max((row.steps for row in analysis.arrivals), default=0)
     if not late:
+        if analysis.late_ranks:
+            return
         if steps >= ENOUGH_STEPS:
             yield "No rank holds the others up."
         elif analysis.arrivals:
             yield f"No straggler shows, but that rests on {_thin_evidence(analysis, steps)}."
-        elif sum(bool(rank.files) for rank in analysis.ranks) > 1:
+        elif not analysis.stalls and sum(bool(rank.files) for rank in analysis.ranks) > 1:
             yield "Stragglers cannot be told: no collective could be matched between ranks on one clock."
         return
-    hosts = sorted({rank.host for rank in analysis.ranks if rank.host and rank.rank in analysis.stragglers})
-    who = numbered("rank", analysis.stragglers).capitalize() + (f" on {', '.join(hosts)}" if hosts else "")
+    who = _opening(_ranks_and_hosts(analysis, analysis.stragglers))
     holds, one = ("holds", "it") if len(late) == 1 else ("hold", "one of them")
     worst = max(late, key=lambda row: row.delay_ms or 0)
     delay_ms = worst.delay_ms or 0
@@ -188,7 +263,7 @@ def _thin_evidence(analysis: Analysis, steps: int) -> str:
 def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]:
     """Say what the straggler does for longer than the others, if that explains much of its delay."""
     own = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank == straggler))
-    others = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank not in analysis.stragglers))
+    others = parts_of_step(mean_of(rank for rank in analysis.ranks if rank.rank not in analysis.late_ranks))
     if own and others:
         extra, doing = max(
             (
@@ -203,15 +278,16 @@ def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]
 
 
 def _bandwidth(analysis: Analysis) -> Iterator[str]:
-    bus, limit = analysis.bus_bps, analysis.limit_bps
-    if bus and limit:
-        reached = ", so the limit sets their pace" if AT_THE_LIMIT <= bus / limit <= 1 / AT_THE_LIMIT else ""
-        share = f"{bus / limit:.0%} of the {format_rate(limit)} limit"
-        yield f"Collectives move at {format_rate(bus)}, {share}{reached}."
+    bus, link, limit = analysis.bus_bps, analysis.link_bps, analysis.limit_bps
+    what = "Messages" if all(row.op in POINT_TO_POINT for row in analysis.collectives) else "Collectives"
+    if link and limit:
+        reached = ", so the limit sets their pace" if AT_THE_LIMIT <= link / limit <= 1 / AT_THE_LIMIT else ""
+        share = f"{link / limit:.0%} of the {format_rate(limit)} limit"
+        yield f"{what} {'move' if link == bus else 'leave a host'} at {format_rate(link)}, {share}{reached}."
     elif bus:
         alone = all(row.wait_us is None for row in analysis.collectives)
         caveat = ", waiting included" if alone else ""
-        yield f"Collectives move at {format_rate(bus)} (bus bandwidth{caveat})."
+        yield f"{what} move at {format_rate(bus)} (bus bandwidth{caveat})."
 
 
 def _profiler_cost(analysis: Analysis) -> Iterator[str]:

@@ -1,5 +1,8 @@
 """Finds each collective once. torch.profiler spreads what it knows of one over as many as five spans."""
 
+import math
+import re
+from collections import defaultdict, deque
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -8,9 +11,11 @@ import numpy as np
 
 from bpfkit.traces.events import Event, count
 from bpfkit.traces.messages import UNNAMED, op_in, tensor_bytes
-from bpfkit.traces.spans import UNKNOWN, Collective, Ints, SpanKind, Trace
+from bpfkit.traces.spans import UNKNOWN, Collective, Ints, Mask, SpanKind, Trace
 
 CALLS_PER_COLLECTIVE = 3
+
+_PEER_IN_NAME = re.compile(r"\w+:(?:send|recv) \d+(?:->|<-)(\d+)$")
 
 
 class Message(NamedTuple):
@@ -22,10 +27,18 @@ class Message(NamedTuple):
     group: str = ""
     group_size: int = UNKNOWN
     sequence: int = UNKNOWN
+    elements: tuple[int, ...] = ()  # Of each tensor that a reduction takes in.
+    # Of a send or a receive
+    group_name: str = ""
+    peer: int = UNKNOWN
+    peer_in_group: int = UNKNOWN
+    tag: int = UNKNOWN
 
 
 def describe(event: Event) -> Message:
     args = event.args
+    if event.name in ("c10d::send", "c10d::recv_"):
+        return _from_scalars(event.name, bytes(args.scalars))
     if not isinstance(args.collective, str):
         return _from_shapes(event.name, bytes(args.input_dims), bytes(args.input_types))
     op = op_in(args.collective)
@@ -38,23 +51,57 @@ def describe(event: Event) -> Message:
         group="" if args.group is None else f"{args.group} {args.group_ranks}",
         group_size=count(args.group_size),
         sequence=count(args.sequence),
+        group_name="" if args.group is None else str(args.group),
+        peer=count(args.destination if op == "send" else args.source),
     )
+
+
+@lru_cache(maxsize=4096)
+def _from_scalars(name: str, scalars: bytes) -> Message:
+    """Read the arguments of a send or a receive, which are its tensors, its group, its peer and its tag."""
+    match _decoded(scalars):
+        case [_, _, peer, tag]:
+            return Message(op_in(name), peer_in_group=count(peer), tag=count(tag))
+    return Message(op_in(name))
+
+
+def _decoded(raw: bytes) -> list[object]:
+    try:
+        return msgspec.json.decode(raw, type=list[object])
+    except msgspec.DecodeError:
+        return []
 
 
 @lru_cache(maxsize=4096)
 def _from_shapes(name: str, dims: bytes, types: bytes) -> Message:
     """Work a message out from its tensors, which a span like `nccl:all_reduce` lists with `record_shapes`."""
+    op, shapes = op_in(name), _decoded(dims)
+    if name.startswith("c10d::"):
+        inputs = {"all_reduce": shapes[:1], "reduce_scatter": shapes[1:2]}.get(op, [])
+        return Message(op, elements=_elements(inputs))
     if "::" in name or ":" not in name:
-        return Message(op_in(name))
-    try:
-        sizes = list(map(tensor_bytes, msgspec.json.decode(dims), msgspec.json.decode(types)))
-    except (msgspec.DecodeError, TypeError):
-        sizes = []
-    return Message(op_in(name), input_size=count(sum(sizes)) if sizes and UNKNOWN not in sizes else UNKNOWN)
+        return Message(op)
+    sizes = list(map(tensor_bytes, shapes, _decoded(types)))
+    named = _PEER_IN_NAME.match(name)
+    return Message(
+        op,
+        input_size=count(sum(sizes)) if sizes and UNKNOWN not in sizes else UNKNOWN,
+        elements=_elements(shapes) if name == "gloo:all_reduce" else (),
+        peer_in_group=count(named[1]) if named else UNKNOWN,
+    )
+
+
+def _elements(arguments: list[object]) -> tuple[int, ...]:
+    """Count the elements of each tensor among some arguments. Each is a shape, or a list of shapes."""
+    counts = []
+    for argument in (argument for argument in arguments if isinstance(argument, list)):
+        shapes = [shape for shape in argument if isinstance(shape, list)] or [argument]
+        counts += [math.prod(map(count, shape)) for shape in shapes]
+    return tuple(counts)
 
 
 def find_collectives(
-    trace: Trace, messages: list[Message], told: Ints, launch: Ints, usual_group: int
+    trace: Trace, transfers: Mask, messages: list[Message], told: Ints, launch: Ints, usual_group: int
 ) -> list[Collective]:
     """Make one collective of each transfer and the calls that launched it.
 
@@ -70,15 +117,34 @@ def find_collectives(
         size = best.size if best.size != UNKNOWN else _whole_size(op, best.input_size, members)
         return op, size, best.group, members, best.sequence
 
-    rows = np.flatnonzero(trace.of(SpanKind.HOST_COMM, SpanKind.DEVICE_COMM))
+    rows = np.flatnonzero(transfers)
     # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
     spans = np.column_stack([_calls_around(trace, launch[rows]), rows])
     accounts = np.where(spans >= 0, told[spans], UNKNOWN).tolist()
     times = np.column_stack([trace.start[rows], trace.end[rows], trace.issued[rows]]).tolist()
     found = []
-    for numbers, (start, end, issued) in zip(accounts, times, strict=True):
+    scattering = _all_reduces_that_scatter(trace, messages, told)
+    for row, numbers, (start, end, issued) in zip(rows.tolist(), accounts, times, strict=True):
         op, size, group, members, sequence = combine(*numbers)
-        found.append(Collective(op, start, end, issued, size, group, members, sequence))
+        one = Collective(op, start, end, issued, size, group, members, sequence)
+        found.append(one._replace(op="reduce_scatter", runs_as=op) if row in scattering else one)
+    return found
+
+
+def _all_reduces_that_scatter(trace: Trace, messages: list[Message], told: Ints) -> set[int]:
+    """Find the rows in which gloo serves a reduce-scatter. Only order and size tie its threads to a call."""
+    if not any(message.op == "reduce_scatter" and message.elements for message in messages):
+        return set()
+    rows = np.flatnonzero(trace.of(SpanKind.COMM_CALL, SpanKind.HOST_COMM))
+    asked = defaultdict[int, deque[str]](deque)
+    found = set()
+    for row in rows[np.argsort(trace.start[rows], kind="stable")].tolist():
+        message = messages[told[row]]
+        for elements in message.elements:
+            if trace.kind[row] == SpanKind.COMM_CALL:
+                asked[elements].append(message.op)
+            elif asked[elements] and asked[elements].popleft() != message.op:
+                found.add(row)
     return found
 
 

@@ -1,6 +1,7 @@
 """torch.profiler's JSON, from 2021 to now, for CUDA, ROCm and CPU."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
+from bpfkit.traces.readers._torch_endpoints import find_endpoints
 from bpfkit.traces.spans import (
     DEVICE_WORK,
     UNKNOWN,
@@ -33,6 +35,7 @@ NO_TRANSFERS = "collectives were called but their kernels were not recorded; pro
 
 _STEP = re.compile(r"ProfilerStep#(\d{1,15})$")
 _COMM_CALL = re.compile(r"(nccl|xccl|hccl):|_?c10d(_functional)?::|record_param_comms")
+_COMM_SCOPE = re.compile(r"FSDP::|FullyShardedDataParallel\.")
 _HOST_COMM = re.compile(r"(gloo|mpi|ucc):\w")
 
 
@@ -69,9 +72,10 @@ class TorchReader(ChromeReader):
         launch = link_launches(trace, correlation)
         trace.steps = _steps(trace)
         usual_group = _size_of_every_group(stream, origin)
-        trace.collectives = find_collectives(
-            trace, list(messages), np.concatenate(told)[places], launch, usual_group
-        )
+        accounts = list(messages), np.concatenate(told)[places]
+        trace.endpoints, carriers = find_endpoints(trace, *accounts, launch)
+        transfers = trace.of(SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) & ~carriers
+        trace.collectives = find_collectives(trace, transfers, *accounts, launch, usual_group)
         trace.no_comm = _why_comm_is_unknown(trace)
         early, late = _launches_without_kernels(trace, launch)
         _note_device_faults(trace, len(early))
@@ -100,6 +104,8 @@ def _classify(comm: CommPatterns, event: Event) -> SpanKind:
         return SpanKind.COMM_CALL
     if chosen or _HOST_COMM.match(name):
         return SpanKind.HOST_COMM
+    if _COMM_SCOPE.match(name):
+        return SpanKind.COMM_SCOPE
     return SpanKind.OPERATOR if category in OPERATORS else SpanKind.OTHER
 
 
@@ -125,7 +131,18 @@ def _origin(format_name: str, stream: EventStream[Event]) -> TraceOrigin:
         world_size=world_size if world_size > 0 else None,
         host=host if isinstance(host, str) and host.isprintable() else None,
         base_ns=base if isinstance(base, int) and 0 <= base < 4 * 10**18 else 0,
+        groups=_groups(stream, world_size),
     )
+
+
+def _groups(stream: EventStream[Event], world_size: int) -> dict[str, Sequence[int]]:
+    """Read the ranks of each group. Some versions list none for a group that spans the job."""
+    listed = stream.field("pg_config")
+    return {
+        str(group.get("pg_name")): list(map(count, group["ranks"])) or range(world_size)
+        for group in (listed if isinstance(listed, list) else [])
+        if isinstance(group, dict) and isinstance(group.get("ranks"), list)
+    }
 
 
 def _size_of_every_group(stream: EventStream[Event], origin: TraceOrigin) -> int:
@@ -158,7 +175,8 @@ def _steps(trace: Trace) -> list[StepSpan]:
 
 def _why_comm_is_unknown(trace: Trace) -> str | None:
     called = any(name.startswith("nccl:") for name in trace.names)
-    return NO_TRANSFERS if called and not trace.collectives and trace.origin.world_size != 1 else None
+    recorded = trace.collectives or trace.endpoints
+    return NO_TRANSFERS if called and not recorded and trace.origin.world_size != 1 else None
 
 
 def _launches_without_kernels(trace: Trace, launch: Ints) -> tuple[Ints, Ints]:
