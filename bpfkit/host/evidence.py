@@ -33,8 +33,7 @@ class RunEvidence(NamedTuple):
 
     @property
     def infos(self) -> list[RankInfo]:
-        """Those of the ranks that took a step."""
-        return [info for result in self.results.values() for info in result["infos"]]
+        return [info for result in self.results.values() for info in result["infos"].values()]
 
 
 class Evidence(NamedTuple):

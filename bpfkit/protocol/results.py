@@ -153,7 +153,7 @@ class Judgement(TypedDict):
 
 class HostResult(JobState, Judgement):
     ranks: list[RankSteps]
-    infos: list[RankInfo]  # one for each of `ranks`
+    infos: dict[str, RankInfo]  # by rank, for each that joined a group or took a step
     core_use: CoreUse | None
     was_told_to_stop: bool
     background_samples_per_step: float | None

@@ -35,10 +35,10 @@ class _Rank(NamedTuple):
 def global_batch(evidence: RunEvidence) -> GlobalBatch:
     if given := evidence.job["global_batch_size"]:
         return GlobalBatch(given, given)
-    all_steps = [steps for result in evidence.results.values() for steps in result["ranks"]]
     ranks = [
-        _Rank(steps, info.get("sharing", _ALONE))
-        for steps, info in zip(all_steps, evidence.infos, strict=True)
+        _Rank(steps, result["infos"][str(steps["rank"])].get("sharing", _ALONE))
+        for result in evidence.results.values()
+        for steps in result["ranks"]
     ]
     if not ranks:
         return GlobalBatch()

@@ -104,7 +104,7 @@ class Results:
         self.points = [by_place[place] for place in sorted(by_place)]
         self._by_key = {grid.key_of(repeats.point): repeats for repeats in self.points}
         self.rows = [row for repeats in self.points for row in repeats.rows]
-        self._counts_samples = self.has("samples_per_s")
+        self.counts_samples = self.has("samples_per_s")
 
     @property
     def varied(self) -> list[str]:
@@ -175,7 +175,7 @@ class Results:
 
     def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
         """List the runs' speeds. Where the job reports no batch size, a rank's is taken to stay the same."""
-        if self._counts_samples:
+        if self.counts_samples:
             return [
                 total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
             ]

@@ -34,7 +34,7 @@ def host_result(*ranks, evidence=None, **fields):
         **dict.fromkeys(unmeasured),
         **judge(evidence or Evidence([], None, 0, 1)),
         "ranks": [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)],
-        "infos": [info for info, _ in pairs],
+        "infos": {str(number): info for number, (info, _) in enumerate(pairs)},
         "was_told_to_stop": False,
         **fields,
     }

@@ -10,6 +10,7 @@ from bpfkit.records.record import new_record
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.methods import methods
+from bpfkit.report.sweep.tables import notes
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.journal import Attempt, Journal, State
@@ -184,3 +185,13 @@ def test_other_axes_split_the_sensitivity_table_and_a_failed_point_is_a_gap(tmp_
 def test_values_stand_to_scale(axis, values, label, places):
     scale = scale_of(axis, values)
     assert (scale.label, [scale.places[value] for value in values]) == (label, pytest.approx(places))
+
+
+def test_the_notes_and_the_methods_tell_of_warnings_and_withheld_figures(tmp_path):
+    checks = [{"name": "cores_unshared", "state": "warning", "detail": "others took half"}]
+    made = made_sweep(tmp_path, {BANDWIDTH: [G]}, 1, lambda *_: 50, checks=checks, samples_withheld="unsure")
+    assert notes(made) == [
+        "1 Gbit/s, repeat 1, has a warning: others took half",
+        "samples a second are withheld: unsure",
+    ]
+    assert "1 of the valid runs had a warning (cores_unshared)." in methods(made)

@@ -39,4 +39,4 @@ class RanksJoined(WholeRunCheck):
                 f"Trainer strategy='ddp', num_nodes and devices. {_IF_MEANT}"
             )
         elif not infos or len(sizes) < len(infos):
-            yield unchecked("the ranks took no steps in a group of torch, JAX, Horovod, BytePS or mpi4py")
+            yield unchecked("the ranks joined no group of torch, JAX, Horovod, BytePS or mpi4py")

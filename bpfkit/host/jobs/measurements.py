@@ -52,7 +52,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         **state,
         **judge(evidence),
         "ranks": [summarise_steps(rank, lines) for rank, lines in steps.items()],
-        "infos": [infos.get(rank, {}) for rank in steps],
+        "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *steps}},
         "core_use": cores.use_during(evidence.measured_steps, evidence.samples),
         "was_told_to_stop": os.path.exists(folder.cancelled_file),
         "background_samples_per_step": background_per_step(first_ranks_steps, background),

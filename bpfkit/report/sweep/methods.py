@@ -114,6 +114,9 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if bad := sum(not row["valid"] for row in results.rows):
         verb = "was" if bad == 1 else "were"
         yield f"{bad} of {counted(len(results.rows), 'run')} failed or {verb} invalid, and {verb} left out."
+    if warned := [run for run in runs if run.valid and run.warnings]:
+        names = listed(check["name"] for run in warned for check in run.checks if check["state"] == "warning")
+        yield f"{len(warned)} of the valid runs had a warning ({names})."
     if again := sum(row["tries"] > 1 for row in results.rows):
         yield f"{counted(again, 'run')} took more than one try."
     days = sorted({run.record["created"][:10] for run in runs})

@@ -50,6 +50,8 @@ def points(results: Results) -> Table:
     header = ["step (ms)", "samples/s", "scaling", "peak traffic", *_MEANS.values(), "valid"]
     has_margins = any(len(repeats.values("step_ms")) > 1 for repeats in results.points)
     footnotes = ["Means over the valid repeats, \u00b1 their 95% confidence interval."] if has_margins else []
+    if not results.counts_samples and any(map(results.efficiency, results.points)):
+        footnotes.append("Scaling takes each rank to train on a batch of its own, of one size throughout.")
     return Table(
         f"Sweep {results.journal.folder.name}", figure_columns(*_headings(results), *header), rows, footnotes
     )
@@ -95,7 +97,7 @@ def verdict(results: Results) -> list[str]:
 
 
 def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
-    """Say why each run that does not count was invalid or failed."""
+    """Say why each run that does not count was invalid or failed, and what the others' figures lack."""
     lines = [
         f"{grid.describe(repeats.point)}, repeat {row['repeat']}, "
         f"{'is invalid' if row['state'] == 'finished' else 'failed'}: {row['reason']}"
@@ -103,6 +105,14 @@ def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
         for row in repeats.rows
         if not row["valid"]
     ]
+    lines += [
+        f"{grid.describe(repeats.point)}, repeat {row['repeat']}, has a warning: {row['warnings']}"
+        for repeats in results.points
+        for row in repeats.rows
+        if row["valid"] and row["warnings"]
+    ]
+    withheld = dict.fromkeys(run.result.get("samples_withheld") for run in results.runs)
+    lines += [f"samples a second are withheld: {why}" for why in withheld if why]
     if most and len(lines) > most:
         lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
     return lines

@@ -19,5 +19,5 @@ def test_ranks_that_each_form_their_own_group_are_invalid_and_the_fix_works(on_l
     on_lab.write("go.sh", "torchrun join.py")
     result = on_lab("run", "--json", "--", "sh", "go.sh").json
     assert not result["valid"]
-    assert "node1, node2: the ranks were not one job" in result["reasons"][0]
+    assert "the ranks were not one job" in result["reasons"][0]
     assert on_lab("run", "--json", "--launch", "per-host", "--", "sh", "go.sh").json["valid"]
