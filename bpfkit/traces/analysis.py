@@ -11,6 +11,7 @@ from pathlib import Path
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.record import RecordedCondition
+from bpfkit.protocol.results import CheckState
 from bpfkit.records.run import Run
 from bpfkit.traces import hotspots, rank_rows
 from bpfkit.traces.bandwidth import busiest_link_bps, collective_rows, overall_bus_bps, transfers_of
@@ -75,6 +76,14 @@ class Analysis:
     @property
     def conditions(self) -> list[RecordedCondition]:
         return self.run.record["conditions"] if self.run else []
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.run.warnings if self.run else []
+
+    def state_of(self, check: str) -> CheckState:
+        checks = self.run.checks if self.run else []
+        return next((one["state"] for one in checks if one["name"] == check), "unchecked")
 
     @property
     def invalid_because(self) -> list[str] | None:

@@ -13,7 +13,7 @@ NO_STEPS = (
     "no steps are marked; loop over bpfkit.steps(), or give the profiler a schedule and call its step()"
 )
 NO_TRACE = "no trace was recorded; run with --profile torch"
-NO_COMM = "there is no communication"
+NO_COMM = "the recorded steps show no communication"
 NO_GPU = "no GPU events were recorded"
 NO_WORK = "no kernel, operator or transfer was recorded"
 

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from bpfkit import analyze
 from bpfkit.report.run.text import print_summary
 from bpfkit.traces.analysis import measure
@@ -32,7 +34,38 @@ def test_a_run_at_its_limit(tmp_path):
         "Collectives move at 2 Gbit/s, 95% of the 2.1 Gbit/s limit, so the limit sets their pace."
         in report.verdict
     )
-    assert report.verdict[-1] == "Without the profiler a step takes 9 ms."
+
+
+def checked_run(folder, events, **states):
+    checks = [{"name": name, "state": state, "detail": f"about {name}"} for name, state in states.items()]
+    return write_run(folder, events, result=run_result(step_ms=9.0, checks=checks))
+
+
+@pytest.mark.parametrize(
+    ("state", "step"),
+    [
+        ("held", "Without the profiler a step"),
+        ("warning", "A measured step"),
+        ("unchecked", "A measured step"),
+    ],
+)
+def test_only_steps_before_the_profiler_are_said_to_be_without_it(tmp_path, state, step):
+    report = analyze(checked_run(tmp_path, gpu_events(), profiler_came_last=state))
+    assert report.verdict[-1] == f"{step} takes 9 ms."
+    assert ("Warning: about profiler_came_last." in report.verdict) == (state == "warning")
+
+
+@pytest.mark.parametrize("check", ["profile_times_typical", "profile_traffic_typical"])
+def test_a_window_that_misses_the_exchanges_says_so_first(tmp_path, check):
+    silent = [[event for event in own if "gloo" not in event["name"]] for own in cpu_events()]
+    assert analyze(checked_run(tmp_path / "a", silent, **{check: "warning"})).verdict == [
+        "The profiled steps are not typical of the run, so the breakdown holds only for them.",
+        f"Warning: about {check}.",
+        "A profiled step takes 10 ms: 50% compute, 50% idle.",
+        "A measured step takes 9 ms.",
+    ]
+    typical = " ".join(analyze(checked_run(tmp_path / "b", silent, **{check: "held"})).verdict)
+    assert "--comm" in typical and "typical" not in typical
 
 
 def test_an_invalid_run_says_why_first(tmp_path):

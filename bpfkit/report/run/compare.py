@@ -104,7 +104,7 @@ def _conditions(analysis: Analysis) -> str:
 
 
 def _stragglers(analysis: Analysis) -> str:
-    return numbered("rank", analysis.stragglers) if analysis.stragglers else "none"
+    return numbered("rank", analysis.late_ranks) if analysis.late_ranks else "none"
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,8 @@ class Comparison:
             for side, analysis in sides.items()
             if analysis.invalid_because is not None
         ]
-        return [printable(text) for text in (*invalid, *self._speed(), *self._circumstances())]
+        warnings = [f"Warning for {side}: {text}." for side, one in sides.items() for text in one.warnings]
+        return [printable(text) for text in (*invalid, *self._speed(), *self._circumstances(), *warnings)]
 
     def _speed(self) -> Iterator[str]:
         a, b = measured_step_ms(self.a), measured_step_ms(self.b)
@@ -157,7 +158,7 @@ class Comparison:
     def _circumstances(self) -> Iterator[str]:
         if self.a.run and self.b.run and _conditions(self.a) != _conditions(self.b):
             yield f"A ran with {_conditions(self.a)}, and B with {_conditions(self.b)}."
-        if self.a.stragglers or self.b.stragglers:
+        if self.a.late_ranks or self.b.late_ranks:
             yield f"Stragglers: {_stragglers(self.a)} in A, {_stragglers(self.b)} in B."
 
     def _tables(self, top: int) -> list[Table]:

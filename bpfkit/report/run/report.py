@@ -55,6 +55,7 @@ class Report:
         self.stalls = analysis.stalls
         self.kernels = analysis.kernels
         self.operators = analysis.operators
+        self.warnings = analysis.warnings
         self.notes = analysis.notes
 
     def __repr__(self) -> str:

@@ -11,10 +11,10 @@ RANKS_IN_A_SUMMARY = 16
 
 
 def print_summary(analysis: Analysis) -> None:
-    """Print the verdict and the breakdown, with which `bpfkit run` ends."""
+    """Print the verdict and the breakdown, with which `bpfkit run` ends. It has given the warnings."""
     table = tables.ranks(analysis)
     shown = [table] if analysis.profiler and len(table.rows) <= RANKS_IN_A_SUMMARY else []
-    click.echo(layout(None, verdict(analysis), shown, analysis.notes))
+    click.echo(layout(None, verdict(analysis, with_warnings=False), shown, analysis.notes))
 
 
 def report_text(analysis: Analysis, *, top: int, per_step: bool) -> str:

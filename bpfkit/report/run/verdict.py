@@ -50,9 +50,11 @@ def parts_of_rank(rank: RankRow) -> Parts | None:
     return Parts(compute / 1e3, rank.exposed_comm_us / 1e3, (other - rank.exposed_comm_us) / 1e3, idle / 1e3)
 
 
-def verdict(analysis: Analysis) -> list[str]:
+def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
     topics = (
         _validity,
+        _window,
+        *([_warnings] if with_warnings else []),
         _time,
         _why_no_breakdown,
         _bottleneck,
@@ -69,6 +71,25 @@ def verdict(analysis: Analysis) -> list[str]:
 def _validity(analysis: Analysis) -> Iterator[str]:
     if analysis.invalid_because is not None:
         yield f"This run is not valid: {joined_reasons(analysis.invalid_because)}."
+
+
+def _window_is_untypical(analysis: Analysis) -> bool:
+    return "warning" in map(analysis.state_of, ("profile_times_typical", "profile_traffic_typical"))
+
+
+def _window_misses_traffic(analysis: Analysis) -> bool:
+    """Tell whether the profiled steps say nothing of how much the job communicates."""
+    is_silent = analysis.lacks_communication and _window_is_untypical(analysis)
+    return is_silent or analysis.state_of("profile_traffic_typical") == "warning"
+
+
+def _window(analysis: Analysis) -> Iterator[str]:
+    if analysis.profiler and _window_is_untypical(analysis):
+        yield "The profiled steps are not typical of the run, so the breakdown holds only for them."
+
+
+def _warnings(analysis: Analysis) -> Iterator[str]:
+    return (f"Warning: {warning.rstrip('.')}." for warning in analysis.warnings)
 
 
 def joined_reasons(reasons: Iterable[str]) -> str:
@@ -144,7 +165,7 @@ def _communication(analysis: Analysis, network_share: float) -> str:
 
 def _bottleneck(analysis: Analysis) -> Iterator[str]:
     parts = _mean_parts(analysis)
-    if not parts:
+    if not parts or _window_misses_traffic(analysis):
         return
     network, waiting = _network_and_waiting(analysis, parts)
     notable = NOTABLE_SHARE * sum(parts)
@@ -171,10 +192,11 @@ def _bottleneck(analysis: Analysis) -> Iterator[str]:
 
 
 def _no_communication(analysis: Analysis) -> Iterator[str]:
-    if analysis.lacks_communication:
+    if analysis.lacks_communication and not _window_is_untypical(analysis):
         yield (
             "The job has several ranks, but its traces show no communication. "
-            "If a kernel or operator of its own does that, name it with --comm."
+            "If a kernel or operator of its own does that, name it with --comm. "
+            "If the ranks exchange only every few steps, profile more steps."
         )
 
 
@@ -230,7 +252,7 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
     late = [row for row in analysis.arrivals if row.straggler]
     steps = max((row.steps for row in analysis.arrivals), default=0)
     if not late:
-        if analysis.late_ranks:
+        if analysis.late_ranks or analysis.lacks_communication:
             return
         if steps >= ENOUGH_STEPS:
             yield "No rank holds the others up."
@@ -292,5 +314,9 @@ def _bandwidth(analysis: Analysis) -> Iterator[str]:
 
 def _profiler_cost(analysis: Analysis) -> Iterator[str]:
     measured, profiled = measured_step_ms(analysis), analysis.mean.step_ms
-    if analysis.profiler and measured and (not analysis.steps or (profiled or 0) > PROFILER_COST * measured):
-        yield f"Without the profiler a step takes {format_milliseconds(measured)}."
+    if not (analysis.profiler and measured):
+        return
+    if not analysis.steps or (profiled or 0) > PROFILER_COST * measured or _window_is_untypical(analysis):
+        unprofiled = analysis.state_of("profiler_came_last") == "held"
+        step = "Without the profiler a step" if unprofiled else "A measured step"
+        yield f"{step} takes {format_milliseconds(measured)}."
