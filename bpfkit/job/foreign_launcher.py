@@ -34,6 +34,7 @@ def find_place(environ: Mapping[str, str], host: environment.HostRanks) -> RankP
         ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
         ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE"],  # DeepSpeed
         [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")],
+        ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],  # MPICH
         [f"HOROVOD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")],
     ):
         if all(name in environ for name in names):

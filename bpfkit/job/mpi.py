@@ -30,8 +30,14 @@ _SHELL_OWNED = ("PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", "UID", "EUID"
 def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> LaunchPlan:
     """Plan this host's part of an MPI job, around the user's command `main`."""
     folder = spec.control / "mpi"
-    files = {folder / "hostfile": "".join(f"{host.address} slots={host.nproc}\n" for host in spec.hosts)}
-    env = {**main.env, **environment.unless_set(environ, _mpirun_defaults(spec, folder))}
+    files = {
+        folder / "hostfile": "".join(f"{host.address} slots={host.nproc}\n" for host in spec.hosts),
+        folder / "mpich_hosts": "".join(f"{host.address}:{host.nproc}\n" for host in spec.hosts),
+        # MPICH would give every rank the first host's variables and folder.
+        folder / "mpich_options": f"-genvnone -wdir {_OWN_FOLDER} -localhost {spec.host.address}\n",
+    }
+    defaults = {**_open_mpi_defaults(spec, folder), **_mpich_defaults(folder)}
+    env = {**main.env, **environment.unless_set(environ, defaults)}
     if len(spec.hosts) == 1:
         return LaunchPlan([replace(main, env=env)], files)
     if spec.mpi_key is None:
@@ -66,7 +72,16 @@ def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> Launch
     return LaunchPlan([sshd, replace(main, command=command, env=env)], files, [folder / "tether"])
 
 
-def _mpirun_defaults(spec: Spec, folder: Path) -> dict[str, str]:
+def _mpich_defaults(folder: Path) -> dict[str, str]:
+    return {
+        "HYDRA_HOST_FILE": str(folder / "mpich_hosts"),
+        "HYDRA_CONFIG_FILE": str(folder / "mpich_options"),
+        "HYDRA_LAUNCHER": "ssh",
+        "HYDRA_LAUNCHER_EXEC": str(folder / "bin" / "ssh"),
+    }
+
+
+def _open_mpi_defaults(spec: Spec, folder: Path) -> dict[str, str]:
     defaults = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -164,6 +164,15 @@ def test_horovod_gets_its_timeline_and_a_hostfile(plan):
     assert "secret" not in repr(made.processes)
 
 
+def test_mpich_gets_the_hosts_and_its_ranks_find_their_place(plan):
+    key = {"private": "secret", "public": "ssh-ed25519 AAAA"}
+    made = plan(host_index=0, launch="mpi", mpi_key=key, command=["mpirun", "x"])
+    env = made.processes[1].env
+    assert made.files[Path(env["HYDRA_HOST_FILE"])] == "127.0.0.1:2\n127.0.0.2:2\n"
+    of_a_rank = {"PMI_RANK": "3", "PMI_SIZE": "4", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
+    assert find_place(of_a_rank, json.loads(env["BPFKIT_ADOPT"])) == (3, 4, 1, 2)
+
+
 def test_mpirun_across_hosts_needs_its_launch_mode(plan):
     with pytest.raises(LaunchError, match="launch: mpi"):
         plan(command=["mpirun", "x"])
