@@ -106,7 +106,8 @@ def _unlike_steps(result: RunResult) -> str | None:
 
 def _throughput(result: RunResult) -> str | None:
     if not result["samples_per_s"]:
-        return f"withheld: {why}" if (why := result.get("samples_withheld")) else None
+        why = result.get("samples_withheld")
+        return f"withheld: {why}" if why and result["step_ms"] else None  # else the step time has said why
     return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
 
 

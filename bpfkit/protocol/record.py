@@ -139,7 +139,7 @@ class RunResult(Breakdown):
     steps: int
     global_batch_size: int | None
     samples_per_s: float | None
-    samples_withheld: NotRequired[str | None]  # why a run with measured steps has no `samples_per_s`
+    samples_withheld: NotRequired[str | None]  # why the run has no `samples_per_s`
     gpus_used: int
     clock_mhz: float | None
     energy_j: float | None

@@ -124,6 +124,7 @@ class RankSteps(TypedDict):
     # Means over the measured steps. Older records lack them.
     mean_step_ms: NotRequired[float | None]
     samples_per_step: NotRequired[float | None]
+    measured_until: NotRequired[float | None]  # the end of the last of them, on the host's clock
 
 
 class CheckResult(TypedDict):

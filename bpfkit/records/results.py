@@ -64,7 +64,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     timed = (rank for rank in ranks if rank["step_ms"] is not None)
     slowest = max(timed, key=lambda rank: rank["step_ms"] or 0, default=None)
     step_ms = slowest["step_ms"] if slowest else None
-    mean_step_ms = max(filter(None, (rank.get("mean_step_ms") for rank in ranks)), default=None)
+    mean_step_ms = _mean_step_ms(ranks, hosts, evidence)
     is_complete = len(results) == len(hosts)
     batch = global_batch(evidence) if is_complete else GlobalBatch(withheld="not all hosts have answered")
     failure = first_failure(results, hosts)
@@ -90,7 +90,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "global_batch_size": batch.usual,
         # Work over time. A median would hide work that comes seldom.
         "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch.mean and mean_step_ms else None,
-        "samples_withheld": batch.withheld if mean_step_ms else None,
+        "samples_withheld": batch.withheld if mean_step_ms else _why_no_step(ranks),
         "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
         "energy_j": _total([part["energy_j"] for part in parts]),
@@ -104,6 +104,33 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     elif not is_complete:
         result["state"] = "unknown"
     return result
+
+
+def _mean_step_ms(
+    ranks: Sequence[RecordedRank], hosts: Sequence[RecordedHost], evidence: RunEvidence
+) -> float | None:
+    """Time the measured steps from when the last rank began them until the last rank ended them.
+
+    Between exchanges, as in DiLoCo, a rank can get ahead. Its own mean would then include a wait for the
+    others' warm-up. However wrong the clocks are, the result lies between the ranks' own means.
+    """
+    means = [rank.get("mean_step_ms") or 0 for rank in ranks]
+    counts = {rank["measured_steps"] for rank in ranks}
+    is_one_group = all(info.get("group_size") == len(ranks) for info in evidence.infos)
+    ends = [rank.get("measured_until") or 0 for rank in ranks]
+    if not is_one_group or len(counts) != 1 or not all(ends):
+        return max(filter(None, means), default=None)
+    (count,) = counts
+    offsets = {host["name"]: host["clock_offset_s"] or 0 for host in hosts}
+    ends_ms = [1000 * (end - offsets[rank["host"]]) for end, rank in zip(ends, ranks, strict=True)]
+    starts_ms = [end - count * mean for end, mean in zip(ends_ms, means, strict=True)]
+    return round((max(ends_ms) - max(starts_ms)) / count, 4)
+
+
+def _why_no_step(ranks: Sequence[RecordedRank]) -> str:
+    if ranks:
+        return "all steps were warm-up or profiled; run more steps, or lower --warmup"
+    return "bpfkit saw no step; if the job has no torch optimizer, wrap its loop in bpfkit.steps()"
 
 
 def _exit_code(results: Iterable[HostResult]) -> int | None:

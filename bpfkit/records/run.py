@@ -84,7 +84,7 @@ class Run:
 
     @property
     def mean_step_ms(self) -> float | None:
-        """The slowest rank's mean over the same steps. Older records have only the median."""
+        """The job's mean over the same steps. Older records have only the median."""
         return self.result.get("mean_step_ms")
 
     @property

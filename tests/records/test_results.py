@@ -22,6 +22,21 @@ def test_batches_of_different_sizes_are_added_up_and_the_slowest_rank_sets_the_t
     assert result["samples_per_s"] == pytest.approx(180 / 0.4, abs=0.01)
 
 
+@pytest.mark.parametrize(("group_size", "mean_step_ms"), [(2, 100), (None, 150)])
+def test_a_rank_that_ends_its_warm_up_early_does_not_slow_its_group(group_size, mean_step_ms):
+    warm_up = {"ms": 100, "phase": "warmup"}
+    early = judging.step_lines(warm_up, {"ms": 100}, {"ms": 200})
+    late = judging.step_lines(warm_up | {"pause_ms": 100}, {"ms": 100}, {"ms": 100})
+    hosts = (judging.host_result((judging.rank_info(group_size), lines)) for lines in (early, late))
+    assert judging.result_of(*hosts)["mean_step_ms"] == mean_step_ms
+
+
+def test_a_run_without_measured_steps_says_how_to_get_them():
+    assert "bpfkit.steps()" in judging.result_of(judging.host_result())["samples_withheld"]
+    warming_up = judging.host_result(({}, judging.step_lines({"ms": 100, "phase": "warmup"})))
+    assert "--warmup" in judging.result_of(warming_up)["samples_withheld"]
+
+
 def test_throughput_is_withheld_if_a_step_has_no_count():
     result = result_of([(100, 10), (100, None)], [(100, 10), (100, 10)])
     assert (result["mean_step_ms"], result["samples_per_s"]) == (100, None)

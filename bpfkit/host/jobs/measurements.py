@@ -80,6 +80,7 @@ def summarise_steps(rank: int, lines: list[StepLine]) -> RankSteps:
         "batch_size": statistics.median_low(sizes) if sizes else None,
         "mean_step_ms": round(statistics.fmean(times), 4) if times else None,
         "samples_per_step": sum(filter(None, counts)) / len(counts) if every_step_is_counted else None,
+        "measured_until": measured[-1]["end"] if measured else None,
     }
 
 

@@ -111,7 +111,7 @@ def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
         for row in repeats.rows
         if row["valid"] and row["warnings"]
     ]
-    withheld = dict.fromkeys(run.result.get("samples_withheld") for run in results.runs)
+    withheld = dict.fromkeys(run.result.get("samples_withheld") for run in results.runs if run.step_ms)
     lines += [f"samples a second are withheld: {why}" for why in withheld if why]
     if most and len(lines) > most:
         lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
