@@ -19,13 +19,14 @@ BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo check test test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo check test test-full test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
-	@echo "make test      the linters and all tests"
+	@echo "make test      the linters and all tests but those of test-full"
+	@echo "make test-full the long tests: every job of the zoo, and 40 runs that must raise no false alarm"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
 	@echo "make VERB      $(VERBS), with ARGS=..."
@@ -40,11 +41,17 @@ demo: $(VENV)/.demo
 
 check: $(VENV)/.dev
 	@$(MAKE) --no-print-directory --jobs 2 lint
-	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not lab and not slow" $(ARGS)
+	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not lab and not slow and not full" $(ARGS)
 
 test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full" $(ARGS)
+
+# One test at a time, because some of them need cores that nothing else uses.
+test-full: $(VENV)/.dev
+	@scripts/apt-install $(LAB_PACKAGES) g++ python3-dev
+	@scripts/zoo-environments
+	$(BIN)/python -m pytest --durations=10 -m full $(ARGS)
 
 test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)
