@@ -10,8 +10,8 @@ from torch.distributed.fsdp import fully_shard
 dist.init_process_group("gloo")
 late_s = 0.1 * dist.get_rank()
 model = torch.nn.Sequential(*(torch.nn.Linear(100, 100, bias=False) for _ in range(2)))
-for layer in model:
-    fully_shard(layer, mesh=dist.init_device_mesh("cpu", (2,)))
+for part in [*model, model]:
+    fully_shard(part, mesh=dist.init_device_mesh("cpu", (2,)))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for _ in range(100):
     loss = model(torch.ones(4, 100)).sum()

@@ -45,8 +45,11 @@ def test_a_pipeline_under_a_tight_limit_is_held_back_by_the_network(lab, tmp_pat
 def test_waiting_for_a_late_peer_is_no_operators_time_and_no_transfer(lab, tmp_path):
     report = profile_script(lab, tmp_path, "late_peer.py")
     assert {(row["op"], row["size_bytes"], row["calls"]) for row in report["collectives"]} == {
-        ("all_gather", 40_000, 20), ("reduce_scatter", 40_000, 10), ("all_reduce", 4000, 5), ("all_to_all", 8000, 5)
-    }  # fmt: skip
+        ("all_gather", 40_000, 20),
+        ("reduce_scatter", 40_000, 10),
+        ("all_reduce", 4000, 5),
+        ("all_to_all", 8000, 5),
+    }
     assert report["stalls"][0]["waiting_ms"] == pytest.approx(200, rel=0.5)
     assert max(row["self_us"] for row in report["operators"]) < 250_000  # Each of the two waits adds 500 ms.
     assert "Communication" not in " ".join(report["verdict"])
