@@ -22,6 +22,13 @@ def link_launches(trace: Trace, correlation: Ints) -> Ints:
     return launch
 
 
+def mark_blocking_copies(trace: Trace, launch: Ints) -> None:
+    """Count a call that outlasts its copy as a wait, since the copy queued behind the GPU's other work."""
+    copies = np.flatnonzero(trace.of(SpanKind.DEVICE_COPY) & (launch >= 0))
+    calls = launch[copies][trace.end[launch[copies]] >= trace.end[copies]]
+    trace.kind[calls[trace.kind[calls] == SpanKind.LAUNCH]] = SpanKind.HOST_WAIT
+
+
 def bound_by_device(trace: Trace, correlation: Ints, launch: Ints) -> None:
     """Move each edge of a step to when all the work launched before it had ended, if that is later."""
     work = np.flatnonzero(trace.of(*DEVICE_WORK))

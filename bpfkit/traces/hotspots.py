@@ -14,6 +14,7 @@ KERNEL_KINDS = {
     SpanKind.DEVICE_COMM: "communication",
     SpanKind.DEVICE_COPY: "memory",
 }
+ONLY_WAIT = ("_c10d_functional::wait_tensor", "c10d_functional::wait_tensor")
 
 
 class Tally(NamedTuple):
@@ -53,7 +54,7 @@ def operators(trace: Trace) -> Tallies:
     if transfers.any():
         in_flight = Blocks.covering(trace.start[transfers], trace.end[transfers])
         own -= may_wait(trace) * without_children(in_flight.length_within(trace.start, trace.end))
-    return _tally(trace, listed, np.where(transfers, 0, np.maximum(own, 0)))
+    return _tally(trace, listed, np.where(transfers | trace.named(ONLY_WAIT), 0, np.maximum(own, 0)))
 
 
 def _families(trace: Trace, mask: Mask) -> Ints:

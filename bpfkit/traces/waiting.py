@@ -60,11 +60,22 @@ def _at_collectives(matches: list[MatchedCollective], places: dict[FileSummary, 
         if len(match.members) > 1 and all(member.clock_known for member in match.members):
             members = np.array([places[member] for member in match.members])
             start, end = match.on_common_clock()
-            complete = start.max(axis=0)
-            # One that finished without the last, as a broadcast's root can, did not wait for it.
-            until = np.where(end >= complete, complete, start)
-            columns = np.broadcast_arrays(members[:, np.newaxis], members[start.argmax(axis=0)], start, until)
+            awaited = _last_to_arrive(start, end)
+            until = np.take_along_axis(start, awaited, axis=0)
+            columns = np.broadcast_arrays(members[:, np.newaxis], members[awaited], start, until)
             yield Waits(*(column.ravel() for column in columns))
+
+
+def _last_to_arrive(start: Ints, end: Ints) -> Ints:
+    """Find, for each member (row) of each collective (column), the last that arrived before it finished.
+
+    A broadcast's root can finish without the others, and gloo's traces do not tell one group from the next.
+    """
+    last = np.tile(start.argmax(axis=0), (len(start), 1))
+    for column in np.flatnonzero(end.min(axis=0) < start.max(axis=0)):
+        order = np.argsort(start[:, column])
+        last[:, column] = order[np.searchsorted(start[order, column], end[:, column], side="right") - 1]
+    return last
 
 
 def _at_messages(channels: list[Channel], places: dict[FileSummary, int]) -> Iterator[Waits]:

@@ -7,7 +7,7 @@ import pytest
 
 from bpfkit import analyze
 from bpfkit.traces.intervals import Blocks
-from tests.traces.synthetic import START_US, gpu_events, span, write_job
+from tests.traces.synthetic import START_US, document, gpu_events, span, write, write_job
 
 
 def floats(*shapes):
@@ -51,6 +51,28 @@ def test_an_operator_beside_a_transfer_keeps_its_time(tmp_path):
 def test_waiting_for_the_gpu_is_not_an_operators_time(tmp_path):
     events = [span("cpu_op", "aten::item", 0, 9000), span("cuda_runtime", "cudaStreamSynchronize", 10, 8900)]
     assert own_us(tmp_path, events) == {"aten::item": 100}
+
+
+def test_a_copy_that_queues_behind_kernels_is_not_an_operators_time(tmp_path):
+    events = [
+        span("cpu_op", "aten::copy_", 0, 9000),
+        span("cuda_runtime", "cudaMemcpyAsync", 10, 8900, correlation=1),
+        span("gpu_memcpy", "Memcpy DtoH (Device -> Pageable)", 8800, 5, 0, 7, stream=7, correlation=1),
+    ]
+    assert own_us(tmp_path, events) == {"aten::copy_": 100}
+
+
+def test_a_wait_within_one_of_gloos_unnamed_groups_is_not_the_networks(tmp_path):
+    """Ranks 0 and 1 meet at 3 ms and ranks 2 and 3 at 8 ms. Each pair then takes 1 ms."""
+    for rank, (start, end) in enumerate([(0, 4000), (3000, 4000), (7000, 9000), (8000, 9000)]):
+        events = [
+            span("user_annotation", "ProfilerStep#1", 0, 10_000),
+            span("cpu_op", "aten::mm", 9000, 1000),
+            span("user_annotation", "gloo:all_to_all", start, end - start, tid=101),
+        ]
+        write(tmp_path / f"{rank}.json", document(shifted_to_start(events), rank, 4, host_name="one"))
+    rows = analyze(tmp_path).stalls
+    assert [(row.network_ms, row.waiting_ms) for row in rows] == [(1, 3), (1, 0), (1, 1), (1, 0)]
 
 
 def test_gloos_reduce_scatter_is_told_from_an_all_reduce_of_the_same_size(tmp_path):

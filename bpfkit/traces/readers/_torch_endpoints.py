@@ -32,7 +32,9 @@ def find_endpoints(
             start, end = int(trace.start[row]), int(trace.end[row])
             on_host = trace.kind[row] == SpanKind.HOST_COMM
             # gloo's span lasts until the thread has waited for it, which it began after its last other doing.
-            awaited = max(start, int(moments[np.searchsorted(moments, end) - 1])) if on_host else start
+            awaited = (
+                int(np.clip(moments[np.searchsorted(moments, end) - 1], start, end)) if on_host else start
+            )
             size = max(carried.input_size, *(max(one.size, one.input_size) for one in accounts))
             tag = max(accounts[0].tag, 0) if on_host else 0  # NCCL ignores tags.
             route = Route(accounts[0].op == "send", tag, _possible_peers(accounts, trace.origin))

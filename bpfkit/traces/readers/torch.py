@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.device_steps import bound_by_device, link_launches
+from bpfkit.traces.device_steps import bound_by_device, link_launches, mark_blocking_copies
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
@@ -70,6 +70,7 @@ class TorchReader(ChromeReader):
         origin = _origin(self.name, stream)
         trace, correlation, places = builder.finish(origin)
         launch = link_launches(trace, correlation)
+        mark_blocking_copies(trace, launch)
         trace.steps = _steps(trace)
         usual_group = _size_of_every_group(stream, origin)
         accounts = list(messages), np.concatenate(told)[places]
