@@ -49,7 +49,7 @@ class Transfers(NamedTuple):
     op: str
     group_size: int
     ranks: list[int]  # Those whose time `spent` sums.
-    matched: bool
+    matched: bool  # Its transfer is known apart from waiting.
     size: Ints
     spent: Ints
     waited: NDArray[np.float64]  # By the average rank.
@@ -63,7 +63,7 @@ class Transfers(NamedTuple):
 def transfers_of(
     matches: list[MatchedCollective], channels: list[Channel], run: Run | None
 ) -> list[Transfers]:
-    sides = [side for channel in channels for side in _of_messages(channel)]
+    sides = [side for channel in channels for side in _of_messages(channel) if len(side.size)]
     return [*(_of_collectives(match, run) for match in matches), *sides]
 
 
@@ -108,21 +108,24 @@ def _of_messages(channel: Channel) -> Iterator[Transfers]:
     source, target = channel.sender.host, channel.receiver.host
     host_factors = ({} if source == target else {source: 1.0}) if source and target else None
     owners = channel.sender, channel.receiver
+    timed = channel.arrival_is_known() & channel.clocks_known
     for op, owner, side in zip(("send", "recv"), owners, channel.on_common_clock(), strict=True):
         ready, arrived = channel.transfers() if channel.clocks_known else (side.start, side.end)
-        yield Transfers(
-            op,
-            group_size=2,
-            ranks=[owner.rank],
-            matched=channel.clocks_known,
-            size=channel.size,
-            spent=side.end - side.awaited,
-            waited=np.maximum(np.minimum(ready, side.end) - side.awaited, 0).astype(np.float64),
-            end=arrived,
-            length=arrived - ready,
-            bus_factor=1.0,
-            host_factors=host_factors,
-        )
+        waited = np.maximum(np.minimum(ready, side.end) - side.awaited, 0).astype(np.float64)
+        for matched, chosen in ((True, timed), (False, ~timed)):
+            yield Transfers(
+                op,
+                group_size=2,
+                ranks=[owner.rank],
+                matched=matched,
+                size=channel.size[chosen],
+                spent=(side.end - side.awaited)[chosen],
+                waited=waited[chosen],
+                end=arrived[chosen],
+                length=(arrived - ready)[chosen],
+                bus_factor=1.0,
+                host_factors=host_factors,
+            )
 
 
 def collective_rows(transfers: list[Transfers], limit_bps: float | None) -> list[CollectiveRow]:

@@ -69,11 +69,8 @@ def _blocks(trace: Trace, mask: Mask) -> Blocks:
 
 
 def stalled(trace: Trace, work: Work) -> Blocks:
-    """Find the exposed communication, less that of messages which are open while the rank goes on."""
-    spans = [(one.start, one.end) for one in trace.collectives]
-    spans += [(one.awaited, one.end) for one in trace.endpoints]
-    holding = Blocks.covering(*np.array(spans, dtype=np.int64).reshape(-1, 2).T)
-    return holding - _blocks(trace, work.compute)
+    """Find the communication that no compute hides."""
+    return _blocks(trace, work.comm) - _blocks(trace, work.compute)
 
 
 def step_times(trace: Trace, work: Work) -> list[StepTimes]:

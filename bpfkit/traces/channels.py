@@ -11,6 +11,8 @@ from bpfkit.traces.file_summary import Endpoints, FileSummary
 from bpfkit.traces.matching import MatchedCollective
 from bpfkit.traces.spans import UNKNOWN, Ints, Mask, Peer, Route
 
+BRIEFLY = 0.05  # A wait this short beside the time before it has found its message there.
+
 
 @dataclass(frozen=True)
 class Channel:
@@ -39,10 +41,16 @@ class Channel:
         """Find when both sides were ready for each message, and when it arrived, on the common clock."""
         sends, receives = self.on_common_clock()
         ready = np.maximum(sends.start, receives.start)
-        # A receive outlasts its message if its kernel serves other peers too, or if it was waited for late.
-        outlasts = self.receiver.moves_on_gpu | (receives.awaited > sends.end)
-        arrived = np.where(outlasts & (sends.end > ready), np.minimum(sends.end, receives.end), receives.end)
+        arrived = receives.end
+        if self.receiver.moves_on_gpu:  # Its kernel may go on to serve other peers.
+            arrived = np.where(sends.end > ready, np.minimum(sends.end, arrived), arrived)
         return np.minimum(ready, arrived), arrived
+
+    def arrival_is_known(self) -> Mask:
+        """Choose the messages that the receiver waited for. Others arrived at some time before it looked."""
+        sends, receives = self.on_common_clock()
+        unwatched = receives.awaited - np.maximum(sends.start, receives.start)
+        return receives.end - receives.awaited >= BRIEFLY * unwatched
 
 
 class _Side(NamedTuple):

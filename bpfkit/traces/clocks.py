@@ -94,7 +94,12 @@ def _join_by_messages(channels: list[Channel], islands: dict[FileSummary, list[F
         if not back or islands[one] is islands[other]:
             continue
         most, least = min(map(_quickest, there)), -min(map(_quickest, back))
-        correction = 0 if least <= 0 <= most else (least + most) // 2
+        if least <= 0 <= most or _same_clock(one, other):
+            correction = 0
+        elif one.clock_error is not None and other.clock_error is not None:
+            correction = min(least, most, key=abs)  # Stay as near to what was measured as the messages allow.
+        else:
+            correction = (least + most) // 2
         for summary in islands[other]:
             summary.clock_offset += correction
         one.clock_known = other.clock_known = True

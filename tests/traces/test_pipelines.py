@@ -99,13 +99,28 @@ def test_a_batch_shares_one_kernel_and_a_ring_is_no_pipeline(tmp_path):
     }  # fmt: skip
 
 
-def test_a_send_that_stays_open_while_its_rank_goes_on_is_not_the_networks_time(tmp_path):
-    sender, receiver = Gloo(), Gloo()
-    for rank, (own, peer) in enumerate([(sender, receiver), (receiver, sender)]):
-        own.message("recv", 1 - rank, START_US + 200 * rank, START_US + 200 * rank + 100)
-        peer.message("send", rank, START_US + 200 * rank, START_US + 200 * rank + (9800 if rank else 100))
-        own.work(START_US + 9000, 990)  # after a pause in Python
-    assert analyze(write_job(tmp_path, [sender.events, receiver.events])).stalls[0].network_ms < 0.25
+def test_a_message_that_stays_open_while_its_ranks_go_on_is_not_the_networks_time(tmp_path):
+    """One message is waited for, and takes 100 us. Both ranks come back to another only after a pause."""
+    first, second = Gloo(), Gloo()
+    first.message("send", 1, START_US, START_US + 100)
+    second.message("recv", 0, START_US, START_US + 100)
+    second.message("send", 0, START_US + 200, START_US + 10_000)
+    first.message("recv", 1, START_US + 200, START_US + 10_000)
+    for own in (first, second):
+        own.work(START_US + 9000, 990)
+    report = analyze(write_job(tmp_path, [first.events, second.events]))
+    assert [rank.exposed_comm_us for rank in report.ranks] == approx([110, 110], abs=0.1)
+    assert [row.network_ms for row in report.stalls] == approx([0.11, 0.11], abs=0.001)
+    assert (by_op(report)["recv"].transfer_us, report.bus_bps) == approx((100, 80e9), rel=0.001)
+
+
+def test_a_send_whose_span_opens_after_the_arrival_moves_no_clock(tmp_path):
+    """A busy host can stop the sender between its sending and gloo's opening of the span."""
+    events = gpipe([1000, 5000], 10)
+    for event in events[0]:
+        if event["name"] == "gloo:send":
+            event |= {"ts": event["ts"] + event["dur"] + 0.5, "dur": 0.1}
+    assert [rank.clock_offset_us for rank in analyze(write_job(tmp_path, events)).ranks] == [0, 0]
 
 
 def test_a_step_that_lost_a_message_is_not_matched(tmp_path):

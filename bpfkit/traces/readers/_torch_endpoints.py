@@ -14,11 +14,12 @@ CALLS = ("c10d::send", "c10d::recv_")
 def find_endpoints(
     trace: Trace, messages: list[Message], told: Ints, launch: Ints
 ) -> tuple[list[Endpoint], Mask]:
-    """Make an endpoint of each call, and choose the rows that carry them.
+    """Make an endpoint of each call, and choose the rows that carry them. Those are cut to the awaited part.
 
     For each row of the table, `told` indexes `messages`, and `launch` is the launching row.
     """
     endpoints = []
+    waits = []
     carriers = np.zeros(len(told), dtype=np.bool_)
     for calls in trace.by_track(trace.named(CALLS) & trace.of(SpanKind.COMM_CALL)):
         on_thread = trace.track == trace.track[calls[0]]
@@ -29,16 +30,20 @@ def find_endpoints(
             if carried.op not in (*POINT_TO_POINT, UNNAMED):
                 continue  # Its own kernel was not recorded.
             carriers[row] = True
-            start, end = int(trace.start[row]), int(trace.end[row])
             on_host = trace.kind[row] == SpanKind.HOST_COMM
+            # gloo opens its span after it has sent, so the message may be there before the span begins.
+            start, end = int(trace.start[spans[0] if on_host else row]), int(trace.end[row])
             # gloo's span lasts until the thread has waited for it, which it began after its last other doing.
             awaited = (
                 int(np.clip(moments[np.searchsorted(moments, end) - 1], start, end)) if on_host else start
             )
+            waits.append((row, awaited))
             size = max(carried.input_size, *(max(one.size, one.input_size) for one in accounts))
             tag = max(accounts[0].tag, 0) if on_host else 0  # NCCL ignores tags.
             route = Route(accounts[0].op == "send", tag, _possible_peers(accounts, trace.origin))
             endpoints.append(Endpoint(route, int(trace.start[spans[0]]), size, start, awaited, end))
+    for row, awaited in waits:
+        trace.start[row] = awaited
     return endpoints, carriers
 
 
