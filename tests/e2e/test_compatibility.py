@@ -13,6 +13,7 @@ import pytest
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.remote.wire import bundle, frames
 from tests.harness import GBIT, ROOT, STANDINS, TIMEOUT_S, Workspace, shapes
+from tests.harness.judging import objections
 
 BRACES = ["{{ 1+1 }}", "{{.ID}}", "{%", '{{"a"}}']
 JOB = """
@@ -95,7 +96,7 @@ def test_the_host_program_runs_from_memory_on_python_3_8(tmp_path):
     assert replies["check_job"]["runtime"] == "process"
     assert [gpu["index"] for gpu in replies["describe_conditions"]["gpus"]] == [0]
     assert replies["job_status"]["state"] == "absent"
-    assert replies["job_result"]["reasons"] == [
+    assert objections(replies["job_result"]["checks"]) == [
         "the job's traffic bypassed the tc limit: it reached 8 Gbit/s"
     ]
 

@@ -42,7 +42,7 @@ def test_an_unchanged_trainer_script_under_a_bare_accelerate_launch(start):
         assert "forward passes: 21" in host.ends().text(f"rank{rank}.log")
         assert [step["samples"] for step in host.steps(f"rank{rank}")][1:] == [12] * 6
         names = {event["name"] for event in host.json(f"rank{rank}.pt.trace.json")["traceEvents"]}
-        assert {"ProfilerStep#3", "ProfilerStep#4", "gloo:all_reduce"} <= names
+        assert {"ProfilerStep#6", "ProfilerStep#7", "gloo:all_reduce"} <= names
 
 
 @pytest.fixture

@@ -21,16 +21,16 @@ def test_the_sample_job_trains_on_two_hosts_and_leaves_its_traces(start):
         log, steps = host.text(f"rank{rank}.log"), host.steps(f"rank{rank}")
         assert losses(log)[-1] < 0.9 * losses(log)[0]
         assert [step["step"] for step in steps] == list(range(1, 21))
-        assert [step["phase"] for step in steps] == ["warmup"] * 2 + ["profiled"] * 3 + ["measured"] * 15
+        assert [step["phase"] for step in steps] == ["warmup"] * 2 + ["measured"] * 15 + ["profiled"] * 3
         assert {step["samples"] for step in steps} == {192}
-        assert sum(step["ms"] for step in steps[5:]) > 14 * 20
+        assert sum(step["ms"] for step in steps[2:17]) > 14 * 20
         info = host.json(f"rank{rank}.info.json")
         assert (info["backend"], info["world_size"]) == ("gloo", 2)
         assert info["versions"]["torch"]
 
         trace = host.json(f"rank{rank}.pt.trace.json")
         names = [event["name"] for event in trace["traceEvents"]]
-        assert sorted(name for name in names if "Step#" in name) == ["ProfilerStep#3", "ProfilerStep#4"]
+        assert sorted(name for name in names if "Step#" in name) == ["ProfilerStep#19", "ProfilerStep#20"]
         assert ("slowed on purpose" in names) == (rank == 1)
         assert trace["distributedInfo"]["rank"] == rank
         reduced = [
@@ -66,4 +66,4 @@ def test_jax_ranks_join_train_and_are_profiled(start):
         assert host.json(f"rank{rank}.info.json")["versions"]["jax"]
         events = json.loads(gzip.decompress((host.out / f"rank{rank}.jax.trace.json.gz").read_bytes()))
         marks = [event.get("args", {}).get("step_num") for event in events["traceEvents"]]
-        assert {int(mark) for mark in marks if mark} == {3, 4}
+        assert {int(mark) for mark in marks if mark} == {29, 30}
