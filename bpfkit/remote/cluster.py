@@ -1,7 +1,9 @@
 """A set of hosts, asked all at once."""
 
 import copy
+import queue
 import threading
+import time
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self, TypeVar
@@ -191,8 +193,9 @@ class Cluster:
     def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | Problem]:
         outcomes: dict[str, T | Problem] = {}
         faults: list[Exception] = []
-        # Not Thread.join: after Ctrl-C has broken into that, it may call a running thread finished.
-        finished = {host.name: threading.Event() for host in hosts}
+        # Not Thread.join or Event.wait: Ctrl-C can break into those while they hold their lock.
+        finished: set[str] = set()
+        wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def work_on(host: Host) -> None:
             try:
@@ -202,19 +205,21 @@ class Cluster:
             except Exception as fault:
                 faults.append(fault)
             finally:
-                finished[host.name].set()
+                finished.add(host.name)
+                wake_ups.put(None)
 
-        started = []
+        started: set[str] = set()
         try:
             for host in hosts:
                 threading.Thread(target=work_on, args=(host,), daemon=True).start()
-                started.append(finished[host.name])
-            for event in started:
-                event.wait()
+                started.add(host.name)
+            for _ in started:
+                wake_ups.get()
         except KeyboardInterrupt:
-            while not all(event.wait(0.02) for event in started):
+            while not started <= finished:
                 for session in list(self._logins.sessions.values()):
                     session.interrupt()
+                time.sleep(0.02)
             raise
         if faults:
             raise faults[0]

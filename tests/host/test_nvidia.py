@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 
@@ -71,6 +72,22 @@ def test_a_hung_nvidia_smi_is_named_and_not_asked_again_at_once(monkeypatch, tmp
     (tmp_path / "state").write_text('{"gpus": [{}]}')
     with pytest.raises(Problem, match="nvidia-smi hung"):
         nvidia.gpus()
+
+
+def test_throttled_time_is_read_where_the_driver_counts_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(STANDINS), prepend=":")
+    monkeypatch.setenv("NVIDIA_SMI_STATE", str(tmp_path / "state"))
+    (tmp_path / "state").write_text('{"gpus": [{}, {"capped_share": 0.5}]}')
+    before = time.monotonic()
+    throttled = nvidia.throttled_s()
+    assert throttled[0] == 0
+    assert before / 2 <= throttled[1] <= time.monotonic() / 2
+    (tmp_path / "state").write_text('{"driver": "535.104.05", "gpus": [{"capped_share": 0.5}]}')
+    assert nvidia.throttled_s() == {}
+
+
+def test_a_real_driver_has_the_throttle_counters(recorded):
+    assert set(nvidia._THROTTLE_COUNTERS) <= set(recorded("nvidia-smi/h100_590.fields").strip().split(","))
 
 
 def test_bus_ids_as_sysfs_has_them():

@@ -107,8 +107,11 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         if job["profile"]:
             left_out.append("the profiled steps")
         without = f", leaving out {listed(left_out)}" if left_out else ""
-        average = "mean" if results.step_column == "mean_step_ms" else "median"
-        yield f"A run's step time is the {average} of {_span(steps, 'step')} on its slowest rank{without}."
+        if results.step_column == "mean_step_ms":
+            average = f"the mean of {_span(steps, 'step')}, until the last rank had ended them"
+        else:
+            average = f"the median of {_span(steps, 'step')} on its slowest rank"
+        yield f"A run's step time is {average}{without}."
     if max(counts) > 1:
         yield "We report means over the repeats, with 95% confidence intervals from Student's t distribution."
     if bad := sum(not row["valid"] for row in results.rows):
