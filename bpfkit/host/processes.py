@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import select
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,8 @@ from bpfkit.host.tools import attempt
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import ProcessId
+
+_POLL_S = 0.05
 
 
 def stat(pid: int) -> list[str]:
@@ -36,6 +40,20 @@ def identify(pid: int) -> ProcessId:
 
 def is_alive(process: ProcessId) -> bool:
     return process["started"] is not None and identify(process["pid"]) == process
+
+
+def pause_while_alive(process: ProcessId, seconds: float) -> None:
+    """Sleep for at most this long, and wake when the process ends. Polling would take from a job's cores."""
+    try:
+        handle = os.pidfd_open(process["pid"])
+    except (AttributeError, OSError):  # it has ended, or this is before Python 3.9 or Linux 5.3
+        time.sleep(min(seconds, _POLL_S) if is_alive(process) else 0)
+        return
+    try:
+        if is_alive(process):  # else the id is another process's by now
+            select.select([handle], [], [], seconds)
+    finally:
+        os.close(handle)
 
 
 def owner_of(pid: int) -> int | None:

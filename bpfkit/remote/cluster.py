@@ -193,30 +193,33 @@ class Cluster:
     def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | Problem]:
         outcomes: dict[str, T | Problem] = {}
         faults: list[Exception] = []
-        # Not Thread.join or Event.wait: Ctrl-C can break into those while they hold their lock.
-        finished: set[str] = set()
+        # Ctrl-C can break into Thread.start, Thread.join and Event.wait at any point, so the threads
+        # keep their own account. None may outlive this call: the next one would share its session.
+        working: set[str] = set()
         wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        is_interrupted = False
 
         def work_on(host: Host) -> None:
+            working.add(host.name)
             try:
-                outcomes[host.name] = work(host)
+                if not is_interrupted:
+                    outcomes[host.name] = work(host)
             except Problem as problem:
                 outcomes[host.name] = problem
             except Exception as fault:
                 faults.append(fault)
             finally:
-                finished.add(host.name)
+                working.remove(host.name)
                 wake_ups.put(None)
 
-        started: set[str] = set()
         try:
             for host in hosts:
                 threading.Thread(target=work_on, args=(host,), daemon=True).start()
-                started.add(host.name)
-            for _ in started:
+            for _ in hosts:
                 wake_ups.get()
         except KeyboardInterrupt:
-            while not started <= finished:
+            is_interrupted = True
+            while working:
                 for session in list(self._logins.sessions.values()):
                     session.interrupt()
                 time.sleep(0.02)

@@ -33,22 +33,28 @@ def _watch(change: str) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, _frame: told_to_end.append(number))
     tried: dict[tuple[str, str], float] = {}
-    pause = _RUN_POLL_S
+    entries: list[Entry] = []
     while True:
-        time.sleep(pause)
+        _pause(entries[0] if entries else None)
         # Nothing may end the watcher while its change is in the ledger: not a full disk, not a hung tool.
         with suppress(Exception):
             ledger = Ledger()
             entries = ledger.of_change(change)
             if not entries:
                 return
-            pause = _RUN_POLL_S if entries[0]["run"] else _IDLE_POLL_S
             if told_to_end or any(map(why_over, entries)):
                 _undo(change, bool(told_to_end))
                 continue
             for due in [entry for entry in entries if _check_is_due(ledger, entry, tried)]:
                 tried[due["kind"], due["resource"]] = time.monotonic()
                 _check(due)
+
+
+def _pause(entry: Entry | None) -> None:
+    if entry and entry["follows"] and processes.is_alive(entry["follows"]):
+        processes.pause_while_alive(entry["follows"], _IDLE_POLL_S)
+    else:
+        time.sleep(_IDLE_POLL_S if entry and not entry["run"] else _RUN_POLL_S)
 
 
 def _undo(change: str, told_to_end: bool) -> None:

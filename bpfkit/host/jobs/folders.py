@@ -15,7 +15,7 @@ from bpfkit.host import processes
 from bpfkit.host.users import caller_name, caller_uid
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.hosts import HostSettings, ProcessId
     from bpfkit.protocol.jobs import Ending, LaunchDocument, Started
 
 
@@ -80,12 +80,15 @@ class RunFolder:
         started = self.started()
         return started if started and processes.is_alive(started["process"]) else None
 
+    def live_process(self) -> ProcessId | None:
+        """Give the launcher while it lives, and then the monitor."""
+        started = self.started()
+        ours = (started["process"], started.get("monitor")) if started else ()
+        return next(filter(processes.is_alive, filter(None, ours)), None)
+
     def is_settled(self) -> bool:
         """Tell whether the job has ended and its monitor has cleared up."""
-        started = self.started()
-        if started is None:
-            return True
-        return not any(map(processes.is_alive, filter(None, (started["process"], started.get("monitor")))))
+        return self.live_process() is None
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -187,7 +187,7 @@ def _monitor(sampler: Sampler, started: Started) -> None:
                 sampler.take(started["process"])
             taken += 1
             due = time.monotonic() + (_EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S)
-        time.sleep(_POLL_S)
+        processes.pause_while_alive(started["process"], max(due - time.monotonic(), 0))
     try:
         clear_up(sampler.folder, started)
     finally:

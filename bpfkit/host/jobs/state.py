@@ -44,7 +44,7 @@ ABSENT: JobState = {
     "manual": [],
 }
 
-_POLL_S = 0.03
+_LOOK_EVERY_S = 0.5
 _PIECE_BYTES = 1 << 20
 
 
@@ -63,12 +63,14 @@ def follow_job(host: HostSettings, request: FollowRequest) -> Followed:
     deadline = time.monotonic() + request["wait_s"]
     had_failed = os.path.exists(folder.failure_file)
     while True:
-        settled = folder.is_settled()
+        awaited = folder.live_process()
+        settled = awaited is None
         if pattern:
             _send_logs(folder, pattern, offsets, to_the_end=settled or not request["wait_s"])
-        if settled or time.monotonic() > deadline or os.path.exists(folder.failure_file) != had_failed:
+        left_s = deadline - time.monotonic()
+        if awaited is None or left_s <= 0 or os.path.exists(folder.failure_file) != had_failed:
             return {**state_of(folder), "settled": settled}
-        time.sleep(_POLL_S)
+        processes.pause_while_alive(awaited, min(left_s, _LOOK_EVERY_S))
 
 
 def state_of(folder: RunFolder) -> JobState:
