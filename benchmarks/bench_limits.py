@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.timing import side_by_side, verdict
@@ -30,15 +32,33 @@ class Bench:
         totals = json.loads(self.lab.run("node1", " ".join([client, *flags])).stdout)["end"]
         return [total["bits_per_second"] for key, total in totals.items() if key.startswith("sum_received")]
 
+    @contextmanager
+    def without_tcp_timestamps(self) -> Iterator[None]:
+        def set_to(value: int) -> None:
+            for host in self.lab.hosts:
+                self.lab.run(host.name, f"echo {value} >/proc/sys/net/ipv4/tcp_timestamps")
+
+        set_to(0)
+        try:
+            yield
+        finally:
+            set_to(1)
+
     def holds(self, mbit: int) -> bool:
         print(f"tc add {mbit}mbit")
         self.bpfkit("tc", "add", f"{mbit}mbit")
         [one_way], both_ways = self.iperf3_bps("--parallel", "4"), min(self.iperf3_bps("--bidir"))
+        with self.without_tcp_timestamps():
+            untimed = min(self.iperf3_bps("--bidir"))
         links = json.loads(self.bpfkit("net", "check", "--seconds", str(SECONDS), "--json"))["links"]
         return all(
             [
                 verdict("iperf3, % off the limit", _percent_off(one_way, mbit * 1e6), at_most=7),
                 verdict("iperf3 both ways at once, % off", _percent_off(both_ways, mbit * 1e6), at_most=7),
+                verdict(
+                    "the same with TCP timestamps off, % off", _percent_off(untimed, mbit * 1e6), at_most=7
+                ),
+                verdict("timestamps off, % off timestamps on", _percent_off(untimed, both_ways), at_most=2),
                 verdict(
                     "net check, % off iperf3", _percent_off(links[0]["measured_bps"], one_way), at_most=5
                 ),

@@ -102,8 +102,15 @@ def test_only_traffic_to_the_other_hosts_is_limited(site):
     assert goes_through_the_limit(site, switch)
 
 
+@pytest.fixture(params=[1, 0], ids=["with timestamps", "without"])
+def tcp_timestamps(request, site):
+    site.hosts.everywhere(f"echo {request.param} >/proc/sys/net/ipv4/tcp_timestamps")
+    yield
+    site.hosts.everywhere("echo 1 >/proc/sys/net/ipv4/tcp_timestamps")
+
+
 @pytest.mark.parametrize("family", ["address", "address6"])
-def test_acknowledgements_go_round_the_limit(site, family):
+def test_acknowledgements_go_round_the_limit(site, family, tcp_timestamps):
     site.direct.set("tc", GBIT)
     address = getattr(site.lab.host("node2"), family)
     port = site.lab.run("node2", f"python3 - {address}", input=SOURCE).stdout.strip()

@@ -16,7 +16,7 @@ from bpfkit.host.conditions.links import SocketLimit, link_details
 from bpfkit.host.tools import Command, attempt
 
 if TYPE_CHECKING:
-    from typing import TypedDict
+    from typing import NotRequired, TypedDict
 
     from bpfkit.host.conditions.links import PeerSetting
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     class TcSetting(PeerSetting):
         all_traffic: bool
+        ack_sizes: NotRequired[list[int]]  # an older bpfkit's limit has none, and spares only the first
 
     class Original(TypedDict):
         mq: str | None
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _SHAPERS = ("tbf", "netem", "cake", "htb", "hfsc")
+_ACK_SIZES = [32, 20]  # bytes of TCP header, with timestamps and without
 
 
 class IpVersion(NamedTuple):
@@ -43,12 +45,19 @@ class IpVersion(NamedTuple):
     priority: int
     address_at: int
     tcp_at: int
-    bare_ack: dict[int, str]  # words by offset, which say that the packet is 32 bytes of TCP
+
+    def bare_ack(self, size: int) -> dict[int, str]:
+        """Give the words, by offset, of a packet that is only a TCP header of this size with ACK set."""
+        if self.number == 4:
+            ip = {0: f"{self.tcp_at + size:08x}/0000ffff", 8: "00060000/00ff0000"}
+        else:
+            ip = {4: f"{size:04x}0600/ffffff00"}
+        return {**ip, self.tcp_at + 12: f"{size // 4:x}0100000/ffff0000"}
 
 
 _IP_VERSIONS = (
-    IpVersion(4, "ip", "ip", 1, 16, 20, {0: "00000034/0000ffff", 8: "00060000/00ff0000"}),
-    IpVersion(6, "ipv6", "ip6", 3, 24, 40, {4: "00200600/ffffff00"}),
+    IpVersion(4, "ip", "ip", 1, 16, 20),
+    IpVersion(6, "ipv6", "ip6", 3, 24, 40),
 )
 
 
@@ -117,7 +126,8 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
     def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, TcSetting]:
         setting = self.checked_rate(ask, host, scope)
         self.refuse_under_rdma(host, scope)
-        return {setting["interface"]: {**setting, "all_traffic": bool(ask.get("all_traffic"))}}
+        all_traffic = bool(ask.get("all_traffic"))
+        return {setting["interface"]: {**setting, "all_traffic": all_traffic, "ack_sizes": _ACK_SIZES}}
 
     def read(self, resource: str, setting: TcSetting) -> Queues:
         return read_queues(resource)
@@ -198,8 +208,9 @@ def _filters(setting: TcSetting, version: IpVersion) -> Iterator[tuple[str, str,
         yield ROOT, f"{select} sport {port} 0xffff", {version.tcp_at: f"{port:04x}0000/ffff0000"}
         yield ROOT, f"{select} dport {port} 0xffff", {version.tcp_at: f"0000{port:04x}/0000ffff"}
     # Queued behind our own data, acknowledgements would hold the other direction below its rate.
-    ack = {**version.bare_ack, version.tcp_at + 12: "80100000/ffff0000"}
-    yield ROOT, " ".join(f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items()), ack
+    for ack in map(version.bare_ack, setting.get("ack_sizes", _ACK_SIZES[:1])):
+        matches = (f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items())
+        yield ROOT, " ".join(matches), ack
     if setting["all_traffic"]:
         yield LIMITED, "match u32 0 0", {0: "00000000/00000000"}
         return

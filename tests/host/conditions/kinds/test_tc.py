@@ -90,6 +90,18 @@ def test_plan(state, lines):
     assert batch_of(TC.plan("eth0", tc.parse_queues(state), SETTING)) == lines
 
 
+def test_an_older_limit_holds_as_it_was_set_and_gains_the_short_acknowledgement_when_set_again():
+    older, now = tc.parse_queues(SET), SETTING | {"ack_sizes": [32, 20]}
+    assert TC.mismatch(older, SETTING) is None
+    assert [line for line in batch_of(TC.plan("eth0", older, now)) if line not in BUILD] == [
+        "qdisc del dev eth0 root",
+        "filter add dev eth0 parent b9f: protocol ip prio 1 u32 match u32 0x00000028 0x0000ffff at 0 "
+        "match u32 0x00060000 0x00ff0000 at 8 match u32 0x50100000 0xffff0000 at 32 flowid b9f:",
+        "filter add dev eth0 parent b9f: protocol ipv6 prio 3 u32 match u32 0x00140600 0xffffff00 at 4 "
+        "match u32 0x50100000 0xffff0000 at 52 flowid b9f:",
+    ]
+
+
 def test_all_traffic_takes_the_place_of_the_peers():
     lines = batch_of(TC.plan("eth0", tc.parse_queues(FRESH), SETTING | {"all_traffic": True}))
     assert [line for line in lines if line.endswith("flowid b9f:1")] == [
