@@ -11,6 +11,7 @@ from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health, ImageIdentity
 from bpfkit.protocol.hosts import Gpu
 from bpfkit.protocol.record import ClockOffset
+from bpfkit.runs import network_choice
 
 Healths = Mapping[str, Health]  # by host
 
@@ -89,13 +90,13 @@ def _unlike_gpus(healths: Healths, what: str, trait: Callable[[Gpu], str], fix: 
 
 def _links(healths: Healths) -> Iterator[Finding]:
     peers = [health["probe"] for health in healths.values()]
-    interfaces = {}
+    network, interfaces = topology.Topology(peers), {}
     for host, health in healths.items():
         try:
-            interfaces[host] = topology.link_of(health["probe"], peers).interface
+            interfaces[host] = network.link(health["probe"]).interface
         except BadInput as problem:
             if len(peers) > 1 or health["probe"]["interface"]:
-                yield from_problem(host, "interface", problem, "mend bpfkit_interface in the inventory")
+                yield from_problem(host, "interface", problem, topology.NAME_ONE)
     links = {host: healths[host]["links"][interface] for host, interface in interfaces.items()}
     fastest = max((link["speed_bps"] or 0 for link in links.values()), default=0)
     odd, usual = odd_ones({host: link["mtu"] for host, link in links.items()})
@@ -103,8 +104,12 @@ def _links(healths: Healths) -> Iterator[Finding]:
         speed = format_rate(link["speed_bps"]) if link["speed_bps"] else "speed not known"
         found = f"{interfaces[host]}, {speed}, MTU {link['mtu']}"
         is_slow = 0 < (link["speed_bps"] or 0) < fastest
+        probe = healths[host]["probe"]
+        doubts = list(network_choice.doubts(network, probe))
+        for doubt in doubts:
+            yield Finding(host, "interface", "warning", f"{found}; {doubt.found}", doubt.fix)
         if is_slow:
-            fix = "check its cable and port, or name a faster interface with bpfkit_interface"
+            fix = "check its cable and port, or name a faster interface with --interface"
             yield Finding(
                 host, "interface", "warning", f"{found}, but others have {format_rate(fastest)}", fix
             )
@@ -112,8 +117,9 @@ def _links(healths: Healths) -> Iterator[Finding]:
             mtu = links[usual]["mtu"]
             fix = f"have the MTUs made equal: `ip link set {interfaces[host]} mtu {mtu}`"
             yield Finding(host, "interface", "warning", f"{found}, but {usual} has {mtu}", fix)
-        elif not is_slow:
-            yield Finding(host, "interface", "ok", found)
+        elif not is_slow and not doubts:
+            why = f" ({network_choice.reason(network, probe)})" if len(peers) > 1 else ""
+            yield Finding(host, "interface", "ok", found + why)
 
 
 def _rdma(healths: Healths) -> Iterator[Finding]:

@@ -89,7 +89,7 @@ def prove_collective(
         said = "\n".join([describe_failure(failure), *failure["tail"].splitlines()[-3:]])
         return [Finding(failure["host"], "collective", "problem", said, f"for the whole log, run {_BY_HAND}")]
     if not in_time:
-        fix = "let the hosts reach each other on all TCP ports, check bpfkit_interface, or raise --timeout"
+        fix = "let the hosts reach each other on all TCP ports, try another --interface, or raise --timeout"
         return for_all(f"the all-reduce did not end in {timeout_s:g} s", fix)
     return [_verdict(host, run.rank_count, transcript.logs()) for host in run.hosts]
 

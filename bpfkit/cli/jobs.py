@@ -8,7 +8,7 @@ from bpfkit.cli import phrases, summary
 from bpfkit.cli.conditions import print_conditions
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_table, shown_path
-from bpfkit.cli.target import Target, on_hosts, run_argument
+from bpfkit.cli.target import Target, interface_option, on_hosts, run_argument
 from bpfkit.cli.terminal import Terminal, print_replies
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Stopped
@@ -18,6 +18,7 @@ from bpfkit.ui.table import cell
 
 @click.command()
 @on_hosts
+@interface_option
 @dry_run_option
 @condition_options
 @job_options

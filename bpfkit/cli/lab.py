@@ -49,6 +49,7 @@ def lab() -> None:
 @click.option("--multiqueue", is_flag=True, help="Give each NIC four queues and an mq qdisc.")
 @click.option("--ipv6", is_flag=True, help="Give each host an IPv6 address too.")
 @click.option("--link-rate", metavar="RATE", help="The speed of each host's link.  [default: unlimited]")
+@click.option("--management-rate", metavar="RATE", help="Add a second network of this speed, for SSH.")
 @click.option("--gpus", type=click.IntRange(0), metavar="N", help="GPU slots per host, for the queue.")
 @click.option("--cpus", type=click.IntRange(1), metavar="N", help="CPU slots per host, for the queue.")
 @click.option("--memory", metavar="SIZE", help="Memory per host, for the queue.")
@@ -59,18 +60,22 @@ def up(
     no_docker: bool,
     base_image: bool,
     link_rate: str | None,
+    management_rate: str | None,
     as_json: bool,
     dry_run: bool,
     **options: Any,
 ) -> None:
     """Start hosts node1 to nodeN, and write an inventory for them."""
+    from bpfkit.common.format import format_rate
     from bpfkit.common.parse import parse_rate
     from bpfkit.lab import Lab
+    from bpfkit.lab.wiring import MANAGEMENT_NIC
 
     if base_image and no_docker:
         raise click.UsageError("--base-image needs Docker; leave out --no-docker")
     options["docker"] = not no_docker
     options["link_bps"] = None if link_rate is None else parse_rate(link_rate)
+    options["management_bps"] = None if management_rate is None else parse_rate(management_rate)
     started = Lab.preview(folder, **options) if dry_run else Lab.up(folder, **options)
     base = started.base_image() if base_image and not dry_run else None
     if as_json:
@@ -78,6 +83,8 @@ def up(
         return
     click.echo(f"Would start a lab in {started.dir}:" if dry_run else f"The lab in {started.dir} is up:")
     print_table(["HOST", "ADDRESS", "INTERFACE"], [(h.name, h.address, h.interface) for h in started.hosts])
+    if rate := started.options.management_bps:
+        click.echo(f"SSH goes over a second network, {MANAGEMENT_NIC}, at {format_rate(rate)}.")
     if not dry_run:
         _print_next_steps(started, base, named_folder=folder is not None)
 

@@ -7,7 +7,7 @@ import click
 from bpfkit.cli import conditions
 from bpfkit.cli.conditions import reset_options, set_options
 from bpfkit.cli.output import note, print_json, print_table
-from bpfkit.cli.target import Target, on_hosts
+from bpfkit.cli.target import Target, interface_option, on_hosts
 from bpfkit.cli.terminal import Terminal
 from bpfkit.common.format import format_limit, format_rate
 from bpfkit.errors import fold
@@ -46,6 +46,7 @@ def net() -> None:
 
 @tc.command("add")
 @set_options
+@interface_option
 @rates_argument
 @click.option(
     "--all-traffic", is_flag=True, help="To any address, not just the other hosts. SSH and NFS stay free."
@@ -57,6 +58,7 @@ def tc_add(target: Target, rates: tuple[str, ...], all_traffic: bool, **flags: A
 
 @mlnx.command("add")
 @set_options
+@interface_option
 @rates_argument
 @click.option("--class", "number", type=click.IntRange(0, 7), help="The traffic class.  [default: the job's]")
 def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags: Any) -> None:
@@ -67,6 +69,7 @@ def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags
 
 @ip.command("add")
 @set_options
+@interface_option
 @rates_argument
 def ip_add(target: Target, rates: tuple[str, ...], **flags: Any) -> None:
     """Drop what the other hosts send beyond this rate."""
@@ -76,6 +79,7 @@ def ip_add(target: Target, rates: tuple[str, ...], **flags: Any) -> None:
 
 @ip.command("rate")
 @set_options
+@interface_option
 @click.argument("count", type=click.IntRange(1, 1_000_000), metavar="N")
 def ip_rate(target: Target, count: int, **flags: Any) -> None:
     """Allow N new connections a second from the other hosts."""
@@ -126,6 +130,7 @@ def _info_rows(host: Description) -> list[list[object]]:
 def _add_info_and_reset(group: click.Group, family: str) -> None:
     @group.command()
     @on_hosts
+    @interface_option
     def info(target: Target, as_json: bool) -> int:
         """Show each host's limit, whose it is and when it ends."""
         return conditions.show(target, family, ["INTERFACE", "LINK", "LIMIT", ""], _info_rows, as_json)
@@ -143,6 +148,7 @@ for _group in (tc, mlnx, ip):
 
 @net.command()
 @on_hosts
+@interface_option
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=2, show_default=True, help="Per link.")
 @click.option("--all-pairs", is_flag=True, help="Every pair of hosts, not just each host to the next.")
 def check(target: Target, seconds: float, all_pairs: bool, as_json: bool) -> None:

@@ -7,12 +7,13 @@ import click
 from bpfkit.cli import summary
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option
-from bpfkit.cli.target import Target, on_hosts
+from bpfkit.cli.target import Target, interface_option, on_hosts
 from bpfkit.cli.terminal import Terminal
 
 
 @click.command()
 @on_hosts
+@interface_option
 @dry_run_option
 @condition_options
 @job_options

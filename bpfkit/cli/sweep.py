@@ -7,7 +7,7 @@ import click
 
 from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
-from bpfkit.cli.target import Target, on_hosts, options
+from bpfkit.cli.target import Target, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 from bpfkit.config.axes import all_axes
 from bpfkit.storage import write_atomically
@@ -38,6 +38,7 @@ sweep_options = options(
 
 @click.command()
 @on_hosts
+@interface_option
 @dry_run_option
 @axis_options
 @sweep_options

@@ -25,6 +25,7 @@ class Target(NamedTuple):
     inventories: tuple[str, ...]
     hosts: str | None
     limit: str | None
+    interface: str | None = None
 
     @property
     def names_hosts(self) -> bool:
@@ -33,7 +34,7 @@ class Target(NamedTuple):
     def project(self, overrides: Mapping[str, object] = {}) -> "Project":
         from bpfkit.config.project import load_project
 
-        return load_project(self.config, overrides)
+        return load_project(self.config, {"interface": self.interface, **overrides})
 
     def inventory(self, project: "Project") -> "Inventory":
         from bpfkit.config.inventory import load_inventory
@@ -98,6 +99,19 @@ def on_hosts(command: Command) -> Command:
         return command(Target(config, inventory, hosts, limit), **rest)
 
     return with_target
+
+
+def interface_option(command: Command) -> Command:
+    """Add --interface to the `Target` of a command that uses the hosts' network. It goes below `on_hosts`."""
+
+    @click.option(
+        "--interface", metavar="NAME", help="The network to use.  [default: the fastest that all hosts share]"
+    )
+    @functools.wraps(command)
+    def with_interface(target: Target, interface: str | None, **rest: Any) -> Any:
+        return command(target._replace(interface=interface), **rest)
+
+    return with_interface
 
 
 def parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:

@@ -27,6 +27,7 @@ class Project(Struct, frozen=True, kw_only=True):
     job: Job
     hosts: Path | str | tuple[str, ...] | None = None  # an inventory, a range or a list
     limit: str | None = None
+    interface: str | None = None  # of every host, in place of the inventory's
     runs_dir: Path
     folder: Path
     path: Path | None = None
@@ -49,6 +50,7 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
         job=_job([in_file, in_flags], sections, folder),
         hosts=_hosts(given["hosts"]) if "hosts" in given else None,
         limit=",".join(given["limit"].texts()) if "limit" in given else None,
+        interface=settings.read_interface(given["interface"]) if "interface" in given else None,
         runs_dir=_runs_dir(given["runs"]) if "runs" in given else folder / "runs",
         folder=folder,
         path=path,
@@ -192,6 +194,7 @@ KEYS = (
     "format",
     "hosts",
     "limit",
+    "interface",
     "runs",
     *_JOB_KEYS,
     "mounts",

@@ -37,6 +37,12 @@ def read_name(value: Value) -> str:
     return name
 
 
+def read_interface(value: Value) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]{0,14}", name := value.text(), re.ASCII) or re.fullmatch(r"[\d.]+", name):
+        value.fail(f"{name!r} is not an interface's name. Write one such as ib0; `ip address` lists them")
+    return name
+
+
 def read_image(value: Value) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]*", image := value.text()):
         value.fail(f"{image!r} is not an image's name. Write one such as pytorch/pytorch:latest")

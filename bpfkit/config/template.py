@@ -17,6 +17,7 @@ format: {format}
 # Where: an inventory file, a range, a list, or slurm. With none, the job runs on this machine.
 {hosts}
 #limit: gpu1,gpu2               # only some of those hosts
+#interface: ib0                 # by default, the fastest network that all hosts share
 #runs: runs                     # where results are kept
 
 # What to run. No shell reads the command. With none, it is the sample torch job.
@@ -25,7 +26,7 @@ format: {format}
 #workdir: .                     # synced to the hosts at each start, honouring .gitignore
 #launch: per-gpu                # or per-host, mpi, byteps
 #env:
-#  NCCL_DEBUG: WARN
+#  WANDB_MODE: offline
 
 # In what: a container per host, or plain processes.
 {image}

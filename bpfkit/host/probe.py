@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 
 def probe(host: HostSettings, request: Nothing) -> Probe:
     login = sys.argv[1].split()  # $SSH_CONNECTION, which sudo would have dropped from the environment
+    found = network.addresses_and_routes()
+    speeds = {interface: network.link_speed_bps(interface) for interface in found["addresses"]}
     return {
-        **network.addresses_and_routes(),
+        **found,
+        "speeds": {interface: speed for interface, speed in speeds.items() if speed},
         "name": host["name"],
         "hostname": os.uname().nodename,
         "user": caller_name(),

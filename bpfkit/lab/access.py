@@ -32,7 +32,8 @@ def publish(plan: LabPlan, hub: Namespaces) -> None:
     """Write the files with which users reach the running hosts."""
     host_key = plan.key("host.key.pub").read_text()
     port = plan.options.port
-    addresses = [host.address if port == 22 else f"[{host.address}]:{port}" for host in plan.hosts_and_jump]
+    logins = [host.login_address for host in plan.hosts_and_jump]
+    addresses = [address if port == 22 else f"[{address}]:{port}" for address in logins]
     write(plan.folder / "known_hosts", "".join(f"{address} {host_key}" for address in addresses))
     # A copy, so that the lab stays reachable when bpfkit is moved or reinstalled.
     shutil.copy(Path(__file__).with_name("proxy.py"), plan.folder / "proxy.py")
@@ -46,7 +47,7 @@ def _ssh_config(plan: LabPlan, user: str, hub: Namespaces) -> str:
     proxy = shlex.join([python, "-IS", str(plan.folder / "proxy.py"), str(hub.pid), f"{MARK}={plan.id}"])
     lines = []
     for host in plan.hosts_and_jump:
-        lines += [f"Host {host.name}", f"    HostName {host.address}"]
+        lines += [f"Host {host.name}", f"    HostName {host.login_address}"]
         if plan.jump and host != plan.jump:
             lines.append("    ProxyJump jump")
     settings = [

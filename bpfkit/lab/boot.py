@@ -80,7 +80,7 @@ def _sshd_config(plan: LabPlan, host: LabHost) -> str:
         f'SetEnv "PATH={plan.login_path}" LANG=C.UTF-8',
     ]
     if plan.jump and host != plan.jump:
-        lines.append(f"AllowUsers *@{plan.jump.address}")
+        lines.append(f"AllowUsers *@{plan.jump.login_address}")
     return "\n".join(lines) + "\n"
 
 

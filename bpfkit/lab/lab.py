@@ -27,6 +27,7 @@ class LabHostSummary(TypedDict):
     name: str
     address: str
     address6: str | None
+    login_address: str
     interface: str
     disk: str
 
@@ -130,6 +131,7 @@ class Lab:
                     "name": host.name,
                     "address": host.address,
                     "address6": host.address6,
+                    "login_address": host.login_address,
                     "interface": host.interface,
                     "disk": str(host.disk),
                 }
@@ -149,10 +151,10 @@ class Lab:
 
     def cut(self, name: str) -> None:
         """Drop every packet to and from a host. It keeps running."""
-        wiring.set_plugged(self._namespaces["hub"], self.host(name), False)
+        wiring.set_plugged(self._plan, self._namespaces["hub"], self.host(name), False)
 
     def heal(self, name: str) -> None:
-        wiring.set_plugged(self._namespaces["hub"], self.host(name), True)
+        wiring.set_plugged(self._plan, self._namespaces["hub"], self.host(name), True)
 
     def run(
         self, name: str, shell_text: str, check: bool = True, *, input: str = ""

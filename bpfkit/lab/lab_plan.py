@@ -15,6 +15,7 @@ IMAGE = "bpfkit-lab:latest"
 # /usr/local comes last, so that a host's python3 and docker are the distribution's.
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
 _NIC_NAMES = ("eth0", "ens5", "enp3s0f1", "eno1")
+_DATA_SUBNET = "198.51.100"  # reserved for documentation; used beside a management network
 _JUMP_NUMBER = 253
 _HUB_NUMBER = 254
 
@@ -36,6 +37,7 @@ class LabHost:
     address6: str | None
     interface: str
     disk: Path
+    login_address: str  # `address`, unless the lab has a management network
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,11 @@ class LabPlan:
         return f"198.{18 + high}.{low}.{number}"
 
     def _host(self, name: str, number: int) -> LabHost:
+        login = self._address(number)
         return LabHost(
             name=name,
-            address=self._address(number),
+            address=f"{_DATA_SUBNET}.{number}" if self.options.management_bps else login,
+            login_address=login,
             address6=f"fd00:1ab::{number}" if self.options.ipv6 else None,
             interface=_NIC_NAMES[(number - 1) % len(_NIC_NAMES)] if self.options.mixed_nics else "eth0",
             disk=self.folder / "hosts" / name,

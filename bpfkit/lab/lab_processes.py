@@ -19,6 +19,7 @@ from bpfkit.lab.lab_plan import SYSTEM_PATH
 
 MARK = "BPFKIT_LAB_ID"
 PATIENCE_S = 120
+_CLIENTS_END_WITHIN_S = 3
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
 
 
@@ -113,7 +114,8 @@ def marked(lab_id: str) -> list[int]:
 
 def end_all(lab_id: str) -> None:
     """End the lab's processes, and the ssh clients that are connected to it."""
-    _kill(_clients(marked(lab_id)))
+    # Asked first, an SSH master removes its control socket.
+    _kill(_signal_and_wait(_clients(marked(lab_id)), signal.SIGTERM, _CLIENTS_END_WITHIN_S))
     while pids := marked(lab_id):
         _kill(pids)
 
@@ -173,17 +175,22 @@ def _open_files(pid: int) -> Iterator[str]:
 
 def _kill(pids: list[int]) -> None:
     """Kill and wait. A host's init is the last of its processes to go, so this waits for them too."""
+    if left := _signal_and_wait(pids, signal.SIGKILL, PATIENCE_S):
+        raise BpfkitError(f"process {left[0]} of the lab did not end; run `bpfkit lab down` again")
+
+
+def _signal_and_wait(pids: list[int], number: signal.Signals, patience_s: float) -> list[int]:
+    """Signal processes, and return those that have not ended in time."""
     handles = {}
     for pid in pids:
         with suppress(ProcessLookupError):
             handles[pid] = os.pidfd_open(pid)
-            signal.pidfd_send_signal(handles[pid], signal.SIGKILL)
-    try:
-        for pid, handle in handles.items():
-            ended = select.poll()
-            ended.register(handle, select.POLLIN)
-            if not ended.poll(PATIENCE_S * 1000):
-                raise BpfkitError(f"process {pid} of the lab did not end; run `bpfkit lab down` again")
-    finally:
-        for handle in handles.values():
-            os.close(handle)
+            signal.pidfd_send_signal(handles[pid], number)
+    deadline, left = time.monotonic() + patience_s, []
+    for pid, handle in handles.items():
+        ended = select.poll()
+        ended.register(handle, select.POLLIN)
+        if not ended.poll(max(deadline - time.monotonic(), 0) * 1000):
+            left.append(pid)
+        os.close(handle)
+    return left

@@ -29,6 +29,7 @@ class LabOptions:
     multiqueue: bool = False
     ipv6: bool = False
     link_bps: int | None = None
+    management_bps: int | None = None  # of a second network, which then carries SSH
     gpus: int | None = None
     cpus: int | None = None
     memory: str | None = None

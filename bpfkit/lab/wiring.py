@@ -1,9 +1,12 @@
-"""The wiring: a bridge in the hub's namespace, and a veth from it to each host."""
+"""The wiring: a bridge for each network in the hub's namespace, and a veth from it to each host."""
 
 from bpfkit.lab.lab_plan import LabHost, LabPlan
 from bpfkit.lab.lab_processes import Namespaces
 
-_BRIDGE = "switch"
+MANAGEMENT_NIC = "mgmt0"
+_BRIDGE = "switch"  # the one that logins come through
+_DATA_BRIDGE = "fabric"
+_UNSHAPED_BPS = 100 * 10**9  # what a data link with no rate says of itself
 _QUEUES = 4
 
 
@@ -17,6 +20,8 @@ def start_hub(plan: LabPlan) -> Namespaces:
         "echo 1 >/proc/sys/net/ipv4/ip_forward",
         f"echo 300 >/proc/sys/net/ipv4/neigh/{_BRIDGE}/retrans_time_ms",
     ]
+    if plan.options.management_bps:
+        setup.append(f"ip link add {_DATA_BRIDGE} up type bridge mcast_snooping 0")
     return Namespaces.create("hub", plan.id, "\n".join(setup))
 
 
@@ -26,17 +31,26 @@ def connect(plan: LabPlan, host: LabHost, hub: Namespaces, inside: Namespaces) -
     count = _QUEUES if options.multiqueue else 1
     queues = f"numtxqueues {count} numrxqueues {count}"
     # The hub keeps the machine's /proc, so a path there names the host's namespace.
-    peer = f"peer name {nic} {queues} netns /proc/{inside.pid}/ns/net"
-    hub.batch("ip", [f"link add {host.name} {queues} master {_BRIDGE} up type veth {peer}"])
+    there = f"netns /proc/{inside.pid}/ns/net"
+    veths = [f"link add {host.name} {queues} up type veth peer name {nic} {queues} {there}"]
     commands = ["link set lo up", f"address add {host.address}/24 dev {nic}", f"link set {nic} up"]
+    if options.management_bps:
+        veths.append(f"link add {_management_port(host)} up type veth peer name {MANAGEMENT_NIC} {there}")
+        commands.append(f"address add {host.login_address}/24 dev {MANAGEMENT_NIC}")
+        commands.append(f"link set {MANAGEMENT_NIC} up")
     commands.append(f"route add default via {plan.hub_address}")
     if host.address6:
         commands.append(f"address add {host.address6}/64 dev {nic} nodad")
+    hub.batch("ip", [*veths, *(f"link set {port} master {to}" for port, to in _bridges(plan, host).items())])
     inside.batch("ip", commands)
     if options.multiqueue:
         inside.batch("tc", [f"qdisc add dev {nic} root mq"])
     if options.link_bps:
         _shape(hub, host.name, options.link_bps)
+    if options.management_bps:
+        _shape(hub, _management_port(host), options.management_bps)
+        _show_as_card(inside, MANAGEMENT_NIC, options.management_bps)
+        _show_as_card(inside, nic, options.link_bps or _UNSHAPED_BPS)
 
 
 def add_docker_bridge(inside: Namespaces) -> None:
@@ -44,10 +58,39 @@ def add_docker_bridge(inside: Namespaces) -> None:
     inside.batch("ip", ["link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0"])
 
 
-def set_plugged(hub: Namespaces, host: LabHost, plugged: bool) -> None:
-    """Take the host's port off the bridge, or put it back. Its own link stays up, and nobody is told."""
-    master = f"master {_BRIDGE}" if plugged else "nomaster"
-    hub.batch("ip", [f"link set {host.name} {master}", f"neighbour flush to {host.address}"])
+def set_plugged(plan: LabPlan, hub: Namespaces, host: LabHost, plugged: bool) -> None:
+    """Take the host's ports off their bridges, or put them back. Its links stay up, and nobody is told."""
+    commands = [
+        f"link set {port} master {bridge}" if plugged else f"link set {port} nomaster"
+        for port, bridge in _bridges(plan, host).items()
+    ]
+    hub.batch("ip", [*commands, f"neighbour flush to {host.login_address}"])
+
+
+def _management_port(host: LabHost) -> str:
+    return f"{host.name}-m"
+
+
+def _bridges(plan: LabPlan, host: LabHost) -> dict[str, str]:
+    """Give the bridge of each of a host's ports in the hub."""
+    if plan.options.management_bps:
+        return {host.name: _DATA_BRIDGE, _management_port(host): _BRIDGE}
+    return {host.name: _BRIDGE}
+
+
+def _show_as_card(inside: Namespaces, nic: str, rate_bps: int) -> None:
+    """Cover a veth's folder in the host's /sys with one that has a device and a speed, as a card's has."""
+    inside.run(
+        f"""set -e
+        mkdir -p /run/nics/{nic}/veth /run/nics/{nic}/card/device
+        cd /run/nics/{nic}
+        mount -n --bind /sys/class/net/{nic}/ veth
+        mount -n --make-private veth
+        ln -s "$PWD"/veth/* card
+        rm card/speed
+        echo {rate_bps // 10**6} >card/speed
+        mount -n --bind card /sys/class/net/{nic}/"""
+    )
 
 
 def _shape(hub: Namespaces, port: str, rate_bps: int) -> None:

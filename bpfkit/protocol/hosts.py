@@ -69,6 +69,7 @@ class Probe(Network):
     login_address: str | None
     ssh_port: int | None
     interface: str | None
+    speeds: dict[str, int]  # in bit/s, of the interfaces that know theirs
     loopback: str
     change: str  # names the change that follows, so that it can be undone unseen
     time: float

@@ -35,7 +35,7 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import Change, changing
 from bpfkit.remote.wire import bundle
 from bpfkit.remote.wire.frames import Operation
-from bpfkit.runs import conditions, connections, job_spec, workdir
+from bpfkit.runs import conditions, connections, job_spec, network_choice, workdir
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -178,6 +178,8 @@ class Start:
             self._pull(lacking)
             self.check()
         self.listener.relay(self._checks)
+        for line in network_choice.notes(list(self._checks.values())):
+            self.listener.note(line)
         if self.options.install and not self._installs:
             self.listener.note("nothing to install: there is no `install:` and no requirements.txt")
         if self._has_conditions:

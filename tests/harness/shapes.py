@@ -47,6 +47,7 @@ def probe(number=1, **fields):
         "login_address": f"198.18.0.{number}",
         "ssh_port": 22,
         "interface": None,
+        "speeds": {},
         "loopback": "lo",
         "addresses": {"docker0": ["172.17.0.1"], f"ens{number}": [f"198.18.0.{number}"]},
         "routes": [("172.17.0.0/16", "docker0", 0), ("198.18.0.0/24", f"ens{number}", 0)],

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import THIS_MACHINE, Inventory
 from bpfkit.config.inventory.ansible import Source, read_ansible
@@ -31,7 +33,9 @@ def load_inventory(
     entries = listing.entries if limit is None else select(listing, limit)
     if listing is _LOCALHOST:
         return THIS_MACHINE
-    return Inventory(tuple(map(host_from, entries)), listing.ansible_sources, notes_on_unused(entries))
+    found = map(host_from, entries)
+    chosen = tuple(replace(host, interface=project.interface or host.interface) for host in found)
+    return Inventory(chosen, listing.ansible_sources, notes_on_unused(entries))
 
 
 def _check_named_hosts(project: Project, listing: Listing, *, flags_only: bool) -> None:

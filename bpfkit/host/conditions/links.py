@@ -55,8 +55,9 @@ def towards_peers(value: float, host: HostSettings, scope: Scope) -> PeerSetting
     peers = scope["peers"]
     if len(peers) < 2:
         raise BadInput("a network limit needs two hosts or more", "list them with -i or -H")
-    own = topology.own_link(host, peers)
-    addresses = {address for peer in peers for address in topology.link_of(peer, peers).addresses}
+    chosen = topology.Topology(peers)
+    own = chosen.link(topology.own_probe(host, peers))
+    addresses = {address for peer in peers for address in chosen.link(peer).addresses}
     others = sorted(addresses - set(own.addresses))
     if not others:
         raise BadInput("the hosts are all the same machine, so there is no traffic between them to limit")
@@ -95,7 +96,7 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
         speed = network.link_speed_bps(setting["interface"])
         if speed and rate > speed:
             link = f"{setting['interface']} runs at {format_rate(speed)}"
-            raise BadInput(f"{link}, so {format_rate(rate)} would limit nothing")
+            raise BadInput(f"{link}, so {format_rate(rate)} would limit nothing", _way_out(rate, host, scope))
         return setting
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
@@ -173,6 +174,15 @@ class SocketLimit(BandwidthLimit[SettingT, StateT, OriginalT]):
             # Once the job is seen to use the limit, the rest on that interface is SSH, NFS and third parties.
             explained = max(explained, evidence.growth("data_interface")[counter] - counted)
         return counted, int(last[counter] - first[counter] - counted - explained)
+
+
+def _way_out(rate: int, host: HostSettings, scope: Scope) -> str:
+    speeds = topology.own_probe(host, scope["peers"])["speeds"]
+    fast_enough = [name for name, speed in speeds.items() if speed >= rate]
+    if not fast_enough:
+        return "ask for a lower rate, or name a faster network with --interface"
+    name = fast_enough[0]
+    return f"ask for a lower rate, or use `--interface {name}`, which runs at {format_rate(speeds[name])}"
 
 
 def _traffic(readings: list[Reading]) -> tuple[int, int | None]:

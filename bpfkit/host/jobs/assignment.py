@@ -26,9 +26,9 @@ def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
             "see `bpfkit doctor`, or use --gpus none",
         )
     shares: list[HostPart] = []
-    first_rank = 0
+    first_rank, network = 0, topology.Topology(peers)
     for peer in peers:
-        link = topology.link_of(peer, peers) if len(peers) > 1 else None
+        link = network.link(peer) if len(peers) > 1 else None
         shares.append(
             {
                 "name": peer["name"],
