@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 OPERATIONS = {
     "probe": ["probe", "read_clock"],
     "conditions.changes": ["apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"],
+    "conditions.watcher": ["undo_overdue"],
+    "waking": ["wake_programs"],
     "conditions.info": ["describe_conditions"],
     "jobs.check": ["check_job", "pull_image"],
     "jobs.trees": ["missing_blobs", "put_blob"],
@@ -36,7 +38,7 @@ OPERATIONS = {
     "archive": ["list_files", "send_files", "spool_files"],
     "throughput": ["open_sink", "drain_sink", "flood_sink"],
 }
-NEEDS_ROOT = frozenset(OPERATIONS["conditions.changes"])
+NEEDS_ROOT = frozenset([*OPERATIONS["conditions.changes"], *OPERATIONS["conditions.watcher"]])
 
 
 def operation_named(name: str) -> Callable[[HostSettings, Any], Any]:
@@ -64,7 +66,9 @@ def answer(call: Call) -> Frame:
 def serve(calls: Iterable[bytes]) -> None:
     channel.take_over_stdout()
     for call in calls:
-        channel.send(answer(json.loads(call)))
+        with channel.beating():
+            frame = answer(json.loads(call))
+        channel.send(frame)
         with suppress(ChildProcessError):  # reap the watchers and jobs that have ended meanwhile
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -22,6 +22,7 @@ _OPTIONS = {
     "ForwardX11": "no",
 }
 _NEEDS_A_PERSON = ("Host key verification failed", "Permission denied")
+_MASTER_ANSWERS_WITHIN_S = 10
 
 
 def private_folder() -> Path:
@@ -82,9 +83,14 @@ def read_settings(host: Host) -> dict[str, list[str]]:
 def tell_master(host: Host, verb: str, *options: str) -> subprocess.CompletedProcess[str]:
     """Send the master a request. With a config, its forwardings would open too, or ours be cleared."""
     argv = ["ssh", "-F", os.devnull, "-S", str(control_path(host)), "-O", verb, *options, "--"]
-    return subprocess.run(
-        [*argv, destination(host)], stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    argv.append(destination(host))
+    try:
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_MASTER_ANSWERS_WITHIN_S
+        )
+    except subprocess.TimeoutExpired:
+        control_path(host).unlink(missing_ok=True)
+        return subprocess.CompletedProcess(argv, 1, "", "the master connection does not answer")
 
 
 def needs_a_person(said: str) -> bool:

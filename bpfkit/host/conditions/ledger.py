@@ -5,7 +5,6 @@ Entries on one resource form a stack. The last is in force, and when it ends the
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import own_folder, read_json, write_json
 from bpfkit.errors import Problem
+from bpfkit.host import locks
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndedEntry, Entry, StoredLedger
@@ -65,13 +65,9 @@ def locked() -> Iterator[Ledger]:
     """Open the ledger for changing. It is saved afterwards, whatever happens."""
     if os.geteuid() != 0:
         raise Problem("changing a condition needs root")
-    lock = os.open(f"{own_folder(FOLDER, 0o755)}/lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.holding(f"{own_folder(FOLDER, 0o755)}/lock"):
         ledger = Ledger()
         try:
             yield ledger
         finally:
             ledger.save()
-    finally:
-        os.close(lock)

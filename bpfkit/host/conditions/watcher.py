@@ -11,13 +11,16 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bpfkit.errors import Problem
 from bpfkit.host import processes
-from bpfkit.host.conditions.enforce import end, observe, why_over
+from bpfkit.host.conditions.enforce import end, end_overdue, observe, why_over
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.ledger import Ledger, locked
+from bpfkit.host.waking import wake_copies
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import Entry
+    from bpfkit.protocol.hosts import HostSettings, Nothing, Outcome
 
 _RUN_POLL_S = 0.05
 _IDLE_POLL_S = 0.5
@@ -25,6 +28,17 @@ _IDLE_POLL_S = 0.5
 
 def start(change: str) -> None:
     processes.detach(lambda: _watch(change))
+
+
+def undo_overdue(host: HostSettings, request: Nothing) -> Outcome:
+    """Do what watchers that are stuck or dead have left undone."""
+    with locked() as ledger:
+        end_overdue(ledger)
+        left = [entry["kind"] for entry in ledger.entries if why_over(entry)]
+    wake_copies()
+    if left:
+        raise Problem(f"{', '.join(dict.fromkeys(left))} could not be undone")
+    return {"changed": True}
 
 
 def _watch(change: str) -> None:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import list_folder, own_folder, read_json
+from bpfkit.common.files import list_folder, own_folder, read_if_there, read_json
 from bpfkit.errors import BadInput
-from bpfkit.host import processes
+from bpfkit.host import locks, processes
 from bpfkit.host.users import caller_name, caller_uid
 
 if TYPE_CHECKING:
@@ -54,6 +52,7 @@ class RunFolder:
         self.started_file = f"{self.path}/started.json"
         self.laid_out_file = f"{self.path}/laid-out"  # as old as the copy of the code
         self.cancelled_file = f"{self.path}/cancelled"
+        self._notices_file = f"{self.path}/notices"
         self.launch_file = f"{self.control}/launch.json"
         self.at_start_file = f"{self.control}/conditions.json"
         self.exit_file = f"{self.out}/exit.json"
@@ -90,12 +89,22 @@ class RunFolder:
         """Tell whether the job has ended and its monitor has cleared up."""
         return self.live_process() is None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Keep a start and a stop from passing each other."""
-        with open(f"{self.path}/lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        return locks.holding(f"{self.path}/lock")
+
+    def notices(self) -> list[str]:
+        return read_if_there(self._notices_file).splitlines()
+
+    def add_notice(self, text: str) -> None:
+        """Leave word for whoever follows the run."""
+        with suppress(OSError), open(self._notices_file, "a") as file:
+            file.write(text + "\n")
+
+    def numbered(self, role: str, suffix: str) -> dict[int, str]:
+        """Find the output files that are named like rank3.log, by their numbers."""
+        matches = (re.fullmatch(rf"{role}(\d+){re.escape(suffix)}", name) for name in list_folder(self.out))
+        return dict(sorted((int(found[1]), f"{self.out}/{found[0]}") for found in matches if found))
 
 
 def live_runs(host: HostSettings) -> list[RunFolder]:

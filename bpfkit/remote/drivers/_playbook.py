@@ -1,6 +1,7 @@
 """The one wrapper around ansible-runner. Each call has a private folder of its own, which is then deleted."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +25,7 @@ from bpfkit.remote.openssh import private_folder
 from bpfkit.remote.transports import transport_of
 
 _GROUP = "bpfkit_chosen"
+_ENDS_WITHIN_S = 20
 
 
 class Playbook:
@@ -40,7 +43,7 @@ class Playbook:
         self._unfinished = set(tags)
         self._folder = Path(tempfile.mkdtemp(prefix=f"play.{os.getpid()}.", dir=private_folder()))
         self._failures: dict[str, str] = {}
-        self._cancelled = threading.Event()
+        self._cancel_at = math.inf
         self._news = threading.Event()
         arguments = [*_write_inputs(self._folder, inventory, variables), f"--tags={','.join(tags)}"]
         if sudo_password:
@@ -50,15 +53,19 @@ class Playbook:
         self._running = self._background.submit(self._run, arguments, len(inventory.hosts))
         self._running.add_done_callback(lambda _: self._news.set())
 
-    def exchange(self, op: str, requests: Mapping[str, Handover]) -> dict[str, Frame]:
+    def exchange(self, op: str, requests: Mapping[str, Handover], within_s: float) -> dict[str, Frame]:
         """Hand each host's task its request, and wait for the last frame of each."""
         for host, request in requests.items():
             write_json(f"{self._folder}/{op}.{host}.request", request)
         files = {host: self._folder / f"{op}.{host}.reply" for host in requests}
+        deadline = time.monotonic() + within_s
         while not self._running.done():
             if all(host in self._failures or file.exists() for host, file in files.items()):
                 break
-            self._news.wait()
+            if not self._news.wait(deadline - time.monotonic()):
+                self._cancel_at = 0
+                for host in files:
+                    self._failures.setdefault(host, f"Ansible brought no answer to {op} in {within_s:g} s")
             self._news.clear()
         ending = self._running.result() if self._running.done() else ""
         if not self._failures and not any(map(Path.exists, files.values())):
@@ -81,11 +88,13 @@ class Playbook:
 
     def close(self) -> None:
         """Cancel what has not been played. If all has been, Ansible may take its time to end."""
-        if self._unfinished:
-            self._cancelled.set()
+        self._cancel_at = min(self._cancel_at, 0 if self._unfinished else time.monotonic() + _ENDS_WITHIN_S)
         # A worker may outlive the cancel and write there. That goes with the abandoned folders.
         self._running.add_done_callback(lambda _: shutil.rmtree(self._folder, ignore_errors=True))
-        self._background.shutdown(wait=self._cancelled.is_set())
+        self._background.shutdown(wait=self._is_cancelled())
+
+    def _is_cancelled(self) -> bool:
+        return time.monotonic() >= self._cancel_at
 
     def _run(self, arguments: list[str], host_count: int) -> str:
         """Run Ansible, and return its last words if it did not end well."""
@@ -104,7 +113,7 @@ class Playbook:
             passwords={r"BECOME password.*:\s*$": self.sudo_password} if self.sudo_password else None,
             suppress_env_files=True,
             event_handler=self._note,
-            cancel_callback=self._cancelled.is_set,  # without one, the runner takes over SIGINT for good
+            cancel_callback=self._is_cancelled,  # without one, the runner takes over SIGINT for good
             quiet=True,
         )
         if runner.rc == 0:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, Literal
 
+from bpfkit.common.defaults import GRACE_S
 from bpfkit.config.host import Host
 from bpfkit.errors import Problem
+from bpfkit.host.jobs.install import install_job
+from bpfkit.host.jobs.layer import INSTALLS_WITHIN_S
 from bpfkit.protocol.frames import Handover
 from bpfkit.remote.cluster import Cluster, call_for
 from bpfkit.remote.drivers import Change, Driver
@@ -14,6 +17,8 @@ from bpfkit.remote.replies import Replies
 from bpfkit.remote.transports import transport_of
 from bpfkit.remote.wire import frames
 from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
+
+_GRACES_FOR_A_CHANGE = 5
 
 
 class Ansible(Driver):
@@ -53,7 +58,7 @@ class _PlaybookChange:
             for host in cluster.hosts
         }
         outcomes: dict[str, ReplyT | Problem] = {}
-        for name, frame in self._playbook.exchange(op, handovers).items():
+        for name, frame in self._playbook.exchange(op, handovers, self._deadline_s(operation)).items():
             try:
                 outcomes[name] = frames.reply_in(frame, op)
             except Problem as problem:
@@ -62,6 +67,11 @@ class _PlaybookChange:
 
     def close(self) -> None:
         self._playbook.close()
+
+    def _deadline_s(self, operation: Operation[Any, Any]) -> float:
+        """Ansible shows no signs of life from a host, so an operation gets all the time that it can need."""
+        grace_s = max(GRACE_S, *(host.grace_s or 0 for host in self._cluster.hosts))
+        return _GRACES_FOR_A_CHANGE * grace_s + (2 * INSTALLS_WITHIN_S if operation is install_job else 0)
 
     def _start(self) -> Playbook:
         # Our sessions become root by sudo, so the same must hold for our tasks.

@@ -48,6 +48,9 @@ class Transport(Registered):
     def log_out(self, host: Host) -> None:
         """Make the next command log in afresh."""
 
+    def abandon_login(self, host: Host) -> None:
+        """Do the same without a word to the login that is open, which may be stuck."""
+
     def forwarded(self, host: Host, socket_path: str) -> AbstractContextManager[str]:
         """Make one of the host's Unix sockets appear on this machine, and yield its path here."""
         raise BpfkitError(f"{host.name}: a socket cannot be forwarded over {self.name}")

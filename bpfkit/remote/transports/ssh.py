@@ -49,6 +49,9 @@ class Ssh(Transport):
     def log_out(self, host: Host) -> None:
         openssh.tell_master(host, "stop")
 
+    def abandon_login(self, host: Host) -> None:
+        openssh.control_path(host).unlink(missing_ok=True)
+
     @contextmanager
     def forwarded(self, host: Host, socket_path: str) -> Iterator[str]:
         """Forward a socket over the host's master connection, which must be open."""
