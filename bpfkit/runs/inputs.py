@@ -38,7 +38,7 @@ class JobInputs:
             mentions += _words(self.install)
         is_needed = job.workdir or workdir.names_a_file_in(self.folder, mentions)
         travels = is_needed and not all(_runs_in_place(job, host) for host in hosts)
-        self.tree = workdir.code_tree(self.folder, project.runs_dir) if travels else None
+        self.tree = workdir.code_tree(self.folder, project.runs_dir, mentions) if travels else None
         if self.install and self.tree and self.install["requirements_path"] not in self.tree.entries:
             self.install["requirements_path"] = None
 

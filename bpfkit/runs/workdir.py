@@ -1,4 +1,4 @@
-"""The job's code: which files belong to it, and getting them to the hosts."""
+"""The job's code, and getting it to the hosts."""
 
 import base64
 import hashlib
@@ -8,7 +8,6 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bpfkit.common.format import counted, format_size
 from bpfkit.config.host import Host
@@ -16,19 +15,12 @@ from bpfkit.errors import InputError
 from bpfkit.host.jobs.trees import missing_blobs, put_blob
 from bpfkit.protocol.files import BlobPiece, BlobPieces, Digests, Manifest
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.code_files import CodeFiles
 from bpfkit.runs.listener import Advance, Listener, Task
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 MOST_BYTES = 2 << 30
 MOST_FILES = 50_000
 _PIECE_BYTES = 4 << 20
-_IGNORE_FILES = (".gitignore", ".bpfkitignore")
-_NEVER_SENT = {".git", "__pycache__", ".cache", ".ssh", ".aws", ".gnupg", ".netrc"}  # it may be a home folder
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-
-Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 class Tree:
@@ -37,6 +29,7 @@ class Tree:
     def __init__(self, folder: Path, paths: Iterable[Path]) -> None:
         self.folder = folder
         self.entries: Manifest = {}
+        self.warnings: list[str] = []  # of code that is left behind
         self._files: dict[str, Path] = {}
         self.sizes: dict[str, int] = {}  # as it was read: a log in the folder, such as nohup.out, grows
         for path in paths:
@@ -59,6 +52,8 @@ class Tree:
 
     def send(self, cluster: Cluster, listener: Listener) -> None:
         """Give each host the files that it has not had before."""
+        for warning in self.warnings:
+            listener.note(warning)
         replies = cluster.ask(missing_blobs, Digests(digests=list(self._files))).all()
         missing = {name: reply["digests"] for name, reply in replies.items()}
         count = max(map(len, missing.values()))
@@ -98,13 +93,13 @@ class Tree:
 
 
 def code_files(folder: Path, runs_dir: Path) -> Iterator[Path]:
-    """List the code, without what the ignore files name, virtual environments and earlier runs."""
-    return _walk(folder, _rules_above(folder), runs_dir.resolve())
+    return iter(CodeFiles(folder, runs_dir))
 
 
-def code_tree(folder: Path, runs_dir: Path) -> Tree:
+def code_tree(folder: Path, runs_dir: Path, command: Iterable[str] = ()) -> Tree:
+    files = CodeFiles(folder, runs_dir)
     paths, size = [], 0
-    for path in code_files(folder, runs_dir):
+    for path in files:
         paths.append(path)
         size += path.lstat().st_size
         if size > MOST_BYTES or len(paths) > MOST_FILES:
@@ -112,7 +107,9 @@ def code_tree(folder: Path, runs_dir: Path) -> Tree:
                 f"{folder} holds over {format_size(MOST_BYTES)} or {MOST_FILES:,} files (reached at {path}), "
                 "too much to send as code; list data in .bpfkitignore and mount it, or use --workdir"
             )
-    return Tree(folder, paths)
+    tree = Tree(folder, paths)
+    tree.warnings = files.warnings(command)
+    return tree
 
 
 def whole_tree(folder: Path) -> Tree:
@@ -131,49 +128,3 @@ def names_a_file_in(folder: Path, command: Iterable[str]) -> bool:
         if not name.startswith(("/", "..")) and exists(folder / name):
             return True
     return False
-
-
-def _walk(folder: Path, inherited: Rules, runs_dir: Path) -> Iterator[Path]:
-    rules = inherited + _rules_in(folder)
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if path.name in _NEVER_SENT or _is_ignored(path, is_folder, rules):
-            continue
-        if not is_folder:
-            if path.is_symlink() or path.is_file():
-                yield path
-        elif path.resolve() != runs_dir and not any((path / mark).exists() for mark in _ENVIRONMENT_MARKS):
-            yield from _walk(path, rules, runs_dir)
-
-
-def _rules_in(folder: Path) -> Rules:
-    from pathspec import GitIgnoreSpec
-
-    rules = []
-    for file in filter(Path.is_file, (folder / name for name in _IGNORE_FILES)):
-        try:
-            lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
-            rules.append((folder, GitIgnoreSpec.from_lines(lines)))
-        except ValueError as error:
-            raise InputError(f"{file}: {error}") from None
-    return rules
-
-
-def _rules_above(folder: Path) -> Rules:
-    """Gather the rules of the repository around a folder, unless they ignore it altogether."""
-    rules: Rules = []
-    for path in (folder, *folder.parents):
-        if path != folder:
-            rules = _rules_in(path) + rules
-        if (path / ".git").exists():
-            return [] if _is_ignored(folder, True, rules) else rules
-    return []
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    """Ask the rules. The nearest one that has an opinion decides."""
-    ending = "/" if is_folder else ""
-    verdicts = (
-        spec.check_file(path.relative_to(base).as_posix() + ending).include for base, spec in reversed(rules)
-    )
-    return next((verdict for verdict in verdicts if verdict is not None), False)

@@ -11,7 +11,7 @@ PATTERNS = ["*.log", "!keep.log", "data/", "/a", "a/b.log", "**/x y", "!data", "
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_the_files_sent_are_those_that_git_does_not_ignore(tmp_path, seed):
+def test_the_files_sent_are_those_that_git_tracks_or_does_not_ignore(tmp_path, seed):
     chance = random.Random(seed)
 
     def populate(folder, depth):
@@ -25,8 +25,10 @@ def test_the_files_sent_are_those_that_git_does_not_ignore(tmp_path, seed):
 
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     populate(tmp_path, 2)
+    files = sorted(path for path in tmp_path.rglob("*") if path.is_file() and ".git" not in path.parts)
+    subprocess.run(["git", "add", "--force", *chance.sample(files, 3)], cwd=tmp_path, check=True)
     listed = subprocess.check_output(
-        ["git", "ls-files", "-z", "-o", "--exclude-standard"], cwd=tmp_path, text=True
+        ["git", "ls-files", "-z", "-c", "-o", "--exclude-standard"], cwd=tmp_path, text=True
     )
     assert set(workdir.code_tree(tmp_path, tmp_path / "runs").entries) == set(listed.split("\0")) - {""}
 
@@ -42,6 +44,27 @@ def test_runs_and_environments_stay_here_and_links_stay_links(tmp_path):
         {"link": "/datasets"},
         True,
     )
+
+
+def test_code_that_is_left_behind_is_sent_or_named(tmp_path):
+    folder = tmp_path / "project"
+    code = ["mylib/data/loader.py", "mylib/data/new.py", "mylib/fast.so", "gen/model.py", "../shared/util.py"]
+    for name in (*code, "data/images.tar", "local.yml", "other.yml"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    (folder / "shared").symlink_to("../shared")
+    (folder / ".gitignore").write_text("data/\n*.so\ngen/\n*.yml\n")
+    subprocess.run("git init -q && git add --force mylib/data/loader.py", shell=True, cwd=folder, check=True)
+
+    tree = workdir.code_tree(folder, folder / "runs", ["python", "train.py", "--config=local.yml"])
+    assert sorted(tree.entries) == [".gitignore", "mylib/data/loader.py", "shared"]
+    assert "keeps gen, local.yml, mylib/data/new.py, mylib/fast.so from" in tree.warnings[0]
+    assert "what shared links to" in tree.warnings[1]
+
+    (folder / ".bpfkitignore").write_text("!gen/\n!*.so\nmylib/data/\nshared\n")
+    tree = workdir.code_tree(folder, folder / "runs")
+    assert sorted(tree.entries) == [".bpfkitignore", ".gitignore", "gen/model.py", "mylib/fast.so"]
+    assert not tree.warnings
 
 
 def test_a_data_set_is_not_sent_as_code(tmp_path):
