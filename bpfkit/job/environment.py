@@ -16,6 +16,7 @@ STARTUP = Path(__file__).resolve().parent / "startup"
 FOREIGN = ("SLURM_JOB_ID", "OMPI_MCA_orte_hnp_uri")
 
 _MOST_THREADS = 8
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy")
 
 
 class HostRanks(TypedDict):
@@ -50,6 +51,7 @@ def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> d
     path = filter(None, [str(LIBRARY), str(STARTUP), environ.get("PYTHONPATH")])
     return {
         **unless_set(environ, tunable),
+        **_proxy_exceptions(spec, environ),
         "PYTHONPATH": os.pathsep.join(path),
         "BPFKIT_OUT": str(spec.out),
         "BPFKIT_RUN": spec.run,
@@ -151,6 +153,22 @@ def _settings(spec: Spec) -> dict[str, str]:
             BPFKIT_VOTE_PORT=spec.vote_port,
         )
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _proxy_exceptions(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
+    """Keep the traffic between the hosts off a proxy. Only here, inside the job, are Docker's own seen."""
+    if not any(value for name, value in environ.items() if name.lower() in _PROXIES):
+        return {}
+    ours = ["localhost", "127.0.0.1", *(word for host in spec.hosts for word in (host.address, host.name))]
+    # Programs differ in which spelling they prefer, and gRPC's own hides both.
+    names = ["no_proxy", "NO_PROXY", *environ.keys() & {"no_grpc_proxy"}]
+    exceptions = {}
+    for name in names:
+        listed = environ.get(name) or environ.get(name.swapcase(), "")
+        theirs = filter(None, (word.strip() for word in listed.split(",")))
+        is_everything = listed.strip() == "*"  # which it means only when it stands alone
+        exceptions[name] = listed if is_everything else ",".join(dict.fromkeys([*theirs, *ours]))
+    return exceptions
 
 
 def _nccl_log(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:

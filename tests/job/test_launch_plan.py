@@ -193,3 +193,12 @@ def test_each_background_copy_is_alone_on_its_gpu(plan, environ, devices):
     assert [copy.env["CUDA_VISIBLE_DEVICES"] for copy in copies] == devices
     assert [copy.log for copy in copies] == ["background2.log", "background3.log"]
     assert all(copy.env["WORLD_SIZE"] == "1" and copy.command == ["x"] for copy in copies)
+
+
+@pytest.mark.parametrize("theirs", [{}, {"NO_PROXY": "wiki, .lab"}, {"no_grpc_proxy": "wiki"}])
+def test_the_hosts_are_reached_without_a_proxy(plan, theirs):
+    env = plan(environ={"HTTPS_PROXY": "http://127.0.0.1:9", **theirs}).processes[0].env
+    for name in {"no_proxy", "NO_PROXY", *theirs}:
+        assert set(ADDRESSES[:2]) <= set(env[name].split(","))
+    assert all(env[name].startswith("wiki,") for name in theirs)
+    assert "no_proxy" not in plan().processes[0].env
