@@ -68,7 +68,7 @@ class Evidence(NamedTuple):
         if not self.samples:
             return {}
         first, last = self.samples[0]["rdma_bytes"], self.samples[-1]["rdma_bytes"]
-        return {adapter: count - first.get(adapter, count) for adapter, count in last.items()}
+        return {adapter: max(count - first.get(adapter, count), 0) for adapter, count in last.items()}
 
     def growth(self, part: Literal["nfs", "data_interface"]) -> Traffic:
         """Count what one part of the host's traffic carried during the run."""

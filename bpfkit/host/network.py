@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _NET = "/sys/class/net"
 _RDMA = "/sys/class/infiniband"
+_INFINIBAND_LINK = "32"  # ARPHRD_INFINIBAND
 # These report a speed that means nothing.
 _VIRTUAL_DRIVERS = {"virtio_net", "hv_netvsc", "vif", "vmxnet3", "ena", "gve"}
 
@@ -65,6 +66,10 @@ def link_speed_bps(interface: str) -> int | None:
     return total or None
 
 
+def is_down(interface: str) -> bool:
+    return read_if_there(f"{_NET}/{interface}/operstate") in ("down", "lowerlayerdown")
+
+
 def traffic(interface: str | None = None) -> Traffic:
     """Count what has left and reached this host, or one interface of it, each byte once."""
     listed = physical_ports(interface) if interface else list_folder(_NET)
@@ -91,13 +96,20 @@ def rdma_adapters(port: str | None = None) -> list[str]:
 
 
 def rdma_sent_bytes() -> dict[str, int]:
+    """Count by adapter. An InfiniBand port counts all that it sends, so the bytes of IPoIB are taken off."""
+
+    def ipoib_bytes(adapter: str) -> int:
+        names = list_folder(f"{_RDMA}/{adapter}/device/net")
+        ipoib = (name for name in names if read_if_there(f"{_NET}/{name}/type") == _INFINIBAND_LINK)
+        return sum(int(read_if_there(f"{_NET}/{name}/statistics/tx_bytes") or 0) for name in ipoib)
+
     def words_sent(adapter: str) -> int:
         ports = f"{_RDMA}/{adapter}/ports"
         return sum(
             int(read_if_there(f"{ports}/{n}/counters/port_xmit_data") or 0) for n in list_folder(ports)
         )
 
-    return {adapter: 4 * words_sent(adapter) for adapter in rdma_adapters()}
+    return {adapter: 4 * words_sent(adapter) - ipoib_bytes(adapter) for adapter in rdma_adapters()}
 
 
 def forced_tos(adapter: str) -> int | None:

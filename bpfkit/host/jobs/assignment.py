@@ -16,6 +16,9 @@ from bpfkit.host.jobs.spec import HostJob
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import HostCheck, HostPart
 
+# Without these, one core carries each of NCCL's connections, and fast limits would never bind.
+SOCKET_THREADS = {"NCCL_SOCKET_NTHREADS": "4", "NCCL_NSOCKS_PERTHREAD": "4"}
+
 
 def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
     """List the hosts in rank order, each with its data address and its ranks."""
@@ -67,6 +70,12 @@ def needs_sockets(job: HostJob, peers: Sequence[HostCheck]) -> bool:
     return job.sockets_only or any(kind_named(kind).data_path == "socket" for kind in kinds)
 
 
+def lacks_socket_threads(peers: Sequence[HostCheck]) -> bool:
+    """Tell whether no host's job, image or NCCL file sets them. Setting one leaves both to the user."""
+    jobs = filter(None, (peer["job"] for peer in peers))
+    return all(SOCKET_THREADS.keys().isdisjoint(job["nccl_variables"]) for job in jobs)
+
+
 def needs_data_adapters(job: HostJob, peers: Sequence[HostCheck]) -> bool:
     """Tell whether the job must keep to the adapters that a limit covers, also on a host that has none."""
     kinds = {kind for peer in peers for kind in peer["kinds_asked"]}
@@ -83,6 +92,8 @@ def environment(
         env["CUDA_VISIBLE_DEVICES"] = listed  # a container's GPUs are renumbered, so never there
     if needs_sockets(job, peers):
         env.update(NCCL_IB_DISABLE="1", NCCL_NET="Socket")  # plugins such as HPC-X ignore the first
+        if lacks_socket_threads(peers):
+            env = {**SOCKET_THREADS, **env}
     elif adapters:
         env["NCCL_IB_HCA"] = "=" + ",".join(sorted(set(adapters)))
     return env

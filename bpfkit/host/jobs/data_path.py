@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import list_folder, read_if_there, read_json
+from bpfkit.common.files import list_folder, read_if_there, read_json, read_json_lines
 from bpfkit.host import network, topology
 from bpfkit.host.jobs.folders import RunFolder, live_runs, store_path
 from bpfkit.host.users import caller_name, caller_uid
@@ -17,22 +17,31 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Scope
     from bpfkit.protocol.hosts import HostSettings, Probe
-    from bpfkit.protocol.results import DataPath, RankInfo
+    from bpfkit.protocol.results import DataPath, RankInfo, Sample
 
 _LOG_HEAD_BYTES = 1 << 20
 _BUSY_BYTES = 1 << 20
+_OVER_TCP = "(?i)socket|tcp"  # plugins too, such as FastSocket
+_IPOIB_HEADERS = 0.1  # at most this share of IPoIB's bytes still counts as RDMA
 
 
 def parse_nccl_log(text: str) -> DataPath | None:
-    named = re.findall(r"NCCL INFO Using network (\S+)", text)
-    if not named:
+    """Read the networks of NCCL's connections. Until it has made one, take the network that it would use."""
+    connections = re.findall(r"NCCL INFO .* -> .*? via (\w+)(?:/([^/\n]+))?", text)
+    if connections:
+        networks = [name for way, name in connections if way in ("NET", "COLLNET")]
+    else:
+        networks = re.findall(r"NCCL INFO Using network (\S+)", text)
+    if not networks:
         return None
-    return "socket" if all(name.lower() == "socket" for name in named) else "rdma"
+    return "socket" if all(re.search(_OVER_TCP, name) for name in networks) else "rdma"
 
 
 def by_logs(folder: RunFolder) -> DataPath | None:
-    """Read the data path from a job's own files. None until it has shown one."""
-    found = set()
+    """Read the data path from a job's own files. None until it has shown one, and on one host."""
+    if not _has_other_hosts(folder):
+        return None
+    found, backends = set(), set()
     for name in list_folder(folder.out):
         path = f"{folder.out}/{name}"
         if name.endswith(".log") and os.path.isfile(path):
@@ -40,11 +49,12 @@ def by_logs(folder: RunFolder) -> DataPath | None:
                 found.add(parse_nccl_log(log.read(_LOG_HEAD_BYTES)))
         elif name.endswith(".info.json"):
             info: RankInfo | None = read_json(path)
-            if info and info.get("backend") == "gloo":
-                found.add("socket")
+            backends.add(info.get("backend") if info else None)
     if "rdma" in found:
         return "rdma"
-    return "socket" if "socket" in found else None
+    if "socket" in found or "gloo" in backends or ("nccl" in backends and _was_kept_to_sockets(folder)):
+        return "socket"
+    return None
 
 
 def by_counters(evidence: Evidence) -> DataPath | None:
@@ -55,12 +65,13 @@ def by_counters(evidence: Evidence) -> DataPath | None:
     over_sockets = evidence.samples[-1]["sent_bytes"] - evidence.samples[0]["sent_bytes"]
     if over_rdma > max(over_sockets, _BUSY_BYTES):
         return "rdma"
-    return "socket" if over_rdma < _BUSY_BYTES < over_sockets else None
+    is_little = over_rdma < max(_BUSY_BYTES, _IPOIB_HEADERS * over_sockets)
+    return "socket" if is_little and over_sockets > _BUSY_BYTES else None
 
 
 def runs_on_rdma(host: HostSettings) -> list[str]:
     """List the caller's runs that use RDMA. While an adapter is busy, those that have not said count too."""
-    paths = {folder.run: by_logs(folder) for folder in _callers_runs(host)}
+    paths = {folder.run: by_logs(folder) for folder in _callers_runs(host) if _has_other_hosts(folder)}
     suspects = {"rdma", None} if None in paths.values() and _rdma_is_busy() else {"rdma"}
     return [run for run, path in paths.items() if path in suspects]
 
@@ -94,6 +105,21 @@ def nccl_variables_in_scope(host: HostSettings, scope: Scope) -> dict[str, str]:
         if started := folder.started():
             variables.update(started["network_variables"])
     return variables
+
+
+def _has_other_hosts(folder: RunFolder) -> bool:
+    document = folder.launch_document()
+    return bool(document and len(document["hosts"]) > 1)
+
+
+def _was_kept_to_sockets(folder: RunFolder) -> bool:
+    """Tell whether NCCL was told to use sockets, and the host did. Any RDMA is then that of storage."""
+    started = folder.started()
+    if not started or not started.get("sockets_only"):
+        return False
+    samples: list[Sample] = read_json_lines(folder.samples_file)
+    sent = [sample["data_interface"]["sent_bytes"] for sample in samples if "data_interface" in sample]
+    return bool(sent) and sent[-1] - sent[0] > _BUSY_BYTES
 
 
 def _callers_runs(host: HostSettings) -> list[RunFolder]:

@@ -38,6 +38,16 @@ def test_only_plain_processes_get_the_hosts_gpu_numbers_in_cuda():
     assert (in_container["NVIDIA_VISIBLE_DEVICES"], "CUDA_VISIBLE_DEVICES" in in_container) == ("2,3", False)
 
 
+@pytest.mark.parametrize(
+    ("kinds", "given", "threads"),
+    [(["tc"], {}, "4"), ([], {}, None), (["tc"], {"NCCL_NSOCKS_PERTHREAD": "32"}, None)],
+)
+def test_forced_sockets_get_threads_unless_the_user_has_tuned_them(kinds, given, threads):
+    peers = [peer(1), peer(2, kinds_asked=kinds, job={"gpus": [], "nccl_variables": given})]
+    env = assignment.environment(HostJob(), peers, [], [], in_container=True)
+    assert env.get("NCCL_SOCKET_NTHREADS") == threads
+
+
 def test_a_host_that_lost_its_gpus_does_not_join_on_the_cpu():
     with pytest.raises(BadInput, match="gpu2 found none"):
         assignment.roster([peer(1, gpus=[gpu_identity()]), peer(2, found_no_gpu=True)])

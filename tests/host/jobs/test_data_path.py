@@ -1,8 +1,13 @@
+import gzip
+import json
+from pathlib import Path
+
 import pytest
 
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import check, data_path
 from bpfkit.host.jobs.data_path import parse_nccl_log
+from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.runtimes import docker
 from tests.harness.shapes import sample
 
@@ -13,6 +18,44 @@ def test_nccl_logs():
     said = "node1:7:7 [0] NCCL INFO Using network {}\n".format
     logs = ["", said("Socket"), said("IB"), said("Socket") + said("IBext_v8")]
     assert list(map(parse_nccl_log, logs)) == [None, "socket", "rdma", "rdma"]
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("2.4.8_horovod_socket.log", "socket"),
+        ("2.4.6_two_hosts_efa.log", "rdma"),
+        ("2.27.7_one_host_p2p_tuning.log.gz", None),
+    ],
+)
+def test_real_nccl_logs(shared_data, name, path):
+    data = (shared_data / "tool-outputs/nccl-logs" / name).read_bytes()
+    assert parse_nccl_log((gzip.decompress(data) if name.endswith(".gz") else data).decode()) == path
+
+
+@pytest.mark.parametrize(
+    ("hosts", "log", "forced", "sent", "path"),
+    [
+        pytest.param(1, "NCCL INFO Using network IB", False, GB, None, id="one host"),
+        pytest.param(2, "NCCL INFO Using network IB", True, GB, "rdma", id="the log decides"),
+        pytest.param(2, "", True, GB, "socket", id="forced to sockets"),
+        pytest.param(2, "", True, 0, None, id="forced, but the sockets were idle"),
+        pytest.param(2, "", False, GB, None, id="left to the counters"),
+    ],
+)
+def test_the_path_of_an_nccl_job(tmp_path, hosts, log, forced, sent, path):
+    folder = RunFolder({"name": "n", "dir": str(tmp_path)}, "r")
+    files = {
+        folder.launch_file: json.dumps({"hosts": [{}] * hosts}),
+        folder.started_file: json.dumps({"sockets_only": forced}),
+        folder.samples_file: "\n".join(json.dumps({"data_interface": {"sent_bytes": n}}) for n in (0, sent)),
+        f"{folder.out}/rank0.info.json": json.dumps({"backend": "nccl"}),
+        f"{folder.out}/nccl.1.log": log,
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    assert data_path.by_logs(folder) == path
 
 
 @pytest.mark.parametrize(
