@@ -21,6 +21,7 @@ def probe(host: HostSettings, request: Nothing) -> Probe:
     return {
         **found,
         "speeds": {interface: speed for interface, speed in speeds.items() if speed},
+        "down": list(filter(network.is_down, found["addresses"])),
         "name": host["name"],
         "hostname": os.uname().nodename,
         "user": caller_name(),

@@ -80,6 +80,8 @@ class Topology:
             raise BadInput(
                 f"{probe['name']} has no interface {interface} with an address (it has {known})", NAME_ONE
             )
+        if interface in probe["down"]:
+            raise BadInput(f"{interface} is down on {probe['name']}", f"bring it up, or {NAME_ONE}")
         login = probe["login_address"]
         address = login if login and login in addresses else min(addresses, key=_is_ipv6)
         return Link(interface, address, addresses)

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from bpfkit.job.launch_spec import Spec
+from bpfkit.job.launch_spec import LaunchError, Spec
 
 _PROGRAMS = {
     "torchrun": "torchrun",
@@ -50,6 +50,17 @@ _WRAPPERS: dict[str, tuple[str, ...]] = {
 }
 # A wrapper's other words: an option, a variable, a number or a list of them, a duration, or `run`.
 _WRAPPERS_WORD = re.compile(r"-.*|\w+=.*|[\d.,-]+[smhd]?|0x[\da-fA-F]+|run", re.DOTALL)
+
+_TORCHRUN_SWITCHES = (
+    "--standalone",
+    "-m",
+    "--module",
+    "--no-python",
+    "--run-path",
+    "--use-env",
+    "--virtual-local-rank",
+)
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?)(:\d+)?")
 
 _ACCELERATE_MODES = ("--cpu", "--tpu", "--multi_gpu", "--config_file", "--use_deepspeed", "--use_fsdp")
 _DEEPSPEED_PLACEMENT = ("-H", "--hostfile", "--include", "--exclude", "--num_nodes", "--num_gpus")
@@ -95,11 +106,49 @@ def _end_of_wrappers(command: Sequence[str]) -> int:
     return index
 
 
+def why_hosts_cannot_meet(command: Sequence[str], host_count: int, may_stay_apart: bool) -> str | None:
+    """Object to torchrun's options for one machine. With them, hosts train alone or wait until a timeout."""
+    launcher, start = recognise(command)
+    if launcher != "torchrun" or host_count < 2:
+        return None
+    given = _torchrun_options(command[start:])
+    is_alone = given.get("--nnodes") in ("1", "1:1")
+    if is_alone and may_stay_apart:
+        return None
+    culprits = ["--standalone"] if "--standalone" in given else []
+    if is_alone:
+        culprits.append(f"--nnodes={given['--nnodes']}")
+    for name in ("--rdzv-endpoint", "--master-addr"):
+        if _LOOPBACK.fullmatch(given.get(name, "")):
+            culprits.append(f"{name}={given[name]}")
+    if not culprits:
+        return None
+    return (
+        f"with `{' '.join(culprits)}`, torchrun keeps to one machine, so the {host_count} hosts would never "
+        "meet. Leave that out: bpfkit tells torchrun about the cluster"
+    )
+
+
+def _torchrun_options(words: Sequence[str]) -> dict[str, str]:
+    """Read torchrun's own options, which end at the script."""
+    options = {}
+    rest = iter(words)
+    for word in rest:
+        if word == "--" or not word.startswith("-"):
+            break
+        name, equals, value = word.partition("=")
+        name = name.replace("_", "-")
+        options[name] = value if equals or name in _TORCHRUN_SWITCHES else next(rest, "")
+    return options
+
+
 def complete(spec: Spec, environ: Mapping[str, str]) -> tuple[list[str], dict[Path, str]]:
     """Add the cluster's options to a launcher's command. Returns it, and the files that they name.
 
     They go ahead of the user's own options, so that those win.
     """
+    if objection := why_hosts_cannot_meet(spec.command, len(spec.hosts), may_stay_apart=True):
+        raise LaunchError(objection)
     launcher, start = recognise(spec.command)
     given = {word.partition("=")[0] for word in spec.command[start:]}
     options: list[str] = []

@@ -70,6 +70,7 @@ class Probe(Network):
     ssh_port: int | None
     interface: str | None
     speeds: dict[str, int]  # in bit/s, of the interfaces that know theirs
+    down: list[str]  # the interfaces that have an address, but no link
     loopback: str
     change: str  # names the change that follows, so that it can be undone unseen
     time: float

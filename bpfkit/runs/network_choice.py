@@ -1,6 +1,6 @@
 """Words which network the hosts use and why, for a start and for `doctor`. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,16 +52,21 @@ def doubts(network: Topology, probe: Probe) -> Iterator[Doubt]:
             )
 
 
-def notes(peers: Sequence[Probe]) -> list[str]:
-    """Say what a start on several hosts will use."""
+def with_interfaces(peers: Sequence[Probe], interfaces: Mapping[str, str]) -> list[Probe]:
+    return [{**peer, "interface": interfaces.get(peer["name"], peer["interface"])} for peer in peers]
+
+
+def notes(peers: Sequence[Probe], earlier: Mapping[str, str] = {}) -> list[str]:
+    """Say what a start on several hosts will use. `earlier` has the interfaces that a sweep keeps to."""
     if len(peers) < 2:
         return []
-    network, said = Topology(peers), []
-    for peer in peers:
+    network, said = Topology(with_interfaces(peers, earlier)), []
+    for peer in network.peers:
         with suppress(BadInput):  # the host itself refuses, with the cause
-            interface = network.link(peer).interface
+            name, interface = peer["name"], network.link(peer).interface
             speed = peer["speeds"].get(interface)
             link = f"{interface} at {format_rate(speed)}" if speed else interface
-            said.append((peer["name"], f"using {link} ({reason(network, peer)})"))
-            said += [(peer["name"], f"warning: {found}; {fix}") for found, fix in doubts(network, peer)]
+            why = "as in the sweep's earlier runs" if name in earlier else reason(network, peer)
+            said.append((name, f"using {link} ({why})"))
+            said += [(name, f"warning: {found}; {fix}") for found, fix in doubts(network, peer)]
     return fold(said)

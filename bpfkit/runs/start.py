@@ -10,13 +10,14 @@ import msgspec
 
 from bpfkit.config.host import Host
 from bpfkit.config.project import Project
-from bpfkit.errors import BpfkitError
+from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
+from bpfkit.job.launcher_options import why_hosts_cannot_meet
 from bpfkit.protocol.conditions import Held, SetRequest
 from bpfkit.protocol.jobs import (
     HostCheck,
@@ -49,6 +50,7 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     run_id: str | None = None
     sockets_only: bool = False  # also with no limit, so that runs can be compared
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that mlnx would limit
+    says_network: bool = True  # a sweep says it once for all its runs
     lease_s: float | None = None  # the job ends unless its lease is renewed this often
     checkpoint: Path | None = None  # a folder that every host gets, to resume from
     code: Code | None = None  # where the code came from, if it was read earlier
@@ -90,6 +92,8 @@ class Start:
         self._has_conditions = bool(kinds)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
+        if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
+            raise InputError(objection)
 
     def check(self) -> dict[str, HostCheck]:
         """Have each host check the mounts, the image, the GPUs and the ports."""
@@ -178,8 +182,9 @@ class Start:
             self._pull(lacking)
             self.check()
         self.listener.relay(self._checks)
-        for line in network_choice.notes(list(self._checks.values())):
-            self.listener.note(line)
+        if self.options.says_network:
+            for line in network_choice.notes(list(self._checks.values())):
+                self.listener.note(line)
         if self.options.install and not self._installs:
             self.listener.note("nothing to install: there is no `install:` and no requirements.txt")
         if self._has_conditions:

@@ -49,6 +49,7 @@ class State(msgspec.Struct, kw_only=True):
     repeats: int = 1
     seed: int = 0
     transport: str | None = None  # of all runs on several hosts
+    has_socket_threads: bool = False  # a sweep that began without bpfkit's default goes on without
     attempts: list[Attempt] = []
 
 

@@ -16,6 +16,7 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.attempts import Attempts
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, State, choose_folder, is_settled, is_sweep, only_copy
+from bpfkit.sweeps.network import on_one_network
 from bpfkit.sweeps.results import Results
 from bpfkit.sweeps.starter import TrialStarter
 
@@ -91,7 +92,9 @@ class Runner:
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:
             model = self.sweep.name or starter.job.name or self.folder.name
-            journal = Journal(self.folder, State(identity=now, model=model, transport=starter.data_path))
+            state = State(identity=now, model=model, transport=starter.data_path, has_socket_threads=True)
+            journal = Journal(self.folder, state)
+        starter.cluster = on_one_network(starter.cluster, starter.survey, journal, starter.listener)
         journal.widen(starter.axes)
         journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
         journal.state.seed = self.sweep.seed

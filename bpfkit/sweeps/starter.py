@@ -74,7 +74,9 @@ class TrialStarter:
             ),
         }
         project = replace(self.project, job=job, runs_dir=folder)
-        options = replace(self.options, run_id=run_id, code=self._code, context={"sweep": note})
+        options = replace(
+            self.options, run_id=run_id, code=self._code, context={"sweep": note}, says_network=False
+        )
         return Start(cluster, project, options, self.listener, self.inputs)
 
     def check(self, points: Sequence[Point]) -> None:

@@ -48,6 +48,7 @@ def probe(number=1, **fields):
         "ssh_port": 22,
         "interface": None,
         "speeds": {},
+        "down": [],
         "loopback": "lo",
         "addresses": {"docker0": ["172.17.0.1"], f"ens{number}": [f"198.18.0.{number}"]},
         "routes": [("172.17.0.0/16", "docker0", 0), ("198.18.0.0/24", f"ens{number}", 0)],

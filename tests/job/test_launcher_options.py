@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from bpfkit.job.launcher_options import recognise
+from bpfkit.job.launcher_options import recognise, why_hosts_cannot_meet
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,28 @@ def test_a_wrapper_hides_no_launcher_and_makes_none_up(wrapper, command, launche
 
 def test_a_module_that_uv_runs():
     assert recognise(["uv", "run", "-m", "torch.distributed.run", "train.py"]) == ("torchrun", 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "culprit"),
+    [
+        ("--standalone train.py", "--standalone"),
+        ("--nproc_per_node 8 --standalone --nnodes 1 -m train", "--standalone --nnodes=1"),
+        ("--rdzv_backend=c10d --rdzv_endpoint localhost:0 train.py", "--rdzv-endpoint=localhost:0"),
+        ("--master-addr=127.0.0.1 train.py", "--master-addr=127.0.0.1"),
+        ("--nnodes=2 train.py --standalone", None),
+        ("-m train --master_addr localhost", None),
+    ],
+)
+def test_torchruns_options_for_one_machine_are_refused_on_several(options, culprit):
+    command = ["nice", "torchrun", *options.split()]
+    said = why_hosts_cannot_meet(command, 2, may_stay_apart=False)
+    assert f"`{culprit}`" in said if culprit else said is None
+    assert why_hosts_cannot_meet(command, 1, may_stay_apart=False) is None
+
+
+def test_hosts_that_may_stay_apart_must_not_wait_for_each_other():
+    assert not why_hosts_cannot_meet(
+        ["torchrun", "--standalone", "--nnodes=1", "a.py"], 2, may_stay_apart=True
+    )
+    assert why_hosts_cannot_meet(["torchrun", "--standalone", "a.py"], 2, may_stay_apart=True)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,6 +68,17 @@ def test_down_ends_containers_and_connections_to_a_cut_host(folder, tmp_path):
     assert subprocess.run(["ssh", "-F", stale_config, "node1", "true"], capture_output=True).returncode == 255
     with pytest.raises(BpfkitError, match="node1 is not running"):
         lab.run("node1", "true")
+
+
+@pytest.mark.parametrize("jump", [False, True])
+def test_down_leaves_no_control_socket(make_lab, jump):
+    lab = make_lab(hosts=1, docker=False, jump=jump)
+    with tempfile.TemporaryDirectory() as sockets:
+        master = ["-o", "ControlMaster=yes", "-o", "ControlPersist=60", "-S", f"{sockets}/node1"]
+        subprocess.run(["ssh", "-F", lab.ssh_config, *master, "node1", "true"], check=True, timeout=60)
+        assert os.listdir(sockets) == ["node1"]
+        lab.down()
+        eventually(lambda: not os.listdir(sockets))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

@@ -1,5 +1,6 @@
 """Hosts that are logged in to over a slow network, and have a fast one beside it."""
 
+import json
 import re
 
 import pytest
@@ -65,7 +66,23 @@ def test_doctor_warns_when_one_host_has_lost_the_fast_network(project):
     project.lab.run("node2", "ip link set ens5 down")
     try:
         found = finding()
+        refusal = project("tc", "add", "1", "--dry-run", "--interface", "ens5", check=False).stderr
     finally:
         project.lab.run("node2", "ip link set ens5 up")
+    assert "ens5 is down on node2" in refusal
     assert found["status"] == "warning" and "--interface" in found["fix"]
     assert re.match(r"mgmt0, 50 Mbit/s.*eth0 runs at 100 Gbit/s, but .* node2", found["found"])
+
+
+def test_a_resumed_sweep_keeps_to_the_network_that_it_began_on(project):
+    project.write("job.py", "import bpfkit\nfor _ in bpfkit.steps(range(4)): pass")
+    project.lab.run("node2", "ip link set ens5 down")
+    try:
+        first = project.sweep("--var=A=1", "--separate-groups")
+    finally:
+        project.lab.run("node2", "ip link set ens5 up")
+    resumed = project.sweep("--var=A=1,2", "--separate-groups")
+    assert "warning: eth0 runs at 100 Gbit/s" in first.stderr
+    assert "using mgmt0 at 50 Mbit/s (as in the sweep's earlier runs)" in resumed.stderr
+    records = [json.loads(file.read_text()) for file in project.sweep.path.glob("*/run.json")]
+    assert [host["interface"] for record in records for host in record["hosts"]] == ["mgmt0"] * 4
