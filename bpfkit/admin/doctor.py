@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.admin.findings import Finding, from_problem
+from bpfkit.common.excerpt import excerpt
 from bpfkit.common.format import counted
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
@@ -86,7 +87,7 @@ def prove_collective(
         finally:
             _remove(cluster, run, listener)
     if failure := first_failure(follower.states, run.hosts):
-        said = "\n".join([describe_failure(failure), *failure["tail"].splitlines()[-3:]])
+        said = "\n".join([describe_failure(failure), *excerpt(failure["tail"], 3)])
         return [Finding(failure["host"], "collective", "problem", said, f"for the whole log, run {_BY_HAND}")]
     if not in_time:
         fix = "let the hosts reach each other on all TCP ports, try another --interface, or raise --timeout"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bpfkit.common.excerpt import excerpt
 from bpfkit.common.format import counted, format_duration
 from bpfkit.config.project import Project
 from bpfkit.errors import InputError
@@ -156,7 +157,7 @@ class Runner:
             said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"
         self.listener.note(f"{heading} {self._name(attempt.trial)}: {said}")
         if run and run.result["failure"]:
-            for line in run.result["failure"]["tail"].splitlines()[-_LINES_OF_A_FAILURE:]:
+            for line in excerpt(run.result["failure"]["tail"], _LINES_OF_A_FAILURE):
                 self.listener.note(f"  | {line}")
 
     def _wind_up(self, attempts: Attempts, results: Results) -> None:

@@ -7,6 +7,7 @@ import re
 import time
 from typing import TYPE_CHECKING
 
+from bpfkit.common.excerpt import excerpt_of_file
 from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.host import channel, processes
 from bpfkit.host.conditions.info import conditions_in_force
@@ -120,7 +121,7 @@ def _failure(folder: RunFolder, ending: Ending | None, vanished: bool) -> Failur
         note = {"rank": None, "exit_code": ending["exit_code"], "log": "launcher.log", "time": ending["time"]}
     if note is None:
         return None
-    tail = _last_lines(f"{folder.out}/{note['log']}", 20)
+    tail = excerpt_of_file(f"{folder.out}/{note['log']}", 20)
     if vanished:
         tail += "\n(it left no record of its end: the host restarted, or its disk is full)"
     return {**note, "tail": tail, "out_of_memory": bool(ending and ending.get("out_of_memory"))}

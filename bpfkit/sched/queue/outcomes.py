@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bpfkit.common.excerpt import excerpt
 from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import JobState
 from bpfkit.records.results import describe_failure, first_failure
@@ -48,7 +49,7 @@ def judge(
     if stopped or set(reasons.values()) <= {"preempted", "finished"}:
         return AttemptEnd("preempted")
     if failure := first_failure(states):
-        lines = [describe_failure(failure), *failure["tail"].splitlines()[-_LAST_LINES:]]
+        lines = [describe_failure(failure), *excerpt(failure["tail"], _LAST_LINES)]
         return AttemptEnd("failed", "\n".join(lines), failure["exit_code"])
     return AttemptEnd("interrupted", "it was stopped from outside the queue")
 
