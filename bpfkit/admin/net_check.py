@@ -47,7 +47,10 @@ def measure_links(
     if len(names) < 2:
         raise InputError("there is no link to measure with one host; list two or more with -i or -H")
     peers = list(cluster.probe().all().values())
-    planned = rounds(names, every_pair)
+    most = cluster.hosts_at_once // 2  # both ends of a link must work at the same time
+    planned = [
+        pairs[at : at + most] for pairs in rounds(names, every_pair) for at in range(0, len(pairs), most)
+    ]
     links = []
     with listener.progress(Task("measuring the links", sum(map(len, planned)))) as advance:
         for at_once in planned:

@@ -16,6 +16,7 @@ from bpfkit.errors import InputError, Problem
 from bpfkit.host import probe
 from bpfkit.protocol.frames import Call
 from bpfkit.protocol.hosts import Nothing, Probe
+from bpfkit.remote.open_files import Turns, hosts_at_once
 from bpfkit.remote.passwords import ask_for_password
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import Session
@@ -37,12 +38,18 @@ def call_for(host: Host, operation: Operation[RequestT, ReplyT], request: Reques
 class Logins:
     """The sessions and the sudo password, which a cluster shares with its subsets."""
 
-    def __init__(self, password: str | None) -> None:
+    def __init__(self, password: str | None, hosts: int) -> None:
         self.password = password
         self.sessions: dict[tuple[str, bool], Session] = {}  # by host, and whether it is root's
         self.as_root: set[str] = set()  # the hosts on which the login itself is root
         self.new = threading.Semaphore(_NEW_LOGINS_AT_ONCE)
         self.may_ask_a_person = True
+        self.turns = Turns(hosts_at_once(hosts), self._close_sessions)
+
+    def _close_sessions(self, host: str) -> None:
+        for as_root in (True, False):
+            if session := self.sessions.get((host, as_root)):
+                session.close()
 
 
 class Cluster:
@@ -53,7 +60,7 @@ class Cluster:
     ) -> None:
         self.inventory = inventory
         self.driver = driver
-        self._logins = Logins(sudo_password)
+        self._logins = Logins(sudo_password, len(inventory.hosts))
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +76,11 @@ class Cluster:
     @property
     def names(self) -> list[str]:
         return [host.name for host in self.hosts]
+
+    @property
+    def hosts_at_once(self) -> int:
+        """How many hosts can work at the same time. It is all of them, unless open files are scarce."""
+        return self._logins.turns.at_once
 
     @property
     def sudo_password(self) -> str | None:
@@ -159,12 +171,13 @@ class Cluster:
 
     def become_root(self) -> Replies[Session]:
         """Open root's sessions. If sudo wants a password, ask once, and try it on one host first."""
-        opened = self.each(lambda host: self._opened(host, True))
-        waiting = (session for session in opened.ok.values() if session.wants_password)
-        first = next((session for session in waiting if not session.host.sudo_password), None)
+        opened = self.each(lambda host: self._opened(host, True).wants_password)
+        first = next(
+            (host for host in self.hosts if opened.ok.get(host.name) and not host.sudo_password), None
+        )
         if first and self._logins.password is None:
-            password = _ask_for_sudo_password(first.host)
-            self.subset([first.host.name]).each(lambda host: first.give_password(password)).all()
+            password = _ask_for_sudo_password(first)
+            self.subset([first.name]).each(lambda host: self._try_password(host, password)).all()
             self._logins.password = password
         admitted = self.subset(opened.ok).each(lambda host: self.session(host, as_root=True))
         return admitted.with_failures(opened.failed)
@@ -190,6 +203,11 @@ class Cluster:
                 session.open()
         return session
 
+    def _try_password(self, host: Host, password: str) -> None:
+        session = self._opened(host, True)
+        if session.wants_password:
+            session.give_password(password)
+
     def _in_threads(self, work: Callable[[Host], T], hosts: Sequence[Host]) -> dict[str, T | Problem]:
         outcomes: dict[str, T | Problem] = {}
         faults: list[Exception] = []
@@ -202,8 +220,9 @@ class Cluster:
         def work_on(host: Host) -> None:
             working.add(host.name)
             try:
-                if not is_interrupted:
-                    outcomes[host.name] = work(host)
+                with self._logins.turns.of(host.name):
+                    if not is_interrupted:
+                        outcomes[host.name] = work(host)
             except Problem as problem:
                 outcomes[host.name] = problem
             except Exception as fault:

@@ -21,6 +21,7 @@ from bpfkit.common.files import read_json, write_json
 from bpfkit.config.host import Inventory
 from bpfkit.errors import BpfkitError, HostsError, Problem
 from bpfkit.protocol.frames import Frame, Handover
+from bpfkit.remote.open_files import hosts_at_once
 from bpfkit.remote.openssh import private_folder
 from bpfkit.remote.transports import transport_of
 
@@ -160,13 +161,18 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
     return [*(f"--inventory={source}" for source in sources), f"-e@{folder}/variables.json"]
 
 
+def _forks(host_count: int) -> int:
+    """Give each host a worker of its own, as far as the limit on open files allows."""
+    return min(host_count, hosts_at_once(host_count))
+
+
 def _environment(folder: Path, host_count: int) -> dict[str, str]:
     return {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
         "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "ANSIBLE_HOST_KEY_CHECKING": "True",  # the runner would turn it off
         "ANSIBLE_PIPELINING": "True",
-        "ANSIBLE_FORKS": str(host_count),
+        "ANSIBLE_FORKS": str(_forks(host_count)),
         "ANSIBLE_STRATEGY": "linear",
         "ANSIBLE_LOCAL_TEMP": str(folder / "tmp"),
         "ANSIBLE_REMOTE_TMP": "/tmp/.ansible-$USER",  # root cannot enter a squashed NFS home

@@ -7,7 +7,6 @@ as long as their leases last.
 import grp
 import logging
 import os
-import resource
 import socket
 import sys
 import time
@@ -20,6 +19,7 @@ import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.users import user_name
+from bpfkit.remote.open_files import allow_open_files
 from bpfkit.sched.queue import handlers, messages, sockets, views
 from bpfkit.sched.queue.handlers import Caller
 from bpfkit.sched.queue.planner import Planner
@@ -33,7 +33,7 @@ from bpfkit.sched.rules import Rules
 log = logging.getLogger(__name__)
 
 _SILENT_CLIENT_S = 60
-_OPEN_FILES = 10240
+_OPEN_FILES = 10240  # each job has a session with each of its hosts
 _SHORTEST_LEASE_S = 2
 
 
@@ -75,7 +75,7 @@ class QueueServer:
         if gid is not None:
             os.umask(0o022)  # the folders keep out those who are not in the group
             _warn_if_group_cannot_enter(folder.path, gid)
-        _allow_more_open_files()
+        allow_open_files(_OPEN_FILES)
         self.path = folder.path
         self.socket_path = folder.path / sockets.SOCKET_NAME
         self._queue = Scheduler(folder, setup.directory, setup.planner, setup.lease_s)
@@ -104,15 +104,6 @@ def _group_id(name: str) -> int:
         return grp.getgrnam(name).gr_gid
     except (KeyError, OverflowError):
         raise InputError(f"there is no group {name!r} on this machine") from None
-
-
-def _allow_more_open_files() -> None:
-    """Raise the limit on open files, since each job has a session with each of its hosts."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _warn_if_group_cannot_enter(folder: Path, gid: int) -> None:
