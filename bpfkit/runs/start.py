@@ -86,7 +86,6 @@ class Start:
         self.run_id = options.run_id or record.new_run_id()
         self.inputs = inputs or JobInputs(project, cluster.hosts, install=options.install)
         self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
-        self._installs = bool(options.install and self.inputs.install)
         self._checks: dict[str, HostCheck] = {}
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
         self._has_conditions = bool(kinds)
@@ -104,7 +103,7 @@ class Start:
         self.check()
         cluster = self.cluster
         steps = [cluster.ask_each(pull_image, self._dry_request).all()]
-        if self._installs:
+        if self.options.install:
             steps.append(cluster.ask_each(install_job, self._dry_request).all())
         set_up = {}
         if self._has_conditions:
@@ -128,7 +127,7 @@ class Start:
 
     def go(self) -> Run:
         operations: list[Operation[Any, Any]] = []
-        if self._installs:
+        if self.options.install:
             operations.append(install_job)
         if self._has_conditions:
             operations.append(apply_conditions)
@@ -185,8 +184,6 @@ class Start:
         if self.options.says_network:
             for line in network_choice.notes(list(self._checks.values())):
                 self.listener.note(line)
-        if self.options.install and not self._installs:
-            self.listener.note("nothing to install: there is no `install:` and no requirements.txt")
         if self._has_conditions:
             self.cluster.become_root().all()
         for tree in filter(None, (self.inputs.tree, self.checkpoint)):
@@ -221,7 +218,7 @@ class Start:
     def _start_provisionally(self, change: Change) -> dict[str, Started]:
         installed = {}
         with self.listener.progress(Task("installing and starting" if self.options.install else "starting")):
-            if self._installs:
+            if self.options.install:
                 installed = change.ask_each(install_job, self.request).all()
             if self._has_conditions:
                 change.ask_each(apply_conditions, self._set_request).all()

@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings, Image, Outcome
     from bpfkit.protocol.jobs import InstallRecord, InstallSpec, JobRequest
 
+_NOTHING_NAMED = "there is no `install:` and no requirements.txt"
+
 
 def install_job(host: HostSettings, request: JobRequest) -> Outcome:
     import tempfile
 
     job = job_on(host, request["job"])
     if not job.install:
-        return {"changed": False, "notes": ["there is nothing to install"]}
+        return _drop_install(host, job, dry_run=bool(request.get("dry_run")))
     runtime = RUNTIMES[job.runtime]
     image, before = runtime.surroundings(job.image).image, installed(host, job)
     if before and (before["digest"], before["base"]) == (_digest_of(job), _id_of(image)):
@@ -54,6 +56,18 @@ def install_job(host: HostSettings, request: JobRequest) -> Outcome:
     return {"changed": True, "notes": [f"installed into {tag or folder}"]}
 
 
+def _drop_install(host: HostSettings, job: HostJob, *, dry_run: bool) -> Outcome:
+    """Bring the host in line with a project that has nothing to install."""
+    before = installed(host, job)
+    if not before:
+        return {"changed": False, "notes": [f"nothing to install: {_NOTHING_NAMED}"]}
+    if dry_run:
+        return {"changed": True, "commands": [f"rm {_record_file(host, job)}"]}
+    os.unlink(_record_file(host, job))
+    RUNTIMES[job.runtime].discard(before)
+    return {"changed": True, "notes": [f"dropped the earlier install, as {_NOTHING_NAMED}"]}
+
+
 def installed(host: HostSettings, job: HostJob) -> InstallRecord | None:
     """Find this project's last install here, if it is still there."""
     record: InstallRecord | None = read_json(_record_file(host, job))
@@ -66,10 +80,11 @@ def remarks(host: HostSettings, job: HostJob, image: Image | None) -> list[str]:
     if not record:
         is_declared = job.install and not job.install.get("implied")
         return ["`install:` has not been run here; add --install to run it"] if is_declared else []
+    if not job.install:
+        return [f"{_NOTHING_NAMED}, but an earlier install is still used; add --install once to drop it"]
     if record["digest"] != _digest_of(job):
-        return [
-            "`install:` has changed since it was run, and the old install is used; add --install to redo it"
-        ]
+        source = "requirements.txt" if job.install.get("implied") else "`install:`"
+        return [f"{source} has changed since the install, and the old one is used; add --install to redo it"]
     if record["base"] != _id_of(image):
         return ["the image has changed since the install, and the old one is used; add --install to redo it"]
     return []

@@ -41,6 +41,16 @@ def test_requirements_txt_is_the_default_also_on_this_machine(here):
     assert here.record()["hosts"][0]["uses_install"] is False
     assert here("run", "--install", *USE_IT).stdout.startswith("local 1\n")
 
+    here.write("requirements.txt", f"--no-index\n--no-deps\n./{wheel.name}\n")
+    assert "requirements.txt has changed" in here("run", "--", "true").stderr
+    (here.folder / "requirements.txt").unlink()
+    assert "add --install once to drop it" in here("run", "--", "true").stderr
+    here("run", "--install", "--dry-run", "--", "true")
+    assert "dropped the earlier install" in here("run", "--install", "--", "true").stderr
+    gone = here("run", *USE_IT, check=False).stderr
+    assert "No module named 'extra'" in gone
+    assert "--install" not in gone
+
 
 def test_a_failed_install_shows_why_and_keeps_nothing(on_lab):
     images = on_lab.lab.run("node1", "docker images --quiet | sort").stdout
