@@ -53,6 +53,10 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id} in {self.path}>"
 
+    def __fspath__(self) -> str:
+        """Stand for the run's folder, as in `bpfkit.analyze(run)`."""
+        return str(self.path)
+
     @classmethod
     def open(cls, path: Path) -> Self:
         return cls.from_file(path / FILE_NAME)

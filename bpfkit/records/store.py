@@ -1,7 +1,9 @@
 """Finds runs. Every command, and every playbook, means the same run by a name or by "the latest"."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bpfkit.common.spelling import suggestion
@@ -35,7 +37,10 @@ class RunStore:
         return Run.open(self.locate(name))
 
     def locate(self, name: str | None = None) -> Path:
-        """Find a run's folder by its id, the unique start or end of one, or its path. None is the latest."""
+        """Find a run's folder by its id, its path, its `--name`, or the unique start or end of its id.
+
+        None is the latest run, and so is a `--name` among the runs that have it.
+        """
         if name is not None:
             for path in (self.folder / name, Path(name)):
                 if (path / FILE_NAME).is_file():
@@ -47,6 +52,9 @@ class RunStore:
                     f"there is no run in {self.folder}; start one with `bpfkit run` or `bpfkit start`"
                 )
             return folders[-1]
+        for path in reversed(self.folders(in_sweeps=False)):
+            if _name_of(path) == name:
+                return path
         matches = [
             path for path in folders if name and (path.name.startswith(name) or path.name.endswith(name))
         ]
@@ -69,6 +77,12 @@ class RunStore:
                 yield Run.open(folder)
             except InputError as error:
                 on_damage(str(error))
+
+
+def _name_of(folder: Path) -> object:
+    with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged record hides no other run
+        return json.loads((folder / FILE_NAME).read_bytes())["job"]["name"]
+    return None
 
 
 def _start_of(folder: Path) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from bpfkit.records import record
 from bpfkit.records.run import Run
+from tests.traces.synthetic import gpu_events, write_job
 
 EARLIER, LATER = "20260101-100000-118d", "20260102-100000-22ab"
 
@@ -45,3 +46,21 @@ def test_a_table_from_an_earlier_release_keeps_its_columns(here):
     store(here, EARLIER)
     Run.open(here.folder / "runs" / EARLIER).add_to_results()
     assert [line.count(",") for line in table.read_text().splitlines()] == [19, 19]
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "report"])
+def test_a_name_means_the_latest_run_that_has_it(here, command):
+    store(here, "20251231-100000-0000", job={"name": "base"})
+    store(here, EARLIER, job={"name": "base"})
+    store(here, LATER, job={"name": "2026"})
+    here.write("runs/20260103-100000-3333/run.json", "{")
+    assert here.in_process(command, "base", "--json").json["run"] == EARLIER
+    assert here.in_process(command, "2026", "--json").json["run"] == LATER
+
+
+@pytest.mark.parametrize("name", ["base", "118d"])
+def test_merge_finds_a_run_as_the_others_do(here, name):
+    store(here, EARLIER, job={"name": "base"})
+    store(here, LATER)
+    write_job(here.folder / "runs" / EARLIER / "hosts/localhost", gpu_events())
+    assert len(here.in_process("merge", name, "--json").json["ranks"]) == 2

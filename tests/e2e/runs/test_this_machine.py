@@ -97,6 +97,8 @@ def test_the_python_api_runs_a_job_and_leaves_ctrl_c_alone(tmp_path, monkeypatch
     assert (run.exit_code, run.valid, run.result["steps"]) == (0, True, 9)
     assert json.loads((run.path / "run.json").read_text())["result"]["step_ms"] == run.step_ms
     assert signal.getsignal(signal.SIGINT) is handler
+    assert bpfkit.analyze(run).to_dict()["run"] == run.id
+    assert {"run", "sweep", "analyze", "steps"} <= set(dir(bpfkit))
     with pytest.raises(bpfkit.InputError, match="nproc"):
         bpfkit.run(nprocs=2)
 
