@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -104,6 +105,8 @@ def _interrupt(_signal: int, _frame: FrameType | None) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in args[: args.index("--") if "--" in args else None]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a job's log may hold what this terminal cannot show
     signal.signal(signal.SIGTERM, _interrupt)
     atexit.register(gc.freeze)  # a last search for garbage would add a tenth to a short command
     try:

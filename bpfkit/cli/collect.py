@@ -59,10 +59,13 @@ def collect(
 def clean(target: Target, name: str | None, force: bool, dry_run: bool, as_json: bool) -> int:
     """Remove a collected run's files from the hosts."""
     from bpfkit.runs import collect as collecting
+    from bpfkit.runs import ownership
 
     run, cluster = target.run(name)
     with cluster:
         cleaned = collecting.clean(cluster, run, force=force, dry_run=dry_run)
+        unchanged = cluster.subset(name for name, host in cleaned.ok.items() if not host["changed"])
+        ownership.refuse_a_colleagues(run, unchanged.probe().ok)
 
     def describe(host: Outcome) -> str:
         return f"removed run {run.id}" if host["changed"] else "nothing to remove"

@@ -1,15 +1,16 @@
 """`reset`, and what the commands for each family of conditions share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 import click
 
 from bpfkit.cli import phrases
-from bpfkit.cli.output import dry_run_option, print_table
+from bpfkit.cli.output import dry_run_option, note, print_table
 from bpfkit.cli.target import Target, force_option, on_hosts, options, parse_seconds
 from bpfkit.cli.terminal import Terminal, print_replies, report_failures
 from bpfkit.common.format import format_rate
+from bpfkit.errors import InputError, fold
 from bpfkit.protocol.conditions import AskDetails, Description, Held
 
 if TYPE_CHECKING:
@@ -93,6 +94,27 @@ def show(
         print_table(["HOST", *header], rows)
     print_conditions((name, held) for name, host in found.ok.items() for held in host["conditions"])
     return report_failures(found)
+
+
+def conditions_beside(target: Target, project: "Project", asked: Collection[str]) -> list[tuple[str, Held]]:
+    """Find the conditions on the inventory's hosts, other than those that have been asked already.
+
+    What goes wrong here is only noted, as it says nothing about the run that the command is about.
+    """
+    from bpfkit.runs.follow import status
+
+    try:
+        listed = target.cluster(project)
+    except InputError as error:
+        note(f"note: the inventory's other hosts were not asked: {error}")
+        return []
+    if listed.is_this_machine:
+        return []
+    with listed:
+        hosts = status(listed.without(asked), None)
+    for line in fold((host["host"], str(host["error"])) for host in hosts if host["error"]):
+        note(f"note: conditions are unknown on {line}")
+    return [(host["host"], held) for host in hosts for held in host["conditions"]]
 
 
 def print_conditions(conditions: Iterable[tuple[str, Held]]) -> None:

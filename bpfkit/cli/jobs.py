@@ -1,15 +1,18 @@
 """`start`, `status`, `logs`, `wait`, `stop` and `ls`."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from bpfkit.cli import phrases, summary
-from bpfkit.cli.conditions import print_conditions
+from bpfkit.cli.conditions import conditions_beside, print_conditions
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_table, shown_path
 from bpfkit.cli.target import Target, interface_option, on_hosts, run_argument
 from bpfkit.cli.terminal import Terminal, print_replies
+from bpfkit.common.format import printable
+from bpfkit.errors import fold
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Stopped
 from bpfkit.records.run import Row
@@ -57,7 +60,7 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
     from bpfkit.records.store import RunStore
-    from bpfkit.runs import follow
+    from bpfkit.runs import follow, ownership
 
     project = target.project()
     store = RunStore(project.runs_dir)
@@ -65,8 +68,14 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
     cluster = target.cluster_of(run, project) if run and not target.names_hosts else target.cluster(project)
     with cluster:
         hosts = follow.status(cluster, run.id if run else None)
+        absent = cluster.subset(host["host"] for host in hosts if host["state"] == "absent")
+        other_owners = ownership.other_owners(run, absent.probe().ok) if run else {}
+    for line in fold((host, str(problem)) for host, problem in other_owners.items()):
+        note(line)
     run_id = next((host["run"] for host in hosts if host["run"]), None)
     conditions = [(host["host"], held) for host in hosts for held in host["conditions"]]
+    if run and not name and not target.names_hosts:
+        conditions += conditions_beside(target, project, cluster.names)
     if as_json:
         print_json(
             {"run": run_id, "hosts": hosts, "conditions": [{"host": n, **held} for n, held in conditions]}
@@ -76,7 +85,7 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
         rows = ([h["host"], h["state"], h["exit_code"], h["step"], phrases.state(h)] for h in hosts)
         print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
         print_conditions(conditions)
-        if run and run.result and all(host["state"] == "absent" for host in hosts):
+        if run and run.result and not other_owners and all(host["state"] == "absent" for host in hosts):
             note(
                 f"The run has ended, and was cleaned from the hosts. Its files are in {shown_path(run.path)}"
             )
@@ -90,19 +99,13 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
 @click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank's log.")
 def logs(target: Target, name: str | None, keep_on: bool, rank: int | None, as_json: bool) -> None:
     """Print a run's logs."""
-    from bpfkit.runs.logs import Transcript, read_logs
+    from bpfkit.cli.log_output import json_logs, printed_logs
+    from bpfkit.runs.logs import read_logs
 
     run, cluster = target.run(name)
-    transcript = Transcript()
-    try:
-        with cluster:
-            read_logs(
-                cluster, run, transcript if as_json else Terminal(label_logs=rank is None), rank, keep_on
-            )
-    except BrokenPipeError:  # as under `| head`
-        return
-    if as_json:
-        print_json({"run": run.id, "logs": transcript.logs()})
+    output = json_logs(run=run.id) if as_json else printed_logs(labelled=rank is None)
+    with suppress(BrokenPipeError), output as listener, cluster:  # the pipe breaks under `| head`
+        read_logs(cluster, run, listener, rank, keep_on)
 
 
 @click.command()
@@ -168,5 +171,5 @@ def _cells(row: Row) -> list[object]:
     step_ms = row["mean_step_ms"] or row["step_ms"]
     figures = [cell(figure, "{:.1f}".format) for figure in (step_ms, row["samples_per_s"])]
     valid = {True: "yes", False: "NO"}.get(row["valid"])
-    job = " ".join((row["name"] or row["command"]).split())[:60]
+    job = printable(" ".join((row["name"] or row["command"]).split())[:60])
     return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]

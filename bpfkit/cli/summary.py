@@ -84,12 +84,12 @@ def _ranks(run: Run) -> str:
 def _step_time(result: RunResult) -> str:
     if result["step_ms"] is not None:
         spread = f"{result['step_ms_p10']:.1f} to {result['step_ms_p90']:.1f}"
-        steps, median = f"{result['measured_steps']} steps", result["step_ms"]
+        steps, median = counted(result["measured_steps"] or 0, "step"), result["step_ms"]
         if mean := result.get("mean_step_ms"):
             return f"{mean:.1f} ms (mean of {steps}; slowest rank: median {median:.1f}, 80% took {spread})"
         return f"{median:.1f} ms (median of {steps} on the slowest rank; 80% took {spread})"
     if result["steps"]:
-        return f"none: all {result['steps']} steps were warm-up or profiled; raise --steps or lower --warmup"
+        return "none: every step was warm-up or profiled; raise --steps or lower --warmup"
     return "none: the job took no torch optimizer step, and did not use bpfkit.steps()"
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar, cast
@@ -18,41 +19,68 @@ if TYPE_CHECKING:
 
 ReplyT = TypeVar("ReplyT", bound=Mapping[str, object])
 
+_STEP_IN_A_FILE_EVERY_S = 60
+
 
 class Terminal(Listener):
-    def __init__(self, *, logs_to_stderr: bool = False, label_logs: bool = False) -> None:
+    def __init__(self, *, logs_to_stderr: bool = False) -> None:
         self._logs_to_stderr = logs_to_stderr
-        self._label_logs = label_logs
+        self._show_step: Callable[[str], object] = lambda step: None
         self._printing = threading.Lock()
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)  # not click.echo, which would go round a progress bar
 
     def log(self, host: str, name: str, text: str) -> None:
-        label = click.style(f"{host} {name.removesuffix('.log')} | ", dim=True)
-        if self._label_logs:
-            text = "".join(f"{label}{line}\n" for line in text.splitlines())
         with self._printing:
             click.echo(text, nl=False, err=self._logs_to_stderr)
+
+    def step(self, done: int, total: int | None) -> None:
+        self._show_step(f"step {done:,} of {total:,}" if total else f"step {done:,}")
 
     @contextmanager
     def progress(self, task: Task) -> Iterator[Advance]:
         if task.total is not None or not sys.stderr.isatty():
             self.note(task.label)
-        if not sys.stderr.isatty():
-            yield lambda count: None
-            return
-        from rich import progress
+        before = self._show_step
+        try:
+            with self._bar(task) if sys.stderr.isatty() else self._occasional_lines() as advance:
+                yield advance
+        finally:
+            self._show_step = before
+
+    @contextmanager
+    def _occasional_lines(self) -> Iterator[Advance]:
+        said_at = time.monotonic()
+
+        def say_if_due(step: str) -> None:
+            nonlocal said_at
+            if time.monotonic() - said_at >= _STEP_IN_A_FILE_EVERY_S:
+                said_at = time.monotonic()
+                self.note(f"  at {step}")
+
+        self._show_step = say_if_due
+        yield lambda count: None
+
+    @contextmanager
+    def _bar(self, task: Task) -> Iterator[Advance]:
+        from rich import progress, table
         from rich.console import Console
 
+        console = Console(stderr=True)
         amount = [progress.DownloadColumn(True), progress.TransferSpeedColumn()] if task.in_bytes else []
         bar = [progress.BarColumn(), progress.TaskProgressColumn(), *amount, progress.TimeRemainingColumn()]
-        spinner = [progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)]
-        columns = [*spinner, progress.TimeElapsedColumn()] if task.total is None else bar
-        with progress.Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        ) as shown:
-            shown_task = shown.add_task(task.label, total=task.total)
+        spinner = [
+            progress.SpinnerColumn("line" if console.options.ascii_only else "dots"),
+            # Only this column wraps, so that a long label leaves room for the step.
+            progress.TextColumn("{task.description}", markup=False, table_column=table.Column()),
+            progress.TextColumn("{task.fields[step]}"),
+            progress.TimeElapsedColumn(),
+        ]
+        columns = spinner if task.total is None else bar
+        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as shown:
+            shown_task = shown.add_task(task.label, total=task.total, step="")
+            self._show_step = lambda step: shown.update(shown_task, step=step)
             yield lambda count: shown.advance(shown_task, count)
 
 

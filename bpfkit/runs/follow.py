@@ -23,6 +23,7 @@ from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
+from bpfkit.runs import ownership
 from bpfkit.runs.listener import SILENT, Listener
 
 AT_ONCE_S = 0.1  # the patience of a stop that must not wait
@@ -51,6 +52,7 @@ def status(cluster: Cluster, run_id: str | None) -> list[HostStatus]:
 def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False) -> Replies[Stopped]:
     """Stop a run on every host that can be reached. Its conditions end with it."""
     reached = cluster.probe()
+    ownership.refuse_a_colleagues(run, reached.ok)
     request = StopRequest(run=run.id, patience_s=AT_ONCE_S if now else None, dry_run=dry_run)
     with changing(cluster.subset(reached.ok), stop_job, dry_run=dry_run) as change:
         return change.ask_each(stop_job, lambda host: request).with_failures(reached.failed)
@@ -80,6 +82,9 @@ class Follower:
     @property
     def has_read_a_log(self) -> bool:
         return any(self._offsets.values())
+
+    def bytes_read(self, host: str, log: str) -> int:
+        return self._offsets[host].get(log, 0)
 
     @property
     def lost(self) -> list[str]:
@@ -113,6 +118,8 @@ class Follower:
                 self.listener.note(f"{name}: {problem}. Trying again")
         self.states |= replies.ok
         self.problems = replies.failed
+        if steps := [state["step"] for state in self.states.values() if state["step"]]:
+            self.listener.step(min(steps), self.run.record["job"]["steps"])
         self._heard |= dict.fromkeys(replies.ok, time.monotonic())
         if replies.failed and not replies.ok:
             time.sleep(wait_s)

@@ -15,7 +15,7 @@ from bpfkit.records.results import add_results
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
-from bpfkit.runs import collect
+from bpfkit.runs import collect, ownership
 from bpfkit.runs.follow import AT_ONCE_S, Follower
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.user_tasks import run_users_tasks
@@ -84,6 +84,9 @@ def collect_and_record(
 def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
     """Ask the hosts for their results, and put those in the run's record."""
     results = cluster.ask(job_result, RunRequest(run=run.id)).ok
+    absent = cluster.subset(name for name, found in results.items() if found["state"] == "absent")
+    if not run.is_final:
+        ownership.refuse_a_colleagues(run, absent.probe().ok)
     add_results(run.record, results)
     run.save()
     for name, found in results.items():

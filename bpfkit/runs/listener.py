@@ -23,6 +23,9 @@ class Listener:
     def log(self, host: str, name: str, text: str) -> None:
         """Take more of one of the job's log files."""
 
+    def step(self, done: int, total: int | None) -> None:
+        """Hear how many steps the job's slowest host has taken."""
+
     @contextmanager
     def progress(self, task: Task) -> Iterator[Advance]:
         yield lambda count: None

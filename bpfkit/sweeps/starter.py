@@ -146,7 +146,7 @@ def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:
 
 
 class _Discreet(Listener):
-    """A run's own steps would drown the sweep's progress. Only new notes and long waits get through."""
+    """A run's own steps would drown the sweep's progress. New notes, long waits and the step count pass."""
 
     def __init__(self, outer: Listener) -> None:
         self.outer = outer
@@ -156,6 +156,9 @@ class _Discreet(Listener):
         if text not in self._said:
             self._said.add(text)
             self.outer.note(text)
+
+    def step(self, done: int, total: int | None) -> None:
+        self.outer.step(done, total)
 
     @contextmanager
     def progress(self, task: Task) -> Iterator[Advance]:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+from bpfkit.common.format import printable
 from bpfkit.common.units import Fractional
 from bpfkit.config.axes import Axis, Level, Point, distinct, slug, split_at_commas
 from bpfkit.config.value import Value
@@ -46,7 +47,7 @@ class NamedAxis(Axis):
         return slug(self.title_of(column))
 
     def amount(self, level: Level) -> str:
-        return str(level) or '""'
+        return printable(str(level)) or '""'
 
     def phrase(self, column: str, level: Level) -> str:
         return f"{self.title_of(column)}={self.amount(level)}"
