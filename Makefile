@@ -31,7 +31,7 @@ help:
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
 	@echo "make VERB      $(VERBS), with ARGS=..."
 	@echo "               $(CONDITIONS)"
-	@echo "               tc-add, mlnx-add, ip-add (RATE=10), ip-rate (N=100), gpu-set (MHZ=1410), gpu-power (W=250)"
+	@echo "               tc-add, mlnx-add, ip-add (RATE=10), ip-rate (N=100), gpu-set (MHZ=1200), gpu-power (W=250)"
 
 install: $(VENV)/.installed
 
@@ -87,7 +87,7 @@ ip-rate: install
 	@$(BPFKIT) ip rate $(call need,N,100) $(ARGS)
 
 gpu-set: install
-	@$(BPFKIT) gpu set $(call need,MHZ,1410) $(ARGS)
+	@$(BPFKIT) gpu set $(call need,MHZ,1200) $(ARGS)
 
 gpu-power: install
 	@$(BPFKIT) gpu power $(call need,W,250) $(ARGS)

@@ -45,7 +45,7 @@ def read_interface(value: Value) -> str:
 
 def read_image(value: Value) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]*", image := value.text()):
-        value.fail(f"{image!r} is not an image's name. Write one such as pytorch/pytorch:latest")
+        value.fail(f"{image!r} is not an image's name. Write one such as my-torch:1")
     return image
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from bpfkit.common import defaults
 from bpfkit.config.project import FORMAT
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.host.conditions.links import limiters
@@ -59,7 +60,7 @@ format: {format}
 #sweep:
 #  repeats: 3
 #  bandwidth: [1, 10, 25, unlimited]
-#  gpu_clock: [900, 1410]
+#  gpu_clock: [900, 1200]
 #  args:
 #    --batch-size: [16, 32]
 """
@@ -75,7 +76,7 @@ def starter_text(
         limiters=" or ".join(limiters()),
         hosts=_setting("hosts", hosts, "gpu[1-4]"),
         command=_setting("command", command, "python train.py --lr 1e-3"),
-        image=_setting("image", image, "pytorch/pytorch:latest"),
+        image=_setting("image", image, defaults.IMAGE),
     )
 
 

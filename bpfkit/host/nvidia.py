@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, cast
 
-from bpfkit.common.files import read_if_there
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import processes
 from bpfkit.host.tools import Output, attempt, which
@@ -18,7 +16,8 @@ from bpfkit.host.users import user_name
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import Gpu, GpuChoice, GpuIdentity, GpuUser
 
-TIMEOUT_S = 20
+TIMEOUT_S = 90  # without persistence mode, each call wakes all GPUs, which can take half a minute
+_EMPTY_MIB = 16  # an idle card shows a few MiB, and a CUDA context takes hundreds
 BUSY_PERCENT = 30  # below this a GPU may idle its clock, so a reading says nothing about a lock
 
 # Our key -> nvidia-smi's field. The throttle field goes by its old name, which new drivers still take.
@@ -28,6 +27,7 @@ _TEXTS = {
     "bus_id": "pci.bus_id",
     "driver": "driver_version",
     "persistence": "persistence_mode",
+    "mig": "mig.mode.current",
     "throttle": "clocks_throttle_reasons.active",
 }
 _NUMBERS = {
@@ -78,7 +78,28 @@ class Unsupported(Refused):
     pass
 
 
+class Lost(Problem):
+    pass
+
+
+class UnknownField(Problem):
+    """The driver is older than a field that was asked for."""
+
+
 _hung_at: float | None = None
+_answers: dict[tuple[str, ...], Output] | None = None
+
+
+@contextmanager
+def one_reading() -> Iterator[None]:
+    """Put each question to nvidia-smi only once, until something is changed. Nothing may fork meanwhile."""
+    global _answers
+    outer = _answers
+    _answers = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        _answers = outer
 
 
 def check(output: Output) -> str:
@@ -88,7 +109,7 @@ def check(output: Output) -> str:
     )
     if lost or output.code == 15:
         which_gpu = f"GPU {lost[1]}" if lost else "a GPU"
-        raise Problem(f"{which_gpu} is lost: it has fallen off the bus", "see dmesg, and reboot the host")
+        raise Lost(f"{which_gpu} is lost: it has fallen off the bus", "see dmesg, and reboot the host")
     if "version mismatch" in output.text:
         raise Problem(
             "the NVIDIA driver and its library differ in version, as after an upgrade", "reboot the host"
@@ -98,7 +119,8 @@ def check(output: Output) -> str:
     if output.code == 9:
         raise NoGpu("this host has no usable GPU (the NVIDIA driver is not loaded)")
     if output.code:
-        raise Problem(f"nvidia-smi failed with exit code {output.code}: {output.text}")
+        fault = UnknownField if "not a valid field" in output.text else Problem
+        raise fault(f"nvidia-smi failed with exit code {output.code}: {output.text}")
     return output.out
 
 
@@ -115,7 +137,10 @@ def _smi(arguments: Sequence[str]) -> Output:
 
 
 def _query(*arguments: str) -> str:
-    return check(_smi([*arguments, "--format=csv,noheader,nounits"]))
+    answers = {} if _answers is None else _answers
+    if arguments not in answers:
+        answers[arguments] = _smi([*arguments, "--format=csv,noheader,nounits"])
+    return check(answers[arguments])
 
 
 def whole_if_possible(value: float) -> float:
@@ -132,37 +157,51 @@ def _rows(text: str, width: int) -> list[list[str]]:
     return [row for row in rows if len(row) == width]
 
 
-def parse_gpus(text: str) -> list[Gpu]:
-    found = []
-    for row in _rows(text, len(FIELDS)):
-        cells = dict(zip(FIELDS, row))
-        mask = int(cells["throttle"], 16) if cells["throttle"].startswith("0x") else 0
-        numbers = {key: _number(cells[key]) for key in _NUMBERS}
-        throttle = [reason for bit, reason in _THROTTLE_BITS.items() if mask & bit]
-        found.append(cast("Gpu", {**cells, **numbers, "throttle": throttle}))
-    return found
+def parse_gpu(row: Sequence[str]) -> Gpu:
+    cells = dict(zip(FIELDS, row))
+    mask = int(cells["throttle"], 16) if cells["throttle"].startswith("0x") else 0
+    numbers = {key: _number(cells[key]) for key in _NUMBERS}
+    throttle = [reason for bit, reason in _THROTTLE_BITS.items() if mask & bit]
+    return cast("Gpu", {**cells, **numbers, "throttle": throttle})
 
 
-def gpus(uuid: str | None = None) -> list[Gpu]:
-    selection = ["-i", uuid] if uuid else []
-    text = _query(f"--query-gpu={','.join(FIELDS.values())}", *selection)
-    found = parse_gpus(text)
-    if not found:
+def _gpu_rows(fields: Sequence[str], *selection: str) -> list[list[str]]:
+    text = _query(f"--query-gpu={','.join(fields)}", *selection)
+    rows = _rows(text, len(fields))
+    if not rows:
         raise Problem(f"nvidia-smi listed no GPU; it printed: {text.strip() or 'nothing'}")
+    return rows
+
+
+def gpus() -> list[Gpu]:
+    return list(map(parse_gpu, _gpu_rows(list(FIELDS.values()))))
+
+
+def gpu_with(uuid: str) -> Gpu:
+    """Read one GPU by the question that serves all. A lost card spoils that, but must not hide this one."""
+    with suppress(Lost):
+        for gpu in gpus():
+            if gpu["uuid"] == uuid:
+                return gpu
+    return parse_gpu(_gpu_rows(list(FIELDS.values()), "-i", uuid)[0])
+
+
+def gpus_with_throttled_s() -> list[tuple[Gpu, float | None]]:
+    """Also read how long each GPU has been held below its clock. Old drivers raise `UnknownField`."""
+    found = []
+    for row in _gpu_rows([*FIELDS.values(), *_THROTTLE_COUNTERS]):
+        counted_us = [us for us in map(_number, row[len(FIELDS) :]) if us is not None]
+        found.append((parse_gpu(row), sum(counted_us) / 1e6 if counted_us else None))
     return found
 
 
-def throttled_s() -> dict[int, float]:
-    """Read how long each GPU has been held below its clock. Old drivers do not count that."""
+def compute_capabilities() -> dict[int, str]:
+    """Read each GPU's, such as 8.0. An old driver tells none."""
     try:
-        text = _query(f"--query-gpu=index,{','.join(_THROTTLE_COUNTERS)}")
-    except Problem:
+        rows = _gpu_rows(["index", "compute_cap"])
+    except UnknownField:
         return {}
-    found = {}
-    for index, *cells in _rows(text, 1 + len(_THROTTLE_COUNTERS)):
-        if counted_us := [us for us in map(_number, cells) if us is not None]:
-            found[int(index)] = sum(counted_us) / 1e6
-    return found
+    return {int(index): capability for index, capability in rows if _number(capability)}
 
 
 def chosen_gpus(choice: GpuChoice) -> list[Gpu]:
@@ -209,6 +248,20 @@ def users_of(chosen: Sequence[GpuIdentity]) -> list[GpuUser]:
     return found
 
 
+def occupants(just_read: Sequence[Gpu]) -> list[GpuUser]:
+    """List the same, but spare the call where the GPUs' memory is empty: that is when it is slow."""
+    used = [gpu["memory_used_mib"] for gpu in just_read]
+    return users_of(just_read) if any(mib is None or mib > _EMPTY_MIB for mib in used) else []
+
+
+def refuse_if_partitioned(chosen: Sequence[Gpu]) -> None:
+    if indexes := ",".join(str(gpu["index"]) for gpu in chosen if gpu["mig"] == "Enabled"):
+        raise BadInput(
+            f"MIG mode is on for GPU {indexes}, so a rank would not get the whole card",
+            f"choose other GPUs with --gpus, or ask for `sudo nvidia-smi -i {indexes} -mig 0`",
+        )
+
+
 def describe_user(process: GpuUser) -> str:
     what = f"run {process['run']}" if process["run"] else f"{process['name']}, pid {process['pid']}"
     return f"GPU {process['gpu']} is in use by {process['user']} ({what})"
@@ -220,8 +273,11 @@ def refuse_if_used(users: list[GpuUser]) -> None:
 
 
 def change(arguments: Sequence[str]) -> None:
-    """Set something, and demand the line that says so."""
+    """Set something, and demand a line that says so for each GPU."""
+    if _answers:
+        _answers.clear()
     output = _smi(arguments)
+    count = len(arguments[1].split(",")) if arguments[0] == "-i" else 1
     if "permission" in output.text.lower():
         raise Refused(
             f"nvidia-smi was refused: {output.text.splitlines()[0]} In a container, use the host instead"
@@ -229,20 +285,5 @@ def change(arguments: Sequence[str]) -> None:
     if re.search("not supported|deprecated", output.text) and " set to " not in output.text:
         raise Unsupported(f"nvidia-smi changed nothing: {output.text.splitlines()[0]}")
     check(output)
-    if {"-lgc", "-ac", "-pl"} & set(arguments) and " set to " not in output.text:
+    if {"-lgc", "-ac", "-pl"} & set(arguments) and output.text.count(" set to ") < count:
         raise Problem(f"nvidia-smi changed nothing: {output.text or 'it printed nothing'}")
-
-
-def sysfs_bus_id(bus_id: str) -> str:
-    domain, _, rest = bus_id.partition(":")
-    return f"{int(domain, 16):04x}:{rest.lower()}"
-
-
-def near_cpus(gpu: GpuIdentity) -> list[int] | None:
-    """List the cores of the GPU's NUMA node that we may use."""
-    node = read_if_there(f"/sys/bus/pci/devices/{sysfs_bus_id(gpu['bus_id'])}/numa_node")
-    spans = re.findall(r"(\d+)(?:-(\d+))?", read_if_there(f"/sys/devices/system/node/node{node}/cpulist"))
-    cpus = {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
-    if not cpus:
-        return None
-    return sorted(cpus & os.sched_getaffinity(0)) or None

@@ -88,7 +88,7 @@ def _open_mpi_defaults(spec: Spec, folder: Path) -> dict[str, str]:
         "OMPI_MCA_orte_default_hostfile": str(folder / "hostfile"),
         "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
         "OMPI_MCA_rmaps_base_mapping_policy": "slot",
-        "OMPI_MCA_hwloc_base_binding_policy": "none",  # each rank binds itself to its GPU's NUMA node
+        "OMPI_MCA_hwloc_base_binding_policy": "none",  # each rank binds itself to its GPU's socket
         "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # containers forbid the default
         # Open MPI 5 has other names for the same.
         "PRTE_MCA_prte_default_hostfile": str(folder / "hostfile"),

@@ -57,6 +57,7 @@ class JobUse(TypedDict):
 
     gpus: list[int]
     nccl_variables: dict[str, str]
+    gpu_query_s: NotRequired[float]  # how long nvidia-smi took to list them
 
 
 class Probe(Network):
@@ -102,6 +103,7 @@ class Gpu(GpuIdentity):
     """A reading of nvidia-smi. A number is None where the card does not give it."""
 
     persistence: str
+    mig: str
     throttle: list[str]
     utilization_pct: float | None
     memory_used_mib: float | None

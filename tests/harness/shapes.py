@@ -21,6 +21,7 @@ def gpu(index=0, **fields):
     return {
         **gpu_identity(index),
         "persistence": "Enabled",
+        "mig": "Disabled",
         "throttle": [],
         "utilization_pct": 0,
         "memory_used_mib": 0,

@@ -14,7 +14,7 @@ from tests.harness import STANDINS
     [
         ("h100_590_load", {"max_clock_mhz": 1980, "power_limit_w": 700, "application_mhz": None}),
         ("h100_590_idle", {"name": "NVIDIA H100 80GB HBM3", "utilization_pct": 0, "throttle": []}),
-        ("h100-mig_590_idle", {"utilization_pct": None, "driver": "590.48.01"}),
+        ("h100-mig_590_idle", {"utilization_pct": None, "driver": "590.48.01", "mig": "Enabled"}),
         ("geforce-rtx4080s_595_load", {"default_mhz": None, "driver": "595.71.05"}),
         ("geforce-rtx2080s_465_idle", {"application_mhz": None, "index": 0}),
     ],
@@ -27,7 +27,7 @@ def test_recorded_gpus(recorded, name, expected):
 
     header, row = (line.split(", ") for line in recorded(f"nvidia-smi/{name}.csv").splitlines()[:2])
     cells = dict(zip(map(short, header), row, strict=True))
-    [found] = nvidia.parse_gpus(", ".join(cells[field] for field in nvidia.FIELDS.values()))
+    found = nvidia.parse_gpu([cells[field] for field in nvidia.FIELDS.values()])
     assert {key: found[key] for key in expected} == expected
 
 
@@ -79,17 +79,13 @@ def test_throttled_time_is_read_where_the_driver_counts_it(monkeypatch, tmp_path
     monkeypatch.setenv("NVIDIA_SMI_STATE", str(tmp_path / "state"))
     (tmp_path / "state").write_text('{"gpus": [{}, {"capped_share": 0.5}]}')
     before = time.monotonic()
-    throttled = nvidia.throttled_s()
+    throttled = [seconds for _, seconds in nvidia.gpus_with_throttled_s()]
     assert throttled[0] == 0
     assert before / 2 <= throttled[1] <= time.monotonic() / 2
     (tmp_path / "state").write_text('{"driver": "535.104.05", "gpus": [{"capped_share": 0.5}]}')
-    assert nvidia.throttled_s() == {}
+    with pytest.raises(nvidia.UnknownField):
+        nvidia.gpus_with_throttled_s()
 
 
 def test_a_real_driver_has_the_throttle_counters(recorded):
     assert set(nvidia._THROTTLE_COUNTERS) <= set(recorded("nvidia-smi/h100_590.fields").strip().split(","))
-
-
-def test_bus_ids_as_sysfs_has_them():
-    spellings = ["00000000:3B:00.0", "0000:3B:00.0", "0000000A:01:00.0"]
-    assert list(map(nvidia.sysfs_bus_id, spellings)) == ["0000:3b:00.0", "0000:3b:00.0", "000a:01:00.0"]

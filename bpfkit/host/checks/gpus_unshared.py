@@ -18,8 +18,7 @@ class GpusUnshared(EachHostCheck):
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         seen_before: set[int] = set()
-        for sample in evidence.samples:
-            strangers = sample.get("strangers", [])
+        for strangers in (sample["strangers"] for sample in evidence.samples if "strangers" in sample):
             for user in strangers:
                 # One of the job's own processes looks unknown for a moment as it ends.
                 if user["uid"] is not None or user["pid"] in seen_before:

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import Problem
-from bpfkit.host import topology
+from bpfkit.host import nvidia, topology
 from bpfkit.host.conditions import watcher
-from bpfkit.host.conditions.enforce import end, end_after, end_overdue, enforce, why_over
+from bpfkit.host.conditions.enforce import batches, end, end_after, end_overdue, enforce, plan, why_over
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger, locked
@@ -23,32 +23,39 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
 
 DEFAULT_DURATION_S = 24 * 3600
+_SLOW_CALLS = 5  # of nvidia-smi, from a change's arrival until persistence mode has made it quick
 
 
 def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChanged:
     """Set all of the conditions or none. They lapse unless they are confirmed."""
-    entries = _entries_for(host, request)
-    if not entries:
+    if not request["conditions"]:
         return _reply(Ledger())
+    if not request.get("dry_run"):
+        refuse_if_late(host, request["sent"])  # on arrival, as the lock and the tools may take long
     with _ledger_for(request) as ledger:
         if not request.get("dry_run"):
-            _refuse_if_undone(ledger, entries, topology.own_probe(host, request["peers"])["time"])
-            refuse_if_late(host, request["sent"])
             end_overdue(ledger)
-        states = [_prepare(ledger, entry, bool(request.get("force"))) for entry in entries]
+        with nvidia.one_reading():
+            entries = _entries_for(host, request)
+            if not entries:
+                return _reply(ledger)
+            if not request.get("dry_run"):
+                _refuse_if_undone(ledger, entries, topology.own_probe(host, request["peers"])["time"])
+            work = [
+                (batch, [_prepare(ledger, entry, bool(request.get("force"))) for entry in batch])
+                for batch in batches(entries)
+            ]
         for entry in entries:
-            end_after(entry, grace_s(host))
+            end_after(entry, _lapse_s(host, request))
         ledger.entries += entries
         if request.get("dry_run"):
-            commands = []
-            for entry, state in zip(entries, states):
-                commands += kind_named(entry["kind"]).plan(entry["resource"], state, entry["setting"])
+            commands = [command for batch, states in work for command in plan(batch, states)]
             return _reply(ledger, commands, entries)
         ledger.save()
         watcher.start(entries[0]["change"])
-        commands = _enforce_all_or_none(ledger, entries, states)
-        for entry in entries:  # again: eight GPUs can take most of the time that was meant for confirming
-            end_after(entry, grace_s(host))
+        commands = _enforce_all_or_none(ledger, work)
+        for entry in entries:  # again: cold GPUs can take most of the time that was meant for confirming
+            end_after(entry, _lapse_s(host, request))
         return _reply(ledger, commands, entries)
 
 
@@ -140,6 +147,12 @@ def _entries_for(host: HostSettings, request: SetRequest) -> list[Entry]:
     ]
 
 
+def _lapse_s(host: HostSettings, request: SetRequest) -> float:
+    """Allow for the host with the slowest nvidia-smi, which must be done before any can confirm."""
+    jobs = filter(None, (peer["job"] for peer in request["peers"]))
+    return grace_s(host) + _SLOW_CALLS * max((job.get("gpu_query_s", 0) for job in jobs), default=0)
+
+
 def _refuse_if_undone(ledger: Ledger, entries: list[Entry], probed_at: float) -> None:
     last_reset = max(ledger.tombstones.get(f"{entry['owner']} {entry['kind']}", 0) for entry in entries)
     if entries[0]["change"] in ledger.tombstones or last_reset > probed_at:
@@ -173,16 +186,18 @@ def _refuse_if_held(held: Entry, entry: Entry) -> None:
     )
 
 
-def _enforce_all_or_none(ledger: Ledger, entries: list[Entry], states: list[object]) -> list[Command]:
+def _enforce_all_or_none(ledger: Ledger, work: list[tuple[list[Entry], list[object]]]) -> list[Command]:
     commands: list[Command] = []
-    for count, (entry, state) in enumerate(zip(entries, states), 1):
+    touched: list[Entry] = []
+    for count, (batch, states) in enumerate(work, 1):
+        touched += batch
         try:
-            commands += enforce(ledger, entry, state)
+            commands += enforce(ledger, batch, states)
         except Exception:
-            for untouched in entries[count:]:
+            for untouched in (entry for later, _ in work[count:] for entry in later):
                 ledger.entries.remove(untouched)
             with suppress(Problem):
-                end(ledger, entries[:count], "it could not be set")
+                end(ledger, touched, "it could not be set")
             raise
     return commands
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import Problem
-from bpfkit.host import processes
+from bpfkit.host import nvidia, processes
 from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.tools import Command
@@ -18,26 +20,44 @@ if TYPE_CHECKING:
 _RETRY_UNDO_S = 5
 
 
-def enforce(ledger: Ledger, entry: Entry, state: object = None) -> list[Command]:
-    """Make an entry's setting hold, and read it back. `state` spares a reading that was just taken."""
-    kind, resource = kind_named(entry["kind"]), entry["resource"]
-    if state is None:
-        state = kind.read(resource, entry["setting"])
-    commands = kind.plan(resource, state, entry["setting"])
+def batches(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """Group the neighbours that one call can serve: those of one kind on several GPUs."""
+    found = []
+    for name, alike in groupby(entries, lambda entry: entry["kind"]):
+        batch = list(alike)
+        found += [batch] if kind_named(name).scope == "gpu" else [[entry] for entry in batch]
+    return found
+
+
+def plan(batch: Sequence[Entry], states: Sequence[object]) -> list[Command]:
+    kind = kind_named(batch[0]["kind"])
+    plans = (kind.plan(entry["resource"], state, entry["setting"]) for entry, state in zip(batch, states))
+    return kind.merge([command for commands in plans for command in commands])
+
+
+@nvidia.one_reading()
+def enforce(ledger: Ledger, batch: Sequence[Entry], states: Sequence[object] = ()) -> list[Command]:
+    """Make a batch's settings hold, and read them back. `states` spare readings that were just taken."""
+    kind = kind_named(batch[0]["kind"])
+    states = states or [kind.read(entry["resource"], entry["setting"]) for entry in batch]
+    commands = plan(batch, states)
     try:
         for command in commands:
             kind.execute(command)
     except Problem as problem:
-        other = kind.fallback(entry["setting"], problem)
+        if len(batch) > 1:  # only one by one does it show who refused
+            return [command for entry in batch for command in enforce(ledger, [entry])]
+        other = kind.fallback(batch[0]["setting"], problem)
         if other is None:
             raise
-        entry["setting"] = other
+        batch[0]["setting"] = other
         ledger.save()
-        return enforce(ledger, entry)
+        return enforce(ledger, batch)
     is_stale = commands or kind.scope == "link"  # a link's state holds counts of bytes
-    observe(entry, None if is_stale else state)
-    if entry["drift"]:
-        raise Problem(f"the {entry['kind']} setting on {resource} did not take: {entry['drift']}")
+    for entry, state in zip(batch, states):
+        observe(entry, None if is_stale else state)
+        if entry["drift"]:
+            raise Problem(f"the {kind.name} setting on {entry['resource']} did not take: {entry['drift']}")
     return commands
 
 
@@ -78,44 +98,65 @@ def end_overdue(ledger: Ledger, sparing: Sequence[Entry] = ()) -> None:
     end(ledger, list(filter(why_over, known)), None)
 
 
+@nvidia.one_reading()
 def end(ledger: Ledger, doomed: list[Entry], why: EndCode | None, dry_run: bool = False) -> list[Command]:
     """Undo entries. One that cannot be undone stays in the ledger, and its watcher tries again.
 
     With no `why`, each has run out by itself, and nobody is waiting to hear of a failure.
     """
     showing = [entry for entry in ledger.in_force() if entry in doomed]
-    covered = [entry for entry in doomed if entry not in showing]
+    _retire(ledger, [entry for entry in doomed if entry not in showing], why)
     commands, problems = [], []
-    for entry in [*covered, *reversed(showing)]:
+    pending = batches(reversed(showing))
+    while pending:
+        batch = pending.pop(0)
         try:
-            if entry in showing:
-                commands += _uncover(ledger, entry, dry_run)
+            commands += _uncover(ledger, batch, dry_run)
         except Problem as problem:
+            if len(batch) > 1:  # one bad card must not keep the others set
+                pending[:0] = [[entry] for entry in batch]
+                continue
+            [entry] = batch
             end_after(entry, _RETRY_UNDO_S)
             problems.append(
                 f"could not undo {entry['kind']} on {entry['resource']}, and will retry: {problem}"
             )
         else:
-            ledger.entries.remove(entry)
-            ledger.ended.append({**entry, "ended": time.time(), "why": why or why_over(entry)})
+            _retire(ledger, batch, why)
+            if pending and not dry_run:  # a monitor waits for these readings, and the next batch may be slow
+                with suppress(OSError):  # a full disk must not stop the undoing
+                    ledger.save()
     if problems and why:
         raise Problem("; ".join(problems))
     return commands
 
 
-def _uncover(ledger: Ledger, entry: Entry, dry_run: bool) -> list[Command]:
-    """Bring back the entry below, or else what the host had before bpfkit."""
-    kind, resource = kind_named(entry["kind"]), entry["resource"]
-    state = observe(entry)
-    below = ledger.stack(entry["kind"], resource)[:-1]
-    if below and dry_run:
-        return kind.plan(resource, state, below[-1]["setting"])
-    if below:
-        return enforce(ledger, below[-1])
-    commands = kind.plan_undo(resource, state, entry["setting"], entry["original"])
-    if commands and not dry_run:
+def _retire(ledger: Ledger, entries: list[Entry], why: EndCode | None) -> None:
+    for entry in entries:
+        ledger.entries.remove(entry)
+        ledger.ended.append({**entry, "ended": time.time(), "why": why or why_over(entry)})
+
+
+def _uncover(ledger: Ledger, batch: list[Entry], dry_run: bool) -> list[Command]:
+    """Bring back the entry below each, or else what the host had before bpfkit."""
+    kind = kind_named(batch[0]["kind"])
+    revived, their_states, undone, undoing = [], [], [], []
+    for entry in batch:
+        state = observe(entry)
+        if below := ledger.stack(entry["kind"], entry["resource"])[:-1]:
+            revived.append(below[-1])
+            their_states.append(state)
+        elif planned := kind.plan_undo(entry["resource"], state, entry["setting"], entry["original"]):
+            undone.append(entry)
+            undoing += planned
+    commands = kind.merge(undoing)
+    if not dry_run:
         for command in commands:
             kind.execute(command)
-        if kind.remains(kind.read(resource, entry["setting"]), entry["setting"], entry["original"]):
-            raise Problem("it is still there after it was removed")
+        for entry in undone:
+            state = kind.read(entry["resource"], entry["setting"])
+            if kind.remains(state, entry["setting"], entry["original"]):
+                raise Problem("it is still there after it was removed")
+    if revived:
+        commands += plan(revived, their_states) if dry_run else enforce(ledger, revived)
     return commands

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import BadInput
@@ -44,12 +45,22 @@ class GpuKind(Kind[SettingT, "Gpu", OriginalT]):
         if not chosen:
             raise BadInput("the job uses no GPU on this host, so there is none to set")
         if not scope.get("force"):
-            nvidia.refuse_if_used([user for user in nvidia.users_of(chosen) if not _is_the_callers(user)])
+            nvidia.refuse_if_used([user for user in nvidia.occupants(chosen) if not _is_the_callers(user)])
         value = nvidia.whole_if_possible(float(ask["value"]))
-        return {gpu["uuid"]: self.setting_for(gpu, value) for gpu in chosen}
+        return self.settings_for(chosen, value)
+
+    def settings_for(self, gpus: Sequence[Gpu], value: float) -> dict[str, SettingT]:
+        return {gpu["uuid"]: self.setting_for(gpu, value) for gpu in gpus}
 
     def read(self, resource: str, setting: SettingT) -> Gpu:
-        return nvidia.gpus(resource)[0]
+        return nvidia.gpu_with(resource)
+
+    def merge(self, commands: Sequence[Command]) -> list[Command]:
+        uuids: dict[tuple[str, ...], list[str]] = {}
+        for command in commands:
+            _, _, uuid, *arguments = command.argv
+            uuids.setdefault(tuple(arguments), []).append(uuid)
+        return [smi(",".join(listed), *arguments) for arguments, listed in uuids.items()]
 
     def execute(self, command: Command) -> None:
         nvidia.change(command.argv[1:])

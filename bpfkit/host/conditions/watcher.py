@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import Problem
-from bpfkit.host import processes
+from bpfkit.host import nvidia, processes
 from bpfkit.host.conditions.enforce import end, end_overdue, observe, why_over
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.ledger import Ledger, locked
@@ -59,9 +59,11 @@ def _watch(change: str) -> None:
             if told_to_end or any(map(why_over, entries)):
                 _undo(change, bool(told_to_end))
                 continue
-            for due in [entry for entry in entries if _check_is_due(ledger, entry, tried)]:
-                tried[due["kind"], due["resource"]] = time.monotonic()
-                _check(due)
+            began = time.monotonic()
+            with nvidia.one_reading():
+                for due in [entry for entry in entries if _check_is_due(ledger, entry, tried)]:
+                    tried[due["kind"], due["resource"]] = began
+                    _check(due)
 
 
 def _pause(entry: Entry | None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import socket
+import time
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there
@@ -12,6 +13,7 @@ from bpfkit.errors import BadInput, Problem
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.enforce import why_over
 from bpfkit.host.conditions.info import summaries
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.jobs import data_path, install
 from bpfkit.host.jobs.spec import HostJob, job_on
@@ -30,18 +32,22 @@ _PORTS = range(20000, 30000)
 def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     job = job_on(host, request["job"])
     runtime = RUNTIMES[job.runtime]
+    began = time.monotonic()
     gpus = _gpus_for(job, request["force"])
+    gpu_query_s = time.monotonic() - began
     _refuse_if_unfit(job, runtime)
     image, variables = runtime.surroundings(job.image)
     # NCCL reads the host's files only where no container hides them.
     below = variables if runtime.is_container else data_path.nccl_files()
     # What a killed watcher left overdue does not count: the next change ends it.
     lasting = summaries(entry for entry in Ledger().entries if not why_over(entry))
+    notes = [note for ask in request["conditions"] for note in kind_named(ask["kind"]).cautions(ask, gpus)]
     return {
         **probe(host, {}),
         "job": {
             "gpus": [gpu["index"] for gpu in gpus],
             "nccl_variables": data_path.only_nccl({**below, **job.env}),
+            "gpu_query_s": gpu_query_s,
         },
         "runtime": job.runtime,
         "image": image,
@@ -55,7 +61,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "kinds_in_force": sorted({held["kind"] for held in lasting}),
         "kinds_asked": [ask["kind"] for ask in request["conditions"]],
         "mpi_key": _new_key() if job.launch == "mpi" else None,
-        "notes": [] if request["install"] else install.remarks(host, job, image),
+        "notes": notes if request["install"] else notes + install.remarks(host, job, image),
     }
 
 
@@ -88,7 +94,8 @@ def _gpus_for(job: HostJob, force: bool) -> list[Gpu]:
     if job.gpus is None and job.launch == "per-gpu" and job.nproc:
         gpus = gpus[: job.nproc]
     if not force:
-        nvidia.refuse_if_used(nvidia.users_of(gpus))
+        nvidia.refuse_if_partitioned(gpus)
+        nvidia.refuse_if_used(nvidia.occupants(gpus))
     return gpus
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.common.stats import percentile
 from bpfkit.host import cores
+from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import data_path
@@ -59,7 +60,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "transport": evidence.data_path or data_path.by_counters(evidence),
         "backend": info.get("backend"),
         "versions": info.get("versions"),
-        "still_set": [entry["kind"] for entry in Ledger().entries if entry["run"] == folder.run],
+        "still_set": [held["kind"] for held in summaries(Ledger().entries) if held["run"] == folder.run],
     }
 
 

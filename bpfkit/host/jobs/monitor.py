@@ -23,15 +23,17 @@ from bpfkit.host.users import caller_name
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndCode, Entry
-    from bpfkit.protocol.hosts import GpuIdentity, ProcessId
+    from bpfkit.protocol.hosts import Gpu, GpuIdentity, GpuUser, ProcessId
     from bpfkit.protocol.jobs import HostPart, Started
-    from bpfkit.protocol.results import Reading, Sample
+    from bpfkit.protocol.results import GpuReading, Reading, Sample
 
 _POLL_S = 0.05
 _EARLY_SAMPLES = 600
 _EARLY_EVERY_S = 0.5
 _LATER_EVERY_S = 2.0
-_LAST_READINGS_WITHIN_S = 15  # undoing eight GPUs takes dozens of calls of nvidia-smi
+_LAST_READINGS_WITHIN_S = 15  # undoing a GPU's setting takes three calls of nvidia-smi
+_GPU_USERS_EVERY_S = 5.0
+_GPU_REST_FACTOR = 2  # nvidia-smi takes a lock in the driver, so it rests twice as long as it ran
 _NOT_THE_JOBS_DOING: tuple[EndCode, ...] = ("it was reset", "its time was up")
 
 
@@ -47,12 +49,14 @@ class Sampler:
         self.last_entries: list[Entry] = []
         self.core_meter = CoreMeter()
         self.counts_throttling = True  # until the driver turns out to be too old
+        self.gpus_due = self.gpu_users_due = 0.0
 
     def take_first(self) -> None:
         """Sample just before the job starts."""
         self.last_entries = self._entries()
         sample = self._counters(self.last_entries)
         self._add_gpus(sample, has_started=False)
+        self.gpus_due = self.gpu_users_due = 0.0  # that call may have been slow only for waking the GPUs
         sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
         # The job may empty its output folder, and the samples with it.
         write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})
@@ -136,38 +140,52 @@ class Sampler:
         return found
 
     def _add_gpus(self, sample: Sample, *, has_started: bool) -> None:
-        if not self.uuids:
+        began = time.monotonic()
+        if not self.uuids or began < self.gpus_due:
             return
         try:
-            gpus = [gpu for gpu in nvidia.gpus() if gpu["uuid"] in self.uuids]
-            users = nvidia.users_of(gpus)
+            found = self._read_gpus(is_set=any("gpu" in seen for seen in sample["conditions"]))
+            if began >= self.gpu_users_due:
+                sample["strangers"] = self._strangers([gpu for gpu, _ in found], has_started)
+                self.gpu_users_due = time.monotonic() + _GPU_USERS_EVERY_S
         except Problem as problem:
             sample["gpu_fault"] = str(problem)
             return
+        sample["gpus"] = [_gpu_reading(gpu, throttled_s) for gpu, throttled_s in found]
+        ended = time.monotonic()
+        self.gpus_due = ended + min(_GPU_REST_FACTOR * (ended - began), _GPU_USERS_EVERY_S)
+
+    def _read_gpus(self, *, is_set: bool) -> list[tuple[Gpu, float | None]]:
+        if is_set and self.counts_throttling:
+            try:
+                return [found for found in nvidia.gpus_with_throttled_s() if found[0]["uuid"] in self.uuids]
+            except nvidia.UnknownField:
+                self.counts_throttling = False
+        return [(gpu, None) for gpu in nvidia.gpus() if gpu["uuid"] in self.uuids]
+
+    def _strangers(self, gpus: list[Gpu], has_started: bool) -> list[GpuUser]:
+        users = nvidia.occupants(gpus)
         # Where the host is itself a container, the driver's process ids mean nothing: not even the job's own.
         if has_started and all(user["uid"] is None for user in users):
-            users = []
-        sample["strangers"] = [user for user in users if user["run"] != self.folder.run]
-        sample["gpus"] = [
-            {
-                "index": gpu["index"],
-                "clock_mhz": gpu["clock_mhz"],
-                "power_w": gpu["power_w"],
-                "utilization_pct": gpu["utilization_pct"],
-                "throttle": gpu["throttle"],
-            }
-            for gpu in gpus
-        ]
-        if self.counts_throttling and any("gpu" in seen for seen in sample["conditions"]):
-            throttled = nvidia.throttled_s()
-            self.counts_throttling = bool(throttled)
-            for reading in sample["gpus"]:
-                if reading["index"] in throttled:
-                    reading["throttled_s"] = throttled[reading["index"]]
+            return []
+        return [user for user in users if user["run"] != self.folder.run]
 
     def _append(self, sample: Sample) -> None:
         with open(self.folder.samples_file, "a") as file:
             file.write(json.dumps(sample) + "\n")
+
+
+def _gpu_reading(gpu: Gpu, throttled_s: float | None) -> GpuReading:
+    reading: GpuReading = {
+        "index": gpu["index"],
+        "clock_mhz": gpu["clock_mhz"],
+        "power_w": gpu["power_w"],
+        "utilization_pct": gpu["utilization_pct"],
+        "throttle": gpu["throttle"],
+    }
+    if throttled_s is not None:
+        reading["throttled_s"] = throttled_s
+    return reading
 
 
 def _key(entry: Entry) -> tuple[str, str, str]:

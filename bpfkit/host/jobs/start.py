@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import write_file, write_json
 from bpfkit.errors import Problem
-from bpfkit.host import nvidia, topology
+from bpfkit.host import numa, topology
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs import assignment, checkpoint, data_path, install, monitor, trees
 from bpfkit.host.jobs.folders import RunFolder, store_path
@@ -108,7 +108,8 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
     index = [peer["name"] for peer in peers].index(host_name)
     shares = assignment.roster(peers)
     port, spare_ports = assignment.ports(job.port, peers)
-    near = [nvidia.near_cpus(gpu) for gpu in peers[index]["gpus"]] or [None]
+    bound = [] if job.env.get("BPFKIT_BIND") == "0" else peers[index]["gpus"]
+    near = [numa.near_cpus(gpu["bus_id"]) for gpu in bound] or [None]
     return {
         "format": 1,
         "run": folder.run,

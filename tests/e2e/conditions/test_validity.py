@@ -189,6 +189,7 @@ def test_a_clock_that_sagged_and_a_stranger_on_the_gpu(site):
     state["gpus"][0]["pids"] = [1]
     site.hosts.give("nvidia-smi", state, ["node1"])
     site.direct.await_samples(run, 5)
+    eventually(lambda: any(sample.get("strangers") for sample in site.direct.samples(run)))
     said = reasons(site, run)
     assert "the clock of GPU 0 sagged from 1410 to 1005 MHz (heat)" in said
     assert "node1: a stranger's process shared a GPU: GPU 0 is in use by root" in said

@@ -101,6 +101,18 @@ FAULTS = [
     ),
     (
         "conditions_effective",
+        "warning",
+        "dipped as low as 1005 MHz in 1 of 11 readings (power cap)",
+        {
+            "samples": [
+                *samples()[:-1],
+                *samples(gpu=lambda at: {"clock_mhz": 1005, "throttle": ["power cap"]})[-2:-1],
+                *samples()[-2:],
+            ]
+        },
+    ),
+    (
+        "conditions_effective",
         "unchecked",
         "never read under load",
         {"samples": samples(gpu=lambda at: {"utilization_pct": 0})},

@@ -70,8 +70,8 @@ def test_an_entry_that_still_lasts_is():
 
 
 def test_the_lapse_starts_again_once_a_change_is_enforced(monkeypatch):
-    def enforce_until_it_is_overdue(ledger, entry, state):
-        entry["ends_monotonic"] = 0
+    def enforce_until_it_is_overdue(ledger, batch, states):
+        batch[0]["ends_monotonic"] = 0
         return []
 
     held = ledger.Ledger()

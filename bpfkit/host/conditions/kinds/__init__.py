@@ -15,7 +15,7 @@ from bpfkit.host.tools import Command, run
 if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope, Setting
-    from bpfkit.protocol.hosts import HostSettings, Outcome
+    from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
     from bpfkit.protocol.results import DataPath, ProvenCondition, Reading
 
 SettingT = TypeVar("SettingT", bound="Setting")
@@ -89,12 +89,20 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
         """Tell whether an undo left something behind."""
         return bool(self.plan_undo("", state, setting, original))
 
+    def merge(self, commands: Sequence[Command]) -> list[Command]:
+        """Join the commands for several resources into fewer, if the tool allows it."""
+        return list(commands)
+
     def execute(self, command: Command) -> None:
         run(command.argv, command.stdin)
 
     def fallback(self, setting: SettingT, problem: Problem) -> SettingT | None:
         """Offer another setting with the same effect, for a device that refused this one."""
         return None
+
+    def cautions(self, ask: Ask, gpus: Sequence[Gpu]) -> list[str]:
+        """Say before a run on these GPUs why the condition may not hold."""
+        return []
 
     def restore_defaults(self, host: HostSettings, scope: Scope) -> Outcome:
         """Do what a reset of the family does where bpfkit has set nothing."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import Literal, TypedDict
 
     from bpfkit.host.evidence import Evidence
-    from bpfkit.protocol.conditions import Details, Held, Observation, Scope, Setting
+    from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope, Setting
     from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
     from bpfkit.protocol.results import ProvenCondition, Reading
 
@@ -52,6 +52,17 @@ class Clock(GpuKind["ClockSetting", "Original"]):
     )
     needs = ("gpu_persistence",)
 
+    def settings_for(self, gpus: Sequence[Gpu], value: float) -> dict[str, ClockSetting]:
+        """Ask one card of each model for its clocks."""
+        by_model: dict[tuple[str, float | None], ClockSetting] = {}
+        settings: dict[str, ClockSetting] = {}
+        for gpu in gpus:
+            model = gpu["name"], gpu["max_clock_mhz"]
+            if model not in by_model:
+                by_model[model] = self.setting_for(gpu, value)
+            settings[gpu["uuid"]] = {**by_model[model], "gpu": gpu["index"]}
+        return settings
+
     def setting_for(self, gpu: Gpu, value: float) -> ClockSetting:
         card = f"GPU {gpu['index']} ({gpu['name']})"
         pairs = nvidia.supported_clocks(gpu["uuid"])
@@ -65,6 +76,14 @@ class Clock(GpuKind["ClockSetting", "Original"]):
             raise BadInput(f"{card} cannot run at {value} MHz", f"try {nearest}")
         memory = max(memory for memory, graphics in pairs if graphics == value)
         return {"gpu": gpu["index"], "value": int(value), "memory_mhz": memory, "method": "lock"}
+
+    def cautions(self, ask: Ask, gpus: Sequence[Gpu]) -> list[str]:
+        models = sorted({gpu["name"] for gpu in gpus if gpu["max_clock_mhz"] == ask["value"]})
+        return [
+            f"{self.unit.format(ask['value'])} is the highest clock of the {model}. Heavy work often meets "
+            "the power cap there, which makes the run invalid; a lower clock is likelier to hold"
+            for model in models
+        ]
 
     def fallback(self, setting: ClockSetting, problem: Problem) -> ClockSetting | None:
         if isinstance(problem, nvidia.Unsupported) and setting["method"] == "lock":
@@ -117,7 +136,7 @@ class Clock(GpuKind["ClockSetting", "Original"]):
             chosen = gpus_in_scope(host, scope)
         except nvidia.NoGpu as absent:
             return {"changed": False, "notes": [f"{absent}, so there is nothing to reset"]}
-        users = {} if scope.get("force") else {user["gpu"]: user for user in nvidia.users_of(chosen)}
+        users = {} if scope.get("force") else {user["gpu"]: user for user in nvidia.occupants(chosen)}
         notes = [f"{nvidia.describe_user(user)}, and was left alone" for user in users.values()]
         ledger, commands = Ledger(), []
         for gpu in chosen:
@@ -126,6 +145,7 @@ class Clock(GpuKind["ClockSetting", "Original"]):
                     smi(gpu["uuid"], "-rgc"),
                     *_restore_application_clocks(gpu, _default_clocks(gpu)),
                 ]
+        commands = self.merge(commands)
         if commands:
             notes.append("returned idle GPUs' clocks to the driver's defaults")
         if not scope.get("dry_run"):
@@ -139,7 +159,7 @@ class Clock(GpuKind["ClockSetting", "Original"]):
             present = nvidia.gpus()
         except nvidia.NoGpu as absent:
             return {"gpus": [], "notes": [str(absent)]}
-        users = nvidia.users_of(present)
+        users = nvidia.occupants(present)
         return {
             "gpus": [
                 {**gpu, "processes": [user for user in users if user["gpu"] == gpu["index"]]}
@@ -156,19 +176,26 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         busy = evidence.busy_readings(index)
         clocks = [gpu["clock_mhz"] or 0 for gpu in busy]
         off = [clock for clock in clocks if not _SAG <= clock / asked <= 1 / _SAG]
+        causes = sorted({cause for gpu in busy if gpu["clock_mhz"] in off for cause in gpu["throttle"]})
         if len(off) <= _SAG_SHARE * len(clocks):
             share = _throttled_share(index, evidence)
             throttled = f"{self.title(index)} was throttled for {share:.0%} of the time"
             if share > _SAG_SHARE:
                 return Proof(median_or_none(clocks), [throttled], verified=False)
             warnings = [throttled] if share >= _NOTABLE_SHARE else []
+            # A GPU that waits for a slow link counts as busy, so these few may be all of its real work.
+            if causes:
+                warnings.append(
+                    f"{self.title(index)} dipped as low as {min(off)} MHz in {len(off)} of "
+                    f"{len(clocks)} readings ({', '.join(causes)})"
+                )
             return Proof(median_or_none(clocks), verified=bool(clocks), warnings=warnings)
         reached = percentile(off, 50)
         objection = (
             f"{self.title(index)} {'sagged' if reached < asked else 'rose'} from {asked} to {reached} MHz"
         )
-        if causes := {cause for gpu in busy if gpu["clock_mhz"] in off for cause in gpu["throttle"]}:
-            objection += f" ({', '.join(sorted(causes))})"
+        if causes:
+            objection += f" ({', '.join(causes)})"
         return Proof(median_or_none(clocks), [objection], verified=False)
 
     def title(self, gpu: int | None) -> str:
