@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from bpfkit.admin import comparison
+from bpfkit.admin import comparison, libraries
 from bpfkit.admin.findings import Finding, Status, from_problem
+from bpfkit.common.format import format_duration
 from bpfkit.config.job import Job
 from bpfkit.errors import Problem
+from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import kind_for, quantities
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health
 from bpfkit.protocol.hosts import Gpu
 from bpfkit.protocol.record import ClockOffset
 
+_QUICK_QUERY_S = 3
 _SUDO = {
     "root": "the login is root",
     "free": "needs no password",
@@ -27,7 +30,9 @@ def diagnose(healths: Mapping[str, Health], clocks: Mapping[str, ClockOffset], j
         findings.append(_sudo(host, health, job))
         findings += _tools(host, health, job)
         findings += _runtime(host, health)
+        findings += libraries.diagnose(host, health, job, has_peers=len(healths) > 1)
         findings += _gpus(host, health)
+        findings += _slow_nvidia_smi(host, health)
         findings += _conditions(host, health)
         findings += _trouble(host, health, "disks", "disk", "set bpfkit_dir to another folder")
     return findings + comparison.compare(healths, clocks)
@@ -40,8 +45,15 @@ def _trouble(host: str, health: Health, part: str, check: str, usual_fix: str) -
 
 def _sudo(host: str, health: Health, job: Job) -> Finding:
     access, user = health["sudo"], health["probe"]["user"]
+    if access == "password" and health.get("has_sudo_rs") and (job.before or job.after):
+        found = (
+            "it is sudo-rs, whose password prompt `become` in your own tasks misses before ansible-core 2.21"
+        )
+        return Finding(host, "sudo", "warning", found, "set ansible_become_exe=sudo.ws in the inventory")
     if access in _SUDO:
-        return Finding(host, "sudo", "ok", _SUDO[access])
+        return Finding(
+            host, "sudo", "ok", _SUDO[access] + (" (sudo-rs)" if health.get("has_sudo_rs") else "")
+        )
     if access is None:
         why = health["troubles"]["sudo"]["found"]
     else:
@@ -84,7 +96,9 @@ def _gpus(host: str, health: Health) -> Iterator[Finding]:
     gpus = health["gpus"]
     if not gpus or gpus["absent"]:
         return
-    if gpus["users"]:
+    if partitioned := nvidia.objection_to_mig(gpus["chosen"]):
+        yield from_problem(host, "gpus", partitioned, "")
+    elif gpus["users"]:
         yield Finding(
             host, "gpus", "problem", "\n".join(gpus["users"]), "wait, or choose other GPUs with `gpus:`"
         )
@@ -92,6 +106,20 @@ def _gpus(host: str, health: Health) -> Iterator[Finding]:
         yield Finding(
             host, "gpus", "ok", f"{_models(gpus['chosen'])}, idle" if gpus["chosen"] else "none asked for"
         )
+
+
+def _slow_nvidia_smi(host: str, health: Health) -> Iterator[Finding]:
+    gpus = health["gpus"]
+    if not gpus or gpus.get("query_s", 0) <= _QUICK_QUERY_S:
+        return
+    found = (
+        f"nvidia-smi took {format_duration(round(gpus['query_s']))}, and each start calls it several times"
+    )
+    if any(gpu["persistence"] == "Disabled" for gpu in gpus["chosen"]):
+        fix = "keep the GPUs awake: `sudo nvidia-smi -pm 1`, or nvidia-persistenced with --persistence-mode"
+    else:
+        fix = "look in dmesg for errors of the driver (NVRM)"
+    yield Finding(host, "gpus", "warning", found, fix)
 
 
 def _models(gpus: list[Gpu]) -> str:

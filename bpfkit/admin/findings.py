@@ -11,6 +11,7 @@ Status = Literal["ok", "warning", "problem"]
 _BEFORE_THE_RUNTIME = ("ssh", "python", "sudo", "tools")
 _AFTER_THE_RUNTIME = (
     "image",
+    "libraries",
     "mounts",
     "gpus",
     "interface",

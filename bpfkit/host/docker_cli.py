@@ -40,7 +40,7 @@ def explain(said: str) -> Problem:
         return Problem(
             "Docker is not running", "start it with `sudo systemctl start docker`, or use --runtime process"
         )
-    if "could not select device driver" in said:
+    if "could not select device driver" in said or "failed to discover GPU vendor" in said:
         return Problem(
             "Docker cannot hand out GPUs", "install the NVIDIA Container Toolkit, and restart Docker"
         )

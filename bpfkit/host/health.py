@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import platform
 import resource
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from bpfkit.common.files import list_folder, read_if_there
+from bpfkit.common.files import read_if_there
 from bpfkit.errors import Problem
-from bpfkit.host import network, nvidia
+from bpfkit.host import libraries, network, nvidia, rdma
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.host.jobs.folders import store, store_path
@@ -51,7 +52,11 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
     job, probed = job_on(host, request["job"]), probe(host, {})
     runtime = RUNTIMES[job.runtime]
     gpus = look_at("gpus", lambda: _gpus(job.gpus))
-    health = look_at("runtime", lambda: runtime.examine(job, uses_gpus=bool(gpus and gpus["chosen"])))
+    uses_gpus = bool(gpus and gpus["chosen"])
+    health = look_at("runtime", lambda: runtime.examine(job, uses_gpus=uses_gpus))
+    found_libraries = None
+    if uses_gpus and health and (health.get("image") or not runtime.is_container):
+        found_libraries = look_at("libraries", lambda: libraries.look(host, job, at_torch=True))
     mounts = job.mounts if runtime.is_container else []
     tools = ["ip", *(tool for kind in KINDS for tool in kind.tools)]
     return {
@@ -63,7 +68,9 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
         "rdma": _rdma(),
         "runtime_name": runtime.name,
         "sudo": look_at("sudo", _sudo),
+        "has_sudo_rs": look_at("sudo", _has_sudo_rs),
         "runtime": health,
+        "libraries": found_libraries,
         "gpus": gpus,
         "disks": look_at("disks", lambda: _disks(host, health.get("images_folder") if health else None)),
         "conditions": look_at("conditions", conditions_in_force),
@@ -85,17 +92,33 @@ def _sudo() -> SudoAccess:
     return "password" if validated.code else "refused"
 
 
+def _has_sudo_rs() -> bool:
+    if os.geteuid() == 0 or not which("sudo"):
+        return False
+    return attempt(["sudo", "--version"], timeout_s=_PATIENCE_S).text.startswith("sudo-rs")
+
+
 def _gpus(choice: GpuChoice) -> GpuHealth:
     if choice == []:
         return {"chosen": [], "users": [], "absent": None}
+    began = time.monotonic()
     try:
         chosen = nvidia.chosen_gpus(choice)
     except nvidia.NoGpu as absent:
         if choice is None:
             return {"chosen": [], "users": [], "absent": str(absent)}
         raise Problem(f"the job asks for GPUs, but {absent}", "install the driver, or mend `gpus:`") from None
-    users = [nvidia.describe_user(user) for user in nvidia.users_of(chosen)]
-    return {"chosen": chosen, "users": users, "absent": None}
+    query_s = time.monotonic() - began
+    capabilities = nvidia.compute_capabilities()
+    return {
+        "chosen": chosen,
+        "users": [nvidia.describe_user(user) for user in nvidia.occupants(chosen)],
+        "absent": None,
+        "query_s": query_s,
+        "capabilities": sorted(
+            {capabilities[gpu["index"]] for gpu in chosen if gpu["index"] in capabilities}
+        ),
+    }
 
 
 def _link(interface: str) -> LinkHealth:
@@ -106,12 +129,8 @@ def _link(interface: str) -> LinkHealth:
 
 
 def _rdma() -> RdmaHealth:
-    def is_active(adapter: str) -> bool:
-        ports = f"/sys/class/infiniband/{adapter}/ports"
-        return any("ACTIVE" in read_if_there(f"{ports}/{port}/state") for port in list_folder(ports))
-
     return {
-        "adapters": {adapter: is_active(adapter) for adapter in network.rdma_adapters()},
+        "adapters": {adapter: rdma.is_active(adapter) for adapter in network.rdma_adapters()},
         "has_devices": os.path.isdir("/dev/infiniband"),
         "may_lock_memory": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY,
     }

@@ -254,12 +254,14 @@ def occupants(just_read: Sequence[Gpu]) -> list[GpuUser]:
     return users_of(just_read) if any(mib is None or mib > _EMPTY_MIB for mib in used) else []
 
 
-def refuse_if_partitioned(chosen: Sequence[Gpu]) -> None:
-    if indexes := ",".join(str(gpu["index"]) for gpu in chosen if gpu["mig"] == "Enabled"):
-        raise BadInput(
-            f"MIG mode is on for GPU {indexes}, so a rank would not get the whole card",
-            f"choose other GPUs with --gpus, or ask for `sudo nvidia-smi -i {indexes} -mig 0`",
-        )
+def objection_to_mig(chosen: Sequence[Gpu]) -> BadInput | None:
+    indexes = ",".join(str(gpu["index"]) for gpu in chosen if gpu["mig"] == "Enabled")
+    if not indexes:
+        return None
+    return BadInput(
+        f"MIG mode is on for GPU {indexes}, so a rank would not get the whole card",
+        f"choose other GPUs with --gpus, or ask for `sudo nvidia-smi -i {indexes} -mig 0`",
+    )
 
 
 def describe_user(process: GpuUser) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import subprocess
 import sys
 from collections import defaultdict
@@ -14,6 +15,7 @@ from bpfkit.job import cpus
 from bpfkit.job.launch_spec import PlannedProcess, Role
 
 _PR_SET_CHILD_SUBREAPER = 36
+_OPEN_FILES = 65536
 
 
 class LiveProcess(NamedTuple):
@@ -32,6 +34,7 @@ class Children:
         self.groups: set[int] = set()
         self._handles: dict[int, subprocess.Popen[bytes]] = {}
         _adopt_orphans()
+        _allow_more_open_files()
 
     def start(self, process: PlannedProcess, environ: Mapping[str, str], log: Path) -> None:
         def prepare() -> None:
@@ -127,6 +130,15 @@ def _signal_groups(groups: Sequence[int], number: int) -> None:
     for group in groups:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, number)
+
+
+def _allow_more_open_files() -> None:
+    """Docker 29 and most logins allow 1024, which NCCL's sockets and the data loaders can use up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):  # a Mac has a lower ceiling than it tells
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _adopt_orphans() -> None:

@@ -31,6 +31,21 @@ class GpuHealth(TypedDict):
     chosen: list[Gpu]
     users: list[str]
     absent: str | None  # why there are none
+    query_s: NotRequired[float]  # how long nvidia-smi took to list them
+    capabilities: NotRequired[list[str]]  # the chosen GPUs' compute capabilities, such as 8.0
+
+
+class TorchBuild(TypedDict):
+    version: str
+    architectures: list[str]  # such as sm_80 and compute_90; none in a build without CUDA
+
+
+class Libraries(TypedDict):
+    """What the job would find in its image, or in the login's environment."""
+
+    has_verbs: bool
+    has_compiler: bool
+    torch: TorchBuild | None
 
 
 class LinkHealth(TypedDict):
@@ -64,6 +79,8 @@ class Health(TypedDict):
     rdma: RdmaHealth
     runtime_name: str
     sudo: SudoAccess | None
+    has_sudo_rs: NotRequired[bool | None]
+    libraries: NotRequired[Libraries | None]  # looked at for a job with GPUs, once its image is there
     runtime: RuntimeHealth | None
     gpus: GpuHealth | None
     disks: dict[str, Disk] | None  # by what each holds: runs or images

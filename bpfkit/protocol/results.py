@@ -55,10 +55,11 @@ class Sample(Traffic):
     gpus: NotRequired[list[GpuReading]]
     strangers: NotRequired[list[GpuUser]]
     gpu_fault: NotRequired[str]
-    # Only the first sample has these three.
+    # Only the first sample has these four.
     run: NotRequired[str]
     user: NotRequired[str]
     shapers: NotRequired[list[str]]
+    rdma_offered: NotRequired[list[str]]  # the active adapters, unless the job was told to keep off them
     last: NotRequired[bool]
 
 

@@ -7,6 +7,7 @@ from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.record import HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
+from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import verdicts
 from bpfkit.records.throughput import GlobalBatch, global_batch
 
@@ -26,7 +27,9 @@ def first_failure(states: Mapping[str, JobState], hosts: Sequence[RecordedHost] 
 def describe_failure(failure: HostFailure) -> str:
     who = "the job" if failure["rank"] is None else f"rank {failure['rank']}"
     cause = "ran out of memory" if failure["out_of_memory"] else "failed"
-    return f"{who} {cause} on {failure['host']} with exit code {failure['exit_code']}"
+    said = f"{who} {cause} on {failure['host']} with exit code {failure['exit_code']}"
+    why = likely_cause(failure["tail"])
+    return f"{said} ({why})" if why else said
 
 
 def is_final(record: RunRecord) -> bool:

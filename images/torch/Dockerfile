@@ -3,8 +3,8 @@
 ARG BASE=pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime
 FROM ${BASE}
 
-# OpenSSH for `launch: mpi`, and the libraries without which NCCL quietly leaves RDMA unused.
-ARG APT="openssh-client openssh-server libibverbs1 ibverbs-providers librdmacm1 iproute2"
+# OpenSSH for `launch: mpi`, the libraries without which NCCL quietly leaves RDMA unused, and compilers for torch.compile.
+ARG APT="openssh-client openssh-server libibverbs1 ibverbs-providers librdmacm1 iproute2 gcc g++"
 RUN if [ -z "$APT" ]; then :; \
     elif command -v apt-get >/dev/null; then \
         apt-get update \

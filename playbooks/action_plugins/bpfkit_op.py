@@ -52,6 +52,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: Variables | None = None) -> Variables:
         super().run(tmp, task_vars)
         variables = task_vars or {}
+        if self._connection.become and self._connection.become.name == "sudo":
+            _also_answer_sudo_rs(self._connection.become)
         op, name = str(self._task.args["op"]), str(variables["inventory_hostname"])
         try:
             if "bpfkit_exchange" in variables:
@@ -113,6 +115,16 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 return frame
         said = (done["stderr"] or done["stdout"]).strip() or "the connection was lost"
         return {"error": Problem(f"the host program did not answer: {said}").as_trouble()}
+
+
+def _also_answer_sudo_rs(become: Any) -> None:
+    """sudo-rs asks `[sudo: PROMPT] Password:`, and Ansible before 2.21 waits for the bare prompt."""
+    is_asked = become.check_password_prompt
+
+    def is_asked_by_either(output: bytes) -> bool:
+        return bool(is_asked(output) or (become.prompt and f"[sudo: {become.prompt}]".encode() in output))
+
+    become.check_password_prompt = is_asked_by_either
 
 
 def _plain(value: object) -> Any:

@@ -3,17 +3,21 @@
 import pytest
 
 from bpfkit.admin.diagnosis import diagnose
+from bpfkit.admin.libraries import has_kernels_for
 from bpfkit.config.job import Job
 from bpfkit.errors import Problem
 from bpfkit.host import health, nvidia
 from tests.harness import shapes
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}
+CU126 = {"version": "2.7.1+cu126", "architectures": ["sm_50", "sm_70", "sm_80", "sm_86", "sm_90"]}
+COMPLETE = {"has_verbs": True, "has_compiler": True, "torch": CU126}
 NO_GPU = {"chosen": [], "users": [], "absent": "this host has no GPU"}
 
 
-def gpus(name="A100", driver="570.1"):
-    return {"chosen": [shapes.gpu(name=name, driver=driver)], "users": [], "absent": None}
+def gpus(name="A100", driver="570.1", query_s=0.2, capability="8.0", **fields):
+    chosen = [shapes.gpu(name=name, driver=driver, **fields)]
+    return {"chosen": chosen, "users": [], "absent": None, "query_s": query_s, "capabilities": [capability]}
 
 
 def host(number, clock_offset_s=0.0, clock_error_s=0.001, **changes):
@@ -27,7 +31,8 @@ def host(number, clock_offset_s=0.0, clock_error_s=0.001, **changes):
         "rdma": ACTIVE,
         "runtime_name": "process",
         "sudo": "free",
-        "runtime": None,
+        "runtime": {"found": "fine"},
+        "libraries": COMPLETE,
         "gpus": gpus(),
         "disks": {"runs": {"path": "/var/tmp", "free_bytes": 1 << 40}},
         "conditions": [],
@@ -36,10 +41,10 @@ def host(number, clock_offset_s=0.0, clock_error_s=0.001, **changes):
     return health | changes, {"clock_offset_s": clock_offset_s, "clock_error_s": clock_error_s}
 
 
-def unwell(*hosts):
+def unwell(*hosts, **job):
     healths = {health["probe"]["name"]: health for health, _ in hosts}
     clocks = {health["probe"]["name"]: clock for health, clock in hosts}
-    return [finding for finding in diagnose(healths, clocks, Job()) if finding.status != "ok"]
+    return [finding for finding in diagnose(healths, clocks, Job(**job)) if finding.status != "ok"]
 
 
 @pytest.mark.parametrize(
@@ -53,6 +58,12 @@ def unwell(*hosts):
         ({"gpus": gpus(name="V100")}, "gpus", "warning", "V100 here, but A100 on gpu2"),
         ({"gpus": gpus(driver="535.2")}, "gpus", "warning", "535.2 here"),
         ({"gpus": NO_GPU}, "gpus", "problem", "other hosts have GPUs"),
+        ({"gpus": gpus(mig="Enabled")}, "gpus", "problem", "MIG mode is on for GPU 0"),
+        ({"gpus": gpus(query_s=25.2, persistence="Disabled")}, "gpus", "warning", "nvidia-smi took 25"),
+        ({"gpus": gpus(capability="10.0")}, "libraries", "problem", "no kernels for compute capability 10.0"),
+        ({"libraries": COMPLETE | {"has_verbs": False}}, "libraries", "warning", "no libibverbs"),
+        ({"libraries": COMPLETE | {"has_compiler": False}}, "libraries", "warning", "no C compiler"),
+        ({"libraries": None}, "libraries", "warning", "the image is not here"),
         ({"sudo": "absent"}, "sudo", "warning", "jobs can run"),
         ({"missing_tools": ["tc"]}, "tools", "warning", "without tc"),
         ({"conditions": [shapes.held(owner="bo")]}, "conditions", "warning", "bo's"),
@@ -62,6 +73,29 @@ def test_only_the_odd_host_is_blamed(change, check, status, said):
     (finding,) = unwell(host(1, **change), host(2), host(3))
     assert (finding.host, finding.check, finding.status) == ("gpu1", check, status)
     assert said in finding.found and finding.fix
+
+
+def test_libibverbs_matters_as_much_as_rdma_does():
+    lacking = host(1, libraries=COMPLETE | {"has_verbs": False})
+    assert [finding.status for finding in unwell(lacking, host(2), limiter="mlnx")] == ["problem"]
+    assert not unwell(lacking, host(2), env={"NCCL_IB_DISABLE": "1"})
+    assert not unwell(lacking)
+
+
+@pytest.mark.parametrize(
+    ("capability", "architectures", "fits"),
+    [
+        ("8.9", "sm_86 sm_90", True),
+        ("8.0", "sm_75 sm_86", False),
+        ("12.0", "sm_90 sm_100", False),
+        ("12.0", "sm_90 compute_90", True),
+        ("10.0", "sm_90a compute_90a", False),
+        ("9.0", "sm_90a", True),
+        ("7.0", "sm_75 compute_120", False),
+    ],
+)
+def test_which_kernels_run_on_a_gpu(capability, architectures, fits):
+    assert has_kernels_for(capability, architectures.split()) == fits
 
 
 def test_clocks_are_judged_against_each_other_and_within_their_error():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there
 from bpfkit.errors import BadInput, Problem
-from bpfkit.host import nvidia
+from bpfkit.host import libraries, nvidia
 from bpfkit.host.conditions.enforce import why_over
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.kinds import kind_named
@@ -37,6 +37,10 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     gpu_query_s = time.monotonic() - began
     _refuse_if_unfit(job, runtime)
     image, variables = runtime.surroundings(job.image)
+    limiters = [ask["kind"] for ask in request["conditions"] if kind_named(ask["kind"]).data_path == "rdma"]
+    will_install = request["install"] and job.install  # which may add the library
+    if limiters and image and not will_install and not request["force"]:
+        libraries.refuse_without_rdma(host, job, limiters[0])
     # NCCL reads the host's files only where no container hides them.
     below = variables if runtime.is_container else data_path.nccl_files()
     # What a killed watcher left overdue does not count: the next change ends it.
@@ -94,7 +98,8 @@ def _gpus_for(job: HostJob, force: bool) -> list[Gpu]:
     if job.gpus is None and job.launch == "per-gpu" and job.nproc:
         gpus = gpus[: job.nproc]
     if not force:
-        nvidia.refuse_if_partitioned(gpus)
+        if objection := nvidia.objection_to_mig(gpus):
+            raise objection
         nvidia.refuse_if_used(nvidia.occupants(gpus))
     return gpus
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import write_json
 from bpfkit.errors import Problem
-from bpfkit.host import network, nvidia, processes
+from bpfkit.host import network, nvidia, processes, rdma
 from bpfkit.host.conditions.info import summary
 from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger
@@ -51,13 +51,14 @@ class Sampler:
         self.counts_throttling = True  # until the driver turns out to be too old
         self.gpus_due = self.gpu_users_due = 0.0
 
-    def take_first(self) -> None:
-        """Sample just before the job starts."""
+    def take_first(self, variables: Mapping[str, str]) -> None:
+        """Sample just before the job starts, with these variables."""
         self.last_entries = self._entries()
         sample = self._counters(self.last_entries)
         self._add_gpus(sample, has_started=False)
         self.gpus_due = self.gpu_users_due = 0.0  # that call may have been slow only for waking the GPUs
         sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
+        sample["rdma_offered"] = rdma.offered_adapters(variables)
         # The job may empty its output folder, and the samples with it.
         write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})
         self._append(sample)

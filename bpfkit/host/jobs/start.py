@@ -41,7 +41,7 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         lay_out_files(launch, request["library"])
         _write_instructions(folder, document)
         sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
-        sampler.take_first()
+        sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
         started: Started = {
             "format": 1,
             **share,

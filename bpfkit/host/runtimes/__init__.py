@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.registry import Registered, Registry
+from bpfkit.errors import Problem
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.spec import HostJob
-from bpfkit.host.tools import Command
+from bpfkit.host.tools import Command, Output
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
@@ -114,6 +115,10 @@ class Runtime(Registered):
     @abstractmethod
     def surroundings(self, image: str) -> Surroundings:
         """Look at what a job would start from. A container runtime gives no image if the host lacks it."""
+
+    def try_out(self, job: HostJob, installed: InstallRecord | None, argv: Sequence[str]) -> Output:
+        """Run a short command with the job's programs and variables, but with no GPU and no run."""
+        raise Problem(f"the runtime {self.name} cannot try a command before a job")
 
     def pull(self, image: str, *, dry_run: bool) -> Outcome:
         return {"changed": False}

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.runtimes import Entering, Installation, Launch, Place, Remains, Runtime, Surroundings
 from bpfkit.host.runtimes import _container as container
-from bpfkit.host.tools import Command, attempt, require, which
+from bpfkit.host.tools import Command, Output, attempt, require, which
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
@@ -60,7 +60,10 @@ class Docker(Runtime):
             "image_name": job.image,
             "image": images.identify(job.image),
         }
-        if "nvidia" in (info.get("Runtimes") or {}) or any(map(which, _GPU_HOOKS)):
+        if uses_gpus and (health["images_folder"] or "").startswith("/var/snap/"):
+            health["found"] += " is a snap, which does not hand out GPUs by --gpus alone"
+            health["fix"] = "install Docker from its own packages, or use --runtime process"
+        elif "nvidia" in (info.get("Runtimes") or {}) or any(map(which, _GPU_HOOKS)):
             health["found"] += ", with GPU support"
         elif uses_gpus:
             health["found"] += " cannot hand out GPUs"
@@ -80,6 +83,19 @@ class Docker(Runtime):
         }
         pairs = (variable.partition("=") for variable in config.get("Env") or [])
         return Surroundings(found, {name: value for name, _, value in pairs})
+
+    def try_out(self, job: HostJob, installed: InstallRecord | None, argv: Sequence[str]) -> Output:
+        env = self._over_install({**job.env, "NVIDIA_VISIBLE_DEVICES": "void"}, installed)
+        options = [
+            "--network=none",
+            f"--user={os.geteuid()}:{os.getegid()}",
+            *container.mount_options(job.mounts),
+            *container.env_options(env),
+        ]
+        image = (installed and installed["image"]) or job.image
+        return attempt(
+            ["docker", "run", "--rm", *options, "--", image, *argv], env=container.hidden_variables(env)
+        )
 
     def pull(self, image: str, *, dry_run: bool) -> Outcome:
         import subprocess
@@ -187,10 +203,12 @@ class Docker(Runtime):
         return remains
 
     def _environment(self, launch: Launch) -> dict[str, str]:
-        env = {**container.user_variables(launch), **launch.env}
-        if launch.installed:
-            below = self.surroundings(str(launch.installed["image"])).variables
-            env.update(layer.variables(launch.installed["layer"], {**below, **env}))
+        return self._over_install({**container.user_variables(launch), **launch.env}, launch.installed)
+
+    def _over_install(self, env: dict[str, str], installed: InstallRecord | None) -> dict[str, str]:
+        if installed:
+            below = self.surroundings(str(installed["image"])).variables
+            return {**env, **layer.variables(installed["layer"], {**below, **env})}
         return env
 
     def _arguments(self, launch: Launch) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from bpfkit.host.jobs import layer
 from bpfkit.host.jobs.folders import RunFolder, store_path
 from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.runtimes import Entering, Installation, Launch, Place, Remains, Runtime, Surroundings
-from bpfkit.host.tools import Command, attempt
+from bpfkit.host.tools import Command, Output, attempt
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
@@ -37,6 +37,9 @@ class Process(Runtime):
 
     def surroundings(self, image: str) -> Surroundings:
         return Surroundings(None, os.environ)
+
+    def try_out(self, job: HostJob, installed: InstallRecord | None, argv: Sequence[str]) -> Output:
+        return attempt(argv, env=_over_install(job.env, installed))
 
     def layer_folder(self, host: HostSettings, name: str) -> str:
         return f"{store_path(host)}/installs/{name}"
@@ -91,9 +94,12 @@ class Process(Runtime):
 
 
 def _environment(launch: Launch) -> dict[str, str]:
-    if not launch.installed:
-        return launch.env
-    return {**launch.env, **layer.variables(launch.installed["layer"], {**os.environ, **launch.env})}
+    return _over_install(launch.env, launch.installed)
+
+
+def _over_install(env: Mapping[str, str], installed: InstallRecord | None) -> dict[str, str]:
+    added = layer.variables(installed["layer"], {**os.environ, **env}) if installed else {}
+    return {**env, **added}
 
 
 def _kill_abandoned_ranks(folder: RunFolder) -> None:

@@ -75,6 +75,12 @@ FAULTS = [
         "in use by bob",
         {"samples": samples(more=lambda at: {"strangers": [STRANGER]})},
     ),
+    (
+        "rdma_not_missed",
+        "warning",
+        "although RDMA is active (mlx5_0)",
+        {"samples": samples(more=lambda at: {"rdma_offered": ["mlx5_0"]})},
+    ),
     ("cores_unshared", "warning", "took 25% of the cores", {"reply": {"core_use": CORES | {"busy": 3}}}),
     ("cores_unshared", "unchecked", "not sampled twice", {"reply": {"core_use": None}}),
     ("conditions_own", "failed", "that bob had set", {"samples": samples(lambda at: {"owner": "bob"})}),

@@ -1,0 +1,25 @@
+"""The job did not fall back to sockets, as NCCL does without a word."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bpfkit.host.checks import Doubt, EachHostCheck, warning
+from bpfkit.host.evidence import Evidence
+
+
+class RdmaNotMissed(EachHostCheck):
+    claim = "the job did not fall back from RDMA to sockets"
+    order = 35
+
+    def applies(self, evidence: Evidence) -> bool:
+        return evidence.has_gpus and evidence.host_count > 1 and evidence.data_path is not None
+
+    def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
+        adapters = evidence.samples[0].get("rdma_offered")
+        if adapters and evidence.data_path == "socket":
+            yield warning(
+                f"the job used TCP sockets, although RDMA is active ({', '.join(adapters)}) and no limit "
+                "asked for them. `bpfkit doctor` tells whether the image lacks libibverbs; if sockets are "
+                "meant, set NCCL_IB_DISABLE=1"
+            )
