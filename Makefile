@@ -19,14 +19,15 @@ BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo check test test-full test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo check test test-full test-gpu test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
-	@echo "make test      the linters and all tests but those of test-full"
+	@echo "make test      the linters and all tests but those of test-full and test-gpu"
 	@echo "make test-full the long tests: every job of the zoo, and 40 runs that must raise no false alarm"
+	@echo "make test-gpu  real jobs on this machine's GPUs, with no root (JOB_PYTHON=... names a Python with CUDA torch)"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
 	@echo "make VERB      $(VERBS), with ARGS=..."
@@ -45,13 +46,17 @@ check: $(VENV)/.dev
 
 test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full" $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu" $(ARGS)
 
 # One test at a time, because some of them need cores that nothing else uses.
 test-full: $(VENV)/.dev
 	@scripts/apt-install $(LAB_PACKAGES) g++ python3-dev
 	@scripts/zoo-environments
 	$(BIN)/python -m pytest --durations=10 -m full $(ARGS)
+
+# One test at a time, because bpfkit refuses a GPU that is in use.
+test-gpu: $(VENV)/.dev
+	JOB_PYTHON="$(JOB_PYTHON)" $(BIN)/python -m pytest -m gpu tests/gpu $(ARGS)
 
 test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)

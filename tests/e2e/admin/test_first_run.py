@@ -16,10 +16,10 @@ exec /usr/bin/sudo "${words[@]}" "$@"
 
 
 def test_sudo_rs_is_named_and_gets_its_password(make_lab, tmp_path):
-    site = Workspace(tmp_path, make_lab(docker=False, user="ada", sudo="password"))
-    for host in site.hosts.names:
-        site.lab.run(host, "mount -t tmpfs bin /usr/local/bin; cat >/usr/local/bin/sudo", input=SUDO_RS)
-        site.lab.run(host, "chmod 755 /usr/local/bin/sudo")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/sudo").write_text(SUDO_RS)
+    (tmp_path / "bin/sudo").chmod(0o755)
+    site = Workspace(tmp_path, make_lab(docker=False, user="ada", sudo="password", bin=tmp_path / "bin"))
     assert "(sudo-rs)" in site("doctor", check=False).stdout
     site("tc", "add", 1, input=f"{site.lab.password}\n")
     assert all("htb" in queues for queues in site.hosts.everywhere("tc qdisc show dev eth0"))
