@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
+from bpfkit.traces.inflation import Allowance
+
 CHUNK = 1 << 18  # Small enough that a piece and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -46,7 +48,9 @@ class Damage:
 
 def read_chunks(path: Path, damage: Damage) -> Iterator[bytes]:
     text = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    allowance = Allowance(path)
     for chunk in _decompressed(path, damage):
+        allowance.spend(len(chunk))
         if chunk.isascii() and not text.getstate()[0]:
             yield chunk
         else:

@@ -6,7 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bpfkit.errors import InputError
 from bpfkit.traces import breakdown, hotspots
+from bpfkit.traces.inflation import TooInflated
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
 from bpfkit.traces.sources import TraceFile
@@ -118,6 +120,8 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
     """Read a file and summarise it, or say why that cannot be done."""
     try:
         trace = reader_for(source.path).read(source.path, options.comm)
+    except TooInflated as error:
+        raise InputError(f"{source.name}: {error}") from None
     except NotATrace as reason:
         return str(reason)
     except OSError as error:
