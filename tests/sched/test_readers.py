@@ -13,6 +13,7 @@ from bpfkit.sched.sim.workload import Workload
 HEADER = "job_id,model,arrival_s,gpus,duration_s\n"
 CSV = HEADER + "0,gnmt,0,1,1234.5\n1,,7.25,2,60\n"
 NAMED = "arrival_s,gpus,duration_s,name\n"
+BY_NAME = "name,arrival_s,gpus,duration_s\n"
 SACCT = """JobID|JobName|User|Submit|Elapsed|State|AllocTRES
 7|a|b|ann|2025-01-01T10:00:30|1-00:00:01|COMPLETED|cpu=4,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80
 7.batch|batch||2025-01-01T10:00:30|1-00:00:01|COMPLETED|gres/gpu=2
@@ -75,6 +76,12 @@ def test_a_csv_gives_the_same_jobs_however_it_was_saved(read, content):
         ("3.5,1,5,a\n" + NAMED + "0,1,5,b\n", "line 1: this row is above the header, which is on line 2"),
         (SACCT.splitlines()[-1] + "\n" + SACCT, "line 1: this row is above the header"),
         (CSV + "Total,,7.25,3,1294.5", "line 4: this is a row of totals"),
+        (BY_NAME + "a,0,1,5\nb,3,2,7\nSum,3,3,12", "line 4: this is a row of totals"),
+        (BY_NAME + "Total:,,,12\na,0,1,5\nb,3,2,7", "line 2: this is a row of totals"),
+        (BY_NAME + "a,01/04/2020,1,5\nb,02/04/2020,1,5", "line 2: .* tells the day from the month"),
+        (BY_NAME + "a,2020-04-01,1,5\nb,17,1,5", "line 3: arrival_s is '17'; write every date"),
+        (BY_NAME + "a,2020-04-01,1,5\nb,,1,5", "line 3: arrival_s is ''; write every date"),
+        (BY_NAME + "a,2020-04-01 25:00,1,5", "line 2: arrival_s is '2020-04-01 25:00'"),
         (CSV + "2,,1700000000000,1,5", "line 4: .* check --time-unit"),
         (CSV + "1,,0,1,5", "line 4: job_id 1 is already on line 3"),
         ("arrival_s;gpus;duration_s\n0;1;1.234", "line 2: duration_s is '1.234'"),
@@ -118,6 +125,36 @@ def test_other_simulators_columns_in_minutes(read):
     trace = read(content, keep_models=False, time_unit_s=60)
     assert trace.jobs == [TraceJob(0, 180, 2, 60, name="a"), TraceJob(1, 540, 1, 120, name="b")]
     assert trace.skipped == {"with no GPU": 1}
+
+
+@pytest.mark.parametrize(
+    ("later", "earlier"),
+    [
+        ("2020-04-13 13:05:00", "2020-04-02 00:00:00"),
+        ("2020-04-13T21:05:00+08:00", "2020-04-02T00:00:00Z"),
+        ("2020/04/13 13:05", "2020/04/02"),
+        ("4/13/2020 1:05 PM", "4/2/2020 12:00 AM"),
+        ("13/04/20 13:05", "02/04/20 0:00"),
+        ("13.04.2020 13:05:00", "02.04.2020 00:00:00"),
+        ("13-Apr-2020 13:05", "2-Apr-2020 00:00"),
+        ('"April 13, 2020, 1:05:00 pm"', '"April 2, 2020, 12:00:00 am"'),
+    ],
+)
+def test_the_layout_of_helios_and_acme_with_dates_as_arrivals(read, later, earlier):
+    content = "job_id,user,gpu_num,cpu_num,state,submit_time,duration,queue\n"
+    content += (
+        f"1,u1,8,32,COMPLETED,{later},3600,10\n2,u2,1,4,FAILED,{earlier},600,0\n3,u2,0,4,FAILED,{earlier},1,0"
+    )
+    trace = read(content)
+    gap_s = 11 * 86400 + 13 * 3600 + 300
+    assert trace.jobs == [TraceJob(2, 0, 1, 600, user="u2"), TraceJob(1, gap_s, 8, 3600, user="u1")]
+    assert trace.skipped == {"with no GPU": 1}
+    assert trace.notes == ["duration is read as seconds; --time-unit says otherwise"]
+
+
+def test_a_job_may_be_named_sum(read):
+    trace = read(BY_NAME + "a,0,1,5\nb,1,1,7\nsum,2,2,9\ntotal,3,1,5\n")
+    assert [job.name for job in trace.jobs] == ["a", "b", "sum", "total"]
 
 
 def test_a_recorded_trace_reads_back(tmp_path):

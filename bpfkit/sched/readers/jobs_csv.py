@@ -1,19 +1,20 @@
-"""Our CSV of jobs, which also covers those of Tiresias and Chronus, and Synergy's recorded traces."""
+"""Our CSV of jobs, which also covers those of Tiresias, Chronus, Helios and Acme, and Synergy's traces."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bpfkit.common.spelling import suggestion
 from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.models import MODELS, Model
+from bpfkit.sched.readers.dates import is_date, read_dates
 from bpfkit.sched.readers.sheet import Sheet, SheetRow
 
 _COLUMNS = {
     "job_id": ("id",),
     "model": ("model_name",),
     "arrival_s": ("arrival", "arrival_time", "submit_time"),
-    "gpus": ("num_gpu", "num_gpus"),
+    "gpus": ("num_gpu", "num_gpus", "gpu_num"),
     "duration_s": ("duration",),
     "iterations": (),
     "iter_time_s": (),
@@ -46,8 +47,9 @@ def read_csv(path: Path, options: ReadOptions) -> JobTrace:
         "a header with arrival_s, gpus and either duration_s or iterations",
     )
     trace = _read(sheet, options)
-    heading = sheet.header[sheet.positions["arrival_s"]]
-    if options.time_unit_s is None and not heading.lower().rstrip(")").endswith("s"):
+    counted_in_units = "duration_s" if _is_dated(sheet) else "arrival_s"
+    heading = sheet.header[sheet.positions[counted_in_units]] if counted_in_units in sheet.positions else None
+    if options.time_unit_s is None and heading and not heading.lower().rstrip(")").endswith("s"):
         trace.notes.append(f"{heading} is read as seconds; --time-unit says otherwise")
     return trace
 
@@ -65,16 +67,13 @@ def _read(sheet: Sheet, options: ReadOptions) -> JobTrace:
     trace = JobTrace()
     ids: list[str] = []
     first_line: dict[str, int] = {}
-    for row in sheet:
-        if row.whole_number("gpus") == 0:
-            trace.skipped["with no GPU"] += 1
-            continue
+    for row, arrival_s in _arrivals(_with_gpus(sheet, trace), options.time_unit_s or 1, _is_dated(sheet)):
         job_id = _job_id(row)
         if job_id and job_id in first_line:
             raise row.error(f"job_id {job_id} is already on line {first_line[job_id]}")
         first_line[job_id] = row.line
         ids.append(job_id)
-        trace.jobs.append(_job(row, options))
+        trace.jobs.append(_job(row, arrival_s, options))
     if commented := sheet.commented_rows():
         trace.skipped["commented out with #"] = len(commented)
     pairs = list(zip(ids, trace.jobs, strict=True))
@@ -86,19 +85,41 @@ def _read(sheet: Sheet, options: ReadOptions) -> JobTrace:
     return trace
 
 
+def _with_gpus(sheet: Sheet, trace: JobTrace) -> Iterator[SheetRow]:
+    for row in sheet:
+        if row.whole_number("gpus") == 0:
+            trace.skipped["with no GPU"] += 1
+        else:
+            yield row
+
+
+def _is_dated(sheet: Sheet) -> bool:
+    first = next(iter(sheet), None)
+    return first is not None and is_date(first.text("arrival_s"))
+
+
+def _arrivals(rows: Iterable[SheetRow], unit_s: float, is_dated: bool) -> Iterator[tuple[SheetRow, float]]:
+    """Give each row its arrival. Dates count from the earliest, as the times of a log do."""
+    if not is_dated:
+        return ((row, row.number("arrival_s") * unit_s) for row in rows)
+    rows = list(rows)
+    moments = read_dates(rows, "arrival_s")
+    earliest = min(moments, default=0)
+    return ((row, moment - earliest) for row, moment in zip(rows, moments, strict=True))
+
+
 def _job_id(row: SheetRow) -> str:
     text = row.text("job_id")
     value = row.sheet.number(text)
     return str(int(value)) if value is not None and value.is_integer() else text
 
 
-def _job(row: SheetRow, options: ReadOptions) -> TraceJob:
+def _job(row: SheetRow, arrival_s: float, options: ReadOptions) -> TraceJob:
     model = _model(row, options)
     duration_s, iterations, iter_time_s = _work(row, model, options.time_unit_s or 1)
     preemptible = _YES_OR_NO.get(row.text("preemptible").lower())
     if preemptible is None:
         raise row.error(f"preemptible is {row.text('preemptible')!r}; write true or false")
-    arrival_s = row.number("arrival_s") * (options.time_unit_s or 1)
     if max(arrival_s, duration_s) > _LATEST_S:
         raise row.error(f"{max(arrival_s, duration_s):g} s is over a century; check --time-unit")
     return TraceJob(

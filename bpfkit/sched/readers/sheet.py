@@ -86,7 +86,7 @@ class Sheet:
                 continue
             if any(cells[len(self.header) :]) or len(cells) > self._most_cells:
                 raise row.error(f"{len(cells)} cells in a table of {len(self.header)} columns")
-            if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            if _is_labelled_total(cells) and self._sums_up(cells):
                 raise row.error("this is a row of totals; delete it")
             yield row
 
@@ -160,6 +160,39 @@ class Sheet:
         shortest = min(len(record.cells) for record in self._records() if self._is_row(record))
         return max(len(self.header), shortest)
 
+    def _sums_up(self, cells: Sequence[str]) -> bool:
+        """Tell a row of totals from a job that is named `sum`: most of its numbers are its columns' sums."""
+        if self._has_numbered_rows:
+            return True
+        are_sums = [
+            any(
+                math.isclose(_amount(cells[position], mark), total, rel_tol=1e-3)
+                for mark, total in sums.items()
+            )
+            for position, sums in self._column_sums.items()
+            if position < len(cells) and any(_amount(cells[position], mark) for mark in sums)
+        ]
+        return not are_sums or 2 * sum(are_sums) > len(are_sums)
+
+    def _unlabelled_rows(self) -> Iterator[list[str]]:
+        return (
+            one.cells for one in self._records() if self._is_row(one) and not _is_labelled_total(one.cells)
+        )
+
+    @cached_property
+    def _has_numbered_rows(self) -> bool:
+        return {bool(_LIKE_A_NUMBER(cells[0])) for cells in self._unlabelled_rows()} == {True}
+
+    @cached_property
+    def _column_sums(self) -> dict[int, dict[str, float]]:
+        """Add up the columns that are read, under each decimal mark."""
+        sums = {position: dict.fromkeys(".,", 0.0) for position in self.positions.values()}
+        for cells in self._unlabelled_rows():
+            for position, cell in enumerate(cells):
+                for mark in sums.get(position, ()):
+                    sums[position][mark] += _amount(cell, mark)
+        return sums
+
     def _holds_rows(self, cell: str) -> bool:
         """Tell rows that lie between two stray quotes from a note of several lines."""
         if "\n" not in cell or cell.count(self._delimiter) < 2:
@@ -224,6 +257,14 @@ class SheetRow:
 def read_whole(path: Path) -> str:
     """Read a text file of any size, since a cluster's log is far larger than the files that people type."""
     return read_text(path, MAX_BYTES + (path.stat().st_size if path.is_file() else 0))
+
+
+def _is_labelled_total(cells: Sequence[str]) -> bool:
+    return cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+
+
+def _amount(cell: str, decimal_mark: str) -> float:
+    return _parse(_GROUP_MARKS.sub("", cell), decimal_mark) or 0
 
 
 def _key(heading: str) -> str:
