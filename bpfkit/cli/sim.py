@@ -15,9 +15,10 @@ from bpfkit.cli.target import parse_seconds
 if TYPE_CHECKING:
     from bpfkit.sched.job_trace import JobTrace
     from bpfkit.sched.sim.batch import BatchProgress
-    from bpfkit.sched.sim.scenario import Scenario, SimResult
+    from bpfkit.sched.sim.scenario import Scenario, SimProgress, SimResult
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+_SLOW_TO_READ_BYTES = 4 << 20
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
@@ -133,6 +134,8 @@ def sim(
     request = SimRequest(**options)
     files = SimFiles(record=record, jobs_csv=jobs_csv, summary_csv=summary_csv, plots=plots)
     files.check(request, describe=describe)
+    if request.trace and request.trace.is_file() and request.trace.stat().st_size > _SLOW_TO_READ_BYTES:
+        note(f"reading {request.trace}")
     scenarios, trace = request.prepare()
     for line in trace_notes(trace):
         note(line)
@@ -141,7 +144,13 @@ def sim(
         _print_description(scenarios[0], trace, as_json)
     else:
         cache = None if no_cache else default_cache()
-        results = run_all(scenarios, cache_folder=cache, workers=workers, on_progress=_note_progress)
+        results = run_all(
+            scenarios,
+            cache_folder=cache,
+            workers=workers,
+            on_progress=_note_progress,
+            on_long_run=_note_long_run,
+        )
         _print_results(results, trace, as_json)
     if figures := files.write(scenarios, results):
         note(f"figures: {', '.join(str(path) for path in figures if path.suffix == '.png')}, and as PDF")
@@ -152,6 +161,12 @@ def _note_progress(progress: BatchProgress) -> None:
 
     cached = " (cached)" if progress.cached else ""
     note(f"[{progress.done}/{progress.total}] {scenario_name(progress.scenario)}{cached}")
+
+
+def _note_long_run(progress: SimProgress) -> None:
+    from bpfkit.report.sched.text import progress_note
+
+    note(progress_note(progress))
 
 
 def _print_results(results: Sequence[SimResult], trace: JobTrace, as_json: bool) -> None:

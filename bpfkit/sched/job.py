@@ -43,16 +43,21 @@ class Job:
     def states_demand(self) -> bool:
         return self.cores_per_gpu is not None or self.memory_gb_per_gpu is not None
 
+    @property
+    def waiting_since_s(self) -> float:
+        return self.spells[-1][1] if self.spells else self.arrival_s
+
     def attained_s(self, now: float) -> float:
         """How long it has held GPUs, in all."""
         return self.past_run_s if self.grant is None else self.past_run_s + (now - self.started_s)
 
     def waiting_s(self, now: float) -> float:
         """How long since it last held GPUs, or since it arrived."""
-        if self.grant is not None:
-            return 0.0
-        since = self.spells[-1][1] if self.spells else self.arrival_s
-        return now - since
+        return now - self.waiting_since_s if self.grant is None else 0.0
+
+    def has_waited(self, seconds: float, now: float) -> bool:
+        """Whether it has ever waited for longer than this at a stretch."""
+        return self.longest_wait_s > seconds or self.waiting_s(now) > seconds
 
     def start(self, grant: Grant, now: float) -> None:
         self.longest_wait_s = max(self.longest_wait_s, self.waiting_s(now))

@@ -15,6 +15,8 @@ class Order:
 
     # The order of two jobs never changes, so nobody starves and a round without news needs no plan.
     steady = False
+    # A job's key stays the same while it waits, so a simulation need not sort the whole queue each round.
+    keeps_waiting_order = False
     # On an empty cluster, the jobs that were selected are placed largest first.
     pack_largest_first = False
 
@@ -29,12 +31,17 @@ class Order:
 
 class Fifo(Order):
     steady = True
+    keeps_waiting_order = True
+
+    def key(self, job: Job, round: Round) -> float:
+        return job.arrival_s
 
     def sort(self, jobs: Sequence[Job], round: Round) -> list[Job]:
         return sorted(jobs, key=attrgetter("arrival_s"))
 
 
 class LeastAttainedService(Order):
+    keeps_waiting_order = True
     pack_largest_first = True
 
     def key(self, job: Job, round: Round) -> float:
@@ -44,16 +51,22 @@ class LeastAttainedService(Order):
 class LeastAttainedTime(Order):
     """Blox's LAS, which does not count GPUs."""
 
+    keeps_waiting_order = True
+
     def key(self, job: Job, round: Round) -> float:
         return job.attained_s(round.now)
 
 
 class ShortestRemainingTime(Order):
+    keeps_waiting_order = True
+
     def key(self, job: Job, round: Round) -> float:
         return round.remaining_s(job)
 
 
 class ShortestRemainingService(Order):
+    keeps_waiting_order = True
+
     def key(self, job: Job, round: Round) -> float:
         return math.inf if job.steps is None else job.step_s * max(job.steps - job.steps_done, 0) * job.gpus
 
@@ -71,11 +84,15 @@ class BestTreatedFirst(Order):
 
 
 class DominantResource(Order):
+    keeps_waiting_order = True
+
     def key(self, job: Job, round: Round) -> float:
         return max(round.fractions(job))
 
 
 class Tetris(Order):
+    keeps_waiting_order = True
+
     def key(self, job: Job, round: Round) -> float:
         gpus, cores, memory = round.fractions(job)
         return round.remaining_s(job) * (gpus + cores + memory)
@@ -87,6 +104,7 @@ class Tiresias(Order):
     thresholds: Sequence[float] = (3250, 7200)
     # A demoted job that has waited this many times its run time starts afresh in the top queue.
     patience = math.inf
+    keeps_waiting_order = True  # As long as the patience is endless.
 
     def key(self, job: Job, round: Round) -> tuple[int, float]:
         """Give the job's queue, and the time at which it joined it."""

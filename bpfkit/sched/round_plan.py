@@ -18,6 +18,9 @@ STARVED_S = 1000 * 3600.0
 # A plan keeps a copy of its layout after this many jobs, from which the next plan can go on.
 SNAPSHOT_EVERY = 8
 
+# Where one job cannot be placed, no other of the same shape can.
+shape_of = attrgetter("gpus", "model", "cores_per_gpu", "memory_gb_per_gpu")
+
 
 @dataclass(slots=True)
 class RoundPlan:
@@ -102,7 +105,7 @@ def _line_up(jobs: Sequence[Job], rules: Rules, round: Round) -> list[Job]:
     """Sort the admitted jobs: by priority, then the starved ones first, then by the policy's order."""
     line = rules.order.sort(rules.admission.admit(jobs, round), round)
     if not rules.order.steady and jobs and round.now - jobs[0].arrival_s > STARVED_S:
-        line.sort(key=lambda job: max(job.longest_wait_s, job.waiting_s(round.now)) <= STARVED_S)
+        line.sort(key=lambda job: not job.has_waited(STARVED_S, round.now))
     priority = attrgetter("priority")
     if any(map(priority, line)):
         line.sort(key=priority, reverse=True)
@@ -154,9 +157,8 @@ def _common_start(these: Sequence[Job], those: Sequence[Job]) -> int:
 
 def _without(stuck: Job, line: list[Job], *, blocks: bool) -> list[Job]:
     """Take a job that could not be placed out of the line, with those behind it that cannot start either."""
-    shape = attrgetter("gpus", "model", "cores_per_gpu", "memory_gb_per_gpu")
     position = line.index(stuck)
     behind = line[position + 1 :]
     return line[:position] + [
-        job for job in behind if job.grant is not None or not (blocks or shape(job) == shape(stuck))
+        job for job in behind if job.grant is not None or not (blocks or shape_of(job) == shape_of(stuck))
     ]

@@ -133,3 +133,48 @@ def test_skipping_and_reusing_plans_changes_nothing(preset, allocation, seed):
     case = random_case(Random(f"reuse {preset} {allocation} {seed}"), preset, allocation, seed % 2)
     finishes = [job.finish_s for job in Forgetful(*case).run().outcomes]
     assert [job.finish_s for job in simulation.simulate(*case).outcomes] == pytest.approx(finishes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("policy", ORDERS)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_planning_from_a_shortlist_changes_nothing(preset, policy, seed):
+    """Jobs are so long and so many that most wait, and some starve."""
+    random = Random(f"shortlist {preset} {policy} {seed}")
+    hour_s = 3600
+    jobs = [
+        TraceJob(
+            number,
+            number * hour_s * 10,
+            random.choice([1, 1, 1, 2, 3]),
+            random.randint(1, 200) * hour_s,
+            random.choice([None, "res18"]),
+            cores_per_gpu=random.choice([None, None, 5]),
+            preemptible=random.random() < 0.9,
+        )
+        for number in range(60)
+    ]
+    rules = make_rules(
+        preset,
+        policy=policy,
+        allocation=random.choice(["fair", "greedy", "tune"]),
+        admission="load" if seed == 2 else "all",
+        backfill=random.random() < 0.5,
+        round_s=50 * hour_s,
+    )
+    settings = simulation.SimSettings(range(30, 60), prioritise_measured=random.random() < 0.3)
+    case = (jobs, Capacity([Server("a", 2, 6, 125), Server("b", 2, 12, 125)]), rules, settings)
+    from_all = simulation.Simulation(*case)
+    from_all.shortlist = None
+    assert simulation.simulate(*case) == from_all.run()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("policy", ["fifo", "las", "srtf"])
+def test_a_round_looks_at_few_jobs_however_many_wait(monkeypatch, preset, policy):
+    jobs = [TraceJob(number, 0, 1, 400) for number in range(300)]
+    case = (jobs, Capacity([Server("a", 4, 12, 250)]), make_rules(preset, policy=policy, round_s=300))
+    seen = []
+    history = simulate_checking(monkeypatch, case, lambda grants, jobs, now, preempt: seen.append(len(jobs)))
+    assert len(history.outcomes) == 300
+    assert max(seen) <= 4 + 5  # those that run, as many again, and one more

@@ -131,3 +131,16 @@ def test_one_run_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in log.splitlines()}
     assert "bpfkit.sched.round_plan" in loaded
     assert not loaded & {"numpy", "matplotlib", "rich", "highspy", "multiprocessing"}
+
+
+def test_a_long_simulation_says_how_far_it_is(here, monkeypatch):
+    assert "finished" not in here.in_process("sim", "--jobs", 20).stderr
+    monkeypatch.setattr("bpfkit.sched.sim.scenario._FIRST_NEWS_AFTER_S", 0)
+    done = here.in_process("sim", "--jobs", 20, "--json")
+    assert "fifo, fair, load 9: after 0s, 0 of 20 measured jobs finished" in done.stderr
+    assert done.json["jobs"] == 20
+
+
+@pytest.mark.parametrize("flag", ["--jobs=10000001", "--measure=10000000-10000000"])
+def test_more_jobs_than_memory_holds_are_refused_at_once(here, flag):
+    assert "10,000,001 jobs, and sim generates at most 10,000,000" in here.in_process("sim", flag).stderr

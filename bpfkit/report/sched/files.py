@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import plain, write_trace
+from bpfkit.sched.sim.history import FinishedJob
 from bpfkit.sched.sim.request import SimRequest
 from bpfkit.sched.sim.scenario import Scenario, SimResult
-from bpfkit.sched.sim.simulation import FinishedJob
 from bpfkit.storage import write_csv
 
 

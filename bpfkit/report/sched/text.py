@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from bpfkit.common.format import counted, first_few
+from bpfkit.common.format import counted, first_few, format_duration
 from bpfkit.sched.job_trace import JobTrace
 from bpfkit.sched.sim.metrics import WorkloadFacts
-from bpfkit.sched.sim.scenario import Scenario, SimSummary
+from bpfkit.sched.sim.scenario import Scenario, SimProgress, SimSummary
 
 _IDS_IN_A_NOTE = 10
 
@@ -25,6 +25,14 @@ def scenario_name(scenario: Scenario) -> str:
     if scenario.workload.load:
         name += f", load {scenario.workload.load:g}"
     return name
+
+
+def progress_note(progress: SimProgress) -> str:
+    scenario, arrived, finished, elapsed_s = progress
+    return (
+        f"{scenario_name(scenario)}: after {format_duration(round(elapsed_s))}, "
+        f"{finished:,} of {counted(scenario.measured_jobs, 'measured job')} finished, and {arrived:,} arrived"
+    )
 
 
 def result_rows(runs: Sequence[SimSummary]) -> list[dict[str, str]]:
@@ -63,7 +71,9 @@ def description(facts: WorkloadFacts) -> dict[str, str]:
         arrivals = f"{facts['jobs_per_hour']:.2f} an hour over {time(facts['span_s'])}"
     work = f"{facts['gpu_hours']:,.1f} GPU-hours"
     if facts["offered_load"]:
-        work += f", {facts['offered_load']:.0%} of what {facts['cluster_gpus']} GPUs can do meanwhile"
+        work += (
+            f", {facts['offered_load']:.0%} of what {counted(facts['cluster_gpus'], 'GPU')} can do meanwhile"
+        )
     return {
         "jobs": jobs,
         "arrivals": arrivals,

@@ -5,12 +5,12 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.sched.sim.scenario import Scenario, SimResult
-from bpfkit.sched.sim.simulation import ClusterSample, FinishedJob
+from bpfkit.sched.sim.history import ClusterSample, FinishedJob
+from bpfkit.sched.sim.scenario import Scenario, SimProgress, SimResult
 from bpfkit.storage import write_atomically
 
 _FORMAT = 1
@@ -35,10 +35,14 @@ def run_all(
     cache_folder: Path | None,
     workers: int | None,
     on_progress: Callable[[BatchProgress], None],
+    on_long_run: Callable[[SimProgress], None],
 ) -> list[SimResult]:
-    """Give each scenario's result, from the cache or by simulating it. A lone scenario is simply run."""
+    """Give each scenario's result, from the cache or by simulating it. A lone scenario is simply run.
+
+    `on_long_run` may be called in another process, so it must be importable.
+    """
     if len(scenarios) == 1:
-        return [scenarios[0].run()]
+        return [scenarios[0].run(on_long_run)]
     from bpfkit.workers import map_in_workers, usable_cores  # Only here, so that one run starts quickly.
 
     files = [_cache_file(scenario, cache_folder) for scenario in scenarios]
@@ -59,7 +63,9 @@ def run_all(
         keep(missing[place], result, cached=False)
 
     to_run = [scenarios[number] for number in missing]
-    map_in_workers(Scenario.run, to_run, workers or usable_cores(), save_and_keep)
+    map_in_workers(
+        partial(Scenario.run, on_progress=on_long_run), to_run, workers or usable_cores(), save_and_keep
+    )
     return [results[number] for number in range(len(scenarios))]
 
 

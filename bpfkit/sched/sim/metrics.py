@@ -8,7 +8,8 @@ from typing import TypedDict
 
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.job_trace import TraceJob
-from bpfkit.sched.sim.simulation import STATIC_GAP_BELOW_S, ClusterSample, SimHistory
+from bpfkit.sched.sim.history import ClusterSample, SimHistory
+from bpfkit.sched.sim.simulation import STATIC_GAP_BELOW_S
 
 
 class Metrics(TypedDict):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, product
 from pathlib import Path
 
+from bpfkit.common.format import counted
 from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.job_trace import JobTrace
@@ -20,6 +21,7 @@ from bpfkit.sched.sim.workload import DEFAULT_MIX, Workload
 TIME_UNITS_S = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0}
 _DEFAULT_LOAD = 9.0
 _STATIC_JOBS = 100
+MOST_GENERATED_JOBS = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +137,11 @@ class SimRequest:
             raise InputError(f"--mix deals models, so it cannot go with --models {self.models}")
         if self.mix and (len(self.mix) != 3 or not any(self.mix)):
             raise InputError("--mix is three shares, for image, language and speech, as in 20,70,10")
+        generated = min(filter(None, (self.jobs, self.measure.stop if self.measure else 0)), default=0)
+        if not self.trace and generated > MOST_GENERATED_JOBS:
+            raise InputError(
+                f"that takes {generated:,} jobs, and sim generates at most {MOST_GENERATED_JOBS:,}"
+            )
         if 0 in self.loads:
             raise InputError("--load is in jobs an hour, and must be above 0")
         if self.prioritise_measured and not self.measure and (self.trace or self.jobs or self.static):
@@ -147,6 +154,7 @@ def _overload_notes(workload: Workload, cluster: Capacity) -> list[str]:
     if offered < 1.5:
         return []
     return [
-        f"{workload.load:g} jobs an hour is {offered:.1f} times what {cluster.gpus} GPUs can do, so the "
-        "queue grows without end and this may take long. Lower --load, or end the stream with --jobs"
+        f"{workload.load:g} jobs an hour is {offered:.1f} times what {counted(cluster.gpus, 'GPU')} "
+        "can do, so the queue grows without end and this may take long. "
+        "Lower --load, or end the stream with --jobs"
     ]

@@ -1,20 +1,24 @@
 """One simulation, described in plain values that can be sent to another process, and its result."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.rules import Rules, make_rules
+from bpfkit.sched.sim.history import ClusterSample, FinishedJob, SimHistory
 from bpfkit.sched.sim.metrics import Metrics, resample, summarise
-from bpfkit.sched.sim.simulation import ClusterSample, FinishedJob, SimSettings, simulate
+from bpfkit.sched.sim.simulation import SimSettings, Simulation
 from bpfkit.sched.sim.workload import Workload
 
 _TIMELINE_POINTS = 300
+_FIRST_NEWS_AFTER_S = 3.0
+_LONGEST_SILENCE_S = 30.0
 
 
 class SimSummary(Metrics):
@@ -44,6 +48,15 @@ class SimResult:
     arrivals: int
 
 
+class SimProgress(NamedTuple):
+    """How far a simulation that takes long has come."""
+
+    scenario: "Scenario"
+    arrived: int
+    finished: int  # Of the measured jobs.
+    elapsed_s: float
+
+
 @dataclass(frozen=True)
 class Scenario:
     workload: Workload
@@ -61,6 +74,12 @@ class Scenario:
         limit = max(arrivals, window.stop) if window and self.workload.endless else None
         return list(islice(self.workload, limit))
 
+    @property
+    def measured_jobs(self) -> int:
+        """How many jobs must finish, at most."""
+        workload, window = self.workload, self.settings.measure
+        return min(filter(None, (workload.jobs, len(workload.trace or ()), len(window or ()))))
+
     def rules(self) -> Rules:
         return make_rules(self.preset, policy=self.policy, allocation=self.allocation, **self.overrides)
 
@@ -68,9 +87,10 @@ class Scenario:
         """Give the time to add to each job's wait: Blox counts a job's first round as waiting."""
         return rules.round_s if self.preset == "blox" else 0.0
 
-    def run(self) -> SimResult:
+    def run(self, on_progress: Callable[[SimProgress], None] = lambda progress: None) -> SimResult:
         rules = self.rules()
-        history = simulate(self.workload, self.cluster, rules, self.settings, self.models)
+        simulation = Simulation(self.workload, self.cluster, rules, self.settings, self.models)
+        history = simulation.run(self._now_and_then(on_progress))
         if history.too_large and not history.outcomes:
             raise InputError(f"every measured job is too large for the cluster of {self.cluster.gpus} GPUs")
         if not history.outcomes:
@@ -85,3 +105,15 @@ class Scenario:
         samples = history.timeline
         timeline = resample(samples, samples[0].time_s, samples[-1].time_s, _TIMELINE_POINTS)
         return SimResult(summary, history.outcomes, timeline, history.arrivals)
+
+    def _now_and_then(self, on_progress: Callable[[SimProgress], None]) -> Callable[[SimHistory], None]:
+        """Pass the progress on soon, and then at longer intervals."""
+        began, due_s = time.monotonic(), _FIRST_NEWS_AFTER_S
+
+        def after_round(history: SimHistory) -> None:
+            nonlocal due_s
+            if (elapsed_s := time.monotonic() - began) >= due_s:
+                due_s = elapsed_s + min(elapsed_s, _LONGEST_SILENCE_S)
+                on_progress(SimProgress(self, history.arrivals, len(history.outcomes), elapsed_s))
+
+        return after_round

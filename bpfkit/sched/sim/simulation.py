@@ -1,10 +1,10 @@
 """The simulated clock: jobs arrive, `plan_round` decides, and the jobs that run make progress."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
+from operator import attrgetter
 
 from bpfkit.errors import BpfkitError
 from bpfkit.sched.capacity import Capacity, Grant
@@ -14,6 +14,8 @@ from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.round_plan import RoundPlan, plan_round
 from bpfkit.sched.rules import Rules
+from bpfkit.sched.sim.history import ClusterSample, FinishedJob, SimHistory
+from bpfkit.sched.sim.shortlist import NumberedJob, Shortlist
 
 STATIC_GAP_BELOW_S = 0.0015  # The jobs of a static workload arrive a millisecond apart.
 _INSTANT_S = 1e-6  # Moments this close are the same moment.
@@ -33,50 +35,8 @@ class SimSettings:
     first_round_s: float | None = None
 
 
-class FinishedJob(NamedTuple):
-    job_id: int
-    arrival_s: float
-    start_s: float
-    finish_s: float
-    gpus: int
-    duration_s: float
-    preemptions: int
-    model: str | None
-    name: str
-
-    @property
-    def jct_s(self) -> float:
-        return self.finish_s - self.arrival_s
-
-    @property
-    def wait_s(self) -> float:
-        return self.start_s - self.arrival_s
-
-
-class ClusterSample(NamedTuple):
-    """The cluster from `time_s` until the next sample."""
-
-    time_s: float
-    jobs: float
-    running: float
-    gpus_wanted: float
-    gpus: float
-    cores: float
-    memory_gb: float
-
-
-@dataclass
-class SimHistory:
-    """What happened. `outcomes` and `too_large` cover the measured jobs, and the other fields all jobs."""
-
-    outcomes: list[FinishedJob] = field(default_factory=list)
-    timeline: list[ClusterSample] = field(default_factory=list)
-    too_large: list[int] = field(default_factory=list)
-    arrivals: int = 0
-
-
 @dataclass(eq=False, slots=True, kw_only=True)
-class _SimulatedJob(Job):
+class _SimulatedJob(NumberedJob):
     source: TraceJob
     first_start_s: float = math.inf
     # When it is done with starting up, and the steps that it then does in a whole round.
@@ -118,7 +78,8 @@ class Simulation:
         self.arrivals = chain(head, arrivals)
         self.next_arrival = next(self.arrivals, None)
         self.now = self.first_round_s
-        self.jobs: list[_SimulatedJob] = []
+        self.jobs: dict[_SimulatedJob, None] = {}  # The unfinished ones, in order of arrival.
+        self.shortlist = Shortlist[_SimulatedJob](cluster, rules) if Shortlist.suits(rules) else None
         self.running: dict[Job, _SimulatedJob] = {}
         self.starting: set[_SimulatedJob] = set()
         self.gpus_wanted = 0
@@ -126,7 +87,7 @@ class Simulation:
         # Whether nothing has happened since the last plan that was free to preempt.
         self.settled = False
 
-    def run(self) -> SimHistory:
+    def run(self, after_round: Callable[[SimHistory], None] = lambda history: None) -> SimHistory:
         idle_rounds = 0
         while True:
             self._take_arrivals()
@@ -137,15 +98,17 @@ class Simulation:
             self.decide()
             idle_rounds = idle_rounds + 1 if self.jobs and not self.running else 0
             if idle_rounds > _MOST_IDLE_ROUNDS:
-                raise BpfkitError(f"job {self.jobs[0].id} never starts on an idle cluster; check your policy")
+                oldest = next(iter(self.jobs))
+                raise BpfkitError(f"job {oldest.id} never starts on an idle cluster; check your policy")
             self._advance(self._next_decision_s())
+            after_round(self.history)
 
     def decide(self) -> None:
         if self._plan_stands():
             return
         at_boundary = self._boundary_from(self.now) <= self.now + _INSTANT_S
         plan = plan_round(
-            self.jobs, self.cluster, self.rules, self.now, preempt=at_boundary, previous=self.plan
+            self._contenders(), self.cluster, self.rules, self.now, preempt=at_boundary, previous=self.plan
         )
         if plan is not self.plan:
             self._carry_out(plan.grants)
@@ -162,6 +125,12 @@ class Simulation:
         if not self.history.timeline or sample[1:] != self.history.timeline[-1][1:]:
             self.history.timeline.append(sample)
 
+    def _contenders(self) -> list[_SimulatedJob]:
+        """List the jobs that the next plan could give GPUs, in order of arrival."""
+        if self.shortlist is None:
+            return list(self.jobs)
+        return sorted([*self.running.values(), *self.shortlist.jobs(self.now)], key=attrgetter("number"))
+
     def _plan_stands(self) -> bool:
         return self.settled and self.rules.order.steady and not self.rules.plugins
 
@@ -176,7 +145,9 @@ class Simulation:
         while self.next_arrival is not None and self.next_arrival.arrival_s <= self.now + _INSTANT_S:
             job = self._job(self.next_arrival)
             if can_ever_run(self.cluster, job):
-                self.jobs.append(job)
+                self.jobs[job] = None
+                if self.shortlist:
+                    self.shortlist.add(job, self.now)
                 self.gpus_wanted += job.gpus
             elif self._is_measured(job.id):
                 self.history.too_large.append(job.id)
@@ -199,6 +170,7 @@ class Simulation:
             priority=self.settings.prioritise_measured and self._is_measured(source.job_id),
             user=source.user,
             source=source,
+            number=self.history.arrivals,
             finishes_at_step=steps * (1 - _CRUMB),
         )
 
@@ -206,8 +178,10 @@ class Simulation:
         return self.settings.measure is None or job_id in self.settings.measure
 
     def _carry_out(self, grants: Mapping[Job, Grant]) -> None:
-        for preempted in self.running.keys() - grants.keys():
-            self.running.pop(preempted).stop(self.now)
+        for preempted in map(self.running.pop, self.running.keys() - grants.keys()):
+            preempted.stop(self.now)
+            if self.shortlist:
+                self.shortlist.add(preempted, self.now)
         for job, grant in grants.items():
             if job.grant is not grant:
                 assert isinstance(job, _SimulatedJob)
@@ -222,6 +196,8 @@ class Simulation:
         else:
             if held is not None:  # A job that stays put has to restart to get other cores or memory.
                 job.stop(self.now)
+            elif self.shortlist:
+                self.shortlist.remove(job)
             job.start(grant, self.now)
             job.first_start_s = min(job.first_start_s, self.now)
             self.running[job] = job
@@ -277,7 +253,7 @@ class Simulation:
             self._finish(job)
 
     def _finish(self, job: _SimulatedJob) -> None:
-        self.jobs.remove(job)
+        del self.jobs[job]
         del self.running[job]
         self.starting.discard(job)
         self.gpus_wanted -= job.gpus
