@@ -82,6 +82,8 @@ def test_a_csv_gives_the_same_jobs_however_it_was_saved(read, content):
         (BY_NAME + "a,2020-04-01,1,5\nb,17,1,5", "line 3: arrival_s is '17'; write every date"),
         (BY_NAME + "a,2020-04-01,1,5\nb,,1,5", "line 3: arrival_s is ''; write every date"),
         (BY_NAME + "a,2020-04-01 25:00,1,5", "line 2: arrival_s is '2020-04-01 25:00'"),
+        (BY_NAME + "a,0,1,5\nsum,3,2,7\nTotal,3,3,12", "line 4: this is a row of totals"),
+        ("submit_time,gpus,duration\n43922,1,5\n43923.545,1,5", "submit_time may hold a spreadsheet's dates"),
         (CSV + "2,,1700000000000,1,5", "line 4: .* check --time-unit"),
         (CSV + "1,,0,1,5", "line 4: job_id 1 is already on line 3"),
         ("arrival_s;gpus;duration_s\n0;1;1.234", "line 2: duration_s is '1.234'"),
@@ -153,7 +155,7 @@ def test_the_layout_of_helios_and_acme_with_dates_as_arrivals(read, later, earli
 
 
 def test_a_job_may_be_named_sum(read):
-    trace = read(BY_NAME + "a,0,1,5\nb,1,1,7\nsum,2,2,9\ntotal,3,1,5\n")
+    trace = read(BY_NAME + "a,0,1,5\nb,1,1,7\nsum,2.5,2.0,9.0\ntotal,3,1,5\n")
     assert [job.name for job in trace.jobs] == ["a", "b", "sum", "total"]
 
 

@@ -1,10 +1,11 @@
 """Our CSV of jobs, which also covers those of Tiresias, Chronus, Helios and Acme, and Synergy's traces."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bpfkit.common.spelling import suggestion
+from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.models import MODELS, Model
 from bpfkit.sched.readers.dates import is_date, read_dates
@@ -27,6 +28,7 @@ _COLUMNS = {
 _SYNERGY_COLUMNS = ("job_id", "model", "arrival_s", "iterations", "gpus")
 # Unix times fit. Much beyond them, a float no longer resolves the clock's microseconds.
 _LATEST_S = 4e9
+_SPREADSHEET_DAYS = (40179, 51136)  # From 2010 to 2040.
 _YES_OR_NO = dict.fromkeys(("", "true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
@@ -50,6 +52,11 @@ def read_csv(path: Path, options: ReadOptions) -> JobTrace:
     counted_in_units = "duration_s" if _is_dated(sheet) else "arrival_s"
     heading = sheet.header[sheet.positions[counted_in_units]] if counted_in_units in sheet.positions else None
     if options.time_unit_s is None and heading and not heading.lower().rstrip(")").endswith("s"):
+        if _may_be_day_numbers([job.arrival_s for job in trace.jobs]):
+            raise InputError(
+                f"{path}: {heading} may hold a spreadsheet's dates, saved as numbers of days. "
+                "Format the column as dates and save it again, or give --time-unit s"
+            )
         trace.notes.append(f"{heading} is read as seconds; --time-unit says otherwise")
     return trace
 
@@ -91,6 +98,11 @@ def _with_gpus(sheet: Sheet, trace: JobTrace) -> Iterator[SheetRow]:
             trace.skipped["with no GPU"] += 1
         else:
             yield row
+
+
+def _may_be_day_numbers(arrivals: Sequence[float]) -> bool:
+    first, last = _SPREADSHEET_DAYS
+    return all(first <= value <= last for value in arrivals) and any(value % 1 for value in arrivals)
 
 
 def _is_dated(sheet: Sheet) -> bool:

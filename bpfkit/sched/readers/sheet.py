@@ -161,33 +161,29 @@ class Sheet:
         return max(len(self.header), shortest)
 
     def _sums_up(self, cells: Sequence[str]) -> bool:
-        """Tell a row of totals from a job that is named `sum`: most of its numbers are its columns' sums."""
+        """Tell a row of totals from a job that is named `sum`: most of its numbers are the others' sums."""
         if self._has_numbered_rows:
             return True
-        are_sums = [
-            any(
-                math.isclose(_amount(cells[position], mark), total, rel_tol=1e-3)
-                for mark, total in sums.items()
-            )
-            for position, sums in self._column_sums.items()
-            if position < len(cells) and any(_amount(cells[position], mark) for mark in sums)
-        ]
+        are_sums = []
+        for position, cell in enumerate(cells):
+            sums = self._column_sums.get(position, {})  # They include this row.
+            if readings := [(amount, sums[mark]) for mark in sums if (amount := _amount(cell, mark))]:
+                are_sums.append(any(math.isclose(2 * own, whole, rel_tol=1e-3) for own, whole in readings))
         return not are_sums or 2 * sum(are_sums) > len(are_sums)
 
-    def _unlabelled_rows(self) -> Iterator[list[str]]:
-        return (
-            one.cells for one in self._records() if self._is_row(one) and not _is_labelled_total(one.cells)
-        )
+    def _rows_cells(self) -> Iterator[list[str]]:
+        return (record.cells for record in self._records() if self._is_row(record))
 
     @cached_property
     def _has_numbered_rows(self) -> bool:
-        return {bool(_LIKE_A_NUMBER(cells[0])) for cells in self._unlabelled_rows()} == {True}
+        firsts = (cells[0] for cells in self._rows_cells() if not _is_labelled_total(cells))
+        return {bool(_LIKE_A_NUMBER(first)) for first in firsts} == {True}
 
     @cached_property
     def _column_sums(self) -> dict[int, dict[str, float]]:
         """Add up the columns that are read, under each decimal mark."""
         sums = {position: dict.fromkeys(".,", 0.0) for position in self.positions.values()}
-        for cells in self._unlabelled_rows():
+        for cells in self._rows_cells():
             for position, cell in enumerate(cells):
                 for mark in sums.get(position, ()):
                     sums[position][mark] += _amount(cell, mark)
