@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +21,7 @@ from bpfkit.report.sched import queue_tables
 
 if TYPE_CHECKING:
     from bpfkit.sched.queue.client import Client
-    from bpfkit.sched.queue.messages import HostView, JobView, LogView
+    from bpfkit.sched.queue.messages import HostView, JobView, LogsPart, LogView
 
 folder_option = click.option(
     "--dir",
@@ -254,14 +256,20 @@ def wait(folder: Path | None, as_json: bool, ids: tuple[int, ...]) -> int:
 @queue.command()
 @as_client
 @click.option("--rank", type=click.IntRange(0, 1 << 20), metavar="R", help="Only this rank's.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has ended.")
 @click.argument("job", type=click.IntRange(0, 1 << 61))
-def logs(folder: Path | None, as_json: bool, rank: int | None, job: int) -> None:
-    """Print what a job has logged so far, in all its runs."""
-    reply = _client(folder).logs(job, rank)
-    if as_json:
-        print_json(reply)
-    else:
-        _print_logs(reply["logs"], labelled=rank is None)
+def logs(folder: Path | None, as_json: bool, rank: int | None, follow: bool, job: int) -> None:
+    """Print what a job has logged, in all its runs."""
+    from bpfkit.cli.log_output import json_logs
+
+    pieces = _without_notes(_client(folder).logs(job, rank, follow=follow))
+    with suppress(BrokenPipeError):  # as under `| head`
+        if not as_json:
+            _print_logs(pieces, labelled=rank is None)
+            return
+        with json_logs() as output:
+            for piece in pieces:
+                output.add({"run": piece["run"], "host": piece["host"], "file": piece["file"]}, piece["text"])
 
 
 @queue.command()
@@ -330,15 +338,22 @@ def _print_jobs(jobs: Sequence[JobView]) -> None:
         click.echo("no jobs")
 
 
-def _print_logs(logs: Sequence[LogView], *, labelled: bool) -> None:
-    if not logs:
-        note("the job has logged nothing yet")
+def _without_notes(parts: Iterable[LogsPart]) -> Iterator[LogView]:
+    for part in parts:
+        if "note" in part:
+            note(part["note"])
+        else:
+            yield part["piece"]
+
+
+def _print_logs(pieces: Iterable[LogView], *, labelled: bool) -> None:
+    from bpfkit.cli.log_output import printed_logs
+
     run = None
-    for log in logs:
-        if log["run"] != run:
-            run = log["run"]
-            note(f"run {run}")
-        label = ""
-        if labelled:
-            label = click.style(f"{log['host']} {log['file'].removesuffix('.log')} | ", dim=True)
-        click.echo("".join(f"{label}{line}\n" for line in log["text"].splitlines()), nl=False)
+    for run, of_the_run in groupby(pieces, key=lambda piece: piece["run"]):
+        note(f"run {run}")
+        with printed_logs(labelled=labelled) as output:
+            for piece in of_the_run:
+                output.log(piece["host"], piece["file"], piece["text"])
+    if run is None:
+        note("the job has logged nothing yet")

@@ -33,6 +33,11 @@ def format_milliseconds(ms: float) -> str:
     return format_microseconds(ms * 1000)
 
 
+def format_cores(cores: float) -> str:
+    amount = f"{cores:.3g}"
+    return f"{amount} {plural(float(amount), 'core')}"
+
+
 def format_percent(percent: float) -> str:
     return f"{percent:.1f}%"
 

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from bpfkit.common import format as words
+from bpfkit.common.format import format_cores
 from bpfkit.common.parse import parse_gpus
 from bpfkit.common.stats import percentile
 
@@ -39,3 +40,12 @@ def test_printed_ranges_can_be_typed_back():
 def test_a_percentile_is_the_value_at_the_nearest_rank():
     steps = range(20, 0, -1)
     assert [percentile(steps, percent) for percent in (0, 10, 90, 100)] == [1, 3, 18, 20]
+
+
+def test_one_core_is_singular():
+    assert [format_cores(cores) for cores in (1.0, 1.0004, 0.5, 2)] == [
+        "1 core",
+        "1 core",
+        "0.5 cores",
+        "2 cores",
+    ]

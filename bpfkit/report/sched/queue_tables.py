@@ -7,7 +7,15 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bpfkit.common.format import format_duration, format_ranges, format_size, printable, shortened
+from bpfkit.common.format import (
+    format_cores,
+    format_duration,
+    format_ranges,
+    format_size,
+    numbered,
+    printable,
+    shortened,
+)
 
 if TYPE_CHECKING:  # they take a while to import, and `bpfkit --help` needs none of them
     from bpfkit.sched.queue.messages import HostView, JobView
@@ -33,20 +41,20 @@ def job_row(job: JobView) -> Sequence[object]:
     return [
         job["id"],
         job["user"],
-        job["state"],
+        _state(job),
         job["gpus"],
         where or None,
         _step(job),
         format_duration(job["run_s"]) if job["runs"] else None,
         job["preemptions"],
         shortened(job["name"] or shlex.join(job["command"]), _NAME_WIDTH),
-        printable(job["detail"].partition("\n")[0]),
+        printable(next(iter(_notes(job)), "")),
     ]
 
 
 def job_title(job: JobView) -> str:
     name = f" {job['name']}" if job["name"] else ""
-    return f"job {job['id']}{name}: {job['state']}"
+    return f"job {job['id']}{name}: {_state(job)}"
 
 
 def job_facts(job: JobView) -> list[tuple[str, str | None]]:
@@ -60,11 +68,11 @@ def job_facts(job: JobView) -> list[tuple[str, str | None]]:
         ("preemptible", "yes" if job["preemptible"] else "no checkpoint hook seen, and not --restartable"),
     ]
     for seat in job["hosts"]:
-        held = f"GPUs {format_ranges(seat['gpus'])}, {seat['cores']:.3g} cores, {_memory(seat['memory_gb'])}"
+        held = f"{numbered('GPU', seat['gpus'])}, {format_cores(seat['cores'])}, {_memory(seat['memory_gb'])}"
         facts.append((seat["host"], held))
     for run in job["runs"]:
         facts.append(("run", f"{run['path']} ({run['ending'] or 'under way'})"))
-    for line in job["detail"].splitlines():
+    for line in _notes(job):
         facts.append(("note", printable(line)))
     return facts
 
@@ -76,6 +84,14 @@ def after_cancelling(job: JobView, *, dry_run: bool) -> str:
     if job["state"] in ("finished", "failed"):
         return f"job {job['id']} had already {job['state']}"
     return f"job {job['id']} is {job['state']}"
+
+
+def _state(job: JobView) -> str:
+    return f"{job['state']}, INVALID" if job.get("valid") is False else job["state"]
+
+
+def _notes(job: JobView) -> list[str]:
+    return [*job.get("reasons", []), *job["detail"].splitlines()]
 
 
 def _remark(host: HostView) -> str:

@@ -210,6 +210,8 @@ class AttemptRunner:
         """Bring back the run's results, checkpoint and logs, and remember the hosts that still have some."""
         reachable = cluster.without(self.attempt.silent)
         record_result(reachable, run, self.listener)
+        with self.queue.changed:
+            self.attempt.invalid_because = tuple(run.result["reasons"])
         if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:

@@ -64,8 +64,20 @@ class Client:
     def cancel(self, ids: Sequence[int], *, dry_run: bool = False) -> messages.CancelReply:
         return cast(messages.CancelReply, self._exchange(messages.CancelRequest(tuple(ids), dry_run)))
 
-    def logs(self, job_id: int, rank: int | None = None) -> messages.LogsReply:
-        return cast(messages.LogsReply, self._exchange(messages.LogsRequest(job_id, rank)))
+    def logs(self, job_id: int, rank: int | None, *, follow: bool) -> Iterator[messages.LogsPart]:
+        """Yield a job's logs in pieces. With `follow`, go on until the job has ended."""
+        with self._sent(msgspec.to_builtins(messages.StreamLogsRequest(job_id, rank, follow))) as (_, stream):
+            try:
+                part = _read_reply(stream)
+            except InputError:  # also from a server of an earlier release, which sends only whole logs
+                if follow:
+                    raise
+                whole = cast(messages.LogsReply, self._exchange(messages.LogsRequest(job_id, rank)))
+                yield from (messages.LogsPart(piece=log) for log in whole["logs"])
+                return
+            while "logs" not in part:
+                yield cast(messages.LogsPart, part)
+                part = _read_reply(stream)
 
     def history(self) -> JobTrace:
         reply = cast(messages.HistoryReply, self._exchange(messages.HistoryRequest()))

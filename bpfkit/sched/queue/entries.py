@@ -50,6 +50,8 @@ class JobAttempt(Struct, kw_only=True):
     detail: str = ""
     # Whether it left a checkpoint, so that its work counts.
     saved: bool = False
+    # Why its run is not valid. None until the run has been judged.
+    invalid_because: tuple[str, ...] | None = None
 
     @property
     def hosts(self) -> list[str]:

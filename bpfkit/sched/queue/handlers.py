@@ -4,19 +4,15 @@ import logging
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
 from typing import IO, NamedTuple
 
+from bpfkit.common.format import counted, format_cores
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.records import record
-from bpfkit.records.run import Run
-from bpfkit.remote.cluster import Cluster
-from bpfkit.runs.connections import inventory_of
-from bpfkit.runs.logs import Transcript, read_logs
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.queue import history, messages, snapshot, views
 from bpfkit.sched.queue.entries import QueueEntry
+from bpfkit.sched.queue.job_logs import JobLogs
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.planner import capacity_of
 from bpfkit.sched.queue.scheduler import Scheduler
@@ -34,6 +30,8 @@ class Caller(NamedTuple):
     user: str
     # Tells the client to send its files, and returns the stream that they come on.
     ask_for_files: Callable[[], IO[bytes]]
+    send: Callable[[messages.LogsPart], None]
+    is_listening: Callable[[], bool]
 
     @property
     def is_operator(self) -> bool:
@@ -50,6 +48,8 @@ def answer(queue: Scheduler, caller: Caller, request: messages.AnyRequest) -> me
             return _cancel(queue, caller, request)
         case messages.LogsRequest():
             return _logs(queue, request)
+        case messages.StreamLogsRequest():
+            return _stream_logs(queue, caller, request)
         case messages.HistoryRequest():
             return _history(queue)
         case messages.JoinRequest():
@@ -104,39 +104,30 @@ def _cancel(queue: Scheduler, caller: Caller, request: messages.CancelRequest) -
 
 
 def _logs(queue: Scheduler, request: messages.LogsRequest) -> messages.LogsReply:
+    """Answer a client of an earlier release, which takes each log whole."""
     with queue.changed:
         [entry] = _find(queue, [request.id])
-        attempts = [(past.run, past.phase == "over", past.hosts) for past in entry.attempts]
-    logs: list[messages.LogView] = []
-    for name, is_collected, hosts in attempts:
-        path = queue.folder.runs / name
-        if is_collected:
-            transcript = _collected_logs(path, request.rank)
-        else:
-            transcript = _logs_on_hosts(queue, path, hosts, request.rank)
-        for found in transcript.logs():
-            logs.append({"run": name, "host": found["host"], "file": found["file"], "text": found["text"]})
+    texts: dict[tuple[str, str, str], list[str]] = {}
+
+    def gather(part: messages.LogsPart) -> None:
+        if piece := part.get("piece"):
+            texts.setdefault((piece["run"], piece["host"], piece["file"]), []).append(piece["text"])
+
+    JobLogs(queue, request.rank, gather).send_all(entry)
+    logs: list[messages.LogView] = [
+        {"run": run, "host": host, "file": file, "text": "".join(text)}
+        for (run, host, file), text in sorted(texts.items())
+    ]
     return {"logs": logs}
 
 
-def _collected_logs(path: Path, rank: int | None) -> Transcript:
-    transcript = Transcript()
-    pattern = "*.log" if rank is None else f"rank{rank}.log"
-    for file in path.glob(f"hosts/*/{pattern}"):
-        if not file.name.startswith("nccl."):
-            transcript.log(file.parent.name, file.name, file.read_text(errors="replace"))
-    return transcript
-
-
-def _logs_on_hosts(queue: Scheduler, path: Path, hosts: list[str], rank: int | None) -> Transcript:
-    """Read the logs of a run that is under way. There are none until its ranks have started."""
-    transcript = Transcript()
-    if (path / record.FILE_NAME).exists():
-        run = Run.open(path)
-        if run.has_started:
-            with Cluster(inventory_of(run, queue.pool.inventory(hosts))) as cluster:
-                read_logs(cluster, run, transcript, rank, keep_on=False)
-    return transcript
+def _stream_logs(queue: Scheduler, caller: Caller, request: messages.StreamLogsRequest) -> messages.LogsReply:
+    with queue.changed:
+        [entry] = _find(queue, [request.id])
+    JobLogs(queue, request.rank, caller.send, lambda: request.follow and caller.is_listening()).send_all(
+        entry
+    )
+    return {"logs": []}
 
 
 def _history(queue: Scheduler) -> messages.HistoryReply:
@@ -197,11 +188,12 @@ def _check_fits(queue: Scheduler, entry: QueueEntry) -> None:
         return
     if wish.gpus > cluster.gpus:
         raise InputError(
-            f"the job can never run: it asks for {wish.gpus} GPUs, and the queue has {cluster.gpus}"
+            f"the job can never run: it asks for {counted(wish.gpus, 'GPU')}, "
+            f"and the queue has {cluster.gpus}"
         )
     raise InputError(
         "the job can never run: the hosts cannot give that many cores or that much memory with each GPU "
-        f"(the fair share is {cluster.least_cores:.3g} cores and {cluster.least_memory_gb:.3g} GiB)"
+        f"(the fair share is {format_cores(cluster.least_cores)} and {cluster.least_memory_gb:.3g} GiB)"
     )
 
 

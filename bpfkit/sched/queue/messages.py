@@ -42,6 +42,14 @@ class LogsRequest(ClientRequest, tag="logs"):
     rank: int | None = None
 
 
+class StreamLogsRequest(ClientRequest, tag="stream_logs"):
+    """The logs come as `LogsPart`s, and a `LogsReply` with none ends them."""
+
+    id: JobId
+    rank: int | None = None
+    follow: bool = False
+
+
 class HistoryRequest(ClientRequest, tag="history"):
     pass
 
@@ -58,7 +66,14 @@ class DrainRequest(ClientRequest, tag="drain"):
 
 
 AnyRequest = (
-    SubmitRequest | LsRequest | CancelRequest | LogsRequest | HistoryRequest | JoinRequest | DrainRequest
+    SubmitRequest
+    | LsRequest
+    | CancelRequest
+    | LogsRequest
+    | StreamLogsRequest
+    | HistoryRequest
+    | JoinRequest
+    | DrainRequest
 )
 
 
@@ -93,6 +108,9 @@ class _JobFacts(TypedDict):
     jct_s: float | None
     run_s: float
     exit_code: int | None
+    # Of a job that has finished: whether its last run is valid, and why not. Older servers give neither.
+    valid: NotRequired[bool | None]
+    reasons: NotRequired[list[str]]
     detail: str
     hosts: list[SeatView]
     runs: list[RunView]
@@ -147,6 +165,11 @@ class CancelReply(TypedDict):
 
 class LogsReply(TypedDict):
     logs: list[LogView]
+
+
+class LogsPart(TypedDict, total=False):
+    piece: LogView
+    note: str
 
 
 class HistoryReply(TypedDict):

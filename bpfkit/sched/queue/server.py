@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -166,4 +167,7 @@ def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> m
         raise InputError(f"the queue refused the request: {error}") from None
     if isinstance(request, messages.SubmitRequest):
         refuse_conditions_in(message["submission"])
-    return handlers.answer(queue, Caller(uid, user_name(uid), ask_for_files), request)
+    if isinstance(request, messages.StreamLogsRequest):
+        connection.settimeout(None)  # the reader may be a pager
+    send, is_listening = partial(sockets.send, connection), partial(sockets.is_open, connection)
+    return handlers.answer(queue, Caller(uid, user_name(uid), ask_for_files, send, is_listening), request)

@@ -53,6 +53,14 @@ def send(connection: socket.socket, message: Mapping[str, object]) -> None:
     connection.sendall(json.dumps(message).encode() + b"\n")
 
 
+def is_open(connection: socket.socket) -> bool:
+    """Tell whether the other end is still there. The connection must have no time limit."""
+    try:
+        return connection.recv(1, socket.MSG_DONTWAIT) != b""
+    except BlockingIOError:
+        return True
+
+
 def read(stream: IO[bytes], most_bytes: int = -1) -> dict[str, object]:
     """Read one message, whose fields are not checked yet."""
     line = stream.readline(most_bytes)

@@ -14,6 +14,7 @@ def job(queue: Scheduler, entry: QueueEntry) -> JobView:
     wish = entry.submission
     now = time.time()
     runs = [attempt for attempt in entry.attempts if attempt.started is not None]
+    reasons = entry.attempts[-1].invalid_because if entry.outcome == "finished" else None
     return {
         "id": entry.id,
         "state": entry.state,
@@ -32,6 +33,8 @@ def job(queue: Scheduler, entry: QueueEntry) -> JobView:
         "jct_s": None if entry.ended is None else entry.ended - entry.submitted,
         "run_s": sum(attempt.running_s(now) for attempt in runs),
         "exit_code": entry.attempts[-1].exit_code if entry.attempts else None,
+        "valid": None if reasons is None else not reasons,
+        "reasons": list(reasons or ()),
         "detail": _detail(queue, entry, now),
         "hosts": [
             {"host": seat.host, "gpus": list(seat.slots), "cores": seat.cores, "memory_gb": seat.memory_gb}

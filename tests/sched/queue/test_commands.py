@@ -127,3 +127,36 @@ def test_a_policy_that_fails_is_reported_and_the_server_lives(serve, tmp_path):
     assert "mine.py, line 2: ZeroDivisionError" in eventually(lambda: queue.client.ask("ls")["fault"])
     queue.client.ask("cancel", ids=[poison])
     queue.until(queue.submit("--", "true"), "finished")
+
+
+def test_a_job_whose_run_is_invalid_is_not_just_finished(serve):
+    queue = serve("--slots", 2)
+    sound = queue.submit("--", "true")
+    alone = "import torch; torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()"
+    never_joined = queue.submit("--gpus", 2, "--", "python", "-c", alone)
+    _, sound_row, invalid_row = queue.cli("wait", sound, never_joined).stdout.splitlines()
+    [job] = queue.cli("ls", never_joined, "--json").json["jobs"]
+    reasons = json.loads(Path(job["runs"][0]["path"], "run.json").read_text())["result"]["reasons"]
+    assert (job["state"], job["valid"], job["reasons"]) == ("finished", False, reasons)
+    assert "INVALID" not in sound_row
+    assert "finished, INVALID" in invalid_row
+    assert reasons[0] in invalid_row
+    queue.kill()
+    assert "finished, INVALID" in queue.serve().cli("ls", never_joined).stdout
+
+
+def test_logs_are_followed_from_before_the_start_to_the_end(serve, tmp_path):
+    queue = serve("--slots", 1)
+    queue.cli("drain", "localhost")
+    gate = tmp_path / "gate"
+    job = queue.submit("--", "sh", "-c", f"echo first; until test -e {gate}; do sleep 0.1; done; echo last")
+    with queue.workspace.spawn("queue", "logs", "--dir", queue.folder, "-f", "--rank", 0, job) as following:
+        assert "nothing yet" in queue.cli("logs", job).stderr
+        queue.cli("join", "localhost")
+        assert following.stdout.readline() == "first\n"
+        gate.touch()
+        done = following.finish()
+    assert (done.returncode, done.stdout) == (0, "last\n")
+    streamed = queue.cli("logs", job, "--json", "--rank", 0).json
+    assert streamed == queue.client.ask("logs", id=job, rank=0)
+    assert [log["text"] for log in streamed["logs"]] == ["first\nlast\n"]
