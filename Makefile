@@ -6,7 +6,10 @@ SYSTEM_PYTHON = /usr/bin/python$(shell python3 -c 'import sys; print(*sys.versio
 PYTHON ?= $(shell $(SYSTEM_PYTHON) -c 'import ensurepip, sys; print(sys.executable)' 2>/dev/null || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
-BPFKIT := $(BIN)/bpfkit
+# The verbs act on the project in the folder where make was typed. `make -C` leaves that folder, but not $PWD.
+FOLDER := $(or $(value PWD),$(CURDIR))
+quoted = '$(subst ','\'',$(1))'
+BPFKIT := cd $(call quoted,$(FOLDER)) && $(call quoted,$(CURDIR))/$(BIN)/bpfkit
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
 # Without cached bytecode, every command of a test or a benchmark would compile bpfkit anew.

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -102,3 +103,13 @@ def test_the_docs_link_only_to_what_exists():
     assert {page.name for page in (ROOT / "docs").glob("*.md")} <= set(
         re.findall(r"[\w-]+\.md", (ROOT / "README.md").read_text())
     )
+
+
+def test_make_acts_on_the_project_where_it_was_typed(tmp_path):
+    project = tmp_path / "ada's $project"
+    project.mkdir()
+    (project / "bpfkit.yml").write_text("hosts: missing.yml\n")
+    typed = f"make --old-file=.venv/.installed -C {shlex.quote(str(ROOT))} gpu-reset ARGS=--dry-run"
+    done = subprocess.run(["bash", "-c", typed], cwd=project, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "missing.yml" in done.stderr
