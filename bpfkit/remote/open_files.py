@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-# Two sessions of three files each, a selector, and a file that is being sent or received.
-_FILES_PER_HOST = 8
+# Two sessions of two files each, and two for starting one or for files in transit.
+_FILES_PER_HOST = 6
 _FILES_FOR_THE_REST = 64
 
 
