@@ -9,7 +9,8 @@ from typing import NoReturn
 import click
 
 from bpfkit.common.format import MISSING
-from bpfkit.ui.table import labelled_lines, table_lines, text_columns
+from bpfkit.ui.fitting import bands, styled_lines, terminal_width, wrapped
+from bpfkit.ui.table import GAP, labelled_lines, text_columns
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
@@ -34,18 +35,24 @@ def shown_path(path: os.PathLike[str]) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print plain columns. They are never cut or wrapped, so that they survive a pipe and grep."""
+    """Print plain columns. They are fitted to a terminal, and left whole in a pipe, for grep."""
     cells = [[MISSING if value is None else str(value) for value in row] for row in rows]
-    headings, *lines = table_lines(text_columns(*header), cells)
-    click.secho(headings, bold=True)
-    for line in lines:
+    for line in styled_lines(bands(text_columns(*header), cells, terminal_width())):
         click.echo(line)
 
 
 def print_labelled(pairs: Iterable[tuple[str, str | None]], *, indent: int = 0) -> None:
     """Print values beside their labels. An empty value is left out, and one may have several lines."""
-    for line in labelled_lines(pairs):
+    shown = [(label, value) for label, value in pairs if value]
+    if width := terminal_width():
+        room = width - indent - max((len(label) for label, _ in shown), default=0) - len(GAP)
+        shown = [(label, _wrapped_lines(value, room)) for label, value in shown]
+    for line in labelled_lines(shown):
         click.echo(" " * indent + line)
+
+
+def _wrapped_lines(text: str, width: int) -> str:
+    return "\n".join(part for line in text.splitlines() for part in wrapped(line, width))
 
 
 def fail(message: str, exit_code: int, *, as_json: bool = False) -> NoReturn:

@@ -9,6 +9,7 @@ from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
 from bpfkit.cli.target import Target, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
+from bpfkit.common.format import counted
 from bpfkit.config.axes import all_axes
 from bpfkit.storage import write_atomically
 
@@ -70,9 +71,10 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     _print_report(report, as_json=as_json)
     failed = results.failed(runner.trials)
     if failed:
-        note(f"{failed} of {len(runner.trials)} runs failed; --redo tries them again")
+        which = "it" if failed == 1 else "them"
+        note(f"{failed} of {counted(len(runner.trials), 'run')} failed; --redo tries {which} again")
     if untidy := results.after_tasks_failed():
-        note(f"the `after:` tasks failed for {untidy} of {len(results.runs)} runs")
+        note(f"the `after:` tasks failed for {untidy} of {counted(len(results.runs), 'run')}")
     return int(bool(failed or untidy))
 
 
@@ -112,7 +114,8 @@ def _print_dry_run(plan: "SweepPlan", *, as_json: bool) -> None:
             for t in trials
         ),
     )
-    note(f"{len(left)} of {len(trials)} runs would be made, in this order, into {shown_path(folder)}")
+    runs_left = f"{len(left)} of {counted(len(trials), 'run')}"
+    note(f"{runs_left} would be made, in this order, into {shown_path(folder)}")
 
 
 def _print_report(report: "SweepReport", *, as_json: bool, with_files: bool = True) -> None:

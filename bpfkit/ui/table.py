@@ -30,6 +30,7 @@ class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[str]]
     footnotes: Sequence[str] = ()
+    keys: int = 1  # How many of the first columns it takes to tell the rows apart.
 
     def without_empty_columns(self) -> "Table":
         kept = [
@@ -55,10 +56,10 @@ def table_lines(
         if width is not None and column.may_be_cut:
             taken = sum(sizes) - sizes[at] + len(GAP) * (len(columns) - 1)
             sizes[at] = min(sizes[at], max(width - taken, _NARROWEST_CUT))
-    return [GAP.join(map(_fitted, line, columns, sizes)).rstrip() for line in lines]
+    return [GAP.join(map(fitted, line, columns, sizes)).rstrip() for line in lines]
 
 
-def _fitted(text: str, column: Column, size: int) -> str:
+def fitted(text: str, column: Column, size: int) -> str:
     if len(text) > size:
         return shortened(text, size)
     return text.ljust(size) if column.is_text else text.rjust(size)

@@ -26,6 +26,8 @@ from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
 SAME_WITHIN = 0.02
+MOST_PERCENT = 900
+MOST_TIMES = 1000  # Beyond this, A is next to nothing, and the ratio is its noise.
 BY_NAME = ("collectives", "kernels", "operators")
 FIGURES = {
     "measured_step_ms": "measured step (ms)",
@@ -216,6 +218,14 @@ class Comparison:
 
 def _cells(one: Difference) -> list[str]:
     spell = format_rate if (one.table, one.name) == ("figures", "bus_bps") else format_number
-    relative = MISSING if one.change_pct is None else f"{one.change_pct:+.1f}%"
     sign = "+" if one.change and one.change > 0 else ""
-    return [cell(one.a, spell), cell(one.b, spell), sign + cell(one.change, spell), relative]
+    return [cell(one.a, spell), cell(one.b, spell), sign + cell(one.change, spell), _relative(one.change_pct)]
+
+
+def _relative(change_pct: float | None) -> str:
+    if change_pct is None:
+        return MISSING
+    if change_pct < MOST_PERCENT:
+        return f"{change_pct:+.1f}%"
+    times = 1 + change_pct / 100
+    return f"{times:.0f} times" if times <= MOST_TIMES else f"over {MOST_TIMES:,} times"

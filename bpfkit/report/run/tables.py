@@ -129,7 +129,10 @@ def steps_of_each_rank(analysis: Analysis) -> Table:
         for row in sorted(analysis.steps, key=lambda row: (row.step, row.rank))
     ]
     return Table(
-        "Each step of each rank (ms)", figure_columns("number", "rank", *BREAKDOWN.values(), "overlap"), rows
+        "Each step of each rank (ms)",
+        figure_columns("number", "rank", *BREAKDOWN.values(), "overlap"),
+        rows,
+        keys=2,
     )
 
 

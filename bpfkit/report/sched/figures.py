@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from bpfkit.common.format import counted
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.sim.scenario import SimResult
 from bpfkit.ui.figure_style import COLOURS, MARKERS, figure_style, render
@@ -20,12 +21,12 @@ def write_figures(folder: Path, results: Sequence[SimResult], cluster: Capacity)
     """Write each figure as PNG and PDF. Of several loads, the CDF and the timeline show the highest."""
     loads = sorted({result.summary["load"] or 0 for result in results})
     busiest = [result for result in results if (result.summary["load"] or 0) == loads[-1]]
-    title = f"{cluster.gpus} GPUs" + (f", {loads[-1]:g} jobs an hour" if loads[-1] else "")
+    title = counted(cluster.gpus, "GPU") + (f", {loads[-1]:g} jobs an hour" if loads[-1] else "")
     written = []
     with figure_style():
         figures = {"jct_cdf": _cdf(busiest, title), "timeline": _timeline(busiest, cluster, title)}
         if len(loads) > 1:
-            figures["jct_vs_load"] = _against_load(results, f"{cluster.gpus} GPUs")
+            figures["jct_vs_load"] = _against_load(results, counted(cluster.gpus, "GPU"))
         for name, figure in figures.items():
             figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
             for axes in figure.axes:

@@ -52,9 +52,8 @@ def points(results: Results) -> Table:
     footnotes = ["Means over the valid repeats, \u00b1 their 95% confidence interval."] if has_margins else []
     if not results.counts_samples and any(map(results.efficiency, results.points)):
         footnotes.append("Scaling takes each rank to train on a batch of its own, of one size throughout.")
-    return Table(
-        f"Sweep {results.journal.folder.name}", figure_columns(*_headings(results), *header), rows, footnotes
-    )
+    columns = figure_columns(*_headings(results), *header)
+    return Table(f"Sweep {results.journal.folder.name}", columns, rows, footnotes, keys=len(results.axes))
 
 
 def runs(results: Results) -> Table:
@@ -80,6 +79,8 @@ def verdict(results: Results) -> list[str]:
     timed = [(found.mean, r.point) for r in results.points if (found := r.estimate(results.step_column))]
     valid = sum(map(_valid, results.points))
     count = f"{valid} of {counted(len(results.rows), 'run')} {'is' if valid == 1 else 'are'} valid."
+    if len(results.rows) == 1:
+        count = "The one run is valid." if valid else "The one run is not valid."
     if not timed:
         why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
         return [f"No valid run measured a step time. {why if valid else ''}".strip(), count]

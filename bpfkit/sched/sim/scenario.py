@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
+from bpfkit.common.format import counted
 from bpfkit.errors import InputError
 from bpfkit.sched.capacity import Capacity
 from bpfkit.sched.job_trace import TraceJob
@@ -92,7 +93,8 @@ class Scenario:
         simulation = Simulation(self.workload, self.cluster, rules, self.settings, self.models)
         history = simulation.run(self._now_and_then(on_progress))
         if history.too_large and not history.outcomes:
-            raise InputError(f"every measured job is too large for the cluster of {self.cluster.gpus} GPUs")
+            gpus = counted(self.cluster.gpus, "GPU")
+            raise InputError(f"every measured job is too large for the cluster of {gpus}")
         if not history.outcomes:
             raise InputError("no job has an id in the range of --measure")
         summary: SimSummary = {

@@ -57,6 +57,7 @@ def test_a_crash_is_shown_with_its_cause(here):
     ):
         assert "  | what(): THE REAL CAUSE\n  | Fatal Python error: Aborted\n" in done.stderr
         assert "Extension modules" not in done.stderr
+    assert "The one run is not valid." in here("report", "s").stdout
 
 
 def test_ctrl_c_between_two_runs_leaves_no_limit_and_loses_no_point(on_plain_lab, monkeypatch):
