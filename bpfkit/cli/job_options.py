@@ -45,6 +45,9 @@ _OF_THE_JOB = {
         "--profile-steps", metavar="N", help=f"Steps to profile.  [default: {defaults.PROFILE_STEPS}]"
     ),
     "steps": click.option("--steps", metavar="N", help="End the job after N steps, as a success."),
+    "timeout": click.option(
+        "--timeout", metavar="TIME", help="Stop a run after this long.  [default: never; 1h in a sweep]"
+    ),
     "warmup": click.option(
         "--warmup", metavar="N", help=f"Steps left out of the step time.  [default: {defaults.WARMUP}]"
     ),

@@ -59,6 +59,7 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 @run_argument
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
+    from bpfkit.records.hangs import find_hang
     from bpfkit.records.store import RunStore
     from bpfkit.runs import follow, ownership
 
@@ -76,14 +77,16 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
     conditions = [(host["host"], held) for host in hosts for held in host["conditions"]]
     if run and not name and not target.names_hosts:
         conditions += conditions_beside(target, project, cluster.names)
+    hang = find_hang({host["host"]: host for host in hosts if host["state"] == "running"})
     if as_json:
-        print_json(
-            {"run": run_id, "hosts": hosts, "conditions": [{"host": n, **held} for n, held in conditions]}
-        )
+        held = [{"host": name, **held} for name, held in conditions]
+        print_json({"run": run_id, "hosts": hosts, "conditions": held, "hang": str(hang) if hang else None})
     else:
         click.echo(f"run {run_id}" if run_id else "no run")
         rows = ([h["host"], h["state"], h["exit_code"], h["step"], phrases.state(h)] for h in hosts)
         print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
+        if hang:
+            click.echo("\n  ".join([f"\nthe job may hang; {hang}", *hang.stacks()]))
         print_conditions(conditions)
         if run and run.result and not other_owners and all(host["state"] == "absent" for host in hosts):
             note(

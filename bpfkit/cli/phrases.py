@@ -65,6 +65,8 @@ def state(host: "HostStatus") -> str:
     if failure := host["failure"]:
         who = "it" if failure["rank"] is None else f"rank {failure['rank']}"
         return f"{who} {'ran out of memory' if failure['out_of_memory'] else 'crashed'}"
+    if host["timed_out"]:
+        return "stopped at its time limit"
     if host["reason"]:
         return _ENDINGS.get(host["reason"], host["reason"])
     return "no such run here" if host["state"] == "absent" and host["run"] else ""

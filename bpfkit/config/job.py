@@ -72,6 +72,7 @@ class Job(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None  # samples per rank and step, where the job does not report it
     global_batch_size: int | None = None  # samples per step over all ranks
     separate_groups: bool = False  # the ranks are not meant to join one process group
+    timeout_s: float | None = None  # from the start of its processes
     collect: Collect = Collect()
 
     wishes: dict[str, Wish] = {}  # by the quantity's key

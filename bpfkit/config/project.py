@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, convert
 
 from bpfkit.assets import asset
-from bpfkit.common.parse import parse_size
+from bpfkit.common.parse import parse_duration, parse_size
 from bpfkit.config import settings
 from bpfkit.config.axes import all_axes
 from bpfkit.config.host import Mount
@@ -174,6 +174,7 @@ _JOB_KEYS: settings.Keys = {
     "backend": ("backend", lambda value: value.choice(("nccl", "gloo"))),
     "profile_steps": ("profile_steps", Value.integer),
     "steps": ("steps", Value.integer),
+    "timeout": ("timeout_s", lambda value: value.parse(parse_duration)),
     "warmup": ("warmup", lambda value: value.integer(0)),
     "batch_size": ("batch_size", Value.integer),
     "global_batch_size": ("global_batch_size", Value.integer),

@@ -26,7 +26,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     name: str | None = None
     repeats: int = 1
     seed: int = 0
-    timeout_s: float = 3600  # per run
+    timeout_s: float | None = None  # per run; None takes the job's, or else an hour
     patience_s: float = 1800  # with hosts that are out of reach or busy
     retries: int = 1
     limiter: str | None = None  # None takes the job's

@@ -69,6 +69,7 @@ class Spec:
     stop_grace_s: float
     mpi_key: KeyPair | None
     lease: LeaseSpec | None
+    timeout_s: float | None
 
     @classmethod
     def parse(cls, text: str) -> Spec:

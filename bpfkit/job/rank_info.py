@@ -6,19 +6,26 @@ import contextlib
 import os
 import platform
 import sys
-from typing import Any
+import time
+from pathlib import Path
+from typing import Any, Literal
 
 from bpfkit.job.rank_settings import RankSettings, place, torch_group
-from bpfkit.job.writing import write_json
+from bpfkit.job.writing import harmless, write_json
 
 _known: dict[str, object] = {}
+_stem: Path | None = None
 
 
+@harmless
 def note(**facts: object) -> None:
     """Add to what is known of this rank, and write all of it down."""
+    global _stem
     settings = RankSettings.read(os.environ)
     if settings is None or settings.background is not None:
         return
+    if _stem is None or torch_group():  # a rank that a script has spawned forgets its number with its group
+        _stem = settings.stem()
     _known.update(facts, versions=_versions())
     _known.setdefault("backend", None)
     if group := torch_group():
@@ -26,7 +33,13 @@ def note(**facts: object) -> None:
     # A group that has been left since still counts.
     _known["group_size"] = _group_size() or _known.get("group_size")
     _known["world_size"] = _known["group_size"] or place()[1]
-    write_json(settings.stem().with_suffix(".info.json"), _known)
+    write_json(_stem.with_suffix(".info.json"), _known)
+
+
+def note_end(how: Literal["steps", "script"]) -> None:
+    """Note that this rank has trained all that it will: it has had its `--steps`, or its script has ended."""
+    if "ended_by" not in _known:
+        note(ended_by=how, ended_at=time.time())
 
 
 def horovod_size() -> int | None:

@@ -12,17 +12,16 @@ import threading
 import time
 from typing import NoReturn
 
-from bpfkit.job import rank_info
+from bpfkit.job import leaving, rank_info
 from bpfkit.job.clock import StepClock, wait_for_jax
 from bpfkit.job.phases import Phases
 from bpfkit.job.profilers import HOOKS
-from bpfkit.job.rank_settings import RankSettings, place, torch_group
+from bpfkit.job.rank_settings import RankSettings, place
 from bpfkit.job.sharing import Sharing
+from bpfkit.job.stall_watch import StallWatch
 from bpfkit.job.step_log import RecordedStep, SentBytes, StepLog
 from bpfkit.job.window import Window
-from bpfkit.job.writing import say
-
-_EXIT_PATIENCE_S = 10.0
+from bpfkit.job.writing import harmless, say
 
 
 class Recorder:
@@ -41,6 +40,9 @@ class Recorder:
         self._log: StepLog | None = None
         self._pid: int | None = None
         self._leaving = False
+        self._longest_ms = 0.0
+        self._noted_lost = 0
+        self._stall_watch: StallWatch | None = None
 
     @property
     def active(self) -> bool:
@@ -53,28 +55,45 @@ class Recorder:
         self.count = count
         self._phases = Phases.plan(count + settings.warmup, settings.profile_steps, settings.steps)
 
+    @harmless
+    def watch_for_stalls(self) -> None:
+        if self._stall_watch is None:
+            self._stall_watch = StallWatch(lambda: self.count, self._settings.stem)
+        self._stall_watch.trainer = threading.get_ident()
+
+    @harmless
     def begin_step(self) -> None:
         settings = self._settings
         if self._leaving:  # a bare `except:` has swallowed the exit
-            _exit_now()
+            leaving.exit_now()
+        self.watch_for_stalls()
         if self._window is None and settings.profile_hook:
             steps = self._phases.window
             self._window = Window(HOOKS[settings.profile_hook](), steps.start, steps.stop - 1, settings.stem)
         if self._window is not None:
             self._window.enter_step(self.count + 1)
 
+    @harmless
     def restart_clock(self) -> None:
         if sent := self._sent.since_last_asked():
             self._sent_in_pause = (self._sent_in_pause or 0) + sent
         self._clock.restart()
 
     def end_step(self, samples: int | None) -> None:
-        settings, phases = self._settings, self._phases
         if self._leaving:
-            _exit_now()
+            leaving.exit_now()
         self.count += 1
+        is_last = self._settings.steps is not None and self.count >= self._settings.steps
+        self._record_step(samples, is_last=is_last)
+        if is_last:
+            self.flush()
+            rank_info.note_end("steps")
+            self.leave(f"ending after {self.count} steps, as asked")
+
+    @harmless
+    def _record_step(self, samples: int | None, *, is_last: bool) -> None:
+        settings, phases = self._settings, self._phases
         phase = phases.of(self.count)
-        is_last = settings.steps is not None and self.count >= settings.steps
         if is_last or phase != phases.of(self.count + 1):
             wait_for_jax()  # so that each phase's time holds its own work, and no other's
         self._clock.lap(
@@ -98,9 +117,8 @@ class Recorder:
             self._noted_sharing = dataclasses.replace(self.sharing)
             rank_info.note(sharing=dataclasses.asdict(self.sharing))
         self._write_finished(wait=False)
-        if is_last:
-            self.leave(f"ending after {self.count} steps, as asked")
 
+    @harmless
     def end_loop(self) -> None:
         """Note how much of a loop's work was still to be done, and so is in no step's time."""
         behind_ms = wait_for_jax()
@@ -114,17 +132,18 @@ class Recorder:
         self.flush()
         if place()[0] == 0:
             say(why)
-        group = torch_group()
-        if group:
-            # Whoever leaves first would cut the connections of those still in their last collective.
-            with contextlib.suppress(RuntimeError):
-                group.barrier()
-        if threading.current_thread() is not threading.main_thread():
-            _exit_now()
-        _leave_torch_group_at_exit()
-        threading.Thread(target=_exit_despite_other_threads, daemon=True).start()
-        raise SystemExit(0)
+        leaving.leave(self._longest_ms / 1000)
 
+    def at_exit(self) -> None:
+        self.flush()
+        if not self.active or hasattr(sys, "last_value"):  # that is set when an exception ends the script
+            return
+        if self.count:
+            rank_info.note_end("script")
+        if self._stall_watch:
+            self._stall_watch.forget()
+
+    @harmless
     def flush(self) -> None:
         if not self.active:
             return
@@ -137,6 +156,11 @@ class Recorder:
         for step, ms, late_ms in self._clock.finished(wait):
             assert self._log is not None
             self._log.write(step, ms, late_ms)
+            if step.phase == "measured":
+                self._longest_ms = max(self._longest_ms, ms)
+        if self._log and self._log.lost > self._noted_lost:
+            self._noted_lost = self._log.lost
+            rank_info.note(lost_steps=self._log.lost)  # if that fails too, the note at the end carries it
 
 
 @functools.lru_cache(maxsize=None)
@@ -145,7 +169,7 @@ def _of_this_process() -> Recorder | None:
     if settings is None:
         return None
     recorder = Recorder(settings)
-    atexit.register(recorder.flush)
+    atexit.register(recorder.at_exit)
     return recorder
 
 
@@ -156,47 +180,3 @@ def current() -> Recorder | None:
         return None
     recorder = _of_this_process()
     return recorder if recorder and recorder.active else None
-
-
-def _leave_torch_group_at_exit() -> None:
-    """Have the exit destroy torch's process group, and give up on that if it hangs.
-
-    NCCL waits for CUDA graphs that the script never got to release.
-    """
-    begun = threading.Event()
-    done = threading.Event()
-
-    def leave() -> None:
-        begun.set()
-        try:
-            group = torch_group()
-            if group:
-                group.destroy_process_group()
-        finally:
-            done.set()
-
-    def guard() -> None:
-        begun.wait()
-        if not done.wait(_EXIT_PATIENCE_S):
-            _exit_now()
-
-    threading.Thread(target=guard, daemon=True).start()  # now, as no thread can start during the exit
-    atexit.register(leave)
-
-
-def _exit_despite_other_threads() -> None:
-    """End the process if other threads keep it alive after the main one has ended.
-
-    The script never reached the code that stops them, and Python would wait for them for ever.
-    """
-    threading.main_thread().join()
-    time.sleep(_EXIT_PATIENCE_S)
-    if any(thread.is_alive() and not thread.daemon for thread in threading.enumerate()):
-        _exit_now()
-
-
-def _exit_now() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(1 if hasattr(sys, "last_value") else 0)  # set when the script has died of an exception

@@ -8,6 +8,7 @@ from bpfkit.job import rank_info, recorder
 from bpfkit.job.clock import active_cuda
 from bpfkit.job.samples import LoaderTally, StepSamples, count_samples
 from bpfkit.job.sharing import Sharing
+from bpfkit.job.writing import harmless
 
 
 class Pacemaker:
@@ -39,6 +40,7 @@ class StepCounter:
 
     # Optimizers
 
+    @harmless
     def optimizer_made(self, optimizer: Any) -> None:
         sharing = _sharing()
         sharing.has_optimizer = True
@@ -102,6 +104,7 @@ class StepCounter:
     def tensor_sent(self) -> None:
         _sharing().has_sent = True
 
+    @harmless
     def _tally(self, tally: LoaderTally, loader: object, batch: object) -> None:
         if self._torch.is_grad_enabled():
             tally.add(id(loader), count_samples(batch) or 0)

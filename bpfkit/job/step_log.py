@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 
 class RecordedStep(NamedTuple):
@@ -23,7 +23,10 @@ class RecordedStep(NamedTuple):
 
 class StepLog:
     def __init__(self, path: Path) -> None:
-        self._file = path.open("ab", buffering=0)
+        self.lost = 0  # steps that could not be written, as on a full disk
+        self._path = path
+        self._file: BinaryIO | None = None
+        self._is_torn = False
 
     def write(self, step: RecordedStep, ms: float, late_ms: float | None) -> None:
         line = {"step": step.step, "ms": round(ms, 4), "end": round(step.end, 6), "phase": step.phase}
@@ -34,7 +37,16 @@ class StepLog:
             "late_ms": late_ms and round(late_ms, 4),
         }
         known = {key: value for key, value in optional.items() if value is not None}
-        self._file.write(json.dumps({**line, "samples": step.samples, **known}).encode() + b"\n")
+        self._append(json.dumps({**line, "samples": step.samples, **known}).encode() + b"\n")
+
+    def _append(self, line: bytes) -> None:
+        data = b"\n" + line if self._is_torn else line  # readers pass over half a line, if it stands alone
+        try:
+            self._file = self._file or self._path.open("ab", buffering=0)
+            self._is_torn = self._file.write(data) < len(data)
+            self.lost += self._is_torn
+        except OSError:
+            self.lost += 1
 
 
 class SentBytes:

@@ -7,6 +7,7 @@ from typing import Callable, Iterable, Iterator, TypeVar
 
 from bpfkit.job import preemption, recorder
 from bpfkit.job.samples import count_samples
+from bpfkit.job.writing import harmless
 
 Batch = TypeVar("Batch")
 
@@ -55,11 +56,12 @@ def _recorded(
 ) -> Iterator[Batch]:
     queued = preemption.for_queued_job(record) if checkpoint else None
     batches = queued.batches(loader, restore) if queued else iter(loader)
+    saw_batch = harmless(record.sharing.saw_batch)
     record.begin_step()
     record.restart_clock()  # what ran between two loops is no part of a step
     for batch in batches:
         count = measure(batch)
-        record.sharing.saw_batch(batch)
+        saw_batch(batch)
         yield batch
         record.end_step(int(count) if count else None)
         if queued and checkpoint:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import select
 import shutil
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from bpfkit.job import cpus, environment
+from bpfkit.job import cpus, environment, log_space, rank_ends
 from bpfkit.job.children import Children, explain_start_failure
 from bpfkit.job.launch_plan import make_plan
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
@@ -30,6 +31,12 @@ _TERMINATED = 128 + signal.SIGTERM
 class JobExit(NamedTuple):
     exit_code: int
     reason: str
+    since: float  # when it was decided; the ranks may take long to end
+    timed_out: bool = False
+
+
+def _ending_now(exit_code: int, reason: str, *, timed_out: bool = False) -> JobExit:
+    return JobExit(exit_code, reason, time.time(), timed_out)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -44,8 +51,10 @@ def main(arguments: Sequence[str]) -> int:
     if spec.mpi_key:  # the file outlives the job, and the key must not
         file = Path(arguments[0])
         write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None})
-    ending = Supervisor(spec).run()
-    write_json(spec.out / "exit.json", {**ending._asdict(), "time": time.time()})
+    supervisor = Supervisor(spec)
+    ending = supervisor.run()
+    told = {**ending._asdict(), "time": time.time(), "teardown_crashes": supervisor.teardown_crashes}
+    write_json(spec.out / "exit.json", told)
     return ending.exit_code
 
 
@@ -66,6 +75,7 @@ class Signals:
 
 class Supervisor:
     def __init__(self, spec: Spec) -> None:
+        self.teardown_crashes: list[int | None] = []  # the ranks that crashed after their training
         self._spec = spec
         self._signals = Signals()
         self._children = Children()
@@ -73,6 +83,8 @@ class Supervisor:
         self._renewed = self._started
         self._renewal_seen = time.monotonic()
         self._confirmed = False
+        self._time_is_up_at = time.monotonic() + (spec.timeout_s or math.inf)
+        self._lingers_since: float | None = None
         self._ending: JobExit | None = None  # the first cause stands
         self._terminations = 0
         self._kill_at: float | None = None
@@ -94,6 +106,8 @@ class Supervisor:
             self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
         finally:
             self._stop_everything()
+            for process in plan.processes:
+                log_space.release(spec.out / process.log)
             for path in plan.files:
                 shutil.rmtree(path.parent, ignore_errors=True)
         assert self._ending is not None
@@ -134,9 +148,11 @@ class Supervisor:
         while self._kill_at is None and self._job_runs():
             self._tick(_TICK_S)
             self._check_controller()
+            if time.monotonic() > self._time_is_up_at:
+                self._abandon("stopped", f"its {self._spec.timeout_s:g} s are over", timed_out=True)
         if self._ending is None:
             preempted = (self._spec.control / "preempted").exists()
-            self._ending = JobExit(0, "preempted" if preempted else "finished")
+            self._ending = _ending_now(0, "preempted" if preempted else "finished")
             patience = time.monotonic() + self._spec.stop_grace_s
             self._tick_while(
                 lambda: self._runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
@@ -157,6 +173,24 @@ class Supervisor:
             self._survey_at = time.monotonic() + _SURVEY_EVERY_S
             self._children.survey()
             self._publish_groups()
+            for process in self._children.running.values():
+                log_space.reserve(self._spec.out / process.log)
+            self._end_if_it_lingers()
+
+    def _end_if_it_lingers(self) -> None:
+        """Stop what is left of a script some time after its ranks have had their `--steps`."""
+        spec = self._spec
+        is_exporting = bool(spec.profiler and spec.profiler.get("wrap"))  # that can take minutes
+        if not spec.steps or self._ending or is_exporting or spec.manual:
+            return
+        if not rank_ends.have_had_their_steps(spec.out):
+            self._lingers_since = None
+        elif self._lingers_since is None:
+            self._lingers_since = time.monotonic()
+        elif time.monotonic() > self._lingers_since + spec.stop_grace_s:
+            say(f"the script still runs {spec.stop_grace_s:g} s after its last step: stopping it")
+            self._ending = _ending_now(0, "finished")
+            self._terminate(_HURRIED_GRACE_S)
 
     def _tick_while(self, condition: Callable[[], bool]) -> None:
         while condition():
@@ -164,11 +198,11 @@ class Supervisor:
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGINT:
-            self._ending = self._ending or JobExit(128 + number, "stopped")
+            self._ending = self._ending or _ending_now(128 + number, "stopped")
             self._children.signal_started(number)
         elif number == signal.SIGTERM:
             self._terminations += 1
-            self._ending = self._ending or JobExit(_TERMINATED, "stopped")
+            self._ending = self._ending or _ending_now(_TERMINATED, "stopped")
             self._terminate(self._spec.stop_grace_s if self._terminations == 1 else _HURRIED_GRACE_S)
 
     def _on_exit(self, process: PlannedProcess, code: int) -> None:
@@ -177,6 +211,9 @@ class Supervisor:
         if code == 0:
             if process.role is Role.BACKGROUND:
                 say(f"{process.name} finished before the job, which runs on without it")
+            return
+        if process.role is Role.RANK and rank_ends.crashed_in_teardown(self._spec.out, process, code):
+            self.teardown_crashes.append(process.rank)
             return
         notes = self._nccl_warnings()
         with contextlib.suppress(ValueError):
@@ -208,14 +245,14 @@ class Supervisor:
                 self._renewal_seen = time.monotonic()
         return max(time.time() - self._renewed, time.monotonic() - self._renewal_seen)
 
-    def _abandon(self, reason: str, why: str) -> None:
+    def _abandon(self, reason: str, why: str, *, timed_out: bool = False) -> None:
         say(f"{why}: stopping the job")
-        self._ending = self._ending or JobExit(_TERMINATED, reason)
+        self._ending = self._ending or _ending_now(_TERMINATED, reason, timed_out=timed_out)
         self._terminate(self._spec.stop_grace_s)
 
     def _fail(self, rank: int | None, log: str, code: int) -> None:
         if self._ending is None:
-            self._ending = JobExit(code, "failed")
+            self._ending = _ending_now(code, "failed")
             with contextlib.suppress(OSError):  # a full disk must not keep the others running
                 failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
                 write_json(self._spec.out / "failure.json", failure)

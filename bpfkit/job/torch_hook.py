@@ -12,8 +12,9 @@ import os
 import sys
 from typing import Any, Callable, Iterator
 
-from bpfkit.job import rank_info
+from bpfkit.job import rank_info, recorder
 from bpfkit.job.step_counter import StepCounter
+from bpfkit.job.writing import harmless
 
 
 def install(torch: Any) -> None:
@@ -47,6 +48,7 @@ class Hooks:
 
     def _untraced(self, function: Callable[..., None]) -> Any:
         """Hide a function from torch.compile, which would recompile whenever a count changes."""
+        function = harmless(function)
         if not hasattr(self._torch, "_disable_dynamo"):
             return function
         # It cannot mark a bound method.
@@ -184,6 +186,8 @@ def _hook_process_group(initialise: Any) -> None:
         if chosen == "gloo" and backend != chosen:
             kwargs.pop("device_id", None)  # these two are meant for NCCL
             kwargs.pop("pg_options", None)
+        if steps := recorder.current():
+            steps.watch_for_stalls()
         result = initialise(chosen or backend, *args, **kwargs)
         rank_info.note()
         return result

@@ -57,6 +57,7 @@ class JobSpec(TypedDict, total=False):
     sockets_only: bool
     data_adapters_only: bool
     lease_s: float | None
+    timeout_s: float | None
     checkpoint: Manifest | None
     stop_grace_s: float
 
@@ -157,6 +158,7 @@ class LaunchDocument(TypedDict):
     numa_cpus: list[list[int] | None]
     confirm_within_s: float
     lease: Lease | None
+    timeout_s: float | None
 
 
 class Launched(TypedDict):
@@ -199,6 +201,10 @@ class Ending(TypedDict):
     reason: EndReason
     time: float
     out_of_memory: NotRequired[bool]
+    since: NotRequired[float]  # when it was decided; the ranks may take long to end
+    timed_out: NotRequired[bool]
+    teardown_crashes: NotRequired[list[int]]  # the ranks that crashed after their training
+    container_remains: NotRequired[bool]
 
 
 class FailureNote(TypedDict):
@@ -221,6 +227,23 @@ class ManualRank(TypedDict):
     env: dict[str, str]
 
 
+class StackFrame(TypedDict):
+    file: str
+    line: int
+    function: str
+
+
+class RankProgress(TypedDict):
+    """How one rank is getting on."""
+
+    rank: int
+    step: int
+    quiet_s: float | None  # since its last step; None before its first
+    usual_s: float | None  # the longest of its recent steps
+    ended_by: Literal["steps", "script"] | None
+    stack: list[StackFrame]  # innermost first; known once it has been quiet for some seconds
+
+
 class JobState(TypedDict):
     state: Literal["absent", "running", "exited", "unknown"]  # only the controller says "unknown"
     exit_code: int | None
@@ -232,6 +255,9 @@ class JobState(TypedDict):
     failure: Failure | None
     preemptible: bool
     manual: list[ManualRank]
+    timed_out: bool
+    progress: list[RankProgress]  # now, or when it ended
+    notices: list[str]
 
 
 class StatusRequest(TypedDict):

@@ -45,6 +45,7 @@ class RecordedJob(TypedDict):
     batch_size: int | None
     global_batch_size: int | None
     separate_groups: bool
+    timeout_s: float | None
     collect: CollectPatterns
     limiter: str
     sockets_only: bool

@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.conditions import Held
 from bpfkit.protocol.hosts import GpuUser
-from bpfkit.protocol.jobs import JobState
+from bpfkit.protocol.jobs import Ending, JobState
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma"]
@@ -112,6 +112,9 @@ class RankInfo(TypedDict, total=False):
     versions: dict[str, str | None]
     sharing: RankSharing
     untimed_ms: float  # work that JAX had yet to do when a loop ended
+    lost_steps: int  # that it could not write down
+    ended_by: Literal["steps", "script"]
+    ended_at: float
 
 
 class RankSteps(TypedDict):
@@ -157,7 +160,8 @@ class HostResult(JobState, Judgement):
     ranks: list[RankSteps]
     infos: dict[str, RankInfo]  # by rank, for each that joined a group or took a step
     core_use: CoreUse | None
-    was_told_to_stop: bool
+    was_told_to_stop: bool  # before anything else had ended it
+    ending: Ending | None
     background_samples_per_step: float | None
     transport: DataPath | None
     backend: str | None

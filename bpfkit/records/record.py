@@ -64,6 +64,7 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "batch_size": None,
         "global_batch_size": None,
         "separate_groups": False,
+        "timeout_s": None,
         "collect": {"include": [], "exclude": []},
         "limiter": defaults.LIMITER,
         "sockets_only": False,

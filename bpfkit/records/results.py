@@ -7,11 +7,14 @@ from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.record import HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
+from bpfkit.records.aftermath import without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import verdicts
+from bpfkit.records.hangs import find_hang
 from bpfkit.records.throughput import GlobalBatch, global_batch
 
 _UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
+_STACK_IS_KNOWN_AFTER_S = 4
 
 
 def first_failure(states: Mapping[str, JobState], hosts: Sequence[RecordedHost] = ()) -> HostFailure | None:
@@ -44,6 +47,7 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
     results = {name: reply for name, reply in replies.items() if reply["state"] != "absent"}
     if is_final(record) or (record["result"] and not results):
         return
+    results = without_aftermath(results, record["hosts"])
     for host in record["hosts"]:
         found = results.get(host["name"])
         host["state"] = found["state"] if found else None
@@ -72,7 +76,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     batch = global_batch(evidence) if is_complete else GlobalBatch(withheld="not all hosts have answered")
     failure = first_failure(results, hosts)
     checks, objections = verdicts(evidence)
-    reasons = [*_mishaps(hosts, results, failure), *objections]
+    reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence), *objections]
     parts = results.values()
     result: RunResult = {
         "state": next(
@@ -128,6 +132,17 @@ def _mean_step_ms(
     ends_ms = [1000 * (end - offsets[rank["host"]]) for end, rank in zip(ends, ranks, strict=True)]
     starts_ms = [end - count * mean for end, mean in zip(ends_ms, means, strict=True)]
     return round((max(ends_ms) - max(starts_ms)) / count, 4)
+
+
+def describe_overrun(timeout_s: float) -> str:
+    return f"it was stopped at its time limit of {timeout_s:g} s"
+
+
+def _overrun(evidence: RunEvidence) -> list[str]:
+    if not any(result["timed_out"] for result in evidence.results.values()):
+        return []
+    hang = find_hang(evidence.results, _STACK_IS_KNOWN_AFTER_S)
+    return [describe_overrun(evidence.job["timeout_s"] or 0), *([f"it hung; {hang}"] if hang else [])]
 
 
 def _why_no_step(ranks: Sequence[RecordedRank]) -> str:

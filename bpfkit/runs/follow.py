@@ -19,6 +19,7 @@ from bpfkit.protocol.jobs import (
     Stopped,
     StopRequest,
 )
+from bpfkit.records.hangs import Hang, find_hang
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
@@ -71,6 +72,8 @@ class Follower:
         self.states: dict[str, Followed] = {}
         self.problems: dict[str, Problem] = {}
         self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.names}
+        self._told: set[tuple[str, str]] = set()
+        self._hang: Hang | None = None
         self._heard = dict.fromkeys(cluster.names, time.monotonic())
 
     @property
@@ -97,7 +100,7 @@ class Follower:
         states = self.states.values()
         is_only_on_some = {state["state"] == "absent" for state in states} == {True, False}
         has_failed = any(state["failure"] or state["exit_code"] for state in states)
-        return bool(self.lost) or is_only_on_some or has_failed
+        return bool(self.lost) or is_only_on_some or has_failed or self._waits_for_ranks_that_left
 
     def poll(self, wait_s: float = _ROUND_S) -> None:
         def request_of(host: Host) -> FollowRequest:
@@ -121,8 +124,29 @@ class Follower:
         if steps := [state["step"] for state in self.states.values() if state["step"]]:
             self.listener.step(min(steps), self.run.record["job"]["steps"])
         self._heard |= dict.fromkeys(replies.ok, time.monotonic())
+        if wait_s:
+            self._tell_of_trouble()
         if replies.failed and not replies.ok:
             time.sleep(wait_s)
+
+    def _tell_of_trouble(self) -> None:
+        for name, state in self.states.items():
+            for notice in state["notices"]:
+                if (name, notice) not in self._told:
+                    self._told.add((name, notice))
+                    self.listener.note(f"{name}: {notice}")
+        was_hanging = self._hang is not None
+        self._hang = find_hang({name: self.states[name] for name in self.unsettled if name in self.states})
+        if self._hang and not was_hanging:
+            lines = [f"the job may hang; {self._hang}", *(f"  {line}" for line in self._hang.stacks())]
+            self.listener.note("\n".join(lines))
+
+    @property
+    def _waits_for_ranks_that_left(self) -> bool:
+        """Whether some ranks have had their `--steps`, and the others wait for them in a collective."""
+        return self._hang is not None and any(
+            rank["ended_by"] == "steps" for state in self.states.values() for rank in state["progress"]
+        )
 
     def until_it_ends(
         self, timeout_s: float | None = None, give_up: Callable[[], bool] = lambda: False
@@ -150,6 +174,6 @@ class Follower:
         ended = self.until_it_ends(timeout_s, lambda: self.has_gone_wrong)
         in_time = ended or self.has_gone_wrong
         if not ended:
-            failed = any(state["failure"] for state in self.states.values())
-            self.stop_the_rest(PATIENCE_AFTER_FAILURE_S if failed or self.lost else None)
+            is_futile = self.lost or self._hang or any(state["failure"] for state in self.states.values())
+            self.stop_the_rest(PATIENCE_AFTER_FAILURE_S if is_futile else None)
         return in_time

@@ -50,5 +50,6 @@ def spec_of(job: Job, host: Host) -> JobSpec:
         "profile_steps": job.profile_steps,
         "steps": job.steps,
         "warmup": job.warmup,
+        "timeout_s": job.timeout_s,
         "batch_size": job.batch_size,
     }

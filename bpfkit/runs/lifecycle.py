@@ -1,17 +1,19 @@
 """A run from its start on: following it, recording its result, collecting it and reading its traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from bpfkit.config.job import Collect
 from bpfkit.errors import BpfkitError
+from bpfkit.host.conditions.watcher import undo_overdue
 from bpfkit.host.jobs.measurements import job_result
 from bpfkit.host.jobs.stop import interrupt_job
 from bpfkit.protocol.files import Fetched
+from bpfkit.protocol.hosts import Nothing
 from bpfkit.protocol.jobs import RunRequest
 from bpfkit.protocol.record import Breakdown
-from bpfkit.records.results import add_results
+from bpfkit.records.results import add_results, describe_overrun
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _FIRST_RANKS_LOG = r"rank0\.log"
 _INTERRUPT_TAKES_S = 20
+_HOSTS_STOP_IT_WITHIN_S = 45
 
 
 def follow_and_collect(
@@ -35,12 +38,19 @@ def follow_and_collect(
     timeout_s: float | None = None,
     show_log: bool = False,
 ) -> "Analysis | None":
-    """See a started job to its end, and bring everything back. Returns what its traces show, if any."""
+    """See a started job to its end, and bring everything back. Returns what its traces show, if any.
+
+    The hosts keep the job's time limit. `timeout_s` is for a run of an older release, whose hosts do not.
+    """
+    kept_by_hosts_s = run.record["job"]["timeout_s"]
+    timeout_s = kept_by_hosts_s or timeout_s
     follower = Follower(cluster, run, listener, _FIRST_RANKS_LOG if show_log else None)
     interrupted = False
     in_time = True
     try:
-        in_time = follower.see_it_through(timeout_s)
+        in_time = follower.see_it_through(
+            kept_by_hosts_s + _HOSTS_STOP_IT_WITHIN_S if kept_by_hosts_s else timeout_s
+        )
     except KeyboardInterrupt:
         interrupted = True
         _interrupt(follower)
@@ -52,8 +62,8 @@ def follow_and_collect(
         listener.note(str(error))
         run.result["after_tasks_failed"] = True
         run.save()
-    if not in_time:
-        run.mark_invalid(f"it was stopped at its time limit of {timeout_s:g} s")
+    if not in_time and timeout_s and describe_overrun(timeout_s) not in run.result["reasons"]:
+        run.mark_invalid(describe_overrun(timeout_s))
     fetched = collect.collect(reachable, run, collect.patterns_of(run), listener)
     analysis = add_trace_results(run, listener)
     if interrupted:
@@ -89,11 +99,19 @@ def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> No
         ownership.refuse_a_colleagues(run, absent.probe().ok)
     add_results(run.record, results)
     run.save()
-    for name, found in results.items():
-        if found["state"] == "exited" and found["still_set"]:
-            listener.note(
-                f"{name}: the run's {', '.join(found['still_set'])} is still set; run `bpfkit reset`"
-            )
+    left = {name: found["still_set"] for name, found in results.items() if found["state"] == "exited"}
+    _undo_leftovers(cluster, {name: kinds for name, kinds in left.items() if kinds}, listener)
+
+
+def _undo_leftovers(cluster: Cluster, left: Mapping[str, Sequence[str]], listener: Listener) -> None:
+    """Undo the conditions that have outlived their run, where that needs no password that we lack."""
+    undone = cluster.subset(left).ask(undo_overdue, Nothing()).ok
+    for name, kinds in left.items():
+        what = f"{name}: the run's {', '.join(dict.fromkeys(kinds))}"
+        if name in undone:
+            listener.note(f"{what} outlived it, as its watcher was stuck or dead, and has now been undone")
+        else:
+            listener.note(f"{what} is still set; run `bpfkit reset`")
 
 
 def record_uncollected(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:

@@ -136,7 +136,7 @@ class Attempts:
         hosts, lost_touch = self._hosts_of(attempt), False
         for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
             try:
-                follow_and_collect(hosts, run, self.starter.listener, timeout_s=self.sweep.timeout_s)
+                follow_and_collect(hosts, run, self.starter.listener, timeout_s=self.starter.job.timeout_s)
             except BpfkitError as error:
                 if not turns_left:
                     raise

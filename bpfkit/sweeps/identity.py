@@ -34,7 +34,7 @@ _SETTINGS = (".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
 _FOR_PEOPLE = (".log", ".out", ".err", ".md", ".rst", ".tex", ".html", ".pdf", ".png", ".svg", ".ipynb")
 _HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
 # These change no measurement, or are compared in a better form.
-_NOT_COMPARED = ("name", "port", "collect", "workdir", "image")
+_NOT_COMPARED = ("name", "port", "collect", "workdir", "image", "timeout_s")
 _NOT_CODE = "list what the job does not use in .bpfkitignore"
 _CREDENTIAL = re.compile(
     r"(?i)secret|pass(w|phrase|=)|credential|(api|access)_?key|(token|auth|pwd|_pat)_?\d*="

@@ -24,13 +24,19 @@ from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity, identify
 from bpfkit.sweeps.objections import foreign_kinds
 
+_USUAL_TIMEOUT_S = 3600
+
 
 class TrialStarter:
     """Making one reads the code and looks at the hosts, and changes nothing."""
 
     def __init__(self, cluster: Cluster, project: Project, options: StartOptions, listener: Listener) -> None:
         self.axes = grid.axes_of(project.sweep)
-        self.job = replace(project.job, limiter=project.sweep.limiter or project.job.limiter)
+        self.job = replace(
+            project.job,
+            limiter=project.sweep.limiter or project.job.limiter,
+            timeout_s=project.sweep.timeout_s or project.job.timeout_s or _USUAL_TIMEOUT_S,
+        )
         self.project = replace(project, job=self.job)
         self.listener = _Discreet(listener)
         self.all_hosts = cluster

@@ -1,6 +1,7 @@
 """All that the harness uses of bpfkit's internals. When they change, only this file has to follow."""
 
 import json
+import re
 
 import msgspec
 
@@ -9,6 +10,7 @@ from bpfkit.config.job import Job, Wish
 from bpfkit.config.project import load_project
 from bpfkit.errors import BpfkitError
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.openssh import tell_master
 from bpfkit.runs.conditions import Manner, describe_conditions, reset_conditions, set_condition
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.start import Start, StartOptions
@@ -42,6 +44,11 @@ class Direct:
         self.config = project.write("bpfkit.yml", "name: test\n")
         self._inventory = load_inventory(load_project(self.config), [str(project.inventory)])
         self.cluster = Cluster(self._inventory, driver="direct")
+
+    def ssh_master(self, host):
+        """The id of the process that holds the connection to a host."""
+        said = tell_master(self.cluster.one_host(host).hosts[0], "check").stderr
+        return int(re.search(r"pid=(\d+)", said)[1])
 
     def with_grace(self, seconds, driver="direct"):
         hosts = tuple(msgspec.structs.replace(host, grace_s=seconds) for host in self._inventory.hosts)

@@ -36,6 +36,7 @@ def host_result(*ranks, evidence=None, **fields):
         "ranks": [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)],
         "infos": {str(number): info for number, (info, _) in enumerate(pairs)},
         "was_told_to_stop": False,
+        "ending": None,
         **fields,
     }
 

@@ -146,6 +146,9 @@ def job_state(**fields):
         "failure": None,
         "preemptible": False,
         "manual": [],
+        "timed_out": False,
+        "progress": [],
+        "notices": [],
         **fields,
     }
 

@@ -56,6 +56,7 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "stop_grace_s": 60,
         "mpi_key": None,
         "lease": None,
+        "timeout_s": None,
         **changes,
     }
 

@@ -223,3 +223,15 @@ def test_every_module_loads_with_the_standard_library_alone(start, library):
     names = [".".join(module.parts) for module in modules if module.name not in ("__init__", "torch_models")]
     script = f"import bpfkit, {', '.join(names)}\nfor _ in bpfkit.steps(range(9)): pass"
     assert len(start(script, command=[OLDEST_PYTHON, "-S", "train.py"], steps=4).ends().steps("rank0")) == 4
+
+
+def test_a_script_that_lingers_after_its_steps_is_ended_as_a_success(start):
+    script = """
+        import time, bpfkit
+        try:
+            for _ in bpfkit.steps(range(100)):
+                pass
+        finally:
+            time.sleep(600)
+    """
+    assert len(start(script, steps=5, stop_grace_s=0.5).ends(0, "finished").steps("rank0")) == 5

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from bpfkit.host.checks import Doubt, WholeRunCheck, failed, unchecked
+from bpfkit.common.format import counted, numbered
+from bpfkit.host.checks import Doubt, WholeRunCheck, failed, unchecked, warning
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.state import TERMINATED
 
@@ -20,13 +21,35 @@ class StepsMeasured(WholeRunCheck):
         terminated = [
             name
             for name, seen in stopped.items()
-            if seen["exit_code"] == TERMINATED and not seen["was_told_to_stop"]
+            if seen["exit_code"] == TERMINATED and not seen["was_told_to_stop"] and not seen["timed_out"]
         ]
         if terminated and not has_failure:
             yield failed(f"a SIGTERM that was not bpfkit's ended the job on {', '.join(terminated)}")
         elif any(rank["measured_steps"] for result in results for rank in result["ranks"]):
-            return
+            yield from _blemishes(evidence)
         elif stopped and not has_failure:
             yield failed("nothing was measured: the job was stopped before its first measured step")
         else:
             yield unchecked("no step was measured")
+
+
+def _blemishes(evidence: RunEvidence) -> Iterator[Doubt]:
+    """Tell of what went wrong around a measurement that stands."""
+    results = evidence.results.values()
+    endings = filter(None, (result["ending"] for result in results))
+    if crashed := [rank for ending in endings for rank in ending.get("teardown_crashes", [])]:
+        yield warning(
+            f"{numbered('rank', crashed)} crashed after the last step, and the measurement is whole. "
+            "Calling torch.distributed.destroy_process_group() at the end often prevents that"
+        )
+    infos = {int(rank): info for result in results for rank, info in result["infos"].items()}
+    for rank, info in sorted(infos.items()):
+        if lost := info.get("lost_steps"):
+            yield warning(
+                f"rank {rank}'s record has a gap: {counted(lost, 'step')} could not be written down"
+            )
+    behind = sorted(rank for rank, info in infos.items() if info.get("ended_by") != "steps")
+    if 0 < len(behind) < len(infos) and all(result["reason"] == "finished" for result in results):
+        yield warning(
+            f"{numbered('rank', behind)} had taken fewer steps when the others ended the job at --steps"
+        )

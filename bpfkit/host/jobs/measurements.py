@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
-import re
 import statistics
 import time
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import list_folder, read_json, read_json_lines
+from bpfkit.common.files import read_json, read_json_lines
 from bpfkit.common.stats import percentile
 from bpfkit.host import cores
 from bpfkit.host.conditions.info import summaries
@@ -55,7 +55,8 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "ranks": [summarise_steps(rank, lines) for rank, lines in steps.items()],
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *steps}},
         "core_use": cores.use_during(evidence.measured_steps, evidence.samples),
-        "was_told_to_stop": os.path.exists(folder.cancelled_file),
+        "was_told_to_stop": _was_told_to_stop(folder),
+        "ending": folder.ending(),
         "background_samples_per_step": background_per_step(first_ranks_steps, background),
         "transport": evidence.data_path or data_path.by_counters(evidence),
         "backend": info.get("backend"),
@@ -95,6 +96,13 @@ def background_per_step(foreground: list[StepLine], background: list[StepLine]) 
     return round(samples / (measured[-1]["step"] - measured[0]["step"] + 1), 2)
 
 
+def _was_told_to_stop(folder: RunFolder) -> bool:
+    if not os.path.exists(folder.cancelled_file):
+        return False
+    ending = folder.ending()
+    return not ending or os.path.getmtime(folder.cancelled_file) <= ending.get("since", math.inf)
+
+
 def _state_once_sampled(folder: RunFolder) -> JobState:
     """Read the job's state. That of a job that has exited is final, so it waits for the last sample."""
     deadline = time.monotonic() + _SETTLES_WITHIN_S
@@ -107,14 +115,9 @@ def _state_once_sampled(folder: RunFolder) -> JobState:
 
 
 def _rank_infos(folder: RunFolder) -> dict[int, RankInfo]:
-    paths = _numbered(folder, "rank", ".info.json")
+    paths = folder.numbered("rank", ".info.json")
     return {rank: info for rank, path in paths.items() if (info := read_json(path))}
 
 
 def _step_logs(folder: RunFolder, role: str) -> dict[int, list[StepLine]]:
-    return {rank: read_json_lines(path) for rank, path in _numbered(folder, role, ".steps.jsonl").items()}
-
-
-def _numbered(folder: RunFolder, role: str, suffix: str) -> dict[int, str]:
-    matches = (re.fullmatch(rf"{role}(\d+){re.escape(suffix)}", name) for name in list_folder(folder.out))
-    return dict(sorted((int(found[1]), f"{folder.out}/{found[0]}") for found in matches if found))
+    return {rank: read_json_lines(path) for rank, path in folder.numbered(role, ".steps.jsonl").items()}

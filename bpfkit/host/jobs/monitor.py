@@ -20,6 +20,7 @@ from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.host.users import caller_name
+from bpfkit.host.waking import wake_for_run
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndCode, Entry
@@ -202,6 +203,7 @@ def _monitor(sampler: Sampler, started: Started) -> None:
     due = time.monotonic() + _EARLY_EVERY_S
     while processes.is_alive(started["process"]):
         if time.monotonic() >= due:
+            wake_for_run(sampler.folder, started)
             with suppress(Problem, OSError):
                 sampler.take(started["process"])
             taken += 1
@@ -215,17 +217,30 @@ def _monitor(sampler: Sampler, started: Started) -> None:
 
 def clear_up(folder: RunFolder, started: Started) -> None:
     """Remove what a job leaves, and write its end down if the launcher was killed before it could."""
-    ending = folder.ending()
+    ending, now = folder.ending(), time.time()
+    with suppress(OSError, Problem):
+        _forget_secrets(folder)
     remains = RUNTIMES[started["runtime"]].clear_up(folder, started, ending)
     if ending is None:
         ending = {
             "exit_code": remains.exit_code or KILLED,
             "reason": "stopped" if os.path.exists(folder.cancelled_file) else "killed",
-            "time": time.time(),
+            "time": now,
         }
+    if remains.has_container:
+        ending["container_remains"] = True
     if remains.out_of_memory:
         ending["out_of_memory"] = True
     write_json(folder.exit_file, ending, 0o644)
     if remains.log:
         with open(f"{folder.out}/launcher.log", "a") as log:
             log.write(remains.log + "\n")
+
+
+def _forget_secrets(folder: RunFolder) -> None:
+    """Take the job's variables and commands out of the files that outlive it."""
+    with folder.locked():
+        if started := folder.started():
+            write_json(folder.started_file, {**started, "env": {}})
+        if document := folder.launch_document():
+            write_json(folder.launch_file, {**document, "command": [], "background": [], "mpi_key": None})

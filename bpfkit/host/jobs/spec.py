@@ -43,6 +43,7 @@ class HostJob(NamedTuple):
     sockets_only: bool = False  # also with no limit, so that the runs of a sweep can be compared
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that a limit would cover
     lease_s: float | None = None
+    timeout_s: float | None = None
     checkpoint: Manifest | None = None  # files to resume from
     stop_grace_s: float = 30
 

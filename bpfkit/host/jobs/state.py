@@ -12,6 +12,8 @@ from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.host import channel, processes
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs.folders import RunFolder, live_runs
+from bpfkit.host.jobs.progress import progress_of
+from bpfkit.host.waking import wake_for_run
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
@@ -43,6 +45,9 @@ ABSENT: JobState = {
     "failure": None,
     "preemptible": False,
     "manual": [],
+    "timed_out": False,
+    "progress": [],
+    "notices": [],
 }
 
 _LOOK_EVERY_S = 0.5
@@ -62,6 +67,8 @@ def follow_job(host: HostSettings, request: FollowRequest) -> Followed:
     folder, pattern = RunFolder(host, request["run"]), request.get("logs")
     offsets = dict(request.get("offsets", {}))
     deadline = time.monotonic() + request["wait_s"]
+    if started := folder.started():
+        wake_for_run(folder, started)
     had_failed = os.path.exists(folder.failure_file)
     while True:
         awaited = folder.live_process()
@@ -95,7 +102,13 @@ def state_of(folder: RunFolder) -> JobState:
         "failure": _failure(folder, ending, vanished),
         "preemptible": os.path.exists(f"{folder.out}/preemptible"),
         "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
+        "timed_out": bool(ending and ending.get("timed_out")),
+        "notices": folder.notices(),
     }
+    if running:
+        state["progress"] = progress_of(folder, time.time())
+    elif ending and "since" in ending:
+        state["progress"] = progress_of(folder, ending["since"])
     if ending:
         state.update({"exit_code": ending["exit_code"], "reason": ending["reason"], "ended": ending["time"]})
     elif not running:  # the monitor has yet to write it down

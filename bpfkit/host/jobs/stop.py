@@ -17,6 +17,7 @@ from bpfkit.host.jobs import monitor, trees
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import state_of
 from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.waking import wake_for_run
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings, Outcome
@@ -34,7 +35,10 @@ def stop_job(host: HostSettings, request: StopRequest) -> Stopped:
         return {**state_of(folder), "changed": bool(running), "commands": commands}
     folder.make()
     with folder.locked():
-        write_file(folder.cancelled_file, "")
+        if not os.path.exists(folder.cancelled_file):  # its time is that of the first stop
+            write_file(folder.cancelled_file, "")
+    if started := folder.started():
+        wake_for_run(folder, started)
     running = folder.running()
     if running:
         _terminate(running, request.get("patience_s"))
@@ -42,7 +46,6 @@ def stop_job(host: HostSettings, request: StopRequest) -> Stopped:
         raise Problem(
             f"the job (pid {running['process']['pid']}) does not end, even when killed", "see dmesg"
         )
-    started = folder.started()
     if started and not os.path.exists(folder.exit_file):
         monitor.clear_up(folder, started)
     return {**state_of(folder), "changed": bool(running), "commands": []}
@@ -65,13 +68,21 @@ def clean_job(host: HostSettings, request: RunRequest) -> Outcome:
     if not request.get("dry_run"):
         _within(3 * _SLACK_S, folder.is_settled)
         started = folder.started()
-        if started and started["container"] and not folder.ending():  # the host went down under it
-            RUNTIMES[started["runtime"]].clear_up(folder, started, None)
+        if started and started["container"]:
+            _remove_container(folder, started)
         shutil.rmtree(folder.path)
         with suppress(OSError):
             os.rmdir(os.path.dirname(folder.path))
         trees.drop_unused_blobs(host)
     return {"changed": True, "commands": [f"rm -r {folder.path}"]}
+
+
+def _remove_container(folder: RunFolder, started: Started) -> None:
+    """Do what the monitor could not, because the host or its engine went down under the job."""
+    ending = folder.ending()
+    may_remain = ending is None or ending.get("container_remains")
+    if may_remain and RUNTIMES[started["runtime"]].clear_up(folder, started, None).has_container:
+        raise Problem(f"the container {started['container']} cannot be removed", "see `bpfkit doctor`")
 
 
 def _terminate(started: Started, patience_s: float | None) -> None:

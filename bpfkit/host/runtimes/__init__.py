@@ -77,6 +77,7 @@ class Remains(NamedTuple):
     exit_code: int | None = None
     out_of_memory: bool = False
     log: str = ""
+    has_container: bool = False  # it could not be removed
 
 
 class Installation(NamedTuple):

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -199,8 +200,7 @@ class Docker(Runtime):
                 # What came before the launcher took over, such as an entry point's complaint.
                 log = attempt(["docker", "logs", "--tail=20", name]).text
                 remains = Remains(state["ExitCode"], state["OOMKilled"], log)
-        attempt(_removal(name))
-        return remains
+        return remains._replace(has_container=not _remove(name))
 
     def _environment(self, launch: Launch) -> dict[str, str]:
         return self._over_install({**container.user_variables(launch), **launch.env}, launch.installed)
@@ -224,3 +224,16 @@ def _options_for(how: Entering) -> list[str]:
 
 def _removal(name: str) -> list[str]:
     return ["docker", "rm", "--force", "--volumes", name]
+
+
+def _remove(name: str) -> bool:
+    """Remove a container, and wait for an engine that is restarting."""
+    deadline = time.monotonic() + _ANSWERS_WITHIN_S
+    while True:
+        with suppress(Problem):
+            removed = attempt(_removal(name), timeout_s=_ANSWERS_WITHIN_S)
+            if not removed.code or "No such container" in removed.err:
+                return True
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)

@@ -19,6 +19,7 @@ from bpfkit.remote.wire import frames
 from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
 
 _GRACES_FOR_A_CHANGE = 5
+_SHORTEST_GRACE_S = 20
 
 
 class Ansible(Driver):
@@ -70,7 +71,7 @@ class _PlaybookChange:
 
     def _deadline_s(self, operation: Operation[Any, Any]) -> float:
         """Ansible shows no signs of life from a host, so an operation gets all the time that it can need."""
-        grace_s = max(GRACE_S, *(host.grace_s or 0 for host in self._cluster.hosts))
+        grace_s = max(_SHORTEST_GRACE_S, *(host.grace_s or GRACE_S for host in self._cluster.hosts))
         return _GRACES_FOR_A_CHANGE * grace_s + (2 * INSTALLS_WITHIN_S if operation is install_job else 0)
 
     def _start(self) -> Playbook:

@@ -150,6 +150,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "exclude": _items,
     "nproc": int,
     "grace_s": _grace_s,
+    "timeout_s": lambda value: parse_duration(_as_text(value)),
     "runtime": lambda value: _choice(value, RUNTIMES.names()),
     "limiter": lambda value: _choice(value, limiters()),
 }

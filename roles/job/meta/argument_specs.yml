@@ -63,6 +63,9 @@ argument_specs:
       job_global_batch_size:
         type: int
         description: Samples per step over all ranks, if ranks share batches.
+      job_timeout:
+        type: raw
+        description: Stop the job after this long, as in 90s or 2h.
       job_separate_groups:
         type: bool
         description: The ranks need not join one process group.

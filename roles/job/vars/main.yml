@@ -30,6 +30,7 @@ job_spec: >-
     'batch_size': job_batch_size | int or none,
     'global_batch_size': job_global_batch_size | int or none,
     'separate_groups': job_separate_groups | bool,
+    'timeout_s': job_timeout,
     'install': job_install,
     'before': job_before,
     'after': job_after,

@@ -1,0 +1,59 @@
+"""Tells what ended a job from what only followed. When one host's ranks go, the others' soon fail. Pure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from bpfkit.protocol.record import RecordedHost
+from bpfkit.protocol.results import HostResult
+
+
+class Cause(NamedTuple):
+    """Something other than a failure that ends a job."""
+
+    time: float  # on the controller's clock
+    reason: Literal["finished", "stopped"]
+    exit_code: int
+
+
+def without_aftermath(
+    results: Mapping[str, HostResult], hosts: Sequence[RecordedHost]
+) -> dict[str, HostResult]:
+    """Give the hosts whose job broke off only after such a cause the ending of that cause."""
+    offsets = {host["name"]: host["clock_offset_s"] or 0 for host in hosts}
+    failed_at = {
+        name: failure["time"] - offsets[name]
+        for name, result in results.items()
+        if (failure := result["failure"])
+    }
+    cause = min(_causes(results, offsets), default=None)
+    if cause is None or any(time < cause.time for time in failed_at.values()):
+        return dict(results)
+
+    def corrected(result: HostResult) -> HostResult:
+        was_left_behind = cause.reason == "finished" and result["reason"] == "stopped"
+        if result["state"] != "exited" or not (result["failure"] or was_left_behind):
+            return result
+        return {
+            **result,
+            "failure": None,
+            "reason": cause.reason,
+            "exit_code": cause.exit_code,
+            "was_told_to_stop": True,
+            "timed_out": False,
+        }
+
+    return {name: corrected(result) for name, result in results.items()}
+
+
+def _causes(results: Mapping[str, HostResult], offsets: Mapping[str, float]) -> Iterator[Cause]:
+    # A rank that trains alone owes nothing to one that has had its steps.
+    infos = [info for result in results.values() for info in result["infos"].values()]
+    ranks = [rank for result in results.values() for rank in result["ranks"] if rank["measured_steps"]]
+    all_have_trained_together = all(info.get("group_size") == len(ranks) for info in infos)
+    for name, result in results.items():
+        ending = result["ending"]
+        if ending and ending["reason"] == "stopped" and "since" in ending and not result["was_told_to_stop"]:
+            yield Cause(ending["since"] - offsets[name], "stopped", ending["exit_code"])
+        for info in result["infos"].values():
+            if info.get("ended_by") == "steps" and all_have_trained_together:
+                yield Cause(info["ended_at"] - offsets[name], "finished", 0)
