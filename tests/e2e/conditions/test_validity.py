@@ -205,3 +205,14 @@ def test_nor_is_a_qdisc_that_bpfkit_did_not_make(site):
     run = site.direct.start()
     site.lab.run("node2", "tc qdisc del dev eth0 root")
     assert reasons(site, run) == "node2: it ran under a qdisc that bpfkit did not make: tbf on eth0"
+
+
+def test_sockets_beside_an_active_adapter_are_a_warning_unless_a_limit_asked_for_them(site):
+    def state_of_the_check(**settings):
+        run = site.direct.start(says="NCCL INFO Using network Socket", **settings)
+        checks = site.direct.finish(run)["result"]["checks"]
+        return next(check["state"] for check in checks if check["name"] == "rdma_not_missed")
+
+    site.hosts.give("nvidia-smi", {"gpus": [{}]})
+    with site.hosts.hardware({**mellanox("eth0", "mlx5_0"), "infiniband/mlx5_0/ports/1/state": "4: ACTIVE"}):
+        assert (state_of_the_check(), state_of_the_check(bandwidth="1")) == ("warning", "held")
