@@ -24,7 +24,7 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.transports import Unreachable, transport_of
 from bpfkit.runs.connections import clock_offsets
 from bpfkit.runs.follow import AT_ONCE_S, Follower
-from bpfkit.runs.job_spec import spec_of
+from bpfkit.runs.inputs import spec_without_files
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.logs import Log, Transcript
 from bpfkit.runs.start import Start, StartOptions
@@ -34,15 +34,15 @@ _BY_HAND = f"`bpfkit run -e NCCL_DEBUG=INFO -- {' '.join(_ALL_REDUCE)}`"
 _LEASE_SLACK_S = 60
 
 
-def examine(cluster: Cluster, job: Job, listener: Listener = SILENT) -> list[Finding]:
+def examine(cluster: Cluster, project: Project, listener: Listener = SILENT) -> list[Finding]:
     """List the findings in the order of the checks, and then of the hosts."""
     logins = cluster.each(cluster.session)  # before any spinner, since ssh may have a question
     with listener.progress(Task("examining the hosts")):
         healths = cluster.subset(logins.ok).ask_each(
-            health.examine, lambda host: ExamineRequest(job=spec_of(job, host))
+            health.examine, lambda host: ExamineRequest(job=spec_without_files(project, host))
         )
         clocks = clock_offsets(cluster.subset(healths.ok))
-    findings = diagnose(healths.ok, clocks, job)
+    findings = diagnose(healths.ok, clocks, project.job)
     for host in cluster.hosts:
         findings += _way_in(host, (logins.failed | healths.failed).get(host.name))
         if host.name in healths.ok and "runtime" in healths.ok[host.name]["troubles"]:

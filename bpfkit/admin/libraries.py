@@ -80,4 +80,6 @@ def _summary(found: Libraries, capabilities: Sequence[str]) -> str:
     if found["torch"]:
         fits = f" with kernels for compute capability {', '.join(capabilities)}" if capabilities else ""
         parts.append(f"torch {found['torch']['version']}{fits}")
+    else:
+        parts.append("no torch")
     return ", ".join(parts)

@@ -76,7 +76,7 @@ def doctor(target: Target, collective: bool, timeout: float, as_json: bool, **fl
 
     project = target.project(flags)
     with target.cluster(project) as cluster:
-        findings = examine(cluster, project.job, Terminal())
+        findings = examine(cluster, project, Terminal())
         if collective:
             findings += prove_collective(cluster, project, findings, timeout, Terminal())
     healthy = all(finding.status != "problem" for finding in findings)

@@ -30,7 +30,7 @@ class JobInputs:
     def __init__(self, project: Project, hosts: tuple[Host, ...], *, install: bool = False) -> None:
         job = project.job
         self.profiler = load_profiler(job.profile, project.folder) if job.profile else None
-        self.project_id = hashlib.sha256(f"{getpass.getuser()} {project.folder}".encode()).hexdigest()[:16]
+        self.project_id = _id_of(project)
         self.folder = _code_folder(project)
         self.install = _install_of(project, self.folder)
         mentions = [*job.command, *job.background]
@@ -47,13 +47,25 @@ class JobInputs:
         fields: JobSpec = {"profiler": self.profiler, "project": self.project_id, "install": self.install}
         if not _runs_in_place(job, host):
             return {**fields, "tree": self.tree.entries if self.tree else None}
-        gpus = job_spec.gpus_of(job, host)
-        return {
-            **fields,
-            "cwd": str(self.folder),
-            "env": {"PATH": _local_path(job), **job.env},
-            "gpus": _visible_gpus() if gpus is None and host.gpus is None else gpus,
-        }
+        return {**fields, "cwd": str(self.folder), **_from_our_environment(job, host)}
+
+
+def spec_without_files(project: Project, host: Host) -> JobSpec:
+    """Describe a host's job with the Python, the install and the GPUs that a start would give it."""
+    spec: JobSpec = {**job_spec.spec_of(project.job, host), "project": _id_of(project)}
+    return {**spec, **_from_our_environment(project.job, host)} if _runs_in_place(project.job, host) else spec
+
+
+def _id_of(project: Project) -> str:
+    return hashlib.sha256(f"{getpass.getuser()} {project.folder}".encode()).hexdigest()[:16]
+
+
+def _from_our_environment(job: Job, host: Host) -> JobSpec:
+    gpus = job_spec.gpus_of(job, host)
+    return {
+        "env": {"PATH": _local_path(job), **job.env},
+        "gpus": _visible_gpus() if gpus is None and host.gpus is None else gpus,
+    }
 
 
 def _runs_in_place(job: Job, host: Host) -> bool:

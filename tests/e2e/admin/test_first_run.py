@@ -2,6 +2,7 @@
 
 import resource
 import shutil
+from importlib.metadata import version
 
 from tests.harness import STANDINS, Workspace, bpfkit
 
@@ -44,6 +45,12 @@ def test_an_image_without_libibverbs_is_found_out_and_refused_for_mlnx(make_lab,
     assert any("no C compiler" in found for found in said) == (not shutil.which("gcc", path="/usr/bin"))
     assert refused.returncode and "has no libibverbs" in refused.stderr
     assert left == ([], [])
+
+
+def test_doctor_asks_the_python_that_a_run_on_this_machine_would_use(here):
+    state = here.write("gpus.json", '{"gpus": [{}]}')
+    here.env |= {"PATH": f"{STANDINS}:/usr/bin:/bin", "NVIDIA_SMI_STATE": state, "CUDA_VISIBLE_DEVICES": None}
+    assert f"torch {version('torch')}" in here("doctor", check=False).stdout
 
 
 def test_ranks_may_open_more_files_than_the_login(tmp_path):
