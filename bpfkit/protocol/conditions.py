@@ -26,7 +26,8 @@ class AskDetails(_TrafficClass, total=False):
 
 class Ask(AskDetails):
     kind: str
-    value: float
+    value: float  # with `towards`, the tightest of its values
+    towards: NotRequired[dict[str, float]]  # the other hosts that it covers, by name; without it, all do
 
 
 class Whereabouts(_TrafficClass, total=False):

@@ -14,13 +14,17 @@ from bpfkit.host.conditions.kinds import Kind, OriginalT, Proof, SettingT, State
 from bpfkit.host.conditions.quantity import Quantity
 
 if TYPE_CHECKING:
+    from typing import NotRequired
+
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Scope, Setting
     from bpfkit.protocol.hosts import HostSettings
     from bpfkit.protocol.results import Reading
 
     class PeerSetting(Setting):
-        peers: list[str]  # the other hosts' addresses
+        peers: list[str]  # the addresses of the other hosts that it covers
+        by_peer: NotRequired[dict[str, float]]  # the value for each of those, if they are not all alike
+        own_site: NotRequired[list[str]]  # the addresses that are left free on purpose
         spared_ports: list[int]
 
 
@@ -50,24 +54,35 @@ def limiters() -> list[str]:
     return [kind.name for kind in kinds_of(BANDWIDTH)]
 
 
-def towards_peers(value: float, host: HostSettings, scope: Scope) -> PeerSetting:
+def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
     """Make a setting for the traffic between this host and the others, which spares SSH and NFS."""
     peers = scope["peers"]
     if len(peers) < 2:
         raise BadInput("a network limit needs two hosts or more", "list them with -i or -H")
     chosen = topology.Topology(peers)
     own = chosen.link(topology.own_probe(host, peers))
-    addresses = {address for peer in peers for address in chosen.link(peer).addresses}
-    others = sorted(addresses - set(own.addresses))
-    if not others:
+    towards = ask.get("towards", {peer["name"]: ask["value"] for peer in peers})
+    names = {
+        address: peer["name"]
+        for peer in peers
+        for address in chosen.link(peer).addresses
+        if address not in own.addresses
+    }
+    by_peer = {address: towards[name] for address, name in sorted(names.items()) if name in towards}
+    if not by_peer:
         raise BadInput("the hosts are all the same machine, so there is no traffic between them to limit")
     ssh_ports = {peer["ssh_port"] or 22 for peer in peers}
-    return {
-        "value": value,
+    setting: PeerSetting = {
+        "value": ask["value"],
         "interface": own.interface,
-        "peers": others,
+        "peers": list(by_peer),
         "spared_ports": sorted({22, NFS_PORT, *ssh_ports}),
     }
+    if len(set(by_peer.values())) > 1:
+        setting["by_peer"] = by_peer
+    if free := sorted(names.keys() - by_peer.keys()):
+        setting["own_site"] = free
+    return setting
 
 
 def link_details(held: list[Held], host: HostSettings, scope: Scope) -> Details:
@@ -89,7 +104,7 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
 
     def checked_rate(self, ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
         rate = round(ask["value"])
-        setting = towards_peers(rate, host, scope)
+        setting = towards_peers({**ask, "value": rate}, host, scope)
         if not LOWEST_BPS <= rate <= HIGHEST_BPS:
             bounds = f"{format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
             raise BadInput(f"{format_rate(rate)} is outside {bounds}")

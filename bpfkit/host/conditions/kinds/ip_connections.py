@@ -30,7 +30,7 @@ class ConnectionLimit(Policer):
         count = int(ask["value"])
         if not 1 <= count <= MOST_CONNECTIONS:
             raise BadInput(f"iptables can allow 1 to {MOST_CONNECTIONS:,} new connections a second")
-        return {"INPUT": towards_peers(count, host, scope)}
+        return {"INPUT": towards_peers({**ask, "value": count}, host, scope)}
 
     def match(self, value: int) -> str:
         return f"-p tcp --syn -m hashlimit --hashlimit-above {value}/sec --hashlimit-burst {value}"
