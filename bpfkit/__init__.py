@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "steps": "bpfkit.job.stepping",
+    "log": "bpfkit.job.metric_log",
     "init_jax": "bpfkit.job.jax_cluster",
     "run": "bpfkit.api",
     "sweep": "bpfkit.api",
@@ -20,7 +21,7 @@ _HOMES = {
     "InputError": "bpfkit.errors",
 }
 
-__all__ = ["BpfkitError", "InputError", "analyze", "init_jax", "run", "steps", "sweep"]
+__all__ = ["BpfkitError", "InputError", "analyze", "init_jax", "log", "run", "steps", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

@@ -48,6 +48,14 @@ _OF_THE_JOB = {
     "timeout": click.option(
         "--timeout", metavar="TIME", help="Stop a run after this long.  [default: never; 1h in a sweep]"
     ),
+    "metrics": click.option(
+        "--metric",
+        "metrics",
+        multiple=True,
+        metavar="NAME=REGEX",
+        help="A metric to find in the job's output.",
+    ),
+    "until": click.option("--until", metavar="TARGET", help="End the job at a target, such as 'loss<=2.5'."),
     "warmup": click.option(
         "--warmup", metavar="N", help=f"Steps left out of the step time.  [default: {defaults.WARMUP}]"
     ),

@@ -8,10 +8,11 @@ import click
 from bpfkit.cli import phrases
 from bpfkit.cli.output import note, note_error, print_json, print_labelled, shown_path
 from bpfkit.cli.terminal import print_commands
-from bpfkit.common.format import counted, numbered
+from bpfkit.common.format import counted, numbered, printable
 from bpfkit.errors import fold
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.record import RunResult
+from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.results import describe_failure
 from bpfkit.records.run import Run
 
@@ -53,6 +54,8 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
         ("step time", _step_time(result)),
         ("steps", _unlike_steps(result)),
         ("throughput", _throughput(result)),
+        ("metrics", _metrics(result)),
+        ("target", describe_outcome(run.record["job"]["until"], result)),
         ("GPU time", _gpu_time(result)),
         ("background", _background(result)),
         (
@@ -108,6 +111,11 @@ def _throughput(result: RunResult) -> str | None:
         why = result.get("samples_withheld")
         return f"withheld: {why}" if why and result["step_ms"] else None  # else the step time has said why
     return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
+
+
+def _metrics(result: RunResult) -> str:
+    last = {name: float(metric["last"]) for name, metric in result.get("metrics", {}).items()}
+    return ", ".join(f"{printable(name)} {value:.5g}" for name, value in last.items())
 
 
 def _tally(run: Run) -> str | None:

@@ -10,6 +10,7 @@ from bpfkit.common import defaults
 from bpfkit.config.host import Gpus, Host, Mount
 from bpfkit.host.conditions.kinds import kind_for, quantities
 from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.results import DataPath
 
 LAUNCH_MODES = ("per-gpu", "per-host", "mpi", "byteps")
@@ -73,6 +74,8 @@ class Job(Struct, frozen=True, kw_only=True):
     global_batch_size: int | None = None  # samples per step over all ranks
     separate_groups: bool = False  # the ranks are not meant to join one process group
     timeout_s: float | None = None  # from the start of its processes
+    metrics: dict[str, str] = {}  # patterns that find them in its output, by name
+    until: Until | None = None
     collect: Collect = Collect()
 
     wishes: dict[str, Wish] = {}  # by the quantity's key

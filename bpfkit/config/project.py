@@ -14,6 +14,7 @@ from bpfkit.config import settings
 from bpfkit.config.axes import all_axes
 from bpfkit.config.host import Mount
 from bpfkit.config.job import LAUNCH_MODES, Job
+from bpfkit.config.metrics import read_metrics, read_until
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file
 from bpfkit.config.value import Value
@@ -175,6 +176,8 @@ _JOB_KEYS: settings.Keys = {
     "profile_steps": ("profile_steps", Value.integer),
     "steps": ("steps", Value.integer),
     "timeout": ("timeout_s", lambda value: value.parse(parse_duration)),
+    "metrics": ("metrics", read_metrics),
+    "until": ("until", read_until),
     "warmup": ("warmup", lambda value: value.integer(0)),
     "batch_size": ("batch_size", Value.integer),
     "global_batch_size": ("global_batch_size", Value.integer),
@@ -210,5 +213,6 @@ KEYS = (
 _FLAGS = {
     "command": "the command",
     "mounts": "--mount",
+    "metrics": "--metric",
     **{f"sweep.{axis.key}": axis.flag for axis in all_axes()},
 }

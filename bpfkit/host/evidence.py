@@ -35,6 +35,15 @@ class RunEvidence(NamedTuple):
     def infos(self) -> list[RankInfo]:
         return [info for result in self.results.values() for info in result["infos"].values()]
 
+    @property
+    def missing_metrics(self) -> list[str]:
+        """List the metrics that the job's settings name, and that a job which ran to its end never gave."""
+        results, until = self.results.values(), self.job["until"]
+        if any(result["reason"] != "finished" for result in results):
+            return []
+        asked = dict.fromkeys([*self.job["metrics"], *([until["metric"]] if until else [])])
+        return [name for name in asked if all(name not in result["metrics"] for result in results)]
+
 
 class Evidence(NamedTuple):
     """What one host saw."""

@@ -28,6 +28,12 @@ class KeyPair(TypedDict):
     private: str
 
 
+class TargetSpec(TypedDict):
+    metric: str
+    relation: str
+    bound: float
+
+
 class LeaseSpec(TypedDict):
     """What only a queued job has."""
 
@@ -70,6 +76,8 @@ class Spec:
     mpi_key: KeyPair | None
     lease: LeaseSpec | None
     timeout_s: float | None
+    metrics: dict[str, str]  # patterns, by name
+    until: TargetSpec | None
 
     @classmethod
     def parse(cls, text: str) -> Spec:

@@ -28,6 +28,7 @@ class Recorder:
     def __init__(self, settings: RankSettings) -> None:
         self.count = 0
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
+        self.is_in_loop = False
         self.sharing = Sharing()
         self._noted_sharing: Sharing | None = None
         self._settings = settings

@@ -17,9 +17,11 @@ from bpfkit.job import cpus, environment, log_space, rank_ends
 from bpfkit.job.children import Children, explain_start_failure
 from bpfkit.job.launch_plan import make_plan
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.metric_watch import MetricWatch
 from bpfkit.job.writing import say, write_json
 
 _TICK_S = 0.2
+_MATCHING_TICK_S = 0.025  # a line that a pattern matches is dated no better than this
 _STOPPING_TICK_S = 0.05
 _SURVEY_EVERY_S = 2.0
 _HURRIED_GRACE_S = 1.0
@@ -94,18 +96,21 @@ class Supervisor:
     def run(self) -> JobExit:
         spec = self._spec
         environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
-        plan = LaunchPlan([])
+        plan, metrics = LaunchPlan([]), None
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
             plan = make_plan(spec, environ, cpus.usable_count())
+            metrics = MetricWatch(spec, [process for process in plan.processes if process.role is Role.RANK])
             self._prepare(plan)
             self._start(plan, environ)
-            self._watch()
+            self._watch(metrics)
         except (LaunchError, OSError) as error:
             say(str(error))
             self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
         finally:
             self._stop_everything()
+            if metrics:
+                metrics.look(for_the_last_time=True)
             for process in plan.processes:
                 log_space.release(spec.out / process.log)
             for path in plan.files:
@@ -143,10 +148,15 @@ class Supervisor:
                 return
             self._publish_groups()
 
-    def _watch(self) -> None:
+    def _watch(self, metrics: MetricWatch) -> None:
         """Wait until the ranks have ended, or it is time to end them."""
         while self._kill_at is None and self._job_runs():
-            self._tick(_TICK_S)
+            self._tick(_MATCHING_TICK_S if self._spec.metrics else _TICK_S)
+            metrics.look()
+            if metrics.ends_the_job and self._ending is None:
+                say("the target is reached: stopping the job")
+                self._ending = _ending_now(0, "finished")
+                self._terminate(self._spec.stop_grace_s)
             self._check_controller()
             if time.monotonic() > self._time_is_up_at:
                 self._abandon("stopped", f"its {self._spec.timeout_s:g} s are over", timed_out=True)

@@ -26,6 +26,14 @@ class InstallSpec(TypedDict, total=False):
     implied: bool  # by a requirements.txt, with no `install:`
 
 
+class Until(TypedDict):
+    """The target at which a job ends."""
+
+    metric: str
+    relation: str
+    bound: float
+
+
 class JobSpec(TypedDict, total=False):
     """A job as it is sent. What is absent or None comes from the host's settings, or else the defaults."""
 
@@ -58,6 +66,8 @@ class JobSpec(TypedDict, total=False):
     data_adapters_only: bool
     lease_s: float | None
     timeout_s: float | None
+    metrics: dict[str, str]
+    until: Until | None
     checkpoint: Manifest | None
     stop_grace_s: float
 
@@ -159,6 +169,8 @@ class LaunchDocument(TypedDict):
     confirm_within_s: float
     lease: Lease | None
     timeout_s: float | None
+    metrics: dict[str, str]
+    until: Until | None
 
 
 class Launched(TypedDict):
@@ -244,6 +256,14 @@ class RankProgress(TypedDict):
     stack: list[StackFrame]  # innermost first; known once it has been quiet for some seconds
 
 
+class Sighting(TypedDict):
+    """target.json: a host's lowest rank that gives the target's metric, and when that reached the target."""
+
+    rank: int
+    time: float | None
+    step: int | None
+
+
 class JobState(TypedDict):
     state: Literal["absent", "running", "exited", "unknown"]  # only the controller says "unknown"
     exit_code: int | None
@@ -258,6 +278,7 @@ class JobState(TypedDict):
     timed_out: bool
     progress: list[RankProgress]  # now, or when it ended
     notices: list[str]
+    sighting: Sighting | None
 
 
 class StatusRequest(TypedDict):

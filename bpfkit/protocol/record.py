@@ -3,8 +3,8 @@
 from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
-from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec
-from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
+from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec, Until
+from bpfkit.protocol.results import CheckResult, DataPath, MetricSummary, ProvenCondition, RankSteps
 
 
 class CollectPatterns(TypedDict):
@@ -46,6 +46,8 @@ class RecordedJob(TypedDict):
     global_batch_size: int | None
     separate_groups: bool
     timeout_s: float | None
+    metrics: dict[str, str]
+    until: Until | None
     collect: CollectPatterns
     limiter: str
     sockets_only: bool
@@ -124,7 +126,21 @@ class Breakdown(TypedDict, total=False):
     gpu_idle_ms: float | None
 
 
-class RunResult(Breakdown):
+class RecordedMetric(MetricSummary):
+    host: str
+
+
+class Learning(TypedDict, total=False):
+    """What the job's own metrics add to a result."""
+
+    metrics: dict[str, RecordedMetric]
+    target: Literal["reached", "not reached", "diverged"] | None
+    time_to_target_s: float | None
+    steps_to_target: int | None
+    missing_metrics: list[str]  # those that the job's settings name, and that it never gave
+
+
+class RunResult(Breakdown, Learning):
     state: EndReason | Literal["running", "unknown"]
     exit_code: int | None
     failure: HostFailure | None

@@ -131,6 +131,18 @@ class RankSteps(TypedDict):
     measured_until: NotRequired[float | None]  # the end of the last of them, on the host's clock
 
 
+class MetricSummary(TypedDict):
+    rank: int  # the lowest that gave it
+    last: float | str  # "nan", "inf" or "-inf" where it is no number
+    count: int
+    origin: float  # on the host's clock: when that rank's first step began, or with no step, the job
+
+
+class TargetReached(TypedDict):
+    step: int
+    time_s: float
+
+
 class CheckResult(TypedDict):
     """What a check found. In a run's result, there is one for each check."""
 
@@ -162,6 +174,8 @@ class HostResult(JobState, Judgement):
     core_use: CoreUse | None
     was_told_to_stop: bool  # before anything else had ended it
     ending: Ending | None
+    metrics: dict[str, MetricSummary]
+    reached: TargetReached | None
     background_samples_per_step: float | None
     transport: DataPath | None
     backend: str | None

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from bpfkit.protocol.record import RecordedHost
 from bpfkit.protocol.results import HostResult
+from bpfkit.records.metrics import host_at_target
 
 
 class Cause(NamedTuple):
@@ -16,7 +17,7 @@ class Cause(NamedTuple):
 
 
 def without_aftermath(
-    results: Mapping[str, HostResult], hosts: Sequence[RecordedHost]
+    results: Mapping[str, HostResult], hosts: Sequence[RecordedHost], *, may_run_out_of_time: bool
 ) -> dict[str, HostResult]:
     """Give the hosts whose job broke off only after such a cause the ending of that cause."""
     offsets = {host["name"]: host["clock_offset_s"] or 0 for host in hosts}
@@ -25,7 +26,7 @@ def without_aftermath(
         for name, result in results.items()
         if (failure := result["failure"])
     }
-    cause = min(_causes(results, offsets), default=None)
+    cause = min(_causes(results, offsets, may_run_out_of_time), default=None)
     if cause is None or any(time < cause.time for time in failed_at.values()):
         return dict(results)
 
@@ -45,14 +46,23 @@ def without_aftermath(
     return {name: corrected(result) for name, result in results.items()}
 
 
-def _causes(results: Mapping[str, HostResult], offsets: Mapping[str, float]) -> Iterator[Cause]:
+def _causes(
+    results: Mapping[str, HostResult], offsets: Mapping[str, float], may_run_out_of_time: bool
+) -> Iterator[Cause]:
     # A rank that trains alone owes nothing to one that has had its steps.
     infos = [info for result in results.values() for info in result["infos"].values()]
     ranks = [rank for result in results.values() for rank in result["ranks"] if rank["measured_steps"]]
     all_have_trained_together = all(info.get("group_size") == len(ranks) for info in infos)
+    at_target = host_at_target(results)
     for name, result in results.items():
-        ending = result["ending"]
-        if ending and ending["reason"] == "stopped" and "since" in ending and not result["was_told_to_stop"]:
+        ending, sighting = result["ending"], result["sighting"]
+        if name == at_target and sighting and sighting["time"]:
+            yield Cause(sighting["time"] - offsets[name], "finished", 0)
+        if ending and result["timed_out"] and may_run_out_of_time:
+            yield Cause(ending["since"] - offsets[name], "finished", 0)
+        elif (
+            ending and ending["reason"] == "stopped" and "since" in ending and not result["was_told_to_stop"]
+        ):
             yield Cause(ending["since"] - offsets[name], "stopped", ending["exit_code"])
         for info in result["infos"].values():
             if info.get("ended_by") == "steps" and all_have_trained_together:

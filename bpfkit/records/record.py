@@ -65,6 +65,8 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "global_batch_size": None,
         "separate_groups": False,
         "timeout_s": None,
+        "metrics": {},
+        "until": None,
         "collect": {"include": [], "exclude": []},
         "limiter": defaults.LIMITER,
         "sockets_only": False,

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
-from bpfkit.protocol.record import HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
+from bpfkit.protocol.record import HostFailure, Learning, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
 from bpfkit.records.aftermath import without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import verdicts
 from bpfkit.records.hangs import find_hang
+from bpfkit.records.metrics import learning_of
 from bpfkit.records.throughput import GlobalBatch, global_batch
 
 _UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
@@ -47,7 +48,9 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
     results = {name: reply for name, reply in replies.items() if reply["state"] != "absent"}
     if is_final(record) or (record["result"] and not results):
         return
-    results = without_aftermath(results, record["hosts"])
+    # With a target, the time limit is how long a method may try. Not getting there is then a finding.
+    may_run_out = bool(record["job"]["until"]) and not find_hang(results, _STACK_IS_KNOWN_AFTER_S)
+    results = without_aftermath(results, record["hosts"], may_run_out_of_time=may_run_out)
     for host in record["hosts"]:
         found = results.get(host["name"])
         host["state"] = found["state"] if found else None
@@ -106,6 +109,8 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "transport": "+".join(sorted({part["transport"] for part in parts if part["transport"]})) or None,
         "ranks": ranks,
     }
+    learning: Learning = result
+    learning.update(learning_of(evidence))
     if failure:
         result["state"] = "failed"
     elif not is_complete:

@@ -1,5 +1,6 @@
 """A run: its folder, and the contents of its run.json."""
 
+import csv
 import json
 import shlex
 from collections import defaultdict
@@ -11,7 +12,7 @@ from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
-from bpfkit.records import results
+from bpfkit.records import metrics, results
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
 
@@ -96,6 +97,16 @@ class Run:
         return self.result.get("valid")
 
     @property
+    def time_to_target_s(self) -> float | None:
+        """How long the job took from its first step to its `until`. None if it never got there."""
+        return self.result.get("time_to_target_s")
+
+    def curves(self) -> dict[str, list[metrics.MetricPoint]]:
+        """Read each of the job's metrics that was collected, as points of `step`, `time_s` and `value`."""
+        found = self.result.get("metrics", {})
+        return {name: metrics.read_curve(self.path, name, metric) for name, metric in found.items()}
+
+    @property
     def checks(self) -> list[CheckResult]:
         """What each check that applies to the run has found."""
         return self.result.get("checks", [])
@@ -107,9 +118,9 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        """That of the first rank that failed, and 1 if a host could not tell or the `after:` tasks failed."""
+        """That of the first rank that failed. It is 1 if a host, the `after:` tasks or a metric failed."""
         went_wrong = self.result.get("state") == "unknown" or "after_tasks_failed" in self.result
-        return self.result.get("exit_code") or int(went_wrong)
+        return self.result.get("exit_code") or int(went_wrong or bool(self.result.get("missing_metrics")))
 
     @property
     def has_started(self) -> bool:
@@ -178,6 +189,7 @@ class Run:
             "command": shlex.join(job["command"]),
             "mean_step_ms": self.mean_step_ms,
             "warnings": "; ".join(self.warnings),
+            **metrics.columns_of(self.result),
         }
 
     def add_to_results(self) -> None:
@@ -187,11 +199,25 @@ class Run:
         path, row = self.path.parent / "results.csv", self.row()
         with locked(path), path.open("r+", newline="", errors="backslashreplace") as table:
             before = table.read()
-            columns = list(dict.fromkeys([*_FIRST_COLUMNS, *row]))
             if not before:
-                table.write(csv_text(columns, [row]))
+                table.write(csv_text(list(dict.fromkeys([*_FIRST_COLUMNS, *row])), [row]))
             elif self.id not in before:
-                heading = before.partition("\n")[0]  # an earlier release began it with fewer columns
-                kept = [name for name in columns if name in _FIRST_COLUMNS or name in heading]
+                heading, *earlier = before.split("\n")
+                columns, added = _columns_under(heading, row)
+                if added:
+                    table.seek(0)
+                    longer = f"{heading.rstrip()},{csv_text(added, []).rstrip()}\r"
+                    table.write("\n".join([longer, *earlier]))
                 table.write("" if before.endswith("\n") else "\r\n")
-                table.write(csv_text(kept, [row]).partition("\n")[2])
+                table.write(csv_text([*columns, *added], [row]).partition("\n")[2])
+
+
+def _columns_under(heading: str, row: Row) -> tuple[list[str], list[str]]:
+    """Find the columns that a table has, and those that it must gain to hold this row's metrics."""
+    names = next(csv.reader([heading]), [])
+    if tuple(names[: len(_FIRST_COLUMNS)]) != _FIRST_COLUMNS:  # its user has rearranged it
+        return list(_FIRST_COLUMNS), []
+    of_metrics = (
+        name for name in row if name.startswith(metrics.COLUMN_PREFIX) or name in metrics.TARGET_COLUMNS
+    )
+    return names, [name for name in of_metrics if name not in names and row[name] is not None]

@@ -20,6 +20,7 @@ from bpfkit.protocol.jobs import (
     StopRequest,
 )
 from bpfkit.records.hangs import Hang, find_hang
+from bpfkit.records.metrics import host_at_target
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
@@ -169,10 +170,13 @@ class Follower:
         if not self.lost:
             self.poll(0)
 
+    def _is_over(self) -> bool:
+        return self.has_gone_wrong or host_at_target(self.states) is not None
+
     def see_it_through(self, timeout_s: float | None = None) -> bool:
         """Wait for the job, and stop all of it once a part has failed. False if it was stopped for time."""
-        ended = self.until_it_ends(timeout_s, lambda: self.has_gone_wrong)
-        in_time = ended or self.has_gone_wrong
+        ended = self.until_it_ends(timeout_s, self._is_over)
+        in_time = ended or self._is_over()
         if not ended:
             is_futile = self.lost or self._hang or any(state["failure"] for state in self.states.values())
             self.stop_the_rest(PATIENCE_AFTER_FAILURE_S if is_futile else None)

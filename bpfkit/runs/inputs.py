@@ -3,6 +3,7 @@
 import getpass
 import hashlib
 import importlib.util
+import itertools
 import os
 import re
 import sys
@@ -10,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpfkit.common.defaults import SAMPLE_COMMAND
+from bpfkit.common.files import read_if_there
+from bpfkit.common.format import listed
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.config.profiler import load_profiler
@@ -37,6 +40,8 @@ class JobInputs:
         if install and self.install:
             mentions += _words(self.install)
         is_needed = job.workdir or workdir.names_a_file_in(self.folder, mentions)
+        if is_needed:
+            _refuse_an_unknown_target(project, self.folder)
         travels = is_needed and not all(_runs_in_place(job, host) for host in hosts)
         self.tree = workdir.code_tree(self.folder, project.runs_dir, mentions) if travels else None
         if self.install and self.tree and self.install["requirements_path"] not in self.tree.entries:
@@ -54,6 +59,20 @@ def spec_without_files(project: Project, host: Host) -> JobSpec:
     """Describe a host's job with the Python, the install and the GPUs that a start would give it."""
     spec: JobSpec = {**job_spec.spec_of(project.job, host), "project": _id_of(project)}
     return {**spec, **_from_our_environment(project.job, host)} if _runs_in_place(project.job, host) else spec
+
+
+def _refuse_an_unknown_target(project: Project, folder: Path) -> None:
+    """Refuse a target whose metric has no pattern, if none of the job's code can be calling `bpfkit.log`."""
+    job = project.job
+    if not job.until or job.until["metric"] in job.metrics or "bpfkit" in " ".join(job.command):
+        return
+    files = itertools.islice(workdir.code_files(folder, project.runs_dir), workdir.MOST_FILES)
+    if not any(file.suffix == ".py" and "bpfkit" in read_if_there(str(file)) for file in files):
+        name = job.until["metric"]
+        raise InputError(
+            f"{project.places['until']}: the metric {name!r} is unknown: no --metric has that name "
+            f"(there are: {listed(job.metrics) or 'none'}), and no script in {folder} uses bpfkit.log"
+        )
 
 
 def _id_of(project: Project) -> str:

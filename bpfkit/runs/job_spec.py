@@ -51,5 +51,7 @@ def spec_of(job: Job, host: Host) -> JobSpec:
         "steps": job.steps,
         "warmup": job.warmup,
         "timeout_s": job.timeout_s,
+        "metrics": job.metrics,
+        "until": job.until,
         "batch_size": job.batch_size,
     }

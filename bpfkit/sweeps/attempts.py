@@ -125,6 +125,11 @@ class Attempts:
             self.clear(attempt)
             self._refuse(changes)
         known.images |= images
+        is_first = all(earlier.outcome != "finished" for earlier in state.attempts)
+        if is_first and run.result.get("missing_metrics"):  # likely a slip, which would spoil every run
+            attempt.outcome = "dropped"
+            self.clear(attempt)
+            raise BpfkitError(f"run {run.id}: {'; '.join(run.result['reasons'])}")
         if run.valid and len(attempt.hosts) > 1:
             state.transport = state.transport or run.result["transport"]
         attempt.outcome = _outcome_of(run, lost_touch, attempt.interrupted)

@@ -35,6 +35,7 @@ _FOR_PEOPLE = (".log", ".out", ".err", ".md", ".rst", ".tex", ".html", ".pdf", "
 _HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
 # These change no measurement, or are compared in a better form.
 _NOT_COMPARED = ("name", "port", "collect", "workdir", "image", "timeout_s")
+_ONCE_UNSET: Fields = {"metrics": {}, "until": None}  # in a sweep from before they existed
 _NOT_CODE = "list what the job does not use in .bpfkitignore"
 _CREDENTIAL = re.compile(
     r"(?i)secret|pass(w|phrase|=)|credential|(api|access)_?key|(token|auth|pwd|_pat)_?\d*="
@@ -78,7 +79,7 @@ class Identity(msgspec.Struct, kw_only=True):
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
         # A condition that the sweep's bpfkit did not know was not set. Other new keys cannot be compared.
-        earlier: Fields = {quantity.field: None for quantity in quantities()} | before.job
+        earlier: Fields = {quantity.field: None for quantity in quantities()} | _ONCE_UNSET | before.job
         for key, was in earlier.items():
             if key not in self.job or self.job[key] == was:
                 continue

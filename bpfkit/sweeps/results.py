@@ -11,6 +11,7 @@ from bpfkit.config.axes.cpus_per_gpu import CoresPerGpu
 from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.record import SweepNote
+from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
 from bpfkit.records.run import Row, Run
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
@@ -104,7 +105,18 @@ class Results:
         self.points = [by_place[place] for place in sorted(by_place)]
         self._by_key = {grid.key_of(repeats.point): repeats for repeats in self.points}
         self.rows = [row for repeats in self.points for row in repeats.rows]
+        self._add_metric_columns()
         self.counts_samples = self.has("samples_per_s")
+
+    def _add_metric_columns(self) -> None:
+        """Give every row the columns of all metrics. A sweep whose job has none stays without them."""
+        self.metrics = sorted({name for run in self.runs for name in run.result.get("metrics", {})})
+        has_target = bool(self.journal.state.identity.job.get("until"))
+        added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
+        self.columns += added
+        for row in self.rows:
+            cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
+            row |= {column: cells.get(column) for column in added}
 
     @property
     def varied(self) -> list[str]:

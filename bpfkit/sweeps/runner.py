@@ -9,6 +9,7 @@ from bpfkit.common.excerpt import excerpt
 from bpfkit.common.format import counted, format_duration
 from bpfkit.config.project import Project
 from bpfkit.errors import InputError
+from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.record import new_run_id
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -151,6 +152,8 @@ class Runner:
         if run and run.valid:
             step_ms = run.mean_step_ms
             said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
+            if outcome := describe_outcome(run.record["job"]["until"], run.result):
+                said += f"; {outcome}"
             said += "".join(f"\n  warning: {warning}" for warning in run.warnings)
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem

@@ -37,6 +37,8 @@ def host_result(*ranks, evidence=None, **fields):
         "infos": {str(number): info for number, (info, _) in enumerate(pairs)},
         "was_told_to_stop": False,
         "ending": None,
+        "metrics": {},
+        "reached": None,
         **fields,
     }
 

@@ -149,6 +149,7 @@ def job_state(**fields):
         "timed_out": False,
         "progress": [],
         "notices": [],
+        "sighting": None,
         **fields,
     }
 

@@ -57,6 +57,8 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "mpi_key": None,
         "lease": None,
         "timeout_s": None,
+        "metrics": {},
+        "until": None,
         **changes,
     }
 

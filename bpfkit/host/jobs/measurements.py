@@ -17,6 +17,7 @@ from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import data_path
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.judgement import judge
+from bpfkit.host.jobs.metrics import summarise_metrics, target_reached
 from bpfkit.host.jobs.state import state_of
 
 if TYPE_CHECKING:
@@ -49,8 +50,12 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         untimed_ms=info.get("untimed_ms", 0),
         profiler=document.get("profiler") if document else None,
     )
+    metrics = summarise_metrics(folder, steps, state["started"] or 0)
+    until = document.get("until") if document else None
     return {
         **state,
+        "metrics": metrics,
+        "reached": target_reached(state, metrics.get(until["metric"]), steps) if until else None,
         **judge(evidence),
         "ranks": [summarise_steps(rank, lines) for rank, lines in steps.items()],
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *steps}},

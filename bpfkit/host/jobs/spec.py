@@ -11,7 +11,7 @@ from bpfkit.common import defaults
 if TYPE_CHECKING:
     from bpfkit.protocol.files import Manifest
     from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
-    from bpfkit.protocol.jobs import InstallSpec, JobSpec, ProfilerSpec
+    from bpfkit.protocol.jobs import InstallSpec, JobSpec, ProfilerSpec, Until
 
 
 class HostJob(NamedTuple):
@@ -44,6 +44,8 @@ class HostJob(NamedTuple):
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that a limit would cover
     lease_s: float | None = None
     timeout_s: float | None = None
+    metrics: Mapping[str, str] = {}
+    until: Until | None = None
     checkpoint: Manifest | None = None  # files to resume from
     stop_grace_s: float = 30
 

@@ -134,6 +134,8 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
         "mpi_key": peers[0]["mpi_key"],
         "numa_cpus": [near[rank % len(near)] for rank in range(peers[index]["nproc"])],
         "timeout_s": job.timeout_s,
+        "metrics": dict(job.metrics),
+        "until": job.until,
         "confirm_within_s": grace_s(folder.host),
         "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,
     }

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         JobStatus,
         LogPiece,
         ManualRank,
+        Sighting,
         Started,
         StatusRequest,
     )
@@ -48,6 +49,7 @@ ABSENT: JobState = {
     "timed_out": False,
     "progress": [],
     "notices": [],
+    "sighting": None,
 }
 
 _LOOK_EVERY_S = 0.5
@@ -104,6 +106,7 @@ def state_of(folder: RunFolder) -> JobState:
         "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
         "timed_out": bool(ending and ending.get("timed_out")),
         "notices": folder.notices(),
+        "sighting": _sighting(folder),
     }
     if running:
         state["progress"] = progress_of(folder, time.time())
@@ -116,6 +119,11 @@ def state_of(folder: RunFolder) -> JobState:
     if not running:
         state["state"] = "exited"
     return state
+
+
+def _sighting(folder: RunFolder) -> Sighting | None:
+    sighting: Sighting | None = read_json(f"{folder.control}/target.json")
+    return sighting
 
 
 def _last_sign_of_life(folder: RunFolder, started: Started) -> Ending:

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from bpfkit.job.metric_log import log
 from bpfkit.job.stepping import steps
 from bpfkit.job.workloads.common import (
     join_torch_group,
@@ -72,6 +73,7 @@ def train(options: argparse.Namespace) -> None:
             optimizer.step()
             if step == 1 or step % options.log_every == 0:
                 report(f"step {step} loss {loss.item():.4f}")
+                log(loss=loss)
     except KeyboardInterrupt:
         sys.exit(130)
     except SystemExit:  # --steps, or a preemption

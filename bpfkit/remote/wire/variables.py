@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from bpfkit.assets import asset
 from bpfkit.common import defaults, profilers
+from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
 from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import InputError
@@ -150,6 +151,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "exclude": _items,
     "nproc": int,
     "grace_s": _grace_s,
+    "metrics": lambda given: {parse_metric_name(name): parse_pattern(text) for name, text in given.items()},
+    "until": parse_until,
     "timeout_s": lambda value: parse_duration(_as_text(value)),
     "runtime": lambda value: _choice(value, RUNTIMES.names()),
     "limiter": lambda value: _choice(value, limiters()),

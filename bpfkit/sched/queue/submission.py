@@ -31,6 +31,7 @@ CARRIED = (
     "batch_size",
     "global_batch_size",
     "separate_groups",
+    "metrics",
     "collect",
 )
 _TASKS = "Ansible tasks would run in the server, with its logins and its sudo"

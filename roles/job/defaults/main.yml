@@ -21,6 +21,8 @@ job_batch_size: null
 job_global_batch_size: null
 job_separate_groups: false
 job_timeout: null
+job_metrics: {}
+job_until: null
 job_install: null
 job_before: null
 job_after: null

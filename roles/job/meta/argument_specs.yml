@@ -63,6 +63,12 @@ argument_specs:
       job_global_batch_size:
         type: int
         description: Samples per step over all ranks, if ranks share batches.
+      job_metrics:
+        type: dict
+        description: Patterns that find metrics in the job's output, by name.
+      job_until:
+        type: str
+        description: End the job at a target, such as loss<=2.5.
       job_timeout:
         type: raw
         description: Stop the job after this long, as in 90s or 2h.

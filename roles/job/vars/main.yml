@@ -31,6 +31,8 @@ job_spec: >-
     'global_batch_size': job_global_batch_size | int or none,
     'separate_groups': job_separate_groups | bool,
     'timeout_s': job_timeout,
+    'metrics': job_metrics,
+    'until': job_until or none,
     'install': job_install,
     'before': job_before,
     'after': job_after,

@@ -11,6 +11,7 @@ MB = 10**6
 STEP = {"ms": 100, "sent_bytes": MB}
 TRACED = {**STEP, "phase": "profiled", "traced": True}
 CORES = {"machine": "m", "cores": 4, "busy": 2.1, "by_job": 1.0}
+LOSS = {"loss": {"rank": 0, "last": 2.5, "count": 9, "origin": 100.0}}
 STRANGER = {"gpu": 0, "pid": 7, "name": "python", "uid": 1001, "user": "bob", "run": None}
 
 
@@ -34,9 +35,11 @@ def result(steps=(*[STEP] * 10, TRACED), group_size=2, reply=(), **changes):
         data_path="socket", steps=len(lines), host_count=2, step_lines=lines, **seen | changes
     )
     host = host_result(
-        (rank_info(group_size), lines), evidence=evidence, **{"core_use": CORES, **dict(reply)}
+        (rank_info(group_size), lines),
+        evidence=evidence,
+        **{"core_use": CORES, "metrics": LOSS, **dict(reply)},
     )
-    return result_of(host, host)
+    return result_of(host, host, metrics={"loss": "loss (.*)"})
 
 
 STOPPED = {"reason": "stopped", "exit_code": 143}
@@ -136,6 +139,7 @@ FAULTS = [
         "does not count",
         {"samples": samples(lambda at: {"held_back": None})},
     ),
+    ("metrics_given", "failed", "never matched", {"reply": {"metrics": {}}}),
     ("links_covered", "failed", "link to node7", {"samples": samples(lambda at: {"free_links": ["node7"]})}),
     ("profile_times_typical", "warning", "took 10 ms each", {"steps": [STEP, STEP, TRACED | {"ms": 10}]}),
     ("profile_times_typical", "unchecked", "no measured steps", {"steps": [TRACED]}),

@@ -1,0 +1,46 @@
+"""`bpfkit.log`: a script says how its training is going."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any, Mapping
+
+from bpfkit.job import recorder
+from bpfkit.job.rank_settings import RankSettings
+from bpfkit.job.writing import harmless
+
+
+def log(metrics: Mapping[str, Any] | None = None, /, *, step: int | None = None, **named: Any) -> None:
+    """Record the values of metrics, as in `bpfkit.log(loss=loss)`. Outside a bpfkit job this does nothing.
+
+    A value is a number, or a tensor that holds one. Reading that waits for its GPU, as `.item()` does.
+
+    Args:
+        metrics: Those whose names cannot be keywords, such as `val/loss`.
+        step: The step that they belong to. By default, the one that bpfkit has counted.
+    """
+    record, settings = recorder.current(), RankSettings.read(os.environ)
+    if record is None or settings is None or settings.background is not None:
+        return
+    # In a loop of `steps()`, a step is counted only after its body.
+    counted = record.count + int(record.is_in_loop)
+    path = settings.stem().with_suffix(".metrics.jsonl")
+    for name, value in {**(metrics or {}), **named}.items():
+        _log_one(path, name, value, counted if step is None else step)
+
+
+@harmless
+def _log_one(path: Path, name: str, value: Any, step: int) -> None:
+    number = float(value.item() if hasattr(value, "item") else value)
+    append(path, str(name), number, time.time(), int(step))
+
+
+def append(path: Path, name: str, value: float, at: float, step: int | None) -> None:
+    stored = value if math.isfinite(value) else str(value)  # JSON has no NaN
+    line = json.dumps({"name": name, "value": stored, "step": step, "time": round(at, 6)})
+    with path.open("a") as file:
+        file.write(f"{line}\n")
