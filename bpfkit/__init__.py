@@ -16,12 +16,25 @@ _HOMES = {
     "init_jax": "bpfkit.job.jax_cluster",
     "run": "bpfkit.api",
     "sweep": "bpfkit.api",
+    "load": "bpfkit.api",
+    "compare": "bpfkit.api",
     "analyze": "bpfkit.report.run.report",
     "BpfkitError": "bpfkit.errors",
     "InputError": "bpfkit.errors",
 }
 
-__all__ = ["BpfkitError", "InputError", "analyze", "init_jax", "log", "run", "steps", "sweep"]
+__all__ = [
+    "BpfkitError",
+    "InputError",
+    "analyze",
+    "compare",
+    "init_jax",
+    "load",
+    "log",
+    "run",
+    "steps",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides
-from bpfkit.records.run import Run
+from bpfkit.errors import InputError
+from bpfkit.records.store import RunStore
 from bpfkit.remote.cluster import Cluster
+from bpfkit.report.run.shown import ShownRun
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import SILENT, Listener
 from bpfkit.runs.start import Start, StartOptions
 
 if TYPE_CHECKING:
+    from bpfkit.report.run.compare import Comparison
+    from bpfkit.report.sweep.baseline import Choice
     from bpfkit.report.sweep.report import SweepReport
 
 StrPath = str | os.PathLike[str]
@@ -29,7 +33,7 @@ def run(
     install: bool = False,
     force: bool = False,
     **settings: object,
-) -> Run:
+) -> ShownRun:
     """Do what `bpfkit run` does. `settings` are keys of bpfkit.yml, and override it.
 
     A job that fails is a result, with its `exit_code`. One that cannot be started raises `BpfkitError`.
@@ -38,7 +42,7 @@ def run(
     with _cluster(project, inventory, hosts) as cluster:
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
         follow_and_collect(cluster, started)
-    return started
+    return ShownRun(started.path, started.record)
 
 
 def sweep(
@@ -50,6 +54,7 @@ def sweep(
     install: bool = False,
     force: bool = False,
     redo: bool = False,
+    baseline: "Choice | None" = None,
     progress: Callable[[str], object] | None = None,
     **settings: object,
 ) -> "SweepReport":
@@ -57,6 +62,7 @@ def sweep(
 
     `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
     """
+    from bpfkit.report.sweep.baseline import check_baseline
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
@@ -64,10 +70,33 @@ def sweep(
     options = StartOptions(install=install, force=force)
     listener = _Lines(progress) if progress else SILENT
     with _cluster(project, inventory, hosts) as cluster:
-        results = Runner(cluster, project, options, listener, redo=redo).go()
-    report = SweepReport(results)
+        runner = Runner(cluster, project, options, listener, redo=redo)
+        check_baseline(baseline, project.sweep.axes, runner.folder)
+        results = runner.go()
+    report = SweepReport(results, baseline=baseline)
     report.write()
     return report
+
+
+def load(name: StrPath | None = None, *, baseline: "Choice | None" = None) -> "ShownRun | SweepReport":
+    """Open a stored sweep or run (by default the latest run), by its name or folder. Nothing is run."""
+    from bpfkit.report.sweep.report import find_sweeps
+
+    if found := find_sweeps([] if name is None else [name], baseline):
+        return found
+    store = RunStore(load_project().runs_dir)
+    return ShownRun.open(store.locate(None if name is None else os.path.expanduser(name)))
+
+
+def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | SweepReport":
+    """Do what `bpfkit report A B` does, for two runs or for several sweeps. Nothing is written."""
+    from bpfkit.report.run.compare import Comparison
+    from bpfkit.report.sweep.report import find_sweeps
+    from bpfkit.traces.analysis import measure
+
+    if len(names) < 2:
+        raise InputError("name two runs, or two sweeps or more, to compare; bpfkit.load opens one")
+    return find_sweeps(names, baseline) or Comparison(measure(names[0]), measure(names[1]))
 
 
 class _Lines(Listener):

@@ -20,6 +20,13 @@ workers_option = click.option(
     help="Processes that read files (default: one per core).",
 )
 
+baseline_option = click.option(
+    "--baseline",
+    multiple=True,
+    metavar="AXIS=LEVEL",
+    help="Also give a sweep's ratios to this level, such as method=ddp. Repeatable.",
+)
+
 
 class Numbers(click.ParamType):  # type: ignore[type-arg]
     """Ranks or steps, as single numbers and ranges."""
@@ -50,7 +57,7 @@ class _ReadsTraces(click.Command):
 
 @click.command(cls=_ReadsTraces)
 @click.argument("path", required=False)
-@click.argument("other", required=False)
+@click.argument("others", nargs=-1, metavar="[OTHER]...")
 @click.option("--html", type=output_file, metavar="FILE", help="Also write a self-contained page.")
 @click.option(
     "--csv", type=output_file, metavar="FILE", help="Also write a table as CSV; - prints only that."
@@ -68,11 +75,13 @@ class _ReadsTraces(click.Command):
 @click.option(
     "--comm", multiple=True, metavar="REGEX", help="Count kernels that match as communication. Repeatable."
 )
+@baseline_option
 @workers_option
 @json_option
 def report(
     path: str | None,
-    other: str | None,
+    others: tuple[str, ...],
+    baseline: tuple[str, ...],
     html: Path | None,
     csv: Path | None,
     table: str,
@@ -84,26 +93,28 @@ def report(
     """Show where a step's time goes, and which rank holds the others up.
 
     PATH is a run (by default the latest), or any folder, archive or file of traces. With OTHER, show what
-    changed from PATH to OTHER. For a sweep, draw its figures and page.
+    changed from PATH to OTHER. For a sweep, draw its figures and page. Several sweeps are compared as
+    methods.
     """
     from bpfkit.cli.sweep import report_on_sweep
     from bpfkit.report.outputs import check_output
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.run.report import Report
-    from bpfkit.report.sweep.report import find_sweep
+    from bpfkit.report.sweep.report import find_sweeps
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
     csv_on_stdout = csv == Path("-")
     if csv_on_stdout and as_json:
         raise InputError("--json and --csv - both need stdout; give --csv a file")
+    names = [] if path is None else [path, *others]
     for output in filter(None, (html, csv)):
-        check_output(output, filter(None, (path, other)))
-    if not other and (sweep := find_sweep(path)):
+        check_output(output, names)
+    if sweep := find_sweeps(names, baseline):
         report_on_sweep(sweep, html=html, csv=csv, as_json=as_json)
         return
     analysis = measure(path, **reading)
-    result = Comparison(analysis, measure(other, **reading)) if other else Report(analysis)
+    result = Comparison(analysis, measure(others[0], **reading)) if others else Report(analysis)
     if as_json:
         print_json(result.to_dict())
     elif csv_on_stdout:

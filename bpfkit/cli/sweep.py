@@ -7,6 +7,7 @@ import click
 
 from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
+from bpfkit.cli.report import baseline_option
 from bpfkit.cli.target import Target, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 from bpfkit.common.format import counted
@@ -42,8 +43,11 @@ sweep_options = options(
 @dry_run_option
 @axis_options
 @sweep_options
+@baseline_option
 @job_options
-def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any) -> int:
+def sweep(
+    target: Target, as_json: bool, dry_run: bool, redo: bool, baseline: tuple[str, ...], **flags: Any
+) -> int:
     """Run a job at each combination of values, and draw the figures.
 
     \b
@@ -52,6 +56,7 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
     from bpfkit.config.sweep import as_overrides
+    from bpfkit.report.sweep.baseline import check_baseline
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
@@ -59,11 +64,12 @@ def sweep(target: Target, as_json: bool, dry_run: bool, redo: bool, **flags: Any
     project = target.project(as_overrides(settings))
     with target.cluster(project) as cluster:
         runner = Runner(cluster, project, start_options, Terminal(), redo=redo)
+        check_baseline(baseline, project.sweep.axes, runner.folder)
         if dry_run:
             _print_dry_run(runner.dry_run(), as_json=as_json)
             return 0
         results = runner.go()
-    report = SweepReport(results)
+    report = SweepReport(results, baseline=baseline)
     report.write()
     if not as_json:
         click.echo()

@@ -64,5 +64,6 @@ def figure_style() -> Iterator[None]:
 def render(figure: Figure) -> Images:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
+    figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Images(png.getvalue(), pdf.getvalue())

@@ -1,73 +1,17 @@
 """Figures, tables and the methods paragraph, from a sweep whose records are made here."""
 
-import json
 import math
 
 import pytest
 
-from bpfkit.config.job import Job
-from bpfkit.records.record import new_record
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.methods import methods
-from bpfkit.report.sweep.tables import notes
+from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.verdict import notes
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.identity import Identity
-from bpfkit.sweeps.journal import Attempt, Journal, State
-from bpfkit.sweeps.results import Results
 from tests.harness import bpfkit, shapes
-
-G = 10**9
-BANDWIDTH, CLOCK, CORES = "bandwidth_bps", "gpu_clock_mhz", "cpus_per_gpu"
-HOST = {
-    "gpus": [shapes.gpu_identity(name="NVIDIA A100", driver="570.86")],
-    "runtime": "docker",
-    "image": {"name": "lab/torch:2", "id": "sha256:1", "digest": None, "workdir": None},
-    "versions": {"torch": "2.7.1", "nccl": "2.26"},
-}
-CODE = {"commit": "abcdef0123456789", "dirty": False, "folder": "/code", "digest": None}
-
-
-def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda point, repeat: True, **more):
-    job = Job(command=("python", "train.py")).as_stored()
-    identity = Identity(axes=list(axes), job=job, hosts={}, images={}, code={})
-    journal = Journal(folder, State(identity=identity, model="net", axes=axes, repeats=repeats, seed=7))
-    for number, (point, repeat) in enumerate(grid.schedule(grid.points_of(axes), repeats, 7)):
-        names = [f"gpu{n}" for n in range(point.get("hosts", 2))]
-        ms, valid = step_ms(point, repeat), is_valid(point, repeat)
-        hosts = [shapes.recorded_host(name, **HOST) for name in names]
-        record = new_record(f"run{number}", job, hosts, [], CODE)
-        record["conditions"] = [shapes.recorded_condition("tc", names[0])]
-        record["sweep"] = {
-            "name": "s",
-            "point": point,
-            "repeat": repeat,
-            "conditions": {name: ["tc"] for name in names},
-            "cores_per_gpu": point.get(CORES, 8),
-            "memory_per_gpu_bytes": 2**36,
-        }
-        record["result"] = shapes.run_result(
-            state="finished" if ms else "failed",
-            valid=bool(ms and valid),
-            reasons=[] if ms and valid else ["gpu0: the tc limit ended mid-run"],
-            step_ms=ms,
-            samples_per_s=ms and 32_000 * len(names) / ms,
-            measured_steps=55,
-            transport="socket",
-            backend="nccl",
-            **more,
-        )
-        (folder / record["run"]).mkdir(parents=True)
-        (folder / record["run"] / "run.json").write_text(json.dumps(record))
-        attempt = {
-            "point": point,
-            "repeat": repeat,
-            "hosts": names,
-            "outcome": "finished" if ms else "failed",
-        }
-        journal.state.attempts.append(Attempt(run=record["run"], **attempt))
-    journal.save()
-    return Results(journal)
+from tests.report.made import BANDWIDTH, CLOCK, CORES, G, made_sweep
 
 
 @pytest.fixture
@@ -82,7 +26,7 @@ def results(tmp_path):
 
 
 def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(results):
-    figures = {name: figure for name, _, figure in figures_of(results)}
+    figures = {name: figure for name, _, figure in figures_of(Study([results]))}
     plot = figures["step_time_vs_bandwidth"].axes[0]
     one_host, two_hosts = plot.containers
 
@@ -99,7 +43,7 @@ def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(re
 
 def test_figures_and_methods_use_the_mean_where_every_run_has_one(tmp_path):
     results = made_sweep(tmp_path / "runs/s", {BANDWIDTH: [G, None]}, 1, lambda *_: 10, mean_step_ms=60)
-    figures = {name: figure for name, _, figure in figures_of(results)}
+    figures = {name: figure for name, _, figure in figures_of(Study([results]))}
     assert list(figures["step_time_vs_bandwidth"].axes[0].containers[0][0].get_ydata()) == [60, 60]
     assert "mean of 55 steps" in methods(results)
 
@@ -153,7 +97,7 @@ def test_report_gives_one_page_with_figures_table_and_methods(results, tmp_path)
     page = (tmp_path / "page.html").read_text()
 
     assert "200.0 \u00b1 2.5" in said
-    assert page.count('src="data:image/png') == page.count('href="data:application/pdf') == 5
+    assert page.count('src="data:image/png') == page.count('href="data:application/pdf') == 7
     assert "200.0 \u00b1 2.5" in page and "the tc limit ended mid-run" in page and "seed 7" in page
 
 
@@ -179,18 +123,20 @@ def test_other_axes_split_the_sensitivity_table_and_a_failed_point_is_a_gap(tmp_
         (BANDWIDTH, [G, 10 * G, 100 * G, None], "Bandwidth (Gbit/s), log scale", [0, 1 / 3, 2 / 3, 1]),
         (CLOCK, [900, 1000, 1400], "GPU clock (MHz)", [0, 0.2, 1]),
         ("arg:--lr", ["1e-4", "1e-3", "0.01"], "--lr, log scale", [0, 0.5, 1]),
+        ("arg:wait", ["0", "1", "10", "100"], "wait, log scale", [0, 1 / 3, 2 / 3, 1]),
+        ("arg:wait", ["0", "10", "40"], "wait", [0, 0.25, 1]),
         ("env:A", ["1", "1.0", "x"], "A", [0, 0.5, 1]),
     ],
 )
-def test_values_stand_to_scale(axis, values, label, places):
-    scale = scale_of(axis, values)
+def test_values_stand_to_scale(tmp_path, axis, values, label, places):
+    scale = scale_of(Study([made_sweep(tmp_path, {axis: values}, 1, lambda *_: 10)]), axis)
     assert (scale.label, [scale.places[value] for value in values]) == (label, pytest.approx(places))
 
 
 def test_the_notes_and_the_methods_tell_of_warnings_and_withheld_figures(tmp_path):
     checks = [{"name": "cores_unshared", "state": "warning", "detail": "others took half"}]
     made = made_sweep(tmp_path, {BANDWIDTH: [G]}, 1, lambda *_: 50, checks=checks, samples_withheld="unsure")
-    assert notes(made) == [
+    assert notes(Study([made])) == [
         "1 Gbit/s, repeat 1, has a warning: others took half",
         "samples a second are withheld: unsure",
     ]

@@ -1,16 +1,18 @@
 """What changed between two runs."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import click
 import msgspec
 
 from bpfkit.common.format import MISSING, format_milliseconds, format_number, format_rate, numbered, printable
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.report.run import charts, tables
-from bpfkit.report.run.report import FORMAT, Report, rows_as_csv
+from bpfkit.report.run.report import FORMAT, TOP, Report, rows_as_csv
 from bpfkit.report.run.verdict import (
     PART_LABELS,
     joined_reasons,
@@ -21,7 +23,7 @@ from bpfkit.report.run.verdict import (
 from bpfkit.storage import write_atomically
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.rows import Hotspot
-from bpfkit.ui import html
+from bpfkit.ui import html, notebook
 from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
@@ -109,12 +111,23 @@ def _stragglers(analysis: Analysis) -> str:
     return numbered("rank", analysis.late_ranks) if analysis.late_ranks else "none"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """Two runs side by side. It can be shown in all the ways that a `Report` can."""
 
     a: Analysis
     b: Analysis
+
+    def __repr__(self) -> str:
+        return click.unstyle(self.text())
+
+    def _repr_html_(self) -> str:
+        return notebook.output(None, self.verdict(), self._tables(TOP), self._notes())
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A plain row for each figure, collective, kernel and operator."""
+        return [msgspec.structs.asdict(change) for change in self.changes()]
 
     def changes(self) -> list[Difference]:
         a, b = _figures(self.a), _figures(self.b)
@@ -196,14 +209,14 @@ class Comparison:
             **sides,
         }
 
-    def to_csv(self, table: str) -> str:
+    def to_csv(self, table: str = "figures") -> str:
         wanted = table if table in BY_NAME else "figures"
         return rows_as_csv(Difference, [change for change in self.changes() if change.table == wanted])
 
-    def text(self, top: int) -> str:
+    def text(self, top: int = TOP) -> str:
         return layout(None, self.verdict(), self._tables(top), self._notes())
 
-    def write_html(self, path: Path, *, top: int) -> None:
+    def write_html(self, path: str | os.PathLike[str], *, top: int = TOP) -> None:
         sides = (("A", self.a), ("B", self.b))
         stacks = [charts.Stack(side, parts) for side, one in sides if (parts := parts_of_step(one.mean))]
         page = html.document(
@@ -213,7 +226,7 @@ class Comparison:
             html.table_sections(self._tables(top)),
             html.notes_section(self._notes()),
         )
-        write_atomically(path, page)
+        write_atomically(Path(path), page)
 
 
 def _cells(one: Difference) -> list[str]:

@@ -10,7 +10,7 @@ import msgspec
 
 from bpfkit.errors import InputError
 from bpfkit.report.run.page import report_page
-from bpfkit.report.run.text import report_text
+from bpfkit.report.run.text import report_cell, report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
@@ -60,6 +60,14 @@ class Report:
 
     def __repr__(self) -> str:
         return click.unstyle(self.text())
+
+    def _repr_html_(self) -> str:
+        return report_cell(self._analysis, top=TOP)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A plain row for each rank. `to_dict` has the other tables in this form."""
+        return [msgspec.to_builtins(rank) for rank in self.ranks]
 
     def text(self, top: int = TOP, *, per_step: bool = False) -> str:
         return report_text(self._analysis, top=top, per_step=per_step)

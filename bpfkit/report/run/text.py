@@ -1,11 +1,13 @@
-"""The report on a run, as text for the terminal."""
+"""The report on a run, as text for the terminal or for a notebook."""
 
 import click
 
 from bpfkit.report.run import tables
 from bpfkit.report.run.verdict import verdict
 from bpfkit.traces.analysis import Analysis
+from bpfkit.ui import notebook
 from bpfkit.ui.layout import layout
+from bpfkit.ui.table import Table
 
 RANKS_IN_A_SUMMARY = 16
 
@@ -18,9 +20,18 @@ def print_summary(analysis: Analysis) -> None:
 
 
 def report_text(analysis: Analysis, *, top: int, per_step: bool) -> str:
+    return layout(tables.title(analysis), verdict(analysis), _shown(analysis, top, per_step), analysis.notes)
+
+
+def report_cell(analysis: Analysis, *, top: int) -> str:
+    shown = _shown(analysis, top, per_step=False)
+    return notebook.output(tables.title(analysis), verdict(analysis), shown, analysis.notes)
+
+
+def _shown(analysis: Analysis, top: int, per_step: bool) -> list[Table]:
     shown = []
     if analysis.profiler or not tables.logged_steps(analysis).rows:
         shown.append(tables.ranks(analysis))
     shown.append(tables.steps_of_each_rank(analysis) if per_step else tables.steps(analysis, top))
     shown += tables.details(analysis, top)
-    return layout(tables.title(analysis), verdict(analysis), shown, analysis.notes)
+    return shown

@@ -1,45 +1,23 @@
-"""What a sweep's figures show, and where each value stands on an axis. Nothing here draws."""
+"""Sorts points into curves and panels, and places each level on its axis. Nothing here draws."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bpfkit.common.format import shortened
 from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.report.sweep.levels import SWEEP, number_of
+from bpfkit.report.sweep.study import OVER_SOCKETS, Study
 from bpfkit.sweeps import grid
-from bpfkit.sweeps.results import Estimate, Repeats, Results
 
 MOST_CURVES = 8  # in one panel
 _LOG_FROM_RATIO = 8
 
 
-class Metric(NamedTuple):
-    """What a figure shows on its vertical axis."""
-
-    name: str
+class Panel(NamedTuple):
     title: str
-    unit: str | None  # None for a share of the ideal, which is drawn in percent
-    estimate: Callable[[Repeats], Estimate | None]
-    invalid: Callable[[Repeats], list[float]]  # what the invalid runs measured
-
-    @property
-    def label(self) -> str:
-        return self.title if self.is_share else f"{self.title} ({self.unit})"
-
-    @property
-    def is_share(self) -> bool:
-        return self.unit is None
-
-
-class CurvePoint(NamedTuple):
-    value: Level
-    estimate: Estimate | None
-    invalid: list[float]
-    unmeasured: bool  # a run was invalid, and has no number to draw
-
-
-# Panel's title -> curve's label -> its points.
-Panels = dict[str, dict[str, list[CurvePoint]]]
+    setting: Point  # the levels that its curves share
+    curves: dict[str, Point]  # by label, the levels that make each
 
 
 class Scale(NamedTuple):
@@ -47,101 +25,77 @@ class Scale(NamedTuple):
     places: dict[Level, float]  # from 0 to 1
     ticks: dict[Level, str]
     is_numeric: bool
+    detached: tuple[Level, ...] = ()  # levels that have no true place on it
 
 
-def metrics(results: Results, axis: str) -> Iterator[Metric]:
-    """Choose the metrics to draw against an axis, from those that the runs measured."""
+def panels_of(study: Study, *taken: str) -> list[Panel]:
+    """Share out the axes that a figure has not taken for its own.
 
-    def of(
-        name: str, title: str, unit: str, column: str, convert: Callable[[float], float] = float
-    ) -> Metric:
-        return Metric(
-            name,
-            title,
-            unit,
-            lambda repeats: repeats.estimate(column, convert),
-            lambda repeats: [convert(value) for value in repeats.values(column, valid=False)],
-        )
-
-    def is_measured(column: str) -> bool:
-        return any(row[column] for row in results.rows)
-
-    if not is_measured("step_ms"):
-        if is_measured("duration_s"):
-            yield of("run_time", "Run time", "s", "duration_s")
-        return
-    yield of("step_time", "Step time", "ms", results.step_column)
-    if is_measured("samples_per_s"):
-        yield of("throughput", "Throughput", "samples/s", "samples_per_s")
+    The methods make the curves. Without methods, other axes do, as far as the curves can be told apart.
+    The rest make panels.
+    """
+    others = [axis for axis in study.varied if axis not in taken]
+    if study.method_axis in others:
+        of_curves = [study.method_axis]
     else:
-        yield of("throughput", "Throughput", "steps/s", results.step_column, lambda ms: 1000 / ms)
-    if is_measured("energy_j"):
-        yield of("energy", "GPU energy per run", "kJ", "energy_j", lambda joules: joules / 1000)
-    if axis == grid.HOSTS:
-        yield Metric(
-            "scaling_efficiency", "Scaling efficiency", None, results.efficiency, results.invalid_efficiencies
-        )
+        of_curves = list(others)
+        while len(of_curves) > 1 and math.prod(len(study.axes[axis]) for axis in of_curves) > MOST_CURVES:
+            of_curves.pop()
+    curves: dict[str, Point] = {}
+    for levels in grid.combinations({axis: study.axes[axis] for axis in of_curves}):
+        label = shortened(study.describe(levels), 60)
+        curves[f"{label} ({len(curves) + 1})" if label in curves else label] = levels
+    return [
+        Panel(shortened(study.describe_varied(setting), 60), setting, curves)
+        for setting in study.settings(*taken, *of_curves)
+    ]
 
 
-def panels_of(results: Results, axis: str, metric: Metric) -> Panels:
-    """Sort the points into curves and panels.
-
-    The other axes make the curves, as far as those can be told apart, and the rest make panels.
-    """
-    others = [other for other in results.varied if other != axis]
-    split = len(others)
-    while split > 1 and math.prod(len(results.axes[other]) for other in others[:split]) > MOST_CURVES:
-        split -= 1
-    panels: Panels = {}
-    for point in grid.combinations(results.axes):
-        # One host has no link, so its point belongs to the curve of every rate.
-        repeats = results.at(point)
-        if repeats is None:
-            continue
-        title = _name_of(point, others[split:])
-        label = _name_of(point, others[:split])
-        invalid = metric.invalid(repeats)
-        unmeasured = sum(not row["valid"] for row in repeats.rows) > len(invalid)
-        found = CurvePoint(point[axis], metric.estimate(repeats), invalid, unmeasured)
-        panels.setdefault(title, {}).setdefault(label, []).append(found)
-    return panels
-
-
-def _name_of(point: Point, axes: Sequence[str]) -> str:
-    return shortened(grid.describe({axis: point[axis] for axis in axes}), 60) if axes else ""
-
-
-def heading(axis: str) -> str:
-    return shortened(axis_of(axis).heading_of(axis), 40)
-
-
-def scale_of(axis: str, values: Sequence[Level]) -> Scale:
-    """Place the values of an axis, and word its ticks.
-
-    Numbers stand to scale, which is logarithmic over a wide range. No limit stands a step beyond the last.
-    """
-    numbers = {value: number for value in values if (number := grid.as_number(value)) not in (None, math.inf)}
-    finite = sorted({number for number in numbers.values() if number is not None})
-    unit, size = axis_of(axis).unit.scale_for(max(finite, default=0))
+def ticks_of(study: Study, axis: str) -> tuple[str, dict[Level, str]]:
+    """Word an axis: its label, with the unit, and its levels in that unit."""
+    levels = study.axes[axis]
+    largest = max((level for level in levels if isinstance(level, int | float)), default=0)
+    unit, size = ("", 1) if axis == SWEEP else axis_of(axis).unit.scale_for(largest)
     ticks = {
-        value: f"{value / size:.4g}"
-        if unit and isinstance(value, int | float)
-        else shortened(grid.amount(axis, value), 24)
-        for value in values
+        level: f"{level / size:.4g}"
+        if unit and isinstance(level, int | float)
+        else shortened(study.amount(axis, level), 24).replace(f" {OVER_SOCKETS}", f"\n{OVER_SOCKETS}")
+        for level in levels
     }
-    label = heading(axis) + (f" ({unit})" if unit else "")
-    is_numeric = len(finite) + values.count(None) == len(values)
+    return shortened(study.heading(axis), 40) + (f" ({unit})" if unit else ""), ticks
+
+
+def scale_of(study: Study, axis: str) -> Scale:
+    """Place the levels of an axis.
+
+    Numbers stand to scale, which is logarithmic over a wide range. No limit stands a step beyond the last
+    number, and so does zero before the first on a logarithmic scale.
+    """
+    label, ticks = ticks_of(study, axis)
+    levels = study.axes[axis]
+    numbers = {level: number for level in levels if (number := number_of(axis, level)) is not None}
+    finite = sorted(set(numbers.values()) - {math.inf})
+    is_numeric = len(set(numbers.values())) == len(levels)
+    detached = [level for level, number in numbers.items() if number == math.inf]
     if not is_numeric or len(finite) < 2:
-        return Scale(
-            label, {value: at / (len(values) - 1) for at, value in enumerate(values)}, ticks, is_numeric
-        )
-    is_log = finite[0] > 0 and finite[-1] >= _LOG_FROM_RATIO * finite[0] and len(finite) > 2
+        return Scale(label, _evenly(levels), ticks, is_numeric, tuple(detached))
+    positive = [number for number in finite if number > 0]
+    is_log = finite[0] >= 0 and len(positive) > 2 and positive[-1] >= _LOG_FROM_RATIO * positive[0]
     stretch: Callable[[float], float] = math.log if is_log else float
-    low, high = stretch(finite[0]), stretch(finite[-1])
-    share = 1 - max(1 / len(finite), 0.22) if None in values else 1
-    places = {value: share * (stretch(number or 0) - low) / (high - low) for value, number in numbers.items()}
-    if None in values:
-        places[None] = 1.0
-    if is_log:
-        label += ", log scale"
-    return Scale(label, places, ticks, is_numeric=True)
+    to_scale = positive if is_log else finite
+    step = max(1 / (len(levels) - 1), 0.22)
+    start = step if len(to_scale) < len(finite) else 0
+    end = 1 - step if detached else 1
+    low, high = stretch(to_scale[0]), stretch(to_scale[-1])
+    places = {
+        level: start + (end - start) * (stretch(number) - low) / (high - low)
+        if number in to_scale
+        else float(number > 0)
+        for level, number in numbers.items()
+    }
+    detached = [level for level, number in numbers.items() if number not in to_scale]
+    return Scale(label + (", log scale" if is_log else ""), places, ticks, True, tuple(detached))
+
+
+def _evenly(levels: Sequence[Level]) -> dict[Level, float]:
+    return {level: at / (len(levels) - 1) for at, level in enumerate(levels)}

@@ -7,6 +7,7 @@ from bpfkit.common.format import counted, listed
 from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.records.run import Run
+from bpfkit.report.sweep.targets import describe_misses, target_of
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
 
@@ -112,6 +113,7 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         else:
             average = f"the median of {_span(steps, 'step')} on its slowest rank"
         yield f"A run's step time is {average}{without}."
+    yield from _target(results, runs)
     if max(counts) > 1:
         yield "We report means over the repeats, with 95% confidence intervals from Student's t distribution."
     if bad := sum(not row["valid"] for row in results.rows):
@@ -126,6 +128,16 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
     versions = listed(run.record["versions"]["bpfkit"] for run in runs)
     yield f"The runs were made {when} with bpfkit {versions}."
+
+
+def _target(results: Results, runs: Sequence[Run]) -> Iterator[str]:
+    if target := target_of(runs[0]):
+        yield (
+            f"The target was {target}, and a run's time to it counts from the start of its first step until "
+            "the job first gave such a value."
+        )
+        if missed := describe_misses(results.rows):
+            yield f"{missed}; a point with such a run has no mean time to the target."
 
 
 def _runs_by_point(results: Results) -> list[int]:

@@ -1,4 +1,4 @@
-"""The HTML page of a sweep."""
+"""A sweep as an HTML page, and as the output of a notebook's cell."""
 
 import base64
 import shlex
@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.report.sweep import tables
+from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.methods import methods
-from bpfkit.sweeps.results import Results
-from bpfkit.ui import html
+from bpfkit.report.sweep.mismatches import mismatches
+from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.verdict import notes, verdict
+from bpfkit.ui import html, notebook
 from bpfkit.ui.html import Html, section, tag
 
 if TYPE_CHECKING:
@@ -17,34 +20,62 @@ if TYPE_CHECKING:
 _PIXELS_PER_INCH = 145  # two figures of a column's width side by side
 
 
-def sweep_page(results: Results, figures: Sequence["Drawn"]) -> str:
-    points = tables.points(results)
-    runs = tables.runs(results)
-    gallery = tag("div", map(_figure, figures), style="display:flex;flex-wrap:wrap;gap:20px 32px")
+def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
+    points, *comparisons = tables.summary(study)
+    runs = tables.runs(study)
+    commands = (
+        (f"{name}: " if study.is_combined else "") + shlex.join(one.journal.state.identity.job["command"])
+        for name, one in study.sweeps.items()
+    )
+    is_alarming = bool(mismatches(study)) or not all(row["valid"] for row in study.rows)
+    crossed = [tag("li", crossing.sentence(study)) for crossing in crossings(study)]
     return html.document(
         points.title,
-        html.remarks([shlex.join(results.journal.state.identity.job["command"])]),
-        html.verdict_box(tables.verdict(results), alarming=not all(r["valid"] for r in results.rows)),
-        section("Figures", gallery) if figures else Html(),
+        html.remarks(commands),
+        html.verdict_box(verdict(study), alarming=is_alarming),
+        section("Figures", _gallery(figures)) if figures else Html(),
         section(
             "Points",
             html.table_body(points),
             tag("details", tag("summary", runs.title), html.table_body(runs)),
         ),
-        html.notes_section(tables.notes(results, most=None)),
-        section("Methods", tag("p", methods(results))),
+        html.table_sections(comparisons),
+        section("Where methods change places", tag("ul", crossed)) if crossed else Html(),
+        html.notes_section(notes(study, most=None)),
+        section("Methods", (tag("p", paragraph) for paragraph in method_paragraphs(study))),
     )
+
+
+def sweep_cell(study: Study, figures: Sequence["Drawn"]) -> str:
+    shown = (
+        tag("figure", _image(figure), tag("figcaption", figure.caption), style=_width(figure, 110))
+        for figure in figures
+    )
+    return notebook.output(None, verdict(study), tables.summary(study), notes(study), shown)
+
+
+def method_paragraphs(study: Study) -> list[str]:
+    return [(f"{name}: " if study.is_combined else "") + methods(one) for name, one in study.sweeps.items()]
+
+
+def _gallery(figures: Sequence["Drawn"]) -> Html:
+    return tag("div", map(_figure, figures), style="display:flex;flex-wrap:wrap;gap:20px 32px")
 
 
 def _figure(figure: "Drawn") -> Html:
-    def url(kind: str, data: bytes) -> str:
-        return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    link = tag("a", "PDF", href=_url("application/pdf", figure.images.pdf), download=f"{figure.name}.pdf")
+    caption = tag("figcaption", f"{figure.caption} ", link, class_="remark")
+    return tag("figure", _image(figure), caption, style=_width(figure, _PIXELS_PER_INCH))
 
-    image = tag("img", src=url("image/png", figure.images.png), alt=figure.caption).removesuffix("</img>")
-    link = tag("a", "PDF", href=url("application/pdf", figure.images.pdf), download=f"{figure.name}.pdf")
-    return tag(
-        "figure",
-        Html(image),
-        tag("figcaption", f"{figure.caption} ", link, class_="remark"),
-        style=f"margin:0;max-width:100%;width:{figure.inches * _PIXELS_PER_INCH:.0f}px",
-    )
+
+def _image(figure: "Drawn") -> Html:
+    image = tag("img", src=_url("image/png", figure.images.png), alt=figure.caption, style="max-width:100%")
+    return Html(image.removesuffix("</img>"))
+
+
+def _width(figure: "Drawn", pixels_per_inch: int) -> str:
+    return f"margin:0;max-width:100%;width:{figure.inches * pixels_per_inch:.0f}px"
+
+
+def _url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

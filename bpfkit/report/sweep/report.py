@@ -1,89 +1,140 @@
-"""A sweep's results as Python values, text, JSON, figures and a page."""
+"""The results of a sweep, or of several, as Python values, text, JSON, figures and a page."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bpfkit.errors import InputError
+from bpfkit.records.run import Row
 from bpfkit.report.sweep import tables
-from bpfkit.report.sweep.methods import methods
-from bpfkit.report.sweep.page import sweep_page
+from bpfkit.report.sweep.baseline import Choice
+from bpfkit.report.sweep.crossings import crossings
+from bpfkit.report.sweep.mismatches import mismatches
+from bpfkit.report.sweep.page import method_paragraphs, sweep_cell, sweep_page
+from bpfkit.report.sweep.races import races
+from bpfkit.report.sweep.records import curve_records, point_records
+from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.verdict import notes, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.sweeps.journal import Journal, is_sweep
-from bpfkit.sweeps.results import Results
+from bpfkit.sweeps.results import CSV_NAME, Results
 from bpfkit.ui.layout import layout
 
 FORMAT = 1
+FIGURES_IN_A_CELL = 3
+_LONGEST_NAME = 200
 
 
 class SweepReport:
-    """The results of a sweep.
+    """The results of a sweep, or of several side by side.
 
-    `rows` are those of results.csv, `points` are their means over the repeats, and the rest are paths.
+    `rows` are those of results.csv, and `points` are their means over the repeats.
     """
 
-    def __init__(self, results: Results) -> None:
-        self._results = results
-        self.path = results.journal.folder
-        self.name = self.path.name
-        self.rows = results.rows
-        self.points = tables.point_records(results)
-        self.methods = methods(results)
-        self.csv = results.csv
-        self.sensitivity = results.sensitivity
+    def __init__(self, *sweeps: Results, baseline: Choice | None = None) -> None:
+        self._study = study = Study(sweeps, baseline)
+        self.name = study.name
+        self.path = sweeps[0].journal.folder
+        if study.is_combined:
+            self.path = self.path.with_name(self.name[:_LONGEST_NAME])
+        self.rows = study.rows
+        self.points = point_records(study)
+        self.verdict = verdict(study)
+        self.warnings = mismatches(study)
+        self.first_to_target = [race.to_dict() for race in races(study)]
+        self.crossings = [crossing.to_dict() for crossing in crossings(study)]
+        self.methods = "\n\n".join(method_paragraphs(study))
+        self.csv = self.path / CSV_NAME
+        self.sensitivity = None if study.is_combined else sweeps[0].sensitivity
         self.page = self.path / "report.html"
         self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
 
     def __repr__(self) -> str:
         return click.unstyle(self.text())
 
+    def __fspath__(self) -> str:
+        """Stand for the sweep's folder, as in `bpfkit.compare(a, b)`."""
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        from bpfkit.report.sweep.figures import draw
+
+        return sweep_cell(self._study, draw(self._study, FIGURES_IN_A_CELL))
+
+    def curves(self) -> list[Row]:
+        """List every value of a metric that a run logged, with the run's point."""
+        return list(curve_records(self._study))
+
     def text(self) -> str:
-        results = self._results
-        return layout(None, tables.verdict(results), [tables.points(results)], tables.notes(results))
+        return layout(None, self.verdict, tables.summary(self._study), notes(self._study))
 
     def to_dict(self) -> dict[str, Any]:
+        study = self._study
         return {
             "format": FORMAT,
             "name": self.name,
             "path": str(self.path),
+            "sweeps": {name: str(one.journal.folder) for name, one in study.sweeps.items()},
             "csv": str(self.csv),
             "sensitivity": self.sensitivity and str(self.sensitivity),
             "page": str(self.page),
             "figures": list(map(str, self.figures)),
+            "verdict": self.verdict,
+            "warnings": self.warnings,
             "methods": self.methods,
+            "until": study.target._asdict() if study.target else None,
+            "baseline": study.baseline or None,
+            "first_to_target": self.first_to_target,
+            "crossings": self.crossings,
             "points": self.points,
             "rows": self.rows,
         }
 
     def to_csv(self) -> str:
-        return csv_text(self._results.columns, self.rows)
+        return csv_text(self._study.columns, self.rows)
 
     def write(self) -> None:
-        """Write the figures and the page into the sweep's folder."""
+        """Write the figures and the page into `path`. Several sweeps get their joint table there too."""
         from bpfkit.report.sweep.figures import draw
 
-        drawn = draw(self._results)
+        drawn = draw(self._study)
         self.figures = []
         for figure in drawn:
             self.figures += figure.images.write(self.path / "figures", figure.name)
-        write_atomically(self.page, sweep_page(self._results, drawn))
+        write_atomically(self.page, sweep_page(self._study, drawn))
+        if self._study.is_combined:
+            write_atomically(self.csv, self.to_csv())
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         from bpfkit.report.sweep.figures import draw
 
-        write_atomically(Path(path), sweep_page(self._results, draw(self._results)))
+        write_atomically(Path(path), sweep_page(self._study, draw(self._study)))
 
 
-def find_sweep(named: str | os.PathLike[str] | None) -> SweepReport | None:
-    """Find a sweep by its folder, its sweep.json or results.csv, or its name. None if that is no sweep."""
+def find_sweeps(names: Sequence[str | os.PathLike[str]], baseline: Choice | None) -> SweepReport | None:
+    """Report on the sweeps that are named. None if they are something else, such as runs."""
+    folders = list(map(_folder_of, names))
+    found = [folder for folder in folders if folder]
+    if len(found) < len(names) and (found or len(names) > 2):
+        other = os.fspath(names[folders.index(None)])
+        raise InputError(f"{other} is not a sweep; compare two runs, or any number of sweeps")
+    if baseline and not found:
+        raise InputError("a baseline is a level of a sweep's axis; name a sweep, or leave the baseline out")
+    if not found:
+        return None
+    return SweepReport(*(Results(Journal.open(folder)) for folder in found), baseline=baseline)
+
+
+def _folder_of(named: str | os.PathLike[str]) -> Path | None:
+    """Find a sweep by its folder, its sweep.json or results.csv, or its name."""
     from bpfkit.config.project import load_project
 
-    if named is None:
-        return None
     path = Path(named).expanduser()
-    if not path.exists():
-        path = load_project().runs_dir / named
-    elif path.name in ("sweep.json", "results.csv"):
+    if path.is_file() and path.name in ("sweep.json", CSV_NAME):
         path = path.parent
-    return SweepReport(Results(Journal.open(path.resolve()))) if is_sweep(path) else None
+    elif not path.exists():
+        path = load_project().runs_dir / named
+    return path.resolve() if is_sweep(path) else None

@@ -1,134 +1,179 @@
-"""A sweep's tables and its verdict as text, for the terminal and the page alike."""
+"""A sweep's tables, for the terminal, the page and a notebook alike."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from bpfkit.common.format import MISSING, counted, format_milliseconds, format_number, format_rate, printable
-from bpfkit.config.axes import Point
-from bpfkit.sweeps import grid
-from bpfkit.sweeps.results import Estimate, Repeats, Results
-from bpfkit.ui.table import Table, cell, figure_columns
+from bpfkit.common.format import MISSING, format_number, format_rate, listed, shortened
+from bpfkit.records.metrics import COLUMN_PREFIX
+from bpfkit.records.run import Row
+from bpfkit.report.sweep import measures, targets
+from bpfkit.report.sweep.measures import Measure
+from bpfkit.report.sweep.races import Race, Standing, races
+from bpfkit.report.sweep.study import OVER_SOCKETS, Study
+from bpfkit.sweeps.results import Estimate, Repeats
+from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
-MOST_NOTES = 20
+MOST_METRICS = 4
 _MEANS = {
     "clock_mhz": "clock (MHz)",
     "compute_ms": "compute (ms)",
     "exposed_comm_ms": "exposed comm (ms)",
     "energy_j": "energy (J)",
 }
+_LEADS = {
+    Standing.CLEAR: "clear",
+    Standing.SINGLE_RUNS: "single runs, so the noise is unknown",
+    Standing.WITHIN_NOISE: "within the noise of {rivals}",
+    Standing.UNDECIDED: "undecided: {rivals} might be sooner",
+    Standing.NONE_REACHED: "none reached it in every repeat",
+}
+
+Cells = tuple[str, Callable[[Repeats], str]]  # a column's heading, and how to word a point in it
 
 
-def point_records(results: Results) -> list[dict[str, Any]]:
-    """List the means of each point. A key that ends in `_ci` is half of the 95% confidence interval."""
-    records = []
-    for repeats in results.points:
-        record: dict[str, Any] = {**repeats.point, "runs": len(repeats.rows), "valid_runs": _valid(repeats)}
-        for column in ("step_ms", "mean_step_ms", "samples_per_s"):
-            record[column], record[f"{column}_ci"] = repeats.estimate(column) or (None, None)
-        efficiency = results.efficiency(repeats)
-        record["scaling_efficiency"] = efficiency.mean if efficiency else None
-        records.append(record)
-    return records
+def summary(study: Study) -> list[Table]:
+    """Give the tables that every form of the report shows. Some may have no rows."""
+    return [points(study), ratios(study), first_to_target(study)]
 
 
-def points(results: Results) -> Table:
-    def mean(repeats: Repeats, column: str) -> float | None:
+def points(study: Study) -> Table:
+    def mean(column: str, spell: Callable[[float], str], repeats: Repeats) -> str:
         found = repeats.estimate(column)
-        return found.mean if found else None
+        return spell(found.mean) if found else MISSING
 
-    rows = [
-        [
-            *_labels(repeats.point),
-            _with_margin(repeats.estimate(results.step_column)),
-            _with_margin(repeats.estimate("samples_per_s")),
-            f"{scaled.mean:.0%}" if (scaled := results.efficiency(repeats)) else MISSING,
-            cell(mean(repeats, "measured_bps"), format_rate),
-            *(cell(mean(repeats, column)) for column in _MEANS),
-            f"{_valid(repeats)} of {len(repeats.rows)}",
-        ]
-        for repeats in results.points
+    def scaling(repeats: Repeats) -> str:
+        found = measures.scaling_efficiency(study).read(repeats).estimate
+        return f"{found.mean:.0%}" if found else MISSING
+
+    cells: list[Cells] = [
+        ("to target (s)", partial(_reading, measures.time_to_target(study))),
+        *((f"last {shortened(name, 24)}", partial(_last_value, name)) for name in _metrics(study)),
+        ("step (ms)", lambda repeats: _with_margin(repeats.estimate(study.step_column))),
+        ("samples/s", lambda repeats: _with_margin(repeats.estimate("samples_per_s"))),
+        ("scaling", scaling),
+        ("peak traffic", partial(mean, "measured_bps", format_rate)),
+        *((heading, partial(mean, column, format_number)) for column, heading in _MEANS.items()),
+        ("valid", lambda repeats: f"{sum(row['valid'] for row in repeats.rows)} of {len(repeats.rows)}"),
     ]
-    header = ["step (ms)", "samples/s", "scaling", "peak traffic", *_MEANS.values(), "valid"]
-    has_margins = any(len(repeats.values("step_ms")) > 1 for repeats in results.points)
-    footnotes = ["Means over the valid repeats, \u00b1 their 95% confidence interval."] if has_margins else []
-    if not results.counts_samples and any(map(results.efficiency, results.points)):
-        footnotes.append("Scaling takes each rank to train on a batch of its own, of one size throughout.")
-    columns = figure_columns(*_headings(results), *header)
-    return Table(f"Sweep {results.journal.folder.name}", columns, rows, footnotes, keys=len(results.axes))
+    title = f"Sweeps {listed(study.sweeps)}" if study.is_combined else f"Sweep {study.name}"
+    return _of_points(study, title, cells, study.points, list(_footnotes(study)))
 
 
-def runs(results: Results) -> Table:
-    figures = (results.step_column, "step_ms_p10", "step_ms_p90", "samples_per_s")
+def ratios(study: Study) -> Table:
+    def ratio(measure: Measure, repeats: Repeats) -> str:
+        own, baseline = measure.read(repeats), study.baseline_of(repeats)
+        if own.estimate and baseline and measure.read(baseline).misses:
+            return "baseline missed"
+        return _reading(measures.against_baseline(study, measure), repeats)
+
+    cells: list[Cells] = [
+        (one.name.replace("_", " "), partial(ratio, one)) for one in measures.measured(study)
+    ]
+    others = [repeats for repeats in study.points if study.baseline_of(repeats) is not repeats]
+    footnote = "Each mean divided by the baseline's, with the other axes the same. A time below 1 is shorter."
+    title = f"Relative to {study.describe(study.baseline)}"
+    return _of_points(study, title, cells, others if study.baseline else [], [footnote])
+
+
+def first_to_target(study: Study) -> Table:
+    method = study.method_axis or ""
+    axes = [axis for axis in study.varied if axis != method]
+
+    def row(race: Race) -> list[str]:
+        rivals = listed(study.phrase(method, rival) for rival in race.rivals)
+        return [
+            *(study.amount(axis, race.setting[axis]) for axis in axes),
+            study.phrase(method, race.leader) if race.time else "none",
+            _with_margin(race.time),
+            _LEADS[race.standing].format(rivals=rivals),
+        ]
+
+    columns = figure_columns(*map(study.title, axes), "fastest", "time (s)") + text_columns("its lead")
+    return Table(f"First to {study.target}", columns, list(map(row, races(study))), keys=len(axes) or 1)
+
+
+def runs(study: Study) -> Table:
+    def last(row: Row, metric: str) -> str:
+        value = row.get(COLUMN_PREFIX + metric)
+        return MISSING if value is None else targets.format_metric(float(value))
+
+    figures = (study.step_column, "step_ms_p10", "step_ms_p90", "samples_per_s")
     rows = [
         [
-            *_labels(repeats.point),
+            *_labels(study, repeats),
             str(row["repeat"]),
+            cell(row[targets.TIME]) if row.get("target") == targets.REACHED else row.get("target") or MISSING,
+            *(last(row, metric) for metric in _metrics(study)),
             *(cell(row[column]) for column in figures),
             cell(row["measured_bps"], format_rate),
             cell(row["duration_s"]),
             "yes" if row["valid"] else "NO",
             row["run"] or MISSING,
         ]
-        for repeats in results.points
+        for repeats in study.points
         for row in repeats.rows
     ]
-    header = ["repeat", "step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
-    return Table("Every run", figure_columns(*_headings(results), *header, "valid", "run"), rows)
+    header = ["repeat", "to target (s)", *(f"last {metric}" for metric in _metrics(study))]
+    header += ["step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
+    return Table("Every run", figure_columns(*map(study.title, study.axes), *header, "valid", "run"), rows)
 
 
-def verdict(results: Results) -> list[str]:
-    timed = [(found.mean, r.point) for r in results.points if (found := r.estimate(results.step_column))]
-    valid = sum(map(_valid, results.points))
-    count = f"{valid} of {counted(len(results.rows), 'run')} {'is' if valid == 1 else 'are'} valid."
-    if len(results.rows) == 1:
-        count = "The one run is valid." if valid else "The one run is not valid."
-    if not timed:
-        why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
-        return [f"No valid run measured a step time. {why if valid else ''}".strip(), count]
-
-    def step(ms: float, point: Point) -> str:
-        varied = {axis: point[axis] for axis in results.varied}
-        return format_milliseconds(ms) + (f" at {printable(grid.describe(varied))}" if varied else "")
-
-    fastest = min(timed, key=lambda pair: pair[0])
-    slowest = max(timed, key=lambda pair: pair[0])
-    if len(timed) == 1:
-        return [f"A step takes {step(*fastest)}.", count]
-    ratio = slowest[0] / fastest[0]
-    return [f"A step takes from {step(*fastest)} to {step(*slowest)}, {ratio:.2f} times as long.", count]
+def socket_remarks(study: Study) -> list[str]:
+    remark = (
+        f"{OVER_SOCKETS} marks runs with no limit that were kept to TCP sockets, as the limited ones are."
+    )
+    return [remark] if study.forced_sockets else []
 
 
-def notes(results: Results, most: int | None = MOST_NOTES) -> list[str]:
-    """Say why each run that does not count was invalid or failed, and what the others' figures lack."""
-    lines = [
-        f"{grid.describe(repeats.point)}, repeat {row['repeat']}, "
-        f"{'is invalid' if row['state'] == 'finished' else 'failed'}: {row['reason']}"
-        for repeats in results.points
-        for row in repeats.rows
-        if not row["valid"]
-    ]
-    lines += [
-        f"{grid.describe(repeats.point)}, repeat {row['repeat']}, has a warning: {row['warnings']}"
-        for repeats in results.points
-        for row in repeats.rows
-        if row["valid"] and row["warnings"]
-    ]
-    withheld = dict.fromkeys(run.result.get("samples_withheld") for run in results.runs if run.step_ms)
-    lines += [f"samples a second are withheld: {why}" for why in withheld if why]
-    if most and len(lines) > most:
-        lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
-    return lines
+def _footnotes(study: Study) -> Iterator[str]:
+    if any(len(repeats.values("step_ms")) > 1 for repeats in study.points):
+        yield "Means over the valid repeats, \u00b1 their 95% confidence interval."
+    if study.target:
+        yield f"The target is {study.target}. A point has a mean time only if no repeat missed it."
+    if len(study.metrics) > MOST_METRICS:
+        yield f"results.csv has all {len(study.metrics)} metrics."
+    if any(not one.counts_samples and any(map(one.efficiency, one.points)) for one in study.sweeps.values()):
+        yield "Scaling takes each rank to train on a batch of its own, of one size throughout."
+    yield from socket_remarks(study)
 
 
-def _valid(repeats: Repeats) -> int:
-    return sum(row["valid"] for row in repeats.rows)
+def _of_points(
+    study: Study, title: str, cells: list[Cells], shown: list[Repeats], footnotes: list[str]
+) -> Table:
+    columns = figure_columns(*map(study.title, study.axes), *(heading for heading, _ in cells))
+    rows = [[*_labels(study, repeats), *(word(repeats) for _, word in cells)] for repeats in shown]
+    return Table(title, columns, rows, footnotes, keys=len(study.axes))
 
 
-def _headings(results: Results) -> list[str]:
-    return [printable(grid.title(axis)) for axis in results.axes]
+def _metrics(study: Study) -> list[str]:
+    """Choose the metrics that have a column: the target's first, and then any that were not finite."""
+
+    def rank(metric: str) -> tuple[bool, bool]:
+        is_finite = not any(targets.last_value(repeats, metric).not_finite for repeats in study.points)
+        return all(target.metric != metric for target in study.targets), is_finite
+
+    return sorted(study.metrics, key=rank)[:MOST_METRICS]
 
 
-def _labels(point: Point) -> list[str]:
-    return [grid.amount(axis, value) for axis, value in point.items()]
+def _labels(study: Study, repeats: Repeats) -> list[str]:
+    return [study.amount(axis, level) for axis, level in repeats.point.items()]
+
+
+def _reading(measure: Measure, repeats: Repeats) -> str:
+    reading = measure.read(repeats)
+    return str(reading.misses) if reading.misses else _with_margin(reading.estimate)
+
+
+def _last_value(metric: str, repeats: Repeats) -> str:
+    last = targets.last_value(repeats, metric)
+    if last.not_finite:
+        words = listed(map(targets.format_metric, last.not_finite))
+        count = len(last.not_finite)
+        return words if count == last.runs else f"{words} in {count} of {last.runs}"
+    if last.estimate is None:
+        return MISSING
+    mean, margin = last.estimate
+    return targets.format_metric(mean) + ("" if margin is None else f" \u00b1 {margin:.2g}")
 
 
 def _with_margin(found: Estimate | None) -> str:

@@ -1,0 +1,1 @@
+"""One module for each kind of figure. Importing any of them loads matplotlib."""

@@ -1,0 +1,131 @@
+"""What is compared between points, such as a step's time, and the noise that a comparison must clear."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from bpfkit.report.sweep import targets
+from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.targets import Misses
+from bpfkit.sweeps.results import Estimate, Repeats, estimate
+
+
+class Reading(NamedTuple):
+    """One measure at one point. Where a repeat missed the target, the others give no estimate."""
+
+    estimate: Estimate | None
+    values: Sequence[float] = ()  # of the valid runs
+    invalid: Sequence[float] = ()  # what the invalid runs measured
+    unmeasured: bool = False  # a run was invalid, and has nothing to draw
+    misses: Misses = Misses()
+
+
+class Measure(NamedTuple):
+    name: str
+    title: str
+    unit: str | None
+    read: Callable[[Repeats], Reading]
+    is_relative: bool = False  # to something that stands at 1
+    is_percent: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
+
+
+def of_column(
+    name: str, title: str, unit: str, column: str, convert: Callable[[float], float] = float
+) -> Measure:
+    def read(repeats: Repeats) -> Reading:
+        values, invalid = ([convert(v) for v in repeats.values(column, valid=kind)] for kind in (True, False))
+        return Reading(estimate(values), values, invalid, _invalid_runs(repeats) > len(invalid))
+
+    return Measure(name, title, unit, read)
+
+
+def step_time(study: Study) -> Measure:
+    return of_column("step_time", "Step time", "ms", study.step_column)
+
+
+def throughput(study: Study) -> Measure:
+    if _is_measured(study, "samples_per_s"):
+        return of_column("throughput", "Throughput", "samples/s", "samples_per_s")
+    return of_column("throughput", "Throughput", "steps/s", study.step_column, lambda ms: 1000 / ms)
+
+
+def time_to_target(study: Study) -> Measure:
+    def read(repeats: Repeats) -> Reading:
+        reached = [row for row in repeats.rows if row.get("target") == targets.REACHED]
+        values = [row[targets.TIME] for row in reached if row["valid"]]
+        invalid = [row[targets.TIME] for row in reached if not row["valid"]]
+        unmeasured = any(not row["valid"] and not row.get("target") for row in repeats.rows)
+        misses = targets.misses_of(repeats)
+        return Reading(None if misses else estimate(values), values, invalid, unmeasured, misses)
+
+    return Measure("time_to_target", f"Time to {study.target or 'target'}", "s", read)
+
+
+def scaling_efficiency(study: Study) -> Measure:
+    def read(repeats: Repeats) -> Reading:
+        results, own = study.source_of(repeats)
+        invalid = results.invalid_efficiencies(own)
+        return Reading(results.efficiency(own), (), invalid, _invalid_runs(own) > len(invalid))
+
+    return Measure("scaling_efficiency", "Scaling efficiency", None, read, is_relative=True, is_percent=True)
+
+
+def times(study: Study) -> list[Measure]:
+    """List the times that methods are compared by, the most telling first."""
+    found = [time_to_target(study)] if study.target else []
+    if _is_measured(study, "step_ms"):
+        found.append(step_time(study))
+    elif _is_measured(study, "duration_s"):
+        found.append(of_column("run_time", "Run time", "s", "duration_s"))
+    return found
+
+
+def measured(study: Study) -> list[Measure]:
+    found = times(study)
+    if _is_measured(study, "step_ms"):
+        found.append(throughput(study))
+        if _is_measured(study, "energy_j"):
+            found.append(of_column("energy", "GPU energy per run", "kJ", "energy_j", lambda j: j / 1000))
+    return found
+
+
+def against_baseline(study: Study, measure: Measure) -> Measure:
+    """Divide a measure by that of the baseline, at the same levels of the other axes."""
+
+    def read(repeats: Repeats) -> Reading:
+        own, baseline = measure.read(repeats), study.baseline_of(repeats)
+        there = measure.read(baseline).estimate if baseline else None
+        if not there or not there.mean:
+            return Reading(None, misses=own.misses)
+        ratio = own.estimate and (Estimate(1.0, None) if baseline is repeats else _ratio(own.estimate, there))
+        values, invalid = ([value / there.mean for value in each] for each in (own.values, own.invalid))
+        return Reading(ratio, values, invalid, own.unmeasured, own.misses)
+
+    title = f"{measure.title} relative to {study.describe(study.baseline)}"
+    return Measure(f"{measure.name}_ratio", title, None, read, is_relative=True)
+
+
+def is_clearly_below(a: Estimate, b: Estimate) -> bool:
+    """Whether the 95% interval of the difference lies wholly on one side. A single run shows nothing."""
+    if a.margin is None or b.margin is None:
+        return False
+    return b.mean - a.mean > math.hypot(a.margin, b.margin)
+
+
+def _ratio(here: Estimate, there: Estimate) -> Estimate:
+    ratio = here.mean / there.mean
+    if here.margin is None or there.margin is None:
+        return Estimate(ratio, None)
+    return Estimate(ratio, math.hypot(here.margin, ratio * there.margin) / there.mean)
+
+
+def _is_measured(study: Study, column: str) -> bool:
+    return any(row[column] for row in study.rows)
+
+
+def _invalid_runs(repeats: Repeats) -> int:
+    return sum(not row["valid"] for row in repeats.rows)

@@ -1,0 +1,88 @@
+"""Which method reaches the target first, at each setting of the other axes."""
+
+import math
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from bpfkit.config.axes import Level, Point
+from bpfkit.records.run import Row
+from bpfkit.report.sweep import targets
+from bpfkit.report.sweep.measures import is_clearly_below, time_to_target
+from bpfkit.report.sweep.study import Study
+from bpfkit.sweeps.results import Estimate, Repeats
+
+
+class Standing(StrEnum):
+    CLEAR = "clear"
+    SINGLE_RUNS = "single runs"
+    WITHIN_NOISE = "within noise"
+    UNDECIDED = "undecided"  # a rival without a mean may have been sooner
+    NONE_REACHED = "none reached"  # in all of its repeats
+
+
+class Race(NamedTuple):
+    setting: Point
+    standing: Standing
+    leader: Level = None  # the least mean, among the methods whose repeats all reached the target
+    time: Estimate | None = None
+    rivals: tuple[Level, ...] = ()  # those that keep the lead from being clear
+
+    def to_dict(self) -> dict[str, Any]:
+        mean, margin = self.time or (None, None)
+        return {
+            "setting": self.setting,
+            "standing": self.standing.value,
+            "leader": self.leader,
+            targets.TIME: mean,
+            f"{targets.TIME}_ci": margin,
+            "rivals": list(self.rivals),
+        }
+
+
+def races(study: Study) -> list[Race]:
+    method = study.method_axis
+    if method is None or study.target is None:
+        return []
+    found = []
+    for setting in study.settings(method):
+        field = {rival: study.at({**setting, method: rival}) for rival in study.axes[method]}
+        if any(field.values()):
+            found.append(_race(study, setting, field))
+    return found
+
+
+def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> Race:
+    read = time_to_target(study).read
+    readings = {rival: read(repeats) for rival, repeats in field.items() if repeats}
+    means = {rival: reading.estimate for rival, reading in readings.items() if reading.estimate}
+    if not means:
+        return Race(setting, Standing.NONE_REACHED)
+    leader = min(means, key=lambda rival: means[rival].mean)
+    time, latest = means.pop(leader), max(readings[leader].values)
+    unsettled = tuple(
+        rival
+        for rival, repeats in field.items()
+        if rival != leader and rival not in means and _soonest_s(study, repeats) <= latest
+    )
+    if unsettled:
+        return Race(setting, Standing.UNDECIDED, leader, time, unsettled)
+    close = tuple(rival for rival, other in means.items() if not is_clearly_below(time, other))
+    if time.margin is None or any(means[rival].margin is None for rival in close):
+        return Race(setting, Standing.SINGLE_RUNS, leader, time, close)
+    return Race(setting, Standing.WITHIN_NOISE if close else Standing.CLEAR, leader, time, close)
+
+
+def _soonest_s(study: Study, repeats: Repeats | None) -> float:
+    """Find the soonest that any repeat reached the target, or might have if it had gone on."""
+    rows = [row for row in repeats.rows if row.get("target")] if repeats else []
+    return min((_no_sooner_than_s(study, row) for row in rows), default=0)
+
+
+def _no_sooner_than_s(study: Study, row: Row) -> float:
+    if row["target"] == targets.DIVERGED:
+        return math.inf
+    if row["target"] == targets.REACHED:
+        return float(row[targets.TIME]) if row["valid"] else 0
+    assert study.target
+    curve = study.run_named(row["run"]).curves().get(study.target.metric)
+    return curve[-1].time_s if curve else 0
