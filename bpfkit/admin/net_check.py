@@ -21,7 +21,14 @@ Pair = tuple[str, str]  # a sender and a receiver
 LimitState = Literal["none", "held", "exceeded", "uncovered"]
 MeasuredLink = TypedDict(
     "MeasuredLink",
-    {"from": str, "to": str, "measured_bps": int, "limit_bps": float | None, "limit_state": LimitState},
+    {
+        "from": str,
+        "to": str,
+        "measured_bps": int,
+        "rtt_ms": float,
+        "limit_bps": float | None,
+        "limit_state": LimitState,
+    },
 )
 
 
@@ -79,6 +86,7 @@ def _measure(cluster: Cluster, pairs: list[Pair], peers: list[Probe], seconds: f
                 "from": sender,
                 "to": receiver,
                 "measured_bps": measured_bps,
+                "rtt_ms": flows[receiver]["rtt_ms"] or 0,
                 "limit_bps": min(rates, default=None),
                 "limit_state": limit_state(limits, measured_bps, seconds),
             }

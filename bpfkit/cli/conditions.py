@@ -1,6 +1,6 @@
 """`reset`, and what the commands for each family of conditions share."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -43,8 +43,7 @@ def reset(target: Target, force: bool, dry_run: bool, as_json: bool) -> int:
 def apply(
     target: Target,
     project: "Project",
-    kind: str,
-    wish: "Wish",
+    wishes: "Mapping[str, Wish]",
     details: AskDetails | None = None,
     *,
     duration_s: float,
@@ -52,13 +51,13 @@ def apply(
     dry_run: bool,
     as_json: bool,
 ) -> "dict[str, Changed]":
-    """Set one kind on all hosts, and print what each has now."""
+    """Set some kinds on all hosts, and print what each has now."""
     from bpfkit.remote.replies import Replies
-    from bpfkit.runs.conditions import Manner, set_condition
+    from bpfkit.runs.conditions import Manner, set_conditions
 
     manner = Manner(force, dry_run, duration_s)
     with target.cluster(project) as cluster:
-        done = set_condition(cluster, kind, wish, project.job, manner, details, Terminal())
+        done = set_conditions(cluster, wishes, project.job, manner, details, Terminal())
     print_replies(Replies(done), _describe_set, as_json=as_json, dry_run=dry_run)
     return done
 

@@ -66,7 +66,7 @@ def _set(target: Target, kind: str, typed: str, gpus: str | None, **flags: Any) 
     project = target.project({"gpus": gpus, kind: typed})
     if not project.job.wishes[kind]:
         raise InputError(f"{typed!r} is no value to set; `bpfkit gpu reset` brings the defaults back")
-    conditions.apply(target, project, kind, project.job.wishes[kind], **flags)
+    conditions.apply(target, project, {kind: project.job.wishes[kind]}, **flags)
 
 
 def _row(card: GpuInUse) -> list[object]:

@@ -14,12 +14,15 @@ if TYPE_CHECKING:
 
 LOWEST_BPS = 10**6
 HIGHEST_BPS = 400 * 10**9
+SHORTEST_DELAY_MS, LONGEST_DELAY_MS = 0.01, 5000
+LEAST_PERCENT = 0.0001
 
 _MAX_GPU_INDEX = 255
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _RATE = rf"(?ai)({_NUMBER})\s*([kmgt]i?)?(bits?|bytes?|b)?(/s|/sec|ps)?"
 _SIZE = rf"(?ai)({_NUMBER})\s*(?:([kmgt])(?:i?b|i)?|(b))?"
 _DURATION = rf"({_NUMBER})\s*(ms|d|h|min|m|sec|s)\s*"
+_DELAY = rf"(?i)({_NUMBER})\s*(?:([mu\u00b5]?)s(?:ecs?)?)?"
 _SECONDS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "sec": 1, "s": 1, "ms": 0.001}
 
 
@@ -86,6 +89,45 @@ def parse_duration(text: str) -> float:
     if not 0 < seconds <= 3650 * _SECONDS["d"]:
         raise InputError(f"{text!r} is out of range: a duration is above zero and at most 3650d")
     return seconds
+
+
+def parse_delay(text: str) -> float:
+    """Read milliseconds, from 20ms, 500us or 0.1s. A bare number is milliseconds."""
+    match = re.fullmatch(_DELAY, text.strip())
+    if not match:
+        why = (
+            "a delay cannot be negative"
+            if text.strip().startswith("-")
+            else "write one such as 20ms or 500us"
+        )
+        raise InputError(f"{text!r} is not a delay: {why}")
+    prefix = "m" if match[2] is None else match[2].lower()
+    ms = float(match[1]) * {"": 1000, "m": 1}.get(prefix, 0.001)
+    if ms and not SHORTEST_DELAY_MS <= ms <= LONGEST_DELAY_MS:
+        raise InputError(f"{text!r} is outside {SHORTEST_DELAY_MS} ms to {LONGEST_DELAY_MS} ms")
+    return _plain(round(ms, 3))
+
+
+def parse_percent(text: str) -> float:
+    """Read a share, which needs its sign: 0.1 could be a tenth, or a tenth of a percent."""
+    match = re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip())
+    if not match:
+        raise InputError(f"{text!r} is not a share from 0% to 100%. Write one such as 0.1%")
+    percent = float(match[1])
+    if percent > 100:
+        raise InputError(f"{text!r} is above 100%")
+    if percent and not match[2]:
+        raise InputError(
+            f"{text!r} could be a fraction or a percentage. Write it with its sign, as in {match[1]}%"
+        )
+    if 0 < percent < LEAST_PERCENT:
+        raise InputError(f"{text!r} is below {LEAST_PERCENT}%. Write 0 for none")
+    return _plain(round(percent, 6))
+
+
+def _plain(number: float) -> float:
+    """Keep a whole number whole, so that a table has 20 and not 20.0."""
+    return int(number) if number.is_integer() else number
 
 
 def parse_gpus(text: str) -> tuple[int, ...] | Literal["all"]:

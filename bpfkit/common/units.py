@@ -5,7 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from bpfkit.common.format import format_rate, format_size
-from bpfkit.common.parse import parse_integer, parse_number, parse_rate, parse_size
+from bpfkit.common.parse import (
+    parse_delay,
+    parse_integer,
+    parse_number,
+    parse_percent,
+    parse_rate,
+    parse_size,
+)
 from bpfkit.errors import InputError
 
 
@@ -56,6 +63,23 @@ class BitsPerSecond(Unit):
 
     def scale_for(self, largest: float) -> tuple[str, int]:
         return ("Gbit/s", 10**9) if largest > 10**9 else ("Mbit/s", 10**6)
+
+
+class Milliseconds(Unit):
+    symbol = "ms"
+
+    def parse(self, text: str) -> float:
+        return parse_delay(text)
+
+
+class Percent(Unit):
+    symbol = "%"
+
+    def parse(self, text: str) -> float:
+        return parse_percent(text)
+
+    def format(self, value: float) -> str:
+        return f"{value:g}%"
 
 
 class Bytes(Unit):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import Network
     from bpfkit.protocol.results import Traffic
 
+DETOUR = "bpfkit-delay"  # the ifb device on which netem delays what has already been received
+
 _NET = "/sys/class/net"
 _RDMA = "/sys/class/infiniband"
 _INFINIBAND_LINK = "32"  # ARPHRD_INFINIBAND
@@ -73,12 +75,18 @@ def is_down(interface: str) -> bool:
 def traffic(interface: str | None = None) -> Traffic:
     """Count what has left and reached this host, or one interface of it, each byte once."""
     listed = physical_ports(interface) if interface else list_folder(_NET)
-    names = [name for name in listed if name != "lo" and physical_ports(name) == [name]]
+    names = [name for name in listed if name not in ("lo", DETOUR) and physical_ports(name) == [name]]
 
     def total(counter: str) -> int:
         return sum(int(read_if_there(f"{_NET}/{name}/statistics/{counter}") or 0) for name in names)
 
     return {"sent_bytes": total("tx_bytes"), "received_bytes": total("rx_bytes")}
+
+
+def tcp_buffer_bytes() -> int | None:
+    """Find how far a TCP connection's buffers may grow: the smaller of those for sending and receiving."""
+    sizes = (read_if_there(f"/proc/sys/net/ipv4/tcp_{way}mem").split() for way in "rw")
+    return min((int(size[-1]) for size in sizes if size), default=None)
 
 
 def nfs_bytes() -> Traffic:

@@ -6,6 +6,7 @@ import os
 import select
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there
@@ -92,3 +93,12 @@ def detach(work: Callable[[], None]) -> int:
         work()
     finally:
         os._exit(0)
+
+
+def leave_the_login_session() -> None:
+    """Move to the root cgroup, since systemd can be set to kill all of a session's processes at logout."""
+    if not os.path.isdir("/run/systemd/system"):
+        return
+    for hierarchy in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"):
+        with suppress(OSError), open(f"{hierarchy}/cgroup.procs", "r+") as members:
+            members.write(str(os.getpid()))

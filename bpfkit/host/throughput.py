@@ -1,4 +1,4 @@
-"""Measures TCP throughput to another host, with nothing installed on either."""
+"""Measures TCP throughput and the round trip to another host, with nothing installed on either."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 STREAMS = 4  # one does not fill a fast link
 _WARM_UP_S = 1.0  # slow start, and a limiter's burst
-_CONNECT_WITHIN_S = 10
+_WARM_UP_ROUND_TRIPS = 15  # slow start takes longer on a long link
+_MOST_PINGS, _LEAST_PINGS, _PING_FOR_S = 100, 3, 1.0
+_CONNECT_WITHIN_S = 20
 _BLOCK = 1 << 20
 
 _listener: socket.socket  # stays open between a session's two requests
@@ -52,6 +54,7 @@ def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
     with _listener:
         _listener.settimeout(_CONNECT_WITHIN_S)
         try:
+            rtt_s = _least_round_trip_s(_listener.accept()[0])
             streams = [_listener.accept()[0] for _ in range(STREAMS)]
         except socket.timeout:
             raise Problem(f"no connection came from {request['sender']}") from None
@@ -64,17 +67,18 @@ def drain_sink(host: HostSettings, request: FlowRequest) -> Flow:
             received[stream] += count
 
     _in_background(receive, streams)
-    time.sleep(_WARM_UP_S)
+    time.sleep(_WARM_UP_S + _WARM_UP_ROUND_TRIPS * rtt_s)
     began, before = time.monotonic(), sum(received.values())
     time.sleep(request["seconds"])
     rate = 8 * (sum(received.values()) - before) / (time.monotonic() - began)
     _reset(streams)
-    return {"measured_bps": round(rate), "limits": limits}
+    return {"measured_bps": round(rate), "rtt_ms": round(1000 * rtt_s, 3), "limits": limits}
 
 
 def flood_sink(host: HostSettings, request: FlowRequest) -> Flow:
     target = (request["sink"]["address"], request["sink"]["port"])
     try:
+        echoed_for_s = _echo(socket.create_connection(target, _CONNECT_WITHIN_S))
         streams = [socket.create_connection(target, _CONNECT_WITHIN_S) for _ in range(STREAMS)]
     except OSError as error:
         raise Problem(
@@ -87,11 +91,35 @@ def flood_sink(host: HostSettings, request: FlowRequest) -> Flow:
         while True:
             stream.sendall(block)
 
-    deadline = time.monotonic() + _WARM_UP_S + request["seconds"] + _CONNECT_WITHIN_S
+    longest_warm_up_s = _WARM_UP_S + _WARM_UP_ROUND_TRIPS * echoed_for_s
+    deadline = time.monotonic() + longest_warm_up_s + request["seconds"] + _CONNECT_WITHIN_S
     for thread in _in_background(send, streams):  # they end when the receiver has had enough
         thread.join(max(0, deadline - time.monotonic()))
     _reset(streams)
-    return {"measured_bps": None, "limits": _limits("outgoing", target[0])}
+    return {"measured_bps": None, "rtt_ms": None, "limits": _limits("outgoing", target[0])}
+
+
+def _least_round_trip_s(stream: socket.socket) -> float:
+    """Time single bytes there and back, while the link is idle. The least is the one that met no queue."""
+    times: list[float] = []
+    with stream:
+        stream.settimeout(_CONNECT_WITHIN_S)
+        while len(times) < _LEAST_PINGS or (len(times) < _MOST_PINGS and sum(times) < _PING_FOR_S):
+            began = time.perf_counter()
+            stream.sendall(b".")
+            if not stream.recv(1):
+                raise Problem("the other host hung up while the round trip was timed")
+            times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def _echo(stream: socket.socket) -> float:
+    """Send back what comes until the other end has had enough, and tell how long that took."""
+    began = time.monotonic()
+    with stream:
+        while ping := stream.recv(1):
+            stream.sendall(ping)
+    return time.monotonic() - began
 
 
 def _in_background(

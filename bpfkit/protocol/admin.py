@@ -164,4 +164,5 @@ class LinkLimit(TypedDict):
 
 class Flow(TypedDict):
     measured_bps: int | None  # only the receiver counts
+    rtt_ms: float | None  # the least; only the receiver times it
     limits: list[LinkLimit]

@@ -17,6 +17,8 @@ EndCode = Literal[
     "it was undone",
 ]
 
+DelayMethod = Literal["netem", "nfqueue"]
+
 _TrafficClass = TypedDict("_TrafficClass", {"class": int}, total=False)
 
 
@@ -37,12 +39,25 @@ class Whereabouts(_TrafficClass, total=False):
     gpu: int
     port: str
     adapters: list[str]
+    delayed_by: DelayMethod
 
 
 class Setting(Whereabouts):
     """What one resource should have. A kind adds keys of its own."""
 
     value: float
+
+
+class Delayed(TypedDict):
+    """What the packets under a latency, a jitter or a loss have met so far, and what bounds their rate."""
+
+    packets: int
+    lost: int
+    overflowed: int
+    late_s: float
+    is_uniform: bool  # whether all peers have the same value
+    tcp_buffer_bytes: int | None
+    link_bps: int | None
 
 
 class Observation(TypedDict, total=False):
@@ -53,6 +68,7 @@ class Observation(TypedDict, total=False):
     bytes: int | None
     dropped_bytes: int
     held_back: int | None  # how often traffic had to wait for the limit
+    delayed: Delayed
     observed_from: float
 
 
@@ -159,6 +175,9 @@ class Details(TypedDict, total=False):
     foreign: list[str]
     ports: list[PortLimit]
     connections_per_s: float | None
+    latency_ms: float | None
+    jitter_ms: float | None
+    loss_pct: float | None
     gpus: list[GpuInUse]
     notes: list[str]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from bpfkit.protocol.conditions import Held
+from bpfkit.protocol.conditions import Delayed, DelayMethod, Held
 from bpfkit.protocol.hosts import GpuUser
 from bpfkit.protocol.jobs import Ending, JobState
 
@@ -17,6 +17,7 @@ class Reading(Held):
     bytes: int | None
     dropped_bytes: int | None
     held_back: NotRequired[int | None]
+    delayed: NotRequired[Delayed | None]
     observed_from: float | None
     observed: float | None
     free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
@@ -75,6 +76,7 @@ class ProvenCondition(TypedDict):
     measured: float | None
     bytes: NotRequired[int]
     verified: NotRequired[bool]
+    delayed_by: NotRequired[DelayMethod]
     free_links: NotRequired[list[str]]
 
 

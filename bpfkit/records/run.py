@@ -44,6 +44,7 @@ _FIRST_COLUMNS = (
     "reason",
     "command",
 )
+_NEXT_COLUMNS = ("gpu_power_w", "mean_step_ms", "warnings")
 
 
 class Run:
@@ -167,7 +168,7 @@ class Run:
                     return None
                 place = (seen["host"], seen["kind"], seen.get("gpu"))
                 by_place[place] += seen["asked"]  # a bond's ports add up
-        return min(by_place.values(), default=None)
+        return (max if quantity.is_added else min)(by_place.values(), default=None)
 
     def mark_invalid(self, reason: str) -> None:
         self.result["valid"] = False
@@ -200,7 +201,7 @@ class Run:
         with locked(path), path.open("r+", newline="", errors="backslashreplace") as table:
             before = table.read()
             if not before:
-                table.write(csv_text(list(dict.fromkeys([*_FIRST_COLUMNS, *row])), [row]))
+                table.write(csv_text(list(dict.fromkeys([*_FIRST_COLUMNS, *_NEXT_COLUMNS, *row])), [row]))
             elif self.id not in before:
                 heading, *earlier = before.split("\n")
                 columns, added = _columns_under(heading, row)

@@ -10,6 +10,7 @@ from bpfkit.config.job import Job, Wish
 from bpfkit.errors import InputError, Problem
 from bpfkit.host import topology
 from bpfkit.host.conditions import changes, info
+from bpfkit.host.conditions.delays.quantities import DELAYS, refuse_conflicts
 from bpfkit.host.conditions.kinds import KINDS, AnyKind
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.conditions import (
@@ -54,31 +55,43 @@ def require_two_hosts(cluster: Cluster) -> None:
         )
 
 
-def set_condition(
+def set_conditions(
     cluster: Cluster,
-    kind_name: str,
-    wish: Wish,
+    wishes: Mapping[str, Wish],
     job: Job,
     manner: Manner,
     details: AskDetails | None = None,
     listener: Listener = SILENT,
 ) -> dict[str, Changed]:
-    """Set one kind by hand. `job` is the project's, whose GPUs and variables say where it belongs."""
-    kind = KINDS[kind_name]
-    for name in wish.by_host:
+    """Set kinds of one family by hand. `job` is the project's, whose GPUs and variables say where."""
+    kind = KINDS[next(iter(wishes))]
+    for name in (name for wish in wishes.values() for name in wish.by_host):
         if name not in cluster.names:
             raise InputError(f"{name!r} is not one of the hosts. {suggestion(name, cluster.names)}")
     if kind.scope == "link":
         require_two_hosts(cluster)
 
+    def asks_of(host: Host) -> list[Ask]:
+        asks: list[Ask] = []
+        for name, wish in wishes.items():
+            if value := wish.on(host):
+                ask: Ask = {"kind": name, "value": value}
+                asks.append({**ask, **(details or {})})
+        return asks
+
+    for host in cluster.hosts:
+        refuse_conflicts(asks_of(host))
+
     def request_of(host: Host, peers: Sequence[Probe]) -> SetRequest:
-        value = wish.on(host)
-        asks: list[Ask] = [{"kind": kind.name, "value": value, **(details or {})}] if value else []
         # A host that is told to have no limit loses the one that it has. One that is not named keeps it.
-        is_addressed = value or host.name in wish.by_host or not wish.by_host
+        addressed = (
+            name
+            for name, wish in wishes.items()
+            if wish.on(host) or host.name in wish.by_host or not wish.by_host
+        )
         return {
-            "conditions": asks,
-            "replaces": [kind.name] if kind.quantity == BANDWIDTH and is_addressed else [],
+            "conditions": asks_of(host),
+            "replaces": [name for name in addressed if KINDS[name].quantity in (BANDWIDTH, *DELAYS)],
             "duration_s": manner.duration_s,
             "peers": peers,
             "gpus": gpus_of(job, host),
@@ -101,6 +114,7 @@ def set_condition(
             ).all()
     for name, reply in confirmed.items():
         reply["commands"] = applied[name]["commands"] + reply["commands"]
+        reply["notes"] = applied[name].get("notes", [])
         reply["changed"] = bool(reply["commands"])
     return _summarised(confirmed, _family(kind.family), peers)
 

@@ -12,6 +12,7 @@ from bpfkit.config.host import Host
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
+from bpfkit.host.conditions.delays.quantities import refuse_conflicts
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
@@ -89,6 +90,8 @@ class Start:
         self._checks: dict[str, HostCheck] = {}
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
         self._has_conditions = bool(kinds)
+        for host in cluster.hosts:
+            refuse_conflicts(job_spec.asks_of(self.job, host))
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
         if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
@@ -216,14 +219,15 @@ class Start:
         return run
 
     def _start_provisionally(self, change: Change) -> dict[str, Started]:
-        installed = {}
+        installed, applied = {}, {}
         with self.listener.progress(Task("installing and starting" if self.options.install else "starting")):
             if self.options.install:
                 installed = change.ask_each(install_job, self.request).all()
             if self._has_conditions:
-                change.ask_each(apply_conditions, self._set_request).all()
+                applied = change.ask_each(apply_conditions, self._set_request).all()
             replies = change.ask_each(start_job, lambda host: self.with_library(self.request(host))).all()
         self.listener.relay(installed)
+        self.listener.relay(applied)
         return {name: reply["started"] for name, reply in replies.items() if reply["started"]}
 
     def _confirm(self, run: Run, starts: dict[str, Started]) -> None:

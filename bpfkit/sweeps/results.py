@@ -39,7 +39,9 @@ _FROM_RESULT = (
     "exit_code",
 )
 _COLUMNS = (
-    *(quantity.field for quantity in quantities()),
+    "bandwidth_bps",
+    "gpu_clock_mhz",
+    "gpu_power_w",
     grid.HOSTS,
     "ranks",
     "repeat",
@@ -54,6 +56,7 @@ _COLUMNS = (
     # New columns come last, since programs may read the others by position.
     "mean_step_ms",
     "warnings",
+    *(quantity.field for quantity in quantities()),
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)

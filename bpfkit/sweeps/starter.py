@@ -10,7 +10,8 @@ from bpfkit.config.axes import Point, Variation, axis_of
 from bpfkit.config.axes.arguments import Arguments
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
-from bpfkit.errors import HostsError, Problem
+from bpfkit.errors import BadInput, HostsError, InputError, Problem
+from bpfkit.host.conditions.delays.quantities import refuse_conflicts
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
@@ -88,10 +89,20 @@ class TrialStarter:
     def check(self, points: Sequence[Point]) -> None:
         """Try every level on all the hosts and GPUs that it may meet. Levels share their dry runs."""
         for point in points:
-            self.vary(point)
+            job, hosts = self.vary(point)
+            try:
+                refuse_conflicts(job_spec.asks_of(job, self.cluster.subset(hosts).hosts[0]))
+            except BadInput as conflict:
+                raise InputError(f"at {grid.describe(point)}: {conflict}") from None
         if not points:
             return
-        levels = {column: grid.in_order(point[column] for point in points) for column in self.axes}
+        linked = [point for point in points if point.get(grid.HOSTS) != 1] or points
+        levels = {
+            column: grid.in_order(
+                point[column] for point in (linked if axis_of(column).needs_link else points)
+            )
+            for column in self.axes
+        }
         widest = {column: listed[-1] for column, listed in levels.items()}
         to_try = {column: listed for column, listed in levels.items() if axis_of(column).is_tried_first}
         for turn in range(max(map(len, to_try.values()), default=1)):

@@ -11,7 +11,7 @@ from bpfkit.config.project import load_project
 from bpfkit.errors import BpfkitError
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.openssh import tell_master
-from bpfkit.runs.conditions import Manner, describe_conditions, reset_conditions, set_condition
+from bpfkit.runs.conditions import Manner, describe_conditions, reset_conditions, set_conditions
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue.client import Client
@@ -56,7 +56,7 @@ class Direct:
 
     def set(self, kind, value, details=None, *, cluster=None, gpus=None, env=None, **manner):
         job = Job(gpus=gpus and tuple(gpus), env=env or {})
-        return set_condition(cluster or self.cluster, kind, Wish(value), job, Manner(**manner), details)
+        return set_conditions(cluster or self.cluster, {kind: Wish(value)}, job, Manner(**manner), details)
 
     def reset(self, family=None, gpus=None, only_these_gpus=False, **manner):
         job = Job(gpus=gpus and tuple(gpus))

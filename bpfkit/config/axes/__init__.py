@@ -111,7 +111,9 @@ class QuantityAxis(Axis):
         return self.quantity.unset if level is None else super().amount(level)
 
     def phrase(self, column: str, level: Level) -> str:
-        stands_alone = level is not None and self.unit.symbol
+        if self.quantity.is_added and not level:
+            return f"no {self.title}"
+        stands_alone = level is not None and self.unit.symbol and not self.quantity.is_added
         return self.amount(level) if stands_alone else super().phrase(column, level)
 
 

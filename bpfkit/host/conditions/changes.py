@@ -42,7 +42,7 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
             if not request.get("dry_run"):
                 _refuse_if_undone(ledger, entries, topology.own_probe(host, request["peers"])["time"])
             work = [
-                (batch, [_prepare(ledger, entry, bool(request.get("force"))) for entry in batch])
+                (batch, [_prepare(ledger, entry, entries, bool(request.get("force"))) for entry in batch])
                 for batch in batches(entries)
             ]
         for entry in entries:
@@ -50,13 +50,13 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
         ledger.entries += entries
         if request.get("dry_run"):
             commands = [command for batch, states in work for command in plan(batch, states)]
-            return _reply(ledger, commands, entries)
+            return _with_remarks(_reply(ledger, commands, entries))
         ledger.save()
         watcher.start(entries[0]["change"])
         commands = _enforce_all_or_none(ledger, work)
         for entry in entries:  # again: cold GPUs can take most of the time that was meant for confirming
             end_after(entry, _lapse_s(host, request))
-        return _reply(ledger, commands, entries)
+        return _with_remarks(_reply(ledger, commands, entries))
 
 
 def confirm_conditions(host: HostSettings, request: SetRequest) -> ConditionsChanged:
@@ -159,7 +159,7 @@ def _refuse_if_undone(ledger: Ledger, entries: list[Entry], probed_at: float) ->
         raise Problem("the change was refused: it had been undone before it arrived")
 
 
-def _prepare(ledger: Ledger, entry: Entry, force: bool) -> object:
+def _prepare(ledger: Ledger, entry: Entry, change: list[Entry], force: bool) -> object:
     """Check that the resource is ours to change, note the way back, and return its state."""
     kind, resource = kind_named(entry["kind"]), entry["resource"]
     stack = ledger.stack(entry["kind"], resource)
@@ -170,7 +170,7 @@ def _prepare(ledger: Ledger, entry: Entry, force: bool) -> object:
     state = kind.read(resource, entry["setting"])
     way_back = kind.way_back(resource, state)
     entry["original"] = stack[0]["original"] if stack else way_back
-    return state
+    return kind.expect(state, change[: change.index(entry)])
 
 
 def _refuse_if_held(held: Entry, entry: Entry) -> None:
@@ -243,6 +243,14 @@ def _is_exclusive(entry: Entry) -> bool:
 
 def _place(entry: Entry) -> str:
     return f"GPU {entry['setting']['gpu']}" if "gpu" in entry["setting"] else entry["resource"]
+
+
+def _with_remarks(reply: ConditionsChanged) -> ConditionsChanged:
+    """Add what the kinds say of their conditions, where the change has touched the same scope."""
+    in_force, scopes = reply["in_force"], {kind_named(held["kind"]).scope for held in reply["conditions"]}
+    touched = (held for held in in_force if kind_named(held["kind"]).scope in scopes)
+    remarks = (remark for held in touched for remark in kind_named(held["kind"]).remarks(held, in_force))
+    return {**reply, "notes": [f"warning: {remark}" for remark in dict.fromkeys(remarks)]}
 
 
 def _reply(

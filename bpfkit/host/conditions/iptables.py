@@ -103,7 +103,7 @@ class Policer(Kind["PeerSetting", Chains, "Nothing"]):
             if wanted:
                 rules = self._rules(wanted, int(setting["value"]))
                 hook = f"-I INPUT 1 -j {self.chain}"
-                commands.append(_restore(tool, [*rules, *self._unhook(state[tool]), hook]))
+                commands.append(restore(tool, [*rules, *self._unhook(state[tool]), hook]))
             else:
                 commands.append(self._removal(tool, state[tool]))
         return commands
@@ -164,9 +164,9 @@ class Policer(Kind["PeerSetting", Chains, "Nothing"]):
         return [f"-D INPUT -j {self.chain}"] * jumps
 
     def _removal(self, tool: str, found: Chain) -> Command:
-        return _restore(tool, [*self._unhook(found), f"-F {self.chain}", f"-X {self.chain}"])
+        return restore(tool, [*self._unhook(found), f"-F {self.chain}", f"-X {self.chain}"])
 
 
-def _restore(tool: str, lines: list[str]) -> Command:
+def restore(tool: str, lines: list[str], table: str = "filter") -> Command:
     # Without --noflush this would empty the whole table, Docker's chains included.
-    return Command([f"{tool}-restore", "-w", "--noflush"], "\n".join(["*filter", *lines, "COMMIT", ""]))
+    return Command([f"{tool}-restore", "-w", "--noflush"], "\n".join([f"*{table}", *lines, "COMMIT", ""]))

@@ -90,17 +90,27 @@ def link_details(held: list[Held], host: HostSettings, scope: Scope) -> Details:
     return {"interface": interface, "link_bps": network.link_speed_bps(interface)}
 
 
-class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
+class LinkCondition(Kind[SettingT, StateT, OriginalT]):
+    """A condition that the traffic between hosts passes through."""
+
+    scope = "link"
+    direction: Literal["outgoing", "incoming"] = "outgoing"
+    most_elsewhere: float  # how much may go another way, for each byte through it
+
+    def bypass(self, through: int, elsewhere: int) -> str | None:
+        if elsewhere > max(8 * LITTLE_BYTES, self.most_elsewhere * through):
+            return f"{elsewhere / 1e6:.0f} MB went another way"
+        return None
+
+
+class BandwidthLimit(LinkCondition[SettingT, StateT, OriginalT]):
     """A limit on a host's rate. It is proven by showing that the job's traffic went through it."""
 
     quantity = BANDWIDTH
     unit = BANDWIDTH.unit
-    scope = "link"
 
     enforced_with: str  # for a paper's methods
-    direction: Literal["outgoing", "incoming"] = "outgoing"
     overshoot = 1.15  # how far above the limit a measured rate may lie
-    most_elsewhere: float  # how much may go another way, for each byte through the limit
 
     def checked_rate(self, ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
         rate = round(ask["value"])
@@ -115,9 +125,9 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
         return setting
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
-        counted, peak_bps = _traffic(readings)
+        counted, peak_bps = traffic_through(readings)
         through, elsewhere = self.split_traffic(counted, evidence)
-        bypass = self.wrong_path(counted, evidence) or self._bypass(through, elsewhere)
+        bypass = self.wrong_path(counted, evidence) or self.bypass(through, elsewhere)
         if not bypass and peak_bps and peak_bps > readings[0]["value"] * self.overshoot:
             bypass = f"it reached {format_rate(peak_bps)}"
         if bypass:
@@ -147,14 +157,9 @@ class BandwidthLimit(Kind[SettingT, StateT, OriginalT]):
     def methods(self, to_value: str) -> str:
         return f"Each host's {self.direction} traffic was limited{to_value} with {self.enforced_with}."
 
-    def _bypass(self, through: int, elsewhere: int) -> str | None:
-        if elsewhere > max(8 * LITTLE_BYTES, self.most_elsewhere * through):
-            return f"{elsewhere / 1e6:.0f} MB went another way"
-        return None
 
-
-class SocketLimit(BandwidthLimit[SettingT, StateT, OriginalT]):
-    """A limit in the kernel's network stack, which RDMA goes round."""
+class SocketCondition(LinkCondition[SettingT, StateT, OriginalT]):
+    """A condition in the kernel's network stack, which RDMA goes round."""
 
     data_path = "socket"
     most_elsewhere = 10  # sockets also carry logs, data and checkpoints
@@ -191,6 +196,10 @@ class SocketLimit(BandwidthLimit[SettingT, StateT, OriginalT]):
         return counted, int(last[counter] - first[counter] - counted - explained)
 
 
+class SocketLimit(SocketCondition[SettingT, StateT, OriginalT], BandwidthLimit[SettingT, StateT, OriginalT]):
+    """A limit on the rate of sockets."""
+
+
 def _way_out(rate: int, host: HostSettings, scope: Scope) -> str:
     speeds = topology.own_probe(host, scope["peers"])["speeds"]
     fast_enough = [name for name, speed in speeds.items() if speed >= rate]
@@ -200,7 +209,7 @@ def _way_out(rate: int, host: HostSettings, scope: Scope) -> str:
     return f"ask for a lower rate, or use `--interface {name}`, which runs at {format_rate(speeds[name])}"
 
 
-def _traffic(readings: list[Reading]) -> tuple[int, int | None]:
+def traffic_through(readings: list[Reading]) -> tuple[int, int | None]:
     """Find the bytes through a limit, and its busiest stretch's rate: a job does not send all the time."""
     counts = {
         seen["observed"]: (seen.get("observed_from") or seen["observed"], seen["bytes"])

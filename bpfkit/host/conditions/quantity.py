@@ -21,6 +21,7 @@ class Quantity(NamedTuple):
     unset: str = "default"  # what a run without it is called
     per_host: bool = False  # whether hosts can be given different values
     is_of_links: bool = False  # whether it needs two hosts or more
+    is_added: bool = False  # whether more of it is harsher, so that none of it is zero
 
     @property
     def flag(self) -> str:
@@ -31,5 +32,7 @@ class Quantity(NamedTuple):
         return f"{self.key}_by_host"
 
     def parse(self, text: str) -> float | None:
-        """Read a typed value. None leaves the hosts as they are."""
+        """Read a typed value. None and zero leave the hosts as they are."""
+        if self.is_added and text.strip().lower() in ("none", *_WORDS_FOR_NONE):
+            return 0
         return None if text.strip().lower() in _WORDS_FOR_NONE else self.unit.parse(text)

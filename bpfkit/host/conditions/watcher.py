@@ -5,7 +5,6 @@ It is a fork of the root process that made the change, so its code is read from 
 
 from __future__ import annotations
 
-import os
 import signal
 import time
 from contextlib import suppress
@@ -42,7 +41,7 @@ def undo_overdue(host: HostSettings, request: Nothing) -> Outcome:
 
 
 def _watch(change: str) -> None:
-    _leave_the_login_session()
+    processes.leave_the_login_session()
     told_to_end: list[int] = []
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, _frame: told_to_end.append(number))
@@ -94,12 +93,3 @@ def _check(entry: Entry) -> None:
 def _check_is_due(ledger: Ledger, entry: Entry, tried: dict[tuple[str, str], float]) -> bool:
     last = tried.setdefault((entry["kind"], entry["resource"]), time.monotonic())
     return time.monotonic() - last > kind_named(entry["kind"]).check_every_s and entry in ledger.in_force()
-
-
-def _leave_the_login_session() -> None:
-    """Move to the root cgroup, since systemd can be set to kill all of a session's processes at logout."""
-    if not os.path.isdir("/run/systemd/system"):
-        return
-    for hierarchy in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"):
-        with suppress(OSError), open(f"{hierarchy}/cgroup.procs", "r+") as members:
-            members.write(str(os.getpid()))

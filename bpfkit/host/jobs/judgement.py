@@ -37,6 +37,8 @@ def _proven(first: Reading, proof: Proof) -> ProvenCondition:
     }
     if "gpu" in first:
         proven["gpu"] = first["gpu"]
+    if "delayed_by" in first:
+        proven["delayed_by"] = first["delayed_by"]
     if first.get("free_links"):
         proven["free_links"] = first["free_links"]
     if proof.bytes is not None:

@@ -128,6 +128,7 @@ class Sampler:
             "bytes": entry.get("bytes"),
             "dropped_bytes": entry.get("dropped_bytes"),
             "held_back": entry.get("held_back"),
+            "delayed": entry.get("delayed"),
             "observed_from": entry.get("observed_from"),
             "observed": entry.get("observed"),
             "free_links": [host["name"] for host in free],

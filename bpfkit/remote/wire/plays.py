@@ -61,7 +61,9 @@ class Play:
         if op in frames.PROBING:
             return self._probe(op, request)
         if op == "apply_conditions" and request.get("is_empty"):
-            raise BadInput("there is nothing to set", "give the role a rate, a clock or a power limit")
+            raise BadInput(
+                "there is nothing to set", "give the role a rate, a latency, a loss, a clock or a power limit"
+            )
         request = {**request, "peers": list(self._kept("peer").values())}
         if op == "start_job":
             request["library"] = bundle.job_library()

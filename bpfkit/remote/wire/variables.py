@@ -73,7 +73,7 @@ def _ask(given: Variables) -> Ask | None:
     kind = KINDS[_choice(given["kind"], KINDS.names())]
     parse = kind.quantity.parse if kind.quantity else kind.unit.parse
     value = parse(_as_text(given["typed"])) if "typed" in given else float(given["value"])
-    if value is None:
+    if value is None or (not value and kind.quantity and kind.quantity.is_added):
         return None
     ask: Ask = {"kind": kind.name, "value": value}
     if given.get("all_traffic"):

@@ -27,6 +27,9 @@ job_install: null
 job_before: null
 job_after: null
 job_bandwidth: null
+job_latency: null
+job_jitter: null
+job_loss: null
 job_limiter: tc
 job_gpu_clock_mhz: null
 job_gpu_power_w: null

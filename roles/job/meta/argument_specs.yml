@@ -87,6 +87,15 @@ argument_specs:
       job_bandwidth:
         type: raw
         description: A rate per host such as 10 (Gbit/s) or 500mbit, or unlimited, for as long as the job runs.
+      job_latency:
+        type: raw
+        description: A time such as 20ms that is added to the round trip between hosts, or none.
+      job_jitter:
+        type: raw
+        description: The most that the latency varies either way, such as 2ms.
+      job_loss:
+        type: raw
+        description: The share of packets lost in each direction, such as 0.1%, or none.
       job_limiter:
         type: str
         choices: [tc, mlnx, ip]

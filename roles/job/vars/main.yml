@@ -4,6 +4,9 @@
 job_quantities: >-
   {{ {
     'bandwidth': job_bandwidth,
+    'latency': job_latency,
+    'jitter': job_jitter,
+    'loss': job_loss,
     'gpu_clock': job_gpu_clock_mhz | int if job_gpu_clock_mhz is not none else none,
     'gpu_power': job_gpu_power_w | int if job_gpu_power_w is not none else none,
   } | combine(job_conditions) }}

@@ -11,6 +11,15 @@ argument_specs:
       tc_limit_rate:
         type: raw
         description: A rate per host such as 10 (Gbit/s) or 500mbit.
+      tc_limit_latency:
+        type: raw
+        description: A time such as 20ms that is added to the round trip between hosts, or none.
+      tc_limit_jitter:
+        type: raw
+        description: The most that the latency varies either way, such as 2ms.
+      tc_limit_loss:
+        type: raw
+        description: The share of packets lost in each direction, such as 0.1%, or none.
       tc_limit_all_traffic:
         type: bool
         default: false

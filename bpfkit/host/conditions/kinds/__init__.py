@@ -14,7 +14,7 @@ from bpfkit.host.tools import Command, run
 
 if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
-    from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope, Setting
+    from bpfkit.protocol.conditions import Ask, Details, Entry, Held, Observation, Scope, Setting
     from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
     from bpfkit.protocol.results import DataPath, ProvenCondition, Reading
 
@@ -89,6 +89,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
         """Tell whether an undo left something behind."""
         return bool(self.plan_undo("", state, setting, original))
 
+    def expect(self, state: StateT, earlier: Sequence[Entry]) -> StateT:
+        """Foresee the state once the change's earlier entries are set, if it is shared with their kinds."""
+        return state
+
     def merge(self, commands: Sequence[Command]) -> list[Command]:
         """Join the commands for several resources into fewer, if the tool allows it."""
         return list(commands)
@@ -102,6 +106,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
 
     def cautions(self, ask: Ask, gpus: Sequence[Gpu]) -> list[str]:
         """Say before a run on these GPUs why the condition may not hold."""
+        return []
+
+    def remarks(self, held: Held, in_force: Sequence[Held]) -> list[str]:
+        """Say after a change why the condition may not give what is expected, beside the others."""
         return []
 
     def restore_defaults(self, host: HostSettings, scope: Scope) -> Outcome:

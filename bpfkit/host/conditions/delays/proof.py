@@ -1,0 +1,94 @@
+"""When a delay's figures cannot be trusted, and what else than the limit may set the pace under it. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from bpfkit.common.format import counted, format_milliseconds, format_rate, format_size
+from bpfkit.host.conditions.delays.layout import Counts
+from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
+from bpfkit.host.conditions.delays.quantities import LATENCY
+from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.host.conditions.quantity import Quantity
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import Delayed, Held
+    from bpfkit.protocol.results import Reading
+
+# How much longer than asked the delay line may make the mean round trip: the larger of the two.
+_LATE_MS, _LATE_SHARE = 2, 0.1
+_FEW_PACKETS = 100  # one hiccup would decide their mean
+_BUFFER_PER_BYTE_IN_FLIGHT = 2  # the kernel's own records take up to half
+_GET_NETEM = "load the kernel's sch_netem module, or set a lower bandwidth"
+
+
+def _lowest(quantity: Quantity, in_force: Sequence[Held]) -> float | None:
+    return min(
+        (one["value"] for one in in_force if kind_named(one["kind"]).quantity == quantity), default=None
+    )
+
+
+def limit_among(in_force: Sequence[Held]) -> float | None:
+    return _lowest(BANDWIDTH, in_force)
+
+
+def delayed(reading: Reading) -> Delayed:
+    assert reading["delayed"], "a delay is observed before it is in force"
+    return reading["delayed"]
+
+
+def growth(readings: Sequence[Reading]) -> Counts:
+    """Count what the lanes met during a run."""
+    first, last = delayed(readings[0]), delayed(readings[-1])
+    return Counts(
+        packets=max(last["packets"] - first["packets"], 0),
+        lost=max(last["lost"] - first["lost"], 0),
+        overflowed=max(last["overflowed"] - first["overflowed"], 0),
+        late_s=max(last["late_s"] - first["late_s"], 0),
+    )
+
+
+def late_ms(grown: Counts) -> float:
+    """Find what lateness adds to the mean round trip, if the other end is as late as this one."""
+    return 2000 * grown.late_s / grown.packets if grown.packets else 0
+
+
+def too_fast_for_the_line(held: Held, limit_bps: float | None, peak_bps: float | None) -> Iterator[str]:
+    if held["delayed_by"] != "nfqueue":
+        return
+    for what, rate in (("the limit is", limit_bps), ("the job's traffic reached", peak_bps)):
+        if rate and rate > HIGHEST_BPS:
+            yield (
+                f"{what} {format_rate(rate)}, but without netem a run is valid only up to "
+                f"{format_rate(HIGHEST_BPS)}; {_GET_NETEM}"
+            )
+            return
+
+
+def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator[str]:
+    is_line = held["delayed_by"] == "nfqueue"
+    if grown.overflowed:
+        who = "the delay line" if is_line else "netem's queue"
+        yield f"{who} overflowed, and dropped {counted(grown.overflowed, 'packet')}; set a lower bandwidth"
+    allowed_ms = max(_LATE_MS, _LATE_SHARE * (_lowest(LATENCY, in_force) or 0))
+    if grown.packets >= _FEW_PACKETS and late_ms(grown) > allowed_ms:
+        yield (
+            f"the delay line fell behind: it made the mean round trip up to "
+            f"{format_milliseconds(round(late_ms(grown), 1))} longer than asked; {_GET_NETEM}"
+        )
+
+
+def small_buffers(latency_ms: float, rate_bps: float | None, buffer_bytes: int | None) -> Iterator[str]:
+    """Say so if one TCP connection cannot keep a round trip's worth of data in flight."""
+    if not rate_bps or not buffer_bytes:
+        return
+    needed = round(_BUFFER_PER_BYTE_IN_FLIGHT * rate_bps / 8 * latency_ms / 1000)
+    if needed > buffer_bytes:
+        yield (
+            f"TCP's buffers of {format_size(buffer_bytes)} are too small for {format_rate(rate_bps)} at "
+            f"{format_milliseconds(latency_ms)}: one connection may stay near "
+            f"{format_rate(float(f'{rate_bps * buffer_bytes / needed:.2g}'))}. Raise the last values of "
+            f"net.ipv4.tcp_rmem and net.ipv4.tcp_wmem to {needed}"
+        )

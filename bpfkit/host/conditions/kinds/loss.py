@@ -1,0 +1,49 @@
+"""The share of packets that are lost between two hosts, in each direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from bpfkit.common.format import counted
+from bpfkit.host.conditions.delays import proof
+from bpfkit.host.conditions.delays.kind import Delay
+from bpfkit.host.conditions.delays.layout import Counts
+from bpfkit.host.conditions.delays.quantities import LOSS
+from bpfkit.host.conditions.kinds import Proof
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import Held
+    from bpfkit.protocol.results import ProvenCondition, Reading
+
+_DEVIATIONS = 6  # chance goes further in about one run of a billion
+
+
+class Loss(Delay):
+    order = 16
+    quantity = LOSS
+    unit = LOSS.unit
+    least_printed = 1e-6
+
+    def measure(self, so_far: Proof, first: Reading, growth: Counts, beside: Sequence[Held]) -> Proof:
+        if not growth.packets:
+            return so_far
+        so_far = so_far._replace(measured=float(f"{100 * growth.lost / growth.packets:.3g}"))
+        expected = growth.packets * first["value"] / 100
+        by_chance = _DEVIATIONS * (math.sqrt(expected) + 1)
+        # Where the peers' values differ, `value` is the highest, and so fewer may be lost.
+        least = expected - by_chance if proof.delayed(first)["is_uniform"] else 0
+        of_all = f"of {counted(growth.packets, 'packet')}"
+        if not least <= growth.lost <= expected + by_chance:
+            off = f"{growth.lost:,} {of_all} were lost, which is not {self.unit.format(first['value'])}"
+            return so_far._replace(objections=[*so_far.objections, off])
+        if not growth.lost:
+            return so_far._replace(warnings=[f"the packet loss never mattered: it hit none {of_all}"])
+        return so_far
+
+    def methods(self, to_value: str) -> str:
+        return f"The packet loss in each direction was set{to_value}, with each packet lost independently."
+
+    def caveat(self, proven: Sequence[ProvenCondition]) -> str:
+        return f"Packets were dropped at their receiver, by {self.made_with(proven)}."
