@@ -113,6 +113,13 @@ def test_a_run_that_failed_short_of_the_target_still_counts_as_a_miss(tmp_path):
     assert (ddp["time_to_target_s"], diloco["time_to_target_s"]) == (pytest.approx(8.995), None)
 
 
+def test_a_valid_run_that_never_gave_the_metric_is_a_miss(tmp_path):
+    results = race(tmp_path)
+    results.rows[0].update(target=None, time_to_target_s=None)
+    point = SweepReport(results).points[0]
+    assert (point["target"], point["time_to_target_s"]) == ("partly reached", None)
+
+
 def test_the_loss_and_the_heat_map_show_a_run_that_blew_up(tmp_path):
     results = race(tmp_path, diloco_gives(*[BLOWS_UP] * 3))
     losses = figure_named(results, "metric_loss_vs_time")

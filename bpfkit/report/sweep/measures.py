@@ -55,10 +55,10 @@ def throughput(study: Study) -> Measure:
 
 def time_to_target(study: Study) -> Measure:
     def read(repeats: Repeats) -> Reading:
-        reached = [row for row in repeats.rows if row.get("target") == targets.REACHED]
+        reached = [row for row in repeats.rows if targets.outcome_of(row) == targets.REACHED]
         values = [row[targets.TIME] for row in reached if row["valid"]]
         invalid = [row[targets.TIME] for row in reached if not row["valid"]]
-        unmeasured = any(not row["valid"] and not row.get("target") for row in repeats.rows)
+        unmeasured = any(not row["valid"] and not targets.outcome_of(row) for row in repeats.rows)
         misses = targets.misses_of(repeats)
         return Reading(None if misses else estimate(values), values, invalid, unmeasured, misses)
 

@@ -74,14 +74,14 @@ def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> R
 
 def _soonest_s(study: Study, repeats: Repeats | None) -> float:
     """Find the soonest that any repeat reached the target, or might have if it had gone on."""
-    rows = [row for row in repeats.rows if row.get("target")] if repeats else []
+    rows = [row for row in repeats.rows if targets.outcome_of(row)] if repeats else []
     return min((_no_sooner_than_s(study, row) for row in rows), default=0)
 
 
 def _no_sooner_than_s(study: Study, row: Row) -> float:
-    if row["target"] == targets.DIVERGED:
+    if targets.outcome_of(row) == targets.DIVERGED:
         return math.inf
-    if row["target"] == targets.REACHED:
+    if targets.outcome_of(row) == targets.REACHED:
         return float(row[targets.TIME]) if row["valid"] else 0
     assert study.target
     curve = study.run_named(row["run"]).curves().get(study.target.metric)

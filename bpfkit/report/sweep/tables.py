@@ -102,7 +102,9 @@ def runs(study: Study) -> Table:
         [
             *_labels(study, repeats),
             str(row["repeat"]),
-            cell(row[targets.TIME]) if row.get("target") == targets.REACHED else row.get("target") or MISSING,
+            cell(row[targets.TIME])
+            if targets.outcome_of(row) == targets.REACHED
+            else targets.outcome_of(row) or MISSING,
             *(last(row, metric) for metric in _metrics(study)),
             *(cell(row[column]) for column in figures),
             cell(row["measured_bps"], format_rate),

@@ -29,6 +29,13 @@ def target_of(run: Run) -> Target | None:
     return Target(until["metric"], until["relation"], until["bound"]) if until else None
 
 
+def outcome_of(row: Row) -> str | None:
+    """Say how a run fared. A valid run that never gave the target's metric has not reached the target."""
+    if "target" not in row:
+        return None
+    return row["target"] or (NOT_REACHED if row["valid"] else None)
+
+
 class Misses(NamedTuple):
     """The repeats that fell short of the target, and the valid ones that reached it."""
 
@@ -60,13 +67,13 @@ class Misses(NamedTuple):
 
 def misses_of(repeats: Repeats) -> Misses:
     """Count them. A miss counts even if its run failed, since the slowest runs end at the time limit."""
-    outcomes = [row.get("target") for row in repeats.rows]
-    reached = sum(row.get("target") == REACHED and row["valid"] for row in repeats.rows)
+    outcomes = [outcome_of(row) for row in repeats.rows]
+    reached = sum(outcome_of(row) == REACHED and row["valid"] for row in repeats.rows)
     return Misses(outcomes.count(NOT_REACHED), outcomes.count(DIVERGED), reached)
 
 
 def describe_misses(rows: Iterable[Row]) -> str:
-    outcomes = Counter(row.get("target") for row in rows)
+    outcomes = Counter(outcome_of(row) for row in rows)
     words = {NOT_REACHED: "ended short of the target", DIVERGED: "diverged"}
     return listed(f"{counted(outcomes[key], 'run')} {words[key]}" for key in words if outcomes[key])
 

@@ -102,16 +102,16 @@ def _draw(axes: Axes, line: _Line, *, has_target: bool) -> None:
     if blown := line.first_not_finite:
         on_top = axes.get_xaxis_transform()
         axes.plot([blown.time_s], [1], transform=on_top, color=style["color"], zorder=5, **_NOT_FINITE)
-    if has_target and line.row.get("target") == targets.REACHED:
+    if has_target and targets.outcome_of(line.row) == targets.REACHED:
         there = min(line.points, key=lambda point: abs(point.time_s - line.row[targets.TIME]))
         axes.plot([there.time_s], [there.value], zorder=4, **style)
-    elif has_target and line.row.get("target") == targets.NOT_REACHED:
+    elif has_target and targets.outcome_of(line.row) == targets.NOT_REACHED:
         axes.plot(times[-1:], values[-1:], zorder=4, **style, **_SHORT)
 
 
 def _further_keys(lines: Sequence[_Line], *, has_target: bool) -> dict[str, Line2D]:
     keys = {"target": key(**_TARGET)} if has_target else {}
-    if has_target and any(line.row.get("target") == targets.NOT_REACHED for line in lines):
+    if has_target and any(targets.outcome_of(line.row) == targets.NOT_REACHED for line in lines):
         keys["not reached"] = key(color=INK, marker="o", **_SHORT)
     if blown := {targets.format_metric(point.value) for line in lines if (point := line.first_not_finite)}:
         keys[" or ".join(sorted(blown))] = key(color=INK, **_NOT_FINITE)
