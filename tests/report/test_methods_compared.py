@@ -237,3 +237,12 @@ def test_sweeps_of_one_name_and_with_no_common_point_are_told_apart(tmp_path):
     assert SweepReport(a, b).warnings == [
         f"{name} shares no point with another sweep." for name in ("x/s", "y/s")
     ]
+
+
+def test_a_sweep_with_no_latency_stands_at_zero_on_the_axis_of_another(tmp_path):
+    a = one_method(tmp_path / "a", 100, {"latency_ms": [0, 40]})
+    b = one_method(tmp_path / "b", 50, {})
+    report = SweepReport(a, b, baseline=["a", "latency=none"])
+    found = [(point["sweep"], point["latency_ms"], point["step_time_ratio"]) for point in report.points]
+    assert found == [("a", 0, 1), ("a", 40, 1), ("b", 0, 0.5)]
+    assert report.warnings == []
