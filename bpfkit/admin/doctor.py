@@ -69,7 +69,7 @@ def prove_collective(
     if any(finding.status == "problem" for finding in so_far):
         return for_all("not tried", "mend the problems above, or leave their hosts out with --limit")
     with tempfile.TemporaryDirectory() as scratch:
-        all_reduce = replace(project, job=_as_all_reduce(project.job), runs_dir=Path(scratch))
+        all_reduce = replace(project, job=_as_all_reduce(project.job), runs_dir=Path(scratch), sites=None)
         # The lease is never renewed, so the ranks end even if this process is killed.
         options = StartOptions(lease_s=timeout_s + _LEASE_SLACK_S)
         try:

@@ -11,6 +11,7 @@ from bpfkit.cli.target import Target, force_option, on_hosts, options, parse_sec
 from bpfkit.cli.terminal import Terminal, print_replies, report_failures
 from bpfkit.common.format import format_rate
 from bpfkit.errors import InputError, fold
+from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.protocol.conditions import AskDetails, Description, Held
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def apply(
 
     manner = Manner(force, dry_run, duration_s)
     with target.cluster(project) as cluster:
+        if any((quantity := KINDS[kind].quantity) and quantity.is_of_links for kind in wishes):
+            project = project.on(cluster.inventory)
         done = set_conditions(cluster, wishes, project.job, manner, details, Terminal())
     print_replies(Replies(done), _describe_set, as_json=as_json, dry_run=dry_run)
     return done
@@ -128,6 +131,8 @@ def print_conditions(conditions: Iterable[tuple[str, Held]]) -> None:
 
 def _describe_set(host: "Changed") -> str:
     conditions = host["conditions"]
+    if not conditions and "rate_bps" not in host:
+        return "back to its default" if host["changed"] else "left as it was"
     if not conditions:
         rate = host.get("rate_bps")
         return f"still at {format_rate(rate)}" if rate else "no limit"

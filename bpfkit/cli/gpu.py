@@ -31,9 +31,9 @@ def info(target: Target, as_json: bool) -> int:
 @gpu.command("set")
 @set_options
 @gpus_option
-@click.argument("mhz")
-def set_clock(target: Target, mhz: str, gpus: str | None, **flags: Any) -> None:
-    """Hold the graphics clock at MHZ. Also `gpu ac`."""
+@click.argument("mhz", nargs=-1, required=True, metavar="MHZ [HOST=MHZ]...")
+def set_clock(target: Target, mhz: tuple[str, ...], gpus: str | None, **flags: Any) -> None:
+    """Hold the graphics clock at MHZ; `1200 node2=900` makes one host slow. Also `gpu ac`."""
     _set(target, "gpu_clock", mhz, gpus, **flags)
 
 
@@ -47,9 +47,9 @@ gpu.add_command(
 @gpu.command()
 @set_options
 @gpus_option
-@click.argument("watts", metavar="W")
-def power(target: Target, watts: str, gpus: str | None, **flags: Any) -> None:
-    """Hold each GPU's power under W watts."""
+@click.argument("watts", nargs=-1, required=True, metavar="W [HOST=W]...")
+def power(target: Target, watts: tuple[str, ...], gpus: str | None, **flags: Any) -> None:
+    """Hold each GPU's power under W watts; `250 node2=150` makes one host slow."""
     _set(target, "gpu_power", watts, gpus, **flags)
 
 
@@ -61,11 +61,13 @@ def reset(target: Target, gpus: str | None, **flags: Any) -> int:
     return conditions.undo(target, "gpu", gpus, **flags)
 
 
-def _set(target: Target, kind: str, typed: str, gpus: str | None, **flags: Any) -> None:
+def _set(target: Target, kind: str, typed: tuple[str, ...], gpus: str | None, **flags: Any) -> None:
     """Set a kind whose quantity has the same name."""
     project = target.project({"gpus": gpus, kind: typed})
     if not project.job.wishes[kind]:
-        raise InputError(f"{typed!r} is no value to set; `bpfkit gpu reset` brings the defaults back")
+        raise InputError(
+            f"{' '.join(typed)!r} is no value to set; `bpfkit gpu reset` brings the defaults back"
+        )
     conditions.apply(target, project, {kind: project.job.wishes[kind]}, **flags)
 
 

@@ -30,7 +30,7 @@ _OF_THE_JOB = {
         "--launch", metavar="MODE", help="per-gpu (the default), per-host, mpi or byteps."
     ),
     "nproc": click.option("--nproc", metavar="N", help="Ranks per host.  [default: one per GPU]"),
-    "cpus": click.option("--cpus", metavar="N", help="Cores per host."),
+    "cpus": click.option("--cpus", metavar="N", help="Cores per host. One slow host: 16,node2=4."),
     "memory": click.option("--memory", metavar="SIZE", help="Memory per host."),
     "shm_size": click.option("--shm-size", metavar="SIZE", help="Shared memory per host."),
     "port": click.option("--port", metavar="P", help="The rendezvous port.  [default: a free one]"),
@@ -72,6 +72,13 @@ _OF_THE_JOB = {
     "command": click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]"),
 }
 _OTHERS = {
+    "sites": click.option(
+        "--site",
+        "sites",
+        multiple=True,
+        metavar="NAME=HOSTS",
+        help="Give two or more, and links are limited only between them. NAME alone is an inventory group.",
+    ),
     "gpus": click.option("--gpus", metavar="LIST", help="The GPUs to use, such as 0,1 or 0-3, all or none."),
     "limiter": click.option(
         "--limiter",
@@ -91,7 +98,7 @@ job_options = job_flags(*_OF_THE_JOB)
 condition_options = options(
     job_flags("gpus"),
     *(click.option(quantity.flag, metavar=quantity.metavar, help=quantity.help) for quantity in quantities()),
-    job_flags("limiter"),
+    job_flags("limiter", "sites"),
 )
 
 

@@ -170,7 +170,9 @@ def ls(target: Target, last: int | None, as_json: bool) -> None:
 
 
 def _cells(row: Row) -> list[object]:
-    conditions = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field]) or None
+    amounts = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field])
+    remarks = [key for key in ("sites", "unequal") if row[key]]
+    conditions = f"{amounts} ({', '.join(remarks)})".lstrip() if remarks else amounts or None
     step_ms = row["mean_step_ms"] or row["step_ms"]
     figures = [cell(figure, "{:.1f}".format) for figure in (step_ms, row["samples_per_s"])]
     valid = {True: "yes", False: "NO"}.get(row["valid"])

@@ -7,6 +7,7 @@ import click
 
 from bpfkit.cli import conditions
 from bpfkit.cli.conditions import reset_options, set_options
+from bpfkit.cli.job_options import job_flags
 from bpfkit.cli.output import note, print_json, print_table
 from bpfkit.cli.target import Target, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
@@ -55,6 +56,7 @@ def net() -> None:
 @click.argument("rates", nargs=-1, metavar="[RATE] [HOST=RATE]...")
 @delay_options
 @click.option("--all-traffic", is_flag=True, help="Limit the rate to any address. SSH and NFS stay free.")
+@job_flags("sites")
 def tc_add(target: Target, rates: tuple[str, ...], all_traffic: bool, **flags: Any) -> None:
     """Set a rate, a latency or a loss, or replace it. What you leave out stays as it is.
 
@@ -85,6 +87,7 @@ def _read_delays(typed: Mapping[Quantity, str | None]) -> "dict[str, Wish]":
 @set_options
 @interface_option
 @rates_argument
+@job_flags("sites")
 @click.option("--class", "number", type=click.IntRange(0, 7), help="The traffic class.  [default: the job's]")
 def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags: Any) -> None:
     """Set the rate, or replace it. It is shared among the ports of a bond."""
@@ -96,6 +99,7 @@ def mlnx_add(target: Target, rates: tuple[str, ...], number: int | None, **flags
 @set_options
 @interface_option
 @rates_argument
+@job_flags("sites")
 def ip_add(target: Target, rates: tuple[str, ...], **flags: Any) -> None:
     """Drop what the other hosts send beyond this rate."""
     _note_rounding(_add(target, "ip", rates, {}, "between these hosts", **flags))
@@ -122,6 +126,7 @@ def _add(
     beside: "Mapping[str, Wish] | None" = None,
     **flags: Any,
 ) -> "dict[str, Changed]":
+    from bpfkit.config.job import Wish
     from bpfkit.config.settings import read_wish
     from bpfkit.config.value import Value
 
@@ -129,7 +134,12 @@ def _add(
     is_split = len(rates) == 2 and rates[1][:1].isalpha() and "=" not in "".join(rates)
     typed = Value.of(" ".join(rates) if is_split else rates, "rate")
     limit = {kind: read_wish(typed, BANDWIDTH)} if rates else {}
-    done = conditions.apply(target, target.project(), {**limit, **(beside or {})}, details, **flags)
+    project = target.project({"sites": flags.pop("sites")})
+    wishes = {}
+    for name, wish in {**limit, **(beside or {})}.items():  # pairs of sites keep their values from bpfkit.yml
+        by_pair = project.job.wish(KINDS[name].quantity or BANDWIDTH).by_pair
+        wishes[name] = Wish(wish.common, wish.by_host, by_pair)
+    done = conditions.apply(target, project, wishes, details, **flags)
     if not flags["dry_run"] and any(host["conditions"] for host in done.values()):
         note(f"Other people's traffic {whose} is limited too. Undo it with `bpfkit {kind} reset`.")
     return done

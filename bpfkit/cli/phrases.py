@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from bpfkit.common.format import numbered
+from bpfkit.common.format import listed, numbered, plural
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.protocol.conditions import Held
 from bpfkit.protocol.results import ProvenCondition
@@ -23,7 +23,23 @@ _ENDINGS = {
 
 
 def setting(held: Held) -> str:
-    return kind_named(held["kind"]).describe(held["value"], held["resource"], held.get("gpu"))
+    kind = kind_named(held["kind"])
+    return kind.describe(held["value"], held["resource"], held.get("gpu")) + _to_sites(held, held["value"])
+
+
+def _to_sites(condition: Held | ProvenCondition, value: float) -> str:
+    """End the words for a value with the sites that it is for, and then give the other sites' values."""
+    sites_at: dict[float, list[str]] = {value: []}
+    for site, amount in condition.get("by_site", {}).items():
+        sites_at.setdefault(amount, []).append(site)
+    unit = kind_named(condition["kind"]).unit
+    parts = [
+        ("" if amount == value else f" and {unit.format(amount)}")
+        + f" to {plural(len(sites), 'site')} {listed(sites)}"
+        for amount, sites in sites_at.items()
+        if sites
+    ]
+    return "".join(parts)
 
 
 def settings(conditions: list[Held]) -> str:
@@ -54,6 +70,7 @@ def standing(held: Held) -> str:
 def proof(proven: ProvenCondition) -> str:
     kind = kind_named(proven["kind"])
     asked = kind.describe(proven["asked"], proven["resource"], proven.get("gpu"))
+    asked += _to_sites(proven, proven["asked"])
     if proven["measured"] is not None:
         return f"{asked}; {kind.describe_measured(proven['asked'], proven['measured'])}"
     return f"{asked}, read back" if proven["read_back"] else f"{asked}, never seen under load"

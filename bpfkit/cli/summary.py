@@ -51,6 +51,8 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
     click.secho(f"\nrun {run.id}: {result['state']}", bold=True)
     lines = [
         ("ranks", _ranks(run)),
+        ("sites", run.sites),
+        ("unequal", "\n".join(run.inequalities)),
         ("step time", _step_time(result)),
         ("steps", _unlike_steps(result)),
         ("throughput", _throughput(result)),

@@ -33,7 +33,7 @@ sweep_options = options(
     click.option("--retries", metavar="N", help="Further tries after a run fails.  [default: 1]"),
     click.option("--patience", metavar="TIME", help="Wait this long for lost or busy hosts.  [default: 30m]"),
     click.option("--redo", is_flag=True, help="Run the failed and invalid points again."),
-    job_flags("limiter", "gpus"),
+    job_flags("limiter", "sites", "gpus"),
 )
 
 

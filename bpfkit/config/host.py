@@ -72,6 +72,9 @@ class Inventory(Struct, frozen=True):
     hosts: tuple[Host, ...]
     ansible_sources: tuple[str, ...] = ()  # absolute paths, where the hosts came from Ansible inventories
     notes: tuple[str, ...] = ()  # about variables that the command line passes over
+    listed: tuple[str, ...] = ()  # all its hosts' names, before any --limit
+    groups: dict[str, set[str]] = {}
+    is_from_a_flag: bool = False  # whether -H listed the hosts
 
 
 THIS_MACHINE = Inventory((Host(name="localhost", transport="local"),))

@@ -32,12 +32,13 @@ class Wish(Struct, frozen=True):
 
     common: int | float | None = None
     by_host: dict[str, int | float | None] = {}
+    by_pair: dict[str, int | float | None] = {}  # of sites, by `sites.pair_key`
 
     def on(self, host: Host) -> float | None:
         return self.by_host.get(host.name, self.common)
 
     def __bool__(self) -> bool:
-        return bool(self.common or any(self.by_host.values()))
+        return bool(self.common or any(self.by_host.values()) or any(self.by_pair.values()))
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -61,6 +62,7 @@ class Job(Struct, frozen=True, kw_only=True):
     gpus_by_host: dict[str, Gpus] = {}
     nproc: int | None = None
     cpus: float | None = None  # per host
+    cpus_by_host: dict[str, float | None] = {}
     memory_bytes: int | None = None  # per host
     shm_bytes: int = defaults.SHM_BYTES
     port: int | None = None
@@ -80,6 +82,14 @@ class Job(Struct, frozen=True, kw_only=True):
 
     wishes: dict[str, Wish] = {}  # by the quantity's key
     limiter: str = defaults.LIMITER
+    sites: dict[str, tuple[str, ...]] = {}  # each one's hosts
+
+    @property
+    def has_link_conditions(self) -> bool:
+        return any(self.wish(quantity) for quantity in quantities() if quantity.is_of_links)
+
+    def cpus_on(self, host: str) -> float | None:
+        return self.cpus_by_host.get(host, self.cpus)
 
     def wish(self, quantity: Quantity) -> Wish:
         return self.wishes.get(quantity.key, Wish())
@@ -106,4 +116,6 @@ class Job(Struct, frozen=True, kw_only=True):
             stored[quantity.field] = self.wish(quantity).common
             if quantity.per_host:
                 stored[quantity.by_host_field] = self.wish(quantity).by_host
+            if quantity.is_of_links:
+                stored[quantity.by_pair_field] = self.wish(quantity).by_pair
         return stored

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, convert
+from msgspec.structs import replace
 
 from bpfkit.assets import asset
 from bpfkit.common.parse import parse_duration, parse_size
 from bpfkit.config import settings
 from bpfkit.config.axes import all_axes
-from bpfkit.config.host import Mount
+from bpfkit.config.host import Inventory, Mount
 from bpfkit.config.job import LAUNCH_MODES, Job
 from bpfkit.config.metrics import read_metrics, read_until
+from bpfkit.config.sites import TypedSites, read_sites, with_pairs
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file
 from bpfkit.config.value import Value
@@ -34,6 +36,11 @@ class Project(Struct, frozen=True, kw_only=True):
     path: Path | None = None
     sweep: Sweep = Sweep()
     places: dict[str, str] = {}  # where each key was given ("file:line: key" or "--flag"), for messages
+    sites: TypedSites | None = None  # until `on` has given them to the job
+
+    def on(self, inventory: Inventory) -> "Project":
+        """Settle which hosts are in which site. Only commands that use sites do, so `reset` always works."""
+        return replace(self, job=self.sites.place(self.job, inventory), sites=None) if self.sites else self
 
 
 def load_project(path: Path | None = None, overrides: Mapping[str, object] = {}) -> Project:
@@ -47,8 +54,14 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
         name: _section(in_file, name, keys) | _section(in_flags, name, keys)
         for name, keys in SECTIONS.items()
     }
+    job = _job([in_file, in_flags], sections, folder)
+    sites = read_sites(given["sites"]) if "sites" in given else None
+    is_switched_off = "sites" in in_flags and not sites
+    if "between" in given and not is_switched_off:
+        job = replace(job, wishes=with_pairs(job.wishes, given["between"], sites))
     return Project(
-        job=_job([in_file, in_flags], sections, folder),
+        job=job,
+        sites=sites,
         hosts=_hosts(given["hosts"]) if "hosts" in given else None,
         limit=",".join(given["limit"].texts()) if "limit" in given else None,
         interface=settings.read_interface(given["interface"]) if "interface" in given else None,
@@ -56,7 +69,8 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
         folder=folder,
         path=path,
         sweep=read_sweep(sections["sweep"]),
-        places={key: value.place for key, value in given.items()},
+        places={key: value.place for key, value in given.items()}
+        | {f"sweep.{key}": value.place for key, value in sections["sweep"].items()},
     )
 
 
@@ -109,6 +123,8 @@ def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]
     fields["mounts"] = tuple(mounts.values())
     if "gpus" in given:
         fields["gpus"], fields["gpus_by_host"] = settings.read_gpus_by_host(given["gpus"])
+    if "cpus" in given:
+        fields["cpus"], fields["cpus_by_host"] = settings.read_cpus(given["cpus"])
     fields["wishes"] = {q.key: settings.read_wish(given[q.key], q) for q in quantities() if q.key in given}
     if "profile" in given:
         fields["profile"] = _profile(given["profile"], folder)
@@ -168,7 +184,6 @@ _JOB_KEYS: settings.Keys = {
     "before": ("before", lambda value: str(value.file())),
     "after": ("after", lambda value: str(value.file())),
     "nproc": ("nproc", lambda value: value.integer(1, 4096)),
-    "cpus": ("cpus", Value.number),
     "memory": ("memory_bytes", lambda value: value.parse(parse_size)),
     "shm_size": ("shm_bytes", lambda value: value.parse(parse_size)),
     "port": ("port", lambda value: value.integer(1, 65535)),
@@ -204,7 +219,10 @@ KEYS = (
     "mounts",
     "env",
     "gpus",
+    "cpus",
     "profile",
+    "sites",
+    "between",
     *(quantity.key for quantity in quantities()),
     *SECTIONS,
 )
@@ -214,5 +232,6 @@ _FLAGS = {
     "command": "the command",
     "mounts": "--mount",
     "metrics": "--metric",
+    "sites": "--site",
     **{f"sweep.{axis.key}": axis.flag for axis in all_axes()},
 }

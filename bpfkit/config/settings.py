@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from bpfkit.common.parse import parse_gpus, parse_mount
+from bpfkit.common.parse import parse_gpus, parse_mount, parse_number
 from bpfkit.config.host import Gpus, Mount
 from bpfkit.config.job import Wish
 from bpfkit.config.ranges import expand, split_list
@@ -149,21 +149,35 @@ def read_wish(value: Value, quantity: Quantity) -> Wish:
     """Read a quantity. One that may differ by host takes a mapping too, or texts such as 10,node2=1."""
     if not quantity.per_host:
         return Wish(value.parse(quantity.parse))
+    return Wish(*_amounts_by_host(value, quantity.parse, quantity.example))
+
+
+def read_cpus(value: Value) -> tuple[float | None, dict[str, float | None]]:
+    return _amounts_by_host(value, parse_cores, "16")
+
+
+def parse_cores(text: str) -> float | None:
+    return None if text.lower() == "unlimited" else parse_number(text)
+
+
+def _amounts_by_host(
+    value: Value, parse: Callable[[str], float | None], example: str
+) -> tuple[float | None, dict[str, float | None]]:
     if isinstance(value.data, dict):
         pairs = list(value.data.items())
     else:
-        pairs = [pair for item in value.items() for pair in _host_pairs(item)]
-    return Wish(*_by_host(pairs, lambda item: item.parse(quantity.parse)))
+        pairs = [pair for item in value.items() for pair in _host_pairs(item, example)]
+    return _by_host(pairs, lambda item: item.parse(parse))
 
 
-def _host_pairs(item: Value) -> list[tuple[str, Value]]:
+def _host_pairs(item: Value, example: str) -> list[tuple[str, Value]]:
     pairs = []
     for index, text in enumerate(split_list(item.text(), ",") or [item.text()]):
         host, equals, amount = text.rpartition("=")
         if index and not equals:
             item.fail(
-                f"{item.text()!r} must give the common rate first and once, as in 10,node2=1. "
-                "Write a fraction as 2.5; to compare rates, use `bpfkit sweep`"
+                f"{item.text()!r} must give the common value first and once, as in {example},node2=VALUE. "
+                "Write a fraction as 2.5; to compare values, use `bpfkit sweep`"
             )
         pairs.append((host.strip() if equals else "default", item.holding(amount)))
     return pairs

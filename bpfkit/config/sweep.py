@@ -6,7 +6,7 @@ from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from bpfkit.common.parse import parse_duration
-from bpfkit.config.axes import Level, all_axes
+from bpfkit.config.axes import Level, PerHostAxis, all_axes
 from bpfkit.config.settings import Keys, read_fields, read_limiter, read_name
 from bpfkit.config.value import Value
 
@@ -45,12 +45,19 @@ def read_sweep(given: Mapping[str, Value]) -> Sweep:
 def as_overrides(settings: Mapping[str, object]) -> dict[str, object]:
     """Turn the flags of `bpfkit sweep`, or the arguments of `bpfkit.sweep`, into keys of bpfkit.yml."""
     keys = {key: key for key in _SETTINGS} | {axis.parameter: axis.key for axis in all_axes()}
-    section = {key: _with_words(settings[name]) for name, key in keys.items() if name in settings}
+    by_host = [axis.key for axis in all_axes() if isinstance(axis, PerHostAxis)]
+    section = {
+        key: _with_words(settings[name], is_by_host=key in by_host)
+        for name, key in keys.items()
+        if name in settings
+    }
     return {name: value for name, value in settings.items() if name not in keys} | {"sweep": section}
 
 
-def _with_words(levels: object) -> object:
+def _with_words(levels: object, *, is_by_host: bool = False) -> object:
     """Spell an axis from Python as a file would. It may be any iterable, and None on it is no limit."""
+    if isinstance(levels, Mapping) and is_by_host:
+        return {hosts: _with_words(listed) for hosts, listed in levels.items()}
     if isinstance(levels, Mapping):
         return {name: texts if isinstance(texts, str) else _listed(texts) for name, texts in levels.items()}
     if isinstance(levels, Iterable) and not isinstance(levels, str):

@@ -55,6 +55,9 @@ format: {format}
 # Conditions for `run`, undone when it ends.
 {conditions}
 #limiter: tc                    # what enforces the bandwidth: {limiters}
+#sites:                         # the conditions of links then apply only between these
+#  east: gpu[1-2]
+#  west: gpu[3-4]
 
 # What `sweep` tries: every combination of these lists.
 #sweep:

@@ -72,6 +72,11 @@ class Evidence(NamedTuple):
         return any("gpus" in sample or "gpu_fault" in sample for sample in self.samples)
 
     @property
+    def has_own_site(self) -> bool:
+        """Whether a condition leaves some of the job's other hosts free on purpose."""
+        return any(readings[0].get("own_site") for _, readings in self.conditions())
+
+    @property
     def rdma_bytes(self) -> dict[str, int]:
         """What each RDMA adapter sent during the run."""
         if not self.samples:
@@ -109,4 +114,5 @@ class Evidence(NamedTuple):
         return [(kind_named(kind), readings) for (kind, _), readings in by_resource.items()]
 
     def bears_on_the_job(self, seen: Reading) -> bool:
-        return self.host_count > 1 or kind_named(seen["kind"]).scope != "link"
+        """A link's condition does not, if the job is on one host or inside one site."""
+        return self.host_count > 1 + len(seen.get("own_site", ())) or kind_named(seen["kind"]).scope != "link"

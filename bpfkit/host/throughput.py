@@ -13,7 +13,7 @@ from bpfkit.errors import Problem
 from bpfkit.host import topology
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.ledger import Ledger
-from bpfkit.host.conditions.links import SocketLimit
+from bpfkit.host.conditions.links import SocketLimit, is_left_free, value_towards
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import Flow, FlowRequest, LinkLimit, Sink, SinkRequest
@@ -43,9 +43,13 @@ def _limits(direction: str, other_end: str) -> list[LinkLimit]:
     limits: list[LinkLimit] = []
     for entry in Ledger().in_force():
         kind, setting = kind_named(entry["kind"]), entry["setting"]
-        if isinstance(kind, SocketLimit) and kind.direction == direction:
-            covers_link = kind.covers(setting, other_end)
-            limits.append({"kind": kind.name, "rate_bps": setting["value"], "covers_link": covers_link})
+        if (
+            isinstance(kind, SocketLimit)
+            and kind.direction == direction
+            and not is_left_free(setting, other_end)
+        ):
+            rate, covers_link = value_towards(setting, other_end), kind.covers(setting, other_end)
+            limits.append({"kind": kind.name, "rate_bps": rate, "covers_link": covers_link})
     return limits
 
 

@@ -30,6 +30,7 @@ class Ask(AskDetails):
     kind: str
     value: float  # with `towards`, the tightest of its values
     towards: NotRequired[dict[str, float]]  # the other hosts that it covers, by name; without it, all do
+    by_site: NotRequired[dict[str, float]]  # the same by their sites, for people
 
 
 class Whereabouts(_TrafficClass, total=False):
@@ -40,6 +41,7 @@ class Whereabouts(_TrafficClass, total=False):
     port: str
     adapters: list[str]
     delayed_by: DelayMethod
+    by_site: dict[str, float]  # the sites towards which it holds, each with its value
 
 
 class Setting(Whereabouts):

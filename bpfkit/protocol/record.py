@@ -33,6 +33,7 @@ class RecordedJob(TypedDict):
     gpus_by_host: dict[str, GpuChoice]
     nproc: int | None
     cpus: float | None
+    cpus_by_host: dict[str, float | None]
     memory_bytes: int | None
     shm_bytes: int
     port: int | None
@@ -50,6 +51,7 @@ class RecordedJob(TypedDict):
     until: Until | None
     collect: CollectPatterns
     limiter: str
+    sites: dict[str, list[str]]
     sockets_only: bool
 
 

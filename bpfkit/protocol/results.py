@@ -21,6 +21,7 @@ class Reading(Held):
     observed_from: float | None
     observed: float | None
     free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
+    own_site: NotRequired[list[str]]  # and those that it leaves free on purpose
 
 
 class Traffic(TypedDict):
@@ -78,6 +79,7 @@ class ProvenCondition(TypedDict):
     verified: NotRequired[bool]
     delayed_by: NotRequired[DelayMethod]
     free_links: NotRequired[list[str]]
+    by_site: NotRequired[dict[str, float]]
 
 
 class StepLine(TypedDict):

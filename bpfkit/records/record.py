@@ -52,6 +52,7 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "gpus_by_host": {},
         "nproc": None,
         "cpus": None,
+        "cpus_by_host": {},
         "memory_bytes": None,
         "shm_bytes": defaults.SHM_BYTES,
         "port": None,
@@ -69,6 +70,7 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "until": None,
         "collect": {"include": [], "exclude": []},
         "limiter": defaults.LIMITER,
+        "sites": {},
         "sockets_only": False,
     }
     whole: dict[str, object] = dict(job)
@@ -76,6 +78,8 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         whole[quantity.field] = None
         if quantity.per_host:
             whole[quantity.by_host_field] = {}
+        if quantity.is_of_links:
+            whole[quantity.by_pair_field] = {}
     whole |= {key: value for key, value in fields.items() if value is not None or key not in whole}
     return cast(RecordedJob, whole)
 
@@ -147,6 +151,10 @@ def _misfits(record: Mapping[str, Any]) -> Iterator[str]:
         yield "hosts is empty"
     used: dict[str, object] = {"command": list[str], "collect": CollectPatterns}
     used |= {quantity.field: float | None for quantity in quantities()}
+    amounts = dict[str, float | None]
+    used |= {"sites": dict[str, list[str]], "cpus_by_host": amounts}
+    used |= {quantity.by_host_field: amounts for quantity in quantities() if quantity.per_host}
+    used |= {quantity.by_pair_field: amounts for quantity in quantities() if quantity.is_of_links}
     for key, declared in used.items():
         yield from misfits(record["job"][key], declared, f"job.{key}")
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from bpfkit.host.conditions.kinds import kind_named, quantities
+from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
-from bpfkit.records import metrics, results
+from bpfkit.records import metrics, results, unequal
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
 
@@ -170,6 +171,34 @@ class Run:
                 by_place[place] += seen["asked"]  # a bond's ports add up
         return (max if quantity.is_added else min)(by_place.values(), default=None)
 
+    def alike(self, quantity: Quantity) -> float | None:
+        """Give the value of all hosts, or of all links between sites. None if they differed."""
+        return (
+            None
+            if unequal.of_quantity(self.record, quantity)
+            else self.lowest(quantity) or self.asked(quantity)
+        )
+
+    @property
+    def limit_of_all_links_bps(self) -> float | None:
+        """The tightest network limit, unless it was between sites and so left other links free."""
+        return (
+            None if any("by_site" in seen for seen in self.record["conditions"]) else self.lowest(BANDWIDTH)
+        )
+
+    @property
+    def sites(self) -> str:
+        """The job's sites in words, or those of a limit that was set by hand."""
+        by_hand = sorted({site for seen in self.record["conditions"] for site in seen.get("by_site", ())})
+        return unequal.sites_in_words(self.record["job"]) or "; ".join(by_hand)
+
+    @property
+    def inequalities(self) -> list[str]:
+        """Each setting that differed between hosts or links, in words."""
+        found = {quantity.title: unequal.of_quantity(self.record, quantity) for quantity in quantities()}
+        found["cores"] = unequal.of_cores(self.record["job"], [host["name"] for host in self.hosts])
+        return [f"{title}: {words}" for title, words in found.items() if words]
+
     def mark_invalid(self, reason: str) -> None:
         self.result["valid"] = False
         self.result["reasons"].insert(0, reason)
@@ -184,12 +213,15 @@ class Run:
             "state": self.result.get("state", "started"),
             "hosts": len(self.hosts),
             "name": job["name"],
-            **{quantity.field: self.lowest(quantity) or self.asked(quantity) for quantity in quantities()},
+            **{quantity.field: self.alike(quantity) for quantity in quantities()},
+            BANDWIDTH.field: self.lowest(BANDWIDTH) or self.asked(BANDWIDTH),
             **{key: result.get(key) for key in _RESULT_COLUMNS},
             "reason": "; ".join(self.result.get("reasons", [])),
             "command": shlex.join(job["command"]),
             "mean_step_ms": self.mean_step_ms,
             "warnings": "; ".join(self.warnings),
+            "sites": self.sites,
+            "unequal": "; ".join(self.inequalities),
             **metrics.columns_of(self.result),
         }
 

@@ -28,7 +28,7 @@ from bpfkit.protocol.hosts import Outcome, Probe
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
-from bpfkit.runs.job_spec import gpus_of
+from bpfkit.runs.job_spec import ask_of, gpus_of
 from bpfkit.runs.listener import SILENT, Listener
 
 
@@ -63,7 +63,7 @@ def set_conditions(
     details: AskDetails | None = None,
     listener: Listener = SILENT,
 ) -> dict[str, Changed]:
-    """Set kinds of one family by hand. `job` is the project's, whose GPUs and variables say where."""
+    """Set kinds of one family by hand. `job` is the project's, whose GPUs, sites and variables say where."""
     kind = KINDS[next(iter(wishes))]
     for name in (name for wish in wishes.values() for name in wish.by_host):
         if name not in cluster.names:
@@ -72,26 +72,16 @@ def set_conditions(
         require_two_hosts(cluster)
 
     def asks_of(host: Host) -> list[Ask]:
-        asks: list[Ask] = []
-        for name, wish in wishes.items():
-            if value := wish.on(host):
-                ask: Ask = {"kind": name, "value": value}
-                asks.append({**ask, **(details or {})})
-        return asks
+        asks = (ask_of(KINDS[name], wish, job, host) for name, wish in wishes.items())
+        return [{**ask, **(details or {})} for ask in asks if ask]
 
     for host in cluster.hosts:
         refuse_conflicts(asks_of(host))
 
     def request_of(host: Host, peers: Sequence[Probe]) -> SetRequest:
-        # A host that is told to have no limit loses the one that it has. One that is not named keeps it.
-        addressed = (
-            name
-            for name, wish in wishes.items()
-            if wish.on(host) or host.name in wish.by_host or not wish.by_host
-        )
         return {
             "conditions": asks_of(host),
-            "replaces": [name for name in addressed if KINDS[name].quantity in (BANDWIDTH, *DELAYS)],
+            "replaces": [name for name, wish in wishes.items() if _is_replaced(KINDS[name], wish, host)],
             "duration_s": manner.duration_s,
             "peers": peers,
             "gpus": gpus_of(job, host),
@@ -117,6 +107,13 @@ def set_conditions(
         reply["notes"] = applied[name].get("notes", [])
         reply["changed"] = bool(reply["commands"])
     return _summarised(confirmed, _family(kind.family), peers)
+
+
+def _is_replaced(kind: AnyKind, wish: Wish, host: Host) -> bool:
+    """A host that is told to have no limit loses the one that it has. One that is not named keeps it."""
+    if kind.quantity and kind.quantity.is_of_links:
+        return bool(wish.on(host) or host.name in wish.by_host or not wish.by_host)
+    return host.name in wish.by_host and not wish.on(host)  # a new value must leave its other GPUs alone
 
 
 @contextmanager

@@ -4,19 +4,21 @@ import msgspec
 
 from bpfkit.common import defaults
 from bpfkit.config.host import Host
-from bpfkit.config.job import Job
-from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.config.job import Job, Wish
+from bpfkit.host.conditions import sites
+from bpfkit.host.conditions.kinds import AnyKind, kind_for, quantities
 from bpfkit.protocol.conditions import Ask
 from bpfkit.protocol.hosts import GpuChoice
 from bpfkit.protocol.jobs import JobSpec
 
 
 def asks_of(job: Job, host: Host) -> list[Ask]:
-    return [
-        {"kind": kind_for(quantity, job.limiter).name, "value": value}
-        for quantity in quantities()
-        if (value := job.wish(quantity).on(host))
-    ]
+    asks = (ask_of(kind_for(q, job.limiter), job.wish(q), job, host) for q in quantities() if job.wish(q))
+    return list(filter(None, asks))
+
+
+def ask_of(kind: AnyKind, wish: Wish, job: Job, host: Host) -> Ask | None:
+    return sites.ask_of(kind, host.name, job.sites, wish.common, wish.by_host, wish.by_pair)
 
 
 def gpus_of(job: Job, host: Host) -> GpuChoice:
@@ -42,7 +44,7 @@ def spec_of(job: Job, host: Host) -> JobSpec:
         "env": job.env,
         "gpus": gpus_of(job, host),
         "nproc": job.nproc,
-        "cpus": job.cpus,
+        "cpus": job.cpus_on(host.name),
         "memory_bytes": job.memory_bytes,
         "shm_bytes": job.shm_bytes,
         "port": job.port,

@@ -80,7 +80,7 @@ class Start:
         inputs: JobInputs | None = None,
     ) -> None:
         self.cluster = cluster
-        self.project = project
+        self.project = project = project.on(cluster.inventory)
         self.job = project.job
         self.options = options
         self.listener = listener

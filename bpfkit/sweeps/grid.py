@@ -62,6 +62,11 @@ def points_of(axes: Axes) -> list[Point]:
     return list({key_of(point): point for point in map(as_run, combinations(axes))}.values())
 
 
+def fields_of(columns: Iterable[str]) -> set[str]:
+    """Name what columns vary, also where that is on some hosts only."""
+    return {axis_of(column).column for column in columns}
+
+
 def key_of(point: Point) -> str:
     return json.dumps(point, sort_keys=True)
 

@@ -19,6 +19,7 @@ from bpfkit.config.axes import axis_of
 from bpfkit.config.host import Host, Inventory
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
+from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import RecordedHost
@@ -47,7 +48,7 @@ _HASH_ROUNDS = 100_000  # what is hidden may be a weak password
 class Identity(msgspec.Struct, kw_only=True):
     axes: list[str]
     job: Fields
-    hosts: dict[str, Fields]  # the inventory's settings, in its order
+    hosts: dict[str, Fields]  # the inventory's settings, in the order in which points take the hosts
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
     salt: str = ""
@@ -79,9 +80,14 @@ class Identity(msgspec.Struct, kw_only=True):
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
         # A condition that the sweep's bpfkit did not know was not set. Other new keys cannot be compared.
-        earlier: Fields = {quantity.field: None for quantity in quantities()} | _ONCE_UNSET | before.job
+        unset: Fields = {"sites": {}, "cpus_by_host": {}, **_ONCE_UNSET}
+        for quantity in quantities():
+            unset |= {quantity.field: None, quantity.by_host_field: {}, quantity.by_pair_field: {}}
+        earlier = unset | before.job
         for key, was in earlier.items():
             if key not in self.job or self.job[key] == was:
+                continue
+            if key == "sites" and was and grid.HOSTS in self.axes and _have_only_grown(was, self.job[key]):
                 continue
             if key == "command":
                 yield f"the command has changed (it was {shlex.join(was)})"
@@ -99,6 +105,12 @@ class Identity(msgspec.Struct, kw_only=True):
             yield f"the inventory's settings have changed for {_some(hosts)}"
 
 
+def _have_only_grown(before: Fields, now: Fields) -> bool:
+    """Tell whether each host that both have is in the same site. Other hosts are compared as hosts."""
+    was_in = {host: site for site, hosts in before.items() for host in hosts}
+    return bool(now) and all(was_in.get(host, site) == site for site, hosts in now.items() for host in hosts)
+
+
 def identify(
     project: Project,
     axes: grid.Axes,
@@ -108,14 +120,17 @@ def identify(
     install: bool,
 ) -> Identity:
     job = project.job.as_stored()
-    for key in (*_NOT_COMPARED, *filter(None, (axis_of(column).job_field for column in axes))):
+    swept = (axis_of(column).job_field for column in axes if not axis_of(column).hosts_of(column))
+    for key in (*_NOT_COMPARED, *filter(None, swept)):
         job.pop(key, None)
     job.update(profile=inputs.profiler, install=inputs.install if install else None)
     salt = os.urandom(16).hex()
+    hosts = {host.name: host for host in inventory.hosts}
+    taken = sites.by_turn(list(hosts), project.job.sites) if grid.HOSTS in axes else list(hosts)
     return Identity(
         axes=list(axes),
         job=_as_stored(job),
-        hosts={host.name: _settings_of(host) for host in inventory.hosts if host.name in survey},
+        hosts={name: _settings_of(hosts[name]) for name in taken if name in survey},
         images=images_of(survey.values()),
         code=_code(project, inventory, inputs),
         salt=salt,

@@ -5,11 +5,15 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from bpfkit.common.files import read_json_lines
-from bpfkit.config.axes import Point
-from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_named
+from bpfkit.common.format import listed
+from bpfkit.config.axes import Point, Variation, axis_of
+from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_named, quantities
 from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.host.conditions.sites import pair_key
 from bpfkit.protocol.results import Sample
 from bpfkit.records.run import Run
+from bpfkit.sweeps import grid
 
 _SHORTEST_STRETCH_S = 0.4
 
@@ -18,9 +22,28 @@ def foreign_kinds(
     point: Point, hosts: int, asked: Collection[str], in_force: Collection[str]
 ) -> list[AnyKind]:
     """List the conditions that belie a point's label, such as a limit set by hand under `unlimited`."""
-    swept = (kind for kind in KINDS if kind.quantity and kind.quantity.field in point)
+    swept = (kind for kind in KINDS if kind.quantity and kind.quantity.field in grid.fields_of(point))
     met = (kind for kind in swept if hosts > 1 or kind.scope != "link")
     return [kind for kind in met if kind.name in in_force and kind.name not in asked]
+
+
+def refuse_idle_levels(point: Point, variation: Variation) -> None:
+    """Refuse a point whose label names a level that no host or link of its run would have."""
+    job, hosts = variation
+    for column in point:
+        named = axis_of(column).hosts_of(column)
+        if point[column] is not None and named and hosts.keys().isdisjoint(named):
+            raise InputError(
+                f"a run at {grid.describe(point)} would not use {listed(named)}; "
+                "name a host that every run has, or list it earlier"
+            )
+    pairs = list(map(pair_key, itertools.combinations(job.sites, 2)))
+    for quantity in quantities():
+        if quantity.field in point and pairs and all(pair in job.wish(quantity).by_pair for pair in pairs):
+            raise InputError(
+                f"`between:` gives each pair of sites its own {quantity.title}, so {grid.describe(point)} "
+                "would change nothing; take it from the pairs that the sweep is to vary"
+            )
 
 
 def objections(run: Run, point: Point, data_path: str | None) -> Iterator[str]:

@@ -57,6 +57,8 @@ _COLUMNS = (
     "mean_step_ms",
     "warnings",
     *(quantity.field for quantity in quantities()),
+    "sites",
+    "unequal",
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -214,13 +216,15 @@ class Results:
             }
             return row | failure | last.point
         return row | {
-            **{quantity.field: run.asked(quantity) for quantity in quantities()},
+            **{quantity.field: run.asked(quantity) and run.alike(quantity) for quantity in quantities()},
             **{key: run.record["sweep"].get(key) for key in ("measured_bps", "duration_s")},
             **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid", "mean_step_ms")},
             "hosts": len(last.hosts),
             "ranks": run.rank_count,
             "reason": "; ".join(run.result["reasons"]),
             "warnings": "; ".join(run.warnings),
+            "sites": run.sites,
+            "unequal": "; ".join(run.inequalities),
             "run": run.id,
             **last.point,
         }

@@ -12,6 +12,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
 from bpfkit.host.conditions.delays.quantities import refuse_conflicts
+from bpfkit.host.conditions import sites
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
@@ -23,7 +24,7 @@ from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity, identify
-from bpfkit.sweeps.objections import foreign_kinds
+from bpfkit.sweeps.objections import foreign_kinds, refuse_idle_levels
 
 _USUAL_TIMEOUT_S = 3600
 
@@ -33,6 +34,7 @@ class TrialStarter:
 
     def __init__(self, cluster: Cluster, project: Project, options: StartOptions, listener: Listener) -> None:
         self.axes = grid.axes_of(project.sweep)
+        project = project.on(cluster.inventory)
         self.job = replace(
             project.job,
             limiter=project.sweep.limiter or project.job.limiter,
@@ -42,11 +44,11 @@ class TrialStarter:
         self.listener = _Discreet(listener)
         self.all_hosts = cluster
         counts = [int(level) for level in self.axes.get(grid.HOSTS, ()) if level]
-        self.cluster = cluster.subset(cluster.names[: max(counts, default=None)])
+        self.cluster = cluster.subset(sites.in_turn(cluster.names, self.job.sites, max(counts, default=None)))
         if any(axis_of(column).needs_link and any(levels) for column, levels in self.axes.items()):
             conditions.require_two_hosts(self.cluster)
         # Its runs with no limit take the same way as the others, so that they can be compared.
-        self.data_path = self.job.data_path(also_swept=self.axes)
+        self.data_path = self.job.data_path(also_swept=grid.fields_of(self.axes))
         self.options = replace(
             options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
         )
@@ -75,7 +77,7 @@ class TrialStarter:
             "repeat": trial.repeat,
             "conditions": _kinds_by_host(job, cluster),
             # The job's limit, or else its share of the whole host.
-            "cores_per_gpu": min((job.cpus or hosts[name]["cores"]) / gpus[name] for name in hosts),
+            "cores_per_gpu": min((job.cpus_on(name) or hosts[name]["cores"]) / gpus[name] for name in hosts),
             "memory_per_gpu_bytes": min(
                 (job.memory_bytes or hosts[name]["memory_bytes"]) / gpus[name] for name in hosts
             ),
@@ -90,6 +92,7 @@ class TrialStarter:
         """Try every level on all the hosts and GPUs that it may meet. Levels share their dry runs."""
         for point in points:
             job, hosts = self.vary(point)
+            refuse_idle_levels(point, Variation(job, hosts))
             try:
                 refuse_conflicts(job_spec.asks_of(job, self.cluster.subset(hosts).hosts[0]))
             except BadInput as conflict:

@@ -9,7 +9,6 @@ from itertools import groupby
 from pathlib import Path
 
 from bpfkit.errors import InputError
-from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.record import RecordedCondition
 from bpfkit.protocol.results import CheckState
 from bpfkit.records.run import Run
@@ -71,7 +70,7 @@ class Analysis:
     @property
     def limit_bps(self) -> float | None:
         """The tightest network limit, which is the one that a ring runs at."""
-        return self.run.lowest(BANDWIDTH) if self.run else None
+        return self.run.limit_of_all_links_bps if self.run else None
 
     @property
     def conditions(self) -> list[RecordedCondition]:
@@ -125,7 +124,7 @@ def measure(
         steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
-        collectives=collective_rows(transfers, sources.run.lowest(BANDWIDTH) if sources.run else None),
+        collectives=collective_rows(transfers, sources.run.limit_of_all_links_bps if sources.run else None),
         bus_bps=overall_bus_bps(transfers),
         link_bps=busiest_link_bps(transfers),
         arrivals=find_arrivals(summaries, matches),

@@ -8,6 +8,7 @@ import gc
 import importlib.util
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
+from ansible.plugins.inventory import expand_hostname_range
 
 _ROOT = Path(__file__).resolve().parents[2]  # the package in a wheel, its parent in a checkout
 
@@ -33,10 +35,11 @@ if "bpfkit" not in sys.modules:
     _load_bpfkit()
 
 from bpfkit.common.files import write_json
-from bpfkit.errors import BpfkitError, Problem
+from bpfkit.errors import BpfkitError, InputError, Problem
 from bpfkit.protocol.frames import Call, Frame, Handover
 from bpfkit.remote.wire import bundle, frames
 from bpfkit.remote.wire.plays import Play
+from bpfkit.remote.wire.sites import Seat
 from bpfkit.remote.wire.variables import HOST_SETTINGS, Variables, read_host, read_request
 
 # Ansible forks a worker for each host, and none of them should do this again.
@@ -91,10 +94,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             return frames.reply_in(self._send(call, python, play.logs_in_as_root), call["op"])
 
         host = read_host(name, {key: variable(f"bpfkit_{key}") for key in HOST_SETTINGS})
-        request = read_request(
-            op, {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
-        )
         all_hosts = list(map(str, variables["ansible_play_hosts_all"]))
+        given = {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
+        request = read_request(op, given, Seat(name, all_hosts, _plain(variables["groups"]), _expand))
         folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")
         play = Play(host, all_hosts, folder, send, self._connection.fetch_file)
         return play.perform(op, request)
@@ -125,6 +127,16 @@ def _also_answer_sudo_rs(become: Any) -> None:
         return bool(is_asked(output) or (become.prompt and f"[sudo: {become.prompt}]".encode() in output))
 
     become.check_password_prompt = is_asked_by_either
+
+
+def _expand(pattern: str) -> list[str]:
+    """List the names in a range, which Ansible writes as gpu[1:4] and bpfkit also as gpu[1-4]."""
+    if "[" not in pattern:
+        return [pattern]
+    try:
+        return list(expand_hostname_range(re.sub(r"\[(\d+)-(\d+)\]", r"[\1:\2]", pattern)))
+    except (AnsibleError, ValueError):
+        raise InputError(f"{pattern!r} has a bad range. Write one such as gpu[1-4]") from None
 
 
 def _plain(value: object) -> Any:

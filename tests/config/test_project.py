@@ -184,7 +184,7 @@ BAD_FILES = {
     "command: |\n  a\n  b": "1: command: several lines need a shell",
     "command: [a, --gpus, 0,1]": "1: command[3]: the comma before '1' starts a new argument",
     "mounts:\n- /a:/x\n- /b:/x": "3: mounts[1]: two mounts have the target /x",
-    "bandwidth: 2,5": "1: bandwidth: '2,5' must give the common rate first and once",
+    "bandwidth: 2,5": "1: bandwidth: '2,5' must give the common value first and once",
     "bandwidth:\n  n1: 1GB/s": "2: bandwidth.n1: '1GB/s' is in bytes",
     "sweep:\n  bandwidth: [1, 1000M]": "2: sweep.bandwidth[1]: '1000M' repeats '1'",
     "collect: {exclude: [*ckpt]}": "1: collect.exclude[0]: *ckpt names no finished &anchor",

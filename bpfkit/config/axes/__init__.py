@@ -3,12 +3,15 @@
 import functools
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeVar, cast
+
+from msgspec.structs import replace
 
 from bpfkit.common.registry import Registered, Registry
 from bpfkit.common.units import Unit
-from bpfkit.config.job import Job, Wish
+from bpfkit.config.job import Job
+from bpfkit.config.ranges import expand, split_list
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
@@ -68,6 +71,10 @@ class Axis(Registered):
     def owns(self, column: str) -> bool:
         return column == self.column
 
+    def hosts_of(self, column: str) -> list[str]:
+        """List the hosts that a column is for. It is empty if the column is for all."""
+        return []
+
     def title_of(self, column: str) -> str:
         return self.title
 
@@ -86,7 +93,70 @@ class Axis(Registered):
         return f"{self.amount(level)} {self.title}"
 
 
-class QuantityAxis(Axis):
+class PerHostAxis(Axis):
+    """One whose levels can be for some hosts only, as in node2=600,900. Those get a column of their own."""
+
+    def read(self, value: Value) -> dict[str, tuple[Level, ...]]:
+        listed: dict[str, list[Value]] = {}
+        for hosts, item in _with_their_hosts(value):
+            listed.setdefault(self.column if hosts == "default" else f"{self.column}:{hosts}", []).append(
+                item
+            )
+        named = [host for column in listed for host in value.holding(column).parse(self.hosts_of)]
+        if twice := next((host for host in named if named.count(host) > 1), None):
+            value.fail(f"{twice!r} is given twice")
+        common = [item.data for item in listed.get(self.column, [])]
+        if named and any(common.count(text) > 1 for text in common):
+            value.fail("give the other hosts' value once, and then one host's levels: 1200,node2=600,900")
+        return {
+            column: distinct(items, lambda item: item.parse(self.parse)) for column, items in listed.items()
+        }
+
+    def owns(self, column: str) -> bool:
+        return column.partition(":")[0] == self.column
+
+    def hosts_of(self, column: str) -> list[str]:
+        return expand(_pattern(column)) if _pattern(column) else []
+
+    def levels_by_host(self, point: Point) -> dict[str, float | None]:
+        own = (column for column in point if self.owns(column))
+        return {host: cast(float | None, point[column]) for column in own for host in self.hosts_of(column)}
+
+    def title_of(self, column: str) -> str:
+        return self.title + on_hosts(column)
+
+    def heading_of(self, column: str) -> str:
+        return super().heading_of(column) + on_hosts(column)
+
+    def slug_of(self, column: str) -> str:
+        return slug(self.title_of(column).lower())
+
+
+def _pattern(column: str) -> str:
+    return column.partition(":")[2]
+
+
+def on_hosts(column: str) -> str:
+    """End a phrase with the hosts that a column is for, if it is not for all."""
+    return f" on {_pattern(column)}" if _pattern(column) else ""
+
+
+def _with_their_hosts(value: Value) -> Iterator[tuple[str, Value]]:
+    """Yield each level with its hosts. In 1200,node2=600,900 a name holds until the next."""
+    for name, given in value.data.items() if isinstance(value.data, dict) else [("default", value)]:
+        hosts = name
+        for item in given.items():
+            if not item.follows_comma and not item.bare:  # YAML splits [node2=600, 900] into bare items
+                hosts = name
+            if not all(map(str.strip, item.text().split(","))):
+                item.fail("the value is empty")
+            for text in split_list(item.text(), ","):
+                named, equals, level = text.rpartition("=")
+                hosts = item.holding(named).text() if equals else hosts
+                yield hosts, item.holding(level)
+
+
+class QuantityAxis(PerHostAxis):
     is_tried_first = True
 
     def __init__(self, quantity: Quantity) -> None:
@@ -99,10 +169,16 @@ class QuantityAxis(Axis):
         self.needs_link = quantity.is_of_links
 
     def apply(self, variation: Variation, point: Point) -> Variation:
-        level = point[self.column]
-        assert not isinstance(level, str)
-        wish = Wish(level, variation.job.wish(self.quantity).by_host)
+        wish = variation.job.wish(self.quantity)
+        common = cast(float | None, point.get(self.column, wish.common))
+        wish = replace(wish, common=common, by_host=wish.by_host | self.levels_by_host(point))
         return variation._replace(job=variation.job.with_wish(self.quantity, wish))
+
+    def read(self, value: Value) -> dict[str, tuple[Level, ...]]:
+        columns = super().read(value)
+        if not self.quantity.per_host and any(map(self.hosts_of, columns)):
+            value.fail(f"a {self.title} cannot be given for one host")
+        return columns
 
     def parse(self, text: str) -> Level:
         return self.quantity.parse(text)
@@ -114,7 +190,7 @@ class QuantityAxis(Axis):
         if self.quantity.is_added and not level:
             return f"no {self.title}"
         stands_alone = level is not None and self.unit.symbol and not self.quantity.is_added
-        return self.amount(level) if stands_alone else super().phrase(column, level)
+        return (self.amount(level) if stands_alone else super().phrase(column, level)) + on_hosts(column)
 
 
 _OTHER_AXES: Registry[Axis] = Registry(__name__)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bpfkit.common.spelling import suggestion
+from bpfkit.config.axes import axis_of
 from bpfkit.config.host import THIS_MACHINE, Inventory
 from bpfkit.config.inventory.ansible import Source, read_ansible
 from bpfkit.config.inventory.files import read_file
@@ -28,21 +29,27 @@ def load_inventory(
 ) -> Inventory:
     """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`; else this machine."""
     listing = _listing(project, inventory, hosts) or _LOCALHOST
-    _check_named_hosts(project, listing, flags_only=hosts is not None and not inventory)
+    is_from_a_flag = hosts is not None and not inventory
+    _check_named_hosts(project, listing, flags_only=is_from_a_flag)
     limit = project.limit if limit is None else limit
     entries = listing.entries if limit is None else select(listing, limit)
     if listing is _LOCALHOST:
         return THIS_MACHINE
     found = map(host_from, entries)
     chosen = tuple(replace(host, interface=project.interface or host.interface) for host in found)
-    return Inventory(chosen, listing.ansible_sources, notes_on_unused(entries))
+    listed = tuple(entry.name for entry in listing.entries)
+    notes = notes_on_unused(entries)
+    return Inventory(chosen, listing.ansible_sources, notes, listed, listing.groups, is_from_a_flag)
 
 
 def _check_named_hosts(project: Project, listing: Listing, *, flags_only: bool) -> None:
     """Refuse a misspelt host, which would miss its rate or GPUs. The file may name some that -H omits."""
     names = [entry.name for entry in listing.entries]
-    named = {"gpus": list(project.job.gpus_by_host)}
+    named = {"gpus": list(project.job.gpus_by_host), "cpus": list(project.job.cpus_by_host)}
     named |= {key: list(wish.by_host) for key, wish in project.job.wishes.items()}
+    for column in project.sweep.axes:
+        axis = axis_of(column)
+        named.setdefault(f"sweep.{axis.key}", []).extend(axis.hosts_of(column))
     for key, by_host in named.items():
         place = project.places.get(key, key)
         for name in by_host:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.host.checks import Doubt, EachHostCheck, unchecked, warning
-from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.host.conditions.links import BANDWIDTH, LITTLE_BYTES
 from bpfkit.host.evidence import Evidence
 
 _LARGEST_PACKET_BYTES = 64 << 10  # before the card cuts it up
@@ -29,6 +29,8 @@ class LimitSetThePace(EachHostCheck):
                 yield unchecked(f"{kind.title(None)} does not count the traffic that waited for it")
                 continue
             sent = (last["bytes"] or 0) - (first["bytes"] or 0)
+            if first.get("own_site") and sent < LITTLE_BYTES:
+                continue  # other hosts carry its site's traffic to the other sites
             if (after - before) * _LARGEST_PACKET_BYTES <= _LEAST_SHARE * sent:
                 yield warning(
                     f"{kind.title(None)} held back less than {_LEAST_SHARE:.0%} of the job's traffic, "

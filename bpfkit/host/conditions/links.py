@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from bpfkit.common.format import format_rate
 from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS
@@ -43,8 +43,8 @@ BANDWIDTH = Quantity(
 )
 NFS_PORT = 2049
 LITTLE_BYTES = 1 << 20
+NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes
 
-_NEXT_TO_NOTHING_BYTES = 64 << 10  # a rendezvous alone takes some kilobytes
 _SHORTEST_STRETCH_S = 0.5
 _NFS_OVERHEAD = 0.1  # headers, requests and acknowledgements
 
@@ -82,7 +82,23 @@ def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
         setting["by_peer"] = by_peer
     if free := sorted(names.keys() - by_peer.keys()):
         setting["own_site"] = free
+    if "by_site" in ask:
+        setting["by_site"] = ask["by_site"]
     return setting
+
+
+def is_left_free(setting: Setting, address: str) -> bool:
+    """Tell whether a setting of any kind spares an address on purpose, which is no gap."""
+    return address in cast("PeerSetting", setting).get("own_site", ())
+
+
+def value_towards(setting: Setting, address: str) -> float:
+    return cast("PeerSetting", setting).get("by_peer", {}).get(address, setting["value"])
+
+
+def distinct_values(setting: Setting | Reading) -> list[float]:
+    """List a setting's values, from the lowest. There are several only if pairs of sites have their own."""
+    return sorted(set(setting.get("by_site", {}).values())) or [setting["value"]]
 
 
 def link_details(held: list[Held], host: HostSettings, scope: Scope) -> Details:
@@ -113,26 +129,31 @@ class BandwidthLimit(LinkCondition[SettingT, StateT, OriginalT]):
     overshoot = 1.15  # how far above the limit a measured rate may lie
 
     def checked_rate(self, ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
-        rate = round(ask["value"])
-        setting = towards_peers({**ask, "value": rate}, host, scope)
-        if not LOWEST_BPS <= rate <= HIGHEST_BPS:
-            bounds = f"{format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
-            raise BadInput(f"{format_rate(rate)} is outside {bounds}")
+        setting = towards_peers({**ask, "value": round(ask["value"])}, host, scope)
         speed = network.link_speed_bps(setting["interface"])
-        if speed and rate > speed:
-            link = f"{setting['interface']} runs at {format_rate(speed)}"
-            raise BadInput(f"{link}, so {format_rate(rate)} would limit nothing", _way_out(rate, host, scope))
+        for rate in map(round, distinct_values(setting)):
+            if not LOWEST_BPS <= rate <= HIGHEST_BPS:
+                bounds = f"{format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
+                raise BadInput(f"{format_rate(rate)} is outside {bounds}")
+            if speed and rate > speed:
+                link = f"{setting['interface']} runs at {format_rate(speed)}"
+                raise BadInput(
+                    f"{link}, so {format_rate(rate)} would limit nothing", _way_out(rate, host, scope)
+                )
         return setting
 
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         counted, peak_bps = traffic_through(readings)
         through, elsewhere = self.split_traffic(counted, evidence)
         bypass = self.wrong_path(counted, evidence) or self.bypass(through, elsewhere)
-        if not bypass and peak_bps and peak_bps > readings[0]["value"] * self.overshoot:
+        rates = distinct_values(readings[0])
+        if not bypass and peak_bps and peak_bps > sum(rates) * self.overshoot:
             bypass = f"it reached {format_rate(peak_bps)}"
+        if len(rates) > 1:
+            peak_bps = None  # it is the sum over all of them, and so a share of none
         if bypass:
             return Proof(peak_bps, [f"the job's traffic bypassed the {self.name} limit: {bypass}"], counted)
-        if evidence.steps < 2 or through >= _NEXT_TO_NOTHING_BYTES:
+        if evidence.steps < 2 or through >= NEXT_TO_NOTHING_BYTES or readings[0].get("own_site"):
             return Proof(peak_bps, bytes=counted)
         idle = (
             f"the {self.name} limit never mattered: almost no bytes went through it in {evidence.steps} steps"
@@ -190,8 +211,9 @@ class SocketCondition(LinkCondition[SettingT, StateT, OriginalT]):
         counter = "sent_bytes" if self.direction == "outgoing" else "received_bytes"
         nfs = evidence.growth("nfs")
         explained = nfs[counter] + _NFS_OVERHEAD * (nfs["sent_bytes"] + nfs["received_bytes"])
-        if counted >= LITTLE_BYTES:
+        if counted >= LITTLE_BYTES or evidence.has_own_site:
             # Once the job is seen to use the limit, the rest on that interface is SSH, NFS and third parties.
+            # A host with others in its site may send all it has to those.
             explained = max(explained, evidence.growth("data_interface")[counter] - counted)
         return counted, int(last[counter] - first[counter] - counted - explained)
 

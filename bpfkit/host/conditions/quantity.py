@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bpfkit.common.units import Unit
@@ -20,7 +21,7 @@ class Quantity(NamedTuple):
     example: str  # a value for the bpfkit.yml that `init` writes
     unset: str = "default"  # what a run without it is called
     per_host: bool = False  # whether hosts can be given different values
-    is_of_links: bool = False  # whether it needs two hosts or more
+    is_of_links: bool = False  # whether it needs two hosts or more, and applies only between sites
     is_added: bool = False  # whether more of it is harsher, so that none of it is zero
 
     @property
@@ -30,6 +31,16 @@ class Quantity(NamedTuple):
     @property
     def by_host_field(self) -> str:
         return f"{self.key}_by_host"
+
+    @property
+    def by_pair_field(self) -> str:
+        return f"{self.key}_by_pair"
+
+    def tightest(self, values: Iterable[float]) -> float:
+        return max(values) if self.is_added else min(values)
+
+    def amount(self, value: float | None) -> str:
+        return self.unit.format(value) if value else self.unset
 
     def parse(self, text: str) -> float | None:
         """Read a typed value. None and zero leave the hosts as they are."""

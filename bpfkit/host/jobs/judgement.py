@@ -41,6 +41,8 @@ def _proven(first: Reading, proof: Proof) -> ProvenCondition:
         proven["delayed_by"] = first["delayed_by"]
     if first.get("free_links"):
         proven["free_links"] = first["free_links"]
+    if "by_site" in first:
+        proven["by_site"] = first["by_site"]
     if proof.bytes is not None:
         proven["bytes"] = proof.bytes
     if proof.verified is not None:

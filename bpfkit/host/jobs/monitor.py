@@ -15,6 +15,7 @@ from bpfkit.host import network, nvidia, processes, rdma
 from bpfkit.host.conditions.info import summary
 from bpfkit.host.conditions.kinds import KINDS, kind_named
 from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.conditions.links import is_left_free
 from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
@@ -122,7 +123,8 @@ class Sampler:
 
     def _reading(self, entry: Entry) -> Reading:
         kind = kind_named(entry["kind"])
-        free = (host for host in self.other_machines if not kind.covers(entry["setting"], host["address"]))
+        free = [host for host in self.other_machines if not kind.covers(entry["setting"], host["address"])]
+        own_site = [host["name"] for host in free if is_left_free(entry["setting"], host["address"])]
         return {
             **summary(entry),
             "bytes": entry.get("bytes"),
@@ -131,7 +133,8 @@ class Sampler:
             "delayed": entry.get("delayed"),
             "observed_from": entry.get("observed_from"),
             "observed": entry.get("observed"),
-            "free_links": [host["name"] for host in free],
+            "free_links": [host["name"] for host in free if host["name"] not in own_site],
+            "own_site": own_site,
         }
 
     def _imposed_by_others(self) -> list[str]:

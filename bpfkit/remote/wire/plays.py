@@ -107,7 +107,8 @@ class Play:
             {"name": name, "connection": None, "clock_offset_s": None, "clock_error_s": None}
             for name in self.all_hosts
         ]
-        job = {**request["job"], **_fields_by_host(self._kept("request"))}
+        requests = self._kept("request")
+        job = {**request["job"], **_fields_by_host(requests), **_fields_of_sites(requests)}
         code = code_in(Path.cwd(), None, runs_dir)
         run = Run(path, record.new_record(request["run"], job, hosts, request["inventory"], code))
         record.add_start(
@@ -189,6 +190,8 @@ def _fields_by_host(requests: Mapping[str, JobRequest]) -> dict[str, object]:
     fields: dict[str, object] = {}
     gpus = {name: request["job"].get("gpus") for name, request in requests.items()}
     fields["gpus"], fields["gpus_by_host"] = _common_or_by_host(gpus)
+    cpus = {name: request["job"].get("cpus") for name, request in requests.items()}
+    fields["cpus"], fields["cpus_by_host"] = _common_or_by_host(cpus)
     for quantity in quantities():
         values = {
             name: next(
@@ -200,6 +203,21 @@ def _fields_by_host(requests: Mapping[str, JobRequest]) -> dict[str, object]:
         fields[quantity.field], by_host = _common_or_by_host(values)
         if by_host or quantity.per_host:
             fields[quantity.by_host_field] = by_host
+    return fields
+
+
+def _fields_of_sites(requests: Mapping[str, Variables]) -> dict[str, object]:
+    """Give the sites, the pairs' values and the hosts' own. What a host was asked mixes the last two."""
+    noted = {
+        name: request["for_the_record"] for name, request in requests.items() if "for_the_record" in request
+    }
+    if not noted:
+        return {}
+    fields = dict(next(iter(noted.values()))["fields"])
+    for quantity in quantities():
+        if quantity.is_of_links:
+            values = {name: note["values"].get(quantity.key) for name, note in noted.items()}
+            fields[quantity.field], fields[quantity.by_host_field] = _common_or_by_host(values)
     return fields
 
 

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, cast
 
 from bpfkit.assets import asset
 from bpfkit.common import defaults, profilers
@@ -16,12 +16,15 @@ from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
 from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import InputError
-from bpfkit.host.conditions.kinds import KINDS, kind_for, quantities
+from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_for, quantities
 from bpfkit.host.conditions.links import limiters
+from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.host.conditions.sites import Sites, ask_of
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.conditions import Ask
 from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
 from bpfkit.protocol.jobs import ProfilerSpec
+from bpfkit.remote.wire.sites import Seat, read_pairs, read_sites
 
 Variables = dict[str, Any]  # whatever the user and the roles have written
 
@@ -29,6 +32,7 @@ HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "en
 
 # Operations demand these, and a task of the user's own may leave them out.
 _UNLESS_GIVEN: Variables = {"run": None, "wait_s": 0, "force": False, "install": False}
+_ALONE = Seat("", [], {"all": []}, lambda name: [name])
 
 
 def read_host(name: str, given: Variables) -> HostSettings:
@@ -36,19 +40,53 @@ def read_host(name: str, given: Variables) -> HostSettings:
     return cast(HostSettings, {"name": name, **_read_known(given)})
 
 
-def read_request(op: str, given: Variables) -> Variables:
+def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
     """Read a task's request. Only an operation that sets conditions reads their values."""
     request = _UNLESS_GIVEN | _read_known(given)
     if "job" in request:
         job = request["job"] = _read_known(request["job"])
         if job.get("profile"):
             job["profiler"] = _profiler(job["profile"])
-        asks = _job_asks(request.pop("quantities", {}), job.get("limiter", defaults.LIMITER))
-        request["conditions"] = [*request.get("conditions", []), *asks]
+        values = _job_values(request.pop("quantities", {}))
+        layout = _Layout.of(request, seat)
+        limiter = job.get("limiter", defaults.LIMITER)
+        asks = (
+            layout.ask(kind_for(quantity, limiter), values.get(quantity.key)) for quantity in quantities()
+        )
+        request["conditions"] = [*request.get("conditions", []), *filter(None, asks)]
+        if layout.sites:
+            request["for_the_record"] = {"values": values, "fields": layout.as_stored()}
     elif op in ("apply_conditions", "confirm_conditions") and "conditions" in request:
+        layout = _Layout.of(request, seat)
         request["is_empty"] = not request["conditions"]
-        request["conditions"] = list(filter(None, map(_ask, request["conditions"])))
+        request["conditions"] = list(filter(None, (_ask(one, layout) for one in request["conditions"])))
     return request
+
+
+class _Layout(NamedTuple):
+    """A play's sites and its pairs' values, as one host sees them."""
+
+    host: str
+    sites: Sites
+    by_pair: dict[Quantity, dict[str, float | None]]
+
+    @classmethod
+    def of(cls, request: Variables, seat: Seat) -> Self:
+        given = request.get("sites", [])
+        typed = read_pairs(request.get("between", []), given)
+        by_pair = {
+            quantity: {pair: quantity.parse(_as_text(value)) for pair, value in typed[quantity.key].items()}
+            for quantity in quantities()
+            if quantity.is_of_links
+        }
+        return cls(seat.host, read_sites(given, seat), by_pair)
+
+    def ask(self, kind: AnyKind, value: float | None) -> Ask | None:
+        by_pair = self.by_pair.get(kind.quantity, {}) if kind.quantity else {}
+        return ask_of(kind, self.host, self.sites, value, {}, by_pair)
+
+    def as_stored(self) -> Variables:
+        return {"sites": self.sites, **{q.by_pair_field: values for q, values in self.by_pair.items()}}
 
 
 def _read_known(given: Variables) -> Variables:
@@ -57,25 +95,24 @@ def _read_known(given: Variables) -> Variables:
     return present | {key: read(present[key]) for key, read in _READERS.items() if key in present}
 
 
-def _job_asks(values: Mapping[str, object], limiter: str) -> list[Ask]:
+def _job_values(given: Mapping[str, object]) -> dict[str, float | None]:
     known = {quantity.key: quantity for quantity in quantities()}
-    asks: list[Ask] = []
-    for key, typed in values.items():
+    for key in given:
         if key not in known:
             raise InputError(f"job_conditions: unknown key {key!r}. {suggestion(key, known)}")
-        if typed is not None and (value := known[key].parse(_as_text(typed))):
-            asks.append({"kind": kind_for(known[key], limiter).name, "value": value})
-    return asks
+    return {key: known[key].parse(_as_text(typed)) for key, typed in given.items() if typed is not None}
 
 
-def _ask(given: Variables) -> Ask | None:
+def _ask(given: Variables, layout: _Layout) -> Ask | None:
     """Read one condition. Its `typed` value is as on the command line, and `unlimited` asks for nothing."""
     kind = KINDS[_choice(given["kind"], KINDS.names())]
     parse = kind.quantity.parse if kind.quantity else kind.unit.parse
     value = parse(_as_text(given["typed"])) if "typed" in given else float(given["value"])
-    if value is None or (not value and kind.quantity and kind.quantity.is_added):
+    ask = layout.ask(kind, value)
+    if value == 0 and not (kind.quantity and kind.quantity.is_added):
+        ask = {"kind": kind.name, "value": 0}  # the host says why that cannot be set
+    if ask is None:
         return None
-    ask: Ask = {"kind": kind.name, "value": value}
     if given.get("all_traffic"):
         ask["all_traffic"] = True
     if given.get("class") not in (None, ""):

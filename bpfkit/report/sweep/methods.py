@@ -1,11 +1,15 @@
 """A paper's methods paragraph. Every fact in it comes from the runs' records."""
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 
 from bpfkit.common.format import counted, listed
-from bpfkit.host.conditions.kinds import KINDS
+from bpfkit.config.axes import axis_of
+from bpfkit.host.conditions.kinds import KINDS, quantities
+from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.records import unequal
 from bpfkit.records.run import Run
 from bpfkit.report.sweep.targets import describe_misses, target_of
 from bpfkit.sweeps import grid
@@ -76,7 +80,44 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
             yield f"We set out to vary {listed(axes)}; {ran} of the {planned} points ran."
         else:
             yield f"We varied {listed(axes)}{combined}."
+    yield from _sites(runs)
     yield from _conditions(results, runs)
+    yield from _inequalities(results, runs)
+
+
+def _sites_of(runs: Sequence[Run]) -> dict[str, list[str]]:
+    return max(runs, key=lambda run: len(run.hosts)).record["job"]["sites"]
+
+
+def _sites(runs: Sequence[Run]) -> Iterator[str]:
+    sites = _sites_of(runs)
+    if len(sites) > 1:
+        sizes = listed(f"{site} with {counted(len(hosts), 'host')}" for site, hosts in sites.items())
+        yield f"The hosts formed {len(sites)} sites: {sizes}. Network conditions applied only between sites."
+        if len({len(run.hosts) for run in runs}) > 1:
+            yield "Runs on fewer hosts took them from each site in turn."
+
+
+def _inequalities(results: Results, runs: Sequence[Run]) -> Iterator[str]:
+    """Tell of the hosts and pairs of sites that had their own values in every run."""
+    job = {"cpus_by_host": {}, "cpus": None, **results.journal.state.identity.job, "sites": _sites_of(runs)}
+    hosts = list(dict.fromkeys(host["name"] for run in runs for host in run.hosts))
+    for quantity in quantities():
+        columns = [column for column in results.axes if axis_of(column).column == quantity.field]
+        swept = [host for column in columns for host in axis_of(column).hosts_of(column)]
+        is_swept = quantity.field in results.axes
+        common = math.nan if is_swept else job.get(quantity.field)  # equal to no value
+        fixed = [h for h in hosts if h not in swept and h in job.get(quantity.by_host_field, ())]
+        own = unequal.exceptions({**job, quantity.field: common}, quantity, fixed)
+        if own or swept:
+            rest = "as varied" if is_swept else quantity.amount(common)
+            varied = [f"varied on {listed(swept)}"] if swept else []
+            yield f"The {quantity.title} was {', '.join([*own, *varied])}, and otherwise {rest}."
+    if "cpus" in results.journal.state.identity.job:
+        if cores := unequal.of_cores(job, hosts):
+            yield f"The number of cores was {cores}."
+    elif job["cpus_by_host"]:
+        yield f"{listed(job['cpus_by_host'])} had a fixed number of cores."
 
 
 def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
@@ -86,11 +127,18 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
     sentences, caveats = [], []
     for kind in KINDS:
         if proven := [condition for condition in seen if condition["kind"] == kind.name]:
-            is_swept = kind.quantity and kind.quantity.field in results.axes
-            fixed = runs[0].asked(kind.quantity) if kind.quantity and not is_swept else None
+            fixed = _in_every_run(kind.quantity, results, runs) if kind.quantity else None
             sentences.append(kind.methods(f" to {kind.unit.format(fixed)}" if fixed else ""))
             caveats.append(kind.caveat(proven))
     return list(filter(None, [*sentences, "These settings were monitored throughout each run.", *caveats]))
+
+
+def _in_every_run(quantity: Quantity, results: Results, runs: Sequence[Run]) -> float | None:
+    """Give the value that was asked of all hosts, if it was neither swept nor unequal."""
+    is_unequal = any(unequal.of_quantity(run.record, quantity) for run in runs)
+    if is_unequal or quantity.field in grid.fields_of(results.axes):
+        return None
+    return next(filter(None, (run.asked(quantity) for run in runs)), None)
 
 
 def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:

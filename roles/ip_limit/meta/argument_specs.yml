@@ -14,6 +14,9 @@ argument_specs:
       ip_limit_connections:
         type: int
         description: New connections a second.
+      ip_limit_sites:
+        type: raw
+        description: Sites with their hosts, or a list of groups. Links are then limited only between them.
       ip_limit_hours:
         type: float
         default: 24

@@ -7,6 +7,7 @@
       family: ip
       kinds: [ip, ip_connections]
       conditions: "{{ ip_limit_asks | selectattr('given') | list }}"
+      sites: "{{ ip_limit_sites }}"
       duration_s: "{{ ip_limit_hours | float * 3600 }}"
       force: "{{ ip_limit_force | bool }}"
     ip_limit_asks:

@@ -31,6 +31,8 @@ job_latency: null
 job_jitter: null
 job_loss: null
 job_limiter: tc
+job_sites: []
+job_between: []
 job_gpu_clock_mhz: null
 job_gpu_power_w: null
 job_conditions: {}

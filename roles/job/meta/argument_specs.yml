@@ -100,6 +100,13 @@ argument_specs:
         type: str
         choices: [tc, mlnx, ip]
         description: What enforces the bandwidth.
+      job_sites:
+        type: raw
+        description: Sites with their hosts, or a list of groups. Links are then limited only between them.
+      job_between:
+        type: list
+        elements: dict
+        description: Pairs of sites with their own values, as under `between` in bpfkit.yml.
       job_gpu_clock_mhz:
         type: int
         description: For as long as the job runs.

@@ -48,4 +48,6 @@ job_request:
   force: "{{ job_force | bool }}"
   install: "{{ job_install is not none }}"
   quantities: "{{ job_quantities }}"
+  sites: "{{ job_sites }}"
+  between: "{{ job_between }}"
   job: "{{ job_spec }}"

@@ -24,6 +24,13 @@ argument_specs:
         type: bool
         default: false
         description: Limit traffic to any address, not just to the other hosts.
+      tc_limit_sites:
+        type: raw
+        description: Sites with their hosts, or a list of groups. Links are then limited only between them.
+      tc_limit_between:
+        type: list
+        elements: dict
+        description: Pairs of sites with their own values, as under `between` in bpfkit.yml.
       tc_limit_hours:
         type: float
         default: 24

@@ -8,6 +8,8 @@
       kinds: [tc, latency, jitter, loss]
       replaces: "{{ tc_limit_asks | selectattr('given') | map(attribute='kind') | list }}"
       conditions: "{{ tc_limit_asks | selectattr('given') | list }}"
+      sites: "{{ tc_limit_sites }}"
+      between: "{{ tc_limit_between }}"
       duration_s: "{{ tc_limit_hours | float * 3600 }}"
       force: "{{ tc_limit_force | bool }}"
     tc_limit_asks:

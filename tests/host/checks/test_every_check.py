@@ -4,6 +4,7 @@ import pytest
 
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
+from bpfkit.host.jobs.judgement import judge
 from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample
 
@@ -20,7 +21,11 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
     lines = []
     for at in range(11):
         line = sample(at, at * 10 * MB, rate=80 * MB, last=at == 10)
-        line["conditions"][0] |= {"held_back": at * 150, **reading(at)}
+        line["conditions"][0] |= {
+            "held_back": at * 150,
+            "by_site": {"west": reading(at).get("value", 80 * MB)},
+            **reading(at),
+        }
         clock = held("gpu_clock", 1200, resource="GPU-0", gpu=0, run="r", bytes=None, observed=at)
         under_load = {"index": 0, "clock_mhz": 1200, "power_w": 200, "utilization_pct": 99, "throttle": []}
         line["conditions"].append(clock)
@@ -140,6 +145,7 @@ FAULTS = [
         {"samples": samples(lambda at: {"held_back": None})},
     ),
     ("metrics_given", "failed", "never matched", {"reply": {"metrics": {}}}),
+    ("sites_talked", "warning", "between the sites", {"samples": samples(lambda at: {"bytes": at}, more=lambda at: {"sent_bytes": at})}),
     ("links_covered", "failed", "link to node7", {"samples": samples(lambda at: {"free_links": ["node7"]})}),
     ("profile_times_typical", "warning", "took 10 ms each", {"steps": [STEP, STEP, TRACED | {"ms": 10}]}),
     ("profile_times_typical", "unchecked", "no measured steps", {"steps": [TRACED]}),
@@ -189,3 +195,20 @@ def test_a_gpu_that_is_behind_at_either_end_is_no_gap():
     behind_at_last = [STEP, STEP | {"pause_ms": -90, "late_ms": 95}]
     for steps in (behind_at_first, behind_at_last):
         assert check_named("steps_add_up", result(steps))["state"] == "held"
+
+
+def test_a_host_that_sends_only_inside_its_site_neither_bypasses_the_limit_nor_idles_it():
+    def states(own_site, on_the_interface):
+        lines = samples(
+            lambda at: {"bytes": at, "held_back": 0, "own_site": own_site},
+            more=lambda at: {
+                "sent_bytes": at * 50 * MB,
+                "data_interface": {"sent_bytes": at * on_the_interface, "received_bytes": 0},
+            },
+        )
+        found = judge(Evidence(lines, "socket", steps=10, host_count=3))["checks"]
+        return {check["name"] for check in found if check["state"] in ("failed", "warning")}
+
+    assert states(["node2"], 50 * MB) == set()
+    assert "conditions_effective" in states([], 50 * MB)
+    assert "conditions_effective" in states(["node2"], 0)  # over another network

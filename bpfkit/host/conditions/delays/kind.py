@@ -164,7 +164,7 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         counted, peak_bps = traffic_through(readings)
         bypass = self.wrong_path(counted, evidence) or self.bypass(*self.split_traffic(counted, evidence))
-        if not bypass and not counted and evidence.steps >= 2:
+        if not bypass and not counted and evidence.steps >= 2 and not readings[0].get("own_site"):
             bypass = f"no packet met it in {evidence.steps} steps"
         if bypass:
             return Proof(None, [f"the job's traffic bypassed {self.title(None)}: {bypass}"], counted)

@@ -49,6 +49,8 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     needs: tuple[str, ...] = ()  # kinds that must be set first
     is_auxiliary = False  # only a means to other kinds: users are not shown it, and changes share it
     check_every_s = 1.0
+    tells_hosts_apart = True  # whether a link's kind can leave some hosts free, as sites need
+    has_a_value_per_host = True  # and whether it can give each of the others its own value
 
     @property
     def family(self) -> str:

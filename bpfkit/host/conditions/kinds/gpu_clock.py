@@ -46,9 +46,10 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         title="GPU clock",
         unit=unit,
         metavar="MHZ",
-        help="Hold the job's GPUs at this clock, in MHz.",
-        axis_help="MHz, or default.",
+        help="Hold the job's GPUs at this clock, in MHz. One slow host: 1200,node2=900.",
+        axis_help="MHz, or default. For one host: node2=600,900.",
         example="1200",
+        per_host=True,
     )
     needs = ("gpu_persistence",)
 

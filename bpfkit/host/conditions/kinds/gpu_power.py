@@ -33,9 +33,10 @@ class PowerLimit(GpuKind["Setting", "Original"]):
         title="power limit",
         unit=unit,
         metavar="W",
-        help="Hold the job's GPUs under this power, in watts.",
+        help="Hold the job's GPUs under this power, in watts. One slow host: 250,node2=150.",
         axis_help="watts, or default.",
         example="250",
+        per_host=True,
     )
     needs = ("gpu_persistence",)
 

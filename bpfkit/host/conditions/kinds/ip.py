@@ -28,6 +28,7 @@ class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
     tag = "bpfb"
     enforced_with = "iptables"
     direction = "incoming"
+    has_a_value_per_host = False
     # iptables lets a whole second's worth through at once, and a stretch lasts about a second.
     overshoot = 3 * SocketLimit.overshoot
 

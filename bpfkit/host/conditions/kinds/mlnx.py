@@ -95,6 +95,7 @@ class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
     check_every_s = 2.0
     enforced_with = "the NIC's rate limiter (mlnx_qos)"
     most_elsewhere = 0.25
+    tells_hosts_apart = False
 
     def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, PortSetting]:
         whole = self.checked_rate(ask, host, scope)

@@ -1,5 +1,6 @@
-"""An outgoing rate limit: an htb root whose one class holds the traffic to the other hosts.
+"""An outgoing rate limit: an htb root with a class that holds the traffic to the other hosts.
 
+Where pairs of sites have their own rates, there is a class for each rate.
 All else passes straight through, so SSH, NFS and third parties keep the link's full speed.
 """
 
@@ -7,12 +8,12 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from bpfkit.common.format import format_rate
-from bpfkit.errors import Problem
-from bpfkit.host.conditions.links import SocketLimit, link_details
+from bpfkit.common.format import format_rate, listed
+from bpfkit.errors import BadInput, Problem
+from bpfkit.host.conditions.links import SocketLimit, distinct_values, link_details, value_towards
 from bpfkit.host.tools import Command, attempt
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ class Queues(NamedTuple):
     bytes: int | None
     overlimits: int | None
     filters: list[tuple[str, str, list[str]]]  # each one's protocol, flow and matches
+    rates_bps: Sequence[int] = ()  # of all its classes, from the lowest
 
 
 def burst_bytes(rate_bps: int) -> int:
@@ -85,12 +87,15 @@ def queue_bytes(rate_bps: int) -> int:
 
 def parse_queues(text: str) -> Queues:
     """Read `tc -s` for qdiscs, classes and filters. Its JSON is missing or broken in the versions in use."""
-    qdiscs = re.findall(r"^qdisc (\S+) (\w+:) ", text, re.M)
-    limited = re.search(
-        rf"^class htb {LIMITED} .*? rate (\d+)([KMGT]?)bit .*\n Sent (\d+) bytes .*overlimits (\d+)",
+    # Those below our classes are ours.
+    qdiscs = re.findall(rf"^qdisc (\S+) (\w+:) (?!parent {ROOT})", text, re.M)
+    classes = re.findall(
+        rf"^class htb {ROOT}(\w+) .*? rate (\d+)([KMGT]?)bit .*\n Sent (\d+) bytes .*overlimits (\d+)",
         text,
         re.M,
     )
+    classes.sort(key=lambda found: int(found[0], 16))
+    rates = [int(number) * _UNITS[prefix] for _, number, prefix, _, _ in classes]
     # The kernel's own have handle 0, and ingress qdiscs (ffff) are not in our way.
     others = [(sort, handle) for sort, handle in qdiscs if handle not in ("0:", "ffff:", ROOT, QUEUE)]
     plain_mq = others[0][1] if [sort for sort, _ in others] == ["mq"] else None
@@ -103,10 +108,11 @@ def parse_queues(text: str) -> Queues:
         ours=("htb", ROOT) in qdiscs,
         mq=plain_mq,
         foreign=[] if plain_mq else [f"{sort} {handle}" for sort, handle in others],
-        rate_bps=int(limited[1]) * _UNITS[limited[2]] if limited else None,
-        bytes=int(limited[3]) if limited else None,
-        overlimits=int(limited[4]) if limited else None,
+        rate_bps=rates[0] if rates else None,
+        bytes=sum(int(sent) for *_, sent, _ in classes) if classes else None,
+        overlimits=sum(int(waits) for *_, waits in classes) if classes else None,
         filters=sorted(filters),
+        rates_bps=rates,
     )
 
 
@@ -127,6 +133,8 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         setting = self.checked_rate(ask, host, scope)
         self.refuse_under_rdma(host, scope)
         all_traffic = bool(ask.get("all_traffic"))
+        if all_traffic and "towards" in ask:
+            raise BadInput("a limit on all traffic cannot spare a host's own site", "leave out --all-traffic")
         return {setting["interface"]: {**setting, "all_traffic": all_traffic, "ack_sizes": _ACK_SIZES}}
 
     def read(self, resource: str, setting: TcSetting) -> Queues:
@@ -142,20 +150,21 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         return {"mq": state.mq}
 
     def plan(self, resource: str, state: Queues, setting: TcSetting) -> list[Command]:
-        rate, device = int(setting["value"]), f"dev {resource}"
-        burst = burst_bytes(rate)
-        shape = [
-            f"class replace {device} parent {ROOT} classid {LIMITED} htb "
-            f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
-            f"qdisc replace {device} parent {LIMITED} handle {QUEUE} bfifo limit {queue_bytes(rate)}",
-        ]
+        device, shape = f"dev {resource}", []
+        for number, (rate, flow) in enumerate(_classes(setting).items()):
+            burst, queue = burst_bytes(rate), f"{0xB900 + number:x}:" if number else QUEUE
+            shape += [
+                f"class replace {device} parent {ROOT} classid {flow} htb "
+                f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
+                f"qdisc replace {device} parent {flow} handle {queue} bfifo limit {queue_bytes(rate)}",
+            ]
         if state.ours and _filters_match(state, setting):
             return [] if _rate_matches(state, setting) else _batch(shape)
         lines = [f"qdisc del {device} root"] if state.ours or state.mq else []
         lines += [f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000", *shape]
         for version in _IP_VERSIONS:
             for flow, match, _ in _filters(setting, version):
-                priority = version.priority + 1 if flow == LIMITED else version.priority
+                priority = version.priority if flow == ROOT else version.priority + 1
                 lines.append(
                     f"filter add {device} parent {ROOT} protocol {version.protocol} "
                     f"prio {priority} u32 {match} flowid {flow}"
@@ -177,7 +186,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         if not state.ours or not state.rate_bps:
             return "the qdisc was removed"
         if not _rate_matches(state, setting):
-            return f"the rate reads {format_rate(state.rate_bps)}"
+            return f"the rate reads {listed(map(format_rate, state.rates_bps))}"
         return None if _filters_match(state, setting) else "its filters were changed"
 
     def observe(self, state: Queues, setting: TcSetting) -> Observation:
@@ -201,6 +210,11 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         return [f"{sort} on {interface}" for sort in sorts if sort in _SHAPERS]
 
 
+def _classes(setting: TcSetting) -> dict[int, str]:
+    """Give each of a setting's rates its class, from the lowest."""
+    return {round(rate): f"{ROOT}{number:x}" for number, rate in enumerate(distinct_values(setting), 1)}
+
+
 def _filters(setting: TcSetting, version: IpVersion) -> Iterator[tuple[str, str, dict[int, str]]]:
     """Yield each filter's flow, its match as tc is told it, and the same as tc prints it: words by offset."""
     select = f"match {version.selector}"
@@ -214,11 +228,13 @@ def _filters(setting: TcSetting, version: IpVersion) -> Iterator[tuple[str, str,
     if setting["all_traffic"]:
         yield LIMITED, "match u32 0 0", {0: "00000000/00000000"}
         return
-    for peer in map(ipaddress.ip_address, setting["peers"]):
+    classes = _classes(setting)
+    for address in setting["peers"]:
+        peer = ipaddress.ip_address(address)
         if peer.version == version.number:
             starts = range(0, len(peer.packed), 4)
             words = {version.address_at + n: f"{peer.packed[n : n + 4].hex()}/ffffffff" for n in starts}
-            yield LIMITED, f"{select} dst {peer}", words
+            yield classes[round(value_towards(setting, address))], f"{select} dst {peer}", words
 
 
 def _filters_match(state: Queues, setting: TcSetting) -> bool:
@@ -232,7 +248,9 @@ def _filters_match(state: Queues, setting: TcSetting) -> bool:
 
 def _rate_matches(state: Queues, setting: TcSetting) -> bool:
     # tc prints four digits or more, and drops the rest.
-    return bool(state.rate_bps and abs(state.rate_bps / setting["value"] - 1) < 0.001)
+    wanted = distinct_values(setting)
+    is_close = (abs(found / rate - 1) < 0.001 for found, rate in zip(state.rates_bps, wanted))
+    return len(state.rates_bps) == len(wanted) and all(is_close)
 
 
 def _batch(lines: list[str]) -> list[Command]:

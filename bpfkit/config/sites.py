@@ -1,0 +1,106 @@
+"""`sites:` and `between:`, from what was typed to each site's hosts."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bpfkit.config.host import Inventory
+from bpfkit.config.job import Job, Wish
+from bpfkit.config.ranges import expand, split_list
+from bpfkit.config.value import Value
+from bpfkit.errors import InputError
+from bpfkit.host.conditions import sites
+from bpfkit.host.conditions.kinds import quantities
+
+
+class TypedSites(Struct, frozen=True):
+    """Sites as they were typed. What their words mean is known only with the inventory."""
+
+    words: dict[str, list[Value]]  # by site: names, ranges and groups
+    at: Value
+
+    def place(self, job: Job, inventory: Inventory) -> Job:
+        """Give the job its sites. Those of a file are passed over by a job on one host that needs no link."""
+        names, is_from_a_flag = [host.name for host in inventory.hosts], self.at.origin.startswith("--")
+        if len(names) == 1 and not is_from_a_flag and not job.has_link_conditions:
+            return job
+        known = inventory.listed or names
+
+        def hosts_of(word: str) -> list[str]:
+            if inventory.is_from_a_flag and not is_from_a_flag:  # the file may name hosts that -H omits
+                return expand(word)
+            return list(sites.members(word, known, inventory.groups, expand))
+
+        listed = {
+            site: {host for word in words for host in word.parse(hosts_of)}
+            for site, words in self.words.items()
+        }
+        try:
+            return replace(job, sites=sites.divide(names, listed))
+        except InputError as error:
+            self.at.fail(str(error))
+
+
+def read_sites(value: Value) -> TypedSites | None:
+    """Read a mapping or NAME=HOSTS texts. A NAME alone is the inventory's group, and `none` is no sites."""
+    if isinstance(value.data, dict):
+        pairs = [(name, item.holding(name) if item.is_null else item) for name, item in value.data.items()]
+    elif [text.lower() for text in value.texts()] == ["none"]:
+        return None
+    else:
+        pairs = [pair for item in value.items() for pair in _named(item)]
+    words: dict[str, list[Value]] = {}
+    for name, hosts in pairs:
+        if hosts.holding(name).parse(sites.checked_name) in words:
+            hosts.fail(f"the site {name!r} is given twice. List its hosts once, with commas between them")
+        words[name] = _words(hosts)
+        if not words[name]:
+            hosts.fail(f"the site {name!r} has no hosts")
+    return TypedSites(words, value) if words else None
+
+
+def _named(item: Value) -> list[tuple[str, Value]]:
+    name, equals, hosts = item.text().partition("=")
+    if not equals:
+        return [(word.text(), word) for word in _words(item)]
+    if "=" in hosts:
+        item.fail(
+            f"{item.text()!r} has several sites. Give each by itself, as in --site a=gpu1 --site b=gpu2"
+        )
+    return [(name.strip(), item.holding(hosts))]
+
+
+def _words(value: Value) -> list[Value]:
+    return [item.holding(word) for item in value.items() for word in split_list(item.verbatim())]
+
+
+def with_pairs(wishes: Mapping[str, Wish], between: Value, typed: TypedSites | None) -> dict[str, Wish]:
+    """Add the values of `between:`, which lists pairs of sites with their conditions."""
+    of_links = {quantity.key: quantity for quantity in quantities() if quantity.is_of_links}
+    example = "- {sites: [east, west], bandwidth: 1}"
+    if not isinstance(between.data, list):
+        between.fail(f"expected a list, with a line for each pair such as: {example}")
+    result = dict(wishes)
+    for entry in between.items():
+        given = entry.fields(("sites", *of_links))
+        if "sites" not in given or len(given) == 1:
+            entry.fail(f"give a pair its sites and a condition, as in: {example}")
+        names = given.pop("sites")
+        pair = _pair(names, typed)
+        for key, amount in given.items():
+            wish = result.get(key, Wish())
+            if pair in wish.by_pair:
+                amount.fail(f"{' and '.join(sites.sites_of_pair(pair))} are given a {key} twice")
+            result[key] = replace(wish, by_pair={**wish.by_pair, pair: amount.parse(of_links[key].parse)})
+    return result
+
+
+def _pair(names: Value, typed: TypedSites | None) -> str:
+    listed = [word.text() for word in _words(names)]
+    try:
+        pair = sites.pair_key(listed)
+        sites.refuse_unknown(pair, typed.words if typed else ())
+    except InputError as error:
+        names.fail(str(error))
+    return pair
