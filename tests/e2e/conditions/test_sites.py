@@ -129,7 +129,7 @@ def test_each_pair_has_its_latency_and_a_site_has_none(project):
 
 
 def test_one_host_gets_a_slower_clock(project):
-    GPUS
+    project.hosts.give("nvidia-smi", {"gpus": [{}]})
     project("gpu", "set", "1200", "node2=900", "node3=default")
     clocks = {
         host: {

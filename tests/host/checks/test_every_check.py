@@ -145,7 +145,12 @@ FAULTS = [
         {"samples": samples(lambda at: {"held_back": None})},
     ),
     ("metrics_given", "failed", "never matched", {"reply": {"metrics": {}}}),
-    ("sites_talked", "warning", "between the sites", {"samples": samples(lambda at: {"bytes": at}, more=lambda at: {"sent_bytes": at})}),
+    (
+        "sites_talked",
+        "warning",
+        "between the sites",
+        {"samples": samples(lambda at: {"bytes": at}, more=lambda at: {"sent_bytes": at})},
+    ),
     ("links_covered", "failed", "link to node7", {"samples": samples(lambda at: {"free_links": ["node7"]})}),
     ("profile_times_typical", "warning", "took 10 ms each", {"steps": [STEP, STEP, TRACED | {"ms": 10}]}),
     ("profile_times_typical", "unchecked", "no measured steps", {"steps": [TRACED]}),
