@@ -139,3 +139,19 @@ def test_one_host_gets_a_slower_clock(project):
     }
     project("gpu", "reset")
     assert clocks == {"node1": {1200}, "node2": {900}, "node3": set(), "node4": {1200}}
+
+
+def test_a_playbooks_job_records_its_sites_and_pairs(project):
+    project.playbook(
+        "start",
+        job_command=["true"],
+        job_runtime="process",
+        job_gpus="none",
+        job_bandwidth="40mbit",
+        job_sites={"east": "node[1:2]", "west": "node3", "asia": "node4"},
+        job_between=[{"sites": ["west", "east"], "bandwidth": "20mbit"}],
+    )
+    job = project.record()["job"]
+    assert job["sites"] == {"east": ["node1", "node2"], "west": ["node3"], "asia": ["node4"]}
+    assert (job["bandwidth_bps"], job["bandwidth_by_pair"]) == (40 * MBIT, {"east,west": 20 * MBIT})
+    assert job["bandwidth_by_host"] == {}
