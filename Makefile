@@ -29,7 +29,7 @@ help:
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
 	@echo "make test      the linters and all tests but those of test-full and test-gpu"
-	@echo "make test-full the long tests: every job of the zoo, and 40 runs that must raise no false alarm"
+	@echo "make test-full the long tests: every job of the zoo, netem under QEMU, and 40 runs that must raise no false alarm"
 	@echo "make test-gpu  real jobs on this machine's GPUs, with no root (JOB_PYTHON=... names a Python with CUDA torch)"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
@@ -53,7 +53,8 @@ test: $(BIN)/python
 
 # One test at a time, because some of them need cores that nothing else uses.
 test-full: $(VENV)/.dev
-	@scripts/apt-install $(LAB_PACKAGES) g++ python3-dev
+	@scripts/apt-install $(LAB_PACKAGES) g++ python3-dev qemu-system-x86 busybox-static cpio kmod
+	@scripts/test-kernel
 	@scripts/zoo-environments
 	$(BIN)/python -m pytest --durations=10 -m full $(ARGS)
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.timing import side_by_side, verdict
+from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
 from bpfkit.lab import Lab
 
 RATES_MBIT = (100, 1000)
@@ -65,6 +66,31 @@ class Bench:
             ]
         )
 
+    def holds_under_latency(self) -> bool:
+        print("tc add 100mbit --latency 40ms")
+        self.bpfkit("tc", "add", "100mbit", "--latency", "40ms")
+        [one_way], both_ways = self.iperf3_bps("--parallel", "4"), min(self.iperf3_bps("--bidir"))
+        return all(
+            [
+                verdict("iperf3, % off the limit", _percent_off(one_way, 100e6), at_most=7),
+                verdict("iperf3 both ways at once, % off", _percent_off(both_ways, 100e6), at_most=7),
+            ]
+        )
+
+    def carries_the_highest_rate(self) -> bool:
+        """Try the rate up to which a run is valid without netem, and then find what is carried at most."""
+        print(f"tc add {HIGHEST_BPS // 10**6}mbit --latency 10ms")
+        self.bpfkit("tc", "add", f"{HIGHEST_BPS}bit", "--latency", "10ms")
+        [limited] = self.iperf3_bps("--parallel", "4")
+        self.bpfkit("tc", "add", "unlimited")
+        [most] = self.iperf3_bps("--parallel", "8")
+        return all(
+            [
+                verdict("iperf3, % off the limit", _percent_off(limited, HIGHEST_BPS), at_most=7),
+                verdict("with no limit, times that rate", most / HIGHEST_BPS, at_least=1.5),
+            ]
+        )
+
 
 def _percent_off(value: float, reference: float) -> float:
     return 100 * abs(value / reference - 1)
@@ -101,6 +127,7 @@ def main() -> bool:
         try:
             free, limited = (Bench(Lab.up(folder / "lab", docker=False), folder) for folder in folders)
             held = [limited.holds(mbit) for mbit in RATES_MBIT]
+            held += [limited.holds_under_latency(), limited.carries_the_highest_rate()]
             limited.bpfkit("reset")
             return control_is_spared(free, limited) and all(held)
         finally:

@@ -16,6 +16,7 @@ from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue.client import Client
 from tests.harness.commands import eventually
+from tests.harness.wire import Wire
 
 # Sends argv[1] datagrams a step to each other host, until it finds /tmp/finish.
 TALKER = """
@@ -57,6 +58,15 @@ class Direct:
     def set(self, kind, value, details=None, *, cluster=None, gpus=None, env=None, **manner):
         job = Job(gpus=gpus and tuple(gpus), env=env or {})
         return set_conditions(cluster or self.cluster, {kind: Wish(value)}, job, Manner(**manner), details)
+
+    def add(self, **values):
+        """Set several kinds in one change."""
+        wishes = {kind: Wish(value) for kind, value in values.items()}
+        return set_conditions(self.cluster, wishes, Job(), Manner())
+
+    def wire(self, near="node1", far="node2", address="address"):
+        lab = self.hosts.lab
+        return Wire(*((f"/proc/{lab._inside(n).pid}/ns/net", getattr(lab.host(n), address)) for n in (near, far)))
 
     def reset(self, family=None, gpus=None, only_these_gpus=False, **manner):
         job = Job(gpus=gpus and tuple(gpus))

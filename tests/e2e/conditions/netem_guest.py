@@ -1,0 +1,74 @@
+"""Runs in QEMU. It sets one host's delays with the host program's operations, and prints what a peer meets."""
+
+import json
+import os
+import subprocess
+import sys
+
+from wire import Wire
+
+from bpfkit.host.conditions import changes
+from bpfkit.host.conditions.enforce import observe
+from bpfkit.host.conditions.ledger import Ledger
+from bpfkit.host.probe import probe
+
+HOST = {"name": "here", "interface": "eth0", "grace_s": 600}
+HERE, PEER, NEIGHBOUR = "198.18.0.1", "198.18.0.2", "198.18.0.3"
+HERE6, PEER6 = "fd00::1", "fd00::2"
+
+
+def shell(text):
+    return subprocess.run(text, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def state():
+    return shell("ip -o link | cut -d: -f2; tc qdisc show; ls /run/bpfkit/delay* 2>/dev/null; true")
+
+
+def add(**values):
+    own = probe(HOST, {})
+    others = {"peer": [PEER, PEER6], "neighbour": [NEIGHBOUR]}
+    peers = [own, *({**own, "name": name, "addresses": {"eth0": found}} for name, found in others.items())]
+    asks = [{"kind": kind, "value": value, "towards": {"peer": value}} for kind, value in values.items()]
+    request = {"conditions": asks, "peers": peers, "sent": own["time"]}
+    changes.apply_conditions(HOST, request)
+    return changes.confirm_conditions(HOST, request)["in_force"]
+
+
+def wire(source, target=HERE):
+    return Wire(("/run/netns/far", source), (f"/proc/{os.getpid()}/ns/net", target))
+
+
+def read_again():
+    entries = Ledger().in_force()
+    for entry in entries:
+        observe(entry)
+    return {entry["kind"]: entry for entry in entries}
+
+
+sys.argv[1:] = [""]  # no SSH connection
+changes.watcher.start = lambda change: None  # its readings would take most of an emulated core
+shell(
+    f"""set -e; ip netns add far; ip link add eth0 up type veth peer name eth0 netns far
+    ip address add {HERE}/24 dev eth0; ip address add {HERE6}/64 dev eth0 nodad
+    printf '%s\\n' 'link set eth0 up' 'address add {PEER}/24 dev eth0' 'address add {NEIGHBOUR}/24 dev eth0' \\
+        'address add {PEER6}/64 dev eth0 nodad' | ip -n far -batch -"""
+)
+seen = {"before": state(), "bare_ms": min(wire(PEER).round_trips_ms(50)), "least_ms": {}}
+for latency in (10, 40, 100):
+    seen["in_force"] = add(latency=latency)
+    seen["least_ms"][latency] = min(wire(PEER).round_trips_ms(30))
+seen["ipv6_ms"] = min(wire(PEER6, HERE6).round_trips_ms())
+seen["neighbour_ms"] = min(wire(NEIGHBOUR).round_trips_ms())
+seen["nfs_ms"] = wire(PEER).least_over_tcp_ms(2049)
+add(latency=40, jitter=20)
+seen["jittered_ms"] = wire(PEER).round_trips_ms(60)
+seen["arrivals"] = wire(PEER).arrivals(50)
+add(loss=2)
+seen["loss"] = wire(PEER).loss()
+seen["entries"] = read_again()
+shell("tc qdisc del dev eth0 ingress")
+seen["tampered"] = read_again()["latency"]["drift"]
+changes.reset_conditions(HOST, {})
+seen["after"] = state()
+print(json.dumps(seen))
