@@ -23,7 +23,9 @@ class Hosts:
 
     def network_state(self):
         queues = "tc qdisc show; tc class show dev eth0; tc filter show dev eth0"
-        return self.everywhere(f"{queues}; ip -o link; iptables -S; ip6tables -S; iptables -t mangle -S; ip6tables -t mangle -S")
+        return self.everywhere(
+            f"{queues}; ip -o link; iptables -S; ip6tables -S; iptables -t mangle -S; ip6tables -t mangle -S"
+        )
 
     def ledger(self, host="node1"):
         file = self.lab.path(host, "/run/bpfkit/ledger.json")

@@ -66,7 +66,9 @@ class Direct:
 
     def wire(self, near="node1", far="node2", address="address"):
         lab = self.hosts.lab
-        return Wire(*((f"/proc/{lab._inside(n).pid}/ns/net", getattr(lab.host(n), address)) for n in (near, far)))
+        return Wire(
+            *((f"/proc/{lab._inside(n).pid}/ns/net", getattr(lab.host(n), address)) for n in (near, far))
+        )
 
     def reset(self, family=None, gpus=None, only_these_gpus=False, **manner):
         job = Job(gpus=gpus and tuple(gpus))

@@ -75,7 +75,10 @@ def test_each_peer_has_its_own_value_and_a_site_is_left_free(make_lab, tmp_path)
 
         def request(host):
             own = towards[host.name]
-            return {"conditions": [{"kind": "latency", "value": max(own.values()), "towards": own}], "peers": peers}
+            return {
+                "conditions": [{"kind": "latency", "value": max(own.values()), "towards": own}],
+                "peers": peers,
+            }
 
         cluster.ask_each(apply_conditions, request).all()
         added = [least_ms(site, "node1", peer) - bare for peer in ("node2", "node3", "node4")]
