@@ -1,4 +1,4 @@
-"""Times and counts datagrams between two network namespaces, without bpfkit. It needs only the standard library."""
+"""Times and counts datagrams between two network namespaces, without bpfkit."""
 
 import ctypes
 import socket

@@ -1,4 +1,4 @@
-"""Runs in QEMU. It sets one host's delays with the host program's operations, and prints what a peer meets."""
+"""Runs in QEMU. It sets one host's delays with the host's operations, and prints what a peer meets."""
 
 import json
 import os
@@ -51,7 +51,8 @@ changes.watcher.start = lambda change: None  # its readings would take most of a
 shell(
     f"""set -e; ip netns add far; ip link add eth0 up type veth peer name eth0 netns far
     ip address add {HERE}/24 dev eth0; ip address add {HERE6}/64 dev eth0 nodad
-    printf '%s\\n' 'link set eth0 up' 'address add {PEER}/24 dev eth0' 'address add {NEIGHBOUR}/24 dev eth0' \\
+    printf '%s\\n' 'link set eth0 up' 'address add {PEER}/24 dev eth0' \\
+        'address add {NEIGHBOUR}/24 dev eth0' \\
         'address add {PEER6}/64 dev eth0 nodad' | ip -n far -batch -"""
 )
 seen = {"before": state(), "bare_ms": min(wire(PEER).round_trips_ms(50)), "least_ms": {}}

@@ -59,7 +59,8 @@ def test_acknowledgements_are_delayed_beside_a_limit_and_the_firewall_still_hold
     site.direct.add(latency=30)
     assert max(site.direct.wire().handshake_ms() for _ in range(3)) > 14
     assert 30 < site.direct.wire().least_over_tcp_ms(0) < 32
-    send = f"python3 -c \"import socket; socket.socket(type=2).sendto(b'.', ('{site.lab.hosts[1].address}', 7))\""
+    address = site.lab.hosts[1].address
+    send = f"python3 -c \"import socket; socket.socket(type=2).sendto(b'.', ('{address}', 7))\""
     site.lab.run("node2", "iptables -Z ADMIN")
     site.lab.run("node1", send)
     eventually(lambda: "-c 1 " in site.lab.run("node2", "iptables -v -S ADMIN").stdout)
