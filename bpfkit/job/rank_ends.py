@@ -34,12 +34,11 @@ def crashed_in_teardown(out: Path, process: PlannedProcess, code: int) -> bool:
     """Tell a crash after the script's last line from a failure, and from an exit code that it chose."""
     ends = ends_in(out)
     if "BPFKIT_ADOPT" not in process.env:
-        ended_by = ends.get(process.rank) if process.rank is not None else None
-        return ended_by == "steps" or (ended_by == "script" and code - 128 in _CRASHES)
+        return process.rank is not None and bool(ends.get(process.rank)) and code - 128 in _CRASHES
     # Another launcher stands for all of the host's ranks, and has an exit code of its own.
     if not ends or not all(ends.values()):
         return False
-    return "steps" in ends.values() or code - 128 in _CRASHES or _tells_of_a_crash(out / process.log)
+    return code - 128 in _CRASHES or _tells_of_a_crash(out / process.log)
 
 
 def _tells_of_a_crash(log: Path) -> bool:

@@ -54,6 +54,11 @@ def _causes(
     ranks = [rank for result in results.values() for rank in result["ranks"] if rank["measured_steps"]]
     all_have_trained_together = all(info.get("group_size") == len(ranks) for info in infos)
     at_target = host_at_target(results)
+    # Nobody has left a rank behind that had its own steps, so its failure is the script's.
+    has_failed_by_itself = any(
+        result["failure"] and all(info.get("ended_by") == "steps" for info in result["infos"].values())
+        for result in results.values()
+    )
     for name, result in results.items():
         ending, sighting = result["ending"], result["sighting"]
         if name == at_target and sighting and sighting["time"]:
@@ -65,5 +70,5 @@ def _causes(
         ):
             yield Cause(ending["since"] - offsets[name], "stopped", ending["exit_code"])
         for info in result["infos"].values():
-            if info.get("ended_by") == "steps" and all_have_trained_together:
+            if info.get("ended_by") == "steps" and all_have_trained_together and not has_failed_by_itself:
                 yield Cause(info["ended_at"] - offsets[name], "finished", 0)
