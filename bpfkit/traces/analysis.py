@@ -17,6 +17,7 @@ from bpfkit.traces.bandwidth import busiest_link_bps, collective_rows, overall_b
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import READERS
 from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
+from bpfkit.traces.replay.model import Model
 from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StallRow, StepRow
 from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN
@@ -134,6 +135,20 @@ def measure(
         notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
         lacks_communication=_lacks_communication(summaries),
     )
+
+
+def read_model(
+    path: str | os.PathLike[str] | None, *, comm: str | Iterable[str] = (), workers: int | None = None
+) -> Model:
+    """Read traces only to replay them. Raise NotReplayable if they hold no graph."""
+    with open_sources(path) as sources:
+        recording = read_recording(
+            sources, SummaryOptions(compile_patterns(comm), with_program=True), workers
+        )
+    if not recording.summaries:
+        raise nothing_to_read(sources, recording)
+    _, summaries, _ = _of_one_profiler(recording.summaries)
+    return Model(summaries, recording.matches, recording.channels, sources.run)
 
 
 def _lacks_communication(summaries: list[FileSummary]) -> bool:

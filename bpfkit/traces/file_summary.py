@@ -11,6 +11,8 @@ from bpfkit.traces import breakdown, hotspots
 from bpfkit.traces.inflation import TooInflated
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
+from bpfkit.traces.replay.program import Program
+from bpfkit.traces.replay.programs import program_of
 from bpfkit.traces.sources import TraceFile
 from bpfkit.traces.spans import (
     UNKNOWN,
@@ -90,6 +92,7 @@ class FileSummary:
     ready: Ints | None
     timeline: StepTimeline | None
     notes: list[str]
+    program: Program | str | None  # If it was asked for; or the reason that there is none.
     # Settled once all the files are known.
     rank: int = UNKNOWN
     host: str | None = None
@@ -114,6 +117,7 @@ class FileSummary:
 class SummaryOptions:
     comm: CommPatterns = ()
     timeline_step: int | None = None
+    with_program: bool = False
 
 
 def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | str:
@@ -153,6 +157,7 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
         ready=trace.ready,
         timeline=step_timeline(trace, work, drawn) if drawn else None,
         notes=trace.notes,
+        program=program_of(trace) if options.with_program else None,
     )
 
 

@@ -1,0 +1,53 @@
+"""What a transfer puts on the links between hosts, by the algorithm that its library uses. Pure."""
+
+import math
+from typing import NamedTuple
+
+from bpfkit.traces.bandwidth import bus_factor
+
+_GLOO_SEGMENT_BYTES = 1 << 20
+_ROOTED = ("broadcast", "reduce")
+_MESSAGES = ("send", "recv", "send_recv")
+
+
+class Shape(NamedTuple):
+    op: str
+    size: int  # The whole message, in bytes.
+    ranks: int
+    hosts: int
+    on_gpus: bool  # NCCL's, and else gloo's.
+
+
+def bytes_out_of_a_host(shape: Shape, *, as_tree: bool = False) -> float:
+    """A ring leaves each host once, so a host's ranks do not multiply its traffic."""
+    op, size, ranks, hosts, on_gpus = shape
+    if hosts < 2:
+        return 0
+    if op == "all_to_all":
+        here = ranks / hosts
+        return size * here * (ranks - here) / ranks
+    if op == "all_reduce" and on_gpus and as_tree:
+        return size * (1 if hosts == 2 else 2)
+    if op == "broadcast" and not on_gpus:
+        return size * math.ceil(math.log2(hosts))  # The root of a binomial tree.
+    return size * (bus_factor(op, ranks) or 0)
+
+
+def round_trips(shape: Shape, *, as_tree: bool = False) -> float:
+    """Count the round trips between hosts that follow one another."""
+    op, size, ranks, hosts, on_gpus = shape
+    if hosts < 2:
+        return 0
+    if op in _MESSAGES:
+        return 0.5
+    if on_gpus:  # NCCL's receivers have their buffers ready, so a hop is one way.
+        if op == "all_reduce":
+            return math.log2(hosts) if as_tree else hosts - 1
+        return 0.5 if op == "all_to_all" else (hosts - 1) / 2
+    # gloo sends only once it has heard that the receiver is ready, and has two segments under way at most.
+    if op == "all_reduce":
+        segments_per_rank = max(2, math.ceil(size / _GLOO_SEGMENT_BYTES / ranks))
+        return 2 * math.ceil(segments_per_rank * (ranks - 1) / 2)
+    if op in (*_ROOTED, "barrier"):
+        return math.ceil(math.log2(hosts))
+    return ranks - 1 if op == "all_gather" else 1

@@ -1,0 +1,100 @@
+"""A recording that can be run again: its graph, its own condition, and how well it replays."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cached_property
+
+from bpfkit.host.conditions.kinds import quantities
+from bpfkit.records.run import Run
+from bpfkit.traces.channels import Channel
+from bpfkit.traces.file_summary import FileSummary
+from bpfkit.traces.matching import MatchedCollective
+from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, transfer_costs
+from bpfkit.traces.replay.graph import build_graph
+from bpfkit.traces.replay.program import NotReplayable, Program
+from bpfkit.traces.replay.simulation import Simulator, Timing
+
+MOST_ERROR_PCT = 5.0
+_LEAST_HOST_WORK = 0.5  # The profiler is taken to double the host's work at most.
+
+
+class Model:
+    """Making one raises NotReplayable if the traces do not hold a graph."""
+
+    def __init__(
+        self,
+        summaries: Sequence[FileSummary],
+        matches: Sequence[MatchedCollective],
+        channels: Sequence[Channel],
+        run: Run | None,
+    ) -> None:
+        # Of a rank's several files, the last is the furthest from warm-up.
+        self.summaries = list({summary.rank: summary for summary in summaries}.values())
+        if not self.summaries:
+            raise NotReplayable("there is no trace; record some with `bpfkit run --profile torch --steps N`")
+        self.run = run
+        set_to = {quantity.field: run.lowest(quantity) if run else None for quantity in quantities()}
+        self.recorded = Scenario(set_to["bandwidth_bps"] or math.inf, set_to["latency_ms"] or 0)
+        self.rank_hosts = self._rank_hosts()
+        was_limited = math.isfinite(self.recorded.bandwidth_bps)
+        self.graph = build_graph(self.summaries, matches, channels, self.rank_hosts, was_limited=was_limited)
+        self._calibrations = calibrate(self.graph.transfers, self.recorded)
+        self._simulator = Simulator(self.graph)
+        self._steps: dict[Scenario, float] = {}
+        self._replay = self._timing(self.recorded)
+        self.recorded_ms = statistics.fmean(self.graph.recorded_steps_ns) / 1e6
+        self.replay_ms = self._simulator.step_ms(self._replay)
+        self.error_pct = 100 * (self.replay_ms / self.recorded_ms - 1)
+
+    @property
+    def programs(self) -> list[Program]:
+        return [summary.program for summary in self.summaries if isinstance(summary.program, Program)]
+
+    @property
+    def host_count(self) -> int | None:
+        return len(set(self.rank_hosts)) if all(self.rank_hosts) else None
+
+    @property
+    def clock_mhz(self) -> float | None:
+        """The clock that was sampled under load, which may be below the one that was asked for."""
+        return self.run.result.get("clock_mhz") if self.run else None
+
+    def refuse_if_it_misses(self) -> None:
+        if abs(self.error_pct) > MOST_ERROR_PCT:
+            raise NotReplayable(
+                f"the replay misses the recorded step by {self.error_pct:+.1f}% ({self.replay_ms:.1f} ms for "
+                f"{self.recorded_ms:.1f}), so the graph lacks something; measure with `bpfkit sweep` instead"
+            )
+
+    def step_ms(self, scenario: Scenario) -> float:
+        if scenario not in self._steps:
+            self._steps[scenario] = self._simulator.step_ms(self._timing(scenario))
+        return self._steps[scenario]
+
+    def critical_path(self) -> dict[str, float]:
+        """Give the replayed step's milliseconds by kind."""
+        return self._simulator.critical_path(self._replay)
+
+    @cached_property
+    def unprofiled(self) -> Scenario:
+        """The recorded condition without the profiler, whose cost is taken off the host's work alone."""
+        measured_ms = self.run.mean_step_ms if self.run else None
+        if not measured_ms or measured_ms >= self.replay_ms:
+            return self.recorded
+        least = self.recorded._replace(host_work_ratio=_LEAST_HOST_WORK)
+        most_saved = self.replay_ms - self.step_ms(least)
+        share = min((self.replay_ms - measured_ms) / most_saved, 1) if most_saved > 0 else 0
+        return self.recorded._replace(host_work_ratio=1 - share * (1 - _LEAST_HOST_WORK))
+
+    def _timing(self, scenario: Scenario) -> Timing:
+        costs = transfer_costs(self.graph, self._calibrations, self.recorded, scenario)
+        added_latency_ms = scenario.latency_ms - self.recorded.latency_ms
+        return self._simulator.run(edge_work(self.graph, scenario), costs, added_latency_ms)
+
+    def _rank_hosts(self) -> list[str | None]:
+        if self.run:
+            return [self.run.host_of(rank) for rank in range(self.run.rank_count)]
+        traced = {summary.rank: summary.host for summary in self.summaries}
+        world_size = max(summary.origin.world_size or 0 for summary in self.summaries)
+        return [traced.get(rank) for rank in range(world_size)] if world_size else list(traced.values())

@@ -1,0 +1,57 @@
+"""The hosts' outgoing links. Transfers that use one at the same time get equal shares of it."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+PAYLOAD_SHARE = 1448 / 1514  # tc counts the headers of each packet.
+_BURST_NS = 2e6  # What a link that was idle lets through at once.
+
+
+class Wire:
+    """Times are nanoseconds, and must be given in order."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._left: dict[int, float] = {}  # For each flow, the time that it would need alone.
+        self._links: dict[int, Sequence[Hashable]] = {}
+        self._users = Counter[Hashable]()
+        self._idle_since: dict[Hashable, float] = {}
+
+    def begin(self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable]) -> None:
+        self._advance(at)
+        saved_up = min(
+            0 if self._users[link] else min(self.now - self._idle_since.get(link, -math.inf), _BURST_NS)
+            for link in links
+        )
+        self._left[flow] = max(alone_ns - saved_up, 0)
+        self._links[flow] = links
+        self._users.update(links)
+
+    def next_end(self) -> float:
+        return min(
+            (self.now + left * self._sharers(flow) for flow, left in self._left.items()), default=math.inf
+        )
+
+    def end_next(self) -> int:
+        """Go on to the next end, and tell which flow that is."""
+        self._advance(self.next_end())
+        flow = min(self._left, key=self._left.__getitem__)
+        del self._left[flow]
+        for link in self._links.pop(flow):
+            self._users[link] -= 1
+            self._idle_since[link] = self.now
+        return flow
+
+    def _advance(self, to: float) -> None:
+        passed = max(to - self.now, 0)
+        for flow, left in self._left.items():
+            self._left[flow] = max(left - passed / self._sharers(flow), 0)
+        self.now += passed
+
+    def _sharers(self, flow: int) -> int:
+        return max(self._users[link] for link in self._links[flow])
+
+
+def alone_ns(size_bytes: float, limit_bps: float) -> float:
+    return 8e9 * size_bytes / (limit_bps * PAYLOAD_SHARE)
