@@ -1,8 +1,11 @@
 """Times bpfkit beside a peer in one run, and prints the ratio beside its target."""
 
+import os
 import statistics
+import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 
 def side_by_side(
@@ -29,3 +32,20 @@ def verdict(what: str, value: float, *, at_most: float | None = None, at_least: 
     target = f"at most {at_most:g}" if at_most is not None else f"at least {at_least:g}"
     print(f"  {what:<52} {value:8.2f}   {target}: {'met' if met else 'MISSED'}", flush=True)
     return met
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """Keep each core in a loop that yields to all else. An idle one can wake late, which slows a limit."""
+    # Where the kernel shares the cores out by session, the loop's session must yield too.
+    loop = ["chrt", "--idle", "0", "sh", "-c", "echo 19 >/proc/self/autogroup; while :; do :; done"]
+    loops = [
+        subprocess.Popen(loop, stderr=subprocess.DEVNULL, start_new_session=True)
+        for _ in os.sched_getaffinity(0)
+    ]
+    try:
+        yield
+    finally:
+        for process in loops:
+            process.kill()
+            process.wait()

@@ -92,7 +92,7 @@ def transfer_costs(
             floor_ns = (floor_ns - overhead_ns) * growth + overhead_ns * hop_growth
         elif scenario.overhead_follows_rate and math.isfinite(recorded.bandwidth_bps):
             overhead_ns *= recorded.bandwidth_bps / scenario.bandwidth_bps
-        after_ns = overhead_ns * hop_growth
+        after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
         if scenario.overlaps_latency:
             costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns)))
         else:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from bpfkit.traces.channels import Channel
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.matching import MatchedCollective
-from bpfkit.traces.replay.algorithms import Shape
+from bpfkit.traces.replay.algorithms import Shape, bytes_out_of_a_host
 from bpfkit.traces.replay.program import Joint, JointKey, NotReplayable, Program, Work
+from bpfkit.traces.replay.wire import alone_ns
 
 _SOCKET_HOLDS_BYTES = 1 << 20  # gloo's sender goes on once the kernel has taken its message.
 
@@ -60,11 +61,10 @@ def build_graph(
     matches: Sequence[MatchedCollective],
     channels: Sequence[Channel],
     hosts: Sequence[str | None],
-    *,
-    was_limited: bool,
+    limit_bps: float,
 ) -> Graph:
     """`summaries` has one file for each traced rank, and `hosts` each rank's host, where that is known."""
-    builder = _Builder(summaries, hosts, was_limited)
+    builder = _Builder(summaries, hosts, limit_bps)
     for match in matches:
         builder.add_collectives(match)
     for channel in channels:
@@ -74,11 +74,11 @@ def build_graph(
 
 class _Builder:
     def __init__(
-        self, summaries: Sequence[FileSummary], hosts: Sequence[str | None], was_limited: bool
+        self, summaries: Sequence[FileSummary], hosts: Sequence[str | None], limit_bps: float
     ) -> None:
         self._graph = graph = Graph(ranks=[summary.rank for summary in summaries])
         self._hosts = hosts
-        self._was_limited = was_limited
+        self._limit_bps = limit_bps
         self._works: list[dict[Work, float]] = []
         self._open: dict[tuple[FileSummary, JointKey], _Member] = {}
         programs = {summary: _program_of(summary) for summary in summaries}
@@ -119,13 +119,14 @@ class _Builder:
         began = max(member.start for member in members)
         staying = [member for member in members if member.joint.end >= began] or members
         ends = [member.joint.end for member in staying]
-        # Under a limit, the link is busy until the last has its data. Else the later ones were slow to wake.
-        ended = max(ends) if self._was_limited else min(ends)
+        # Once its bytes can have passed, the members that end later were slow to wake.
+        passed = began + alone_ns(max(bytes_out_of_a_host(shape), 0), self._limit_bps)
+        ended = min(max(passed, min(ends)), max(ends))
         ready, over = self._new_point(), self._new_point()
         for member in members:
             self._link(member.joint.arrives, ready)
             if member in staying:
-                self._link(over, member.joint.done, max(member.joint.end - ended, 0))
+                self._link(over, member.joint.done, max(member.joint.end - ended, 0), Work.HOST)
             else:  # As a broadcast's root can.
                 self._link(member.joint.arrives, member.joint.done, member.joint.end - member.start)
         is_matched = len(members) > 1 or shape.ranks == 1

@@ -37,8 +37,9 @@ class Model:
         set_to = {quantity.field: run.lowest(quantity) if run else None for quantity in quantities()}
         self.recorded = Scenario(set_to["bandwidth_bps"] or math.inf, set_to["latency_ms"] or 0)
         self.rank_hosts = self._rank_hosts()
-        was_limited = math.isfinite(self.recorded.bandwidth_bps)
-        self.graph = build_graph(self.summaries, matches, channels, self.rank_hosts, was_limited=was_limited)
+        self.graph = build_graph(
+            self.summaries, matches, channels, self.rank_hosts, self.recorded.bandwidth_bps
+        )
         self._calibrations = calibrate(self.graph.transfers, self.recorded)
         self._simulator = Simulator(self.graph)
         self._steps: dict[Scenario, float] = {}

@@ -36,7 +36,7 @@ class Wire:
     def end_next(self) -> int:
         """Go on to the next end, and tell which flow that is."""
         self._advance(self.next_end())
-        flow = min(self._left, key=self._left.__getitem__)
+        flow = min(self._left, key=self._left.__getitem__)  # It has nothing left.
         del self._left[flow]
         for link in self._links.pop(flow):
             self._users[link] -= 1
