@@ -35,7 +35,7 @@ class TorchProfiler(ProfilerHook):
         if torch.autograd._profiler_enabled():
             raise RuntimeError("the script runs a torch profiler of its own")
         self._profiler = torch.profiler
-        self._profile = torch.profiler.profile(record_shapes=True)
+        self._profile = torch.profiler.profile(record_shapes=True, **_sync_events(torch))
         self._profile.prepare_trace()
 
     def start(self, stem: Path) -> None:
@@ -114,6 +114,16 @@ class JaxProfiler(ProfilerHook):
 
 
 HOOKS: dict[str, type[ProfilerHook]] = {"torch": TorchProfiler, "cuda": CudaProfiler, "jax": JaxProfiler}
+
+
+def _sync_events(torch: Any) -> dict[str, Any]:
+    """Ask for the records of which stream waits for which. A replay has to infer that without them."""
+    if not active_cuda():
+        return {}
+    try:
+        return {"experimental_config": torch.profiler._ExperimentalConfig(enable_cuda_sync_events=True)}
+    except (AttributeError, TypeError):  # torch before 2.1
+        return {}
 
 
 def _drain_device() -> None:

@@ -1,18 +1,41 @@
 """Bounds steps by the work that they launched, as a GPU may run far behind its host."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from bpfkit.traces.spans import DEVICE_WORK, ON_DEVICE, UNKNOWN, Ints, Mask, SpanKind, StepSpan, Trace
+from bpfkit.traces.spans import (
+    DEVICE_WORK,
+    ON_DEVICE,
+    UNKNOWN,
+    Ints,
+    Mask,
+    SpanKind,
+    StepSpan,
+    Sync,
+    Trace,
+    Track,
+)
 
 QUEUED_NS = 1_000_000  # An idle GPU starts a kernel within microseconds of its launch.
 NO_LAUNCHES = "its steps are the host's, as no launches were recorded; a GPU that runs behind takes longer"
+
+
+class SyncRecord(NamedTuple):
+    """A `Sync` as a profiler tells it, with correlation ids for calls."""
+
+    call: int
+    waiter: Track | None  # None for the host.
+    awaited: Track
+    marked_by: int  # The call that recorded the event, or else `call`.
 
 
 def link_launches(trace: Trace, correlation: Ints) -> Ints:
     """Set when device work was issued, and return the row of each row's launching call, or UNKNOWN."""
     on_device = trace.of(*ON_DEVICE)
     calls = np.flatnonzero(~on_device & (correlation >= 0))
-    launch = np.full(len(correlation), UNKNOWN)
+    trace.launch = launch = np.full(len(correlation), UNKNOWN)
     if len(calls):
         calls = calls[np.argsort(correlation[calls], kind="stable")]
         wanted = correlation[on_device]
@@ -20,6 +43,21 @@ def link_launches(trace: Trace, correlation: Ints) -> Ints:
         launch[on_device] = np.where(correlation[nearest] == wanted, nearest, UNKNOWN)
         trace.issued = np.where(on_device, np.where(launch >= 0, trace.start[launch], UNKNOWN), trace.start)
     return launch
+
+
+def link_syncs(trace: Trace, correlation: Ints, records: Sequence[SyncRecord]) -> None:
+    """Keep the records whose calls and streams are in the trace."""
+    if not records:
+        return
+    calls = np.flatnonzero(trace.of(SpanKind.LAUNCH, SpanKind.HOST_WAIT) & (correlation >= 0))
+    rows = dict(zip(correlation[calls].tolist(), calls.tolist(), strict=True))
+    tracks: dict[Track | None, int] = {track: number for number, track in enumerate(trace.tracks)}
+    tracks[None] = UNKNOWN
+    trace.syncs = [
+        Sync(rows[call], tracks[waiter], tracks[awaited], int(trace.start[rows[marked_by]]))
+        for call, waiter, awaited, marked_by in records
+        if call in rows and marked_by in rows and waiter in tracks and awaited in tracks
+    ]
 
 
 def mark_blocking_copies(trace: Trace, launch: Ints) -> None:

@@ -32,6 +32,8 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     # torch.profiler
     correlation: int = UNKNOWN
     stream: Any = None
+    wait_on_stream: Any = None
+    event_record: Any = msgspec.field(default=None, name="wait_on_cuda_event_record_corr_id")
     collective: Any = msgspec.field(default=None, name="Collective name")
     elements_in: Any = msgspec.field(default=None, name="In msg nelems")
     elements_out: Any = msgspec.field(default=None, name="Out msg nelems")

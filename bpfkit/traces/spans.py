@@ -81,6 +81,15 @@ class Endpoint(NamedTuple):
     end: int
 
 
+class Sync(NamedTuple):
+    """A call made a stream, or the host, wait for what had been launched on another stream by some time."""
+
+    call: int  # Its row.
+    waiter: int  # A track, or UNKNOWN for the host.
+    awaited: int  # A track.
+    launched_before: int
+
+
 @dataclass
 class TraceOrigin:
     """What a file says of its writer."""
@@ -108,6 +117,8 @@ class Trace:
     tracks: list[Track]
     steps: list[StepSpan] = field(default_factory=list)
     device_steps: list[StepSpan] = field(default_factory=list)  # `steps`, as the GPU ran them, if known.
+    launch: Ints | None = None  # The row of each row's launching call, or UNKNOWN.
+    syncs: list[Sync] = field(default_factory=list)  # Few profilers record them.
     collectives: list[Collective] = field(default_factory=list)
     endpoints: list[Endpoint] = field(default_factory=list)
     ready: Ints | None = None  # If the file covers all ranks: for each all-reduce, when each was ready.

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.device_steps import bound_by_device, link_launches, mark_blocking_copies
+from bpfkit.traces.device_steps import (
+    SyncRecord,
+    bound_by_device,
+    link_launches,
+    link_syncs,
+    mark_blocking_copies,
+)
 from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head
@@ -29,6 +35,7 @@ from bpfkit.traces.stream import EventStream
 OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 KNOWN = {"cpu_op", "operator", "user_annotation", "python_function", "cuda_runtime", "kernel", *COPIES}
+SYNCS = {"Stream Wait Event", "Event Sync", "Stream Sync"}
 STUB_STEP_SHARE = 0.1
 OVERRUN_NS = 50_000
 NO_TRANSFERS = "collectives were called but their kernels were not recorded; profile the GPU too"
@@ -55,9 +62,12 @@ class TorchReader(ChromeReader):
         classify = partial(_classify, comm)
         messages = Numbering[Message]()
         told = []  # For each span, the number of its message.
+        syncs = []
         for piece in stream:
             spans = [event for event in piece if event.ph == "X"]
             kinds = builder.add(spans, classify)
+            may_sync = np.flatnonzero((kinds == SpanKind.DEVICE_WAIT) | (kinds == SpanKind.OTHER)).tolist()
+            syncs += [_sync(spans[row]) for row in may_sync if spans[row].name in SYNCS]
             about_comm = (
                 (kinds == SpanKind.COMM_CALL)
                 | (kinds == SpanKind.HOST_COMM)
@@ -70,6 +80,7 @@ class TorchReader(ChromeReader):
         origin = _origin(self.name, stream)
         trace, correlation, places = builder.finish(origin)
         launch = link_launches(trace, correlation)
+        link_syncs(trace, correlation, syncs)
         mark_blocking_copies(trace, launch)
         trace.steps = _steps(trace)
         usual_group = _size_of_every_group(stream, origin)
@@ -116,6 +127,16 @@ def _device_kind(category: str, name: str) -> SpanKind:
     if category in COPIES or name.startswith(("Memset", "dma")) or "Memcpy" in name:
         return SpanKind.DEVICE_COPY
     return SpanKind.DEVICE_WAIT if category == "cuda_sync" or name.endswith(" Sync") else SpanKind.KERNEL
+
+
+def _sync(event: Event) -> SyncRecord:
+    args, own = event.args, (event.pid, event.tid)
+    if event.name == "Stream Sync":
+        return SyncRecord(args.correlation, None, own, args.correlation)
+    waiter = own if event.name == "Stream Wait Event" else None
+    return SyncRecord(
+        args.correlation, waiter, (event.pid, count(args.wait_on_stream)), count(args.event_record)
+    )
 
 
 def _origin(format_name: str, stream: EventStream[Event]) -> TraceOrigin:

@@ -16,6 +16,7 @@ from bpfkit.traces.replay.program import NotReplayable, Program
 from bpfkit.traces.replay.simulation import Simulator, Timing
 
 MOST_ERROR_PCT = 5.0
+MOST_ERROR_ON_GPUS_PCT = 3.0
 _LEAST_HOST_WORK = 0.5  # The profiler is taken to double the host's work at most.
 
 
@@ -62,7 +63,8 @@ class Model:
         return self.run.result.get("clock_mhz") if self.run else None
 
     def refuse_if_it_misses(self) -> None:
-        if abs(self.error_pct) > MOST_ERROR_PCT:
+        on_gpus = any(summary.on_gpu for summary in self.summaries)
+        if abs(self.error_pct) > (MOST_ERROR_ON_GPUS_PCT if on_gpus else MOST_ERROR_PCT):
             raise NotReplayable(
                 f"the replay misses the recorded step by {self.error_pct:+.1f}% ({self.replay_ms:.1f} ms for "
                 f"{self.recorded_ms:.1f}), so the graph lacks something; measure with `bpfkit sweep` instead"
