@@ -1,7 +1,7 @@
 """Boils one file down to the little that is needed to compare it with the others."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -87,6 +87,7 @@ class FileSummary:
     kernels: hotspots.Tallies
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
+    shares: dict[SeriesKey, Ints]  # Each collective's `share`.
     endpoints: dict[Route, Endpoints]
     stalled: Blocks
     ready: Ints | None
@@ -120,16 +121,28 @@ class SummaryOptions:
     with_program: bool = False
 
 
-def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | str:
-    """Read a file and summarise it, or say why that cannot be done."""
+def summarise_file(options: SummaryOptions, source: TraceFile) -> list[FileSummary] | str:
+    """Summarise each rank of a file, or say why that cannot be done."""
     try:
-        trace = reader_for(source.path).read(source.path, options.comm)
+        reader = reader_for(source.path)
+        return [
+            _summarise(
+                reader.read_process(source.path, process, options.comm),
+                replace(source, process=process, place=place),
+                options,
+            )
+            for place, process in enumerate(reader.processes(source.path))
+        ]
     except TooInflated as error:
         raise InputError(f"{source.name}: {error}") from None
     except NotATrace as reason:
         return str(reason)
     except OSError as error:
         return f"it cannot be read ({error.strerror})"
+
+
+def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> FileSummary:
+    series, shares = _series(trace)
     work = breakdown.find_work(trace)
     unlaunched = breakdown.unlaunched(trace)
     step_times = breakdown.step_times(trace, work)
@@ -151,7 +164,8 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> FileSummary | 
         unlaunched=int(unlaunched.sum()),
         kernels=hotspots.kernels(trace, ~unlaunched),
         operators=hotspots.operators(trace),
-        series=_series(trace),
+        series=series,
+        shares=shares,
         endpoints=_endpoints(trace),
         stalled=breakdown.stalled(trace, work),
         ready=trace.ready,
@@ -167,7 +181,7 @@ def _step_to_draw(steps: list[StepSpan], wanted: int | None) -> StepSpan | None:
     return next((step for step in steps if step.number == wanted), None)
 
 
-def _series(trace: Trace) -> dict[SeriesKey, Series]:
+def _series(trace: Trace) -> tuple[dict[SeriesKey, Series], dict[SeriesKey, Ints]]:
     steps = step_numbers(trace.steps, np.array([one.issued for one in trace.collectives], dtype=np.int64))
     grouped = defaultdict(list)
     for one, step in zip(trace.collectives, steps.tolist(), strict=True):
@@ -175,12 +189,12 @@ def _series(trace: Trace) -> dict[SeriesKey, Series]:
         key = SeriesKey(one.group, one.op, one.group_size, within, one.runs_as or one.op)
         # gloo's threads can start two all-reduces in either order, but their sizes agree on every rank.
         order = (one.sequence, one.size if one.op in SAME_SIZE_ON_ALL_RANKS else 0, one.issued)
-        grouped[key].append((*order, step, one.size, one.start, one.end))
-    series = {}
+        grouped[key].append((*order, step, one.size, one.start, one.end, one.share))
+    series, shares = {}, {}
     for key, rows in grouped.items():
-        sequence, _, _, *columns = np.array(sorted(rows), dtype=np.int64).T.copy()
+        sequence, _, _, *columns, shares[key] = np.array(sorted(rows), dtype=np.int64).T.copy()
         series[key] = Series(sequence if key.step is None else np.arange(len(rows)), *columns)
-    return series
+    return series, shares
 
 
 def _endpoints(trace: Trace) -> dict[Route, Endpoints]:

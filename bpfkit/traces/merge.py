@@ -66,6 +66,7 @@ def merge(
             parts = [
                 Part(
                     source=summary.source.path,
+                    process=summary.source.process,
                     format=summary.origin.format,
                     target=Path(scratch, str(number)),
                     title=f"rank {summary.rank}" + (f" ({summary.host})" if summary.host else ""),

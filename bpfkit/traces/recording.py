@@ -13,6 +13,7 @@ from bpfkit.records.run import Run
 from bpfkit.traces.channels import Channel, match_messages
 from bpfkit.traces.clocks import align_clocks
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions, summarise_file
+from bpfkit.traces.groups import count_members
 from bpfkit.traces.matching import MatchedCollective, match_collectives
 from bpfkit.traces.sources import Sources, TraceFile
 from bpfkit.workers import map_in_workers, usable_cores
@@ -62,13 +63,15 @@ def read_recording(
     remarks = [
         (file, f"skipped, {why}") for file, why in zip(files, results, strict=True) if isinstance(why, str)
     ]
-    summaries = _without_copies([result for result in results if isinstance(result, FileSummary)], remarks)
+    read = [summary for result in results if not isinstance(result, str) for summary in result]
+    summaries = _without_copies(read, remarks)
     if not keep_helpers:
         helpers = _of_helpers(summaries, sources.run)
         remarks += [(helper.source, f"skipped, {NO_RANK}") for helper in helpers]
         summaries = [summary for summary in summaries if summary not in helpers]
     _assign_ranks(summaries, sources.run)
     summaries.sort(key=lambda summary: (summary.rank, summary.start))
+    count_members(summaries, sources.run)
     channels, without_partner = match_messages(summaries)
     matches = [*match_collectives(summaries), *without_partner]
     clock_notes = align_clocks(summaries, matches, channels, sources.run)
@@ -83,9 +86,10 @@ def nothing_to_read(sources: Sources, recording: Recording) -> InputError:
 
 def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile, str]]) -> list[FileSummary]:
     """Keep only the fullest of a trace and its own .gz or .tmp, which would count twice."""
-    fullest: dict[tuple[str, int], FileSummary] = {}
+    fullest: dict[tuple[str, int, int], FileSummary] = {}
     for summary in sorted(summaries, key=lambda summary: -summary.spans):
-        key = (re.sub(r"(\.gz|\.zst|\.tmp)+$", "", str(summary.source.name)), summary.start)
+        name = re.sub(r"(\.gz|\.zst|\.tmp)+$", "", str(summary.source.name))
+        key = (name, summary.source.place, summary.start)
         if fullest.setdefault(key, summary) is not summary:
             remarks.append((summary.source, f"skipped, it is a copy of {fullest[key].source.name.name}"))
     kept = set(fullest.values())
@@ -120,21 +124,47 @@ def _helpers_among(summaries: list[FileSummary], run: Run | None) -> Iterator[Fi
 
 def _assign_ranks(summaries: list[FileSummary], run: Run | None) -> None:
     """Give each file its rank and host. Writers that state no rank get the lowest free ones."""
-    stated = [_stated_rank(summary, run) for summary in summaries]
+    stated = _with_a_rank_for_each_process(summaries, [_stated_rank(summary, run) for summary in summaries])
     taken = {(summary.origin.format, rank) for summary, rank in zip(summaries, stated, strict=True)}
-    by_writer: dict[tuple[str, str], int] = {}
+    by_writer: dict[tuple[str, str, int], int] = {}
     for summary, rank in zip(summaries, stated, strict=True):
         kind = summary.origin.format
         if rank is None:
-            writer = kind, summary.reader.writer(summary.source.name)
+            writer = kind, summary.reader.writer(summary.source.name), summary.source.place
             if writer not in by_writer:
                 by_writer[writer] = next(free for free in count() if (kind, free) not in taken)
                 taken.add((kind, by_writer[writer]))
             rank = by_writer[writer]
             if len(summaries) > 1:
-                summary.notes.append(f"it states no rank, and is shown as rank {rank}")
+                summary.notes.append(_shown_as(summary, rank))
         summary.rank = rank
         summary.host = summary.source.host or (run and run.host_of(rank)) or summary.origin.host
+
+
+def _with_a_rank_for_each_process(summaries: list[FileSummary], stated: list[int | None]) -> list[int | None]:
+    """Count a file's processes up from the rank in its name, or from the last rank of the file before."""
+    widths = Counter[tuple[str, int]]()
+    for summary, rank in zip(summaries, stated, strict=True):
+        if rank is not None:
+            key = summary.origin.format, rank
+            widths[key] = max(widths[key], summary.source.place + 1)
+    firsts = {}
+    free = Counter[str]()
+    for (kind, named), width in sorted(widths.items()):
+        firsts[kind, named] = max(named, free[kind])
+        free[kind] = firsts[kind, named] + width
+    ranks: list[int | None] = []
+    for summary, rank in zip(summaries, stated, strict=True):
+        own = None if rank is None else firsts[summary.origin.format, rank] + summary.source.place
+        if own is not None and own != rank:
+            summary.notes.append(_shown_as(summary, own))
+        ranks.append(own)
+    return ranks
+
+
+def _shown_as(summary: FileSummary, rank: int) -> str:
+    writer = f"its process {summary.source.process}" if summary.source.process else "it"
+    return f"{writer} states no rank, and is shown as rank {rank}"
 
 
 def _stated_rank(summary: FileSummary, run: Run | None) -> int | None:
@@ -152,9 +182,10 @@ def _stated_rank(summary: FileSummary, run: Run | None) -> int | None:
 
 def _by_remark(remarks: list[tuple[TraceFile, str]]) -> list[str]:
     """Word the remarks about files. Those with the same thing wrong share a line."""
-    files = defaultdict(list)
+    files = defaultdict[str, list[str]](list)
     for source, remark in remarks:
-        files[remark].append(str(source.name))
+        if not source.place or str(source.name) not in files[remark]:
+            files[remark].append(str(source.name))
     return [f"{first_few(names, NAMES_IN_A_NOTE)}: {remark}" for remark, names in files.items()]
 
 

@@ -27,6 +27,7 @@ class Part:
     """One file's share of a merged trace."""
 
     source: Path
+    process: int
     format: str
     target: Path
     title: str
@@ -56,7 +57,7 @@ def pack(data: bytes, gzipped: bool) -> bytes:
 def write_part(part: Part) -> Written:
     """Write a part's events to its target, each after a comma."""
     reader = READERS[part.format]
-    trace = reader.read(part.source, comm=())
+    trace = reader.read_process(part.source, part.process, comm=())
     rewriter = _Rewriter(part, reader, trace)
     pieces = reader.chrome_events(part.source, trace)
     del trace  # It is large, and need not stay in memory while the events stream through.

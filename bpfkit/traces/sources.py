@@ -28,6 +28,9 @@ _OUR_OTHER_FILES = re.compile(
 class TraceFile:
     name: PurePosixPath  # As users see it: relative to what they named.
     path: Path
+    # Of a file that holds several ranks: which process is meant, and how many come before it.
+    process: int = 0
+    place: int = 0
 
     @property
     def host(self) -> str | None:

@@ -55,6 +55,7 @@ class Collective(NamedTuple):
     group_size: int = UNKNOWN
     sequence: int = UNKNOWN
     runs_as: str = ""  # The operation whose traffic it makes, if that is another.
+    share: int = UNKNOWN  # One rank's part of `size`, if that is unknown for want of `group_size`.
 
 
 class Peer(NamedTuple):

@@ -41,7 +41,7 @@ def job(tmp_path):
 def test_without_its_reader_the_format_is_unknown(job):
     refused = bpfkit("report", ".", cwd=job, check=False)
     assert refused.returncode == 2
-    assert "rank0.toy, rank1.toy: skipped, it holds no trace events" in refused.stderr
+    assert "rank0.toy, rank1.toy: skipped, it is an sqlite database, but not an export" in refused.stderr
 
 
 @pytest.mark.parametrize("arguments", ["job", "job --workers 2", "job.tar.gz"])
@@ -80,5 +80,8 @@ def test_help_and_notes_name_it(job, env):
     assert "BytePS or Toy" in " ".join(bpfkit("report", "--help", cwd=job, env=env).stdout.split())
     write(write_job(job, gpu_events()) / "other.json", [{"ph": "X", "name": "paint", "ts": 1, "dur": 1}])
     notes = bpfkit("report", ".", "--json", cwd=job, env=env).json["notes"]
-    assert "other.json: skipped, it is not from torch.profiler, JAX, Horovod, BytePS or Toy" in notes
+    assert (
+        "other.json: skipped, it is not from torch.profiler, Nsight Systems, JAX, Horovod, BytePS or Toy"
+        in notes
+    )
     assert any(note.startswith("rank0.toy: left out, as the torch traces say more") for note in notes)

@@ -82,6 +82,18 @@ class Reader(Registered):
     def read(self, path: Path, comm: CommPatterns) -> Trace:
         """Read a file that was recognised. Raise NotATrace, with the reason, if it holds nothing of use."""
 
+    def processes(self, path: Path) -> Sequence[int]:
+        """List the processes of a file that may hold several ranks, in the order of their ranks."""
+        return [0]
+
+    def read_process(self, path: Path, process: int, comm: CommPatterns) -> Trace:
+        """Read one of `processes`."""
+        return self.read(path, comm)
+
+    def why_unreadable(self, path: Path, head: Head) -> str | None:
+        """Say what to do with a file that no reader recognises, if it is this profiler's in another form."""
+        return None
+
     def chrome_events(self, path: Path, trace: Trace) -> Iterable[list[ChromeEvent]]:
         """Give the events for `merge`, piece by piece, in microseconds after `trace.origin.base_ns`.
 
@@ -117,6 +129,9 @@ def reader_for(path: Path) -> Reader:
     for reader in reversed(list(READERS)):
         if reader.recognises(path, head):
             return reader
+    for reader in READERS:
+        if advice := reader.why_unreadable(path, head):
+            raise NotATrace(advice)
     raise NotATrace(f"it is not from {known_profilers()}" if head.events else head.why_no_events())
 
 
