@@ -1,13 +1,13 @@
 """The command line's experiments, for Python programs."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
-from bpfkit.config.sweep import as_overrides
+from bpfkit.config.sweep import as_overrides, with_words
 from bpfkit.errors import InputError
 from bpfkit.records.store import RunStore
 from bpfkit.remote.cluster import Cluster
@@ -17,11 +17,13 @@ from bpfkit.runs.listener import SILENT, Listener
 from bpfkit.runs.start import Start, StartOptions
 
 if TYPE_CHECKING:
+    from bpfkit.report.prediction.report import Prediction
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.sweep.baseline import Choice
     from bpfkit.report.sweep.report import SweepReport
 
 StrPath = str | os.PathLike[str]
+Levels = Iterable[float | str | None] | float | str | None
 
 
 def run(
@@ -97,6 +99,27 @@ def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | 
     if len(names) < 2:
         raise InputError("name two runs, or two sweeps or more, to compare; bpfkit.load opens one")
     return find_sweeps(names, baseline) or Comparison(measure(names[0]), measure(names[1]))
+
+
+def predict(
+    path: StrPath | None = None,
+    *,
+    bandwidth: Levels = None,
+    latency: Levels = None,
+    gpu_clock: Levels = None,
+    num_hosts: Levels = None,
+    comm: str | Iterable[str] = (),
+    workers: int | None = None,
+) -> "Prediction":
+    """Do what `bpfkit predict` does, with lists for axes: `bandwidth=[1, 10, None]`. Nothing is run.
+
+    What is not given stays as recorded. If the recording cannot tell, `BpfkitError` says why.
+    """
+    from bpfkit.report.prediction.levels import COLUMNS
+    from bpfkit.report.prediction.report import predict_from
+
+    given = zip(COLUMNS, map(with_words, (bandwidth, latency, gpu_clock, num_hosts)), strict=True)
+    return predict_from(path, dict(given), comm=comm, workers=workers)
 
 
 class _Lines(Listener):

@@ -1,4 +1,4 @@
-"""`make demo`: a bandwidth sweep of real training, on two hosts made on this machine."""
+"""`make demo`: a bandwidth sweep of real training, measured and predicted, on two hosts made here."""
 
 import itertools
 import json
@@ -15,8 +15,8 @@ import click
 from bpfkit.lab import why_unavailable
 
 INTERRUPTED = 130
-SHORT_AND_PROFILED = "--steps 9 --warmup 2 --profile torch --profile-steps 2 --gpus none"
-IN_THE_LAB = f"--bandwidth 100mbit,400mbit,unlimited --repeats 3 {SHORT_AND_PROFILED}"
+SHORT_AND_PROFILED = "--steps 12 --warmup 2 --profile torch --profile-steps 4 --gpus none"
+IN_THE_LAB = f"--bandwidth 100mbit,200mbit,400mbit,unlimited --repeats 3 {SHORT_AND_PROFILED}"
 ON_THIS_MACHINE = f"--arg batch-size=64,256,1024 --repeats 3 {SHORT_AND_PROFILED}"
 
 
@@ -58,7 +58,8 @@ def in_the_lab(scratch: Path) -> tuple[int, Path]:
         explain("Two hosts, each with its own address, sshd and Docker engine.")
         if code := bpfkit("lab", "up", "-n", "2", "--dir", lab, quietly=True):
             return code, Path()
-        explain("Train the sample model across them, while tc limits their links. This takes two minutes.")
+        explain("Train the sample model across them, while tc limits their links. This takes three minutes.")
+        explain("One run with no limit then predicts the others, and the figure shows both.")
         return sweep(IN_THE_LAB, scratch, "-i", lab / "inventory.yml")
     finally:
         click.echo()
@@ -76,7 +77,8 @@ def main() -> int:
         else:
             code, folder = in_the_lab(Path(scratch))
     if code == 0:
-        click.echo(f"\nEach run in {folder} has its traces; `bpfkit report RUN` explains one.")
+        click.echo(f"\nEach run in {folder} has its traces; `bpfkit report RUN --what-if` explains one,")
+        click.echo("and `bpfkit predict RUN` predicts its step under other conditions.")
         click.secho(f"The figure: {next(folder.glob('figures/step_time_vs_*.png'))}", bold=True)
     return code
 

@@ -17,7 +17,12 @@ from bpfkit.errors import BpfkitError
 
 # Section of --help -> module -> its commands.
 SECTIONS = {
-    "Experiments": {"run": ["run"], "sweep": ["sweep"], "report": ["report", "merge"]},
+    "Experiments": {
+        "run": ["run"],
+        "sweep": ["sweep"],
+        "report": ["report", "merge"],
+        "predict": ["predict"],
+    },
     "Jobs, step by step": {
         "jobs": ["start", "status", "logs", "wait", "stop", "ls"],
         "collect": ["collect", "clean"],

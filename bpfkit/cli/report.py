@@ -19,7 +19,9 @@ workers_option = click.option(
     metavar="N",
     help="Processes that read files (default: one per core).",
 )
-
+comm_option = click.option(
+    "--comm", multiple=True, metavar="REGEX", help="Count kernels that match as communication. Repeatable."
+)
 baseline_option = click.option(
     "--baseline",
     multiple=True,
@@ -73,8 +75,9 @@ class _ReadsTraces(click.Command):
     "--timeline-step", type=int, metavar="N", help="The step that the page draws (default: the middle one)."
 )
 @click.option(
-    "--comm", multiple=True, metavar="REGEX", help="Count kernels that match as communication. Repeatable."
+    "--what-if", is_flag=True, help="Rank changes, such as twice the bandwidth, by simulating each."
 )
+@comm_option
 @baseline_option
 @workers_option
 @json_option
@@ -87,6 +90,7 @@ def report(
     table: str,
     per_step: bool,
     top: int,
+    what_if: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
@@ -110,11 +114,16 @@ def report(
     names = [] if path is None else [path, *others]
     for output in filter(None, (html, csv)):
         check_output(output, names)
-    if sweep := find_sweeps(names, baseline):
+    sweep = find_sweeps(names, baseline)
+    if what_if and (sweep or others):
+        raise InputError("--what-if is about one run; name a single run, or a folder of its traces")
+    if sweep:
         report_on_sweep(sweep, html=html, csv=csv, as_json=as_json)
         return
     analysis = measure(path, **reading)
-    result = Comparison(analysis, measure(others[0], **reading)) if others else Report(analysis)
+    result = (
+        Comparison(analysis, measure(others[0], **reading)) if others else Report(analysis, what_if=what_if)
+    )
     if as_json:
         print_json(result.to_dict())
     elif csv_on_stdout:

@@ -47,17 +47,17 @@ def as_overrides(settings: Mapping[str, object]) -> dict[str, object]:
     keys = {key: key for key in _SETTINGS} | {axis.parameter: axis.key for axis in all_axes()}
     by_host = [axis.key for axis in all_axes() if isinstance(axis, PerHostAxis)]
     section = {
-        key: _with_words(settings[name], is_by_host=key in by_host)
+        key: with_words(settings[name], is_by_host=key in by_host)
         for name, key in keys.items()
         if name in settings
     }
     return {name: value for name, value in settings.items() if name not in keys} | {"sweep": section}
 
 
-def _with_words(levels: object, *, is_by_host: bool = False) -> object:
+def with_words(levels: object, *, is_by_host: bool = False) -> object:
     """Spell an axis from Python as a file would. It may be any iterable, and None on it is no limit."""
     if isinstance(levels, Mapping) and is_by_host:
-        return {hosts: _with_words(listed) for hosts, listed in levels.items()}
+        return {hosts: with_words(listed) for hosts, listed in levels.items()}
     if isinstance(levels, Mapping):
         return {name: texts if isinstance(texts, str) else _listed(texts) for name, texts in levels.items()}
     if isinstance(levels, Iterable) and not isinstance(levels, str):

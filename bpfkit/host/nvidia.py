@@ -222,6 +222,7 @@ def identity_of(gpu: Gpu) -> GpuIdentity:
         "name": gpu["name"],
         "driver": gpu["driver"],
         "bus_id": gpu["bus_id"],
+        "top_clock_mhz": gpu["max_clock_mhz"],
     }
 
 

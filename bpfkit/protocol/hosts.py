@@ -91,7 +91,11 @@ class ProcessId(TypedDict):
     boot: str
 
 
-class GpuIdentity(TypedDict):
+class _NewerGpuIdentity(TypedDict, total=False):
+    top_clock_mhz: float | None  # Older records lack it.
+
+
+class GpuIdentity(_NewerGpuIdentity):
     index: int
     uuid: str
     name: str

@@ -160,7 +160,7 @@ def _analyse(run: Run, listener: Listener) -> "Analysis | None":
 
     try:
         with listener.progress(Task("reading the traces")):
-            return measure(run.path)
+            return measure(run.path, with_replay=False)
     except BpfkitError as error:
         listener.note(str(error))
         return None

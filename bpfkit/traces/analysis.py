@@ -16,8 +16,16 @@ from bpfkit.traces import hotspots, rank_rows
 from bpfkit.traces.bandwidth import busiest_link_bps, collective_rows, overall_bus_bps, transfers_of
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import READERS
-from bpfkit.traces.recording import compile_patterns, coverage_notes, nothing_to_read, read_recording
+from bpfkit.traces.recording import (
+    Recording,
+    compile_patterns,
+    coverage_notes,
+    nothing_to_read,
+    read_recording,
+)
+from bpfkit.traces.replay.faults import faults_as_refusals
 from bpfkit.traces.replay.model import Model
+from bpfkit.traces.replay.program import NotReplayable
 from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StallRow, StepRow
 from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN
@@ -33,6 +41,13 @@ class TimelineRow:
     rank: int
     start_ns: int  # After the first rank began the step.
     timeline: StepTimeline
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    step_ms: float  # Of the replay. The kinds add up to it.
+    replay_error_pct: float
+    ms_by_kind: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,15 @@ class Analysis:
     timeline: list[TimelineRow]
     notes: list[str]
     lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
+    replay: Model | str  # One that matches the recording, or the reason that there is none.
+
+    @property
+    def critical_path(self) -> CriticalPath | None:
+        model = self.replay
+        if isinstance(model, str):
+            return None
+        kinds = {kind: round(ms, 3) for kind, ms in model.critical_path().items()}
+        return CriticalPath(round(model.replay_ms, 3), round(model.error_pct, 2) + 0.0, kinds)  # never -0.0
 
     @property
     def mean(self) -> Breakdown:
@@ -105,9 +129,10 @@ def measure(
     comm: str | Iterable[str] = (),
     timeline_step: int | None = None,
     workers: int | None = None,
+    with_replay: bool = True,
 ) -> Analysis:
     """Work out every figure. Raise InputError if there is neither a trace nor a run under `path`."""
-    options = SummaryOptions(compile_patterns(comm), timeline_step)
+    options = SummaryOptions(compile_patterns(comm), timeline_step, with_program=with_replay)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
     if not (recording.summaries or sources.run or any(sources.step_logs.values())):
@@ -134,6 +159,7 @@ def measure(
         timeline=timeline,
         notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
         lacks_communication=_lacks_communication(summaries),
+        replay=_faithful_replay(recording, sources.run) if with_replay else "no replay was asked for",
     )
 
 
@@ -147,8 +173,24 @@ def read_model(
         )
     if not recording.summaries:
         raise nothing_to_read(sources, recording)
+    return _model_of(recording, sources.run)
+
+
+def _model_of(recording: Recording, run: Run | None) -> Model:
     _, summaries, _ = _of_one_profiler(recording.summaries)
-    return Model(summaries, recording.matches, recording.channels, sources.run)
+    with faults_as_refusals():
+        return Model(summaries, recording.matches, recording.channels, run)
+
+
+def _faithful_replay(recording: Recording, run: Run | None) -> Model | str:
+    try:
+        model = _model_of(recording, run)
+        model.refuse_if_it_misses()
+        with faults_as_refusals():
+            model.critical_path()
+    except NotReplayable as reason:
+        return str(reason)
+    return model
 
 
 def _lacks_communication(summaries: list[FileSummary]) -> bool:

@@ -11,7 +11,8 @@ from bpfkit.traces import breakdown, hotspots
 from bpfkit.traces.inflation import TooInflated
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
-from bpfkit.traces.replay.program import Program
+from bpfkit.traces.replay.faults import faults_as_refusals
+from bpfkit.traces.replay.program import NotReplayable, Program
 from bpfkit.traces.replay.programs import program_of
 from bpfkit.traces.sources import TraceFile
 from bpfkit.traces.spans import (
@@ -121,6 +122,14 @@ class SummaryOptions:
     with_program: bool = False
 
 
+def _program_or_reason(trace: Trace) -> Program | str:
+    try:
+        with faults_as_refusals():
+            return program_of(trace)
+    except NotReplayable as reason:
+        return str(reason)
+
+
 def summarise_file(options: SummaryOptions, source: TraceFile) -> list[FileSummary] | str:
     """Summarise each rank of a file, or say why that cannot be done."""
     try:
@@ -171,7 +180,7 @@ def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> File
         ready=trace.ready,
         timeline=step_timeline(trace, work, drawn) if drawn else None,
         notes=trace.notes,
-        program=program_of(trace) if options.with_program else None,
+        program=_program_or_reason(trace) if options.with_program else None,
     )
 
 

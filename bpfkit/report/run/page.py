@@ -4,9 +4,10 @@ import shlex
 from collections import defaultdict
 
 from bpfkit.common.format import numbered
-from bpfkit.report.run import charts, tables
+from bpfkit.report.run import charts, replayed, tables
 from bpfkit.report.run.verdict import parts_of_rank, verdict
 from bpfkit.traces.analysis import Analysis
+from bpfkit.traces.replay.what_if import WhatIf
 from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.ui import html
 from bpfkit.ui.html import Html, section, tag
@@ -15,7 +16,7 @@ MOST_TIMELINE_RANKS = 32
 MOST_STEP_ROWS = 5000
 
 
-def report_page(analysis: Analysis, top: int) -> str:
+def report_page(analysis: Analysis, top: int, what_if: WhatIf | None) -> str:
     run = analysis.run
     invalid = analysis.invalid_because is not None
     return html.document(
@@ -23,11 +24,12 @@ def report_page(analysis: Analysis, top: int) -> str:
         html.remarks([shlex.join(run.record["job"]["command"])] if run else []),
         html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.late_ranks)),
         _breakdown(analysis),
+        html.table_sections(replayed.tables(analysis, what_if)),
         _timeline(analysis),
         _step_times(analysis),
         html.table_sections(tables.details(analysis, top)),
         html.table_sections([tables.totals(analysis)] if analysis.steps else []),
-        html.notes_section(analysis.notes),
+        html.notes_section(replayed.notes(analysis, what_if)),
     )
 
 

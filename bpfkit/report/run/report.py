@@ -14,6 +14,7 @@ from bpfkit.report.run.text import report_cell, report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
+from bpfkit.traces.replay.what_if import rank_changes
 from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StallRow, StepRow, StepTime
 
 FORMAT = 1
@@ -34,7 +35,7 @@ FIRST_COLUMNS = ("rank", "host", "step")
 class Report:
     """A report. Its attributes are the keys of `bpfkit report --json`, and a table is a list of rows."""
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, *, what_if: bool = False) -> None:
         self._analysis = analysis
         self.verdict = verdict(analysis)
         self.mean = analysis.mean
@@ -55,6 +56,9 @@ class Report:
         self.stalls = analysis.stalls
         self.kernels = analysis.kernels
         self.operators = analysis.operators
+        self.critical_path = analysis.critical_path
+        self.critical_path_withheld = analysis.replay if isinstance(analysis.replay, str) else None
+        self.what_if = rank_changes(analysis.replay) if what_if else None
         self.warnings = analysis.warnings
         self.notes = analysis.notes
 
@@ -62,7 +66,7 @@ class Report:
         return click.unstyle(self.text())
 
     def _repr_html_(self) -> str:
-        return report_cell(self._analysis, top=TOP)
+        return report_cell(self._analysis, self.what_if, top=TOP)
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -70,7 +74,7 @@ class Report:
         return [msgspec.to_builtins(rank) for rank in self.ranks]
 
     def text(self, top: int = TOP, *, per_step: bool = False) -> str:
-        return report_text(self._analysis, top=top, per_step=per_step)
+        return report_text(self._analysis, self.what_if, top=top, per_step=per_step)
 
     def to_dict(self) -> dict[str, Any]:
         run = self._analysis.run
@@ -92,7 +96,7 @@ class Report:
         return rows_as_csv(ROW_TYPES[table], getattr(self, table))
 
     def write_html(self, path: str | os.PathLike[str], *, top: int = TOP) -> None:
-        write_atomically(Path(path), report_page(self._analysis, top))
+        write_atomically(Path(path), report_page(self._analysis, top, self.what_if))
 
 
 def analyze(
@@ -101,13 +105,14 @@ def analyze(
     comm: str | Iterable[str] = (),
     timeline_step: int | None = None,
     workers: int | None = None,
+    what_if: bool = False,
 ) -> Report:
     """Report on a run (by default the latest), or on a folder, an archive or a file of traces.
 
     Kernels whose names match a regular expression in `comm` count as communication. `timeline_step` is the
-    step that the page draws. `workers=1` reads in this process.
+    step that the page draws. `workers=1` reads in this process. `what_if` ranks changes by simulating each.
     """
-    return Report(measure(path, comm=comm, timeline_step=timeline_step, workers=workers))
+    return Report(measure(path, comm=comm, timeline_step=timeline_step, workers=workers), what_if=what_if)
 
 
 def rows_as_csv(row_type: type[msgspec.Struct], rows: Sequence[msgspec.Struct]) -> str:

@@ -2,9 +2,10 @@
 
 import click
 
-from bpfkit.report.run import tables
+from bpfkit.report.run import replayed, tables
 from bpfkit.report.run.verdict import verdict
 from bpfkit.traces.analysis import Analysis
+from bpfkit.traces.replay.what_if import WhatIf
 from bpfkit.ui import notebook
 from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table
@@ -19,19 +20,23 @@ def print_summary(analysis: Analysis) -> None:
     click.echo(layout(None, verdict(analysis, with_warnings=False), shown, analysis.notes))
 
 
-def report_text(analysis: Analysis, *, top: int, per_step: bool) -> str:
-    return layout(tables.title(analysis), verdict(analysis), _shown(analysis, top, per_step), analysis.notes)
+def report_text(analysis: Analysis, what_if: WhatIf | None, *, top: int, per_step: bool) -> str:
+    shown = _shown(analysis, what_if, top, per_step)
+    return layout(tables.title(analysis), verdict(analysis), shown, replayed.notes(analysis, what_if))
 
 
-def report_cell(analysis: Analysis, *, top: int) -> str:
-    shown = _shown(analysis, top, per_step=False)
-    return notebook.output(tables.title(analysis), verdict(analysis), shown, analysis.notes)
+def report_cell(analysis: Analysis, what_if: WhatIf | None, *, top: int) -> str:
+    shown = _shown(analysis, what_if, top, per_step=False)
+    return notebook.output(
+        tables.title(analysis), verdict(analysis), shown, replayed.notes(analysis, what_if)
+    )
 
 
-def _shown(analysis: Analysis, top: int, per_step: bool) -> list[Table]:
+def _shown(analysis: Analysis, what_if: WhatIf | None, top: int, per_step: bool) -> list[Table]:
     shown = []
     if analysis.profiler or not tables.logged_steps(analysis).rows:
         shown.append(tables.ranks(analysis))
+    shown += replayed.tables(analysis, what_if)
     shown.append(tables.steps_of_each_rank(analysis) if per_step else tables.steps(analysis, top))
     shown += tables.details(analysis, top)
     return shown

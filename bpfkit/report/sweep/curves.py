@@ -26,6 +26,7 @@ class Scale(NamedTuple):
     ticks: dict[Level, str]
     is_numeric: bool
     detached: tuple[Level, ...] = ()  # levels that have no true place on it
+    is_log: bool = False
 
 
 def panels_of(study: Study, *taken: str) -> list[Panel]:
@@ -94,7 +95,7 @@ def scale_of(study: Study, axis: str) -> Scale:
         for level, number in numbers.items()
     }
     detached = [level for level, number in numbers.items() if number not in to_scale]
-    return Scale(label + (", log scale" if is_log else ""), places, ticks, True, tuple(detached))
+    return Scale(label + (", log scale" if is_log else ""), places, ticks, True, tuple(detached), is_log)
 
 
 def _evenly(levels: Sequence[Level]) -> dict[Level, float]:

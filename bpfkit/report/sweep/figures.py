@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from bpfkit.common.format import printable
+from bpfkit.common.format import listed, printable
 from bpfkit.config.axes import slug
+from bpfkit.report.prediction.levels import COLUMNS
 from bpfkit.report.sweep import crossings, measures
 from bpfkit.report.sweep.curves import panels_of
 from bpfkit.report.sweep.drawing.heat_map import heat_map
@@ -90,6 +91,12 @@ def _against_axis(
             caption += " Where the baseline missed it, there is no ratio."
     if crossed:
         caption += " Two methods cross somewhere along each ring's bar, which joins two measured levels."
+    if measure.can_be_predicted and axis in COLUMNS and (made := study.forecasts.made):
+        runs = listed(one.run.id for one in made)
+        caption += (
+            f" Marks are measured. A dashed line is predicted from one run ({runs}),"
+            " and its band is the prediction's range. A percentage is the prediction's error."
+        )
     caption += _cut(len(panels), MOST_PANELS, "panels")
     name = f"{measure.name}_vs_{_axis_slugs(study)[axis]}"
     return name, caption, lines(study, axis, measure, panels[:MOST_PANELS], crossed)

@@ -27,6 +27,7 @@ class Measure(NamedTuple):
     read: Callable[[Repeats], Reading]
     is_relative: bool = False  # to something that stands at 1
     is_percent: bool = False
+    can_be_predicted: bool = False
 
     @property
     def label(self) -> str:
@@ -44,7 +45,7 @@ def of_column(
 
 
 def step_time(study: Study) -> Measure:
-    return of_column("step_time", "Step time", "ms", study.step_column)
+    return of_column("step_time", "Step time", "ms", study.step_column)._replace(can_be_predicted=True)
 
 
 def throughput(study: Study) -> Measure:

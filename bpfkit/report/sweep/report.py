@@ -46,6 +46,8 @@ class SweepReport:
         self.warnings = mismatches(study)
         self.first_to_target = [race.to_dict() for race in races(study)]
         self.crossings = [crossing.to_dict() for crossing in crossings(study)]
+        self.predictions = [forecast.to_dict() for forecast in study.forecasts.made]
+        self.predictions_withheld = [{**job, "reason": why} for job, why in study.forecasts.refused]
         self.methods = "\n\n".join(method_paragraphs(study))
         self.csv = self.path / CSV_NAME
         self.sensitivity = None if study.is_combined else sweeps[0].sensitivity
@@ -89,6 +91,8 @@ class SweepReport:
             "baseline": study.baseline or None,
             "first_to_target": self.first_to_target,
             "crossings": self.crossings,
+            "predictions": self.predictions,
+            "predictions_withheld": self.predictions_withheld,
             "points": self.points,
             "rows": self.rows,
         }

@@ -12,6 +12,7 @@ from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.records.run import Run
 from bpfkit.report.sweep.baseline import Choice, read_baseline
 from bpfkit.report.sweep.levels import SWEEP, is_named, is_numeric
+from bpfkit.report.sweep.predicted import Forecasts
 from bpfkit.report.sweep.targets import Target, target_of
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Repeats, Results
@@ -58,6 +59,11 @@ class Study:
     def step_column(self) -> str:
         has_means = all(one.step_column == "mean_step_ms" for one in self.sweeps.values())
         return "mean_step_ms" if has_means else "step_ms"
+
+    @cached_property
+    def forecasts(self) -> Forecasts:
+        """What single runs predict of the other points. Finding out reads their traces."""
+        return Forecasts(self.points, self._runs, self.step_column)
 
     @cached_property
     def targets(self) -> list[Target]:

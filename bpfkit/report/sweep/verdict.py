@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bpfkit.common.format import counted, format_milliseconds, format_number
 from bpfkit.config.axes import Point
-from bpfkit.report.sweep import measures, targets
+from bpfkit.report.sweep import measures, predicted_text, targets
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.mismatches import mismatches
 from bpfkit.report.sweep.races import Standing, races
@@ -18,7 +18,7 @@ MOST_CROSSINGS = 4
 def verdict(study: Study) -> list[str]:
     warnings = [f"Warning: {line}" for line in mismatches(study)]
     found = [*_first_to_target(study), *_misses(study), *_step_times(study), *_crossings(study)]
-    return [*warnings, *found, _validity(study)]
+    return [*warnings, *found, *predicted_text.sentences(study), _validity(study)]
 
 
 def _first_to_target(study: Study) -> Iterator[str]:
@@ -103,7 +103,7 @@ def notes(study: Study, most: int | None = MOST_NOTES) -> list[str]:
     lines += [f"samples a second are withheld: {why}" for why in withheld if why]
     if most and len(lines) > most:
         lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
-    return lines
+    return lines + predicted_text.notes(study)
 
 
 def _at(study: Study, point: Point) -> str:

@@ -76,7 +76,7 @@ def predict_point(model: Model, condition: Condition) -> PredictedPoint:
 def scenario_of(model: Model, condition: Condition) -> Scenario:
     was = recorded_condition(model)
     if condition[:2] != was[:2] or condition.hosts not in (None, was.hosts):
-        _refuse_without_a_network(model)
+        refuse_without_a_network(model)
     return model.unprofiled._replace(
         bandwidth_bps=condition.bandwidth_bps or math.inf,
         latency_ms=condition.latency_ms or 0,
@@ -144,7 +144,7 @@ def _noise_ms(model: Model, scenario: Scenario) -> float:
     return spread * (2 / math.sqrt(len(steps_ms)) + math.log2(max(scenario.hosts_ratio, 1)))
 
 
-def _refuse_without_a_network(model: Model) -> None:
+def refuse_without_a_network(model: Model) -> None:
     crossing = [one.shape for one in model.graph.transfers if one.shape.hosts > 1]
     if model.host_count == 1 or not crossing:
         raise NotReplayable(

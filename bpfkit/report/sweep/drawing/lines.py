@@ -14,6 +14,12 @@ from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from bpfkit.config.axes import Level, Point
 from bpfkit.report.sweep.crossings import Crossing
 from bpfkit.report.sweep.curves import Panel, Scale, scale_of
+from bpfkit.report.sweep.drawing.forecast import (
+    PredictedCurve,
+    draw_predicted,
+    predicted_curve,
+    predicted_keys,
+)
 from bpfkit.report.sweep.drawing.sheet import (
     INK,
     INVALID,
@@ -28,12 +34,13 @@ from bpfkit.report.sweep.drawing.sheet import (
 from bpfkit.report.sweep.measures import Measure, Reading
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.targets import DIVERGED, NOT_REACHED, Misses
-from bpfkit.ui.figure_style import GREY, VERMILION
+from bpfkit.ui.figure_style import GREY, ORANGE, VERMILION
 
 Curve = dict[Level, Reading]
 
 _CHARACTERS_ACROSS = 44
 _STRIP_INCHES = 0.23
+_LABEL_ROOM = 1.04  # above a predicted range, for its error
 _RING: Any = {"marker": "o", "markersize": 9, "fillstyle": "none", "markeredgewidth": 0.8, "color": INK}
 _HOLLOW: Any = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 0.8}
 _COUNTS: dict[str, Callable[[Misses], int]] = {
@@ -49,17 +56,27 @@ def lines(
         found = {level: study.at({**levels, axis: level}) for level in study.axes[axis]}
         return {level: measure.read(repeats) for level, repeats in found.items() if repeats}
 
+    def predicted_of(levels: Point) -> PredictedCurve | None:
+        return predicted_curve(study, axis, levels, scale) if measure.can_be_predicted else None
+
     scale = scale_of(study, axis)
+    predicted = [
+        [predicted_of({**panel.setting, **own}) for own in panel.curves.values()] for panel in panels
+    ]
+    all_predicted = [curve for curves in predicted for curve in curves if curve]
+    alone = len(panels[0].curves) == 1
     shown = [[curve_of({**panel.setting, **own}) for own in panel.curves.values()] for panel in panels]
     readings = [reading for curves in shown for curve in curves for reading in curve.values()]
     missed = [name for name, count in _COUNTS.items() if any(count(one.misses) for one in readings)]
     sheet = Sheet(len(panels), panel_inches=PANEL_INCHES + _STRIP_INCHES * len(missed))
-    is_log = _set_heights(sheet.panels[0], measure, readings, may_be_log=len(panels[0].curves) > 1)
-    for axes, panel, curves in zip(sheet.panels, panels, shown, strict=True):
-        for at, curve in enumerate(curves):
+    is_log = _set_heights(sheet.panels[0], measure, readings, all_predicted, may_be_log=not alone)
+    for axes, panel, curves, forecasts in zip(sheet.panels, panels, shown, predicted, strict=True):
+        for at, (curve, forecast) in enumerate(zip(curves, forecasts, strict=True)):
             # Side by side where no line joins them, so that one curve's bars do not hide another's.
             shift = 0 if scale.is_numeric else _shift(at, len(curves))
-            _curve(axes, curve, scale, look(at), shift, alone=len(curves) == 1)
+            _curve(axes, curve, scale, look(at), shift, alone=alone, is_joined=not forecast)
+            if forecast:
+                draw_predicted(axes, forecast, ORANGE if alone else look(at)["color"], with_errors=alone)
         for crossing in crossings:
             if crossing.setting == panel.setting and study.method_axis:
                 by_method = dict(zip(study.axes[study.method_axis], curves, strict=True))
@@ -69,7 +86,11 @@ def lines(
         top.set_title(wrapped(panel.title, 30 if sheet.columns == 3 else 48))
     for axes in sheet.leftmost:
         axes.set_ylabel(wrapped(measure.label, 30) + (",\nlog scale" if is_log else ""))
-    sheet.add_legend(_keys(panels[0].curves, readings, has_crossings=bool(crossings)))
+    keys = _keys(panels[0].curves, readings, has_crossings=bool(crossings))
+    if all_predicted:
+        measured = {"measured": key(linestyle="", **look(0))} if alone else {}
+        keys = measured | keys | predicted_keys(study, all_predicted, ORANGE if alone else INK)
+    sheet.add_legend(keys)
     return sheet.figure
 
 
@@ -88,12 +109,20 @@ def _shift(at: int, count: int) -> float:
     return min(0.055, 0.2 / count) * (at - (count - 1) / 2)
 
 
-def _set_heights(axes: Axes, measure: Measure, readings: Sequence[Reading], *, may_be_log: bool) -> bool:
+def _set_heights(
+    axes: Axes,
+    measure: Measure,
+    readings: Sequence[Reading],
+    predicted: Sequence[PredictedCurve],
+    *,
+    may_be_log: bool,
+) -> bool:
     """Set the vertical axis, and say whether it is logarithmic.
 
     Two repeats can give an interval so wide that it would flatten the curve, so it may run off the top.
     """
     heights = [1.0] if measure.is_relative else []
+    heights += [_LABEL_ROOM * point.high_ms for curve in predicted for point in curve.line.values()]
     for one in readings:
         heights += one.invalid
         if one.estimate:
@@ -113,12 +142,21 @@ def _set_heights(axes: Axes, measure: Measure, readings: Sequence[Reading], *, m
     return False
 
 
-def _curve(axes: Axes, curve: Curve, scale: Scale, style: dict[str, Any], shift: float, alone: bool) -> None:
+def _curve(
+    axes: Axes,
+    curve: Curve,
+    scale: Scale,
+    style: dict[str, Any],
+    shift: float,
+    *,
+    alone: bool,
+    is_joined: bool,
+) -> None:
     xs = {level: scale.places[level] + shift for level in curve}
     ys = {level: one.estimate.mean if one.estimate else math.nan for level, one in curve.items()}
     margins = [(one.estimate.margin if one.estimate else None) or math.nan for one in curve.values()]
     axes.errorbar([*xs.values()], [*ys.values()], margins, linestyle="", capsize=2, elinewidth=0.9, **style)
-    if scale.is_numeric:
+    if scale.is_numeric and is_joined:
         for pair in itertools.pairwise(curve):
             # A detached level is at no known distance from its neighbour, so the line to it is dotted.
             dashes = ":" if any(level in scale.detached for level in pair) else "-"

@@ -1,0 +1,1 @@
+"""What `bpfkit predict` is asked, and how its answer is shown."""
