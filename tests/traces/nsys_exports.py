@@ -15,6 +15,9 @@ CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL ({ON_DEVICE}, demangledName);
 CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY ({ON_DEVICE}, copyKind);
 CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE ({ON_DEVICE}, graphId);
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
+CREATE TABLE CUPTI_ACTIVITY_KIND_CUDA_EVENT (deviceId, globalPid, correlationId, streamId, eventId);
+CREATE TABLE CUPTI_ACTIVITY_KIND_SYNCHRONIZATION
+  (deviceId, globalPid, correlationId, streamId, eventId, syncType);
 CREATE TABLE NVTX_EVENTS (start, end, eventType, globalTid, text, textId, domainId, binaryData);
 CREATE TABLE NVTX_PAYLOAD_SCHEMAS (domainId, schemaId, payloadSize);
 INSERT INTO NVTX_PAYLOAD_SCHEMAS VALUES (1, {SIZED}, 16), (1, {CREATED}, 24);
@@ -85,6 +88,12 @@ class Process:
     def kernel(self, name, launched, start, end, stream=7):
         call = self.call("cudaLaunchKernel_v7000", launched, launched + 2)
         self.on_device("KERNEL", start, end, call, self.export.string(name), stream)
+
+    def about_event(self, kind, name, at, *stream_event_and_type):
+        call = self.call(name, at, at + 2)
+        self.export.add(
+            f"CUPTI_ACTIVITY_KIND_{kind}", self.device, self.process, call, *stream_event_and_type
+        )
 
     def range(self, name, start, end):
         self.export.add("NVTX_EVENTS", start * 1000, end and end * 1000, 59, self.thread, name, None, 0, None)

@@ -9,12 +9,13 @@ from contextlib import closing
 import pytest
 
 from bpfkit.errors import InputError
-from bpfkit.traces.analysis import measure
+from bpfkit.traces.analysis import measure, read_model
 from bpfkit.traces.merge import merge
 from bpfkit.traces.readers import reader_for
+from bpfkit.traces.replay.prediction import Condition, predict_point
 from bpfkit.traces.spans import UNKNOWN, SpanKind
 from tests.harness import bpfkit
-from tests.harness.shapes import recorded_host, run_record, run_result
+from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
 from tests.traces.nsys_exports import ALL_REDUCE, BEGAN_NS, SECRET, Export, Process, created, sized, two_ranks
 from tests.traces.synthetic import write
 
@@ -129,6 +130,43 @@ def test_no_output_holds_the_environment_the_jobs_output_or_the_process_list(tmp
     for output in (printed, page, merged.path.read_text(), repr(measure(tmp_path / "rank0.sqlite"))):
         assert "gemm" in output
         assert SECRET not in output
+
+
+def test_a_wait_is_for_the_latest_recording_of_its_event(tmp_path):
+    with Export(tmp_path / "a") as export:
+        process = Process(export, 5)
+        process.kernel("gemm", 10, 20, 30, stream=7)
+        process.kernel(ALL_REDUCE, 15, 20, 30, stream=9)
+        process.about_event("CUDA_EVENT", "cudaEventRecord", 40, 7, 1)
+        process.about_event("CUDA_EVENT", "cudaEventRecord", 50, 9, 1)
+        process.about_event("SYNCHRONIZATION", "cudaStreamWaitEvent", 60, 7, 1, 2)
+        process.about_event("CUDA_EVENT", "cudaEventRecord", 70, 7, 1)
+        process.about_event("SYNCHRONIZATION", "cudaEventQuery", 80, 2**32 - 1, 1, 1)
+        process.about_event("SYNCHRONIZATION", "cudaEventSynchronize", 85, 2**32 - 1, 1, 1)
+        process.about_event("SYNCHRONIZATION", "cudaStreamSynchronize", 90, 9, 2**32 - 1, 3)
+    trace = read(tmp_path / "a")
+    names = dict(enumerate(stream for _, stream in trace.tracks)) | {UNKNOWN: "host"}
+    assert [
+        (names[one.waiter], names[one.awaited], one.launched_before - BEGAN_NS) for one in trace.syncs
+    ] == [
+        ("stream 7", "stream 9", 50_000),
+        ("host", "stream 7", 70_000),
+        ("host", "stream 9", 90_000),
+    ]
+
+
+def test_a_run_under_nsys_can_be_replayed(tmp_path):
+    """1 MB takes 2 ms of a step of 10 at 4 Gbit/s, and nothing hides it. So half the rate adds 2 ms."""
+    hosts = [recorded_host(f"node{rank}", ranks=[rank]) for rank in range(2)]
+    for rank in range(2):
+        with Export(tmp_path / f"hosts/node{rank}/rank{rank}.sqlite") as export:
+            Process(export, 5).train()
+    limits = [recorded_condition("tc", host["name"], 4e9) for host in hosts]
+    record = run_record("r", hosts, result=run_result(step_ms=10.0)) | {"conditions": limits}
+    write(tmp_path / "run.json", record)
+    model = read_model(tmp_path)
+    steps_ms = [predict_point(model, Condition(bps, None, None, None)).step_ms for bps in (4e9, 2e9)]
+    assert steps_ms == pytest.approx([10, 12], rel=0.02)
 
 
 def test_without_blobs_the_bandwidth_is_withheld_with_the_remedy(tmp_path):

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bpfkit.traces.spans import Track
 from bpfkit.traces.stream import NotATrace
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -17,12 +18,18 @@ GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
 FILLS = "CUPTI_ACTIVITY_KIND_MEMSET"
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+SYNCS = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
+EVENTS = "CUPTI_ACTIVITY_KIND_CUDA_EVENT"
 RANGES = "NVTX_EVENTS"
 # A global id has the process in bits 24 to 47, and the thread below them.
 THREAD = "globalTid & 0xFFFFFF"
 _PROCESS = "({} >> 24) & 0xFFFFFF"
 
 Rows = Iterator[tuple[Any, ...]]
+
+
+def stream_track(device: int, stream: int) -> Track:
+    return f"GPU {device}", f"stream {stream}"
 
 
 class Export:
@@ -46,6 +53,11 @@ class Export:
         """Name a column for `select`, or NULL if this version lacks it."""
         columns = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
         return column if column in columns else "NULL"
+
+    def in_order_of_calls(self, table: str, process: int, columns: str) -> Rows:
+        """Give the correlation id and more columns of a process's rows."""
+        rest = f"WHERE {_PROCESS.format('globalPid')} = ? AND correlationId > 0 ORDER BY correlationId"
+        return self.select(table, f"correlationId, {columns}", rest, process)
 
     def spans(self, table: str, process: int, columns: str, condition: str = "1") -> Rows:
         """Give the start, the end and more columns of a process's rows. A row with no end is no span."""

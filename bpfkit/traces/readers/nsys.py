@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from bpfkit.traces.chunks import Damage, read_chunks
-from bpfkit.traces.device_steps import bound_by_device, link_launches, mark_blocking_copies
+from bpfkit.traces.device_steps import bound_by_device, link_launches, link_syncs, mark_blocking_copies
 from bpfkit.traces.kernel_names import communicates
 from bpfkit.traces.readers import CommPatterns, Head, Reader
 from bpfkit.traces.readers._nsys_export import (
@@ -21,8 +21,10 @@ from bpfkit.traces.readers._nsys_export import (
     THREAD,
     Export,
     open_export,
+    stream_track,
 )
 from bpfkit.traces.readers._nsys_nccl import NCCL_CALL, Call, Payloads, find_collectives
+from bpfkit.traces.readers._nsys_syncs import find_syncs
 from bpfkit.traces.spans import (
     UNKNOWN,
     YEAR_2001_NS,
@@ -87,7 +89,9 @@ class NsysReader(Reader):
             origin = TraceOrigin(self.name, host=export.host(), base_ns=export.began_ns())
             table = _Table(export, process, comm)
             trace, correlation, calls = table.build(origin)
+            syncs = list(find_syncs(export, process, set(correlation[trace.of(SpanKind.HOST_WAIT)].tolist())))
         launch = link_launches(trace, correlation)
+        link_syncs(trace, correlation, syncs)
         mark_blocking_copies(trace, launch)
         trace.steps = _steps(trace)
         trace.collectives = find_collectives(trace, launch, calls)
@@ -145,7 +149,7 @@ class _Table:
             for start, end, device, stream, correlation, what in rows:
                 if what not in labels:
                     labels[what] = self._labels[self._device_label(table, what)]
-                track = self._tracks[f"GPU {device}", f"stream {stream}"]
+                track = self._tracks[stream_track(device, stream)]
                 yield start, end, labels[what], track, correlation or UNKNOWN
 
     def _device_label(self, table: str, detail: int) -> _Label:
