@@ -1,5 +1,16 @@
 description: NVIDIA Nsight Systems; needs nsys where the job runs
 wrap:
+  # NCCL's message sizes are in blobs, which only `nsys export` includes. An nsys that is too
+  # old for them refuses the flag, and the export of `nsys profile` stays.
+  - sh
+  - -c
+  - |
+    trap : INT TERM  # nsys gets these too, and needs time to write its report
+    "$@"
+    code=$?
+    nsys export --type=sqlite --include-blobs=true --force-overwrite=true --output="$0.sqlite" "$0.nsys-rep"
+    exit $code
+  - "{out}/rank{rank}"
   - nsys
   - profile
   - --force-overwrite=true

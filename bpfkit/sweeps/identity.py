@@ -89,6 +89,8 @@ class Identity(msgspec.Struct, kw_only=True):
                 continue
             if key == "sites" and was and grid.HOSTS in self.axes and _have_only_grown(was, self.job[key]):
                 continue
+            if key == "profile" and _only_exports_more(was, self.job[key]):
+                continue
             if key == "command":
                 yield f"the command has changed (it was {shlex.join(was)})"
             elif isinstance(was, str | int | float):
@@ -109,6 +111,14 @@ def _have_only_grown(before: Fields, now: Fields) -> bool:
     """Tell whether each host that both have is in the same site. Other hosts are compared as hosts."""
     was_in = {host: site for site, hosts in before.items() for host in hosts}
     return bool(now) and all(was_in.get(host, site) == site for site, hosts in now.items() for host in hosts)
+
+
+def _only_exports_more(before: Fields | None, now: Fields | None) -> bool:
+    """Tell whether an earlier release's nsys profiler has only gained the export that follows the job."""
+    if not before or not now or before.get("wrap", [])[:1] != ["nsys"]:
+        return False
+    shell, command = now["wrap"][:4], now["wrap"][4:]  # sh, -c, the script and the report's name
+    return "nsys export" in " ".join(shell) and now | {"wrap": command} == before
 
 
 def identify(

@@ -79,7 +79,7 @@ def test_nsys_wraps_each_rank_and_captures_the_window(start):
         for step in bpfkit.steps(range(1, 6)):
             print(step)
     """
-    path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent)])
+    path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent), os.defpath])
     host = start(script, (2,), profiler="nsys", env={"PATH": path}).ends()
     for rank in range(2):
         assert (
@@ -88,7 +88,13 @@ def test_nsys_wraps_each_rank_and_captures_the_window(start):
         )
         options = json.loads(host.text(f"rank{rank}.nsys-rep"))
         assert (options["capture_range"], options["capture_range_end"]) == ("cudaProfilerApi", "stop")
-        assert (host.out / f"rank{rank}.sqlite").exists()
+        assert json.loads(host.text(f"rank{rank}.sqlite")) == {"include_blobs": "true"}
+
+
+def test_a_job_that_fails_under_nsys_keeps_its_code_and_is_exported(start):
+    path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent), os.defpath])
+    host = start("raise SystemExit(7)", profiler="nsys", env={"PATH": path}).ends(7, "failed")
+    assert json.loads(host.text("rank0.sqlite")) == {"include_blobs": "true"}
 
 
 def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 
 from bpfkit.config.host import THIS_MACHINE, Host, Inventory
 from bpfkit.config.job import Job
+from bpfkit.config.profiler import load_profiler
 from bpfkit.config.project import load_project
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.listener import SILENT
@@ -92,3 +93,17 @@ def test_only_an_arguments_level_chooses_the_codes_folder(here, flag, folder):
     below("sweep", "--config", "../bpfkit.yml", "--name", "s", flag, "F=a.txt", "--", "true")
     (file,) = here.folder.glob("runs/s/*/run.json")
     assert json.loads(file.read_text())["hosts"][0]["workdir"] == str(here.folder / folder)
+
+
+@pytest.mark.parametrize(("traced", "changes"), [("cuda,nvtx", []), ("cuda", ["`profile` has changed"])])
+def test_a_sweep_from_before_nsys_exported_blobs_resumes(tmp_path, traced, changes):
+    wrap = (
+        f"nsys profile --force-overwrite=true --trace={traced} --capture-range=cudaProfilerApi "
+        "--capture-range-end=stop --export=sqlite --output={out}/rank{rank}"
+    )
+    shipped = load_profiler("nsys", tmp_path)
+    before, now = (
+        Identity(axes=[], job={"profile": profiler}, hosts={}, images={}, code={})
+        for profiler in (shipped | {"wrap": wrap.split()}, shipped)
+    )
+    assert now.changes_since(before, tmp_path) == changes

@@ -18,7 +18,7 @@ class ProfilerCameLast(ProfileCheck):
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         profiler = evidence.profiler or {}
         if profiler.get("wrap"):
-            yield warning(f"the measured steps ran under {profiler['wrap'][0]}, which may slow them")
+            yield warning("the measured steps ran under the profiler's command, which may slow them")
         elif not profiler.get("hook"):
             yield unchecked("bpfkit does not turn this profiler on and off itself")
         elif evidence.has_gpus and evidence.measured_steps[-1]["step"] > evidence.traced_steps[0]["step"]:

@@ -164,7 +164,7 @@ FAULTS = [
     (
         "profiler_came_last",
         "warning",
-        "ran under nsys",
+        "ran under the profiler's command",
         {"profiler": {"hook": "cuda", "wrap": ["nsys", "profile"]}},
     ),
 ]
