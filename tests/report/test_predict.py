@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -12,7 +13,7 @@ from tests.harness.commands import in_process
 from tests.harness.shapes import gpu_identity, run_result
 from tests.report.made import BANDWIDTH
 from tests.report.replayable import events, profiled_sweep, step_ms_at
-from tests.traces.synthetic import cpu_events, gpu_events, write_job, write_run
+from tests.traces.synthetic import START_US, cpu_events, gpu_events, span, write_job, write_run
 
 M = 10**6
 RATES = [20 * M, 100 * M, None]
@@ -144,7 +145,17 @@ def test_a_sweep_that_cannot_be_predicted_says_why(tmp_path):
 
 @pytest.mark.parametrize("known", [{"top_clock_mhz": 2000}, {}])
 def test_the_top_clock_is_simulated_only_where_it_is_on_record(tmp_path, known):
-    folder = write_run(tmp_path, gpu_events(), result=run_result(clock_mhz=1000))
+    waits = [
+        span(
+            "cuda_runtime",
+            "cudaDeviceSynchronize",
+            START_US + 10_000 * step + 450,
+            7555,
+            correlation=900 + step,
+        )
+        for step in range(4)
+    ]
+    folder = write_run(tmp_path, [own + waits for own in gpu_events()], result=run_result(clock_mhz=1000))
     run = Run.open(folder)
     for host in run.hosts:
         host["gpus"] = [gpu_identity(**known)]
@@ -155,3 +166,20 @@ def test_the_top_clock_is_simulated_only_where_it_is_on_record(tmp_path, known):
         assert gain.saved_ms == pytest.approx(2, abs=0.2)
     else:
         assert "not both on record" in what_if.left_out["top_clock"]
+
+
+def test_each_method_of_a_sweep_is_predicted_from_a_run_of_its_own(tmp_path):
+    axes = {BANDWIDTH: RATES, "latency_ms": [0, 10], "arg:method": ["a", "b"]}
+    study = Study([Results(Journal.open(profiled_sweep(tmp_path / "sweep", axes)))])
+    sources = [forecast.source for forecast in study.forecasts.made]
+    assert sources == [{BANDWIDTH: None, "latency_ms": 0, "arg:method": method} for method in "ab"]
+    predicted = {
+        name: sum(line.get_gid() == "predicted" for axes in figure.axes for line in axes.lines)
+        for name, _, figure in itertools.islice(figures_of(study), 4)
+    }
+    assert predicted == {
+        "step_time_vs_bandwidth": 4,
+        "step_time_vs_latency": 6,
+        "step_time_vs_method": 0,
+        "throughput_vs_bandwidth": 0,
+    }

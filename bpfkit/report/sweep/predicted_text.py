@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bpfkit.common.format import MISSING, counted, format_number
+from bpfkit.common.format import counted, format_number
 from bpfkit.report.sweep.predicted import Beside
 from bpfkit.report.sweep.study import Study
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
@@ -28,11 +28,7 @@ def table(study: Study) -> Table:
             format_number(step_ms),
             f"{format_number(low_ms)} to {format_number(high_ms)}",
             cell(one.error_pct, "{:+.1f}%".format),
-            "predicted from here"
-            if one.is_source
-            else "out of range"
-            if one.is_in_range is False
-            else MISSING,
+            "predicted from here" if one.is_source else "out of range" if one.is_in_range is False else "",
         ]
 
     figures = figure_columns("measured (ms)", "predicted (ms)", "range (ms)", "error")

@@ -89,8 +89,10 @@ def predicted_keys(study: Study, curves: Sequence[PredictedCurve], colour: str) 
         for one in curve.at_levels.values()
         if one.error_pct is not None and not one.is_source
     ]
-    off = f", off by {max(errors):.1f}% at most" if errors else ""
+    off = f", which is off by {max(errors):.1f}% at most" if errors else ""
     return {
-        f"predicted from {origin}{off}": key(color=colour, linestyle="--", linewidth=1),
-        "range of the prediction": key(color=colour, linewidth=6, alpha=_BAND_OPACITY, solid_capstyle="butt"),
+        f"predicted from {origin}": key(color=colour, linestyle="--", linewidth=1),
+        f"range of the prediction{off}": key(
+            color=colour, linewidth=6, alpha=_BAND_OPACITY, solid_capstyle="butt"
+        ),
     }
