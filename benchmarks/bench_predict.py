@@ -13,6 +13,7 @@ from bpfkit.lab import Lab
 from bpfkit.records.run import Run
 from bpfkit.traces.analysis import measure, read_model
 from bpfkit.traces.replay.prediction import Condition, predict_point, refuse_if_unfit
+from bpfkit.traces.replay.program import NotReplayable
 from tests.harness.zoo import JOBS, Zoo
 
 MBIT = 1e6
@@ -56,7 +57,10 @@ def naive_ms(profiled: Run, bandwidth_bps: float) -> float:
 
 def judge(job: str, profiled: Run, condition: Condition, measured: Run) -> Point:
     model = read_model(profiled.path)
-    refuse_if_unfit(model)
+    try:
+        refuse_if_unfit(model)
+    except NotReplayable as reason:
+        print(f"  {job}: `predict` refuses, so the next line counts but would not be shown: {reason}")
     point, true_ms = predict_point(model, condition), measured.mean_step_ms
     errors = [100 * (ms / true_ms - 1) for ms in (point.step_ms, naive_ms(profiled, condition.bandwidth_bps))]
     print(

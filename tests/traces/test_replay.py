@@ -148,3 +148,9 @@ def test_flows_share_only_the_links_that_they_have_in_common():
     wire.begin(1, 0, 300, ["a"])
     wire.begin(2, 0, 150 + burst, ["b"])
     assert [(wire.end_next(), wire.now) for _ in range(3)] == [(2, 150), (0, 200), (1, 400)]
+
+
+def test_word_that_a_receiver_is_ready_waits_behind_its_own_data():
+    wire = Wire()
+    wire.begin(0, 0, 2e6 + 500, ["a"])
+    assert (wire.backlog_ns(100, "a"), wire.backlog_ns(100, "b")) == (400, 0)

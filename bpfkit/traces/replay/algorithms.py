@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from bpfkit.traces.bandwidth import bus_factor
 
+NOTICE = "notice"  # A few bytes, which still queue behind all that their host is sending.
+
 _GLOO_SEGMENT_BYTES = 1 << 20
 _ROOTED = ("broadcast", "reduce")
-_MESSAGES = ("send", "recv", "send_recv")
+_MESSAGES = ("send", "recv", "send_recv", NOTICE)
 
 
 class Shape(NamedTuple):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.traces.replay.algorithms import Shape, bytes_out_of_a_host, round_trips
+from bpfkit.host.conditions.kinds.tc import queue_bytes
+from bpfkit.traces.replay.algorithms import NOTICE, Shape, bytes_out_of_a_host, round_trips
 from bpfkit.traces.replay.graph import Graph, Transfer
 from bpfkit.traces.replay.program import Work
 from bpfkit.traces.replay.wire import Wire, alone_ns
@@ -56,6 +57,7 @@ class Cost(NamedTuple):
     wire_ns: float
     after_ns: float
     floor_ns: float
+    most_queued_ns: float = 0  # Of a notice, which has no bytes to speak of.
 
 
 def stretch_at(clock_ratio: float, share: float) -> float:
@@ -93,11 +95,17 @@ def transfer_costs(
         elif scenario.overhead_follows_rate and math.isfinite(recorded.bandwidth_bps):
             overhead_ns *= recorded.bandwidth_bps / scenario.bandwidth_bps
         after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
-        if scenario.overlaps_latency:
+        if transfer.shape.op == NOTICE:
+            costs.append(Cost(0, 5e5 * scenario.latency_ms, 0, _queue_ns(scenario.bandwidth_bps)))
+        elif scenario.overlaps_latency:
             costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns)))
         else:
             costs.append(Cost(wire_ns, max(after_ns + delay_ns, 0), floor_ns + delay_ns))
     return costs
+
+
+def _queue_ns(limit_bps: float) -> float:
+    return 8e9 * queue_bytes(int(limit_bps)) / limit_bps if math.isfinite(limit_bps) else 0
 
 
 def _traffic(shape: Shape, recorded: Scenario, scenario: Scenario) -> tuple[float, float, float, float]:
@@ -133,7 +141,21 @@ def calibrate(transfers: Sequence[Transfer], recorded: Scenario) -> list[Calibra
     if math.isfinite(recorded.bandwidth_bps):
         for index, calibration in _under_the_limit(transfers, recorded):
             calibrations[index] = calibration or calibrations[index]._replace(floor_ns=0)
+        _take_out_queued_notices(transfers, calibrations)
     return calibrations
+
+
+def _take_out_queued_notices(transfers: Sequence[Transfer], calibrations: list[Calibration]) -> None:
+    """A message's excess may be its notice's time in a queue, which a run works out anew. Keep the least."""
+    by_shape = defaultdict(list)
+    for index, one in enumerate(transfers):
+        if one.shape.op == "send" and not one.shape.on_gpus and one.shape.hosts > 1:
+            by_shape[one.shape].append(index)
+    for alike in by_shape.values():
+        excesses = sorted(calibrations[index].overhead_ns for index in alike if transfers[index].is_timed)
+        unqueued = excesses[len(excesses) // 4] if excesses else 0
+        for index in alike:
+            calibrations[index] = calibrations[index]._replace(overhead_ns=unqueued)
 
 
 def _under_the_limit(

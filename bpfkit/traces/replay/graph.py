@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bpfkit.traces.channels import Channel
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.matching import MatchedCollective
-from bpfkit.traces.replay.algorithms import Shape, bytes_out_of_a_host
+from bpfkit.traces.replay.algorithms import NOTICE, Shape, bytes_out_of_a_host
 from bpfkit.traces.replay.program import Joint, JointKey, NotReplayable, Program, Work
 from bpfkit.traces.replay.wire import alone_ns
 
@@ -41,7 +41,6 @@ class Graph:
         default_factory=lambda: np.empty((0, len(Work)))
     )  # A row for each edge.
     owners: list[int] = field(default_factory=list)  # Each edge's place in `ranks`, or -1.
-    round_trips: list[float] = field(default_factory=list)  # That each edge spends between hosts.
     transfers: list[Transfer] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     last_ends: list[int] = field(default_factory=list)  # Each rank's point at the end of its last step.
@@ -147,14 +146,22 @@ class _Builder:
             sender, receiver = self._take([(channel.sender, sent), (channel.receiver, received)])
             ready, over = self._new_point(), self._new_point()
             self._link(sender.joint.arrives, ready)
-            # gloo's sender must first hear that the receiver is ready.
-            self._link(receiver.joint.arrives, ready, round_trips=0 if on_gpus or source == target else 0.5)
+            is_told = not on_gpus and source != target
+            self._link(self._notice(receiver, target) if is_told else receiver.joint.arrives, ready)
             self._link(over, receiver.joint.done)
             self._link(ready if not on_gpus and size <= _SOCKET_HOLDS_BYTES else over, sender.joint.done)
             began = max(sender.start, receiver.start)
             shape = Shape("send", size, 2, len({source, target}), on_gpus)
             ended = max(receiver.joint.end, began)
             self._graph.transfers.append(Transfer(ready, over, shape, (source,), began, ended, timed, True))
+
+    def _notice(self, receiver: _Member, host: str) -> int:
+        """Add the word that the receiver is ready, which gloo's sender waits for. Return its arrival."""
+        ready, over = self._new_point(), self._new_point()
+        self._link(receiver.joint.arrives, ready)
+        shape, at = Shape(NOTICE, 0, 2, 2, on_gpus=False), receiver.start
+        self._graph.transfers.append(Transfer(ready, over, shape, (host,), at, at, False, True))
+        return over
 
     def finish(self) -> Graph:
         graph = self._graph
@@ -175,7 +182,6 @@ class _Builder:
             graph.sources.append(base + source)
             graph.targets.append(base + target)
             graph.owners.append(owner)
-            graph.round_trips.append(0)
             self._works.append(work)
         for key, (arrives, done, end) in program.joints.items():
             self._open[summary, key] = _Member(
@@ -194,19 +200,11 @@ class _Builder:
         self._graph.point_count += 1
         return self._graph.point_count - 1
 
-    def _link(
-        self,
-        source: int,
-        target: int,
-        length: float = 0,
-        sort: Work = Work.UNEXPLAINED,
-        round_trips: float = 0,
-    ) -> None:
+    def _link(self, source: int, target: int, length: float = 0, sort: Work = Work.UNEXPLAINED) -> None:
         graph = self._graph
         graph.sources.append(source)
         graph.targets.append(target)
         graph.owners.append(-1)
-        graph.round_trips.append(round_trips)
         self._works.append({sort: length})
 
 

@@ -92,8 +92,7 @@ class Model:
 
     def _timing(self, scenario: Scenario) -> Timing:
         costs = transfer_costs(self.graph, self._calibrations, self.recorded, scenario)
-        added_latency_ms = scenario.latency_ms - self.recorded.latency_ms
-        return self._simulator.run(edge_work(self.graph, scenario), costs, added_latency_ms)
+        return self._simulator.run(edge_work(self.graph, scenario), costs)
 
     def _rank_hosts(self) -> list[str | None]:
         if self.run:

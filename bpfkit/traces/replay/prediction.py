@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
+from bpfkit.records.run import Run
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.program import NotReplayable
@@ -14,7 +15,8 @@ KNEE_WITHIN = 0.1  # Of the step on an endless link.
 _LEAST_DOUBT = 0.03
 _SURE_OF_A_FASTER_LIMIT = 0.8  # The share of it that hosts which were never seen that fast may reach.
 _DATA_PARALLEL_OPS = ("all_reduce", "broadcast", "barrier")
-_TYPICALITY_CHECKS = ("profile_traffic_typical", "profile_times_typical")
+_MOST_UNLIKE = 0.2  # How far the steps without the profiler may be from the graph's account of them.
+_SPREAD_PER_DEVIATION = 1.48
 
 
 class Condition(NamedTuple):
@@ -53,23 +55,38 @@ def refuse_if_unfit(model: Model) -> None:
         raise NotReplayable(
             f"the run is not valid ({run.result['reasons'][0]}); mend that, and profile it again"
         )
-    for check in run.checks:
-        if check["name"] in _TYPICALITY_CHECKS and check["state"] == "warning":
-            raise NotReplayable(
-                f"the profiled steps are not typical ({check['detail']}); "
-                "profile a whole number of the job's periods, with --profile-steps"
-            )
+    if why := _why_not_typical(model, run):
+        raise NotReplayable(
+            f"the profiled steps are not typical ({why}); "
+            "profile a whole number of the job's periods with --profile-steps, on hosts that do nothing else"
+        )
     if run.record["job"].get("sites"):
         raise NotReplayable("its links differ between and within sites; profile a run without --site")
     if any(seen["kind"] in ("ip", "loss") for seen in run.record["conditions"]):
         raise NotReplayable("packets were dropped on purpose, which is not modelled; profile a run under tc")
 
 
+def _why_not_typical(model: Model, run: Run) -> str | None:
+    for check in run.checks:
+        if check["name"] == "profile_traffic_typical" and check["state"] == "warning":
+            return check["detail"]
+    if _unexplained_ms(model) > _MOST_UNLIKE * (run.mean_step_ms or math.inf):
+        return f"they took {model.recorded_ms:.1f} ms, and the other steps {run.mean_step_ms:.1f} ms"
+    return None
+
+
+def _unexplained_ms(model: Model) -> float:
+    """Find how far the graph is from the steps that ran without the profiler."""
+    measured_ms = model.run.mean_step_ms if model.run else None
+    return abs(model.step_ms(model.unprofiled) - measured_ms) if measured_ms else 0
+
+
 def predict_point(model: Model, condition: Condition) -> PredictedPoint:
     scenario = scenario_of(model, condition)
     step_ms = model.step_ms(scenario)
     others = [step_ms, *map(model.step_ms, _other_readings(model, scenario))]
-    margin = (_LEAST_DOUBT + abs(model.error_pct) / 100) * step_ms + _noise_ms(model, scenario)
+    margin = (_LEAST_DOUBT + abs(model.error_pct) / 100) * step_ms
+    margin += _noise_ms(model, scenario) + _unexplained_ms(model)
     return PredictedPoint(condition, step_ms, max(min(others) - margin, 0), max(others) + margin)
 
 
@@ -140,7 +157,8 @@ def _other_readings(model: Model, scenario: Scenario) -> Iterator[Scenario]:
 def _noise_ms(model: Model, scenario: Scenario) -> float:
     """Allow for the few steps that were recorded, and for the slowest of more ranks being slower."""
     steps_ms = [step / 1e6 for step in model.graph.recorded_steps_ns]
-    spread = statistics.stdev(steps_ms) if len(steps_ms) > 1 else 0
+    usual_ms = statistics.median(steps_ms)  # Medians, since work that comes every few steps is no noise.
+    spread = _SPREAD_PER_DEVIATION * statistics.median(abs(step - usual_ms) for step in steps_ms)
     return spread * (2 / math.sqrt(len(steps_ms)) + math.log2(max(scenario.hosts_ratio, 1)))
 
 

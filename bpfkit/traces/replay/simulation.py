@@ -36,7 +36,6 @@ class Timing(NamedTuple):
 class Simulator:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._round_trips = np.array(graph.round_trips)
         self._leaving: list[list[tuple[int, int]]] = [[] for _ in range(graph.point_count)]
         self._awaited = [0] * graph.point_count
         for edge, (source, target) in enumerate(zip(graph.sources, graph.targets, strict=True)):
@@ -44,9 +43,9 @@ class Simulator:
             self._awaited[target] += 1
         self._begins = {transfer.ready: index for index, transfer in enumerate(graph.transfers)}
 
-    def run(self, work: NDArray[np.float64], costs: Sequence[Cost], added_latency_ms: float) -> Timing:
+    def run(self, work: NDArray[np.float64], costs: Sequence[Cost]) -> Timing:
         transfers = self._graph.transfers
-        lengths = (work.sum(axis=1) + self._round_trips * max(added_latency_ms, 0) * 1e6).tolist()
+        lengths = work.sum(axis=1).tolist()
         times, causes = [0.0] * len(self._awaited), [_BY_TRANSFER] * len(self._awaited)
         awaited, known, wire = self._awaited.copy(), [0], Wire()
         ready: list[tuple[float, int]] = []
@@ -67,13 +66,17 @@ class Simulator:
                     if not awaited[target]:
                         known.append(target)
                 if (index := self._begins.get(point)) is not None:
-                    if costs[index].wire_ns:
+                    if costs[index].wire_ns or costs[index].most_queued_ns:
                         heapq.heappush(ready, (times[point], index))
                     else:
                         end_transfer(index, times[point])
             if ready and ready[0][0] < wire.next_end():
                 at, index = heapq.heappop(ready)
-                wire.begin(index, at, costs[index].wire_ns, transfers[index].links)
+                cost, links = costs[index], transfers[index].links
+                if cost.wire_ns:
+                    wire.begin(index, at, cost.wire_ns, links)
+                else:
+                    end_transfer(index, at + min(wire.backlog_ns(at, links[0]), cost.most_queued_ns))
             elif wire.next_end() < math.inf:
                 index = wire.end_next()
                 end_transfer(index, wire.now)
@@ -100,7 +103,7 @@ class Simulator:
             edge = timing.causes[point]
             before = ready_of[point] if edge == _BY_TRANSFER else graph.sources[edge]
             counted = times[point] - max(times[before], graph.began)
-            if edge == _BY_TRANSFER or graph.round_trips[edge]:
+            if edge == _BY_TRANSFER:
                 on_links += counted
             elif counted:
                 by_work += timing.work[edge] * counted / (times[point] - times[before])

@@ -28,6 +28,11 @@ class Wire:
         self._links[flow] = links
         self._users.update(links)
 
+    def backlog_ns(self, at: float, link: Hashable) -> float:
+        """Tell how long a link needs for what it has been given."""
+        self._advance(at)
+        return sum(left for flow, left in self._left.items() if link in self._links[flow])
+
     def next_end(self) -> float:
         return min(
             (self.now + left * self._sharers(flow) for flow, left in self._left.items()), default=math.inf
