@@ -51,6 +51,11 @@ def _blocking_calls(events: GpuEvents) -> Iterator[tuple[Ints, Ints]]:
     copies = copies[blocks | (events.start[copies] - events.issued[copies] > _QUEUED_COPY_NS)]
     yield events.call[copies], copies
 
+    # A large copy from pageable memory holds its call until its stream is free, but not quite to its own end.
+    staged = np.setdiff1d(launched[containing(trace, "Pageable")[events.row[launched]]], copies)
+    staged = staged[trace.end[events.call[staged]] - events.start[staged] > _QUEUED_COPY_NS]
+    yield events.call[staged], events.previous[staged]
+
     frees = trace.named({"cudaFree", "hipFree"})
     for_all = on_threads & (containing(trace, "DeviceSynchronize", "CtxSynchronize") | frees)
     calls = np.flatnonzero(for_all)

@@ -80,6 +80,7 @@ class _Builder:
         self._limit_bps = limit_bps
         self._works: list[dict[Work, float]] = []
         self._open: dict[tuple[FileSummary, JointKey], _Member] = {}
+        self._carriers: set[tuple[FileSummary, JointKey]] = set()  # One kernel may carry several messages.
         programs = {summary: _program_of(summary) for summary in summaries}
         if len({len(program.steps) for program in programs.values()}) > 1:
             raise NotReplayable("the ranks' traces hold different steps; profile all ranks in one run")
@@ -143,7 +144,8 @@ class _Builder:
         for size, timed, sent, received in zip(channel.size.tolist(), is_timed, *sides, strict=True):
             if (channel.sender, sent) not in self._open or (channel.receiver, received) not in self._open:
                 continue
-            sender, receiver = self._take([(channel.sender, sent), (channel.receiver, received)])
+            sender, receiver = self._open[channel.sender, sent], self._open[channel.receiver, received]
+            self._carriers |= {(channel.sender, sent), (channel.receiver, received)}
             ready, over = self._new_point(), self._new_point()
             self._link(sender.joint.arrives, ready)
             is_told = not on_gpus and source != target
@@ -165,7 +167,8 @@ class _Builder:
 
     def finish(self) -> Graph:
         graph = self._graph
-        for member in self._open.values():  # Nothing is known of these but how long they took.
+        # Nothing is known of these but how long they took.
+        for member in self._take([key for key in self._open if key not in self._carriers]):
             self._link(member.joint.arrives, member.joint.done, max(member.joint.end - member.start, 0))
         graph.work = np.zeros((len(self._works), len(Work)))
         for edge, work in enumerate(self._works):
