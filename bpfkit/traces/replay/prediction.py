@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.records.run import Run
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
@@ -62,7 +63,7 @@ def refuse_if_unfit(model: Model) -> None:
         )
     if run.record["job"].get("sites"):
         raise NotReplayable("its links differ between and within sites; profile a run without --site")
-    if any(seen["kind"] in ("ip", "loss") for seen in run.record["conditions"]):
+    if any(kind_named(seen["kind"]).drops_packets for seen in run.record["conditions"]):
         raise NotReplayable("packets were dropped on purpose, which is not modelled; profile a run under tc")
 
 

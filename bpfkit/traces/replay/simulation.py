@@ -33,60 +33,90 @@ class Timing(NamedTuple):
     work: NDArray[np.float64]
 
 
+class _Layout(NamedTuple):
+    """By point."""
+
+    leaving: list[list[tuple[int, int]]]  # Each edge, with its target.
+    awaited: list[int]  # How many edges lead there.
+    begins: dict[int, int]  # The transfer that begins there.
+
+
+class _Flight:
+    """One run through a graph."""
+
+    def __init__(self, graph: Graph, layout: _Layout, lengths: list[float], costs: Sequence[Cost]) -> None:
+        self.times = [0.0] * graph.point_count
+        self.causes = [_BY_TRANSFER] * graph.point_count
+        self.awaited = layout.awaited.copy()
+        self._transfers = graph.transfers
+        self._layout = layout
+        self._lengths = lengths
+        self._costs = costs
+        self._known = [0]
+        self._ready: list[tuple[float, int]] = []
+        self._wire = Wire()
+
+    def to_the_end(self) -> None:
+        """Points need no order in time. Only the links do, and nothing can reach them early."""
+        wire, ready = self._wire, self._ready
+        self._pass_on()
+        while ready or wire.next_end() < math.inf:
+            if ready and ready[0][0] < wire.next_end():
+                self._send(*heapq.heappop(ready))
+            else:
+                index = wire.end_next()
+                self._end(index, wire.now)
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        """Time all the points that wait for no link."""
+        times, causes, awaited, known = self.times, self.causes, self.awaited, self._known
+        lengths, (leaving, _, begins) = self._lengths, self._layout
+        while known:
+            point = known.pop()
+            for edge, target in leaving[point]:
+                if (time := times[point] + lengths[edge]) >= times[target]:
+                    times[target], causes[target] = time, edge
+                awaited[target] -= 1
+                if not awaited[target]:
+                    known.append(target)
+            if (index := begins.get(point)) is None:
+                continue
+            if self._costs[index].wire_ns or self._costs[index].most_queued_ns:
+                heapq.heappush(self._ready, (times[point], index))
+            else:
+                self._end(index, times[point])
+
+    def _send(self, at: float, index: int) -> None:
+        cost, links = self._costs[index], self._transfers[index].links
+        if cost.wire_ns:
+            self._wire.begin(index, at, cost.wire_ns, links)
+        else:
+            self._end(index, at + min(self._wire.backlog_ns(at, links[0]), cost.most_queued_ns))
+
+    def _end(self, index: int, sent_at: float) -> None:
+        transfer, cost = self._transfers[index], self._costs[index]
+        self.times[transfer.over] = max(sent_at + cost.after_ns, self.times[transfer.ready] + cost.floor_ns)
+        self._known.append(transfer.over)
+
+
 class Simulator:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._leaving: list[list[tuple[int, int]]] = [[] for _ in range(graph.point_count)]
-        self._awaited = [0] * graph.point_count
+        begins = {transfer.ready: index for index, transfer in enumerate(graph.transfers)}
+        self._layout = _Layout([[] for _ in range(graph.point_count)], [0] * graph.point_count, begins)
         for edge, (source, target) in enumerate(zip(graph.sources, graph.targets, strict=True)):
-            self._leaving[source].append((edge, target))
-            self._awaited[target] += 1
-        self._begins = {transfer.ready: index for index, transfer in enumerate(graph.transfers)}
+            self._layout.leaving[source].append((edge, target))
+            self._layout.awaited[target] += 1
 
     def run(self, work: NDArray[np.float64], costs: Sequence[Cost]) -> Timing:
-        transfers = self._graph.transfers
-        lengths = work.sum(axis=1).tolist()
-        times, causes = [0.0] * len(self._awaited), [_BY_TRANSFER] * len(self._awaited)
-        awaited, known, wire = self._awaited.copy(), [0], Wire()
-        ready: list[tuple[float, int]] = []
-
-        def end_transfer(index: int, sent_at: float) -> None:
-            transfer, cost = transfers[index], costs[index]
-            times[transfer.over] = max(sent_at + cost.after_ns, times[transfer.ready] + cost.floor_ns)
-            known.append(transfer.over)
-
-        while True:
-            # Points need no order in time. Only the links do, and nothing reaches them early.
-            while known:
-                point = known.pop()
-                for edge, target in self._leaving[point]:
-                    if (time := times[point] + lengths[edge]) >= times[target]:
-                        times[target], causes[target] = time, edge
-                    awaited[target] -= 1
-                    if not awaited[target]:
-                        known.append(target)
-                if (index := self._begins.get(point)) is not None:
-                    if costs[index].wire_ns or costs[index].most_queued_ns:
-                        heapq.heappush(ready, (times[point], index))
-                    else:
-                        end_transfer(index, times[point])
-            if ready and ready[0][0] < wire.next_end():
-                at, index = heapq.heappop(ready)
-                cost, links = costs[index], transfers[index].links
-                if cost.wire_ns:
-                    wire.begin(index, at, cost.wire_ns, links)
-                else:
-                    end_transfer(index, at + min(wire.backlog_ns(at, links[0]), cost.most_queued_ns))
-            elif wire.next_end() < math.inf:
-                index = wire.end_next()
-                end_transfer(index, wire.now)
-            else:
-                break
-        if any(awaited[point] for point in self._graph.last_ends):
+        flight = _Flight(self._graph, self._layout, work.sum(axis=1).tolist(), costs)
+        flight.to_the_end()
+        if any(flight.awaited[point] for point in self._graph.last_ends):
             raise NotReplayable(
                 "the ranks' transfers wait for each other in a circle, so some are mismatched"
             )
-        return Timing(times, causes, work)
+        return Timing(flight.times, flight.causes, work)
 
     def step_ms(self, timing: Timing) -> float:
         """From when the last rank began its first step until the last has ended its last."""

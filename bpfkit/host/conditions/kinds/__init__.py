@@ -48,6 +48,7 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     tools: ClassVar[Mapping[str, str]] = {}  # the programs that `doctor` looks for, each with its package
     needs: tuple[str, ...] = ()  # kinds that must be set first
     is_auxiliary = False  # only a means to other kinds: users are not shown it, and changes share it
+    drops_packets = False  # which `predict` has no model of
     check_every_s = 1.0
     tells_hosts_apart = True  # whether a link's kind can leave some hosts free, as sites need
     has_a_value_per_host = True  # and whether it can give each of the others its own value

@@ -23,6 +23,7 @@ HIGHEST_BPS = 32 * 10**9
 
 class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
     order = 12
+    drops_packets = True
     tools: ClassVar = {"iptables": "iptables"}
     chain = "BPFKIT-BYTES"
     tag = "bpfb"

@@ -22,6 +22,7 @@ _DEVIATIONS = 6  # chance goes further in about one run of a billion
 
 class Loss(Delay):
     order = 16
+    drops_packets = True
     quantity = LOSS
     unit = LOSS.unit
     least_printed = 1e-6
