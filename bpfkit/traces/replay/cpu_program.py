@@ -108,7 +108,7 @@ def _next(times: Ints, after: int) -> int | None:
 
 
 def cpu_program(trace: Trace) -> Program:
-    steps = trace.steps[steps_to_replay(trace.steps, len(trace.collectives) + len(trace.endpoints))]
+    steps = trace.steps[steps_to_replay(trace.steps, len(trace.collectives))]
     if not trace.of(SpanKind.OPERATOR).any():
         raise NotReplayable("the trace has no operators; record one with `bpfkit run --profile torch`")
     main, first, last = _MainThread(trace), steps[0].start, steps[-1].end

@@ -23,7 +23,7 @@ _UNEXPLAINED = "the GPU started some work late for no cause that the trace shows
 
 
 def gpu_program(trace: Trace) -> Program:
-    chosen = steps_to_replay(trace.steps, len(trace.collectives) + len(trace.endpoints))
+    chosen = steps_to_replay(trace.steps, len(trace.collectives))
     if trace.of(SpanKind.HOST_COMM).any():
         raise NotReplayable("it computes on GPUs but communicates from the CPU; profile it with NCCL")
     if trace.no_comm:

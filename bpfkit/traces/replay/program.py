@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bpfkit.traces.spans import StepSpan
 
-MOST_TRANSFERS = 400  # A longer recording is cut to its last steps, which say the same.
+MOST_COLLECTIVES = 400  # A longer recording is cut to its last steps, which say the same.
 FEWEST_STEPS = 3
 
 
@@ -70,8 +70,9 @@ class NotReplayable(Exception):
     """Its text is the reason, and the run that would settle it."""
 
 
-def steps_to_replay(steps: list[StepSpan], transfer_count: int) -> slice:
+def steps_to_replay(steps: list[StepSpan], collective_count: int) -> slice:
+    """Messages do not count, as a pipeline's stages have different numbers of them, and must agree."""
     if not steps:
         raise NotReplayable("the trace marks no steps; record one with `bpfkit run --profile torch`")
-    affordable = len(steps) * MOST_TRANSFERS // max(transfer_count, 1)
+    affordable = len(steps) * MOST_COLLECTIVES // max(collective_count, 1)
     return slice(-max(affordable, FEWEST_STEPS), None)
