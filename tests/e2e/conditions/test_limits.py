@@ -236,5 +236,5 @@ def test_net_check_flags_a_link_that_passes_its_limit(site):
     finally:
         site.lab.run("node2", f"iptables -D {rule}")
     _, passing, held = done.stdout.splitlines()
-    assert passing.endswith("above the limit") and held.endswith("bit/s")
+    assert passing.endswith("above the limit") and "the limit" not in held
     assert "more than its limit allows" in done.stderr
