@@ -17,7 +17,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
 TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin procps
-BENCH_PACKAGES := $(LAB_PACKAGES) iperf3 pdsh rsync
+CLUSTER_PACKAGES := slurm-wlm munge podman uidmap slirp4netns fuse-overlayfs runc catatonit
+BENCH_PACKAGES := $(LAB_PACKAGES) $(CLUSTER_PACKAGES) iperf3 pdsh rsync
 
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
@@ -53,7 +54,8 @@ test: $(BIN)/python
 
 # One test at a time, because some of them need cores that nothing else uses.
 test-full: $(VENV)/.dev
-	@scripts/apt-install $(LAB_PACKAGES) g++ python3-dev qemu-system-x86 busybox-static cpio kmod
+	@scripts/apt-install $(LAB_PACKAGES) $(CLUSTER_PACKAGES) g++ python3-dev qemu-system-x86 busybox-static cpio kmod
+	@scripts/apptainer-environment
 	@scripts/test-kernel
 	@scripts/zoo-environments
 	$(BIN)/python -m pytest --durations=10 -m full $(ARGS)
@@ -79,6 +81,7 @@ lint-ansible: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	@scripts/apt-install $(BENCH_PACKAGES)
+	@scripts/apptainer-environment
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VERBS): install
