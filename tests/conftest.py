@@ -1,11 +1,13 @@
 import gc
 import os
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from bpfkit.lab import Lab, why_unavailable
-from tests.harness import Workspace
+from tests.harness import ROOT, Workspace
 
 END_TO_END = Path(__file__).with_name("e2e")
 SLOW_FIXTURES = {"start", "serve", "browser"}  # a job's launcher, a queue's server and Chromium
@@ -42,16 +44,21 @@ def recorded(shared_data):
 
 @pytest.fixture(scope="session")
 def make_lab(tmp_path_factory):
-    """`make_lab(hosts=2, **options)` starts a lab that lasts until its `down()` or the end of the session."""
+    """`make_lab(hosts, **options)` starts a lab that lasts until its `down()` or the end of the session."""
     if reason := why_unavailable(docker=False):
         pytest.skip(reason)
     folders = []
 
-    def make(hosts=2, **options):
-        if reason := why_unavailable(docker=options.get("docker", True)):
+    def make(hosts=None, **options):
+        needs = {name: options[name] for name in ["docker", "slurm", "podman"] if name in options}
+        if reason := why_unavailable(**needs):
             pytest.skip(reason)
+        path = f"{os.environ['PATH']}:{ROOT}/.envs/apptainer/bin"
+        if options.get("apptainer") and not shutil.which("apptainer", path=path):
+            pytest.skip("no Apptainer; run scripts/apptainer-environment")
         folders.append(tmp_path_factory.mktemp("lab"))
-        lab = Lab.up(folders[-1], hosts, **options)
+        with mock.patch.dict(os.environ, PATH=path):
+            lab = Lab.up(folders[-1], hosts, **options)
         with lab.ssh_config.open("a") as config:  # The default key exchange is most of a login's time.
             config.write("Host *\n    KexAlgorithms curve25519-sha256\n")
         return lab

@@ -24,9 +24,12 @@ def lab() -> None:
 
 
 @lab.command()
-@click.option("-n", "--hosts", type=int, default=2, show_default=True, metavar="N", help="How many hosts.")
+@click.option("-n", "--hosts", type=int, metavar="N", help="How many hosts.  [default: 2, or 3 with --slurm]")
 @dir_option
-@click.option("--no-docker", is_flag=True, help="Start no Docker engines: jobs run as plain processes.")
+@click.option("--slurm", is_flag=True, help="Make a Slurm cluster, with node1 as its login host.")
+@click.option("--no-docker", is_flag=True, help="Start no Docker engines.")
+@click.option("--podman", is_flag=True, help="Load the lab's image into Podman, for root and for each user.")
+@click.option("--apptainer", is_flag=True, help="Give hosts this machine's Apptainer, and a .sif image.")
 @click.option("--base-image", is_flag=True, help="Add an image that needs no mounts, to build others on.")
 @click.option("--bin", metavar="DIR", help="Put this folder first on the hosts' PATH, also under sudo.")
 @click.option("--share", metavar="DIR", multiple=True, help="Show this folder to hosts and jobs, read-only.")
@@ -50,9 +53,9 @@ def lab() -> None:
 @click.option("--ipv6", is_flag=True, help="Give each host an IPv6 address too.")
 @click.option("--link-rate", metavar="RATE", help="The speed of each host's link.  [default: unlimited]")
 @click.option("--management-rate", metavar="RATE", help="Add a second network of this speed, for SSH.")
-@click.option("--gpus", type=click.IntRange(0), metavar="N", help="GPU slots per host, for the queue.")
-@click.option("--cpus", type=click.IntRange(1), metavar="N", help="CPU slots per host, for the queue.")
-@click.option("--memory", metavar="SIZE", help="Memory per host, for the queue.")
+@click.option("--gpus", type=click.IntRange(0), metavar="N", help="GPUs per host, for the queue or Slurm.")
+@click.option("--cpus", type=click.IntRange(1), metavar="N", help="CPUs per host, for the queue or Slurm.")
+@click.option("--memory", metavar="SIZE", help="Memory per host, for the queue or Slurm.")
 @json_option
 @dry_run_option
 def up(
@@ -148,12 +151,14 @@ def _print_next_steps(lab: "Lab", base_image: str | None, *, named_folder: bool)
     down = ["bpfkit", "lab", "down"]
     if named_folder:
         down += ["--dir", str(lab.dir)]
+    salloc = f"salloc --nodes {lab.options.hosts - 1} srun hostname"
     click.echo()
     print_labelled(
         [
             ("Use it:", f"export BPFKIT_INVENTORY={shlex.quote(str(lab.inventory))}"),
             ("Colleague:", str(lab.colleague_inventory) if lab.colleague_inventory else None),
             ("Log in:", shlex.join(["ssh", "-F", str(lab.ssh_config), lab.hosts[0].name])),
+            ("Then try:", salloc if lab.options.slurm else None),
             ("Password:", lab.password if lab.options.asks_for_password else None),
             ("Base image:", base_image),
             ("End it:", shlex.join(down)),

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bpfkit.lab.lab_plan import IMAGE, SYSTEM_PATH, LabPlan
+from bpfkit.lab.lab_plan import SYSTEM_PATH, LabPlan
 from bpfkit.lab.lab_processes import MARK, Namespaces, environment
 from bpfkit.lab.skeleton import make_folder, write
 
@@ -77,11 +77,12 @@ def _inventory(plan: LabPlan, user: str) -> str:
         # Ansible names a master connection after the host alone, and every lab has a node1.
         "ansible_control_path": f"%(directory)s/{plan.id[-12:]}-%%r-%%n",
     }
-    if plan.options.docker:
-        variables["bpfkit_image"] = IMAGE
-        variables["bpfkit_mounts"] = [f"{folder}:{folder}:ro" for folder in plan.borrowed]
+    if not plan.options.docker:
+        variables["bpfkit_runtime"] = plan.options.runtime
+    if plan.image:
+        variables["bpfkit_image"] = plan.image
+        variables["bpfkit_mounts"] = plan.mounts
     else:
-        variables["bpfkit_runtime"] = "process"
         variables["bpfkit_env"] = {"PATH": plan.job_path}
     if plan.options.slots:
         variables["bpfkit_slots"] = plan.options.slots

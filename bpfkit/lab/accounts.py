@@ -16,6 +16,7 @@ nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin
 SYSTEM_GROUP = "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"
 _FIRST_UID = 2001
 _DOCKER_GID = 999
+_SUBIDS = 65536  # for each user's rootless containers
 _PAM = "auth required pam_unix.so nodelay\naccount required pam_permit.so\nsession required pam_permit.so\n"
 
 
@@ -25,28 +26,47 @@ def hash_password(plan: LabPlan, password: str) -> str:
 
 
 def create(plan: LabPlan, disk: Path, password_hash: str) -> None:
-    uids = _uids(plan)
-    passwd = [f"{user}:x:{uid}:{uid}::/home/{user}:/bin/bash\n" for user, uid in uids.items()]
-    groups = [f"{user}:x:{uid}:\n" for user, uid in uids.items()]
+    users = uids(plan)
+    passwd = [f"{user}:x:{uid}:{uid}::/home/{user}:/bin/bash\n" for user, uid in users.items()]
+    groups = [f"{user}:x:{uid}:\n" for user, uid in users.items()]
     write(disk / "etc/passwd", SYSTEM_PASSWD + "".join(passwd))
-    write(disk / "etc/group", f"{SYSTEM_GROUP}docker:x:{_DOCKER_GID}:{','.join(uids)}\n" + "".join(groups))
-    write(disk / "etc/shadow", "".join(f"{user}:{password_hash}:::::::\n" for user in ["root", *uids]), 0o600)
+    write(disk / "etc/group", f"{SYSTEM_GROUP}docker:x:{_DOCKER_GID}:{','.join(users)}\n" + "".join(groups))
+    write(
+        disk / "etc/shadow", "".join(f"{user}:{password_hash}:::::::\n" for user in ["root", *users]), 0o600
+    )
     write(disk / "etc/sudoers", _sudoers(plan), 0o440)
     for service in ["sudo", "other"]:
         write(disk / "etc/pam.d" / service, _PAM)
-    if plan.options.user == "root":
-        _create_home(plan, disk / "root", "root", 0)
-    if not plan.options.shared_home:
-        create_homes(plan, disk / "home")
+    ranges = [f"{user}:{_SUBIDS * number}:{_SUBIDS}\n" for number, user in enumerate(users, 2)]
+    for file in ["subuid", "subgid"]:
+        write(disk / "etc" / file, "".join(ranges))
+    if not plan.options.shared_folders:
+        _create_homes(plan, disk / "home", disk / "root")
 
 
-def create_homes(plan: LabPlan, parent: Path) -> None:
-    for user, uid in _uids(plan).items():
-        _create_home(plan, parent / user, user, uid)
+def create_shared_homes(plan: LabPlan) -> None:
+    make_folder(plan.shared("/home"))
+    _create_homes(plan, plan.shared("/home"), plan.shared("/root"))
 
 
-def _uids(plan: LabPlan) -> dict[str, int]:
+def with_login_limits(plan: LabPlan, daemon: str) -> str:
+    """Give the command that starts a daemon which runs users' programs."""
+    if not plan.options.shared_folders or plan.options.user == "root":
+        return daemon
+    # No login can regain these, so root under sudo stays out of users' folders, as on NFS.
+    return f"setpriv --bounding-set -dac_override,-dac_read_search {daemon}"
+
+
+def uids(plan: LabPlan) -> dict[str, int]:
+    """Give the id of each user but root."""
     return {user: uid for uid, user in enumerate(plan.options.users, _FIRST_UID) if user != "root"}
+
+
+def _create_homes(plan: LabPlan, parent: Path, home_of_root: Path) -> None:
+    if plan.options.user == "root":
+        _create_home(plan, home_of_root, "root", 0)
+    for user, uid in uids(plan).items():
+        _create_home(plan, parent / user, user, uid)
 
 
 def _create_home(plan: LabPlan, home: Path, user: str, uid: int) -> None:
@@ -63,5 +83,5 @@ def _sudoers(plan: LabPlan) -> str:
     lines.append("root ALL=(ALL:ALL) ALL")
     if plan.options.sudo != "none":
         tag = "NOPASSWD: " if plan.options.sudo == "free" else ""
-        lines += [f"{user} ALL=(ALL:ALL) {tag}ALL" for user in _uids(plan)]
+        lines += [f"{user} ALL=(ALL:ALL) {tag}ALL" for user in uids(plan)]
     return "\n".join(lines) + "\n"

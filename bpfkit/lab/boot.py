@@ -1,13 +1,14 @@
 """One host, from an empty folder to an sshd that answers."""
 
+import os
 import shlex
 import shutil
 
 from bpfkit.errors import BpfkitError
-from bpfkit.lab import accounts, docker_engine, skeleton, wiring
+from bpfkit.lab import accounts, apptainer, docker_engine, podman, skeleton, wiring
 from bpfkit.lab.lab_plan import SYSTEM_PATH, LabHost, LabPlan
 from bpfkit.lab.lab_processes import Namespaces, wait_until
-from bpfkit.lab.skeleton import write
+from bpfkit.lab.skeleton import make_folder, write
 
 
 def boot(plan: LabPlan, host: LabHost, hub: Namespaces, password_hash: str) -> Namespaces:
@@ -15,9 +16,13 @@ def boot(plan: LabPlan, host: LabHost, hub: Namespaces, password_hash: str) -> N
     accounts.create(plan, host.disk, password_hash)
     inside = Namespaces.create(host.name, plan.id, _setup_script(plan, host))
     wiring.connect(plan, host, hub, inside)
+    if plan.options.shared_folders:
+        podman.allow_rootless(inside)
     _start_sshd(plan, host, inside)
     if plan.options.docker and host != plan.jump:
         docker_engine.start(plan, host, inside)
+    if plan.options.podman and host != plan.jump:
+        podman.load_image(plan, inside)
     if plan.options.mixed_nics:  # Only now: an engine that starts without a bridge deletes any docker0.
         wiring.add_docker_bridge(inside)
     return inside
@@ -27,12 +32,25 @@ def _create_disk(plan: LabPlan, host: LabHost) -> None:
     skeleton.create(host.disk)
     (host.disk / "sbin").symlink_to("usr/sbin")
     etc = host.disk / "etc"
-    # As on Debian, a host's own name is a loopback address. It knows no other host's name.
-    write(etc / "hosts", f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {host.name}\n")
+    write(etc / "hosts", f"127.0.0.1 localhost\n::1 localhost\n{_known_names(plan, host)}")
     write(etc / "hostname", f"{host.name}\n")
     write(etc / "resolv.conf", "nameserver 127.0.0.1\n")
     write(etc / "ssh/sshd_config", _sshd_config(plan, host))
     shutil.copy(plan.key("host.key"), etc / "ssh/ssh_host_ed25519_key")
+    for file in plan.image_files:
+        copy = host.disk / file.lstrip("/")
+        make_folder(copy.parent)
+        os.link(plan.original(file), copy)
+    podman.configure(plan, host)
+    if plan.options.apptainer:
+        apptainer.install(plan, host)
+
+
+def _known_names(plan: LabPlan, host: LabHost) -> str:
+    if plan.options.slurm:
+        return "".join(f"{each.login_address} {each.name}\n" for each in plan.hosts_and_jump)
+    # As on Debian, a host's own name is a loopback address. It knows no other host's name.
+    return f"127.0.1.1 {host.name}\n"
 
 
 def _setup_script(plan: LabPlan, host: LabHost) -> str:
@@ -47,15 +65,19 @@ def _setup_script(plan: LabPlan, host: LabHost) -> str:
         mount("-t", "proc", "proc", at="/proc"),
         mount("-t", "sysfs", "sysfs", at="/sys"),
         mount("--rbind", "/sys/fs/cgroup", at="/sys/fs/cgroup"),
-        mount("--rbind", "/dev", at="/dev"),
+        # A copy of /dev, so that rootless containers get what they need and the machine's stays as it is.
+        mount("-t", "tmpfs", "-o", "mode=755", "dev", at="/dev"),
+        shlex.join(["cp", "--archive", "--one-file-system", "/dev/.", f"{host.disk}/dev"]),
+        mount("--rbind", "/dev/pts", at="/dev/pts"),
+        mount("-t", "mqueue", "mqueue", at="/dev/mqueue"),
         mount("-t", "tmpfs", "shm", at="/dev/shm"),
         mount("-t", "tmpfs", "-o", "mode=755", "run", at="/run"),
     ]
-    if plan.options.shared_home:
-        lines.append(mount("--bind", str(plan.shared_home), at="/home"))
+    lines += [mount("--bind", str(plan.shared(folder)), at=folder) for folder in plan.options.shared_folders]
     lines += [mount("-o", "rbind,ro", folder, at=folder) for folder in ["/etc/alternatives", *plan.borrowed]]
     lines += [
         f"cd {shlex.quote(str(host.disk))}",
+        "for device in dev/fuse dev/net/tun; do [ ! -e $device ] || chmod 666 $device; done",
         "mkdir run/sshd run/machine",
         "pivot_root . run/machine",
         "umount -n --lazy /run/machine",
@@ -77,18 +99,19 @@ def _sshd_config(plan: LabPlan, host: LabHost) -> str:
         "MaxSessions 1000",
         "MaxStartups 1000",
         "Subsystem sftp internal-sftp",
-        f'SetEnv "PATH={plan.login_path}" LANG=C.UTF-8',
+        "SetEnv " + " ".join(f'"{name}={value}"' for name, value in plan.login_environment.items()),
     ]
     if plan.jump and host != plan.jump:
         lines.append(f"AllowUsers *@{plan.jump.login_address}")
+    if host in plan.compute_hosts:
+        login = plan.hosts[0]
+        addresses = filter(None, [login.login_address, login.address, login.address6])
+        lines += [f"DenyUsers *@{address}" for address in addresses]
     return "\n".join(lines) + "\n"
 
 
 def _start_sshd(plan: LabPlan, host: LabHost, inside: Namespaces) -> None:
     command = f"{shutil.which('sshd', path=SYSTEM_PATH)} -E /var/log/sshd.log"
-    if plan.options.shared_home:
-        # No login can regain these, so root under sudo stays out of users' folders, as on NFS.
-        command = f"setpriv --bounding-set -dac_override,-dac_read_search {command}"
-    if inside.run(command, check=False).returncode != 0:
+    if inside.run(accounts.with_login_limits(plan, command), check=False).returncode != 0:
         raise BpfkitError(f"{host.name}: sshd did not start: {inside.run('cat /var/log/sshd.log').stdout}")
     wait_until((inside.root / "run/sshd.pid").exists, f"{host.name}: sshd did not listen")

@@ -1,12 +1,17 @@
-"""Images that need no registry, as archives for `docker import`."""
+"""Images that need no registry, as archives for container engines."""
 
+import hashlib
 import importlib.util
+import io
+import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +19,13 @@ from pathlib import Path
 
 from bpfkit.errors import BpfkitError
 from bpfkit.lab import accounts, skeleton
-from bpfkit.lab.lab_plan import SYSTEM_PATH
+from bpfkit.lab.lab_plan import IMAGE, SYSTEM_PATH
 from bpfkit.lab.skeleton import make_folder, write
 from bpfkit.storage import replacing
 
 BASE_IMAGE = "bpfkit-lab-base:latest"
 BASE_PATH = f"{sys.base_prefix}/bin:{SYSTEM_PATH}"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # where images differ from the kernel in a name
 _BASE_TOOLS = """
     awk basename bash cat chmod chown cp cut date dirname echo env false find grep gzip head hostname id ln ls
     mkdir mktemp mv printenv readlink rm sed sh sleep sort tail tar tee test touch tr true uname wc which
@@ -39,6 +45,29 @@ def write_lab_image(archive: Path) -> None:
     """Write an almost empty image, which works once the machine's /usr and Python are mounted into it."""
     with _image(archive) as root:
         shutil.copytree("/etc/alternatives", root / "etc/alternatives", symlinks=True)
+
+
+def write_saved_image(archive: Path, root_archive: Path, path: str) -> None:
+    """Wrap a root folder's archive as the lab's image, in the format of `docker save`."""
+    layer = root_archive.read_bytes()
+    config = {
+        "os": "linux",
+        "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+        "config": {"Env": [f"PATH={path}", "LANG=C.UTF-8"], "Cmd": ["/bin/sh"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [f"localhost/{IMAGE}"], "Layers": ["layer.tar"]}]
+    members = {
+        "manifest.json": json.dumps(manifest).encode(),
+        "config.json": json.dumps(config).encode(),
+        "layer.tar": layer,
+    }
+    with tarfile.open(archive, "w") as saved:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            saved.addfile(member, io.BytesIO(content))
+    archive.chmod(0o644)
 
 
 def write_base_image(archive: Path) -> None:

@@ -10,9 +10,19 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from bpfkit.errors import BpfkitError, InputError
-from bpfkit.lab import access, accounts, docker_engine, image_archives, lab_folder, lab_processes, wiring
+from bpfkit.lab import (
+    access,
+    accounts,
+    apptainer,
+    docker_engine,
+    image_archives,
+    lab_folder,
+    lab_processes,
+    slurm,
+    wiring,
+)
 from bpfkit.lab.boot import boot
-from bpfkit.lab.lab_plan import IMAGE, LabHost, LabPlan, lab_id, resolve_folder
+from bpfkit.lab.lab_plan import IMAGE_ARCHIVE, LabHost, LabPlan, lab_id, resolve_folder
 from bpfkit.lab.lab_processes import Namespaces
 from bpfkit.lab.options import COLLEAGUE, LabOptions
 from bpfkit.lab.requirements import why_unavailable
@@ -56,7 +66,7 @@ class Lab:
         self.user = record.options.user
         self.password = record.password
         self.hosts = self._plan.hosts
-        self.image = IMAGE if record.options.docker else None
+        self.image = self._plan.image
         self.inventory = self._plan.inventory(self.user)
         self.ssh_config = self._plan.ssh_config(self.user)
         self.key = self._plan.key(self.user)
@@ -64,20 +74,22 @@ class Lab:
         self.colleague_ssh_config = self._plan.ssh_config(COLLEAGUE) if self.options.colleague else None
 
     @classmethod
-    def preview(cls, dir: AnyPath | None = None, hosts: int = 2, **options: Any) -> "Lab":
+    def preview(cls, dir: AnyPath | None = None, hosts: int | None = None, **options: Any) -> "Lab":
         """Check all that `up` checks, and describe the lab without starting it."""
         folder = resolve_folder(dir)
         options["share"] = tuple(os.path.abspath(path) for path in options.get("share", ()))
         options["bin"] = os.path.abspath(options["bin"]) if options.get("bin") else None
+        if hosts is None:
+            hosts = 3 if options.get("slurm") else 2
         asked = LabOptions(hosts, **options)
         LabPlan(folder, asked).check()
-        if reason := why_unavailable(docker=asked.docker):
+        if reason := why_unavailable(docker=asked.docker, slurm=asked.slurm, podman=asked.podman):
             raise BpfkitError(reason)
         lab_folder.check_usable(folder)
         return cls._running(folder, asked) or cls(folder, lab_folder.LabRecord(asked, password=""))
 
     @classmethod
-    def up(cls, dir: AnyPath | None = None, hosts: int = 2, **options: Any) -> "Lab":
+    def up(cls, dir: AnyPath | None = None, hosts: int | None = None, **options: Any) -> "Lab":
         """Start a lab, or return the same one if it is up already. `options` are the fields of LabOptions."""
         plan = cls.preview(dir, hosts, **options)._plan
         plan.folder.mkdir(parents=True, exist_ok=True)
@@ -167,8 +179,9 @@ class Lab:
         inside = Path("/", path)
         if inside.is_relative_to("/run") or inside.is_relative_to("/dev"):
             return self._inside(name).root / inside.relative_to("/")
-        if self.options.shared_home and inside.is_relative_to("/home"):
-            return self._plan.shared_home / inside.relative_to("/home")
+        for folder in self.options.shared_folders:
+            if inside.is_relative_to(folder):
+                return self._plan.shared(folder) / inside.relative_to(folder)
         return self.host(name).disk / inside.relative_to("/")
 
     def docker_host(self, name: str) -> str:
@@ -178,7 +191,7 @@ class Lab:
     def base_image(self) -> str:
         """Give every host an image with a shell, Python and pip that needs no mounts. Returns its name."""
         if not self.options.docker:
-            raise InputError("a lab without Docker has no images")
+            raise InputError("a lab without Docker has no base image")
         archive = self.dir / "images/base.tar"
         with locked(self.dir):
             if not archive.exists():
@@ -218,18 +231,29 @@ def _start(plan: LabPlan) -> lab_folder.LabRecord:
     lab_folder.save(plan.folder, record)
     make_folder(plan.folder / "hosts", 0o700)
     access.create_keys(plan)
-    if plan.options.shared_home:
-        accounts.create_homes(plan, plan.shared_home)
-    if plan.options.docker:
-        image_archives.write_lab_image(plan.folder / "images/lab.tar")
+    if plan.options.shared_folders:
+        accounts.create_shared_homes(plan)
+    if plan.image:
+        _write_images(plan)
     password_hash = accounts.hash_password(plan, record.password)
     hub = wiring.start_hub(plan)
     with ThreadPoolExecutor(_BOOTING_AT_ONCE) as pool:
         hosts = list(pool.map(lambda host: boot(plan, host, hub, password_hash), plan.hosts_and_jump))
+    if plan.options.slurm:
+        slurm.start(plan, {inside.name: inside for inside in hosts})
     access.publish(plan, hub)
     record = replace(record, pids={namespaces.name: namespaces.pid for namespaces in [hub, *hosts]})
     lab_folder.save(plan.folder, record)
     return record
+
+
+def _write_images(plan: LabPlan) -> None:
+    root_archive = plan.folder / "images/lab.tar"
+    image_archives.write_lab_image(root_archive)
+    if plan.image_files:
+        image_archives.write_saved_image(plan.original(IMAGE_ARCHIVE), root_archive, plan.job_path)
+    if plan.options.apptainer:
+        apptainer.build_image(plan)
 
 
 def _remove(folder: Path) -> None:

@@ -3,15 +3,21 @@
 import hashlib
 import os
 import re
+import shutil
 import stat
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from bpfkit.errors import InputError
+import bpfkit
+from bpfkit.errors import BpfkitError, InputError
 from bpfkit.lab.options import LabOptions
 
 IMAGE = "bpfkit-lab:latest"
+# Where hosts find that image as a file, and programs that are not the distribution's.
+IMAGE_ARCHIVE = "/opt/lab/bpfkit-lab.tar"
+IMAGE_SIF = "/opt/lab/bpfkit-lab.sif"
+SITE_BIN = "/opt/lab/bin"
 # /usr/local comes last, so that a host's python3 and docker are the distribution's.
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
 _NIC_NAMES = ("eth0", "ens5", "enp3s0f1", "eno1")
@@ -54,6 +60,11 @@ class LabPlan:
         return [self._host(f"node{number}", number) for number in range(1, self.options.hosts + 1)]
 
     @property
+    def compute_hosts(self) -> list[LabHost]:
+        """The hosts that run Slurm's jobs: all but the first, which is the login host."""
+        return self.hosts[1:] if self.options.slurm else []
+
+    @property
     def jump(self) -> LabHost | None:
         return self._host("jump", _JUMP_NUMBER) if self.options.jump else None
 
@@ -65,9 +76,33 @@ class LabPlan:
     def hub_address(self) -> str:
         return self._address(_HUB_NUMBER)
 
+    def shared(self, folder: str) -> Path:
+        """Give the machine's path of one of the options' `shared_folders`."""
+        return self.folder / f"hosts/shared-{Path(folder).name}"
+
     @property
-    def shared_home(self) -> Path:
-        return self.folder / "hosts/shared-home"
+    def image(self) -> str | None:
+        """The lab's image, as the inventory's runtime names it."""
+        return {"process": None, "apptainer": IMAGE_SIF}.get(self.options.runtime, IMAGE)
+
+    @property
+    def image_files(self) -> list[str]:
+        """The files in which hosts find the lab's image."""
+        if self.options.apptainer:
+            return [IMAGE_ARCHIVE, IMAGE_SIF]
+        return [IMAGE_ARCHIVE] if self.options.podman else []
+
+    def original(self, image_file: str) -> Path:
+        """Give the machine's path of one of `image_files`."""
+        return self.folder / "images" / Path(image_file).name
+
+    @property
+    def apptainer(self) -> Path:
+        """The machine's Apptainer."""
+        found = shutil.which("apptainer", path=":".join([*self._bin, *os.get_exec_path()]))
+        if not found:
+            raise BpfkitError("the lab needs apptainer on the PATH or in --bin; conda-forge has a package")
+        return Path(found).resolve()
 
     def inventory(self, user: str) -> Path:
         return self.folder / ("inventory.yml" if user == self.options.user else f"inventory-{user}.yml")
@@ -83,6 +118,10 @@ class LabPlan:
         """The machine's folders that hosts and containers see, read-only and at the same path."""
         wanted = ["/usr", sys.prefix, sys.base_prefix, *_link_folders(Path(sys.executable))]
         wanted += [*self._bin, *self.options.share]
+        if self.options.slurm:  # The login host runs bpfkit, which an editable install leaves in a checkout.
+            wanted.append(str(Path(bpfkit.__file__).parents[1]))
+        if self.options.apptainer:
+            wanted.append(str(self.apptainer.parents[1]))
         wanted += [os.path.realpath(folder) for folder in wanted]
         for folder in self._bin:
             wanted += [str(tool.resolve().parent) for tool in Path(folder).iterdir() if tool.is_file()]
@@ -93,8 +132,21 @@ class LabPlan:
         return outermost
 
     @property
+    def mounts(self) -> list[str]:
+        """What a container of the lab's image needs."""
+        return [f"{folder}:{folder}:ro" for folder in self.borrowed]
+
+    @property
     def login_path(self) -> str:
-        return ":".join([*self._bin, SYSTEM_PATH, str(Path(sys.executable).parent)])
+        site = [SITE_BIN] if self.options.apptainer else []
+        return ":".join([*site, *self._bin, SYSTEM_PATH, str(Path(sys.executable).parent)])
+
+    @property
+    def login_environment(self) -> dict[str, str]:
+        variables = {"PATH": self.login_path, "LANG": "C.UTF-8"}
+        if self.options.apptainer:
+            variables["APPTAINER_BIND"] = ",".join(self.mounts)
+        return variables
 
     @property
     def job_path(self) -> str:

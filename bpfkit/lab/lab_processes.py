@@ -19,6 +19,7 @@ from bpfkit.lab.lab_plan import SYSTEM_PATH
 
 MARK = "BPFKIT_LAB_ID"
 PATIENCE_S = 120
+FREEZER = Path("/sys/fs/cgroup/freezer")
 _CLIENTS_END_WITHIN_S = 3
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
 
@@ -117,6 +118,7 @@ def end_all(lab_id: str) -> None:
     # Asked first, an SSH master removes its control socket.
     _kill(_signal_and_wait(_clients(marked(lab_id)), signal.SIGTERM, _CLIENTS_END_WITHIN_S))
     while pids := marked(lab_id):
+        _thaw(lab_id)
         _kill(pids)
 
 
@@ -135,6 +137,13 @@ def remove_cgroups(lab_id: str) -> None:
         return not cgroups(lab_id)
 
     wait_until(removed, f"the cgroup {lab_id} did not empty")
+
+
+def _thaw(lab_id: str) -> None:
+    """Wake suspended jobs and paused containers: under cgroup v1, not even SIGKILL ends a frozen process."""
+    for folder, _, _ in os.walk(FREEZER / lab_id):
+        with suppress(OSError):  # Its job has just ended.
+            Path(folder, "freezer.state").write_text("THAWED")
 
 
 def _all_pids() -> list[int]:

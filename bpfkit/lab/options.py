@@ -33,10 +33,15 @@ class LabOptions:
     gpus: int | None = None
     cpus: int | None = None
     memory: str | None = None
+    slurm: bool = False
+    podman: bool = False
+    apptainer: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.hosts <= MAX_HOSTS:
             raise InputError(f"a lab has 1 to {MAX_HOSTS} hosts, not {self.hosts}")
+        if self.slurm and self.hosts < 2:
+            raise InputError("a Slurm lab has a login host and a compute host at least; use -n 2 or more")
         if not 1 <= self.port <= 65535:
             raise InputError(f"the SSH port must be 1 to 65535, not {self.port}")
         if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", self.user) or self.user in _TAKEN_NAMES:
@@ -52,6 +57,19 @@ class LabOptions:
     def users(self) -> list[str]:
         """Who can log in. The first is the user of the main inventory."""
         return [self.user, COLLEAGUE] if self.colleague else [self.user]
+
+    @property
+    def shared_folders(self) -> list[str]:
+        """The folders that are one and the same on all hosts."""
+        if self.slurm and self.user == "root":
+            return ["/home", "/root"]
+        return ["/home"] if self.slurm or self.shared_home else []
+
+    @property
+    def runtime(self) -> str:
+        """The runtime that the inventory selects."""
+        offered = {"docker": self.docker, "podman": self.podman, "apptainer": self.apptainer}
+        return next((name for name, is_there in offered.items() if is_there), "process")
 
     @property
     def asks_for_password(self) -> bool:
