@@ -154,13 +154,21 @@ class LabPlan:
 
     def check(self) -> None:
         """Refuse folders that the lab cannot share or cannot name."""
+        hosts_own = ["/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp"]
+        if self.image_files:
+            hosts_own += ["/opt", "/opt/lab"]
         for folder in [*self._bin, *self.options.share]:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder}: no such folder")
-            if folder in ("/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp"):
+            if folder in hosts_own:
                 raise InputError(f"{folder}: each lab host has its own; name a folder inside it")
             if self.options.users != ["root"] and not os.stat(folder).st_mode & stat.S_IXOTH:
                 raise InputError(f"{folder}: the lab's users could not enter it; open it with chmod 755")
+        if self.options.apptainer:
+            if str(self.apptainer.parents[1]) in hosts_own:
+                raise InputError(f"{self.apptainer}: hosts cannot borrow it; give it a prefix of its own")
+            if listed := next((folder for folder in self.borrowed if "," in folder), None):
+                raise InputError(f"{listed}: Apptainer cannot bind a path with a comma in it")
         # OpenSSH, Ansible and Docker each give some of these a meaning, and have no escape in common.
         for folder in [str(self.folder), *self.borrowed]:
             if odd := re.search(r"""["'\\%${}:\x00-\x1f]""", folder):

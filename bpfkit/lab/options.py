@@ -52,6 +52,8 @@ class LabOptions:
             raise InputError("root cannot enter a shared home; add --user NAME")
         if self.memory is not None:
             parse_size(self.memory)
+        if self.slurm and self.slurm_memory_mb < self.slurm_cpus:
+            raise InputError(f"the memory is less than 1M for each of {self.slurm_cpus} CPUs; raise --memory")
 
     @property
     def users(self) -> list[str]:
@@ -75,6 +77,14 @@ class LabOptions:
     def asks_for_password(self) -> bool:
         """Whether a user will need the lab's password, to log in or for sudo."""
         return self.password_login or (self.users != ["root"] and self.sudo == "password")
+
+    @property
+    def slurm_cpus(self) -> int:
+        return self.cpus or 8
+
+    @property
+    def slurm_memory_mb(self) -> int:
+        return parse_size(self.memory or "4000M") >> 20
 
     @property
     def slots(self) -> dict[str, int | str]:

@@ -5,14 +5,11 @@ import secrets
 import stat
 from pathlib import Path
 
-from bpfkit.common.parse import parse_size
 from bpfkit.lab import accounts
 from bpfkit.lab.lab_plan import LabHost, LabPlan
 from bpfkit.lab.lab_processes import FREEZER, Namespaces, wait_until
 from bpfkit.lab.skeleton import make_folder, write
 
-_DEFAULT_CPUS = 8
-_DEFAULT_MEMORY = "4000M"
 _NVIDIA_MAJOR = 195
 _CGROUPS = "/run/slurm-cgroups"
 _SETTINGS = """\
@@ -72,8 +69,7 @@ def _configure(plan: LabPlan, host: LabHost, munge_key: str) -> None:
 def _cluster(plan: LabPlan) -> str:
     """Describe the hosts and partitions, in the words of slurm.conf."""
     options = plan.options
-    cpus = options.cpus or _DEFAULT_CPUS
-    memory_mb = parse_size(options.memory or _DEFAULT_MEMORY) >> 20
+    cpus, memory_mb = options.slurm_cpus, options.slurm_memory_mb
     gres = f" Gres=gpu:{options.gpus}" if options.gpus else ""
     lines = [
         f"SlurmctldHost={plan.hosts[0].name}",

@@ -16,6 +16,7 @@ from bpfkit.errors import BpfkitError, InputError
 from bpfkit.lab import Lab, boot, lab_processes, requirements, why_unavailable
 from bpfkit.lab.lab_plan import lab_id
 from tests.harness import bpfkit, eventually, spawn
+from tests.harness.slurm import Login
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def folder(make_lab, tmp_path):
 
 def processes_with_a_root_in(folder):
     """Found without the lab's own mark: a host's mount table says where its root lies on the machine."""
-    name = "/".join(folder.parts[-5:]).replace(" ", r"\040")
+    name = "/".join([*folder.parts[1:][-5:], "hosts"]).replace(" ", r"\040")
     found = []
     for table in Path("/proc").glob("[0-9]*/mountinfo"):
         with suppress(OSError):
@@ -68,6 +69,27 @@ def test_down_ends_containers_and_connections_to_a_cut_host(folder, tmp_path):
     assert subprocess.run(["ssh", "-F", stale_config, "node1", "true"], capture_output=True).returncode == 255
     with pytest.raises(BpfkitError, match="node1 is not running"):
         lab.run("node1", "true")
+
+
+@pytest.mark.full
+def test_down_ends_slurms_jobs_and_roots_podman_containers(make_lab):
+    def podmans_cgroups():
+        return set(Path("/sys/fs/cgroup").glob("**/libpod_parent"))
+
+    before = podmans_cgroups()
+    lab = make_lab(slurm=True, podman=True, docker=False)
+    login = Login(lab)
+    login.run("podman run --detach --network host bpfkit-lab sleep 1000")
+    for host in ["node2", "node3"]:
+        login.run(f"sbatch --nodelist {host} --wrap 'touch {host}; sleep 1000'")
+        eventually((login.home / host).exists)
+    login.run("scontrol suspend 1")
+    freezer = Path("/sys/fs/cgroup/freezer", lab_id(lab.dir))
+    eventually(lambda: "FROZEN\n" in [state.read_text() for state in freezer.rglob("freezer.state")])
+    assert processes_with_a_root_in(lab.dir)
+    lab.down()
+    assert_gone(lab.dir)
+    assert podmans_cgroups() == before
 
 
 @pytest.mark.parametrize("jump", [False, True])
@@ -141,6 +163,9 @@ def test_somebodys_files_are_never_taken_for_a_labs(folder):
     ("options", "complaint"),
     [
         ({"hosts": 0}, "1 to 250 hosts"),
+        ({"hosts": 1, "slurm": True}, "use -n 2 or more"),
+        ({"slurm": True, "memory": "4M"}, "less than 1M for each of 8 CPUs"),
+        ({"podman": True, "share": ["/opt"]}, "has its own"),
         ({"port": 70000}, "1 to 65535"),
         ({"user": "two words"}, "cannot be the lab's user"),
         ({"shared_home": True}, "add --user"),
@@ -169,4 +194,6 @@ def test_it_says_why_it_cannot_run(monkeypatch, tmp_path):
     monkeypatch.setattr(requirements, "SYSTEM_PATH", str(tmp_path))
     assert "apt-get install iproute2" in why_unavailable()
     assert "docker.io" in why_unavailable()
+    assert "munge slurm-wlm" in why_unavailable(slurm=True)
+    assert "podman" in why_unavailable(podman=True)
     assert "docker.io" not in why_unavailable(docker=False)
