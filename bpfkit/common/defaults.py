@@ -3,6 +3,7 @@
 SAMPLE_COMMAND = ("python", "-m", "bpfkit.job.workloads.train")
 RUNTIME = "docker"
 LOCAL_RUNTIME = "process"  # on this machine, unless the job names an image
+FILE_RUNTIME = "apptainer"  # for an image that is a file, a folder or an address with a scheme
 IMAGE = "pytorch/pytorch:2.7.1-cuda12.6-cudnn9-runtime"
 LAUNCH = "per-gpu"
 SERVERS = 1

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING
 
 from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.errors import Problem
-from bpfkit.host import channel
+from bpfkit.host import channel, processes
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.runtimes import RUNTIMES, Entering, Place
 
@@ -108,6 +108,7 @@ def _relay(command: subprocess.Popen[bytes], deadline: float) -> bool:
 
 def _kill(command: subprocess.Popen[bytes], mark: str) -> None:
     """Kill it by its group and by its mark: what runs in a container is no child of ours."""
+    processes.kill_session(processes.identify(command.pid))  # Apptainer's FUSE server has its own group
     with suppress(OSError):
         os.killpg(command.pid, signal.SIGKILL)
     for pid in filter(str.isdigit, list_folder("/proc")):

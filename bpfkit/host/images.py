@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import TYPE_CHECKING
 
-from bpfkit.host.docker_cli import docker, inspect_image
+from bpfkit.host.docker_cli import EngineCli, docker
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import EngineFacts, FoundImage, ImageIdentity, ImageRequest, TagRequest
@@ -24,7 +24,7 @@ def describe_engine(host: HostSettings, request: Nothing) -> EngineFacts:
 
 
 def find_image(host: HostSettings, request: ImageRequest) -> FoundImage:
-    return {"image": identify(request["image"])}
+    return {"image": identify(docker, request["image"])}
 
 
 def tag_image(host: HostSettings, request: TagRequest) -> FoundImage:
@@ -32,8 +32,8 @@ def tag_image(host: HostSettings, request: TagRequest) -> FoundImage:
     return find_image(host, request)
 
 
-def identify(name: str) -> ImageIdentity | None:
-    inspected = inspect_image(name)
+def identify(cli: EngineCli, name: str) -> ImageIdentity | None:
+    inspected = cli.inspect_image(name)
     return identity_of(inspected) if inspected else None
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import select
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import read_if_there
+from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host.tools import attempt
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import ProcessId
 
 _POLL_S = 0.05
+_SETS_UP_WITHIN_S = 60
 
 
 def stat(pid: int) -> list[str]:
@@ -76,6 +78,18 @@ def run_of(pid: int) -> str | None:
         fields = stat(pid)
         pid = int(fields[1]) if fields else 0
     return None
+
+
+def kill_session(leader: ProcessId) -> None:
+    """Kill a session's early members. Later ones may be a stranger's, if the leader's id was reused."""
+    if leader["boot"] != boot_id() or not (leader["started"] or "").isdigit():
+        return
+    latest = int(str(leader["started"])) + _SETS_UP_WITHIN_S * os.sysconf("SC_CLK_TCK")
+    for pid in map(int, filter(str.isdigit, list_folder("/proc"))):
+        fields = stat(pid)
+        if fields and int(fields[3]) == leader["pid"] and int(fields[19]) <= latest:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def detach(work: Callable[[], None]) -> int:

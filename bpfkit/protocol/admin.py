@@ -25,6 +25,8 @@ class RuntimeHealth(TypedDict):
     images_folder: NotRequired[str | None]
     image_name: NotRequired[str]
     image: NotRequired[ImageIdentity | None]
+    lifts_memlock: NotRequired[bool]  # the job may lock more memory than the login
+    cautions: NotRequired[list[Trouble]]
 
 
 class GpuHealth(TypedDict):

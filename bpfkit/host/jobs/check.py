@@ -35,8 +35,8 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     began = time.monotonic()
     gpus = _gpus_for(job, request["force"])
     gpu_query_s = time.monotonic() - began
-    _refuse_if_unfit(job, runtime)
-    image, variables = runtime.surroundings(job.image)
+    _refuse_if_unfit(job, runtime, gpus)
+    image, variables = runtime.surroundings(job)
     limiters = [ask["kind"] for ask in request["conditions"] if kind_named(ask["kind"]).data_path == "rdma"]
     will_install = request["install"] and job.install  # which may add the library
     if limiters and image and not will_install and not request["force"]:
@@ -74,16 +74,15 @@ def pull_image(host: HostSettings, request: JobRequest) -> Outcome:
     return RUNTIMES[job.runtime].pull(job.image, dry_run=bool(request.get("dry_run")))
 
 
-def _refuse_if_unfit(job: HostJob, runtime: Runtime) -> None:
+def _refuse_if_unfit(job: HostJob, runtime: Runtime, gpus: list[Gpu]) -> None:
     if runtime.is_container:
         for mount in job.mounts:
             if not os.path.exists(mount["source"]):
                 raise BadInput(
                     f"the mount {mount['source']} does not exist here", "make it, or mend `mounts`"
                 )
-    elif job.cpus or job.memory_bytes:
-        raise BadInput("only a container can be held to `cpus` and `memory`", "use --runtime docker")
     runtime.refuse_if_unusable(thorough=False)
+    runtime.refuse_if_unfit(job, gpus)
 
 
 def _gpus_for(job: HostJob, force: bool) -> list[Gpu]:

@@ -7,6 +7,7 @@ import os
 import shutil
 from typing import TYPE_CHECKING
 
+from bpfkit.common import defaults
 from bpfkit.common.files import read_json, write_file, write_json
 from bpfkit.host.jobs import layer, trees
 from bpfkit.host.jobs.folders import store, store_path
@@ -27,7 +28,7 @@ def install_job(host: HostSettings, request: JobRequest) -> Outcome:
     if not job.install:
         return _drop_install(host, job, dry_run=bool(request.get("dry_run")))
     runtime = RUNTIMES[job.runtime]
-    image, before = runtime.surroundings(job.image).image, installed(host, job)
+    image, before = runtime.surroundings(job).image, installed(host, job)
     if before and (before["digest"], before["base"]) == (_digest_of(job), _id_of(image)):
         return {"changed": False, "notes": ["the install is up to date"]}
     name = f"{_key(host, job)}-{os.urandom(3).hex()}"
@@ -114,7 +115,10 @@ def _id_of(image: Image | None) -> str | None:
 
 
 def _key(host: HostSettings, job: HostJob) -> str:
-    base = job.image if RUNTIMES[job.runtime].is_container else job.runtime
+    if not RUNTIMES[job.runtime].is_container:
+        base = job.runtime
+    else:  # one name is another image in each runtime
+        base = job.image if job.runtime == defaults.RUNTIME else f"{job.runtime} {job.image}"
     return _digest(job.project, base, host["name"])
 
 

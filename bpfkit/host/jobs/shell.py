@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
 
 _SHELL = ["sh", "-c", 'exec "$(command -v bash || echo sh)"']
+# The host's .bashrc would put the host's modules and conda in front of the image's programs.
+_BARE_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"]
 
 
 def prepare_shell(host: HostSettings, request: ShellRequest) -> PreparedShell:
@@ -39,13 +41,13 @@ def prepare_shell(host: HostSettings, request: ShellRequest) -> PreparedShell:
     notes = []
     if "like" in request and request["like"]["job"].get("tree"):
         notes.append("the working folder is a copy, and goes when the shell ends; keep files in $HOME")
-    return {"script": script, "commands": [shlex.join([*place.prefix, *_SHELL])], "notes": notes}
+    return {"script": script, "commands": [_shell_in(place)], "notes": notes}
 
 
 def _like_the_job(host: HostSettings, request: ShellRequest) -> Place:
     launch = start.launch_of(host, request["like"])
     runtime = RUNTIMES[launch.job.runtime]
-    below = {**runtime.surroundings(launch.job.image).variables, **launch.job.env}
+    below = {**runtime.surroundings(launch.job).variables, **launch.job.env}
     launch.env["PYTHONPATH"] = ":".join(filter(None, (launch.library, below.get("PYTHONPATH"))))
     launch.env["BPFKIT_OUT"] = launch.folder.out
     del launch.env["BPFKIT_RUN"]
@@ -54,11 +56,15 @@ def _like_the_job(host: HostSettings, request: ShellRequest) -> Place:
     return runtime.shell_place(launch, terminal=request["has_terminal"], dry_run=request["dry_run"])
 
 
+def _shell_in(place: Place) -> str:
+    return shlex.join([*place.prefix, *(_BARE_SHELL if place.has_hosts_home else _SHELL)])
+
+
 def _script(place: Place, scratch: str) -> str:
     removals = filter(None, [place.removal, ["rm", "-rf", scratch]])
     clear_up = "{ " + "; ".join(map(shlex.join, removals)) + "; } >/dev/null 2>&1"
-    shell = shlex.join([*place.prefix, *_SHELL])
-    if place.prefix:
+    shell = _shell_in(place)
+    if place.prefix and not place.has_hosts_home:
         # A container outlasts a lost terminal, and a trap waits for a command in the foreground.
         shell = f"exec 3<&0; {shell} <&3 & wait $!"
     lines = [

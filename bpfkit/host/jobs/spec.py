@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bpfkit.common import defaults
+from bpfkit.common import defaults, image_names
 
 if TYPE_CHECKING:
     from bpfkit.protocol.files import Manifest
@@ -54,6 +54,8 @@ def job_on(host: HostSettings, spec: JobSpec) -> HostJob:
     given: dict[str, Any] = {}
     for layer in (host, spec):
         given.update({key: value for key, value in layer.items() if value is not None})
+    if image_names.is_for_apptainer(given.get("image")):
+        given.setdefault("runtime", defaults.FILE_RUNTIME)
     job = HostJob(**{key: value for key, value in given.items() if key in HostJob._fields})
     mounts = map(_at_home, [*host.get("mounts", []), *spec.get("mounts", [])])
     return job._replace(

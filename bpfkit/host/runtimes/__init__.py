@@ -10,14 +10,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.registry import Registered, Registry
-from bpfkit.errors import Problem
+from bpfkit.errors import BadInput, Problem
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.tools import Command, Output
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
-    from bpfkit.protocol.hosts import HostSettings, Image, Outcome
+    from bpfkit.protocol.hosts import GpuIdentity, HostSettings, Image, Outcome
     from bpfkit.protocol.jobs import Ending, HostCheck, InstallRecord, Launched, Started
 
 # $1 is the launcher, $2 its instructions and $3 its log.
@@ -60,6 +60,7 @@ class Place(NamedTuple):
     folder: str | None = None
     env: Mapping[str, str] = {}
     removal: Sequence[str] = ()  # a command that clears up afterwards
+    has_hosts_home: bool = False  # it is in an image, but has the host's home and terminal
 
 
 class Entering(NamedTuple):
@@ -92,7 +93,8 @@ class Installation(NamedTuple):
 
 
 class Runtime(Registered):
-    is_container: bool  # it has an image and mounts, and can be held to cores and memory
+    is_container: bool  # it has an image and mounts
+    sets_limits = False  # it can hold a job to cores and memory
     installs_as_root = False
 
     @property
@@ -104,17 +106,36 @@ class Runtime(Registered):
     def describe(self, image: str | None) -> str:
         """Finish the sentence "The job ran ...", as in "as plain processes"."""
 
+    # The fixes that `doctor` gives for a container's image. Each finishes a sentence.
+
+    def how_to_pull(self, image: str) -> str:
+        return "`bpfkit run -- true`"
+
+    def how_to_ship(self, image: str, source: str | None) -> str:
+        return f"run `bpfkit image push {image}{f' --from {source}' if source else ''}`"
+
+    def how_to_make_room(self) -> str:
+        return "remove unused images"
+
     # Before a job
 
     def refuse_if_unusable(self, *, thorough: bool) -> None:
         """Raise a `Problem` if no job could start. Only a `thorough` look may take long."""
+
+    def refuse_if_unfit(self, job: HostJob, gpus: Sequence[GpuIdentity]) -> None:
+        """Raise a `Problem` if this job could not get its limits or these GPUs."""
+        if (job.cpus or job.memory_bytes) and not self.sets_limits:
+            raise BadInput(
+                "only a container of Docker or Podman can be held to `cpus` and `memory`",
+                "use --runtime docker or podman, or drop the limit",
+            )
 
     @abstractmethod
     def examine(self, job: HostJob, *, uses_gpus: bool) -> RuntimeHealth:
         """Find what `doctor` says of it, or raise a `Problem`."""
 
     @abstractmethod
-    def surroundings(self, image: str) -> Surroundings:
+    def surroundings(self, job: HostJob) -> Surroundings:
         """Look at what a job would start from. A container runtime gives no image if the host lacks it."""
 
     def try_out(self, job: HostJob, installed: InstallRecord | None, argv: Sequence[str]) -> Output:

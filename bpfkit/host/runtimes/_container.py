@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there, write_file
-from bpfkit.host import network
 from bpfkit.host.jobs import assignment
 from bpfkit.host.jobs.folders import store, store_path
 from bpfkit.host.jobs.spec import HostJob
@@ -19,8 +18,11 @@ from bpfkit.host.users import user_name
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import MountSpec
 
-# These would change the `docker` command itself, so they cannot be passed through its environment.
-_READ_BY_DOCKER = r"PATH|HOME|LC_ALL|(DOCKER|LD|XDG|SSL)_\w+|SSH_AUTH_SOCK|GODEBUG|(?i:\w+_PROXY)"
+# These would change the engine's command itself, so they cannot be passed through its environment.
+_READ_BY_ENGINES = (
+    r"PATH|HOME|USER|TMPDIR|LC_ALL|SSH_AUTH_SOCK|GODEBUG|(?i:\w+_PROXY)"
+    r"|(DOCKER|PODMAN|CONTAINERS|DBUS|LD|XDG|SSL)_\w+|CONTAINER_(HOST|CONNECTION|SSHKEY)|STORAGE_(DRIVER|OPTS)"
+)
 _NOBODY = 65534
 
 
@@ -38,22 +40,25 @@ def user_variables(launch: Launch) -> dict[str, str]:
 
 
 def hidden_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Pick those that go through the `docker` command's environment, where `ps` does not show them."""
-    return {name: value for name, value in env.items() if not re.fullmatch(_READ_BY_DOCKER, name)}
+    """Pick those that go through the engine's environment, where `ps` does not show them."""
+    return {name: value for name, value in env.items() if not re.fullmatch(_READ_BY_ENGINES, name)}
 
 
 def run_options(launch: Launch, env: Mapping[str, str]) -> list[str]:
-    has_rdma = bool(network.rdma_adapters()) and os.path.isdir("/dev/infiniband")
-    other_groups = sorted(set(os.getgroups()) - {os.getegid()})
+    mounts = [
+        *launch.job.mounts,
+        in_its_place(_home(launch)),
+        *run_mounts(launch, ["passwd", "group", "hosts"]),
+    ]
     return [
         f"--name={name_of(launch)}",
         f"--workdir={workdir_of(launch)}",
         f"--label=bpfkit.owner={user_name(os.geteuid())}",
         f"--label=bpfkit.run={launch.folder.run}",
-        f"--user={os.geteuid()}:{os.getegid()}",
-        *(f"--group-add={gid}" for gid in other_groups),
-        *resource_options(launch.job, launch.gpus, has_rdma),
-        *mount_options(_mounts(launch)),
+        "--network=host",
+        "--init",
+        "--cap-add=SYS_NICE",
+        *mount_options(mounts),
         *env_options(env),
     ]
 
@@ -73,14 +78,8 @@ def mount_options(mounts: Sequence[MountSpec]) -> list[str]:
     return options
 
 
-def resource_options(job: HostJob, gpus: list[int], has_rdma: bool) -> list[str]:
-    options = ["--network=host", "--init", f"--shm-size={job.shm_bytes}", "--cap-add=SYS_NICE"]
-    if gpus:  # without the inner quotes, Docker splits the list at its commas
-        options.append(f'--gpus="device={",".join(map(str, gpus))}"')
-    if gpus or has_rdma:
-        options.append("--ulimit=memlock=-1")
-    if has_rdma:
-        options += ["--device=/dev/infiniband", "--cap-add=IPC_LOCK"]
+def limit_options(job: HostJob) -> list[str]:
+    options = [f"--shm-size={job.shm_bytes}"]
     if job.cpus:
         options.append(f"--cpus={job.cpus:g}")
     if job.memory_bytes:
@@ -102,16 +101,25 @@ def write_etc(launch: Launch) -> None:
         groups[number] = f"{_group_name(number)}:x:{number}:{user}"
     write_file(f"{control}/passwd", "\n".join(users) + "\n", 0o644)
     write_file(f"{control}/group", "\n".join(groups.values()) + "\n", 0o644)
-    write_file(f"{control}/hosts", assignment.hosts_file(read_if_there("/etc/hosts"), launch.peers), 0o644)
+    write_hosts(launch)
 
 
-def _mounts(launch: Launch) -> list[MountSpec]:
+def write_hosts(launch: Launch) -> None:
+    hosts = assignment.hosts_file(read_if_there("/etc/hosts"), launch.peers)
+    write_file(f"{launch.folder.control}/hosts", hosts, 0o644)
+
+
+def in_its_place(path: str) -> MountSpec:
     """Our folders have the same paths inside as outside, so that a path in a log means one thing."""
-    folder, mounts = launch.folder, list(launch.job.mounts)
-    for path in (_home(launch), folder.out, folder.control, folder.work, folder.checkpoint):
-        mounts.append({"source": path, "target": path})
-    mounts.append({"source": launch.library, "target": launch.library, "read_only": True})
-    for name in ("passwd", "group", "hosts"):
+    return {"source": path, "target": path}
+
+
+def run_mounts(launch: Launch, in_etc: Sequence[str]) -> list[MountSpec]:
+    """List the run's folders, and those of our files in /etc that the job does not mount itself."""
+    folder = launch.folder
+    mounts = list(map(in_its_place, (folder.out, folder.control, folder.work, folder.checkpoint)))
+    mounts.append({**in_its_place(launch.library), "read_only": True})
+    for name in in_etc:
         if all(mount["target"] != f"/etc/{name}" for mount in launch.job.mounts):
             mounts.append({"source": f"{folder.control}/{name}", "target": f"/etc/{name}", "read_only": True})
     return mounts
