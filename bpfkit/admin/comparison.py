@@ -18,10 +18,7 @@ Healths = Mapping[str, Health]  # by host
 _TOO_LITTLE_BYTES = 1 << 30
 _LITTLE_BYTES = 10 << 30
 _CLOCKS_AGREE_WITHIN_S = 0.1
-_MAKING_ROOM = {
-    "runs": "remove old runs with `bpfkit clean`, or set bpfkit_dir to a larger disk",
-    "images": "remove unused images; see `docker system df`",
-}
+_MAKING_ROOM = "remove old runs with `bpfkit clean`, or set bpfkit_dir to a larger disk"
 
 
 def compare(healths: Healths, clocks: Mapping[str, ClockOffset]) -> list[Finding]:
@@ -50,14 +47,14 @@ def _images(healths: Healths) -> Iterator[Finding]:
     for name, images in by_name.items():
         ids = {host: image["id"].removeprefix("sha256:")[:12] for host, image in images.items() if image}
         odd, usual = odd_ones({host: image["content"] for host, image in images.items() if image})
-        push = f"`bpfkit image push {name} --from {usual}`" if usual else f"`bpfkit image push {name}`"
         for host in images:
+            ship = RUNTIMES[healths[host]["runtime_name"]].how_to_ship(name, usual)
             if host not in ids:
                 found = f"{name} is not here, so a start will try to pull it"
-                yield Finding(host, "image", "warning", found, f"if it is in no registry, run {push}")
+                yield Finding(host, "image", "warning", found, f"if it is in no registry, {ship}")
             elif host in odd:
                 found = f"{name} is {ids[host]} here, but {ids[usual]} on {usual}"
-                yield Finding(host, "image", "problem", found, f"if {usual} has the right one, run {push}")
+                yield Finding(host, "image", "problem", found, f"if {usual} has the right one, {ship}")
             else:
                 yield Finding(host, "image", "ok", f"{name} ({ids[usual]})")
 
@@ -141,7 +138,7 @@ def _rdma(healths: Healths) -> Iterator[Finding]:
         elif not rdma["has_devices"]:
             found = f"{names} is active, but there is no /dev/infiniband"
             yield Finding(host, "rdma", "problem", found, f"run `sudo modprobe ib_uverbs`, {without}")
-        elif not RUNTIMES[health["runtime_name"]].is_container and not rdma["may_lock_memory"]:
+        elif health["runtime"] and not (health["runtime"].get("lifts_memlock") or rdma["may_lock_memory"]):
             fix = "set memlock to unlimited in /etc/security/limits.conf"
             yield Finding(host, "rdma", "warning", f"{names} is active, but locked memory is limited", fix)
         else:
@@ -156,7 +153,8 @@ def _disks(healths: Healths) -> Iterator[Finding]:
             if disk["free_bytes"] < _LITTLE_BYTES:
                 status: Status = "problem" if disk["free_bytes"] < _TOO_LITTLE_BYTES else "warning"
                 found = f"only {format_size(disk['free_bytes'])} free for {use} in {disk['path']}"
-                yield Finding(host, "disk", status, found, _MAKING_ROOM[use])
+                fix = _MAKING_ROOM if use == "runs" else RUNTIMES[health["runtime_name"]].how_to_make_room()
+                yield Finding(host, "disk", status, found, fix)
         least = min((disk["free_bytes"] for disk in disks.values()), default=0)
         if least >= _LITTLE_BYTES:
             roomy[host] = least

@@ -87,6 +87,8 @@ def _runtime(host: str, health: Health) -> Iterator[Finding]:
         yield Finding(
             host, check, "problem" if "fix" in runtime else "ok", runtime["found"], runtime.get("fix")
         )
+        for caution in runtime.get("cautions", []):
+            yield Finding(host, check, "warning", caution["found"], caution["fix"])
     for source in health["missing_mounts"]:
         yield Finding(host, "mounts", "problem", f"{source} does not exist", "make it, or mend `mounts:`")
 

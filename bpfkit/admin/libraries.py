@@ -22,7 +22,8 @@ def diagnose(host: str, health: Health, job: Job, *, has_peers: bool) -> list[Fi
     if not runtime or not gpus or not gpus["chosen"]:
         return []
     if not found:
-        fix = f"run `bpfkit exec -- docker pull {runtime.get('image_name')}`, and doctor again"
+        pull = RUNTIMES[health["runtime_name"]].how_to_pull(runtime.get("image_name", ""))
+        fix = f"run {pull}, and doctor again"
         return [Finding(host, _CHECK, "warning", "not looked at, as the image is not here", fix)]
     capabilities = gpus.get("capabilities", [])
     faults = [*_lacking(host, health, found, job, has_peers), *_unfit_torch(host, found, capabilities)]

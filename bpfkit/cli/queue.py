@@ -88,7 +88,7 @@ def queue() -> None:
     "--sensitivity", type=Path, multiple=True, metavar="FILE", help="Models, as `sweep` measures them."
 )
 @click.option("--slots", type=click.IntRange(1, 4096), metavar="N", help="For hosts with no bpfkit_slots.")
-@click.option("--runtime", metavar="docker|process", help="In containers, or as plain processes.")
+@click.option("--runtime", metavar="NAME", help="docker, podman, apptainer or process.")
 @click.option("--image", metavar="IMAGE", help="For jobs that name none.")
 @dry_run_option
 def serve(

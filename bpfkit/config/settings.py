@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from bpfkit.common import image_names
 from bpfkit.common.parse import parse_gpus, parse_mount, parse_number
 from bpfkit.config.host import Gpus, Mount
 from bpfkit.config.job import Wish
@@ -44,7 +45,9 @@ def read_interface(value: Value) -> str:
 
 
 def read_image(value: Value) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]*", image := value.text()):
+    if image_names.is_path(image := value.text()) or image_names.split_archive(image):
+        return image_names.from_folder(image, str(value.base))
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]*", image):
         value.fail(f"{image!r} is not an image's name. Write one such as my-torch:1")
     return image
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from bpfkit.common import defaults
+from bpfkit.common import defaults, image_names
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job, Wish
 from bpfkit.host.conditions import sites
@@ -29,6 +29,8 @@ def gpus_of(job: Job, host: Host) -> GpuChoice:
 
 def runtime_of(job: Job, host: Host) -> str:
     usual = defaults.LOCAL_RUNTIME if host.local and not job.image else defaults.RUNTIME
+    if image_names.is_for_apptainer(job.image or (host.image if usual == defaults.RUNTIME else None)):
+        usual = defaults.FILE_RUNTIME
     return job.runtime or host.runtime or usual
 
 

@@ -9,8 +9,10 @@ class ShareAxis(Axis):
     is_tried_first = True
 
     def gpus_on_each_host(self, variation: Variation) -> int:
-        if not all(RUNTIMES[found["runtime"]].is_container for found in variation.hosts.values()):
-            raise InputError("only a container can be held to cores and memory per GPU; use --runtime docker")
+        if not all(RUNTIMES[found["runtime"]].sets_limits for found in variation.hosts.values()):
+            raise InputError(
+                "only a container can be held to cores and memory per GPU; use --runtime docker or podman"
+            )
         count, *others = sorted(set(variation.gpus_by_host.values()))
         if others:
             raise InputError(

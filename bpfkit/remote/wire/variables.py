@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 from bpfkit.assets import asset
-from bpfkit.common import defaults, profilers
+from bpfkit.common import defaults, image_names, profilers
 from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
 from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
 from bpfkit.common.spelling import suggestion
@@ -191,6 +191,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "metrics": lambda given: {parse_metric_name(name): parse_pattern(text) for name, text in given.items()},
     "until": parse_until,
     "timeout_s": lambda value: parse_duration(_as_text(value)),
+    "image": lambda value: image_names.from_folder(_as_text(value), "."),
     "runtime": lambda value: _choice(value, RUNTIMES.names()),
     "limiter": lambda value: _choice(value, limiters()),
 }

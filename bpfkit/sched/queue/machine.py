@@ -110,10 +110,10 @@ class Machine:
         return Seat(share.server, _neighbours(free, share.gpus), share.cores, share.memory_gb)
 
     def allocation(self, seat: Seat) -> JobSpec:
-        """Put a seat in the keys of a host's job. Only a container can be held to cores and memory."""
+        """Put a seat in the keys of a host's job. Not every runtime can hold it to cores and memory."""
         assert self.offer is not None
         gpus: JobSpec = {"gpus": list(seat.slots) if self.offer.has_gpus else [], "nproc": len(seat.slots)}
-        if not self.runtime.is_container:
+        if not self.runtime.sets_limits:
             return gpus
         cores = max(round(min(seat.cores, self.offer.cores_present), 2), 0.01)  # Docker refuses others
         return {**gpus, "cpus": cores, "memory_bytes": int(seat.memory_gb * GB)}
