@@ -12,6 +12,7 @@ from bpfkit.errors import InputError
 from bpfkit.records.store import RunStore
 from bpfkit.remote.cluster import Cluster
 from bpfkit.report.run.shown import ShownRun
+from bpfkit.runs.allocation import open_cluster
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import SILENT, Listener
 from bpfkit.runs.start import Start, StartOptions
@@ -131,4 +132,4 @@ class _Lines(Listener):
 
 
 def _cluster(project: Project, inventory: StrPath | None, hosts: str | None) -> Cluster:
-    return Cluster(load_inventory(project, [os.fspath(inventory)] if inventory else [], hosts))
+    return open_cluster(load_inventory(project, [os.fspath(inventory)] if inventory else [], hosts), project)

@@ -114,8 +114,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a job's log may hold what this terminal cannot show
     signal.signal(signal.SIGTERM, _interrupt)
     atexit.register(gc.freeze)  # a last search for garbage would add a tenth to a short command
-    try:
-        sys.exit(cli.main(args, prog_name="bpfkit", standalone_mode=False))
+    try:  # --sbatch repeats the arguments in the batch job
+        sys.exit(cli.main(args, prog_name="bpfkit", standalone_mode=False, obj=args))
     except click.ClickException as error:
         if as_json:
             fail(error.format_message(), error.exit_code, as_json=True)

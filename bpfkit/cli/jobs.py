@@ -11,6 +11,7 @@ from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_table, shown_path
 from bpfkit.cli.target import Target, interface_option, on_hosts, run_argument
 from bpfkit.cli.terminal import Terminal, print_replies
+from bpfkit.common.defaults import SLURM_FOLDER
 from bpfkit.common.format import printable
 from bpfkit.errors import fold
 from bpfkit.host.conditions.kinds import quantities
@@ -44,7 +45,7 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
         ranks = rank_commands(cluster, run) if options.manual else []
     summary.print_start(run)
     if as_json:
-        started = {"run": run.id, "path": str(run.path)}
+        started = {"run": run.id, "path": str(run.path), "slurm_job": run.slurm_job}
         print_json({**started, "ranks": ranks} if ranks else started)
     elif ranks:
         for rank in ranks:
@@ -59,29 +60,41 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 @run_argument
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
+    from bpfkit.cli import submitted
     from bpfkit.records.hangs import find_hang
     from bpfkit.records.store import RunStore
-    from bpfkit.runs import follow, ownership
+    from bpfkit.runs import batch, follow, ownership
+    from bpfkit.slurm.jobs import look_up
 
-    project = target.project()
+    project, submission = target.project(), target.submission(name)
     store = RunStore(project.runs_dir)
-    run = store.find(name) if name else store.latest()
+    run = submission.latest_run() if submission else store.find(name) if name else store.latest()
+    job = submission.job() if submission else look_up(run.slurm_job) if run and run.slurm_job else None
+    submitted.settle(target, run)
+    if submission and job and (run is None or (submission.is_sweep and run.is_final)):
+        return submitted.status_without_run(submission, job, as_json=as_json)
     cluster = target.cluster_of(run, project) if run and not target.names_hosts else target.cluster(project)
     with cluster:
         hosts = follow.status(cluster, run.id if run else None)
         absent = cluster.subset(host["host"] for host in hosts if host["state"] == "absent")
         other_owners = ownership.other_owners(run, absent.probe().ok) if run else {}
+    if run and run.slurm_job:
+        hosts = [follow.as_recorded(host, run) for host in hosts]
     for line in fold((host, str(problem)) for host, problem in other_owners.items()):
         note(line)
     run_id = next((host["run"] for host in hosts if host["run"]), None)
     conditions = [(host["host"], held) for host in hosts for held in host["conditions"]]
-    if run and not name and not target.names_hosts:
+    if run and not name and not target.names_hosts and not job:
         conditions += conditions_beside(target, project, cluster.names)
     hang = find_hang({host["host"]: host for host in hosts if host["state"] == "running"})
     if as_json:
         held = [{"host": name, **held} for name, held in conditions]
-        print_json({"run": run_id, "hosts": hosts, "conditions": held, "hang": str(hang) if hang else None})
+        print_json({"run": run_id, "hosts": hosts, "conditions": held, "hang": str(hang) if hang else None, **submitted.slurm_keys(job)})
     else:
+        if job:
+            click.echo(batch.describe(job))
+        if submission:
+            submitted.print_sweep_progress(submission)
         click.echo(f"run {run_id}" if run_id else "no run")
         rows = ([h["host"], h["state"], h["exit_code"], h["step"], phrases.state(h)] for h in hosts)
         print_table(["HOST", "STATE", "EXIT CODE", "STEP", ""], rows)
@@ -103,12 +116,23 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
 def logs(target: Target, name: str | None, keep_on: bool, rank: int | None, as_json: bool) -> None:
     """Print a run's logs."""
     from bpfkit.cli.log_output import json_logs, printed_logs
+    from bpfkit.cli.submitted import read_batch_log
     from bpfkit.runs.logs import read_logs
 
-    run, cluster = target.run(name)
-    output = json_logs(run=run.id) if as_json else printed_logs(labelled=rank is None)
-    with suppress(BrokenPipeError), output as listener, cluster:  # the pipe breaks under `| head`
-        read_logs(cluster, run, listener, rank, keep_on)
+    submission = target.submission(name)
+    if submission and submission.is_sweep and rank is not None:
+        submission = None  # the rank is one of its latest run
+    run_id = submission.id if submission else target.run(name)[0].id
+    is_labelled = rank is None and not (submission and submission.is_sweep)
+    output = json_logs(run=run_id) if as_json else printed_logs(labelled=is_labelled)
+    with suppress(BrokenPipeError), output as listener:  # the pipe breaks under `| head`
+        if submission:
+            read_batch_log(submission, listener, keep_on=keep_on)
+            if submission.is_sweep or not (begun := submission.latest_run()) or not begun.has_started:
+                return
+        run, cluster = target.run(name)
+        with cluster:
+            read_logs(cluster, run, listener, rank, keep_on)
 
 
 @click.command()
@@ -119,11 +143,20 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 
     Ctrl-C ends the waiting, not the job.
     """
+    from bpfkit.cli import submitted
     from bpfkit.runs.lifecycle import wait_for
 
-    run, cluster = target.run(name, as_a_whole=True)
-    with cluster:
-        wait_for(cluster, run, Terminal())
+    if submission := target.submission(name):
+        run = submitted.wait_for_end(target, submission)
+        if submission.is_sweep:
+            from bpfkit.cli.sweep import print_stored
+
+            print_stored(run.path.parent, as_json=as_json)
+            return 0
+    else:
+        run, cluster = target.run(name, as_a_whole=True)
+        with cluster:
+            wait_for(cluster, run, Terminal())
     summary.print_outcome(run, as_json=as_json)
     summary.print_failure(run)
     return run.exit_code
@@ -136,9 +169,12 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 @click.option("--now", is_flag=True, help="Give the job a second to end, not half a minute.")
 def stop(target: Target, name: str | None, now: bool, dry_run: bool, as_json: bool) -> int:
     """Stop a run, and undo the conditions that it set."""
+    from bpfkit.cli import submitted
     from bpfkit.runs import follow
     from bpfkit.runs.lifecycle import record_uncollected
 
+    if submission := target.submission(name):
+        return submitted.stop(target, submission, dry_run=dry_run, as_json=as_json)
     run, cluster = target.run(name, as_a_whole=True)
     with cluster:
         stopped = follow.stop(cluster, run, now=now, dry_run=dry_run)
@@ -159,9 +195,15 @@ def ls(target: Target, last: int | None, as_json: bool) -> None:
     from bpfkit.records.store import RunStore
 
     runs_dir = target.project().runs_dir
-    rows = [run.row() for run in RunStore(runs_dir).single_runs(last, on_damage=note)]
+    runs = list(RunStore(runs_dir).single_runs(last, on_damage=note))
+    batch_jobs = []
+    if (runs_dir / SLURM_FOLDER).is_dir():  # most have none, and `ls` should not load all that it takes
+        from bpfkit.cli import submitted
+
+        batch_jobs = submitted.catch_up(target, runs, as_json=as_json)
+    rows = [run.row() for run in runs]
     if as_json:
-        print_json({"runs": rows})
+        print_json({"runs": rows, "submitted": batch_jobs})
     elif rows:
         header = ["RUN", "STATE", "HOSTS", "CONDITIONS", "STEP MS", "SAMPLES/S", "VALID", "JOB"]
         print_table(header, map(_cells, rows))

@@ -32,7 +32,7 @@ def print_dry_run(start: "Start", *, as_json: bool) -> None:
 
 
 def print_start(run: Run) -> None:
-    note(f"started run {run.id}")
+    note(f"started run {run.id}" + (f" in Slurm job {run.slurm_job}" if run.slurm_job else ""))
     for host in run.hosts:
         gpus = [gpu["index"] for gpu in host["gpus"]]
         device = numbered("GPU", gpus) if gpus else "the CPU"
@@ -44,7 +44,7 @@ def print_start(run: Run) -> None:
 def print_outcome(run: Run, *, as_json: bool) -> None:
     if as_json:
         print_json(
-            {"run": run.id, "path": str(run.path), **run.result, "conditions": run.record["conditions"]}
+            {"run": run.id, "path": str(run.path), "slurm_job": run.slurm_job, **run.result, "conditions": run.record["conditions"]}
         )
         return
     result = run.result

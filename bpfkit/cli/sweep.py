@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bpfkit.cli import batch
+from bpfkit.cli.batch import sbatch_option
 from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
 from bpfkit.cli.report import baseline_option
@@ -16,7 +18,11 @@ from bpfkit.storage import write_atomically
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep.report import SweepReport
-    from bpfkit.sweeps.runner import SweepPlan
+    from bpfkit.config.project import Project
+    from bpfkit.runs.start import StartOptions
+    from bpfkit.runs.submission import Submission
+    from bpfkit.sweeps.results import Results
+    from bpfkit.sweeps.runner import Runner, SweepPlan
 
 
 axis_options = options(
@@ -44,9 +50,10 @@ sweep_options = options(
 @axis_options
 @sweep_options
 @baseline_option
+@sbatch_option
 @job_options
 def sweep(
-    target: Target, as_json: bool, dry_run: bool, redo: bool, baseline: tuple[str, ...], **flags: Any
+    target: Target, as_json: bool, dry_run: bool, redo: bool, baseline: tuple[str, ...], sbatch: str | None, **flags: Any
 ) -> int:
     """Run a job at each combination of values, and draw the figures.
 
@@ -57,10 +64,22 @@ def sweep(
     """
     from bpfkit.config.sweep import as_overrides
     from bpfkit.report.sweep.baseline import check_baseline
-    from bpfkit.report.sweep.report import SweepReport
+    from bpfkit.runs.batch import ANY_HOSTS
+    from bpfkit.runs.submission import Submission
+    from bpfkit.sweeps import grid
     from bpfkit.sweeps.runner import Runner
+    from bpfkit.sweeps.starter import read_inputs
 
     settings, start_options = split_flags(flags)
+    if sbatch is not None:
+        submission = Submission.enclosing()
+        project = batch.project_of(target, as_overrides(settings), submission)
+        if submission:
+            return _in_batch_job(submission, target._replace(hosts=None), project, start_options, baseline, redo=redo)
+        grid.axes_of(project.sweep)  # so that a mistake shows now, and not after the wait
+        inputs = read_inputs(project, ANY_HOSTS, start_options)
+        batch.submit("sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json)
+        return 0
     project = target.project(as_overrides(settings))
     with target.cluster(project) as cluster:
         runner = Runner(cluster, project, start_options, Terminal(), redo=redo)
@@ -69,6 +88,40 @@ def sweep(
             _print_dry_run(runner.dry_run(), as_json=as_json)
             return 0
         results = runner.go()
+    return _conclude(runner, results, baseline, as_json=as_json)
+
+
+def _in_batch_job(
+    submission: "Submission",
+    target: Target,
+    project: "Project",
+    options: "StartOptions",
+    baseline: tuple[str, ...],
+    *,
+    redo: bool,
+) -> int:
+    """After a requeue, the sweep must go on in its folder, and must not redo its points a second time."""
+    from msgspec.structs import replace
+
+    from bpfkit.report.sweep.baseline import check_baseline
+    from bpfkit.sweeps.requeue import requeued_if_cut_short
+    from bpfkit.sweeps.runner import Runner
+
+    if begun := submission.target:
+        project = replace(project, sweep=replace(project.sweep, name=begun.name))
+    with target.cluster(project) as cluster:
+        runner = Runner(cluster, project, submission.as_submitted(options), Terminal(), redo=redo and not begun)
+        check_baseline(baseline, project.sweep.axes, runner.folder)
+        submission.set_target(runner.folder.name)
+        with requeued_if_cut_short(runner):
+            code = _conclude(runner, runner.go(), baseline, as_json=False)
+    submission.drop_copies()
+    return code
+
+
+def _conclude(runner: "Runner", results: "Results", baseline: tuple[str, ...], *, as_json: bool) -> int:
+    from bpfkit.report.sweep.report import SweepReport
+
     report = SweepReport(results, baseline=baseline)
     report.write()
     if not as_json:
@@ -81,6 +134,14 @@ def sweep(
     if untidy := results.after_tasks_failed():
         note(f"the `after:` tasks failed for {untidy} of {counted(len(results.runs), 'run')}")
     return int(bool(failed or untidy))
+
+
+def print_stored(folder: Path, *, as_json: bool) -> None:
+    from bpfkit.report.sweep.report import SweepReport
+    from bpfkit.sweeps.journal import Journal
+    from bpfkit.sweeps.results import Results
+
+    report_on_sweep(SweepReport(Results(Journal.open(folder))), html=None, csv=None, as_json=as_json)
 
 
 def report_on_sweep(report: "SweepReport", *, html: Path | None, csv: Path | None, as_json: bool) -> None:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from bpfkit.cli.output import json_option, note
-from bpfkit.errors import InputError
+from bpfkit.errors import BpfkitError, InputError
 
 if TYPE_CHECKING:
     from bpfkit.config.host import Inventory
-    from bpfkit.config.project import Project
+    from bpfkit.config.project import Project, SavedFile
     from bpfkit.records.run import Run
     from bpfkit.remote.cluster import Cluster
+    from bpfkit.runs.submission import Submission
 
 Command = Callable[..., Any]
 
@@ -25,16 +26,17 @@ class Target(NamedTuple):
     inventories: tuple[str, ...]
     hosts: str | None
     limit: str | None
+    connection: str | None = None
     interface: str | None = None
 
     @property
     def names_hosts(self) -> bool:
         return bool(self.inventories) or self.hosts is not None
 
-    def project(self, overrides: Mapping[str, object] = {}) -> "Project":
+    def project(self, overrides: Mapping[str, object] = {}, saved: "SavedFile | None" = None) -> "Project":
         from bpfkit.config.project import load_project
 
-        return load_project(self.config, {"interface": self.interface, **overrides})
+        return load_project(saved or self.config, {"interface": self.interface, "connection": self.connection, **overrides})
 
     def inventory(self, project: "Project") -> "Inventory":
         from bpfkit.config.inventory import load_inventory
@@ -45,9 +47,15 @@ class Target(NamedTuple):
         return inventory
 
     def cluster(self, project: "Project") -> "Cluster":
-        from bpfkit.remote.cluster import Cluster
+        from bpfkit.runs.allocation import open_cluster
 
-        return Cluster(self.inventory(project))
+        return open_cluster(self.inventory(project), project)
+
+    def submission(self, name: str | None) -> "Submission | None":
+        """Find what was submitted with --sbatch, if the name means that."""
+        from bpfkit.runs.submission import meant_by
+
+        return meant_by(name, self.project().runs_dir)
 
     def run(self, name: str | None, *, as_a_whole: bool = False) -> "tuple[Run, Cluster]":
         """Find a run and its hosts. -i and -H can say how to reach them; only --limit leaves some out."""
@@ -56,7 +64,10 @@ class Target(NamedTuple):
         if as_a_whole and self.limit is not None:
             raise InputError("--limit: a run's hosts work as one, so this command is for all of them")
         project = self.project()
-        run = RunStore(project.runs_dir).find(name)
+        submission = self.submission(name)
+        run = submission.latest_run() if submission else RunStore(project.runs_dir).find(name)
+        if run is None:
+            raise BpfkitError("the batch job has made no run so far; see `bpfkit status`")
         return run, self.cluster_of(run, project)
 
     def cluster_of(self, run: "Run", project: "Project") -> "Cluster":
@@ -89,14 +100,17 @@ def on_hosts(command: Command) -> Command:
             "-H", "--hosts", metavar="HOSTS", help="Names, ssh aliases or a range such as gpu[1-4]."
         ),
         click.option("-l", "--limit", metavar="PATTERN", help="Only these of the listed hosts."),
+        click.option(
+            "--connection", metavar="ssh|srun", help="The way to the hosts.  [default: ssh; srun in a Slurm job]"
+        ),
         click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml."),
         json_option,
     )
     @functools.wraps(command)
     def with_target(
-        config: Path | None, inventory: tuple[str, ...], hosts: str | None, limit: str | None, **rest: Any
+        config: Path | None, inventory: tuple[str, ...], hosts: str | None, limit: str | None, connection: str | None, **rest: Any
     ) -> Any:
-        return command(Target(config, inventory, hosts, limit), **rest)
+        return command(Target(config, inventory, hosts, limit, connection), **rest)
 
     return with_target
 

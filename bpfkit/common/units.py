@@ -26,6 +26,10 @@ class Unit(ABC):
     def format(self, value: float) -> str:
         return f"{value:g} {self.symbol}".rstrip()
 
+    def as_typed(self, value: float) -> str:
+        """Word a value for a flag."""
+        return self.format(value).replace(" ", "")
+
     def scale_for(self, largest: float) -> tuple[str, int]:
         """Choose the symbol for a figure's axis that reaches `largest`, and the size of that unit."""
         return self.symbol, 1
@@ -60,6 +64,9 @@ class BitsPerSecond(Unit):
 
     def format(self, value: float) -> str:
         return format_rate(value)
+
+    def as_typed(self, value: float) -> str:
+        return super().as_typed(value).lower().replace("/s", "")
 
     def scale_for(self, largest: float) -> tuple[str, int]:
         return ("Gbit/s", 10**9) if largest > 10**9 else ("Mbit/s", 10**6)

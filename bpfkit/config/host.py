@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 from bpfkit.protocol.hosts import HostSettings
 
@@ -24,6 +25,16 @@ class Slots(Struct, frozen=True):
     memory_bytes: int | None = None
 
 
+class Allotment(Struct, frozen=True):
+    """A host's part in a Slurm job."""
+
+    job: int
+    restarts: int  # a job that is requeued keeps its number, and gets other hosts
+    gpu_count: int
+    gpus: tuple[int, ...] = ()  # as nvidia-smi numbers them in the job's steps
+    shares_dir: bool = False  # whether this machine sees the host's `dir`
+
+
 class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An inventory sets the fields from `interface` on with variables named `bpfkit_<field>`."""
 
@@ -35,6 +46,8 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ssh_args: tuple[str, ...] = ()  # -F, -i, -o and the like
     python: str = "python3"
     sudo_password: str | None = None  # from ansible_become_password; never stored
+    slurm: Allotment | None = None
+    is_stand_in: bool = False  # this machine works on the host's files, in a folder that they share
 
     interface: str | None = None
     gpus: Gpus | None = None
@@ -52,6 +65,13 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether it is this machine."""
         return self.transport == "local"
 
+    @property
+    def shares_dir(self) -> bool:
+        return self.slurm is not None and self.slurm.shares_dir
+
+    def stand_in(self) -> "Host":
+        return replace(self, transport="local", slurm=None, is_stand_in=True)
+
     def settings(self) -> HostSettings:
         """Pick what the host program is told."""
         return {
@@ -65,6 +85,8 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "env": self.env,
             "dir": self.dir,
             "grace_s": self.grace_s,
+            "slurm": {"job": self.slurm.job, "gpus": list(self.slurm.gpus)} if self.slurm else None,
+            "is_stand_in": self.is_stand_in,
         }
 
 
@@ -75,6 +97,11 @@ class Inventory(Struct, frozen=True):
     listed: tuple[str, ...] = ()  # all its hosts' names, before any --limit
     groups: dict[str, set[str]] = {}
     is_from_a_flag: bool = False  # whether -H listed the hosts
+
+    @property
+    def slurm(self) -> Allotment | None:
+        """The part of the first host that is in a Slurm job."""
+        return next((host.slurm for host in self.hosts if host.slurm), None)
 
 
 THIS_MACHINE = Inventory((Host(name="localhost", transport="local"),))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, convert
 from msgspec.structs import replace
@@ -18,12 +18,13 @@ from bpfkit.config.job import LAUNCH_MODES, Job
 from bpfkit.config.metrics import read_metrics, read_until
 from bpfkit.config.sites import TypedSites, read_sites, with_pairs
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
-from bpfkit.config.text import no_such_file
+from bpfkit.config.text import no_such_file, read_text
 from bpfkit.config.value import Value
 from bpfkit.host.conditions.kinds import quantities
 
 FORMAT = 1
 FILE_NAME = "bpfkit.yml"
+CONNECTIONS = ("ssh", "srun")
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class Project(Struct, frozen=True, kw_only=True):
     hosts: Path | str | tuple[str, ...] | None = None  # an inventory, a range or a list
     limit: str | None = None
     interface: str | None = None  # of every host, in place of the inventory's
+    connection: str | None = None  # the same for the transport
     runs_dir: Path
     folder: Path
     path: Path | None = None
@@ -43,11 +45,21 @@ class Project(Struct, frozen=True, kw_only=True):
         return replace(self, job=self.sites.place(self.job, inventory), sites=None) if self.sites else self
 
 
-def load_project(path: Path | None = None, overrides: Mapping[str, object] = {}) -> Project:
+class SavedFile(NamedTuple):
+    """A bpfkit.yml as it was at some earlier time."""
+
+    path: Path | None  # None if there was none
+    copy: Path
+
+
+def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, object] = {}) -> Project:
     """Read bpfkit.yml, and flags under its keys. Flags replace values, but add to env and mounts."""
-    path = Path(os.path.abspath(path)) if path else _default_file()
+    if isinstance(path, SavedFile):
+        path, copy = path
+    else:
+        path, copy = Path(os.path.abspath(path)) if path else _default_file(), None
     folder = path.parent if path else Path.cwd()
-    in_file = _read_file(path) if path else {}
+    in_file = _read_file(path, copy) if path else {}
     in_flags = _flags(overrides)
     given = in_file | in_flags
     sections = {
@@ -65,6 +77,7 @@ def load_project(path: Path | None = None, overrides: Mapping[str, object] = {})
         hosts=_hosts(given["hosts"]) if "hosts" in given else None,
         limit=",".join(given["limit"].texts()) if "limit" in given else None,
         interface=settings.read_interface(given["interface"]) if "interface" in given else None,
+        connection=given["connection"].choice(CONNECTIONS) if "connection" in given else None,
         runs_dir=_runs_dir(given["runs"]) if "runs" in given else folder / "runs",
         folder=folder,
         path=path,
@@ -78,10 +91,10 @@ def _default_file() -> Path | None:
     return next(filter(os.path.lexists, (Path.cwd() / FILE_NAME, Path.cwd() / "bpfkit.yaml")), None)
 
 
-def _read_file(path: Path) -> dict[str, Value]:
-    from bpfkit.config.strict_yaml import read_yaml
+def _read_file(path: Path, copy: Path | None) -> dict[str, Value]:
+    from bpfkit.config.strict_yaml import parse_yaml
 
-    document = read_yaml(path)
+    document = parse_yaml(read_text(copy or path), path)
     entries = document.mapping()
     # Before the keys are checked, since a newer format has keys that we do not know.
     if "format" in entries and (version := entries["format"].integer()) > FORMAT:
@@ -214,6 +227,7 @@ KEYS = (
     "hosts",
     "limit",
     "interface",
+    "connection",
     "runs",
     *_JOB_KEYS,
     "mounts",

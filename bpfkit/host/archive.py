@@ -45,6 +45,8 @@ def list_files(host: HostSettings, request: FolderRequest) -> FileListing:
     written = [] if request.get("checkpoint") else _written_beside_the_code(RunFolder(host, request["run"]))
     return {
         "present": os.path.isdir(root),
+        "folder": root,
+        "may_change": not RunFolder(host, request["run"]).is_settled(),
         "files": sorted(files),
         "skipped": skipped,
         "unreadable": unreadable if os.path.isdir(root) else [],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,14 +16,25 @@ if TYPE_CHECKING:
 _SHORTEST_SPAN_S = 0.4  # the kernel counts in hundredths of a second
 
 
+def usable() -> set[int]:
+    """List the cores that we may use. Slurm keeps a job to its own."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def processor_name() -> str:
+    found = re.search(r"^model name\s*: (.*)", read_if_there("/proc/cpuinfo"), re.M)
+    return found[1] if found else os.uname().machine
+
+
 class CoreMeter:
-    """Reads the work of a process with all of its descendants, beside that of the whole machine."""
+    """Reads the work of a process with all of its descendants, beside all work on the cores that we may use."""
 
     def __init__(self) -> None:
         self._strangers: set[int] = set()  # a host may have thousands, so each is read only once
 
     def read(self, root: int) -> CoreTimes | None:
-        totals = read_if_there("/proc/stat").split()
+        ours = {f"cpu{number}" for number in usable()}
+        totals = [row for row in map(str.split, read_if_there("/proc/stat").splitlines()) if row[0] in ours]
         if not totals:
             return None
         present = {int(name) for name in list_folder("/proc") if name.isdigit()}
@@ -35,9 +47,14 @@ class CoreMeter:
         # In user and system mode, with what children that have ended did.
         job_ticks = sum(int(ticks) for pid in family for ticks in stats[pid][11:15])
         # Interrupts are left out: they are mostly the job's own traffic, but count for no process.
-        user, nice, system = map(int, totals[1:4])
+        all_ticks = sum(int(ticks) for row in totals for ticks in row[1:4])  # user, nice and system
         ticks_per_s = os.sysconf("SC_CLK_TCK")
-        return {"machine_s": (user + nice + system) / ticks_per_s, "job_s": job_ticks / ticks_per_s}
+        return {
+            "machine_s": all_ticks / ticks_per_s,
+            "job_s": job_ticks / ticks_per_s,
+            "machine": processes.boot_id(),
+            "count": len(totals),
+        }
 
 
 def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse | None:
@@ -52,8 +69,8 @@ def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse 
     if span_s < _SHORTEST_SPAN_S:
         return None
     return {
-        "machine": processes.boot_id(),
-        "cores": os.cpu_count() or 1,
+        "machine": last["cores"].get("machine") or processes.boot_id(),
+        "cores": last["cores"].get("count") or len(usable()),
         "busy": (last["cores"]["machine_s"] - first["cores"]["machine_s"]) / span_s,
         "by_job": (last["cores"]["job_s"] - first["cores"]["job_s"]) / span_s,
     }

@@ -29,8 +29,9 @@ if TYPE_CHECKING:
         LinkHealth,
         RdmaHealth,
         SudoAccess,
+        SudoReply,
     )
-    from bpfkit.protocol.hosts import GpuChoice, HostSettings, Trouble
+    from bpfkit.protocol.hosts import GpuChoice, HostSettings, Nothing, Trouble
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
 
     job, probed = job_on(host, request["job"]), probe(host, {})
     runtime = RUNTIMES[job.runtime]
-    gpus = look_at("gpus", lambda: _gpus(job.gpus))
+    gpus = look_at("gpus", lambda: _gpus(host, job.gpus))
     uses_gpus = bool(gpus and gpus["chosen"])
     health = look_at("runtime", lambda: runtime.examine(job, uses_gpus=uses_gpus))
     found_libraries = None
@@ -78,6 +79,10 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
     }
 
 
+def try_sudo(host: HostSettings, request: Nothing) -> SudoReply:
+    return {"access": _sudo()}
+
+
 def _sudo() -> SudoAccess:
     """Try sudo without a prompt. -v tells those who may not use it at all from those who need a password."""
     if os.geteuid() == 0:
@@ -98,12 +103,12 @@ def _has_sudo_rs() -> bool:
     return attempt(["sudo", "--version"], timeout_s=_PATIENCE_S).text.startswith("sudo-rs")
 
 
-def _gpus(choice: GpuChoice) -> GpuHealth:
+def _gpus(host: HostSettings, choice: GpuChoice) -> GpuHealth:
     if choice == []:
         return {"chosen": [], "users": [], "absent": None}
     began = time.monotonic()
     try:
-        chosen = nvidia.chosen_gpus(choice)
+        chosen = nvidia.chosen_gpus(host, choice)
     except nvidia.NoGpu as absent:
         if choice is None:
             return {"chosen": [], "users": [], "absent": str(absent)}

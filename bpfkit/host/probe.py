@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def probe(host: HostSettings, request: Nothing) -> Probe:
     login = sys.argv[1].split()  # $SSH_CONNECTION, which sudo would have dropped from the environment
+    if len(login) == 1:  # Slurm names only the caller's address
+        login = [login[0], "", _own_address_towards(login[0]), "22"]
     found = network.addresses_and_routes()
     speeds = {interface: network.link_speed_bps(interface) for interface in found["addresses"]}
     return {
@@ -39,3 +41,11 @@ def probe(host: HostSettings, request: Nothing) -> Probe:
 
 def read_clock(host: HostSettings, request: Nothing) -> ClockReading:
     return {"time": time.time()}
+
+
+def _own_address_towards(address: str) -> str:
+    import socket
+
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as unused:
+        unused.connect((address, 1))  # it only looks the route up
+        return str(unused.getsockname()[0])

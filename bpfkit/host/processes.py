@@ -41,6 +41,10 @@ def identify(pid: int) -> ProcessId:
     return {"pid": pid, "started": _started(pid), "boot": boot_id()}
 
 
+def nobody() -> ProcessId:
+    return {"pid": 0, "started": None, "boot": boot_id()}
+
+
 def is_alive(process: ProcessId) -> bool:
     return process["started"] is not None and identify(process["pid"]) == process
 
@@ -110,9 +114,14 @@ def detach(work: Callable[[], None]) -> int:
 
 
 def leave_the_login_session() -> None:
-    """Move to the root cgroup, since systemd can be set to kill all of a session's processes at logout."""
-    if not os.path.isdir("/run/systemd/system"):
-        return
-    for hierarchy in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"):
-        with suppress(OSError), open(f"{hierarchy}/cgroup.procs", "r+") as members:
-            members.write(str(os.getpid()))
+    """Move out of the cgroups whose processes all get killed: a Slurm step's, and a login's under systemd."""
+    has_systemd = os.path.isdir("/run/systemd/system")
+    memberships = read_if_there("/proc/self/cgroup").splitlines()
+    for mount in map(str.split, read_if_there("/proc/self/mountinfo").splitlines()):
+        kind, options = mount[-3], mount[-1].split(",")
+        for _, controllers, path in (line.split(":", 2) for line in memberships):
+            is_here = kind == "cgroup" and controllers.split(",")[0] in options if controllers else kind == "cgroup2"
+            is_systemds = has_systemd and controllers in ("", "name=systemd")
+            if is_here and (is_systemds or "/slurm" in path):
+                with suppress(OSError), open(f"{mount[4]}/cgroup.procs", "r+") as members:
+                    members.write(str(os.getpid()))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from bpfkit.errors import BadInput, Problem
-from bpfkit.host import channel
+from bpfkit.host import channel, slurm_step
 
 if TYPE_CHECKING:
     from bpfkit.protocol.frames import Call, Frame
@@ -21,6 +21,7 @@ OPERATIONS = {
     "probe": ["probe", "read_clock"],
     "conditions.changes": ["apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"],
     "conditions.watcher": ["undo_overdue"],
+    "slurm_step": ["survey_step"],
     "waking": ["wake_programs"],
     "conditions.info": ["describe_conditions"],
     "jobs.check": ["check_job", "pull_image"],
@@ -33,12 +34,18 @@ OPERATIONS = {
     "jobs.shell": ["prepare_shell"],
     "queue_ops": ["survey_host", "tend_job", "settle_start", "prune_checkpoint", "drop_blobs"],
     "execute": ["execute"],
-    "health": ["examine"],
+    "health": ["examine", "try_sudo"],
     "images": ["describe_engine", "find_image", "tag_image"],
     "archive": ["list_files", "send_files", "spool_files"],
     "throughput": ["open_sink", "drain_sink", "flood_sink"],
 }
 NEEDS_ROOT = frozenset([*OPERATIONS["conditions.changes"], *OPERATIONS["conditions.watcher"]])
+# After these, the processes that the program has started are meant to last.
+ENDS_A_STEP = frozenset(["confirm_job", "confirm_conditions", "undo_conditions"])
+# Another machine can answer these, if it sees the host's store.
+NEEDS_ONLY_FILES = frozenset(
+    ["probe", "job_result", "list_files", "send_files", *OPERATIONS["jobs.state"], *OPERATIONS["jobs.stop"]]
+)
 
 
 def operation_named(name: str) -> Callable[[HostSettings, Any], Any]:
@@ -65,11 +72,15 @@ def answer(call: Call) -> Frame:
 
 def serve(calls: Iterable[bytes]) -> None:
     channel.take_over_stdout()
-    for call in calls:
+    is_a_step = False
+    for call in map(json.loads, calls):
+        is_a_step |= bool(call["host"].get("slurm"))
         with channel.beating():
-            frame = answer(json.loads(call))
+            frame = answer(call)
         channel.send(frame)
         with suppress(ChildProcessError):  # reap the watchers and jobs that have ended meanwhile
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+    if is_a_step:
+        slurm_step.outlast_children()
     os._exit(0)  # all is flushed, and tearing the interpreter down would take longer than most operations

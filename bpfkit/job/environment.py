@@ -98,6 +98,24 @@ def for_rank(rank: int, world_size: int, local_rank: int, local_size: int) -> di
     }
 
 
+def as_slurm_task(spec: Spec, local_rank: int) -> dict[str, str]:
+    """Give a rank what `srun` would, with a task for each GPU. Many scripts read nothing else."""
+    if not spec.slurm_job:
+        return {}
+    return {
+        "SLURM_JOB_ID": str(spec.slurm_job),
+        "SLURM_JOB_NODELIST": ",".join(host.name for host in spec.hosts),
+        "SLURM_NODELIST": ",".join(host.name for host in spec.hosts),
+        "SLURM_NNODES": str(len(spec.hosts)),
+        "SLURM_JOB_NUM_NODES": str(len(spec.hosts)),
+        "SLURM_NODEID": str(spec.host_index),
+        "SLURM_NTASKS": str(spec.world_size),
+        "SLURM_NTASKS_PER_NODE": str(spec.host.nproc),
+        "SLURM_PROCID": str(spec.first_rank + local_rank),
+        "SLURM_LOCALID": str(local_rank),
+    }
+
+
 def for_other_launcher(spec: Spec) -> dict[str, str]:
     """Give the variables for a command that starts the host's ranks itself.
 

@@ -39,6 +39,7 @@ def _rank(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str], local_
     rank = spec.first_rank + local_rank
     host = spec.host
     added = environment.for_rank(rank, spec.world_size, local_rank, host.nproc)
+    added.update(environment.unless_set(environ, environment.as_slurm_task(spec, local_rank)))
     if host.gpus:
         device = str(local_rank % len(host.gpus))
         added.update(environment.unless_set(environ, {"JAX_LOCAL_DEVICE_IDS": device}))

@@ -75,6 +75,7 @@ class Spec:
     stop_grace_s: float
     mpi_key: KeyPair | None
     lease: LeaseSpec | None
+    slurm_job: int | None
     timeout_s: float | None
     metrics: dict[str, str]  # patterns, by name
     until: TargetSpec | None

@@ -18,6 +18,7 @@ from bpfkit.job.children import Children, explain_start_failure
 from bpfkit.job.launch_plan import make_plan
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
 from bpfkit.job.metric_watch import MetricWatch
+from bpfkit.job.step_watch import StepWatch
 from bpfkit.job.writing import say, write_json
 
 _TICK_S = 0.2
@@ -91,6 +92,7 @@ class Supervisor:
         self._terminations = 0
         self._kill_at: float | None = None
         self._survey_at = 0.0
+        self._step = StepWatch(spec.control / "step") if spec.slurm_job else None
         self._published: set[int] | None = None
 
     def run(self) -> JobExit:
@@ -186,6 +188,8 @@ class Supervisor:
             for process in self._children.running.values():
                 log_space.reserve(self._spec.out / process.log)
             self._end_if_it_lingers()
+            if self._step and self._kill_at is None and self._step.has_ended():
+                self._abandon("stopped", "its Slurm step has ended")
 
     def _end_if_it_lingers(self) -> None:
         """Stop what is left of a script some time after its ranks have had their `--steps`."""

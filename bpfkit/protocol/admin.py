@@ -66,6 +66,10 @@ class Disk(TypedDict):
     free_bytes: int
 
 
+class SudoReply(TypedDict):
+    access: SudoAccess
+
+
 class ExamineRequest(TypedDict):
     job: JobSpec
 

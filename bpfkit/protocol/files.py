@@ -40,6 +40,8 @@ class FolderRequest(TypedDict):
 
 class FileListing(TypedDict):
     present: bool
+    folder: str
+    may_change: bool  # whether the job still runs
     files: list[ListedFile]
     skipped: list[str]
     unreadable: list[str]

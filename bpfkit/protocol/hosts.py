@@ -32,6 +32,11 @@ class MountSpec(TypedDict):
     read_only: NotRequired[bool]
 
 
+class SlurmPart(TypedDict):
+    job: int
+    gpus: list[int]  # the only ones that may be used
+
+
 class HostSettings(TypedDict):
     """The inventory's word on one host. Every operation gets it beside its request."""
 
@@ -45,6 +50,17 @@ class HostSettings(TypedDict):
     env: NotRequired[dict[str, str]]
     dir: NotRequired[str | None]
     grace_s: NotRequired[float | None]
+    slurm: NotRequired[SlurmPart | None]  # if the program runs in a step of a Slurm job
+    is_stand_in: NotRequired[bool]  # if it runs on another machine, which sees only the host's files
+
+
+class StepRequest(TypedDict):
+    files: list[str]  # that the controller has just made
+
+
+class StepSurvey(TypedDict):
+    gpus: list[int]
+    files: list[str]  # those that the host sees too
 
 
 class Network(TypedDict):

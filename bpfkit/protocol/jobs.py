@@ -7,7 +7,7 @@ from bpfkit.protocol.conditions import Ask, Held
 from bpfkit.protocol.files import Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 
-EndReason = Literal["finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed"]
+EndReason = Literal["finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed", "cancelled"]
 
 
 class ProfilerSpec(TypedDict, total=False):
@@ -86,6 +86,7 @@ class HostCheck(Probe):
     gpus: list[GpuIdentity]
     found_no_gpu: bool
     nproc: int
+    processor: str
     cores: int
     memory_bytes: int
     free_ports: list[int]
@@ -168,6 +169,7 @@ class LaunchDocument(TypedDict):
     numa_cpus: list[list[int] | None]
     confirm_within_s: float
     lease: Lease | None
+    slurm_job: int | None
     timeout_s: float | None
     metrics: dict[str, str]
     until: Until | None

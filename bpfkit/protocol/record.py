@@ -55,6 +55,21 @@ class RecordedJob(TypedDict):
     sockets_only: bool
 
 
+class RecordedAllotment(TypedDict):
+    job: int
+    restarts: int
+    gpu_count: int
+    gpus: list[int]
+    shares_dir: bool
+
+
+class CutOff(TypedDict):
+    """The end of a Slurm job's hold on its hosts."""
+
+    why: str
+    time: float | None
+
+
 class Connection(TypedDict, total=False):
     """How to reach a host again. Defaults are left out."""
 
@@ -67,6 +82,7 @@ class Connection(TypedDict, total=False):
     python: str
     dir: str
     grace_s: float
+    slurm: RecordedAllotment
 
 
 class ClockOffset(TypedDict):
@@ -217,3 +233,4 @@ class RunRecord(Context):
     conditions: list[RecordedCondition]
     result: RunResult | None
     after_tasks_ran: NotRequired[bool]
+    slurm_job: NotRequired[int]

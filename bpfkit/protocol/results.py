@@ -43,6 +43,8 @@ class CoreTimes(TypedDict):
 
     machine_s: float
     job_s: float
+    machine: NotRequired[str]  # another one may read the samples
+    count: NotRequired[int]  # of the cores
 
 
 class Sample(Traffic):

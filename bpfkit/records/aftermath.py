@@ -1,11 +1,16 @@
 """Tells what ended a job from what only followed. When one host's ranks go, the others' soon fail. Pure."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from bpfkit.protocol.record import RecordedHost
+from bpfkit.protocol.record import CutOff, RecordedHost
 from bpfkit.protocol.results import HostResult
 from bpfkit.records.metrics import host_at_target
+
+TERMINATED = 143
+_BY_A_SIGNAL = (130, 137, TERMINATED)
+_AT_ONE_TIME_S = 5  # Slurm's signals reach all hosts within this, and its clock is as close to theirs
 
 
 class Cause(NamedTuple):
@@ -44,6 +49,33 @@ def without_aftermath(
         }
 
     return {name: corrected(result) for name, result in results.items()}
+
+
+def after_cut_off(
+    results: Mapping[str, HostResult], hosts: Sequence[RecordedHost], cut_off: CutOff
+) -> dict[str, HostResult] | None:
+    """Give the hosts the ending of a job that Slurm has ended. None if the job had ended before that."""
+    signalled_at = [
+        result["ended"] or math.inf
+        for result in results.values()
+        if _may_have_been_signalled(result)
+        and (result["ended"] or math.inf) > (cut_off["time"] or 0) - _AT_ONE_TIME_S
+    ]
+    if not signalled_at and len(results) == len(hosts):
+        return None
+
+    def cancelled(result: HostResult) -> HostResult:
+        failure = result["failure"]
+        has_failed_before = failure and failure["time"] < min(signalled_at, default=0) - _AT_ONE_TIME_S
+        if result["reason"] == "finished" or (has_failed_before and not _may_have_been_signalled(result)):
+            return result
+        return {**result, "state": "exited", "failure": None, "reason": "cancelled", "exit_code": TERMINATED}
+
+    return {name: cancelled(result) for name, result in results.items()}
+
+
+def _may_have_been_signalled(result: HostResult) -> bool:
+    return result["state"] == "running" or (result["exit_code"] in _BY_A_SIGNAL and not result["timed_out"])
 
 
 def _causes(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
-from bpfkit.protocol.record import HostFailure, Learning, RecordedHost, RecordedRank, RunRecord, RunResult
+from bpfkit.protocol.record import CutOff, HostFailure, Learning, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
-from bpfkit.records.aftermath import without_aftermath
+from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import verdicts
 from bpfkit.records.hangs import find_hang
@@ -40,17 +40,19 @@ def is_final(record: RunRecord) -> bool:
     return bool(record["result"]) and all(host.get("state") == "exited" for host in record["hosts"])
 
 
-def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
+def add_results(record: RunRecord, replies: Mapping[str, HostResult], cut_off: CutOff | None = None) -> None:
     """Put the hosts' results in a record. `replies` lacks the hosts that could not be reached.
 
     A final result is never replaced.
     """
     results = {name: reply for name, reply in replies.items() if reply["state"] != "absent"}
-    if is_final(record) or (record["result"] and not results):
+    if is_final(record) or (record["result"] and not results and not cut_off):
         return
     # With a target, the time limit is how long a method may try. Not getting there is then a finding.
     may_run_out = bool(record["job"]["until"]) and not find_hang(results, _STACK_IS_KNOWN_AFTER_S)
     results = without_aftermath(results, record["hosts"], may_run_out_of_time=may_run_out)
+    cancelled = after_cut_off(results, record["hosts"], cut_off) if cut_off else None
+    results = cancelled or results
     for host in record["hosts"]:
         found = results.get(host["name"])
         host["state"] = found["state"] if found else None
@@ -64,6 +66,20 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult]) -> None:
         {"host": name, **proven} for name, result in results.items() for proven in result["conditions"]
     ]
     record["result"] = _combined(record["hosts"], RunEvidence(record["job"], results))
+    if cut_off and cancelled is not None:
+        _note_cancellation(record["hosts"], record["result"], cut_off["why"])
+
+
+def _note_cancellation(hosts: Sequence[RecordedHost], result: RunResult, why: str) -> None:
+    """Nothing outlives a Slurm job, so the run has also ended on the hosts that could not tell of it."""
+    unheard = [host for host in hosts if host["state"] is None]
+    for host in unheard:
+        host.update({"state": "exited", "reason": "cancelled", "exit_code": TERMINATED})
+    silence = fold((host["name"], _UNHEARD) for host in unheard)
+    result["reasons"] = [why, *(reason for reason in result["reasons"] if reason not in silence)]
+    result["valid"] = False
+    if not result["failure"]:
+        result.update({"state": "cancelled", "exit_code": TERMINATED})
 
 
 def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult:

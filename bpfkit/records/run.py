@@ -46,6 +46,7 @@ _FIRST_COLUMNS = (
     "command",
 )
 _NEXT_COLUMNS = ("gpu_power_w", "mean_step_ms", "warnings")
+_ADDED_WHEN_NEEDED = (*metrics.TARGET_COLUMNS, "slurm_job")
 
 
 class Run:
@@ -123,6 +124,11 @@ class Run:
         """That of the first rank that failed. It is 1 if a host, the `after:` tasks or a metric failed."""
         went_wrong = self.result.get("state") == "unknown" or "after_tasks_failed" in self.result
         return self.result.get("exit_code") or int(went_wrong or bool(self.result.get("missing_metrics")))
+
+    @property
+    def slurm_job(self) -> int | None:
+        """The number of the Slurm job that it ran in."""
+        return self.record.get("slurm_job")
 
     @property
     def has_started(self) -> bool:
@@ -222,6 +228,7 @@ class Run:
             "warnings": "; ".join(self.warnings),
             "sites": self.sites,
             "unequal": "; ".join(self.inequalities),
+            "slurm_job": self.slurm_job,
             **metrics.columns_of(self.result),
         }
 
@@ -246,11 +253,9 @@ class Run:
 
 
 def _columns_under(heading: str, row: Row) -> tuple[list[str], list[str]]:
-    """Find the columns that a table has, and those that it must gain to hold this row's metrics."""
+    """Find the columns that a table has, and those that it must gain to hold this row."""
     names = next(csv.reader([heading]), [])
     if tuple(names[: len(_FIRST_COLUMNS)]) != _FIRST_COLUMNS:  # its user has rearranged it
         return list(_FIRST_COLUMNS), []
-    of_metrics = (
-        name for name in row if name.startswith(metrics.COLUMN_PREFIX) or name in metrics.TARGET_COLUMNS
-    )
-    return names, [name for name in of_metrics if name not in names and row[name] is not None]
+    optional = (name for name in row if name.startswith(metrics.COLUMN_PREFIX) or name in _ADDED_WHEN_NEEDED)
+    return names, [name for name in optional if name not in names and row[name] is not None]

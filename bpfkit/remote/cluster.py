@@ -6,27 +6,29 @@ import threading
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 
 from bpfkit.common.spelling import suggestion
-from bpfkit.config.host import Host, Inventory
+from bpfkit.config.host import Allotment, Host, Inventory
 from bpfkit.errors import InputError, Problem
 from bpfkit.host import probe
+from bpfkit.host.serve import ENDS_A_STEP, NEEDS_ONLY_FILES
 from bpfkit.protocol.frames import Call
 from bpfkit.protocol.hosts import Nothing, Probe
 from bpfkit.remote.open_files import Turns, hosts_at_once
 from bpfkit.remote.passwords import ask_for_password
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import Session
-from bpfkit.remote.transports import Unreachable, transport_of
+from bpfkit.remote.transports import Gone, Unreachable, transport_of
 from bpfkit.remote.wire import frames
 from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
 
 T = TypeVar("T")
 # Takes the host, and an event of the type that the operation sends.
 OnEvent = Callable[[Host, Any], object]
+Role = Literal["user", "root", "stand-in"]
 
 _NEW_LOGINS_AT_ONCE = 8  # a jump host's sshd drops those beyond ten
 
@@ -40,15 +42,16 @@ class Logins:
 
     def __init__(self, password: str | None, hosts: int) -> None:
         self.password = password
-        self.sessions: dict[tuple[str, bool], Session] = {}  # by host, and whether it is root's
+        self.sessions: dict[tuple[str, Role], Session] = {}  # by host
+        self.gone: dict[tuple[str, Allotment | None], Gone] = {}
         self.as_root: set[str] = set()  # the hosts on which the login itself is root
         self.new = threading.Semaphore(_NEW_LOGINS_AT_ONCE)
         self.may_ask_a_person = True
         self.turns = Turns(hosts_at_once(hosts), self._close_sessions)
 
     def _close_sessions(self, host: str) -> None:
-        for as_root in (True, False):
-            if session := self.sessions.get((host, as_root)):
+        for role in get_args(Role):
+            if session := self.sessions.get((host, role)):
                 session.close()
 
 
@@ -92,9 +95,13 @@ class Cluster:
 
     def subset(self, names: Iterable[str]) -> Self:
         by_name = {host.name: host for host in self.hosts}
-        part = copy.copy(self)
-        part.inventory = msgspec.structs.replace(self.inventory, hosts=tuple(by_name[name] for name in names))
-        return part
+        return self.with_hosts(by_name[name] for name in names)
+
+    def with_hosts(self, hosts: Iterable[Host]) -> Self:
+        """Make a cluster of other hosts, or of the same with other settings, that shares our sessions."""
+        other = copy.copy(self)
+        other.inventory = msgspec.structs.replace(self.inventory, hosts=tuple(hosts))
+        return other
 
     def without(self, names: Collection[str]) -> Self:
         return self.subset(name for name in self.names if name not in names)
@@ -132,20 +139,22 @@ class Cluster:
         *,
         as_root: bool = False,
     ) -> ReplyT:
-        """Run an operation on one host. It runs as root if it needs to, or if it is told to."""
-        call = call_for(host, operation, request)
-        # One session for a whole command is cheaper than two, and a probe is the same for root.
-        may_share = operation is probe.probe and self._session(host, True).is_open
-        session = self.session(host, as_root=as_root or may_share or frames.needs_root(call))
-        reply: ReplyT = session.call(call, lambda event: on_event and on_event(host, event))
-        if call["op"] in frames.PROBING and reply["uid"] == 0:
-            self._logins.as_root.add(host.name)
-        return reply
+        """Run an operation on one host. It runs as root if it needs to, or if it is told to.
+
+        Once a host is gone, this machine stands in for it wherever its files are enough.
+        """
+        if self._why_gone(host) is None:
+            try:
+                return self._call(host, operation, request, on_event, as_root)
+            except Gone as gone:
+                self._logins.gone[host.name, host.slurm] = gone
+        return self._call(self._reached_as(host, operation), operation, request, on_event, as_root=False)
 
     def download(
         self, host: Host, operation: Operation[RequestT, Nothing], request: RequestT
     ) -> Generator[bytes, None, None]:
         """Yield the data that an operation sends. Stopping early closes the session."""
+        host = self._reached_as(host, operation)
         return self.session(host).download(call_for(host, operation, request))
 
     def each(self, work: Callable[[Host], T]) -> Replies[T]:
@@ -187,14 +196,44 @@ class Cluster:
 
     def python_tag(self, host: Host) -> str | None:
         """Tell which Python a host's session has started, if it has had one."""
-        sessions = (self._logins.sessions.get((host.name, as_root)) for as_root in (True, False))
+        sessions = (self._logins.sessions.get((host.name, role)) for role in get_args(Role))
         return next((session.python_tag for session in sessions if session and session.python_tag), None)
+
+    def _call(
+        self,
+        host: Host,
+        operation: Operation[RequestT, ReplyT],
+        request: RequestT,
+        on_event: OnEvent | None,
+        as_root: bool,
+    ) -> ReplyT:
+        call = call_for(host, operation, request)
+        # One session for a whole command is cheaper than two, and a probe is the same for root.
+        may_share = operation is probe.probe and self._session(host, True).is_open
+        session = self.session(host, as_root=as_root or may_share or frames.needs_root(call))
+        reply: ReplyT = session.call(call, lambda event: on_event and on_event(host, event))
+        if call["op"] in frames.PROBING and reply["uid"] == 0:
+            self._logins.as_root.add(host.name)
+        if call["op"] in ENDS_A_STEP and transport_of(host).ends_what_it_started:
+            session.close()  # a later call that is broken off would take the job with it
+        return reply
+
+    def _why_gone(self, host: Host) -> Gone | None:
+        return self._logins.gone.get((host.name, host.slurm))
+
+    def _reached_as(self, host: Host, operation: Operation[Any, Any]) -> Host:
+        gone = self._why_gone(host)
+        if gone and not (host.shares_dir and operation.__name__ in NEEDS_ONLY_FILES):
+            raise gone
+        return host.stand_in() if gone else host
 
     def _session(self, host: Host, as_root: bool) -> Session:
         sessions = self._logins.sessions
-        if self.logs_in_as_root(host) and (host.name, as_root) not in sessions:
+        if host.is_stand_in:
+            return sessions.setdefault((host.name, "stand-in"), Session(host))
+        if self.logs_in_as_root(host) and (host.name, "root" if as_root else "user") not in sessions:
             as_root = not as_root  # either does
-        return sessions.setdefault((host.name, as_root), Session(host, as_root=as_root))
+        return sessions.setdefault((host.name, "root" if as_root else "user"), Session(host, as_root=as_root))
 
     def _opened(self, host: Host, as_root: bool) -> Session:
         session = self._session(host, as_root)

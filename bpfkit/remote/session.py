@@ -34,6 +34,7 @@ class Session:
         self.python_tag: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._has_left_one_stuck = False
+        self._awaits_request = False
 
     @property
     def is_open(self) -> bool:
@@ -90,9 +91,13 @@ class Session:
         process, self._process, self.wants_password = self._process, None, False
         if process is None:
             return
-        self._cut_off(process)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_ENDS_WITHIN_S)
+        if self._awaits_request and transport_of(self.host).ends_what_it_started:
+            self._hang_up()  # the program stays for as long as anything that it has started
+        else:
+            self._cut_off(process)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_ENDS_WITHIN_S)
+        self._awaits_request = False
         for stream in (self._input, self._output, self._socket, self._errors):
             with suppress(OSError):
                 stream.close()
@@ -105,6 +110,9 @@ class Session:
     def _cut_off(self, process: "subprocess.Popen[bytes]") -> None:
         with suppress(PermissionError):  # sudo on this machine
             process.send_signal(signal.SIGKILL)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -136,6 +144,7 @@ class Session:
     def _begin(self) -> None:
         self._socket.settimeout(max((self.host.grace_s or GRACE_S) / 2, _SHORTEST_PATIENCE_S))
         self._write(frames.program_for(self.python_tag))
+        self._awaits_request = True
         if self._has_left_one_stuck:
             self._has_left_one_stuck = False
             self.call({"op": wake_programs.__name__, "host": self.host.settings(), "request": {}})
@@ -155,7 +164,7 @@ class Session:
 
     def _exchange(self, call: Call) -> Iterator[Frame]:
         self.busy = True
-        answered = False
+        self._awaits_request = answered = False
         try:
             self._write(frames.encode(call))
             stray = b""
@@ -168,7 +177,7 @@ class Session:
                 if frame is None:
                     stray += line
                 elif "reply" in frame or "error" in frame:
-                    answered = True
+                    self._awaits_request = answered = True
                     self._reply = frames.reply_in(frame, call["op"])
                 else:
                     yield frame
@@ -190,6 +199,7 @@ class Session:
         self.close()
         if unreachable := transport_of(self.host).why_lost(self.host, code or 0, said):
             return unreachable
+        said = transport_of(self.host).commands_words(said)
         last = said.splitlines()[-1] if said else f"exit code {code}"
         if self.as_root and "sudo" in said and f"{self.host.python}: command not found" not in last:
             return Problem(f"this needs root, and sudo did not give it ({last})", "ask the administrator")

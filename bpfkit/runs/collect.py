@@ -64,7 +64,10 @@ def fetch(
     def fetch_from(host: Host, advance: Advance) -> Fetched:
         folder, compression = destination / host.name, listed.ok[host.name]["compression"]
         unpack.drop_abandoned_drafts(folder)
-        for batch in unpack.batches(missing[host.name]):
+        files = missing[host.name]
+        if host.shares_dir:
+            files = unpack.take_directly(listed.ok[host.name], files, folder, advance)
+        for batch in unpack.batches(files):
             request: SendRequest = {**source, "files": batch, "compression": compression}
             with closing(cluster.download(host, send_files, request)) as pieces:
                 _receive(pieces, compression, folder, advance)

@@ -30,6 +30,7 @@ from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
 from bpfkit.runs.job_spec import ask_of, gpus_of
 from bpfkit.runs.listener import SILENT, Listener
+from bpfkit.runs.permission import refuse_what_slurm_forbids
 
 
 class Manner(NamedTuple):
@@ -90,6 +91,9 @@ def set_conditions(
             "dry_run": manner.dry_run,
         }
 
+    levels = {q: [wish.common] for name, wish in wishes.items() if wish and (q := KINDS[name].quantity)}
+    if not manner.dry_run:
+        refuse_what_slurm_forbids(cluster, levels, force=manner.force)
     with changing(cluster, changes.apply_conditions, dry_run=manner.dry_run) as change:
         if not manner.dry_run:
             cluster.become_root().all()

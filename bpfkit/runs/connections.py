@@ -55,8 +55,13 @@ def inventory_of(run: Run, preferred: Inventory | None = None) -> Inventory:
         sources = tuple(source for source in run.record["inventory"] if Path(source).exists())
         return Inventory(tuple(map(_host_from, run.hosts)), sources)
     listed = {host.name: host for host in preferred.hosts}
-    hosts = tuple(listed.get(host["name"]) or _host_from(host) for host in run.hosts)
-    return Inventory(hosts, preferred.ansible_sources)
+
+    def way_to(recorded: Host) -> Host:
+        host = listed.get(recorded.name, recorded)
+        # Under Slurm, only a way that leads to the same files will do.
+        return recorded if recorded.slurm and (not host.slurm or host.dir != recorded.dir) else host
+
+    return Inventory(tuple(way_to(_host_from(host)) for host in run.hosts), preferred.ansible_sources)
 
 
 def _connection_of(host: Host) -> Connection:

@@ -25,6 +25,7 @@ from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
+from bpfkit.remote.transports import Gone
 from bpfkit.runs import ownership
 from bpfkit.runs.listener import SILENT, Listener
 
@@ -49,6 +50,22 @@ def status(cluster: Cluster, run_id: str | None) -> list[HostStatus]:
         }
         for name in cluster.names
     ]
+
+
+def as_recorded(status: HostStatus, run: Run) -> HostStatus:
+    """Prefer the record's word on a run that has ended in a Slurm job. Only Slurm knew why it did."""
+    host = run.host_named(status["host"])
+    if not host or not run.is_final:
+        return status
+    failure = None if host["reason"] == "cancelled" else status["failure"]
+    return {
+        **status,
+        "state": "exited",
+        "reason": host["reason"],
+        "exit_code": host["exit_code"],
+        "failure": failure,
+        "error": None,
+    }
 
 
 def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False) -> Replies[Stopped]:
@@ -94,7 +111,11 @@ class Follower:
     def lost(self) -> list[str]:
         """List the hosts that have been silent for so long that waiting makes no more sense."""
         silence = {host.name: 2 * (host.grace_s or GRACE_S) for host in self.cluster.hosts}
-        return [name for name in self.problems if time.monotonic() - self._heard[name] > silence[name]]
+        return [
+            name
+            for name, problem in self.problems.items()
+            if isinstance(problem, Gone) or time.monotonic() - self._heard[name] > silence[name]
+        ]
 
     @property
     def has_gone_wrong(self) -> bool:
@@ -118,7 +139,7 @@ class Follower:
 
         replies = self.cluster.subset(self.unsettled).ask_each(follow_job, request_of, on_text)
         for name, problem in replies.failed.items():
-            if wait_s and name not in self.problems:
+            if wait_s and name not in self.problems and not isinstance(problem, Gone):
                 self.listener.note(f"{name}: {problem}. Trying again")
         self.states |= replies.ok
         self.problems = replies.failed

@@ -30,7 +30,8 @@ _EDITABLE = re.compile(r"^\s*(-e|--editable)[ =]*(?=\.)", re.M)
 class JobInputs:
     """Read once, so that every run of a sweep or a queued job gets the same."""
 
-    def __init__(self, project: Project, hosts: tuple[Host, ...], *, install: bool = False) -> None:
+    def __init__(self, project: Project, hosts: tuple[Host, ...], *, install: bool = False, copy: Path | None = None) -> None:
+        """`copy` holds the code as it was at some earlier time, and is sent in its place."""
         job = project.job
         self.profiler = load_profiler(job.profile, project.folder) if job.profile else None
         self.project_id = _id_of(project)
@@ -43,22 +44,25 @@ class JobInputs:
         if is_needed:
             _refuse_an_unknown_target(project, self.folder)
         travels = is_needed and not all(_runs_in_place(job, host) for host in hosts)
-        self.tree = workdir.code_tree(self.folder, project.runs_dir, mentions) if travels else None
+        self.tree = workdir.whole_tree(copy) if copy else None
+        if travels and not copy:
+            self.tree = workdir.code_tree(self.folder, project.runs_dir, mentions)
         if self.install and self.tree and self.install["requirements_path"] not in self.tree.entries:
             self.install["requirements_path"] = None
 
     def for_host(self, job: Job, host: Host) -> JobSpec:
         """Give the fields of a host's job that come from this machine."""
         fields: JobSpec = {"profiler": self.profiler, "project": self.project_id, "install": self.install}
-        if not _runs_in_place(job, host):
-            return {**fields, "tree": self.tree.entries if self.tree else None}
-        return {**fields, "cwd": str(self.folder), **_from_our_environment(job, host)}
+        fields |= _from_our_environment(job, host)
+        if _runs_in_place(job, host):
+            return {**fields, "cwd": str(self.folder)}
+        return {**fields, "tree": self.tree.entries if self.tree else None}
 
 
 def spec_without_files(project: Project, host: Host) -> JobSpec:
     """Describe a host's job with the Python, the install and the GPUs that a start would give it."""
     spec: JobSpec = {**job_spec.spec_of(project.job, host), "project": _id_of(project)}
-    return {**spec, **_from_our_environment(project.job, host)} if _runs_in_place(project.job, host) else spec
+    return {**spec, **_from_our_environment(project.job, host)}
 
 
 def _refuse_an_unknown_target(project: Project, folder: Path) -> None:
@@ -80,10 +84,13 @@ def _id_of(project: Project) -> str:
 
 
 def _from_our_environment(job: Job, host: Host) -> JobSpec:
+    """Give plain processes our Python, where they inherit our variables: here, and in a Slurm step."""
+    if not (host.local or host.slurm) or RUNTIMES[job_spec.runtime_of(job, host)].is_container:
+        return {}
     gpus = job_spec.gpus_of(job, host)
     return {
         "env": {"PATH": _local_path(job), **job.env},
-        "gpus": _visible_gpus() if gpus is None and host.gpus is None else gpus,
+        "gpus": _visible_gpus() if host.local and gpus is None and host.gpus is None else gpus,
     }
 
 

@@ -28,10 +28,14 @@ def gpus_of(job: Job, host: Host) -> GpuChoice:
 
 
 def runtime_of(job: Job, host: Host) -> str:
-    usual = defaults.LOCAL_RUNTIME if host.local and not job.image else defaults.RUNTIME
-    if image_names.is_for_apptainer(job.image or (host.image if usual == defaults.RUNTIME else None)):
-        usual = defaults.FILE_RUNTIME
-    return job.runtime or host.runtime or usual
+    if chosen := job.runtime or host.runtime:
+        return chosen
+    image = job.image or (None if host.local else host.image)
+    if image_names.is_for_apptainer(image):
+        return defaults.FILE_RUNTIME
+    if host.slurm:
+        return defaults.SLURM_RUNTIME if image else defaults.LOCAL_RUNTIME
+    return defaults.LOCAL_RUNTIME if host.local and not image else defaults.RUNTIME
 
 
 def spec_of(job: Job, host: Host) -> JobSpec:

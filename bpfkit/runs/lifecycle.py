@@ -17,7 +17,7 @@ from bpfkit.records.results import add_results, describe_overrun
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
-from bpfkit.runs import collect, ownership
+from bpfkit.runs import allocation, collect, ownership
 from bpfkit.runs.follow import AT_ONCE_S, Follower
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.user_tasks import run_users_tasks
@@ -68,7 +68,7 @@ def follow_and_collect(
     analysis = add_trace_results(run, listener)
     if interrupted:
         raise KeyboardInterrupt
-    if fetched.failed:
+    if fetched.failed and run.result["state"] != "cancelled":
         raise fetched.error()
     return analysis
 
@@ -78,6 +78,14 @@ def wait_for(cluster: Cluster, run: Run, listener: Listener) -> None:
     follower = Follower(cluster, run, listener)
     follower.see_it_through()
     record_uncollected(cluster.without(follower.lost), run, listener)
+
+
+def record_if_cut_off(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
+    """Record and collect a run whose Slurm job has ended with nobody there to do that."""
+    if not run.is_final and allocation.interference(run)[0]:
+        record_result(cluster, run, listener)
+        collect.collect(cluster, run, collect.patterns_of(run), listener)
+        add_trace_results(run, listener)
 
 
 def collect_and_record(
@@ -97,8 +105,11 @@ def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> No
     absent = cluster.subset(name for name, found in results.items() if found["state"] == "absent")
     if not run.is_final:
         ownership.refuse_a_colleagues(run, absent.probe().ok)
-    add_results(run.record, results)
+    cut_off, halt = (None, None) if run.is_final else allocation.interference(run)
+    add_results(run.record, results, cut_off)
     run.save()
+    if halt:
+        run.mark_invalid(halt)
     left = {name: found["still_set"] for name, found in results.items() if found["state"] == "exited"}
     _undo_leftovers(cluster, {name: kinds for name, kinds in left.items() if kinds}, listener)
 
@@ -148,7 +159,7 @@ def _interrupt(follower: Follower) -> None:
 def _run_after_tasks(cluster: Cluster, run: Run, listener: Listener) -> None:
     """Run the user's `after:` tasks once. Those of a playbook's run are left to the playbooks."""
     tasks = run.record["job"]["after"]
-    is_due = not run.record.get("after_tasks_ran") and run.result["state"] != "running"
+    is_due = not run.record.get("after_tasks_ran") and run.result["state"] not in ("running", "cancelled")
     if tasks and is_due and cluster.hosts and not run.is_by_playbook:
         run.record["after_tasks_ran"] = True
         run.save()

@@ -37,7 +37,7 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import Change, changing
 from bpfkit.remote.wire import bundle
 from bpfkit.remote.wire.frames import Operation
-from bpfkit.runs import conditions, connections, job_spec, network_choice, workdir
+from bpfkit.runs import conditions, connections, job_spec, network_choice, permission, workdir
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -55,6 +55,7 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     lease_s: float | None = None  # the job ends unless its lease is renewed this often
     checkpoint: Path | None = None  # a folder that every host gets, to resume from
     code: Code | None = None  # where the code came from, if it was read earlier
+    code_copy: Path | None = None  # and the code itself, as it was then
     context: Context | None = None
 
 
@@ -85,7 +86,7 @@ class Start:
         self.options = options
         self.listener = listener
         self.run_id = options.run_id or record.new_run_id()
-        self.inputs = inputs or JobInputs(project, cluster.hosts, install=options.install)
+        self.inputs = inputs or JobInputs(project, cluster.hosts, install=options.install, copy=options.code_copy)
         self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
         self._checks: dict[str, HostCheck] = {}
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
@@ -178,6 +179,9 @@ class Start:
 
     def _prepare(self) -> None:
         """Do all that can be done before any host starts."""
+        if not self.options.context:  # a sweep has asked once for all its runs
+            levels = permission.levels_in(self.project, swept=False)
+            permission.refuse_what_slurm_forbids(self.cluster, levels, force=self.options.force)
         if self.job.before:
             run_users_tasks(self.cluster, "before", self.job.before, self.run_id, self.listener)
         if lacking := [name for name, found in self.check().items() if found["missing_image"]]:
@@ -214,6 +218,8 @@ class Start:
             self.cluster.inventory.ansible_sources,
             self.options.code or code_in(self.inputs.folder, tree.digest if tree else None, runs_dir),
         )
+        if allotment := self.cluster.inventory.slurm:
+            contents["slurm_job"] = allotment.job
         run = Run(runs_dir / self.run_id, {**contents, **(self.options.context or Context())})
         run.save()
         return run

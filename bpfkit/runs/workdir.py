@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -50,10 +51,17 @@ class Tree:
         self.entries[name] = {"digest": digest, "executable": bool(path.stat().st_mode & 0o100)}
         self._files[digest] = path
 
+    def copy_to(self, destination: Path) -> None:
+        for name in self.entries:
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.folder / name, destination / name, follow_symlinks=False)
+
     def send(self, cluster: Cluster, listener: Listener) -> None:
         """Give each host the files that it has not had before."""
         for warning in self.warnings:
             listener.note(warning)
+        if all(host.shares_dir for host in cluster.hosts):  # one copy serves all, and we can write it
+            cluster = cluster.with_hosts([cluster.hosts[0].stand_in()])
         replies = cluster.ask(missing_blobs, Digests(digests=list(self._files))).all()
         missing = {name: reply["digests"] for name, reply in replies.items()}
         count = max(map(len, missing.values()))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from bpfkit.common.format import format_duration
-from bpfkit.errors import BpfkitError
+from bpfkit.errors import BpfkitError, HostsError
 from bpfkit.host.conditions.changes import reset_conditions
 from bpfkit.host.jobs.start import confirm_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
@@ -15,8 +15,9 @@ from bpfkit.protocol.conditions import ResetRequest
 from bpfkit.protocol.jobs import RunRequest, StopRequest
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
-from bpfkit.remote.transports import Unreachable
+from bpfkit.remote.transports import Gone, Unreachable
 from bpfkit.runs import collect
+from bpfkit.runs.connections import inventory_of
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import Listener
@@ -48,6 +49,8 @@ class Attempts:
         try:
             run = start.go()
         except BpfkitError as error:
+            if _are_gone(error):
+                self._call_off(attempt, "dropped")
             was_ready = self._wait_until(lambda: self.starter.dry_run(trial.point))
             attempt.problem = f"it could not start: {'; '.join(str(error).splitlines())}"
             self._call_off(attempt, "failed" if was_ready else "lost")
@@ -179,6 +182,8 @@ class Attempts:
             try:
                 check()
             except BpfkitError as error:
+                if _are_gone(error):
+                    raise BpfkitError(f"{error}\nin another allocation, the same command resumes the sweep") from None
                 patience = format_duration(self.sweep.patience_s)
                 if time.monotonic() >= deadline:
                     raise BpfkitError(
@@ -201,14 +206,20 @@ class Attempts:
         return None
 
     def _hosts_of(self, attempt: Attempt) -> Cluster:
-        listed = self.starter.all_hosts
+        listed, run = self.starter.all_hosts, self._run_of(attempt)
+        if run and run.slurm_job:  # it may have been an earlier job, on other hosts
+            return listed.with_hosts(inventory_of(run, listed.inventory).hosts)
         return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
+
+
+def _are_gone(error: BpfkitError) -> bool:
+    return isinstance(error, HostsError) and any(isinstance(found, Gone) for found in error.problems.values())
 
 
 def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
     """Judge an attempt. A run that finished is not tried again for being invalid: that is a finding."""
     if run.result["state"] == "finished":
         return "finished"
-    if interrupted:
+    if interrupted or run.result["state"] == "cancelled":
         return "dropped"
     return "lost" if lost_touch or run.result["state"] == "unconfirmed" else "failed"

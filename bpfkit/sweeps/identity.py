@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -53,6 +54,7 @@ class Identity(msgspec.Struct, kw_only=True):
     code: dict[str, str]  # each file's digest, by its path from the code's folder
     salt: str = ""
     hidden: dict[str, str] = {}  # by the job's key, a digest of what `job` shows only in part
+    is_on_lent_hosts: bool = False  # Slurm gives others each time, so `hosts` has their hardware by position
 
     def changes_since(self, before: "Identity", folder: Path) -> list[str]:
         """Word the changes. A new file cannot have been used, and one that is now ignored is not code."""
@@ -73,7 +75,8 @@ class Identity(msgspec.Struct, kw_only=True):
         return [f"`{key}` has changed in a part that is stored as {HIDDEN}" for key in changed]
 
     def image_changes(self, images: Mapping[str, str]) -> list[str]:
-        hosts = [name for name, image in images.items() if self.images.get(name, image) != image]
+        usual = next(iter(self.images.values()), None) if self.is_on_lent_hosts else None
+        hosts = [name for name, image in images.items() if self.images.get(name, usual or image) != image]
         return [f"the image has changed on {_some(hosts)}"] if hosts else []
 
     def _job_changes(self, before: "Identity") -> Iterator[str]:
@@ -104,7 +107,11 @@ class Identity(msgspec.Struct, kw_only=True):
         if any(now != then for now, then in pairs(self.hosts, before.hosts)):
             yield f"the hosts have changed (they were {_some(list(before.hosts))})"
         elif hosts := [name for name, found in self.hosts.items() if before.hosts.get(name, found) != found]:
-            yield f"the inventory's settings have changed for {_some(hosts)}"
+            if self.is_on_lent_hosts:
+                had = before.hosts[hosts[0]].get("hardware")
+                yield f"Slurm has given it another kind of host (it had {had})"
+            else:
+                yield f"the inventory's settings have changed for {_some(hosts)}"
 
 
 def _have_only_grown(before: Fields, now: Fields) -> bool:
@@ -137,10 +144,17 @@ def identify(
     salt = os.urandom(16).hex()
     hosts = {host.name: host for host in inventory.hosts}
     taken = sites.by_turn(list(hosts), project.job.sites) if grid.HOSTS in axes else list(hosts)
+    settings = {name: _settings_of(hosts[name]) for name in taken if name in survey}
+    if inventory.slurm:
+        settings = {
+            f"host {number} of a Slurm job": fields | _hardware_of(survey[name])
+            for number, (name, fields) in enumerate(settings.items(), 1)
+        }
     return Identity(
         axes=list(axes),
         job=_as_stored(job),
-        hosts={name: _settings_of(hosts[name]) for name in taken if name in survey},
+        hosts=settings,
+        is_on_lent_hosts=bool(inventory.slurm),
         images=images_of(survey.values()),
         code=_code(project, inventory, inputs),
         salt=salt,
@@ -178,6 +192,12 @@ def edited_programs(identity: Identity, inputs: JobInputs) -> list[str]:
 
 def _settings_of(host: Host) -> Fields:
     return _as_stored({key: getattr(host, key) for key in _HOST_SETTINGS})
+
+
+def _hardware_of(host: HostCheck) -> Fields:
+    gpus = Counter(gpu["name"] for gpu in host["gpus"])
+    parts = [f"{host['cores']} cores of {host['processor']}", *(f"{n} x {name}" for name, n in gpus.items())]
+    return {"hardware": " and ".join(parts)}
 
 
 def _as_stored(value: Fields) -> Fields:

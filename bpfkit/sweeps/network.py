@@ -40,9 +40,7 @@ def on_one_network(
     def held(host: Host) -> Host:
         return replace(host, interface=interfaces[host.name], env=env | host.env)
 
-    result = cluster.subset(cluster.names)
-    result.inventory = replace(cluster.inventory, hosts=tuple(map(held, cluster.hosts)))
-    return result
+    return cluster.with_hosts(map(held, cluster.hosts))
 
 
 def _interfaces_so_far(journal: Journal) -> dict[str, str]:

@@ -59,6 +59,7 @@ _COLUMNS = (
     *(quantity.field for quantity in quantities()),
     "sites",
     "unequal",
+    "slurm_job",
 )
 # Student's t for a 95% interval, by degrees of freedom from 1.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -225,6 +226,7 @@ class Results:
             "warnings": "; ".join(run.warnings),
             "sites": run.sites,
             "unequal": "; ".join(run.inequalities),
+            "slurm_job": run.slurm_job,
             "run": run.id,
             **last.point,
         }

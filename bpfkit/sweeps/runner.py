@@ -47,6 +47,7 @@ class Runner:
         self.sweep = project.sweep
         self.listener = listener
         self.redo = redo
+        self.runs_made = 0  # by this runner, to their end
         self.starter = starter = TrialStarter(cluster, project, options, listener)
         self.trials = grid.schedule(grid.points_of(starter.axes), self.sweep.repeats, self.sweep.seed)
         if self.sweep.name:
@@ -148,6 +149,7 @@ class Runner:
         results.write()
         if attempt.outcome == "dropped":
             return
+        self.runs_made += 1
         run = results.run(attempt)
         if run and run.valid:
             step_ms = run.mean_step_ms

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bpfkit.config.axes import Point, Variation, axis_of
 from bpfkit.config.axes.arguments import Arguments
+from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
@@ -17,7 +18,7 @@ from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
 from bpfkit.remote.cluster import Cluster
-from bpfkit.runs import conditions, job_spec
+from bpfkit.runs import conditions, job_spec, permission
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import Advance, Listener, Task
 from bpfkit.runs.start import Start, StartOptions
@@ -52,10 +53,12 @@ class TrialStarter:
         self.options = replace(
             options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
         )
-        self.inputs = self._read_inputs()
+        levels = permission.levels_in(self.project, swept=True)
+        permission.refuse_what_slurm_forbids(self.cluster, levels, force=options.force)
+        self.inputs = read_inputs(self.project, self.cluster.hosts, options)
         # As it is now, when the code is read. By a late run, the checkout may have moved on.
         tree = self.inputs.tree
-        self._code = code_in(self.inputs.folder, tree.digest if tree else None, project.runs_dir)
+        self._code = options.code or code_in(self.inputs.folder, tree.digest if tree else None, project.runs_dir)
         self.survey = self._survey()
         self.identity = identify(
             self.project, self.axes, cluster.inventory, self.survey, self.inputs, options.install
@@ -138,16 +141,6 @@ class TrialStarter:
         if self.inputs.tree:
             self.inputs.tree.send(self.cluster, self.listener.outer)
 
-    def _read_inputs(self) -> JobInputs:
-        """Gather the code and the other inputs of the sweep's jobs.
-
-        An argument's level may be the only word that names a file of the code, so those count too.
-        """
-        arguments = (column for column in self.axes if isinstance(axis_of(column), Arguments))
-        words = [str(level) for column in arguments for level in self.axes[column]]
-        wide = replace(self.project, job=replace(self.job, command=(*self.job.command, *words)))
-        return JobInputs(wide, self.cluster.hosts, install=self.options.install)
-
     def _dry_start(self, job: Job, cluster: Cluster, options: StartOptions) -> Start:
         """Make a start that is only checked. The `before:` tasks have yet to run, and may make a mount."""
         project = replace(self.project, job=replace(job, mounts=()) if job.before else job)
@@ -159,6 +152,17 @@ class TrialStarter:
         for column in self.axes:
             job = axis_of(column).before_survey(job)
         return self._dry_start(job, self.cluster, replace(self.options, force=True)).check()
+
+
+def read_inputs(project: Project, hosts: tuple[Host, ...], options: StartOptions) -> JobInputs:
+    """Gather the code and the other inputs of a sweep's jobs.
+
+    An argument's level may be the only word that names a file of the code, so those count too.
+    """
+    axes = project.sweep.axes
+    words = [str(level) for column in axes if isinstance(axis_of(column), Arguments) for level in axes[column]]
+    wide = replace(project, job=replace(project.job, command=(*project.job.command, *words)))
+    return JobInputs(wide, hosts, install=options.install, copy=options.code_copy)
 
 
 def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.axes import axis_of
 from bpfkit.config.host import THIS_MACHINE, Inventory
+from bpfkit.config.inventory import allocation
 from bpfkit.config.inventory.ansible import Source, read_ansible
 from bpfkit.config.inventory.files import read_file
 from bpfkit.config.inventory.hostlist import read_hosts
@@ -27,16 +28,26 @@ _LOCALHOST = Listing([ListedHost(host.name, "this machine") for host in THIS_MAC
 def load_inventory(
     project: Project, inventory: Sequence[str] = (), hosts: str | None = None, limit: str | None = None
 ) -> Inventory:
-    """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`; else this machine."""
-    listing = _listing(project, inventory, hosts) or _LOCALHOST
+    """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`.
+
+    With none, the hosts are those of the Slurm job that we are in, or else this machine.
+    """
+    listing, connection, slurm_job = _listing(project, inventory, hosts), project.connection, None
+    if listing is None and (connection == allocation.SRUN or allocation.is_meant()):
+        slurm_job, connection = allocation.running_job(), connection or allocation.SRUN
+        listing = read_hosts([Value(slurm_job.hosts, f"Slurm job {slurm_job.id}")])
+    listing = listing or _LOCALHOST
     is_from_a_flag = hosts is not None and not inventory
     _check_named_hosts(project, listing, flags_only=is_from_a_flag)
     limit = project.limit if limit is None else limit
     entries = listing.entries if limit is None else select(listing, limit)
     if listing is _LOCALHOST:
         return THIS_MACHINE
-    found = map(host_from, entries)
-    chosen = tuple(replace(host, interface=project.interface or host.interface) for host in found)
+    found = [
+        replace(host, interface=project.interface or host.interface, transport=connection or host.transport)
+        for host in map(host_from, entries)
+    ]
+    chosen = allocation.with_allotments(found, slurm_job)
     listed = tuple(entry.name for entry in listing.entries)
     notes = notes_on_unused(entries)
     return Inventory(chosen, listing.ansible_sources, notes, listed, listing.groups, is_from_a_flag)

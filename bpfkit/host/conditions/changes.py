@@ -52,7 +52,7 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
             commands = [command for batch, states in work for command in plan(batch, states)]
             return _with_remarks(_reply(ledger, commands, entries))
         ledger.save()
-        watcher.start(entries[0]["change"])
+        watcher.start(host, entries[0]["change"])
         commands = _enforce_all_or_none(ledger, work)
         for entry in entries:  # again: cold GPUs can take most of the time that was meant for confirming
             end_after(entry, _lapse_s(host, request))
@@ -93,7 +93,7 @@ def undo_conditions(host: HostSettings, request: Scope) -> ConditionsChanged:
             ledger.entries[:0] = revived
             ledger.save()
             for old_change in {old["change"] for old in revived}:
-                watcher.start(old_change)
+                watcher.start(host, old_change)
         return _reply(ledger, end(ledger, ledger.of_change(change), "it was undone"))
 
 

@@ -40,6 +40,7 @@ BANDWIDTH = Quantity(
     unset="unlimited",
     per_host=True,
     is_of_links=True,
+    is_predictable=True,
 )
 NFS_PORT = 2049
 LITTLE_BYTES = 1 << 20

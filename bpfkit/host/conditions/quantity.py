@@ -23,6 +23,7 @@ class Quantity(NamedTuple):
     per_host: bool = False  # whether hosts can be given different values
     is_of_links: bool = False  # whether it needs two hosts or more, and applies only between sites
     is_added: bool = False  # whether more of it is harsher, so that none of it is zero
+    is_predictable: bool = False  # whether `predict` takes it
 
     @property
     def flag(self) -> str:

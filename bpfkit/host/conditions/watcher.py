@@ -5,6 +5,7 @@ It is a fork of the root process that made the change, so its code is read from 
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 from contextlib import suppress
@@ -19,14 +20,16 @@ from bpfkit.host.waking import wake_copies
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import Entry
-    from bpfkit.protocol.hosts import HostSettings, Nothing, Outcome
+    from bpfkit.protocol.hosts import HostSettings, Nothing, Outcome, ProcessId
 
 _RUN_POLL_S = 0.05
 _IDLE_POLL_S = 0.5
 
 
-def start(change: str) -> None:
-    processes.detach(lambda: _watch(change))
+def start(host: HostSettings, change: str) -> None:
+    """Under Slurm, a change lasts no longer than the step that made it, and so ends with the allocation."""
+    step = processes.identify(os.getpid()) if host.get("slurm") else None
+    processes.detach(lambda: _watch(change, step))
 
 
 def undo_overdue(host: HostSettings, request: Nothing) -> Outcome:
@@ -40,7 +43,7 @@ def undo_overdue(host: HostSettings, request: Nothing) -> Outcome:
     return {"changed": True}
 
 
-def _watch(change: str) -> None:
+def _watch(change: str, step: ProcessId | None) -> None:
     processes.leave_the_login_session()
     told_to_end: list[int] = []
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -55,8 +58,9 @@ def _watch(change: str) -> None:
             entries = ledger.of_change(change)
             if not entries:
                 return
-            if told_to_end or any(map(why_over, entries)):
-                _undo(change, bool(told_to_end))
+            must_end = bool(told_to_end or (step and not processes.is_alive(step)))
+            if must_end or any(map(why_over, entries)):
+                _undo(change, must_end)
                 continue
             began = time.monotonic()
             with nvidia.one_reading():

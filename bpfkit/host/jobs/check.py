@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there
 from bpfkit.errors import BadInput, Problem
-from bpfkit.host import libraries, nvidia
+from bpfkit.host import cores, libraries, nvidia
 from bpfkit.host.conditions.enforce import why_over
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.kinds import kind_named
@@ -33,7 +33,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     job = job_on(host, request["job"])
     runtime = RUNTIMES[job.runtime]
     began = time.monotonic()
-    gpus = _gpus_for(job, request["force"])
+    gpus = _gpus_for(host, job, request["force"])
     gpu_query_s = time.monotonic() - began
     _refuse_if_unfit(job, runtime, gpus)
     image, variables = runtime.surroundings(job)
@@ -59,7 +59,8 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "gpus": list(map(nvidia.identity_of, gpus)),
         "found_no_gpu": job.gpus is None and not gpus,
         "nproc": job.nproc or len(gpus) or 1,
-        "cores": os.cpu_count() or 1,
+        "processor": cores.processor_name(),
+        "cores": len(cores.usable()),
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "free_ports": _free_ports(request["run"], job.port),
         "kinds_in_force": sorted({held["kind"] for held in lasting}),
@@ -85,11 +86,11 @@ def _refuse_if_unfit(job: HostJob, runtime: Runtime, gpus: list[Gpu]) -> None:
     runtime.refuse_if_unfit(job, gpus)
 
 
-def _gpus_for(job: HostJob, force: bool) -> list[Gpu]:
+def _gpus_for(host: HostSettings, job: HostJob, force: bool) -> list[Gpu]:
     if job.gpus == []:
         return []
     try:
-        gpus = nvidia.chosen_gpus(job.gpus)
+        gpus = nvidia.chosen_gpus(host, job.gpus)
     except nvidia.NoGpu as absent:
         if job.gpus is None:
             return []

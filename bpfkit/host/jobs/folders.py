@@ -64,6 +64,8 @@ class RunFolder:
 
     def started(self) -> Started | None:
         started: Started | None = read_json(self.started_file)
+        if started and self.host.get("is_stand_in"):  # its processes and its container were on another machine
+            return {**started, "process": processes.nobody(), "monitor": None, "container": None}
         return started
 
     def launch_document(self) -> LaunchDocument | None:

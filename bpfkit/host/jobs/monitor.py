@@ -19,7 +19,7 @@ from bpfkit.host.conditions.links import is_left_free
 from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
-from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.runtimes import RUNTIMES, Remains
 from bpfkit.host.users import caller_name
 from bpfkit.host.waking import wake_for_run
 
@@ -224,7 +224,8 @@ def clear_up(folder: RunFolder, started: Started) -> None:
     ending, now = folder.ending(), time.time()
     with suppress(OSError, Problem):
         _forget_secrets(folder)
-    remains = RUNTIMES[started["runtime"]].clear_up(folder, started, ending)
+    runtime = RUNTIMES[started["runtime"]]
+    remains = Remains() if folder.host.get("is_stand_in") else runtime.clear_up(folder, started, ending)
     if ending is None:
         ending = {
             "exit_code": remains.exit_code or KILLED,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.common.files import write_file, write_json
 from bpfkit.errors import Problem
-from bpfkit.host import numa, topology
+from bpfkit.host import numa, slurm_step, topology
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs import assignment, checkpoint, data_path, install, monitor, trees
 from bpfkit.host.jobs.folders import RunFolder, store_path
@@ -40,6 +40,8 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         refuse_if_late(host, request["sent"])
         lay_out_files(launch, request["library"])
         _write_instructions(folder, document)
+        if document["slurm_job"]:
+            slurm_step.hold_for_job(f"{folder.control}/step")
         sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
         sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
         started: Started = {
@@ -110,6 +112,7 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
     port, spare_ports = assignment.ports(job.port, peers)
     bound = [] if job.env.get("BPFKIT_BIND") == "0" else peers[index]["gpus"]
     near = [numa.near_cpus(gpu["bus_id"]) for gpu in bound] or [None]
+    slurm = folder.host.get("slurm")
     return {
         "format": 1,
         "run": folder.run,
@@ -138,6 +141,7 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
         "until": job.until,
         "confirm_within_s": grace_s(folder.host),
         "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,
+        "slurm_job": slurm["job"] if slurm else None,
     }
 
 

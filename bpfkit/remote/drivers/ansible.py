@@ -24,8 +24,12 @@ _SHORTEST_GRACE_S = 20
 
 class Ansible(Driver):
     def has_use_for(self, cluster: Cluster) -> bool:
-        """Ansible has nothing to add on this machine alone, and cannot follow every transport."""
-        can_follow = all(transport_of(host).ansible_variables(host) for host in cluster.hosts)
+        """Ansible has nothing to add on this machine alone, and cannot follow every transport.
+
+        Nor can it hold a command open for as long as the job that the command has started.
+        """
+        ways = ((transport_of(host), host) for host in cluster.hosts)
+        can_follow = all(way.ansible_variables(host) and not way.ends_what_it_started for way, host in ways)
         return bool(cluster.hosts) and can_follow and not cluster.is_this_machine
 
     def begin(

@@ -18,8 +18,14 @@ class Unreachable(Problem):
     needs_a_person = False
 
 
+class Gone(Unreachable):
+    """The host is no longer ours, so waiting for it is of no use."""
+
+
 class Transport(Registered):
     logged_in = "logged in"  # what `doctor` says when it works
+    # If so, a command is never killed once it has started something that must last.
+    ends_what_it_started = False
 
     @abstractmethod
     def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
@@ -36,6 +42,10 @@ class Transport(Registered):
     @abstractmethod
     def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
         """Explain a command's end, if it was the way to the host that failed and not the command."""
+
+    def commands_words(self, said: str) -> str:
+        """Take the transport's own remarks out of what a command has printed."""
+        return said
 
     def needs_new_login(self, host: Host) -> bool:
         """Tell whether the next command must log in. Only a few hosts do that at once."""

@@ -38,9 +38,12 @@ def argv(python: str) -> list[str]:
     return [python, "-IS", "-c", _BOOTSTRAP]
 
 
-def shell_command(python: str) -> str:
-    """Write the same for a shell. `python` is shell text, as in Ansible: `/usr/bin/env python3`, or ~/..."""
-    return f'{python} {shlex.join(argv(python)[1:])} "$SSH_CONNECTION"'
+def shell_command(python: str, login: str = '"$SSH_CONNECTION"') -> str:
+    """Write the same for a shell. `python` is shell text, as in Ansible: `/usr/bin/env python3`, or ~/...
+
+    `login` is shell text too, and tells the program from where it was reached.
+    """
+    return f"{python} {shlex.join(argv(python)[1:])} {login}"
 
 
 def python_tag_in(said: bytes) -> str | None:

@@ -3,14 +3,16 @@
 import fnmatch
 import itertools
 import os
+import shutil
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
 
 from bpfkit.errors import Problem
 from bpfkit.host.archive import MTIME_NS
-from bpfkit.protocol.files import Fetched, ListedFile
+from bpfkit.protocol.files import Fetched, FileListing, ListedFile
 
 _PIECE_BYTES = 1 << 20
 _BATCH_BYTES = 64 << 20  # the most that a cut link can cost, besides the file under way
@@ -82,6 +84,34 @@ def unpack(
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def take_directly(
+    listing: FileListing, files: Sequence[ListedFile], folder: Path, advance: Callable[[int], object]
+) -> list[ListedFile]:
+    """Take files from a folder that we share with their host. Returns those that do not show here yet.
+
+    Files that are finished are linked, and so take no more room.
+    """
+    left = []
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{_DRAFT}.{os.getpid()}.0"
+    for name, size, mtime_ns in files:
+        source = Path(listing["folder"], name)
+        if not source.is_file() or source.stat().st_size < size:
+            left.append((name, size, mtime_ns))
+            continue
+        try:
+            if not listing["may_change"]:
+                with suppress(OSError):  # it is on another file system
+                    draft.hardlink_to(source)
+            if not draft.exists():
+                shutil.copy2(source, draft)
+            _put_in_place(draft, _inside(folder, name))
+        finally:
+            draft.unlink(missing_ok=True)
+        advance(size)
+    return left
 
 
 def drop_abandoned_drafts(folder: Path) -> None:

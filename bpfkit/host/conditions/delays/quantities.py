@@ -25,6 +25,7 @@ LATENCY = Quantity(
     unset="none",
     is_of_links=True,
     is_added=True,
+    is_predictable=True,
 )
 JITTER = LATENCY._replace(
     key="jitter",

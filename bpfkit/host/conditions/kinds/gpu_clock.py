@@ -50,6 +50,7 @@ class Clock(GpuKind["ClockSetting", "Original"]):
         axis_help="MHz, or default. For one host: node2=600,900.",
         example="1200",
         per_host=True,
+        is_predictable=True,
     )
     needs = ("gpu_persistence",)
 

@@ -1,0 +1,51 @@
+"""The host program as a step of a Slurm job. Slurm kills all of a step's processes when the program ends."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from bpfkit.errors import BadInput
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings, StepRequest, StepSurvey
+
+# They describe a step of one task, so frameworks and mpirun would take the job for one of a single rank.
+_OF_THE_STEP = re.compile(
+    r"SRUN_|PMIX?_|SLURM_(?!CONF|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$|JOB_NAME$|CPUS_ON_NODE$|CLUSTER_NAME$)"
+)
+
+
+def survey_step(host: HostSettings, request: StepRequest) -> StepSurvey:
+    return {"gpus": _gpus_of_the_step(), "files": list(filter(os.path.exists, request["files"]))}
+
+
+def _gpus_of_the_step() -> list[int]:
+    """Slurm numbers them as nvidia-smi does here: from 0 if a cgroup hides the host's others."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if "MIG-" in listed:
+        raise BadInput("Slurm has given the job MIG slices, which bpfkit cannot use", "ask for whole GPUs")
+    return [int(index) for index in listed.split(",") if index.isdigit()]
+
+
+def hold_for_job(tether: str) -> None:
+    """Get ready for a job that must last as long as this step, and no longer.
+
+    An engine starts its containers outside the step, where Slurm does not reach them. So the launcher watches
+    a lock, which goes when the step is told to end. The monitor, as a fork, then has time to clear up.
+    """
+    for name in list(filter(_OF_THE_STEP.match, os.environ)):
+        del os.environ[name]
+    lock = os.open(tether, os.O_RDWR | os.O_CREAT, 0o644)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    signal.signal(signal.SIGTERM, lambda *_: fcntl.flock(lock, fcntl.LOCK_UN))
+
+
+def outlast_children() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()

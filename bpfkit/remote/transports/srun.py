@@ -1,0 +1,104 @@
+"""A step of the Slurm job that has the host. When a step ends, Slurm kills all that it has started."""
+
+import os
+import re
+import shlex
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from bpfkit.config.host import Allotment, Host
+from bpfkit.errors import Problem
+from bpfkit.protocol.record import CutOff
+from bpfkit.remote.transports import Gone, Transport, Unreachable
+from bpfkit.remote.wire import frames
+from bpfkit.slurm import jobs
+
+_STEP_NAME = "bpfkit"
+# srun takes these for options, and they are those of the whole job or of the step that we are in.
+_NOT_PASSED_ON = re.compile(
+    r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLURM_(?!CONF|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
+)
+_SRUNS_OWN_LINE = re.compile(r"^(srun|slurmstepd[\w-]*): .*\n?", re.M)
+_COMMANDS_END = re.compile(r"task 0: Exited with exit code")
+
+
+class Srun(Transport):
+    logged_in = "not needed: srun reaches it"
+    ends_what_it_started = True
+
+    def __init__(self) -> None:
+        self._cut_offs: dict[tuple[int, int], CutOff] = {}
+        self._asking = threading.Lock()  # all hosts are lost at once, and Slurm should be asked only once
+
+    def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
+        # Slurm would hold output back until its line is whole.
+        return [*_step(host), "--pty" if terminal else "--unbuffered", "sh", "-c", shell_text]
+
+    def host_program(self, host: Host, prefix: Sequence[str]) -> list[str]:
+        python = host.python
+        # A cluster's own Python is often too old. Ours may lie in a home, which root cannot enter.
+        if python == Host(name=host.name).python and not prefix:
+            python = f'"$(command -v {shlex.quote(sys.executable)} || echo {python})"'
+        program = frames.shell_command(python, login='"$SLURM_LAUNCH_NODE_IPADDR"')
+        return self.command(host, f"exec {shlex.join(prefix)} {program}")
+
+    def by_hand(self, host: Host, shell_text: str) -> str:
+        return shlex.join(["srun", *_options(host), "--pty", "sh", "-c", shell_text])
+
+    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
+        if cut_off := self._cut_off(_allotment_of(host)):
+            return Gone(cut_off["why"])
+        errors = [line[0].strip() for line in _SRUNS_OWN_LINE.finditer(said) if "error" in line[0]]
+        if errors and not _COMMANDS_END.search(said):
+            return Unreachable("; ".join(errors))
+        return Unreachable(f"srun was ended by signal {-exit_code}") if exit_code < 0 else None
+
+    def commands_words(self, said: str) -> str:
+        return _SRUNS_OWN_LINE.sub("", said).strip()
+
+    def ansible_variables(self, host: Host) -> Mapping[str, str | int]:
+        return {
+            "ansible_connection": "bpfkit_srun",
+            "ansible_srun_command": shlex.join([*_step(host), "--unbuffered"]),
+            "ansible_python_interpreter": host.python,
+        }
+
+    def _cut_off(self, allotment: Allotment) -> CutOff | None:
+        key = (allotment.job, allotment.restarts)
+        with self._asking, suppress(Problem):  # with Slurm silent, the host is only out of reach
+            if key not in self._cut_offs and (found := jobs.look_up(allotment.job).cut_off(allotment.restarts)):
+                jobs.wait_for_steps(allotment.job, _STEP_NAME)
+                self._cut_offs[key] = found
+        return self._cut_offs.get(key)
+
+
+def _allotment_of(host: Host) -> Allotment:
+    assert host.slurm, "the inventory gives one to every host that is reached by srun"
+    return host.slurm
+
+
+def _step(host: Host) -> list[str]:
+    unset = (f"--unset={name}" for name in os.environ if _NOT_PASSED_ON.match(name))
+    return ["env", *unset, "srun", *_options(host)]
+
+
+def _options(host: Host) -> list[str]:
+    """Ask for one task that has all of the job's cores, memory and GPUs on the host, beside any other step."""
+    allotment = _allotment_of(host)
+    return [
+        f"--jobid={allotment.job}",
+        f"--nodelist={host.address or host.name}",
+        "--nodes=1",
+        "--ntasks=1",
+        "--overlap",
+        "--whole",
+        "--cpu-bind=none",
+        f"--gres=gpu:{allotment.gpu_count}" if allotment.gpu_count else "--gres=none",
+        "--mpi=none",
+        "--export=ALL",
+        f"--chdir={os.path.expanduser('~')}",
+        f"--job-name={_STEP_NAME}",
+        "--quiet",
+    ]

@@ -1,0 +1,75 @@
+"""Hosts that Slurm has lent: where their runs are kept, and what Slurm has done to a run."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bpfkit.common.defaults import SLURM_FOLDER
+from bpfkit.config.host import Host, Inventory
+from bpfkit.config.project import Project
+from bpfkit.errors import Problem
+from bpfkit.host.slurm_step import survey_step
+from bpfkit.protocol.hosts import StepRequest
+from bpfkit.protocol.record import CutOff, RecordedAllotment
+from bpfkit.records.run import Run
+from bpfkit.remote.cluster import Cluster
+from bpfkit.slurm.jobs import look_up
+
+_IN_THE_HOME = "~/.cache/bpfkit"
+
+
+def open_cluster(inventory: Inventory, project: Project) -> Cluster:
+    """Make a cluster. Hosts of a Slurm job first tell which GPUs they may use, and which folders we share.
+
+    Their runs are kept in a shared folder, because their own disks are out of reach once the job has ended.
+    """
+    cluster = Cluster(inventory)
+    if not inventory.slurm:
+        return cluster
+    allotted = cluster.subset(host.name for host in cluster.hosts if host.slurm)
+    with _marked([project.runs_dir / SLURM_FOLDER, Path(_IN_THE_HOME).expanduser()]) as folders:
+        surveys = allotted.ask(survey_step, StepRequest(files=list(folders))).all()
+    seen_by_all = (mark for mark in folders if all(mark in survey["files"] for survey in surveys.values()))
+    shared = next((str(folders[mark]) for mark in seen_by_all), None)
+
+    def surveyed(host: Host) -> Host:
+        if not host.slurm:
+            return host
+        gpus, shares_dir = tuple(surveys[host.name]["gpus"]), bool(shared and not host.dir)
+        return replace(host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir))
+
+    return cluster.with_hosts(map(surveyed, cluster.hosts))
+
+
+@contextmanager
+def _marked(folders: Sequence[Path]) -> Iterator[dict[str, Path]]:
+    """Put a new file in or above each folder for a while. The same path need not mean the same folder."""
+    marks = {}
+    with ExitStack() as removals:
+        for folder in folders:
+            existing = next(filter(os.path.isdir, (folder, *folder.parents)))
+            with suppress(OSError):
+                mark = removals.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".bpfkit-"))
+                marks[mark.name] = folder
+        yield marks
+
+
+def allotment_of(run: Run) -> RecordedAllotment | None:
+    connections = (host["connection"] or {} for host in run.hosts)
+    return next((connection["slurm"] for connection in connections if "slurm" in connection), None)
+
+
+def interference(run: Run) -> tuple[CutOff | None, str | None]:
+    """Ask Slurm whether it has taken a run's hosts away, and whether it has halted the run for a while."""
+    if allotment := allotment_of(run):
+        with suppress(Problem):
+            job = look_up(allotment["job"])
+            was_halted = (job.suspend_time or 0) > datetime.fromisoformat(run.record["created"]).timestamp()
+            halt = f"Slurm suspended job {job.id} after the run had begun" if was_halted else None
+            return job.cut_off(allotment["restarts"]), halt
+    return None, None

@@ -1,0 +1,1 @@
+"""Slurm, as its commands show it to the controller. Nothing else calls them."""
