@@ -28,7 +28,9 @@ def project_of(target: Target, overrides: Mapping[str, object], submission: "Sub
     from bpfkit.config.inventory.allocation import SRUN
 
     if target.inventories or target.hosts not in (None, "slurm") or target.limit:
-        raise InputError("--sbatch: Slurm chooses the hosts, so leave out -i, -H and -l, and give sbatch -N or -w")
+        raise InputError(
+            "--sbatch: Slurm chooses the hosts, so leave out -i, -H and -l, and give sbatch -N or -w"
+        )
     if target.connection not in (None, SRUN):
         raise InputError("--sbatch: a batch job reaches its hosts by srun, so leave out --connection")
     project = target.project(overrides, submission.saved_config if submission else None)
@@ -36,7 +38,14 @@ def project_of(target: Target, overrides: Mapping[str, object], submission: "Sub
 
 
 def submit(
-    kind: "Kind", options: str, project: "Project", inputs: "JobInputs", *, force: bool, dry_run: bool, as_json: bool
+    kind: "Kind",
+    options: str,
+    project: "Project",
+    inputs: "JobInputs",
+    *,
+    force: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     from bpfkit.config.settings import split_words
     from bpfkit.config.value import Value

@@ -89,7 +89,15 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
     hang = find_hang({host["host"]: host for host in hosts if host["state"] == "running"})
     if as_json:
         held = [{"host": name, **held} for name, held in conditions]
-        print_json({"run": run_id, "hosts": hosts, "conditions": held, "hang": str(hang) if hang else None, **submitted.slurm_keys(job)})
+        print_json(
+            {
+                "run": run_id,
+                "hosts": hosts,
+                "conditions": held,
+                "hang": str(hang) if hang else None,
+                **submitted.slurm_keys(job),
+            }
+        )
     else:
         if job:
             click.echo(batch.describe(job))

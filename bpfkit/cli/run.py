@@ -48,7 +48,12 @@ def run(target: Target, as_json: bool, dry_run: bool, sbatch: str | None, **flag
 
 
 def _run(
-    target: Target, project: "Project", options: "StartOptions", *, dry_run: bool = False, as_json: bool = False
+    target: Target,
+    project: "Project",
+    options: "StartOptions",
+    *,
+    dry_run: bool = False,
+    as_json: bool = False,
 ) -> int:
     from bpfkit.runs.lifecycle import follow_and_collect
     from bpfkit.runs.start import Start

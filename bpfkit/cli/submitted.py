@@ -55,7 +55,8 @@ def catch_up(target: Target, runs: "Sequence[Run]", *, as_json: bool) -> list[Sl
             if not (job := submission.job()).is_over:
                 active.append(slurm_keys(job))
                 if not as_json:
-                    note(f"{submission.facts.kind} {submission.facts.name or submission.id}: {batch.describe(job)}")
+                    name = submission.facts.name or submission.id
+                    note(f"{submission.facts.kind} {name}: {batch.describe(job)}")
     return active
 
 
@@ -100,7 +101,9 @@ def stop(target: Target, submission: Submission, *, dry_run: bool, as_json: bool
     if as_json:
         outcome = {"changed": not job.is_over, "commands": commands}
         hosts = [{"host": host["name"], **outcome} for host in run.hosts] if run else []
-        print_json({"run": run.id if run else None, "hosts": hosts, **outcome, **slurm_keys(submission.job())})
+        print_json(
+            {"run": run.id if run else None, "hosts": hosts, **outcome, **slurm_keys(submission.job())}
+        )
     elif job.is_over:
         click.echo(f"Slurm job {job.id} was not running")
     else:

@@ -44,7 +44,13 @@ def print_start(run: Run) -> None:
 def print_outcome(run: Run, *, as_json: bool) -> None:
     if as_json:
         print_json(
-            {"run": run.id, "path": str(run.path), "slurm_job": run.slurm_job, **run.result, "conditions": run.record["conditions"]}
+            {
+                "run": run.id,
+                "path": str(run.path),
+                "slurm_job": run.slurm_job,
+                **run.result,
+                "conditions": run.record["conditions"],
+            }
         )
         return
     result = run.result

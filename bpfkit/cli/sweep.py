@@ -17,8 +17,8 @@ from bpfkit.config.axes import all_axes
 from bpfkit.storage import write_atomically
 
 if TYPE_CHECKING:
-    from bpfkit.report.sweep.report import SweepReport
     from bpfkit.config.project import Project
+    from bpfkit.report.sweep.report import SweepReport
     from bpfkit.runs.start import StartOptions
     from bpfkit.runs.submission import Submission
     from bpfkit.sweeps.results import Results
@@ -53,7 +53,13 @@ sweep_options = options(
 @sbatch_option
 @job_options
 def sweep(
-    target: Target, as_json: bool, dry_run: bool, redo: bool, baseline: tuple[str, ...], sbatch: str | None, **flags: Any
+    target: Target,
+    as_json: bool,
+    dry_run: bool,
+    redo: bool,
+    baseline: tuple[str, ...],
+    sbatch: str | None,
+    **flags: Any,
 ) -> int:
     """Run a job at each combination of values, and draw the figures.
 
@@ -75,10 +81,14 @@ def sweep(
         submission = Submission.enclosing()
         project = batch.project_of(target, as_overrides(settings), submission)
         if submission:
-            return _in_batch_job(submission, target._replace(hosts=None), project, start_options, baseline, redo=redo)
+            return _in_batch_job(
+                submission, target._replace(hosts=None), project, start_options, baseline, redo=redo
+            )
         grid.axes_of(project.sweep)  # so that a mistake shows now, and not after the wait
         inputs = read_inputs(project, ANY_HOSTS, start_options)
-        batch.submit("sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json)
+        batch.submit(
+            "sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json
+        )
         return 0
     project = target.project(as_overrides(settings))
     with target.cluster(project) as cluster:
@@ -110,7 +120,9 @@ def _in_batch_job(
     if begun := submission.target:
         project = replace(project, sweep=replace(project.sweep, name=begun.name))
     with target.cluster(project) as cluster:
-        runner = Runner(cluster, project, submission.as_submitted(options), Terminal(), redo=redo and not begun)
+        runner = Runner(
+            cluster, project, submission.as_submitted(options), Terminal(), redo=redo and not begun
+        )
         check_baseline(baseline, project.sweep.axes, runner.folder)
         submission.set_target(runner.folder.name)
         with requeued_if_cut_short(runner):

@@ -36,7 +36,9 @@ class Target(NamedTuple):
     def project(self, overrides: Mapping[str, object] = {}, saved: "SavedFile | None" = None) -> "Project":
         from bpfkit.config.project import load_project
 
-        return load_project(saved or self.config, {"interface": self.interface, "connection": self.connection, **overrides})
+        return load_project(
+            saved or self.config, {"interface": self.interface, "connection": self.connection, **overrides}
+        )
 
     def inventory(self, project: "Project") -> "Inventory":
         from bpfkit.config.inventory import load_inventory
@@ -101,14 +103,21 @@ def on_hosts(command: Command) -> Command:
         ),
         click.option("-l", "--limit", metavar="PATTERN", help="Only these of the listed hosts."),
         click.option(
-            "--connection", metavar="ssh|srun", help="The way to the hosts.  [default: ssh; srun in a Slurm job]"
+            "--connection",
+            metavar="ssh|srun",
+            help="The way to the hosts.  [default: ssh; srun in a Slurm job]",
         ),
         click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml."),
         json_option,
     )
     @functools.wraps(command)
     def with_target(
-        config: Path | None, inventory: tuple[str, ...], hosts: str | None, limit: str | None, connection: str | None, **rest: Any
+        config: Path | None,
+        inventory: tuple[str, ...],
+        hosts: str | None,
+        limit: str | None,
+        connection: str | None,
+        **rest: Any,
     ) -> Any:
         return command(Target(config, inventory, hosts, limit, connection), **rest)
 

@@ -27,7 +27,7 @@ def processor_name() -> str:
 
 
 class CoreMeter:
-    """Reads the work of a process with all of its descendants, beside all work on the cores that we may use."""
+    """Reads the work of a process with its descendants, beside all work on the cores that we may use."""
 
     def __init__(self) -> None:
         self._strangers: set[int] = set()  # a host may have thousands, so each is read only once

@@ -120,7 +120,11 @@ def leave_the_login_session() -> None:
     for mount in map(str.split, read_if_there("/proc/self/mountinfo").splitlines()):
         kind, options = mount[-3], mount[-1].split(",")
         for _, controllers, path in (line.split(":", 2) for line in memberships):
-            is_here = kind == "cgroup" and controllers.split(",")[0] in options if controllers else kind == "cgroup2"
+            is_here = (
+                kind == "cgroup" and controllers.split(",")[0] in options
+                if controllers
+                else kind == "cgroup2"
+            )
             is_systemds = has_systemd and controllers in ("", "name=systemd")
             if is_here and (is_systemds or "/slurm" in path):
                 with suppress(OSError), open(f"{mount[4]}/cgroup.procs", "r+") as members:

@@ -7,7 +7,9 @@ from bpfkit.protocol.conditions import Ask, Held
 from bpfkit.protocol.files import Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 
-EndReason = Literal["finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed", "cancelled"]
+EndReason = Literal[
+    "finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed", "cancelled"
+]
 
 
 class ProfilerSpec(TypedDict, total=False):

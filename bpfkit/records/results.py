@@ -5,7 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
-from bpfkit.protocol.record import CutOff, HostFailure, Learning, RecordedHost, RecordedRank, RunRecord, RunResult
+from bpfkit.protocol.record import (
+    CutOff,
+    HostFailure,
+    Learning,
+    RecordedHost,
+    RecordedRank,
+    RunRecord,
+    RunResult,
+)
 from bpfkit.protocol.results import HostResult
 from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
@@ -65,9 +73,9 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult], cut_off: C
     record["conditions"] = [
         {"host": name, **proven} for name, result in results.items() for proven in result["conditions"]
     ]
-    record["result"] = _combined(record["hosts"], RunEvidence(record["job"], results))
+    result = record["result"] = _combined(record["hosts"], RunEvidence(record["job"], results))
     if cut_off and cancelled is not None:
-        _note_cancellation(record["hosts"], record["result"], cut_off["why"])
+        _note_cancellation(record["hosts"], result, cut_off["why"])
 
 
 def _note_cancellation(hosts: Sequence[RecordedHost], result: RunResult, why: str) -> None:

@@ -41,7 +41,9 @@ def open_cluster(inventory: Inventory, project: Project) -> Cluster:
         if not host.slurm:
             return host
         gpus, shares_dir = tuple(surveys[host.name]["gpus"]), bool(shared and not host.dir)
-        return replace(host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir))
+        return replace(
+            host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir)
+        )
 
     return cluster.with_hosts(map(surveyed, cluster.hosts))
 

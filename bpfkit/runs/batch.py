@@ -26,7 +26,7 @@ _ENDS_WITHIN_S = 120
 
 
 def refuse_conditions(project: Project, *, swept: bool) -> None:
-    """Judge by this host whether a batch job could set its conditions. It has nobody to ask for a password."""
+    """Judge by this host whether a batch job could set its conditions. It cannot ask for a password."""
     if levels := permission.levels_in(project, swept=swept):
         access = try_sudo({"name": "localhost"}, Nothing())["access"]
         if access not in ("root", "free"):
@@ -74,7 +74,9 @@ def submit(
         listener.note(remarks)
 
 
-def wait_until(submission: Submission, has_happened: Callable[[], object], listener: Listener) -> jobs.SlurmJob:
+def wait_until(
+    submission: Submission, has_happened: Callable[[], object], listener: Listener
+) -> jobs.SlurmJob:
     """Wait for something, or else for the job's end. `has_happened` is asked more often than Slurm is."""
     pause, told = _FIRST_PAUSE_S, None
     while not (job := submission.job()).is_over and not has_happened():

@@ -30,7 +30,9 @@ _EDITABLE = re.compile(r"^\s*(-e|--editable)[ =]*(?=\.)", re.M)
 class JobInputs:
     """Read once, so that every run of a sweep or a queued job gets the same."""
 
-    def __init__(self, project: Project, hosts: tuple[Host, ...], *, install: bool = False, copy: Path | None = None) -> None:
+    def __init__(
+        self, project: Project, hosts: tuple[Host, ...], *, install: bool = False, copy: Path | None = None
+    ) -> None:
         """`copy` holds the code as it was at some earlier time, and is sent in its place."""
         job = project.job
         self.profiler = load_profiler(job.profile, project.folder) if job.profile else None

@@ -38,12 +38,13 @@ def refuse_what_slurm_forbids(cluster: Cluster, levels: Levels, *, force: bool) 
     replies = cluster.ask(try_sudo, Nothing()).all()
     if lacking := [name for name, reply in replies.items() if reply["access"] in ("absent", "refused")]:
         raise without_sudo(f"you have no sudo on {first_few(lacking, 4)}", levels)
-    if any(quantity.is_of_links for quantity in levels) and not force:
-        if others := neighbours(allotment.job, [host.address or host.name for host in cluster.hosts]):
-            raise BpfkitError(
-                f"a network limit holds for a whole host, and would slow {first_few(others, 3)}; "
-                "ask Slurm for the hosts with --exclusive, or pass --force"
-            )
+    if force or not any(quantity.is_of_links for quantity in levels):
+        return
+    if others := neighbours(allotment.job, [host.address or host.name for host in cluster.hosts]):
+        raise BpfkitError(
+            f"a network limit holds for a whole host, and would slow {first_few(others, 3)}; "
+            "ask Slurm for the hosts with --exclusive, or pass --force"
+        )
 
 
 def without_sudo(finding: str, levels: Levels) -> InputError:

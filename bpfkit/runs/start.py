@@ -86,7 +86,9 @@ class Start:
         self.options = options
         self.listener = listener
         self.run_id = options.run_id or record.new_run_id()
-        self.inputs = inputs or JobInputs(project, cluster.hosts, install=options.install, copy=options.code_copy)
+        self.inputs = inputs or JobInputs(
+            project, cluster.hosts, install=options.install, copy=options.code_copy
+        )
         self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
         self._checks: dict[str, HostCheck] = {}
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from bpfkit.common.defaults import SLURM_FOLDER
 from bpfkit.config.project import Project, SavedFile
 from bpfkit.errors import InputError
 from bpfkit.protocol.record import Code
@@ -17,7 +18,6 @@ from bpfkit.records.provenance import code_in
 from bpfkit.records.record import new_run_id
 from bpfkit.records.run import Run
 from bpfkit.records.store import NoSuchRun, RunStore
-from bpfkit.common.defaults import SLURM_FOLDER
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.start import StartOptions
 from bpfkit.slurm.jobs import SlurmJob, look_up
@@ -74,7 +74,10 @@ class Submission:
     def enclosing(cls) -> "Submission | None":
         """Find the submission whose batch job this process is. What it starts must not think the same."""
         folder = os.environ.pop(VARIABLE, None)
-        return cls.open(Path(folder)) if folder else None
+        submission = cls.open(Path(folder)) if folder else None
+        if submission and not submission._copies.exists():
+            raise InputError("this batch job had ended, and its copy of the code is gone; submit it again")
+        return submission
 
     @property
     def id(self) -> str:
@@ -114,7 +117,9 @@ class Submission:
         return replace(self.as_submitted(options), run_id=run_id)
 
     def save(self) -> None:
-        write_atomically(self.folder / _FILE_NAME, msgspec.json.format(msgspec.json.encode(self.facts)) + b"\n")
+        write_atomically(
+            self.folder / _FILE_NAME, msgspec.json.format(msgspec.json.encode(self.facts)) + b"\n"
+        )
 
     def keep_copies(self, inputs: JobInputs) -> None:
         self._copies.mkdir(mode=0o700, parents=True)  # the settings may hold secrets

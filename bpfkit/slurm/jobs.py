@@ -110,7 +110,9 @@ def parse_job(job: int, shown: str) -> SlurmJob:
         reason=None if fields["Reason"] == "None" else fields["Reason"],
         restarts=int(fields["Restarts"]),
         hosts=fields.get("NodeList", "").replace("(null)", ""),
-        grants=[Grant(hosts, _count(cpus), int(mib) << 20, _gpus_in(gres)) for hosts, cpus, mib, gres in grants],
+        grants=[
+            Grant(hosts, _count(cpus), int(mib) << 20, _gpus_in(gres)) for hosts, cpus, mib, gres in grants
+        ],
         start_time=moment("StartTime"),
         end_time=moment("EndTime"),
         suspend_time=moment("SuspendTime"),
@@ -132,7 +134,9 @@ def _gpus_in(gres: str) -> int:
 def _from_accounting(job: int) -> SlurmJob:
     """The scheduler forgets a job minutes after its end. Most clusters keep accounts, but not all."""
     with suppress(Problem):
-        listed = ask("sacct", f"--jobs={job}", "--allocations", "--noheader", "--parsable2", "-o", "State,End")
+        listed = ask(
+            "sacct", f"--jobs={job}", "--allocations", "--noheader", "--parsable2", "-o", "State,End"
+        )
         if found := re.match(r"(\w+).*\|(\d+)$", listed, re.M):
             return SlurmJob(job, found[1], end_time=float(found[2]))
     return SlurmJob(job, FORGOTTEN)

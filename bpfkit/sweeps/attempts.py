@@ -183,7 +183,9 @@ class Attempts:
                 check()
             except BpfkitError as error:
                 if _are_gone(error):
-                    raise BpfkitError(f"{error}\nin another allocation, the same command resumes the sweep") from None
+                    raise BpfkitError(
+                        f"{error}\nin another allocation, the same command resumes the sweep"
+                    ) from None
                 patience = format_duration(self.sweep.patience_s)
                 if time.monotonic() >= deadline:
                     raise BpfkitError(

@@ -3,12 +3,10 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from bpfkit.config.host import Allotment
 from bpfkit.errors import Problem
-from bpfkit.runs.listener import Listener
 from bpfkit.slurm.jobs import look_up, requeue
 from bpfkit.sweeps.runner import Runner
 
@@ -46,7 +44,9 @@ def _requeue_in_time(runner: Runner, job: int, has_ended: threading.Event) -> No
         if has_ended.wait(min(due - time.time(), _LOOK_EVERY_S)):
             return
     if not runner.runs_made:
-        runner.listener.note("the job's time is up before one run has ended, so it is not requeued; ask for more time")
+        runner.listener.note(
+            "the job's time is up before one run has ended, so it is not requeued; ask for more time"
+        )
         return
     runner.listener.note("the job's time is nearly up, so it is requeued, and the sweep will go on")
     try:

@@ -58,7 +58,9 @@ class TrialStarter:
         self.inputs = read_inputs(self.project, self.cluster.hosts, options)
         # As it is now, when the code is read. By a late run, the checkout may have moved on.
         tree = self.inputs.tree
-        self._code = options.code or code_in(self.inputs.folder, tree.digest if tree else None, project.runs_dir)
+        self._code = options.code or code_in(
+            self.inputs.folder, tree.digest if tree else None, project.runs_dir
+        )
         self.survey = self._survey()
         self.identity = identify(
             self.project, self.axes, cluster.inventory, self.survey, self.inputs, options.install
@@ -160,7 +162,9 @@ def read_inputs(project: Project, hosts: tuple[Host, ...], options: StartOptions
     An argument's level may be the only word that names a file of the code, so those count too.
     """
     axes = project.sweep.axes
-    words = [str(level) for column in axes if isinstance(axis_of(column), Arguments) for level in axes[column]]
+    words = [
+        str(level) for column in axes if isinstance(axis_of(column), Arguments) for level in axes[column]
+    ]
     wide = replace(project, job=replace(project.job, command=(*project.job.command, *words)))
     return JobInputs(wide, hosts, install=options.install, copy=options.code_copy)
 

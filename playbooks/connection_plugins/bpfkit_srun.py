@@ -33,7 +33,9 @@ options:
 class Connection(LocalConnection):  # type: ignore[misc]
     transport = "bpfkit_srun"
 
-    def exec_command(self, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> tuple[int, bytes, bytes]:
+    def exec_command(
+        self, cmd: str, in_data: bytes | None = None, sudoable: bool = True
+    ) -> tuple[int, bytes, bytes]:
         step = f"exec {self.get_option('srun_command')} sh -c {shlex.quote(cmd)}"
         answer: tuple[int, bytes, bytes] = super().exec_command(step, in_data, sudoable)
         return answer

@@ -52,7 +52,9 @@ def with_allotments(hosts: Sequence[Host], job: SlurmJob | None = None) -> tuple
 
     def allotted(host: Host) -> Host:
         if (grant := grants.get(host.address or host.name)) is None:
-            raise InputError(f"{host.name} is not in Slurm job {job.id}, which has {first_few(list(grants), 8)}")
+            raise InputError(
+                f"{host.name} is not in Slurm job {job.id}, which has {first_few(list(grants), 8)}"
+            )
         slots = host.slots or Slots(grant.gpus, grant.cpus, grant.memory_bytes or None)
         return replace(host, slurm=Allotment(job.id, job.restarts, grant.gpus), slots=slots)
 

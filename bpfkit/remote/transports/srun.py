@@ -68,7 +68,9 @@ class Srun(Transport):
     def _cut_off(self, allotment: Allotment) -> CutOff | None:
         key = (allotment.job, allotment.restarts)
         with self._asking, suppress(Problem):  # with Slurm silent, the host is only out of reach
-            if key not in self._cut_offs and (found := jobs.look_up(allotment.job).cut_off(allotment.restarts)):
+            if key not in self._cut_offs and (
+                found := jobs.look_up(allotment.job).cut_off(allotment.restarts)
+            ):
                 jobs.wait_for_steps(allotment.job, _STEP_NAME)
                 self._cut_offs[key] = found
         return self._cut_offs.get(key)
@@ -85,7 +87,7 @@ def _step(host: Host) -> list[str]:
 
 
 def _options(host: Host) -> list[str]:
-    """Ask for one task that has all of the job's cores, memory and GPUs on the host, beside any other step."""
+    """Ask for one task that has all of the job's cores, memory and GPUs on the host, beside other steps."""
     allotment = _allotment_of(host)
     return [
         f"--jobid={allotment.job}",
