@@ -108,7 +108,7 @@ def _gpus(host: HostSettings, choice: GpuChoice) -> GpuHealth:
         return {"chosen": [], "users": [], "absent": None}
     began = time.monotonic()
     try:
-        chosen = nvidia.chosen_gpus(host, choice)
+        chosen = nvidia.chosen_gpus(choice, host.get("slurm"))
     except nvidia.NoGpu as absent:
         if choice is None:
             return {"chosen": [], "users": [], "absent": str(absent)}

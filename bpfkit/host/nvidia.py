@@ -14,7 +14,7 @@ from bpfkit.host.tools import Output, attempt, which
 from bpfkit.host.users import user_name
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.hosts import Gpu, GpuChoice, GpuIdentity, GpuUser, HostSettings
+    from bpfkit.protocol.hosts import Gpu, GpuChoice, GpuIdentity, GpuUser, SlurmPart
 
 TIMEOUT_S = 90  # without persistence mode, each call wakes all GPUs, which can take half a minute
 _EMPTY_MIB = 16  # an idle card shows a few MiB, and a CUDA context takes hundreds
@@ -204,11 +204,11 @@ def compute_capabilities() -> dict[int, str]:
     return {int(index): capability for index, capability in rows if _number(capability)}
 
 
-def chosen_gpus(host: HostSettings, choice: GpuChoice) -> list[Gpu]:
+def chosen_gpus(choice: GpuChoice, slurm: SlurmPart | None = None) -> list[Gpu]:
     """Read the GPUs with these indexes, or all. Under Slurm there are only those that it gave to the job."""
     present = {gpu["index"]: gpu for gpu in gpus()}
     owner = "this host"
-    if slurm := host.get("slurm"):
+    if slurm:
         present = {index: gpu for index, gpu in present.items() if index in slurm["gpus"]}
         owner = f"on this host, Slurm job {slurm['job']}"
         if not present:

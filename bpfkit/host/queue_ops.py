@@ -30,7 +30,7 @@ def survey_host(host: HostSettings, request: SurveyRequest) -> Survey:
         RUNTIMES[host.get("runtime") or defaults.RUNTIME].refuse_if_unusable(thorough=True)
     chosen = host.get("gpus")
     present = nvidia.gpus() if which("nvidia-smi") and chosen != [] else []
-    gpus = nvidia.chosen_gpus(host, chosen) if present else []
+    gpus = nvidia.chosen_gpus(chosen, host.get("slurm")) if present else []
     users = nvidia.users_of(gpus) if gpus else []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {

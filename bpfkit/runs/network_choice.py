@@ -26,7 +26,7 @@ def reason(network: Topology, probe: Probe) -> str:
         return "the fastest network that all hosts share"
     if len(network.peers) < 2:
         return "there is no other host"
-    return "the network of the SSH logins; the hosts share none that is known to be faster"
+    return "the network by which they are reached; the hosts share none that is known to be faster"
 
 
 def doubts(network: Topology, probe: Probe) -> Iterator[Doubt]:

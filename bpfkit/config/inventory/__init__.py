@@ -26,14 +26,19 @@ _LOCALHOST = Listing([ListedHost(host.name, "this machine") for host in THIS_MAC
 
 
 def load_inventory(
-    project: Project, inventory: Sequence[str] = (), hosts: str | None = None, limit: str | None = None
+    project: Project,
+    inventory: Sequence[str] = (),
+    hosts: str | None = None,
+    limit: str | None = None,
+    *,
+    may_be_slurms: bool = True,
 ) -> Inventory:
     """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`.
 
     With none, the hosts are those of the Slurm job that we are in, or else this machine.
     """
     listing, connection, slurm_job = _listing(project, inventory, hosts), project.connection, None
-    if listing is None and (connection == allocation.SRUN or allocation.is_meant()):
+    if listing is None and (connection == allocation.SRUN or (may_be_slurms and allocation.is_meant())):
         slurm_job, connection = allocation.running_job(), connection or allocation.SRUN
         listing = read_hosts([Value(slurm_job.hosts, f"Slurm job {slurm_job.id}")])
     listing = listing or _LOCALHOST
@@ -48,6 +53,8 @@ def load_inventory(
         for host in map(host_from, entries)
     ]
     chosen = allocation.with_allotments(found, slurm_job)
+    if not may_be_slurms and any(host.slurm for host in chosen):
+        raise InputError("this command cannot reach its hosts by srun; list them for SSH")
     listed = tuple(entry.name for entry in listing.entries)
     notes = notes_on_unused(entries)
     return Inventory(chosen, listing.ansible_sources, notes, listed, listing.groups, is_from_a_flag)

@@ -25,7 +25,7 @@ def gpus_in_scope(host: HostSettings, scope: Scope) -> list[Gpu]:
     """Read the job's GPUs where a job is about to start, and else those that were asked for."""
     job = topology.own_probe(host, scope["peers"])["job"] if scope.get("peers") else None
     choice: GpuChoice = job["gpus"] if job else scope.get("gpus")
-    return nvidia.chosen_gpus(host, host.get("gpus") if choice is None else choice)
+    return nvidia.chosen_gpus(host.get("gpus") if choice is None else choice, host.get("slurm"))
 
 
 class GpuKind(Kind[SettingT, "Gpu", OriginalT]):

@@ -90,7 +90,7 @@ def _gpus_for(host: HostSettings, job: HostJob, force: bool) -> list[Gpu]:
     if job.gpus == []:
         return []
     try:
-        gpus = nvidia.chosen_gpus(host, job.gpus)
+        gpus = nvidia.chosen_gpus(job.gpus, host.get("slurm"))
     except nvidia.NoGpu as absent:
         if job.gpus is None:
             return []

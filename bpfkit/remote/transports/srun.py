@@ -97,7 +97,8 @@ def _options(host: Host) -> list[str]:
         "--overlap",
         "--whole",
         "--cpu-bind=none",
-        f"--gres=gpu:{allotment.gpu_count}" if allotment.gpu_count else "--gres=none",
+        # Of Slurm's ways to ask for GPUs, only this one fits a job that has used any of them.
+        f"--gpus={allotment.gpu_count}" if allotment.gpu_count else "--gres=none",
         "--mpi=none",
         "--export=ALL",
         f"--chdir={os.path.expanduser('~')}",

@@ -35,13 +35,14 @@ class Directory(msgspec.Struct, frozen=True):
     slots: int | None = None  # for hosts that declare none
 
     def chosen(self) -> Inventory:
-        return self._prepared(load_inventory(self.project, self.inventories, self.hosts, self.limit))
+        listed = load_inventory(self.project, self.inventories, self.hosts, self.limit, may_be_slurms=False)
+        return self._prepared(listed)
 
     def look_up(self, name: str) -> Host:
         """Find a host in the inventory as it is now. With no inventory, a name is what ssh makes of it."""
         project = msgspec.structs.replace(self.project, limit=None)
         by_name = not self.inventories and self.hosts is not None
-        listed = load_inventory(project, self.inventories, name if by_name else None)
+        listed = load_inventory(project, self.inventories, name if by_name else None, may_be_slurms=False)
         hosts = {host.name: host for host in self._prepared(listed).hosts}
         if name not in hosts:
             raise InputError(
