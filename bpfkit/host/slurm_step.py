@@ -6,13 +6,15 @@ import fcntl
 import os
 import re
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import BadInput
+from bpfkit.host import processes
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.hosts import HostSettings, StepRequest, StepSurvey
+    from bpfkit.protocol.hosts import HostSettings, ProcessId, StepRequest, StepSurvey
 
 # They describe a step of one task, so frameworks and mpirun would take the job for one of a single rank.
 _OF_THE_STEP = re.compile(
@@ -32,17 +34,25 @@ def _gpus_of_the_step() -> list[int]:
     return [int(index) for index in listed.split(",") if index.isdigit()]
 
 
-def hold_for_job(tether: str) -> None:
-    """Get ready for a job that must last as long as this step, and no longer.
+def prepare_for_job(tether: str) -> None:
+    """Get ready for a job that must not outlast this step.
 
-    An engine starts its containers outside the step, where Slurm does not reach them. So the launcher watches
-    a lock, which goes when the step is told to end. The monitor, as a fork, then has time to clear up.
+    An engine starts its containers outside the step, where Slurm does not kill them. So the launcher watches
+    a lock that this process holds.
     """
     for name in list(filter(_OF_THE_STEP.match, os.environ)):
         del os.environ[name]
-    lock = os.open(tether, os.O_RDWR | os.O_CREAT, 0o644)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    signal.signal(signal.SIGTERM, lambda *_: fcntl.flock(lock, fcntl.LOCK_UN))
+    fcntl.flock(os.open(tether, os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_EX)
+
+
+def pass_on_termination(launcher: ProcessId, send: Callable[[signal.Signals], None]) -> None:
+    """Slurm sends SIGTERM only to a step's first process, and kills the others as soon as that has ended."""
+
+    def pass_on(*_: object) -> None:
+        if processes.is_alive(launcher):
+            send(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, pass_on)
 
 
 def outlast_children() -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,12 +16,17 @@ from bpfkit.config.project import Project
 from bpfkit.errors import Problem
 from bpfkit.host.slurm_step import survey_step
 from bpfkit.protocol.hosts import StepRequest
-from bpfkit.protocol.record import CutOff, RecordedAllotment
+from bpfkit.protocol.record import CutOff
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.slurm.jobs import look_up
 
 _IN_THE_HOME = "~/.cache/bpfkit"
+
+
+class Interference(NamedTuple):
+    cut_off: CutOff | None = None  # it has taken the hosts away
+    halt: str | None = None  # it has stopped the run's processes for a while
 
 
 def open_cluster(inventory: Inventory, project: Project) -> Cluster:
@@ -61,17 +67,14 @@ def _marked(folders: Sequence[Path]) -> Iterator[dict[str, Path]]:
         yield marks
 
 
-def allotment_of(run: Run) -> RecordedAllotment | None:
+def interference(run: Run) -> Interference:
+    """Ask Slurm what it has done to a run that has no final result yet."""
     connections = (host["connection"] or {} for host in run.hosts)
-    return next((connection["slurm"] for connection in connections if "slurm" in connection), None)
-
-
-def interference(run: Run) -> tuple[CutOff | None, str | None]:
-    """Ask Slurm whether it has taken a run's hosts away, and whether it has halted the run for a while."""
-    if allotment := allotment_of(run):
+    allotment = next((connection["slurm"] for connection in connections if "slurm" in connection), None)
+    if allotment and not run.is_final:
         with suppress(Problem):
             job = look_up(allotment["job"])
             was_halted = (job.suspend_time or 0) > datetime.fromisoformat(run.record["created"]).timestamp()
             halt = f"Slurm suspended job {job.id} after the run had begun" if was_halted else None
-            return job.cut_off(allotment["restarts"]), halt
-    return None, None
+            return Interference(job.cut_off(allotment["restarts"]), halt)
+    return Interference()

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
+from bpfkit.common.format import counted
 from bpfkit.config.host import Host
 from bpfkit.config.inventory.allocation import SRUN
 from bpfkit.config.project import Project
@@ -106,7 +107,7 @@ def describe(job: jobs.SlurmJob) -> str:
     if job.holds_its_hosts:
         details += [f"on {job.hosts}", f"until {_clock(job.end_time)}" if job.end_time else None]
     if job.restarts:
-        details.append(f"requeued {job.restarts} x")
+        details.append(f"after {counted(job.restarts, 'requeue')}")
     said = ", ".join(filter(None, details))
     return f"Slurm job {job.id}: {job.state}" + (f" ({said})" if said else "")
 

@@ -82,7 +82,7 @@ def wait_for(cluster: Cluster, run: Run, listener: Listener) -> None:
 
 def record_if_cut_off(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
     """Record and collect a run whose Slurm job has ended with nobody there to do that."""
-    if not run.is_final and allocation.interference(run)[0]:
+    if allocation.interference(run).cut_off:
         record_result(cluster, run, listener)
         collect.collect(cluster, run, collect.patterns_of(run), listener)
         add_trace_results(run, listener)
@@ -105,7 +105,7 @@ def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> No
     absent = cluster.subset(name for name, found in results.items() if found["state"] == "absent")
     if not run.is_final:
         ownership.refuse_a_colleagues(run, absent.probe().ok)
-    cut_off, halt = (None, None) if run.is_final else allocation.interference(run)
+    cut_off, halt = allocation.interference(run)
     add_results(run.record, results, cut_off)
     run.save()
     if halt:
@@ -148,7 +148,10 @@ def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None
 def _interrupt(follower: Follower) -> None:
     """Send SIGINT. After a second Ctrl-C, or a while, SIGTERM and then SIGKILL follow."""
     try:
-        follower.listener.note("interrupting the job; press Ctrl-C again to kill it")
+        cut_off = allocation.interference(follower.run).cut_off
+        follower.listener.note(
+            cut_off["why"] if cut_off else "interrupting the job; press Ctrl-C again to kill it"
+        )
         follower.cluster.ask(interrupt_job, RunRequest(run=follower.run.id))
         follower.until_it_ends(_INTERRUPT_TAKES_S)
     except KeyboardInterrupt:

@@ -27,7 +27,7 @@ _IDLE_POLL_S = 0.5
 
 
 def start(host: HostSettings, change: str) -> None:
-    """Under Slurm, a change lasts no longer than the step that made it, and so ends with the allocation."""
+    """Under Slurm, a change that follows no job ends with its step, and so with the allocation."""
     step = processes.identify(os.getpid()) if host.get("slurm") else None
     processes.detach(lambda: _watch(change, step))
 
@@ -58,7 +58,8 @@ def _watch(change: str, step: ProcessId | None) -> None:
             entries = ledger.of_change(change)
             if not entries:
                 return
-            must_end = bool(told_to_end or (step and not processes.is_alive(step)))
+            has_outlived_step = step and not entries[0]["follows"] and not processes.is_alive(step)
+            must_end = bool(told_to_end or has_outlived_step)
             if must_end or any(map(why_over, entries)):
                 _undo(change, must_end)
                 continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import write_file, write_json
@@ -41,7 +42,7 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         lay_out_files(launch, request["library"])
         _write_instructions(folder, document)
         if document["slurm_job"]:
-            slurm_step.hold_for_job(f"{folder.control}/step")
+            slurm_step.prepare_for_job(f"{folder.control}/step")
         sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
         sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
         started: Started = {
@@ -62,6 +63,8 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
             "monitor": None,
         }
         write_json(folder.started_file, started)
+        if document["slurm_job"]:
+            slurm_step.pass_on_termination(started["process"], partial(runtime.send_signal, started))
         write_json(folder.started_file, {**started, "monitor": monitor.start(sampler, started)})
     return {**reply, "started": without_variables(started)}
 
