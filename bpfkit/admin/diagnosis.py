@@ -23,11 +23,17 @@ _SUDO = {
 }
 
 
-def diagnose(healths: Mapping[str, Health], clocks: Mapping[str, ClockOffset], job: Job) -> list[Finding]:
+def diagnose(
+    healths: Mapping[str, Health],
+    clocks: Mapping[str, ClockOffset],
+    job: Job,
+    *,
+    is_under_slurm: bool = False,
+) -> list[Finding]:
     findings = []
     for host, health in healths.items():
         findings.append(Finding(host, "python", "ok", health["python"]))
-        findings.append(_sudo(host, health, job))
+        findings.append(_sudo(host, health, job, is_under_slurm))
         findings += _tools(host, health, job)
         findings += _runtime(host, health)
         findings += libraries.diagnose(host, health, job, has_peers=len(healths) > 1)
@@ -43,7 +49,7 @@ def _trouble(host: str, health: Health, part: str, check: str, usual_fix: str) -
         yield from_problem(host, check, Problem.from_trouble(health["troubles"][part]), usual_fix)
 
 
-def _sudo(host: str, health: Health, job: Job) -> Finding:
+def _sudo(host: str, health: Health, job: Job, is_under_slurm: bool) -> Finding:
     access, user = health["sudo"], health["probe"]["user"]
     if access == "password" and health.get("has_sudo_rs") and (job.before or job.after):
         found = (
@@ -60,6 +66,8 @@ def _sudo(host: str, health: Health, job: Job) -> Finding:
         why = "there is no sudo" if access == "absent" else f"{user} may not use it"
     status: Status = "problem" if any(job.wishes.values()) else "warning"
     found = f"{why}, so jobs can run but no limit or clock can be set"
+    if is_under_slurm:
+        return Finding(host, "sudo", status, found, "profile one run, and let `bpfkit predict` vary them")
     return Finding(host, "sudo", status, found, f"ask the administrator to give {user} sudo")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from bpfkit.admin import slurm_findings
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.admin.findings import Finding, from_problem
 from bpfkit.common.excerpt import excerpt
@@ -42,7 +43,8 @@ def examine(cluster: Cluster, project: Project, listener: Listener = SILENT) -> 
             health.examine, lambda host: ExamineRequest(job=spec_without_files(project, host))
         )
         clocks = clock_offsets(cluster.subset(healths.ok))
-    findings = diagnose(healths.ok, clocks, project.job)
+    findings = diagnose(healths.ok, clocks, project.job, is_under_slurm=bool(cluster.inventory.slurm))
+    findings += slurm_findings.diagnose(cluster, healths.ok, project.job)
     for host in cluster.hosts:
         findings += _way_in(host, (logins.failed | healths.failed).get(host.name))
         if host.name in healths.ok and "runtime" in healths.ok[host.name]["troubles"]:

@@ -99,6 +99,8 @@ def _step_time(result: RunResult) -> str:
         if mean := result.get("mean_step_ms"):
             return f"{mean:.1f} ms (mean of {steps}; slowest rank: median {median:.1f}, 80% took {spread})"
         return f"{median:.1f} ms (median of {steps} on the slowest rank; 80% took {spread})"
+    if result["state"] == "cancelled":
+        return "none was recorded before the job was ended"
     if result["steps"]:
         return "none: every step was warm-up or profiled; raise --steps or lower --warmup"
     return "none: the job took no torch optimizer step, and did not use bpfkit.steps()"

@@ -42,6 +42,7 @@ def prepare_for_job(tether: str) -> None:
     """
     for name in list(filter(_OF_THE_STEP.match, os.environ)):
         del os.environ[name]
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # a job that was given no GPU must not take one
     fcntl.flock(os.open(tether, os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_EX)
 
 

@@ -106,6 +106,8 @@ def set_conditions(
             confirmed = cluster.ask_each(
                 changes.confirm_conditions, lambda host: request_of(host, peers)
             ).all()
+    if allotment := cluster.inventory.slurm:
+        listener.note(f"It ends with Slurm job {allotment.job} at the latest.")
     for name, reply in confirmed.items():
         reply["commands"] = applied[name]["commands"] + reply["commands"]
         reply["notes"] = applied[name].get("notes", [])

@@ -18,8 +18,10 @@ from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
+from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.job.launcher_options import why_hosts_cannot_meet
 from bpfkit.protocol.conditions import Held, SetRequest
+from bpfkit.protocol.hosts import Outcome
 from bpfkit.protocol.jobs import (
     HostCheck,
     HostPart,
@@ -230,13 +232,21 @@ class Start:
         installed, applied = {}, {}
         with self.listener.progress(Task("installing and starting" if self.options.install else "starting")):
             if self.options.install:
-                installed = change.ask_each(install_job, self.request).all()
+                installed = self._install(change)
             if self._has_conditions:
                 applied = change.ask_each(apply_conditions, self._set_request).all()
             replies = change.ask_each(start_job, lambda host: self.with_library(self.request(host))).all()
         self.listener.relay(installed)
         self.listener.relay(applied)
         return {name: reply["started"] for name, reply in replies.items() if reply["started"]}
+
+    def _install(self, change: Change) -> dict[str, Outcome]:
+        first = self.cluster.hosts[0]
+        if not (first.slurm and RUNTIMES[job_spec.runtime_of(self.job, first)].installs_in_store):
+            return change.ask_each(install_job, self.request).all()
+        # In a shared store, the others then find it done.
+        done = self.cluster.subset([first.name]).ask_each(install_job, self.request).all()
+        return change.ask_each(install_job, self.request).all() | done
 
     def _confirm(self, run: Run, starts: dict[str, Started]) -> None:
         def tied_to_the_job(host: Host) -> SetRequest:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 
@@ -14,6 +15,16 @@ _PREFERENCES = re.compile(r"(SQUEUE|SCONTROL|SACCT|SCANCEL)_")
 
 class Refusal(Problem):
     """A command failed. The text is Slurm's own."""
+
+
+def is_configured() -> bool:
+    """Tell whether this host is part of a cluster, without a word to any other."""
+    files = (os.environ.get("SLURM_CONF", ""), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
+    return bool(shutil.which("sbatch")) and any(map(os.path.isfile, files))
+
+
+def version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", ask("srun", "--version"))[:2]))
 
 
 def ask(*argv: str, script: str = "") -> str:

@@ -84,7 +84,8 @@ class TrialStarter:
             # The job's limit, or else its share of the whole host.
             "cores_per_gpu": min((job.cpus_on(name) or hosts[name]["cores"]) / gpus[name] for name in hosts),
             "memory_per_gpu_bytes": min(
-                (job.memory_bytes or hosts[name]["memory_bytes"]) / gpus[name] for name in hosts
+                (job.memory_bytes or _memory_of(host, hosts[host.name])) / gpus[host.name]
+                for host in cluster.hosts
             ),
         }
         project = replace(self.project, job=job, runs_dir=folder)
@@ -167,6 +168,11 @@ def read_inputs(project: Project, hosts: tuple[Host, ...], options: StartOptions
     ]
     wide = replace(project, job=replace(project.job, command=(*project.job.command, *words)))
     return JobInputs(wide, hosts, install=options.install, copy=options.code_copy)
+
+
+def _memory_of(host: Host, check: HostCheck) -> int:
+    granted = host.slots.memory_bytes if host.slurm and host.slots else None
+    return granted or check["memory_bytes"]
 
 
 def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:

@@ -119,7 +119,9 @@ def _key(host: HostSettings, job: HostJob) -> str:
         base = job.runtime
     else:  # one name is another image in each runtime
         base = job.image if job.runtime == defaults.RUNTIME else f"{job.runtime} {job.image}"
-    return _digest(job.project, base, host["name"])
+    # Slurm gives other hosts each time.
+    is_for_any_host = host.get("slurm") and RUNTIMES[job.runtime].installs_in_store
+    return _digest(job.project, base, None if is_for_any_host else host["name"])
 
 
 def _record_file(host: HostSettings, job: HostJob) -> str:

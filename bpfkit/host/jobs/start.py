@@ -113,9 +113,11 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
     index = [peer["name"] for peer in peers].index(host_name)
     shares = assignment.roster(peers)
     port, spare_ports = assignment.ports(job.port, peers)
-    bound = [] if job.env.get("BPFKIT_BIND") == "0" else peers[index]["gpus"]
-    near = [numa.near_cpus(gpu["bus_id"]) for gpu in bound] or [None]
     slurm = folder.host.get("slurm")
+    # Of a part of a host's cores, hardly any may be near a GPU.
+    has_some_cores = slurm and peers[index]["cores"] < (os.cpu_count() or 1)
+    bound = [] if job.env.get("BPFKIT_BIND") == "0" or has_some_cores else peers[index]["gpus"]
+    near = [numa.near_cpus(gpu["bus_id"]) for gpu in bound] or [None]
     return {
         "format": 1,
         "run": folder.run,

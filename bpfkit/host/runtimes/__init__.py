@@ -96,6 +96,7 @@ class Runtime(Registered):
     is_container: bool  # it has an image and mounts
     sets_limits = False  # it can hold a job to cores and memory
     installs_as_root = False
+    installs_in_store = False  # so hosts that share their store can share an install
 
     @property
     def check_name(self) -> str:

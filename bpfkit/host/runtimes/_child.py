@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class ChildRuntime(Runtime):
+    installs_in_store = True
+
     def layer_folder(self, host: HostSettings, name: str) -> str:
         return f"{store_path(host)}/installs/{name}"
 

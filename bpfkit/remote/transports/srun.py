@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from bpfkit.slurm import jobs
 _STEP_NAME = "bpfkit"
 # srun takes these for options, and they are those of the whole job or of the step that we are in.
 _NOT_PASSED_ON = re.compile(
-    r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLURM_(?!CONF|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
+    r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLURM_(?!CONF|CLUSTERS$|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
 )
 _SRUNS_OWN_LINE = re.compile(r"^(srun|slurmstepd[\w-]*): .*\n?", re.M)
 _COMMANDS_END = re.compile(r"task 0: Exited with exit code")
@@ -48,6 +49,8 @@ class Srun(Transport):
         return shlex.join(["srun", *_options(host), "--pty", "sh", "-c", shell_text])
 
     def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
+        if not shutil.which("srun"):
+            return Unreachable("srun is not installed on this machine", "use a login host of the cluster")
         if cut_off := self._cut_off(_allotment_of(host)):
             return Gone(cut_off["why"])
         errors = [line[0].strip() for line in _SRUNS_OWN_LINE.finditer(said) if "error" in line[0]]

@@ -11,6 +11,7 @@ from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
 from bpfkit.remote import openssh
 from bpfkit.remote.transports import Transport, Unreachable
+from bpfkit.slurm.jobs import enclosing_job
 
 _SSH_FAILED = 255
 _CONNECT_WITHIN_S = 10
@@ -31,7 +32,10 @@ class Ssh(Transport):
     def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
         if exit_code != _SSH_FAILED and exit_code >= 0:
             return None
-        problem = Unreachable(*openssh.explain(host, said))
+        found, fix = openssh.explain(host, said)
+        problem = Unreachable(
+            found, f"{fix}. For a Slurm job's hosts, add --connection srun" if enclosing_job() else fix
+        )
         problem.needs_a_person = openssh.needs_a_person(said)
         return problem
 
