@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from bpfkit.protocol.jobs import Ending, InstallRecord, Launched, Started
 
 _STARTS_WITHIN_S = 900  # with neither FUSE nor setuid, it unpacks the whole image each time
+_GAVE_UP = 255  # its exit code when it could not start the container
+_BIND_VARIABLES = ("APPTAINER_BIND", "APPTAINER_BINDPATH", "SINGULARITY_BIND", "SINGULARITY_BINDPATH")
 _FIXES = {  # by what Apptainer says
     "unknown flag": "use Apptainer 1.1, SingularityCE 3.10, or a later one",
     "user namespace": "ask the administrator to allow user namespaces, or to install apptainer-suid",
@@ -103,7 +105,7 @@ class Apptainer(ChildRuntime):
         container.write_hosts(launch)
         # A running container cannot be joined, but another like it shares its processes and its network.
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in place.env.items())
-        write_file(_entrance(folder), f'{exports}exec {shlex.join(place.prefix)} "$@"\n')
+        write_file(_entrance(folder), f'{exports}cd /\nexec {shlex.join(place.prefix)} "$@"\n')
         return {
             "process": spawn(command.argv, "/", place.env, _log(folder)),
             "container": _entrance(folder),
@@ -128,7 +130,8 @@ class Apptainer(ChildRuntime):
         processes.kill_session(started["process"])  # a killed Apptainer leaves the image's FUSE server
         with suppress(FileNotFoundError):
             os.unlink(_entrance(folder))  # it holds the job's variables
-        return Remains(log=read_if_there(_log(folder)) if ending is None or ending["exit_code"] else "")
+        log = read_if_there(_log(folder)) if ending is None or ending["exit_code"] else ""
+        return Remains(exit_code=_GAVE_UP if "FATAL:" in log else None, log=log)
 
     def _place_of(self, launch: Launch) -> Place:
         # --nv brings in all of the host's GPUs, under the host's numbers.
@@ -156,7 +159,8 @@ class Apptainer(ChildRuntime):
             prefix += ["env", f"HOME={env.pop('HOME')}"]
         # Through Apptainer's own environment, where `ps` does not show them.
         mark = f"{os.path.basename(_program()).upper()}ENV_"
-        return Place(prefix, env={mark + name: value for name, value in env.items()}, has_hosts_home=True)
+        marked = {mark + name: value for name, value in env.items()}
+        return Place(prefix, env={**_sites_binds(job), **marked}, has_hosts_home=True)
 
 
 def _program() -> str:
@@ -176,9 +180,21 @@ def _exec(job: HostJob, mounts: Sequence[MountSpec] = (), options: Sequence[str]
     return [_program(), "--quiet", "exec", *always, *options, *mounted, _sif.path_of(job.image)]
 
 
+def _sites_binds(job: HostJob) -> dict[str, str]:
+    """Keep the login's binds, but for those at the target of a mount, which Apptainer would let win."""
+    taken = {mount["target"] for mount in job.mounts}
+
+    def is_free(bind: str) -> bool:
+        return os.path.normpath(bind.split(":")[:2][-1]) not in taken  # source[:target[:options]]
+
+    given = (name for name in _BIND_VARIABLES if name in os.environ)
+    return {name: ",".join(filter(is_free, os.environ[name].split(","))) for name in given}
+
+
 def _variables_in_image(job: HostJob) -> dict[str, str]:
     """Start the image and look, because scripts set its variables. This also proves that it starts."""
-    output = attempt([*_exec(job, (), ["--pwd=/"]), "cat", "/proc/self/environ"], timeout_s=_STARTS_WITHIN_S)
+    command = [*_exec(job, (), ["--pwd=/"]), "cat", "/proc/self/environ"]
+    output = attempt(command, env=_sites_binds(job), timeout_s=_STARTS_WITHIN_S)
     if output.code:
         fix = next((fix for words, fix in _FIXES.items() if words in output.err), None)
         raise Problem(

@@ -7,7 +7,6 @@ import os
 import re
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import BadInput, Problem
@@ -32,10 +31,13 @@ class Podman(Engine):
     order = 20
     cli = podman
     starts_within_s = 1800  # rootless, an image's first start may copy it to give its files their owners
+    _known: PodmanInfo | None = None
 
-    @cached_property
+    @property
     def _info(self) -> PodmanInfo:
-        info: PodmanInfo = json.loads(podman("info", "--format=json"))
+        """Ask once, since Podman's answer is slow."""
+        info: PodmanInfo = self._known or json.loads(podman("info", "--format=json"))
+        self._known = info
         return info
 
     @property
@@ -48,6 +50,8 @@ class Podman(Engine):
         return self.is_rootless and not self._info["host"]["serviceIsRemote"]
 
     def refuse_if_unusable(self, *, thorough: bool) -> None:
+        if thorough:
+            self._known = None
         version, host = self._info["version"]["Version"], self._info["host"]
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
             raise Problem(f"Podman {version} is too old", f"install 4.1 or later, or {podman.way_round()}")
