@@ -15,7 +15,7 @@ from bpfkit.config.text import no_such_file
 from bpfkit.config.value import Value
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.images import describe_engine
-from bpfkit.protocol.hosts import Nothing
+from bpfkit.protocol.admin import EngineRequest
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.docker_engine import Engine, engine_on, explained, local_engine
 from bpfkit.runs.listener import Listener
@@ -93,9 +93,15 @@ def _plain(name: str) -> str:
 
 
 def build_image(
-    cluster: Cluster, recipe: Recipe, builder: str | None, listener: Listener, *, dry_run: bool = False
+    cluster: Cluster,
+    recipe: Recipe,
+    builder: str | None,
+    listener: Listener,
+    *,
+    runtime: str | None = None,
+    dry_run: bool = False,
 ) -> Built:
-    with _builder(cluster, builder) as (host, engine):
+    with _builder(cluster, builder, runtime, recipe) as (host, engine):
         built: Built = {"image": recipe.tag, "id": None, "built_on": host}
         if dry_run:
             return {**built, "commands": [str(recipe)]}
@@ -109,7 +115,7 @@ def build_image(
                 buildargs=recipe.arguments,
                 network_mode=recipe.network,
                 nocache=recipe.no_cache,
-                platform=None if host else _foreign_platform(cluster, engine, listener),
+                platform=None if host else _foreign_platform(cluster, runtime, engine, listener),
                 forcerm=True,
                 rm=True,
                 decode=True,
@@ -127,7 +133,9 @@ def build_image(
 
 
 @contextmanager
-def _builder(cluster: Cluster, name: str | None) -> Iterator[tuple[str | None, Engine]]:
+def _builder(
+    cluster: Cluster, name: str | None, runtime: str | None, recipe: Recipe
+) -> Iterator[tuple[str | None, Engine]]:
     here = local_engine() if name is None else None
     if here:
         with closing(here):
@@ -136,15 +144,22 @@ def _builder(cluster: Cluster, name: str | None) -> Iterator[tuple[str | None, E
     if name is None and cluster.is_this_machine:
         raise BpfkitError("no Docker engine answers on this machine; start one, or name a host with -H or -i")
     (host,) = cluster.one_host(name).hosts
-    found = cluster.subset([host.name]).ask(describe_engine, Nothing()).all()[host.name]
+    found = cluster.subset([host.name]).ask(describe_engine, EngineRequest(runtime=runtime)).all()[host.name]
+    if found["endpoint"] is None:
+        raise InputError(
+            f"{host.name} has no Docker engine to build with. In the image's folder there, run "
+            f"`{found['words'][-1]} build --tag={recipe.tag} .`, and then `bpfkit image push {recipe.tag}`"
+        )
     with engine_on(host, found["endpoint"]) as engine:
         yield host.name, engine
 
 
-def _foreign_platform(cluster: Cluster, engine: Engine, listener: Listener) -> str | None:
+def _foreign_platform(
+    cluster: Cluster, runtime: str | None, engine: Engine, listener: Listener
+) -> str | None:
     """Name the hosts' platform, if this machine would build for another processor, as a Mac does."""
     first = cluster.one_host(None)
-    found = {} if cluster.is_this_machine else first.ask(describe_engine, Nothing()).ok
+    found = {} if cluster.is_this_machine else first.ask(describe_engine, EngineRequest(runtime=runtime)).ok
     for name, theirs in found.items():
         if theirs["architecture"] != engine.version()["Arch"]:
             listener.note(f"building for {theirs['architecture']}, as {name} has; `--on {name}` is faster")

@@ -13,6 +13,7 @@ from bpfkit.host.tools import attempt, which
 from bpfkit.host.users import user_name
 
 if TYPE_CHECKING:
+    from bpfkit.protocol.admin import EngineFacts
     from bpfkit.protocol.docker import ContainerState, ImageInspection
 
 MAKE_CDI_SPEC = (
@@ -34,6 +35,9 @@ class EngineCli(ABC):
     def words(self) -> list[str]:
         """What each of its command lines begins with."""
         return [self.program]
+
+    @abstractmethod
+    def facts(self) -> EngineFacts: ...
 
     @abstractmethod
     def own_refusal(self, said: str) -> Problem | None:
@@ -76,6 +80,14 @@ class EngineCli(ABC):
 class DockerCli(EngineCli):
     program, title = "docker", "Docker"
 
+    def facts(self) -> EngineFacts:
+        return {
+            "words": self.words,
+            "architecture": self("version", "--format", "{{.Server.Arch}}"),
+            "endpoint": self("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"),
+            "loads_gzip": True,
+        }
+
     def own_refusal(self, said: str) -> Problem | None:
         is_denied = "permission denied" in said and "docker.sock" in said
         is_down = (
@@ -111,6 +123,14 @@ class PodmanCli(EngineCli):
         if session and not os.path.isdir(session):
             return ["env", "-u", "XDG_RUNTIME_DIR", "-u", "DBUS_SESSION_BUS_ADDRESS", self.program]
         return [self.program]
+
+    def facts(self) -> EngineFacts:
+        return {
+            "words": self.words,
+            "architecture": self("info", "--format={{.Host.Arch}}"),
+            "endpoint": None,
+            "loads_gzip": False,  # 4.3 can lose the end of a compressed archive
+        }
 
     def own_refusal(self, said: str) -> Problem | None:
         last = said.rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""What a host's Docker engine holds, and where it listens."""
+"""What a host's engine holds, and where it listens."""
 
 from __future__ import annotations
 
@@ -6,30 +6,51 @@ import hashlib
 import json
 from typing import TYPE_CHECKING
 
+from bpfkit.errors import BadInput
 from bpfkit.host.docker_cli import EngineCli, docker
+from bpfkit.host.jobs.spec import job_on
+from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.runtimes._engine import Engine
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.admin import EngineFacts, FoundImage, ImageIdentity, ImageRequest, TagRequest
+    from bpfkit.protocol.admin import (
+        EngineFacts,
+        EngineRequest,
+        FoundImage,
+        ImageIdentity,
+        ImageRequest,
+        TagRequest,
+    )
     from bpfkit.protocol.docker import ImageInspection
-    from bpfkit.protocol.hosts import HostSettings, Nothing
+    from bpfkit.protocol.hosts import HostSettings
 
 _SETTINGS = ("Env", "Cmd", "Entrypoint", "WorkingDir", "User")
 
 
-def describe_engine(host: HostSettings, request: Nothing) -> EngineFacts:
-    return {
-        "architecture": docker("version", "--format", "{{.Server.Arch}}"),
-        "endpoint": docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"),
-    }
+def describe_engine(host: HostSettings, request: EngineRequest) -> EngineFacts:
+    return _cli(host, request).facts()
 
 
 def find_image(host: HostSettings, request: ImageRequest) -> FoundImage:
-    return {"image": identify(docker, request["image"])}
+    return {"image": identify(_cli(host, request), request["image"])}
 
 
 def tag_image(host: HostSettings, request: TagRequest) -> FoundImage:
-    docker("image", "tag", "--", request["id"], request["image"])
+    _cli(host, request)("image", "tag", "--", request["id"], request["image"])
     return find_image(host, request)
+
+
+def _cli(host: HostSettings, request: EngineRequest) -> EngineCli:
+    runtime = RUNTIMES[job_on(host, {"runtime": request["runtime"]}).runtime]
+    if isinstance(runtime, Engine):
+        return runtime.cli
+    if runtime.is_container:
+        raise BadInput(
+            f"the runtime {runtime.name} keeps no images to build on or to push to",
+            "build where there is Docker or Podman, `save -o FILE` the image into a folder that the hosts "
+            "share, and use --image docker-archive:FILE",
+        )
+    return docker
 
 
 def identify(cli: EngineCli, name: str) -> ImageIdentity | None:

@@ -127,12 +127,18 @@ class PreparedShell(TypedDict):
     notes: list[str]
 
 
+class EngineRequest(TypedDict):
+    runtime: str | None  # the job's; None leaves it to the host's own setting
+
+
 class EngineFacts(TypedDict):
+    words: list[str]  # what its command lines begin with
     architecture: str
-    endpoint: str
+    endpoint: str | None  # Podman listens nowhere
+    loads_gzip: bool
 
 
-class ImageRequest(TypedDict):
+class ImageRequest(EngineRequest):
     image: str
 
 
