@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
 TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin procps
-CLUSTER_PACKAGES := slurm-wlm munge podman uidmap slirp4netns fuse-overlayfs runc catatonit fuse2fs
+CLUSTER_PACKAGES := slurm-wlm munge podman uidmap slirp4netns fuse-overlayfs runc catatonit fuse2fs rootlesskit
 BENCH_PACKAGES := $(LAB_PACKAGES) $(CLUSTER_PACKAGES) iperf3 pdsh rsync
 
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
