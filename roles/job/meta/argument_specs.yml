@@ -8,7 +8,9 @@ argument_specs:
         description: The argument list; by default the sample workload.
       job_runtime:
         type: str
-        description: docker, podman, apptainer or process; by default bpfkit_runtime, or docker, or apptainer for a .sif image.
+        description: >-
+          docker, podman, apptainer or process; by default bpfkit_runtime, or else apptainer for a .sif image
+          and docker for others.
       job_image:
         type: str
         description: By default bpfkit_image, or an official PyTorch image.
