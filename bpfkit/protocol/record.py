@@ -59,6 +59,7 @@ class RecordedAllotment(TypedDict):
     job: int
     restarts: int
     gpu_count: int
+    hosts_with_fewer: list[str]
     gpus: list[int]
     shares_dir: bool
 

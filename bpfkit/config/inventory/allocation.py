@@ -56,6 +56,7 @@ def with_allotments(hosts: Sequence[Host], job: SlurmJob | None = None) -> tuple
                 f"{host.name} is not in Slurm job {job.id}, which has {first_few(list(grants), 8)}"
             )
         slots = host.slots or Slots(grant.gpus, grant.cpus, grant.memory_bytes or None)
-        return replace(host, slurm=Allotment(job.id, job.restarts, grant.gpus), slots=slots)
+        fewer = tuple(other.hosts for other in job.grants if other.gpus < grant.gpus)
+        return replace(host, slurm=Allotment(job.id, job.restarts, grant.gpus, fewer), slots=slots)
 
     return tuple(allotted(host) if host.transport == SRUN else host for host in hosts)

@@ -102,6 +102,8 @@ def _options(host: Host) -> list[str]:
         "--cpu-bind=none",
         # Of Slurm's ways to ask for GPUs, only this one fits a job that has used any of them.
         f"--gpus={allotment.gpu_count}" if allotment.gpu_count else "--gres=none",
+        # Slurm 22.05 refuses more GPUs than the first host has, unless that is excluded.
+        *([f"--exclude={','.join(allotment.hosts_with_fewer)}"] if allotment.hosts_with_fewer else []),
         "--mpi=none",
         "--export=ALL",
         f"--chdir={os.path.expanduser('~')}",

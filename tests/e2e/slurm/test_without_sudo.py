@@ -1,0 +1,161 @@
+"""A user with no sudo, no Docker and no SSH to the compute hosts."""
+
+import csv
+import os
+import shlex
+
+import pytest
+
+from tests.harness import eventually
+
+pytestmark = pytest.mark.full
+
+JOB = "--image /opt/lab/bpfkit-lab.sif --profile torch --steps 20 -- python train.py"
+GRADIENT_BITS = 32 * (500 * 500 + 500)
+
+
+def assert_valid_and_predictable(student, job):
+    (record,) = student.records()
+    assert (record["slurm_job"], record["result"]["reasons"]) == (job, [])
+    assert [(host["runtime"], host["ranks"]) for host in record["hosts"]] == [
+        ("apptainer", [0]),
+        ("apptainer", [1]),
+    ]
+    assert record["result"]["exposed_comm_ms"] is not None
+    (point,) = student.json("bpfkit predict --json --bandwidth 10mbit")["points"]
+    assert point["step_ms"] == pytest.approx(50 + 1000 * GRADIENT_BITS / 10**7, rel=0.1)
+
+
+def test_a_run_under_salloc_is_valid_and_can_be_predicted_from(student):
+    result = student.json(f"salloc --nodes 2 bpfkit run --json {JOB}")
+    assert_valid_and_predictable(student, result["slurm_job"])
+    trace = next(student.folder.glob("runs/2*/hosts/*/rank0.pt.trace.json"))
+    assert trace.stat().st_nlink == 2, "it was linked from the shared store, and did not go through srun"
+    assert student.hosts.everywhere("ls /var/tmp") == [""] * 4
+    assert "step 18" in student.run("bpfkit logs --rank 1").stdout  # the allocation has ended
+
+
+def test_a_submitted_run_keeps_the_code_and_settings_that_it_was_submitted_with(student):
+    student.write("bpfkit.yml", "name: first\nhosts: [elsewhere]\n")
+    submitted = student.json(f"bpfkit run --json --sbatch '--nodes 2 --hold' {JOB}")
+    student.write("train.py", "raise SystemExit('edited')")
+    student.write("bpfkit.yml", "name: second\n")
+    status = student.json("bpfkit status --json")
+    assert (status["slurm_state"], status["slurm_reason"]) == ("PENDING", "JobHeldUser")
+    logs = student.run(f"scontrol release {submitted['slurm_job']}; bpfkit logs -f --rank 0").stdout
+    assert "step 18" in logs
+    waited = student.json("bpfkit wait --json first")
+    assert (waited["run"], waited["valid"]) == (submitted["run"], True)
+    assert_valid_and_predictable(student, submitted["slurm_job"])
+    assert not list(student.folder.glob("runs/.slurm/submitted/*/copies"))
+
+
+def points_of(student):
+    with (student.folder / "runs/s/results.csv").open() as table:
+        return sorted((row["env:X"], row["valid"]) for row in csv.DictReader(table))
+
+
+def test_a_sweep_that_is_preempted_goes_on_on_other_hosts(student):
+    sweep = "--name s --var X=1,2,3,4 --steps 60 -- python train.py"
+    job = student.json(f"bpfkit sweep --json --sbatch '--nodes 2' {sweep}")["slurm_job"]
+    eventually(lambda: len(student.records("s/*")) == 3)
+    student.wait_until_it_trains()
+    student.run(
+        "sbatch --partition urgent --nodelist node2 --exclusive --output /dev/null --wrap 'sleep 600'"
+    )
+    student.run("bpfkit wait")
+    assert points_of(student) == [(value, "true") for value in "1234"]
+    runs = [
+        ([host["name"] for host in run["hosts"]], run["result"]["state"]) for run in student.records("s/*")
+    ]
+    before, after = ["node2", "node3"], ["node3", "node4"]
+    assert runs == [(before, "finished")] * 2 + [(before, "cancelled")] + [(after, "finished")] * 2
+    assert {record["slurm_job"] for record in student.records("s/*")} == {job}
+
+
+def test_a_sweep_that_meets_its_time_limit_is_requeued(student):
+    sweep = "--name s --var X=1,2,3 -- sleep 19"
+    job = student.json(f"bpfkit sweep --json --sbatch '--nodes 2 --time 1' {sweep}")["slurm_job"]
+    student.run("bpfkit wait", timeout=200)
+    assert points_of(student) == [(value, "true") for value in "123"]
+    assert "Restarts=1" in student.run(f"scontrol show job {job}").stdout
+
+
+@pytest.mark.parametrize("way", ["salloc --nodes 2 bpfkit sweep", "bpfkit sweep --sbatch '--nodes 2'"])
+def test_conditions_are_refused_with_the_prediction_that_answers_them(student, way):
+    refused = student.run(f"{way} --bandwidth 100mbit,2.5,unlimited --latency 20ms -- touch ran", check=False)
+    assert refused.returncode == 2
+    assert "  bpfkit predict --bandwidth 100mbit,2.5gbit,unlimited --latency 20ms\n" in refused.stderr
+    assert not (student.folder / "runs").exists()
+
+
+def test_slurms_refusal_is_shown_as_it_is(student):
+    said = student.run("sbatch --partition nope --wrap true", check=False).stderr
+    refused = student.run("bpfkit run --sbatch '--partition nope'", check=False)
+    assert said in refused.stderr and refused.returncode == 2
+    assert not list(student.folder.glob("runs/.slurm/submitted/*"))
+
+
+def test_stop_cancels_a_job_that_waits(student):
+    job = student.json("bpfkit run --json --sbatch '--nodes 2 --hold'")["slurm_job"]
+    assert student.json("bpfkit ls --json")["submitted"][0]["slurm_job"] == job
+    student.run("bpfkit stop")
+    assert "JobState=CANCELLED" in student.run(f"scontrol show job {job}").stdout
+
+
+@pytest.mark.parametrize(
+    ("asked", "visible"),
+    [
+        ("--gpus 7", ["1,2,3", "0,1,2,3"]),
+        ("--ntasks-per-node 2 --gpus-per-task 1", ["1,2", "0,1"]),
+        ("", ["", ""]),
+    ],
+    ids=["in-all", "per-task", "none"],
+)
+def test_a_job_gets_only_the_gpus_that_slurm_gave(student, asked, visible):
+    student.hosts.give("nvidia-smi", {"gpus": [{}] * 4})
+    try:
+        student.allocate("--nodelist node2 --gpus 1")
+        _, inside = student.allocate(f"--nodes 2 --nodelist node2,node3 {asked}")
+        script = 'echo "$SLURM_PROCID/$SLURM_NTASKS gpus=${CUDA_VISIBLE_DEVICES-all}"'
+        student.run(f"{inside} bpfkit run -- sh -c {shlex.quote(script)}")
+        refused = student.run(f"{inside} bpfkit run --gpus 0 -- true", check=False)
+    finally:
+        student.hosts.everywhere("rm /tmp/nvidia-smi.json")
+    ranks = [gpus for gpus in visible for _ in gpus.split(",")]
+    logs = sorted(log.read_text() for log in student.folder.glob("runs/2*/hosts/*/rank*.log"))
+    assert logs == [f"{rank}/{len(ranks)} gpus={gpus}\n" for rank, gpus in enumerate(ranks)]
+    assert "Slurm job" in refused.stderr and refused.returncode == 2
+
+
+def test_without_a_shared_folder_files_travel_through_srun(student):
+    job, inside = student.allocate()
+    data = os.urandom(300_000)
+    (student.folder / "data").write_bytes(data)
+    there = f"mkdir /tmp/{job} && cp data /tmp/{job} && cd /tmp/{job} && export HOME=$PWD {inside} &&"
+    student.run(f"{there} bpfkit run -- sh -c 'cp data $BPFKIT_OUT'")
+    copies = student.lab.path("node1", f"/tmp/{job}").glob("runs/*/hosts/*/data")
+    assert [copy.read_bytes() for copy in copies] == [data, data]
+    student.hosts.everywhere("rm -rf /var/tmp/bpfkit-*")
+
+
+def test_doctor_examines_the_allocation_and_proves_an_all_reduce(student):
+    neighbour, _ = student.allocate("--nodelist node2")
+    _, inside = student.allocate()
+    findings = student.json(f"{inside} bpfkit doctor --json --collective --gpus none")["findings"]
+    on_node2 = [
+        (f["check"], f["status"], f"{f['found']}; {f['fix']}") for f in findings if f["host"] == "node2"
+    ]
+    warnings = "\n".join(said for _, status, said in on_node2 if status == "warning")
+    assert f"job {neighbour} of researcher" in warnings and "1 core" in warnings and "predict" in warnings
+    assert on_node2[-1][:2] == ("collective", "ok")
+
+
+def test_a_cancel_leaves_nothing_of_a_podman_job(student):
+    submit = "bpfkit run --json --sbatch '--nodes 2' --runtime podman --image bpfkit-lab -- python train.py"
+    job = student.json(submit)["slurm_job"]
+    student.wait_until_it_trains()
+    student.run(f"scancel {job}")
+    eventually(lambda: not student.leftovers())
+    assert student.records()[0]["result"]["reasons"] == [f"Slurm job {job} was cancelled"]
+    assert student.run("srun --nodes 3 podman ps --all --quiet").stdout == ""
