@@ -49,12 +49,13 @@ def submit(
 ) -> None:
     from bpfkit.config.settings import split_words
     from bpfkit.config.value import Value
-    from bpfkit.runs import batch
+    from bpfkit.runs import allocation, batch
     from bpfkit.runs.submission import Submission
     from bpfkit.slurm.batch import check_options, try_out
 
     given = split_words(Value(options, "--sbatch")) if options.strip() else []
     check_options(given)
+    allocation.refuse_srun(project.job)
     if not force:
         batch.refuse_conditions(project, swept=kind == "sweep")
     submission = Submission.planned(kind, project, inputs)

@@ -102,10 +102,10 @@ def as_slurm_task(spec: Spec, local_rank: int) -> dict[str, str]:
     """Give a rank what `srun` would, with a task for each GPU. Many scripts read nothing else."""
     if not spec.slurm_job:
         return {}
+    names = ",".join(host.name for host in spec.hosts)
     return {
         "SLURM_JOB_ID": str(spec.slurm_job),
-        "SLURM_JOB_NODELIST": ",".join(host.name for host in spec.hosts),
-        "SLURM_NODELIST": ",".join(host.name for host in spec.hosts),
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_STEP_NODELIST"), names),
         "SLURM_NNODES": str(len(spec.hosts)),
         "SLURM_JOB_NUM_NODES": str(len(spec.hosts)),
         "SLURM_NODEID": str(spec.host_index),

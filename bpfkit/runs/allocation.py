@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from bpfkit.common.defaults import SLURM_FOLDER
 from bpfkit.config.host import Host, Inventory
+from bpfkit.config.inventory.allocation import SRUN
+from bpfkit.config.job import Job
 from bpfkit.config.project import Project
-from bpfkit.errors import Problem
+from bpfkit.errors import InputError, Problem
 from bpfkit.host.slurm_step import survey_step
 from bpfkit.protocol.hosts import StepRequest
 from bpfkit.protocol.record import CutOff
@@ -65,6 +67,13 @@ def _marked(folders: Sequence[Path]) -> Iterator[dict[str, Path]]:
                 mark = removals.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".bpfkit-"))
                 marks[mark.name] = folder
         yield marks
+
+
+def refuse_srun(job: Job) -> None:
+    if os.path.basename(job.command[0]) == SRUN:
+        raise InputError(
+            "leave srun out of the command: bpfkit starts each rank, with the variables of a Slurm task"
+        )
 
 
 def interference(run: Run) -> Interference:

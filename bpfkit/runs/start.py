@@ -39,7 +39,7 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import Change, changing
 from bpfkit.remote.wire import bundle
 from bpfkit.remote.wire.frames import Operation
-from bpfkit.runs import conditions, connections, job_spec, network_choice, permission, workdir
+from bpfkit.runs import allocation, conditions, connections, job_spec, network_choice, permission, workdir
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -101,6 +101,8 @@ class Start:
             conditions.require_two_hosts(cluster)
         if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
             raise InputError(objection)
+        if cluster.inventory.slurm:
+            allocation.refuse_srun(self.job)
 
     def check(self) -> dict[str, HostCheck]:
         """Have each host check the mounts, the image, the GPUs and the ports."""

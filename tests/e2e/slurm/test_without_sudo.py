@@ -96,6 +96,10 @@ def test_slurms_refusal_is_shown_as_it_is(student):
     assert not list(student.folder.glob("runs/.slurm/submitted/*"))
 
 
+def test_a_command_that_starts_with_srun_is_refused(student):
+    assert "leave srun out" in student.run("salloc bpfkit run -- srun python train.py", check=False).stderr
+
+
 def test_stop_cancels_a_job_that_waits(student):
     job = student.json("bpfkit run --json --sbatch '--nodes 2 --hold'")["slurm_job"]
     assert student.json("bpfkit ls --json")["submitted"][0]["slurm_job"] == job

@@ -34,6 +34,7 @@ JITTER = LATENCY._replace(
     help="The most that the latency varies, either way.",
     axis_help="times by which the latency varies, or none.",
     example="2ms",
+    is_predictable=False,
 )
 LOSS = LATENCY._replace(
     key="loss",
@@ -44,6 +45,7 @@ LOSS = LATENCY._replace(
     help="Packets lost in each direction, such as 0.1%.",
     axis_help="shares of packets lost in each direction, or none.",
     example="0.1%",
+    is_predictable=False,
 )
 DELAYS = (LATENCY, JITTER, LOSS)
 
