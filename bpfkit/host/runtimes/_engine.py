@@ -215,8 +215,9 @@ class Engine(Runtime):
         if not dry_run:
             container.write_etc(launch)
         how = Entering(interactive=True, terminal=terminal)
+        # No --rm: when two removals meet, Podman can forget a container that still runs.
         return Place(
-            prefix=[*self.cli.words, "run", "--rm", *_options_for(how), *self._arguments(launch)],
+            prefix=[*self.cli.words, "run", *_options_for(how), *self._arguments(launch)],
             env=container.hidden_variables(self.environment(launch)),
             removal=self.removal(container.name_of(launch)),
         )
