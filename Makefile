@@ -30,7 +30,7 @@ help:
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
 	@echo "make test      the linters and all tests but those of test-full and test-gpu"
-	@echo "make test-full the long tests: every job of the zoo, netem under QEMU, and 40 runs that must raise no false alarm"
+	@echo "make test-full the long tests: the zoo, Slurm, Podman, Apptainer, netem under QEMU, and the search for false alarms"
 	@echo "make test-gpu  real jobs on this machine's GPUs, with no root (JOB_PYTHON=... names a Python with CUDA torch)"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"

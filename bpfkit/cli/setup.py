@@ -51,7 +51,17 @@ def init(
         click.echo(text, nl=False)
     else:
         click.echo(f"wrote {path.name}")
-        note("Next: bpfkit doctor" if inventory or hosts else "Next: set `hosts:` in it, then bpfkit doctor")
+        note(f"Next: {_after_init(has_hosts=bool(inventory or hosts))}")
+
+
+def _after_init(*, has_hosts: bool) -> str:
+    from bpfkit.slurm import commands as slurm
+
+    if has_hosts:
+        return "bpfkit doctor"
+    if slurm.is_configured():
+        return "salloc --nodes 2 bpfkit doctor, with your usual options for salloc"
+    return "set `hosts:` in it, then bpfkit doctor"
 
 
 @click.command()

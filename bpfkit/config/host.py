@@ -48,7 +48,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     python: str = "python3"
     sudo_password: str | None = None  # from ansible_become_password; never stored
     slurm: Allotment | None = None
-    is_stand_in: bool = False  # this machine works on the host's files, in a folder that they share
+    is_deputy: bool = False  # this machine works on the host's files, in a folder that they share
 
     interface: str | None = None
     gpus: Gpus | None = None
@@ -70,8 +70,8 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def shares_dir(self) -> bool:
         return self.slurm is not None and self.slurm.shares_dir
 
-    def stand_in(self) -> "Host":
-        return replace(self, transport="local", slurm=None, is_stand_in=True)
+    def deputy(self) -> "Host":
+        return replace(self, transport="local", slurm=None, is_deputy=True)
 
     def settings(self) -> HostSettings:
         """Pick what the host program is told."""
@@ -87,7 +87,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "dir": self.dir,
             "grace_s": self.grace_s,
             "slurm": {"job": self.slurm.job, "gpus": list(self.slurm.gpus)} if self.slurm else None,
-            "is_stand_in": self.is_stand_in,
+            "is_deputy": self.is_deputy,
         }
 
 

@@ -15,7 +15,7 @@ _STARTER = """\
 # Every key is optional, and flags override them. To switch a setting on, remove its "#".
 format: {format}
 
-# Where: an inventory file, a range, a list, or slurm. With none, the job runs on this machine.
+# Where: an inventory file, a range, a list, or slurm. With none: your Slurm allocation, or this machine.
 {hosts}
 #limit: gpu1,gpu2               # only some of those hosts
 #interface: ib0                 # by default, the fastest network that all hosts share

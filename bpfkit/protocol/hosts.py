@@ -51,7 +51,7 @@ class HostSettings(TypedDict):
     dir: NotRequired[str | None]
     grace_s: NotRequired[float | None]
     slurm: NotRequired[SlurmPart | None]  # if the program runs in a step of a Slurm job
-    is_stand_in: NotRequired[bool]  # if it runs on another machine, which sees only the host's files
+    is_deputy: NotRequired[bool]  # if it runs on another machine, which sees only the host's files
 
 
 class StepRequest(TypedDict):

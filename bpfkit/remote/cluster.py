@@ -28,7 +28,7 @@ from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
 T = TypeVar("T")
 # Takes the host, and an event of the type that the operation sends.
 OnEvent = Callable[[Host, Any], object]
-Role = Literal["user", "root", "stand-in"]
+Role = Literal["user", "root", "deputy"]
 
 _NEW_LOGINS_AT_ONCE = 8  # a jump host's sshd drops those beyond ten
 
@@ -141,7 +141,7 @@ class Cluster:
     ) -> ReplyT:
         """Run an operation on one host. It runs as root if it needs to, or if it is told to.
 
-        Once a host is gone, this machine stands in for it wherever its files are enough.
+        Once a host is gone, this machine is its deputy wherever its files are enough.
         """
         if self._why_gone(host) is None:
             try:
@@ -225,12 +225,12 @@ class Cluster:
         gone = self._why_gone(host)
         if gone and not (host.shares_dir and operation.__name__ in NEEDS_ONLY_FILES):
             raise gone
-        return host.stand_in() if gone else host
+        return host.deputy() if gone else host
 
     def _session(self, host: Host, as_root: bool) -> Session:
         sessions = self._logins.sessions
-        if host.is_stand_in:
-            return sessions.setdefault((host.name, "stand-in"), Session(host))
+        if host.is_deputy:
+            return sessions.setdefault((host.name, "deputy"), Session(host))
         if self.logs_in_as_root(host) and (host.name, "root" if as_root else "user") not in sessions:
             as_root = not as_root  # either does
         return sessions.setdefault((host.name, "root" if as_root else "user"), Session(host, as_root=as_root))

@@ -61,7 +61,7 @@ class Tree:
         for warning in self.warnings:
             listener.note(warning)
         if all(host.shares_dir for host in cluster.hosts):  # one copy serves all, and we can write it
-            cluster = cluster.with_hosts([cluster.hosts[0].stand_in()])
+            cluster = cluster.with_hosts([cluster.hosts[0].deputy()])
         replies = cluster.ask(missing_blobs, Digests(digests=list(self._files))).all()
         missing = {name: reply["digests"] for name, reply in replies.items()}
         count = max(map(len, missing.values()))

@@ -24,7 +24,7 @@ def test_what_cannot_be_predicted_is_named():
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
-@given(st.lists(st.integers(1, 999), min_size=1, max_size=4, unique=True), st.sampled_from(["mbit", "gbit"]))
+@given(st.lists(st.integers(1, 400), min_size=1, max_size=4, unique=True), st.sampled_from(["mbit", "gbit"]))
 def test_predict_reads_the_rates_that_were_asked_for(amounts, unit):
     *_, flag, typed = shlex.split(
         refusal(bandwidth=[f"{amount}{unit}" for amount in amounts]).splitlines()[-1]

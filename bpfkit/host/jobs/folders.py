@@ -64,9 +64,7 @@ class RunFolder:
 
     def started(self) -> Started | None:
         started: Started | None = read_json(self.started_file)
-        if started and self.host.get(
-            "is_stand_in"
-        ):  # its processes and its container were on another machine
+        if started and self.host.get("is_deputy"):  # its processes and container were on another machine
             return {**started, "process": processes.nobody(), "monitor": None, "container": None}
         return started
 

@@ -225,7 +225,7 @@ def clear_up(folder: RunFolder, started: Started) -> None:
     with suppress(OSError, Problem):
         _forget_secrets(folder)
     runtime = RUNTIMES[started["runtime"]]
-    remains = Remains() if folder.host.get("is_stand_in") else runtime.clear_up(folder, started, ending)
+    remains = Remains() if folder.host.get("is_deputy") else runtime.clear_up(folder, started, ending)
     if ending is None:
         ending = {
             "exit_code": remains.exit_code or KILLED,
