@@ -76,7 +76,7 @@ def test_the_lapse_starts_again_once_a_change_is_enforced(monkeypatch):
 
     held = ledger.Ledger()
     monkeypatch.setattr(changes, "locked", lambda: nullcontext(held))
-    monkeypatch.setattr(changes.watcher, "start", lambda change: None)
+    monkeypatch.setattr(changes.watcher, "start", lambda host, change: None)
     monkeypatch.setattr(changes, "enforce", enforce_until_it_is_overdue)
     changes.apply_conditions(HOST, request())
     [entry] = held.entries

@@ -36,7 +36,7 @@ def cards(tmp_path, monkeypatch):
     monkeypatch.setenv("NVIDIA_SMI_STATE", str(cards.file))
     monkeypatch.setattr(ledger, "FOLDER", str(tmp_path / "ledger"))
     monkeypatch.setattr(ledger, "_FILE", str(tmp_path / "ledger/ledger.json"))
-    monkeypatch.setattr(changes.watcher, "start", lambda change: None)
+    monkeypatch.setattr(changes.watcher, "start", lambda host, change: None)
     return cards
 
 

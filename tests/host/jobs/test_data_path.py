@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from bpfkit.host.docker_cli import docker
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import check, data_path
 from bpfkit.host.jobs.data_path import parse_nccl_log
 from bpfkit.host.jobs.folders import RunFolder
-from bpfkit.host.runtimes import docker
 from tests.harness.shapes import sample
 
 GB = 10**9
