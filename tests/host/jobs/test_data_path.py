@@ -9,6 +9,7 @@ from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs import check, data_path
 from bpfkit.host.jobs.data_path import parse_nccl_log
 from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.runtimes.docker import Docker
 from tests.harness.shapes import sample
 
 GB = 10**9
@@ -70,6 +71,7 @@ def test_counters_show_the_transport(kind, sent, found):
 def test_the_images_traffic_class_counts_unless_the_job_names_one(monkeypatch, env, used):
     image = {"Id": "i", "Config": {"Env": ["NCCL_IB_TC=106", "TOKEN=x"]}}
     monkeypatch.setattr(docker, "inspect_image", lambda name: image)
+    monkeypatch.setattr(Docker, "refuse_if_unusable", lambda self, thorough: None)
     host, job = {"name": "n"}, {"runtime": "docker", "gpus": [], "env": env}
     request = {"run": "r", "job": job, "conditions": [], "peers": [], "install": True, "force": False}
     peers = [check.check_job(host, request)]
