@@ -83,7 +83,7 @@ def test_a_condition_with_no_proof_fails_to_load(here, extend):
 
 def test_a_toy_runtime(here, extend):
     extend(here, "host/runtimes/nice.py", TOYS / "runtime.py")
-    assert "--runtime docker|podman|apptainer|nice|process" in here("run", "--help").stdout
+    assert "--runtime apptainer|docker|nice|podman|process" in here("run", "--help").stdout
     assert "at a low priority" in here("run", "--runtime", "nice", "--", "nice").stderr
     assert here.collected("localhost", "rank0.log") == f"{min(os.nice(0) + 7, 19)}\n"
     assert here.record()["hosts"][0]["runtime"] == "nice"

@@ -47,7 +47,7 @@ def read_again():
 
 
 sys.argv[1:] = [""]  # no SSH connection
-changes.watcher.start = lambda change: None  # its readings would take most of an emulated core
+changes.watcher.start = lambda host, change: None  # its readings would take most of an emulated core
 shell(
     f"""set -e; ip netns add far; ip link add eth0 up type veth peer name eth0 netns far
     ip address add {HERE}/24 dev eth0; ip address add {HERE6}/64 dev eth0 nodad

@@ -117,11 +117,8 @@ def test_a_running_job_is_entered_stopped_and_cleaned(project, site):
 
 def test_a_killed_launcher_fails_the_run_and_its_ranks_end(project):
     with project.spawn("run", *SLEEP) as running:
+        assert any(line.startswith("started run") for line in running.stderr)
         eventually(lambda: project.hosts.processes("time[.]sleep", "node2"))
-        started = "/var/tmp/bpfkit-*/runs/*/node2/started.json"
-        eventually(
-            lambda: project.lab.run("node2", f"ls {started} | grep {project.latest.name}", check=False).stdout
-        )
         pid = json.loads((project.out("node2").parent / "started.json").read_text())["process"]["pid"]
         project.lab.run("node2", f"kill -KILL {pid}")
         done = running.finish()
