@@ -29,6 +29,8 @@ def seen(tmp_path_factory):
     booted = subprocess.run(
         [
             *("qemu-system-x86_64", "-accel", "tcg", "-m", "1G", "-nic", "none", "-nographic", "-no-reboot"),
+            # The guest's clock counts instructions, so this machine's late timers add nothing to a delay.
+            *("-icount", "shift=1,sleep=off"),
             *("-kernel", KERNEL / "vmlinuz", "-initrd", KERNEL / "initrd.cpio"),
             *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
             *("-virtfs", f"local,path=/,mount_tag=root,readonly=on,{shared}"),
