@@ -106,8 +106,7 @@ def test_clocks_are_judged_against_each_other_and_within_their_error():
 
 def test_having_no_gpu_is_a_problem_only_if_some_are_asked_for(monkeypatch):
     monkeypatch.setattr(nvidia, "which", lambda name: None)
-    assert [finding.status for finding in unwell(host(1, gpus=health._gpus({"name": "n"}, None)))] == [
-        "warning"
-    ]
+    none_found = health._gpus({"name": "n"}, None)
+    assert [finding.status for finding in unwell(host(1, gpus=none_found))] == ["warning"]
     with pytest.raises(Problem, match="asks for GPUs"):
         health._gpus({"name": "n"}, "all")

@@ -1,5 +1,6 @@
 import shlex
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -24,10 +25,12 @@ def test_what_cannot_be_predicted_is_named():
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
-@given(st.lists(st.integers(1, 400), min_size=1, max_size=4, unique=True), st.sampled_from(["mbit", "gbit"]))
-def test_predict_reads_the_rates_that_were_asked_for(amounts, unit):
+@pytest.mark.parametrize(("unit", "bps", "most"), [("mbit", 10**6, 999), ("gbit", 10**9, 400)])
+@given(data=st.data())
+def test_predict_reads_the_rates_that_were_asked_for(unit, bps, most, data):
+    amounts = data.draw(st.lists(st.integers(1, most), min_size=1, max_size=4, unique=True))
     *_, flag, typed = shlex.split(
         refusal(bandwidth=[f"{amount}{unit}" for amount in amounts]).splitlines()[-1]
     )
-    expected = {amount * {"mbit": 10**6, "gbit": 10**9}[unit] for amount in amounts}
+    expected = {amount * bps for amount in amounts}
     assert (flag, set(read_levels({"bandwidth_bps": typed})["bandwidth_bps"])) == ("--bandwidth", expected)

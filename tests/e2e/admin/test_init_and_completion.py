@@ -15,6 +15,15 @@ def test_init_writes_a_file_that_reads_back_as_given(tmp_path):
     assert list(project.job.command) == command
 
 
+@pytest.mark.parametrize(
+    ("is_cluster", "flags", "hint"),
+    [(False, [], "set `hosts:`"), (True, [], "salloc"), (True, ["-H", "gpu[1-4]"], "bpfkit doctor")],
+)
+def test_init_names_the_next_step_for_this_kind_of_host(here, monkeypatch, is_cluster, flags, hint):
+    monkeypatch.setattr("bpfkit.slurm.commands.is_configured", lambda: is_cluster)
+    assert f"Next: {hint}" in here.in_process("init", *flags).stderr
+
+
 @pytest.mark.parametrize("name", ["bpfkit.yml", "bpfkit.yaml"])
 def test_init_replaces_a_file_only_when_forced(tmp_path, name):
     (tmp_path / name).write_text("steps: [broken")
