@@ -8,6 +8,7 @@ import re
 import pytest
 
 from tests.extending import TOYS, with_module
+from tests.harness import MBIT, Workspace
 from tests.harness.internals import TALKER
 
 STEPS = ["--", "python", "-c", "import bpfkit, time\nfor _ in bpfkit.steps(range(8)): time.sleep(0.01)"]
@@ -26,6 +27,19 @@ def extend(tmp_path_factory):
     return add
 
 
+@pytest.fixture(scope="module")
+def two_networks(make_lab):
+    """SSH needs a link of its own: a connection that is open when its MTU falls loses its larger packets."""
+    lab = make_lab(docker=False, management_bps=100 * MBIT)
+    yield lab
+    lab.down()
+
+
+@pytest.fixture
+def project(two_networks, tmp_path):
+    return Workspace(tmp_path, two_networks)
+
+
 def mtus(project):
     return [int(text) for text in project.hosts.everywhere("cat /sys/class/net/eth0/mtu")]
 
@@ -39,35 +53,37 @@ def test_a_toy_condition_is_in_the_flags_and_in_bpfkit_yml(here, extend):
     assert "bpfkit.yml:1: mtu: must be at least 1280, not 99" in here("run", check=False).stderr
 
 
-def test_a_toy_condition_is_set_proven_reported_and_undone(on_lab, extend):
-    checkout = extend(on_lab, "host/conditions/kinds/mtu.py", TOYS / "condition.py")
-    on_lab.write("bpfkit.yml", "mtu: 1450\nruntime: process\nsteps: 20\n")
-    said = on_lab("run", "--", *TALKING).stdout
+def test_a_toy_condition_is_set_proven_reported_and_undone(project, extend):
+    checkout = extend(project, "host/conditions/kinds/mtu.py", TOYS / "condition.py")
+    project.write("bpfkit.yml", "mtu: 1450\nruntime: process\nsteps: 20\n")
+    said = project("run", "--", *TALKING).stdout
     assert "node1, node2: mtu at 1450 octets on eth0; measured 1450 octets under load" in said
-    record = on_lab.record()
+    record = project.record()
     assert (record["result"]["valid"], record["job"]["mtu_octets"]) == (True, 1450)
-    assert re.search(r"mtu +node2 +1450 octets +1450 octets", on_lab("report").stdout)
-    with (on_lab.folder / "runs/results.csv").open() as table:
+    assert re.search(r"mtu +node2 +1450 octets +1450 octets", project("report").stdout)
+    with (project.folder / "runs/results.csv").open() as table:
         assert [row["mtu_octets"] for row in csv.DictReader(table)] == ["1450"]
-    assert mtus(on_lab) == [1500, 1500]
+    assert mtus(project) == [1500, 1500]
 
-    silent = on_lab("run", "--mtu", "1300", "--json", "--", "true").json
+    silent = project("run", "--mtu", "1300", "--json", "--", "true").json
     assert silent["reasons"] == ["node1, node2: the job sent too little for its MTU to matter"]
 
     variables = {"job_conditions": {"mtu": 1440}, "job_runtime": "process", "job_steps": 20}
-    on_lab.playbook("run", root=checkout, job_command=TALKING, **variables)
-    assert [(seen["kind"], seen["measured"]) for seen in on_lab.record()["conditions"]] == [("mtu", 1440)] * 2
+    project.playbook("run", root=checkout, job_command=TALKING, **variables)
+    assert [(seen["kind"], seen["measured"]) for seen in project.record()["conditions"]] == [
+        ("mtu", 1440)
+    ] * 2
 
     # A bpfkit that lacks the kind still opens the run, and gives the value no unit.
-    del on_lab.env["PYTHONPATH"]
-    (on_lab.folder / "bpfkit.yml").unlink()
-    assert re.search(r"mtu +node2 +1440 +1440\n", on_lab("report").stdout)
+    del project.env["PYTHONPATH"]
+    (project.folder / "bpfkit.yml").unlink()
+    assert re.search(r"mtu +node2 +1440 +1440\n", project("report").stdout)
 
 
-def test_a_toy_condition_is_an_axis(on_lab, extend):
-    extend(on_lab, "host/conditions/kinds/mtu.py", TOYS / "condition.py")
+def test_a_toy_condition_is_an_axis(project, extend):
+    extend(project, "host/conditions/kinds/mtu.py", TOYS / "condition.py")
     flags = ["--mtu", "1450,default", "--runtime", "process", "--steps", "20", "--json"]
-    sweep = on_lab("sweep", *flags, "--", *TALKING).json
+    sweep = project("sweep", *flags, "--", *TALKING).json
     assert [(row["mtu_octets"], row["valid"]) for row in sweep["rows"]] == [(1450, True), (None, True)]
     assert "We varied MTU (1450 octets, default). The MTU was set." in sweep["methods"]
     assert "step_time_vs_mtu.png" in map(os.path.basename, sweep["figures"])
