@@ -10,6 +10,8 @@ from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.prediction import Condition, knee_bps, predict_point
 from bpfkit.traces.replay.program import NotReplayable
 from bpfkit.traces.replay.wire import Wire
+from tests.harness.shapes import recorded_condition
+from tests.traces.synthetic import write_run
 
 MBIT = 1e6
 STEPS = 4
@@ -78,6 +80,38 @@ def overlapping(folder, size):
     return read_model(folder)
 
 
+def functional(folder, transfer_ms, size):
+    """As DTensor does it, the operator that uses an all-reduce's result waits for it."""
+    step_ms = 10 + transfer_ms + 2
+    for number in range(2):
+        rank = Rank(folder, number, 2)
+        for step in range(STEPS):
+            at = step * step_ms
+            rank.span(f"ProfilerStep#{step}", at, step_ms)
+            rank.span("aten::mm", at, 9.99)
+            rank.all_reduce(at + 10, at + 10 + transfer_ms, size)
+            rank.span("aten::add", at + 10.05, transfer_ms + 1.95)
+            rank.span("_c10d_functional::wait_tensor", at + 10.1, transfer_ms - 0.1)
+        rank.write()
+    return read_model(folder)
+
+
+def uneven(folder):
+    """At 400 Mbit/s, a megabyte's all-reduce is over after 20 ms on one rank, and after 30 on the other."""
+    ranks = [Rank(folder, number, 2) for number in range(2)]
+    for rank, transfer_ms in zip(ranks, (20, 30), strict=True):
+        for step in range(STEPS):
+            at = step * 40
+            rank.span(f"ProfilerStep#{step}", at, 40)
+            rank.span("aten::mm", at, 4.99)
+            rank.all_reduce(at + 5, at + 5 + transfer_ms, 10**6)
+            rank.span("aten::add_", at + 5 + transfer_ms, 3.99)
+            rank.all_reduce(at + 9 + transfer_ms, at + 39.99, 4)
+            rank.span("aten::item", at + 39.99, 0.01)
+    limit = [recorded_condition("tc", "node0", 400 * MBIT)]
+    return read_model(write_run(folder, [rank.events for rank in ranks], step_ms=40, conditions=limit))
+
+
 def step_at(model, bps=None, latency_ms=None, hosts=None):
     return predict_point(model, Condition(bps, latency_ms, None, hosts)).step_ms
 
@@ -106,6 +140,24 @@ def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path):
     assert step_at(model, 100 * MBIT) == pytest.approx(20 + wire_ms(2e6, 100 * MBIT) + 1, rel=0.01)
     # Here the first still hides.
     assert step_at(model, 800 * MBIT) == pytest.approx(40 + wire_ms(1e6, 800 * MBIT) + 1, rel=0.03)
+
+
+def test_a_wait_inside_an_operator_is_not_compute(tmp_path):
+    model = functional(tmp_path, transfer_ms=50, size=10**6)
+    path = model.critical_path()
+    assert (path["compute"], path["transfer"]) == pytest.approx((12, 50), abs=0.2)
+    assert step_at(model, 40 * MBIT) == pytest.approx(12 + wire_ms(1e6, 40 * MBIT), rel=0.01)
+
+
+def test_a_member_that_ends_late_is_still_in_the_transfer(tmp_path):
+    path = uneven(tmp_path).critical_path()
+    assert (path["compute"], path["transfer"], path["host"]) == pytest.approx((9, 31, 0), abs=0.1)
+
+
+def test_the_range_allows_that_a_late_end_follows_the_rate(tmp_path):
+    point = predict_point(uneven(tmp_path), Condition(100 * MBIT, None, None, None))
+    assert point.step_ms == pytest.approx(10 + wire_ms(1e6, 100 * MBIT) + 10, rel=0.02)
+    assert point.high_ms > 10 + wire_ms(1e6, 100 * MBIT) + 4 * 10
 
 
 def test_more_hosts_lengthen_the_ring(tmp_path):

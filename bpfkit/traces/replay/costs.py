@@ -65,11 +65,12 @@ def stretch_at(clock_ratio: float, share: float) -> float:
     return 1 + share * (clock_ratio - 1)
 
 
-def edge_work(graph: Graph, scenario: Scenario) -> NDArray[np.float64]:
+def edge_work(graph: Graph, recorded: Scenario, scenario: Scenario) -> NDArray[np.float64]:
     """Give each edge's nanoseconds of each sort of work."""
     ratios = np.ones(len(Work))
     ratios[ON_THE_HOST] = scenario.host_work_ratio
     ratios[Work.DATA] *= scenario.loads_data
+    ratios[Work.LATE_END] = _overhead_growth(recorded, scenario)
     for sort, shares in CLOCK_SHARES.items():
         ratios[sort] = stretch_at(scenario.clock_ratio, shares[scenario.clock_guess])
     work: NDArray[np.float64] = graph.work * ratios
@@ -92,8 +93,8 @@ def transfer_costs(
         wire_ns = alone_ns(sent * bytes_ratio, scenario.bandwidth_bps)
         if floor_ns:  # Its overhead is that of its hops, and the rest is the hosts' own ceiling.
             floor_ns = (floor_ns - overhead_ns) * growth + overhead_ns * hop_growth
-        elif scenario.overhead_follows_rate and math.isfinite(recorded.bandwidth_bps):
-            overhead_ns *= recorded.bandwidth_bps / scenario.bandwidth_bps
+        else:
+            overhead_ns *= _overhead_growth(recorded, scenario)
         after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
         if transfer.shape.op == NOTICE:
             costs.append(Cost(0, 5e5 * scenario.latency_ms, 0, _queue_ns(scenario.bandwidth_bps)))
@@ -102,6 +103,11 @@ def transfer_costs(
         else:
             costs.append(Cost(wire_ns, max(after_ns + delay_ns, 0), floor_ns + delay_ns))
     return costs
+
+
+def _overhead_growth(recorded: Scenario, scenario: Scenario) -> float:
+    follows = scenario.overhead_follows_rate and math.isfinite(recorded.bandwidth_bps)
+    return recorded.bandwidth_bps / scenario.bandwidth_bps if follows else 1
 
 
 def _queue_ns(limit_bps: float) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bpfkit.traces.hotspots import ONLY_WAIT
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.replay.program import Joint, JointKey, NotReplayable, Program, Work, steps_to_replay
 from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
@@ -42,14 +43,14 @@ class _MainThread:
         self._backward_ends = np.sort(trace.end[self._backward])
         self._optimizer_starts = self._starts("Optimizer.step", "ProfilerStep#")
         self._copy_starts = self._starts("torch.distributed.ddp.reducer::copy_bucket_to_grad")
-        self._use_starts = self._starts("_c10d_functional::wait_tensor", "FSDP::all_gather_copy_out")
+        self._use_starts = self._starts(*ONLY_WAIT, "FSDP::all_gather_copy_out")
         # Code that waits runs between the operators that do the arithmetic, though maybe inside others.
         busy = self._named("aten::") | (self._backward & self.has_ddp)
         busy |= self.rows & trace.of(SpanKind.COMM_CALL) & self._named("c10d::")
-        order = np.flatnonzero(busy)[np.argsort(trace.start[busy])]
-        starts = np.append(trace.start[order], trace.end.max())
-        reached = np.maximum.accumulate(np.append(trace.start.min(), trace.end[order]))
-        self._hole_starts, self._hole_ends = reached[starts > reached], starts[starts > reached]
+        # A functional collective, as DTensor's, is waited for inside the operator that uses its result.
+        working = self._covered(busy) - self._covered(self._named(*ONLY_WAIT))
+        holes = Blocks(trace.start.min(keepdims=True), trace.end.max(keepdims=True)) - working
+        self._hole_starts, self._hole_ends = holes.start, holes.end
 
     def wait_for(self, called: int, end: int) -> tuple[int, int, bool]:
         """Find from when to when the thread waited for a collective, and whether that is a guess."""

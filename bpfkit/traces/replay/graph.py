@@ -119,14 +119,14 @@ class _Builder:
         began = max(member.start for member in members)
         staying = [member for member in members if member.joint.end >= began] or members
         ends = [member.joint.end for member in staying]
-        # Once its bytes can have passed, the members that end later were slow to wake.
+        # Once its bytes can have passed, a member that ends later was slow to wake, or its last hop stalled.
         passed = began + alone_ns(max(bytes_out_of_a_host(shape), 0), self._limit_bps)
         ended = min(max(passed, min(ends)), max(ends))
         ready, over = self._new_point(), self._new_point()
         for member in members:
             self._link(member.joint.arrives, ready)
             if member in staying:
-                self._link(over, member.joint.done, max(member.joint.end - ended, 0), Work.HOST)
+                self._link(over, member.joint.done, max(member.joint.end - ended, 0), Work.LATE_END)
             else:  # As a broadcast's root can.
                 self._link(member.joint.arrives, member.joint.done, member.joint.end - member.start)
         is_matched = len(members) > 1 or shape.ranks == 1

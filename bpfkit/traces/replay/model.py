@@ -92,7 +92,7 @@ class Model:
 
     def _timing(self, scenario: Scenario) -> Timing:
         costs = transfer_costs(self.graph, self._calibrations, self.recorded, scenario)
-        return self._simulator.run(edge_work(self.graph, scenario), costs)
+        return self._simulator.run(edge_work(self.graph, self.recorded, scenario), costs)
 
     def _rank_hosts(self) -> list[str | None]:
         if self.run:

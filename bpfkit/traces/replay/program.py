@@ -22,6 +22,7 @@ class Work(IntEnum):
     STREAMING_KERNEL = 6  # Element by element, so bound by memory.
     OTHER_KERNEL = 7
     UNEXPLAINED = 8  # A delay on the GPU whose cause the trace does not show.
+    LATE_END = 9  # How much longer a member stays in a collective, once its bytes can have passed.
 
 
 class Edge(NamedTuple):

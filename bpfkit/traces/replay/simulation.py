@@ -24,6 +24,7 @@ _KINDS = {
     Work.STREAMING_KERNEL: "compute",
     Work.OTHER_KERNEL: "compute",
     Work.UNEXPLAINED: "other",
+    Work.LATE_END: "transfer",
 }
 
 
