@@ -52,13 +52,13 @@ test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu" $(ARGS)
 
-# One test at a time, because some of them need cores that nothing else uses.
+# Two workers, since many of these tests spend their time waiting for a deadline.
 test-full: $(VENV)/.dev
 	@scripts/apt-install $(LAB_PACKAGES) $(CLUSTER_PACKAGES) g++ python3-dev qemu-system-x86 busybox-static cpio kmod
 	@scripts/apptainer-environment
 	@scripts/test-kernel
 	@scripts/zoo-environments
-	$(BIN)/python -m pytest --durations=10 -m full $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations=10 -m full $(ARGS)
 
 # One test at a time, because bpfkit refuses a GPU that is in use.
 test-gpu: $(VENV)/.dev
