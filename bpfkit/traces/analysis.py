@@ -33,6 +33,7 @@ from bpfkit.traces.stages import stall_rows
 from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
+from bpfkit.traces.untraced import untraced_traffic, withhold_breakdown
 from bpfkit.traces.waiting import find_stalls
 
 
@@ -68,6 +69,7 @@ class Analysis:
     timeline: list[TimelineRow]
     notes: list[str]
     lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
+    untraced_traffic: str | None  # How much the hosts sent, if that is far more than the traces show.
     replay: Model | str  # One that matches the recording, or the reason that there is none.
 
     @property
@@ -141,6 +143,10 @@ def measure(
     matches = [match for match in recording.matches if match.members[0].origin.format == profiler]
     channels = [channel for channel in recording.channels if channel.sender.origin.format == profiler]
     transfers = transfers_of(matches, channels, sources.run)
+    untraced = untraced_traffic(summaries, transfers, sources.step_logs)
+    lacks_communication = _lacks_communication(summaries)
+    if untraced and lacks_communication:
+        withhold_breakdown(summaries)
     timeline = _timeline(summaries, timeline_step)
     return Analysis(
         path=sources.path,
@@ -151,15 +157,16 @@ def measure(
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
         collectives=collective_rows(transfers, sources.run.limit_of_all_links_bps if sources.run else None),
-        bus_bps=overall_bus_bps(transfers),
-        link_bps=busiest_link_bps(transfers),
+        bus_bps=None if untraced else overall_bus_bps(transfers),
+        link_bps=None if untraced else busiest_link_bps(transfers),
         arrivals=find_arrivals(summaries, matches),
         stalls=stall_rows(find_stalls(summaries, matches, channels), channels),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
         timeline=timeline,
         notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
-        lacks_communication=_lacks_communication(summaries),
-        replay=_faithful_replay(recording, sources.run) if with_replay else "no replay was asked for",
+        lacks_communication=lacks_communication,
+        untraced_traffic=untraced,
+        replay=_faithful_replay(recording, sources) if with_replay else "no replay was asked for",
     )
 
 
@@ -173,18 +180,21 @@ def read_model(
         )
     if not recording.summaries:
         raise nothing_to_read(sources, recording)
-    return _model_of(recording, sources.run)
+    return _model_of(recording, sources)
 
 
-def _model_of(recording: Recording, run: Run | None) -> Model:
+def _model_of(recording: Recording, sources: Sources) -> Model:
     _, summaries, _ = _of_one_profiler(recording.summaries)
+    transfers = transfers_of(recording.matches, recording.channels, sources.run)
+    if untraced := untraced_traffic(summaries, transfers, sources.step_logs):
+        raise NotReplayable(f"{untraced}, so a graph would lack the rest; measure with `bpfkit sweep`")
     with faults_as_refusals():
-        return Model(summaries, recording.matches, recording.channels, run)
+        return Model(summaries, recording.matches, recording.channels, sources.run)
 
 
-def _faithful_replay(recording: Recording, run: Run | None) -> Model | str:
+def _faithful_replay(recording: Recording, sources: Sources) -> Model | str:
     try:
-        model = _model_of(recording, run)
+        model = _model_of(recording, sources)
         model.refuse_if_it_misses()
         with faults_as_refusals():
             model.critical_path()

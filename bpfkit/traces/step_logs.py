@@ -11,6 +11,8 @@ class LoggedStep(msgspec.Struct, frozen=True, gc=False):
     step: int
     ms: float
     phase: str = "measured"
+    traced: bool = False
+    sent_bytes: int | None = None  # By its whole host.
 
 
 def read_step_log(path: Path) -> tuple[list[LoggedStep], int]:

@@ -56,6 +56,7 @@ def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
         _window,
         *([_warnings] if with_warnings else []),
         _time,
+        _untraced_traffic,
         _why_no_breakdown,
         _bottleneck,
         _no_communication,
@@ -80,7 +81,8 @@ def _window_is_untypical(analysis: Analysis) -> bool:
 def _window_misses_traffic(analysis: Analysis) -> bool:
     """Tell whether the profiled steps say nothing of how much the job communicates."""
     is_silent = analysis.lacks_communication and _window_is_untypical(analysis)
-    return is_silent or analysis.state_of("profile_traffic_typical") == "warning"
+    is_untypical = analysis.state_of("profile_traffic_typical") == "warning"
+    return is_silent or is_untypical or bool(analysis.untraced_traffic)
 
 
 def _window(analysis: Analysis) -> Iterator[str]:
@@ -134,6 +136,14 @@ def _time(analysis: Analysis) -> Iterator[str]:
         yield f"A step takes {format_milliseconds(step_ms)}."
     else:
         yield "The run recorded no step times and no traces. Loop over bpfkit.steps() to time its steps."
+
+
+def _untraced_traffic(analysis: Analysis) -> Iterator[str]:
+    if analysis.untraced_traffic:
+        yield (
+            f"{_opening(analysis.untraced_traffic)}. The profiler misses transfers that a library "
+            "or a hook's callback makes in a thread of its own, and other programs' traffic."
+        )
 
 
 def _why_no_breakdown(analysis: Analysis) -> Iterator[str]:
