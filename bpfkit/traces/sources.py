@@ -19,7 +19,7 @@ from bpfkit.traces.step_logs import LoggedStep, read_step_log
 
 _STEP_LOG = re.compile(r"rank(\d+)\.steps\.jsonl$")
 _OUR_OTHER_FILES = re.compile(
-    r"(launcher|rank\d+|background.*)\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
+    r"(launcher|sshd|rank\d+|background.*)\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
     r"|samples\.jsonl|background.*\.steps\.jsonl|.*\.metrics\.jsonl"
 )
 

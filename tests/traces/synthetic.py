@@ -97,7 +97,8 @@ def write_run(folder, events=None, offsets=(0.0, 0.0), step_ms=9.0, error_s=0.00
             {"step": n, "ms": 90 if n < 2 else step_ms, "phase": phase} for n, phase in enumerate(phases)
         ]
         write(out / f"rank{rank}.steps.jsonl", "".join(f"{json.dumps(line)}\n" for line in lines).encode())
-        for name in (f"rank{rank}.log", f"rank{rank}.info.json", "launcher.log", "exit.json", ".lock"):
+        logs = f"rank{rank}.log", "launcher.log", "sshd.log"
+        for name in (*logs, f"rank{rank}.info.json", "exit.json", ".lock"):
             write(out / name, b"{}")
         if events:
             own = shifted(events[rank], offset * 1e6)
