@@ -33,7 +33,7 @@ from bpfkit.traces.stages import stall_rows
 from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
-from bpfkit.traces.untraced import untraced_traffic, withhold_breakdown
+from bpfkit.traces.untraced import untraced_traffic, withhold_breakdown, without_rates
 from bpfkit.traces.waiting import find_stalls
 
 
@@ -147,6 +147,7 @@ def measure(
     lacks_communication = _lacks_communication(summaries)
     if untraced and lacks_communication:
         withhold_breakdown(summaries)
+    collectives = collective_rows(transfers, sources.run.limit_of_all_links_bps if sources.run else None)
     timeline = _timeline(summaries, timeline_step)
     return Analysis(
         path=sources.path,
@@ -156,7 +157,7 @@ def measure(
         steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
-        collectives=collective_rows(transfers, sources.run.limit_of_all_links_bps if sources.run else None),
+        collectives=list(map(without_rates, collectives)) if untraced else collectives,
         bus_bps=None if untraced else overall_bus_bps(transfers),
         link_bps=None if untraced else busiest_link_bps(transfers),
         arrivals=find_arrivals(summaries, matches),

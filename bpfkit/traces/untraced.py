@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+import msgspec
+
 from bpfkit.common.format import format_size
 from bpfkit.traces.bandwidth import Transfers
 from bpfkit.traces.file_summary import FileSummary
+from bpfkit.traces.rows import CollectiveRow
 from bpfkit.traces.step_logs import LoggedStep
 
 _MOST_TIMES_THE_TRACED = 4  # NCCL's trees and its LL protocol may each double the bytes.
@@ -44,6 +47,11 @@ def withhold_breakdown(summaries: Sequence[FileSummary]) -> None:
         summary.no_comm = "the traces do not show when the ranks send, or wait for it"
         if not summary.on_gpu:
             summary.no_compute = summary.no_comm
+
+
+def without_rates(row: CollectiveRow) -> CollectiveRow:
+    reasons = dict.fromkeys(("bus_bps", "limit_pct"), "its time may hold transfers that are not traced")
+    return msgspec.structs.replace(row, bus_bps=None, limit_pct=None, unavailable=row.unavailable | reasons)
 
 
 def _busiest_hosts_bytes(transfers: Sequence[Transfers]) -> float | None:

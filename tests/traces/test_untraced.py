@@ -32,6 +32,9 @@ def test_overhead_one_busy_host_and_rdma_withhold_nothing(tmp_path, sent):
 def test_far_more_traffic_withholds_rates_the_path_and_predictions(tmp_path):
     analysis = measure(run_that_sent(tmp_path, (20 << 20, 30 << 20)))
     assert (analysis.bus_bps, analysis.link_bps, analysis.critical_path) == (None, None, None)
+    [row] = analysis.collectives
+    assert (row.size_bytes, row.bus_bps) == (SHOWN, None)
+    assert "not traced" in row.unavailable["bus_bps"]
     assert (
         "Each host sent at least 20 MiB in a profiled step, and the traces show 976.6 KiB"
         in verdict(analysis)[1]
