@@ -11,9 +11,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "steps": "bpfkit.job.stepping",
-    "log": "bpfkit.job.metric_log",
-    "init_jax": "bpfkit.job.jax_cluster",
+    "steps": "bpfkit.job.rank.stepping",
+    "log": "bpfkit.job.rank.metric_log",
+    "init_jax": "bpfkit.job.rank.jax_cluster",
     "run": "bpfkit.api",
     "sweep": "bpfkit.api",
     "load": "bpfkit.api",

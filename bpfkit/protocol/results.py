@@ -99,7 +99,7 @@ class StepLine(TypedDict):
 
 
 class RankSharing(TypedDict):
-    """As `bpfkit.job.sharing` writes it."""
+    """As `bpfkit.job.rank.sharing` writes it."""
 
     has_optimizer: bool
     replicas: int | None

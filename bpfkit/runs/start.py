@@ -19,7 +19,7 @@ from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
 from bpfkit.host.runtimes import RUNTIMES
-from bpfkit.job.launcher_options import why_hosts_cannot_meet
+from bpfkit.job.launcher.launcher_options import why_hosts_cannot_meet
 from bpfkit.protocol.conditions import Held, SetRequest
 from bpfkit.protocol.hosts import Outcome
 from bpfkit.protocol.jobs import (

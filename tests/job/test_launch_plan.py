@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bpfkit.job.foreign_launcher import find_place
-from bpfkit.job.launch_plan import make_plan
 from bpfkit.job.launch_spec import LaunchError, Role, Spec
+from bpfkit.job.launcher.launch_plan import make_plan
+from bpfkit.job.rank.foreign_launcher import find_place
 
 ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 

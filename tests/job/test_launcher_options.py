@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from bpfkit.job.launcher_options import recognise, why_hosts_cannot_meet
+from bpfkit.job.launcher.launcher_options import recognise, why_hosts_cannot_meet
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from bpfkit.job.children import read_ps
+from bpfkit.job.launcher.children import read_ps
 
 
 def test_a_bare_torchrun_spans_hosts_of_different_sizes(start):

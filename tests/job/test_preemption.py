@@ -3,7 +3,7 @@ import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from bpfkit.job.stop_agreement import StopAgreement
+from bpfkit.job.rank.stop_agreement import StopAgreement
 
 # Rank 1 asks for its own host's preemption, so that the step is known.
 ASK = """

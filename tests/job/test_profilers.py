@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from bpfkit.job import profilers
+from bpfkit.job.rank import profilers
 
 
 @pytest.mark.parametrize(("uses_cuda", "has_switch"), [(True, True), (True, False), (False, True)])

@@ -1,6 +1,6 @@
 import pytest
 
-from bpfkit.job.samples import LoaderTally, StepSamples
+from bpfkit.job.rank.samples import LoaderTally, StepSamples
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import bpfkit
-from bpfkit.job import randomness
-from bpfkit.job.clock import StepClock
-from bpfkit.job.samples import count_samples
+from bpfkit.job.rank import randomness
+from bpfkit.job.rank.clock import StepClock
+from bpfkit.job.rank.samples import count_samples
 
 STANDINS = Path(__file__).parents[1] / "standins"
 
@@ -137,7 +137,7 @@ def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatc
 def test_a_process_group_that_never_closes_does_not_hold_up_the_exit(start, last_words, code, reason):
     script = f"""
         import threading, types, bpfkit
-        from bpfkit.job import recorder
+        from bpfkit.job.rank import recorder
         group = types.SimpleNamespace(barrier=int, destroy_process_group=threading.Event().wait)
         recorder.torch_group, recorder._EXIT_PATIENCE_S = lambda: group, 0.05
         try:

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from bpfkit.job.children import LiveProcess, descendant_groups, read_proc, read_ps
+from bpfkit.job.launcher.children import LiveProcess, descendant_groups, read_proc, read_ps
 from tests.harness import OLDEST_PYTHON
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from bpfkit.job.step_counter import Pacemaker
+from bpfkit.job.rank.step_counter import Pacemaker
 
 
 def step_spans(host, rank=0):

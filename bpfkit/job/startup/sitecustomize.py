@@ -34,7 +34,7 @@ class _TorchWatcher:
             if module.__name__ == "torch" and self in sys.meta_path:
                 sys.meta_path.remove(self)
                 try:
-                    from bpfkit.job.torch_hook import install
+                    from bpfkit.job.rank.torch_hook import install
 
                     install(module)
                 except Exception as error:
@@ -61,7 +61,7 @@ def _run_the_hidden_sitecustomize() -> None:
 if "BPFKIT_OUT" in os.environ and sys.hexversion >= 0x03080000:
     sys.meta_path.insert(0, _TorchWatcher())
     if "BPFKIT_ADOPT" in os.environ:
-        from bpfkit.job.foreign_launcher import adopt
+        from bpfkit.job.rank.foreign_launcher import adopt
 
         adopt()
 if __name__ == "sitecustomize":

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bpfkit.job.metric_log import log
-from bpfkit.job.stepping import steps
+from bpfkit.job.rank.metric_log import log
+from bpfkit.job.rank.stepping import steps
 from bpfkit.job.workloads.common import (
     join_torch_group,
     report,

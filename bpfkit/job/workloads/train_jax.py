@@ -7,8 +7,8 @@ import sys
 import time
 from typing import Any
 
-from bpfkit.job.jax_cluster import init_jax
-from bpfkit.job.stepping import steps
+from bpfkit.job.rank.jax_cluster import init_jax
+from bpfkit.job.rank.stepping import steps
 from bpfkit.job.workloads.common import report, require, step_numbers, training_options
 
 FEATURES = 32

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, ContextManager
 
-from bpfkit.job.clock import active_cuda
+from bpfkit.job.rank.clock import active_cuda
 from bpfkit.job.writing import partial
 
 

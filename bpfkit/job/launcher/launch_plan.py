@@ -6,10 +6,11 @@ import re
 from dataclasses import replace
 from typing import Mapping, Sequence
 
-from bpfkit.job import environment, launcher_options, mpi
+from bpfkit.job import environment
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.launcher import launcher_options, mpi
 from bpfkit.job.phases import Phases
-from bpfkit.job.profilers import HOOKS
+from bpfkit.job.rank.profilers import HOOKS
 
 
 def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchPlan:

@@ -17,7 +17,7 @@ from bpfkit.job.writing import write_json
 
 _LOOK_EVERY_S = 2.0
 _DEEPEST = 60
-_OUR_FOLDER = Path(__file__).parent
+_OUR_FOLDERS = Path(__file__).parents[0], Path(__file__).parents[1]
 
 
 class StallWatch:
@@ -49,7 +49,7 @@ class StallWatch:
         frames = [
             {"file": frame.f_code.co_filename, "line": line, "function": frame.f_code.co_name}
             for frame, line in traceback.walk_stack(sys._current_frames()[self.trainer])
-            if Path(frame.f_code.co_filename).parent != _OUR_FOLDER
+            if Path(frame.f_code.co_filename).parent not in _OUR_FOLDERS
         ]
         self._written = self._stem().with_suffix(".stack.json")
         write_json(self._written, {"step": self._count(), "frames": frames[:_DEEPEST]})

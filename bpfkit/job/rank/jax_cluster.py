@@ -8,7 +8,7 @@ import signal
 import threading
 from typing import Any
 
-from bpfkit.job import rank_info
+from bpfkit.job.rank import rank_info
 
 
 def init_jax(**options: Any) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, TypeVar
 
-from bpfkit.job import preemption, recorder
-from bpfkit.job.samples import count_samples
+from bpfkit.job.rank import preemption, recorder
+from bpfkit.job.rank.samples import count_samples
 from bpfkit.job.writing import harmless
 
 Batch = TypeVar("Batch")

@@ -12,15 +12,15 @@ import threading
 import time
 from typing import NoReturn
 
-from bpfkit.job import leaving, rank_info
-from bpfkit.job.clock import StepClock, wait_for_jax
 from bpfkit.job.phases import Phases
-from bpfkit.job.profilers import HOOKS
-from bpfkit.job.rank_settings import RankSettings, place
-from bpfkit.job.sharing import Sharing
-from bpfkit.job.stall_watch import StallWatch
-from bpfkit.job.step_log import RecordedStep, SentBytes, StepLog
-from bpfkit.job.window import Window
+from bpfkit.job.rank import leaving, rank_info
+from bpfkit.job.rank.clock import StepClock, wait_for_jax
+from bpfkit.job.rank.profilers import HOOKS
+from bpfkit.job.rank.rank_settings import RankSettings, place
+from bpfkit.job.rank.sharing import Sharing
+from bpfkit.job.rank.stall_watch import StallWatch
+from bpfkit.job.rank.step_log import RecordedStep, SentBytes, StepLog
+from bpfkit.job.rank.window import Window
 from bpfkit.job.writing import harmless, say
 
 

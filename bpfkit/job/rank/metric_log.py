@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from bpfkit.job import recorder
-from bpfkit.job.rank_settings import RankSettings
+from bpfkit.job.rank import recorder
+from bpfkit.job.rank.rank_settings import RankSettings
 from bpfkit.job.writing import harmless
 
 

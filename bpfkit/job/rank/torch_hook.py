@@ -12,8 +12,8 @@ import os
 import sys
 from typing import Any, Callable, Iterator
 
-from bpfkit.job import rank_info, recorder
-from bpfkit.job.step_counter import StepCounter
+from bpfkit.job.rank import rank_info, recorder
+from bpfkit.job.rank.step_counter import StepCounter
 from bpfkit.job.writing import harmless
 
 

@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
-from bpfkit.job import metric_log
 from bpfkit.job.launch_spec import LaunchError, PlannedProcess, Spec
+from bpfkit.job.rank import metric_log
 from bpfkit.job.writing import write_json
 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Hashable, Iterator
 
-from bpfkit.job import rank_info, recorder
-from bpfkit.job.clock import active_cuda
-from bpfkit.job.samples import LoaderTally, StepSamples, count_samples
-from bpfkit.job.sharing import Sharing
+from bpfkit.job.rank import rank_info, recorder
+from bpfkit.job.rank.clock import active_cuda
+from bpfkit.job.rank.samples import LoaderTally, StepSamples, count_samples
+from bpfkit.job.rank.sharing import Sharing
 from bpfkit.job.writing import harmless
 
 

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Sequence
 
-from bpfkit.job.children import explain_start_failure
-from bpfkit.job.mpi import TETHER
+from bpfkit.job.launcher.children import explain_start_failure
+from bpfkit.job.launcher.mpi import TETHER
 from bpfkit.job.writing import say
 
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from bpfkit.job.rank_settings import RankSettings, place, torch_group
+from bpfkit.job.rank.rank_settings import RankSettings, place, torch_group
 from bpfkit.job.writing import harmless, write_json
 
 _known: dict[str, object] = {}

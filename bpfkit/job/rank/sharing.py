@@ -6,7 +6,7 @@ import contextlib
 import zlib
 from dataclasses import dataclass
 
-from bpfkit.job.samples import arrays_in
+from bpfkit.job.rank.samples import arrays_in
 
 _VALUES_IN_A_DIGEST = 4096
 

@@ -13,12 +13,13 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from bpfkit.job import cpus, environment, log_space, rank_ends
-from bpfkit.job.children import Children, explain_start_failure
-from bpfkit.job.launch_plan import make_plan
+from bpfkit.job import cpus, environment
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
-from bpfkit.job.metric_watch import MetricWatch
-from bpfkit.job.step_watch import StepWatch
+from bpfkit.job.launcher import log_space, rank_ends
+from bpfkit.job.launcher.children import Children, explain_start_failure
+from bpfkit.job.launcher.launch_plan import make_plan
+from bpfkit.job.launcher.metric_watch import MetricWatch
+from bpfkit.job.launcher.slurm_step import StepWatch
 from bpfkit.job.writing import say, write_json
 
 _TICK_S = 0.2

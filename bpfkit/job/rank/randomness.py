@@ -6,7 +6,7 @@ import random
 import sys
 from typing import Any, Dict
 
-from bpfkit.job.clock import active_cuda
+from bpfkit.job.rank.clock import active_cuda
 
 States = Dict[str, Any]  # by generator, each in the form that its own library gives
 

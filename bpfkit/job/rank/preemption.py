@@ -12,10 +12,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, TypedDict, TypeVar
 
-from bpfkit.job import randomness
-from bpfkit.job.rank_settings import place
-from bpfkit.job.recorder import Recorder
-from bpfkit.job.stop_agreement import StopAgreement
+from bpfkit.job.rank import randomness
+from bpfkit.job.rank.rank_settings import place
+from bpfkit.job.rank.recorder import Recorder
+from bpfkit.job.rank.stop_agreement import StopAgreement
 from bpfkit.job.writing import say, write_json
 
 Batch = TypeVar("Batch")

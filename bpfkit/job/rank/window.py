@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bpfkit.job.profilers import ProfilerHook
+from bpfkit.job.rank.profilers import ProfilerHook
 from bpfkit.job.writing import say
 
 

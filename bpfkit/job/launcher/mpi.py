@@ -60,7 +60,7 @@ def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> Launch
             **{folder / "launchers" / name: _mpirun_wrapper(folder, name) for name in _MPIRUN},
         }
     )
-    agent = [sys.executable, "-m", "bpfkit.job.mpi_agent"]
+    agent = [sys.executable, "-m", "bpfkit.job.launcher.mpi_agent"]
     sshd = PlannedProcess("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
     if spec.manual:  # every host stays until it is stopped, so none needs a tether
         return LaunchPlan([sshd, replace(main, env=env)] if spec.host_index == 0 else [sshd], files)

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import NoReturn
 
-from bpfkit.job.rank_settings import torch_group
+from bpfkit.job.rank.rank_settings import torch_group
 
 _EXIT_PATIENCE_S = 10.0
 
