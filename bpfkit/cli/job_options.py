@@ -68,6 +68,12 @@ _OF_THE_JOB = {
     "separate_groups": click.option(
         "--separate-groups", is_flag=True, default=None, help="The ranks need not join one process group."
     ),
+    "shared_cores": click.option(
+        "--shared-cores",
+        is_flag=True,
+        default=None,
+        help="Other work on the cores is meant to be there.",
+    ),
     "force": force_option,
     "command": click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD]"),
 }

@@ -75,6 +75,7 @@ class Job(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None  # samples per rank and step, where the job does not report it
     global_batch_size: int | None = None  # samples per step over all ranks
     separate_groups: bool = False  # the ranks are not meant to join one process group
+    shared_cores: bool = False  # other work on the cores is part of the experiment
     timeout_s: float | None = None  # from the start of its processes
     metrics: dict[str, str] = {}  # patterns that find them in its output, by name
     until: Until | None = None

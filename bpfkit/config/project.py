@@ -210,6 +210,7 @@ _JOB_KEYS: settings.Keys = {
     "batch_size": ("batch_size", Value.integer),
     "global_batch_size": ("global_batch_size", Value.integer),
     "separate_groups": ("separate_groups", Value.boolean),
+    "shared_cores": ("shared_cores", Value.boolean),
     "limiter": ("limiter", settings.read_limiter),
 }
 _INSTALL_KEYS: settings.Keys = {

@@ -11,7 +11,8 @@ from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host import processes
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import CoreTimes, CoreUse, Sample, StepLine
+    from bpfkit.protocol.results import StepLine
+    from bpfkit.protocol.samples import CoreTimes, CoreUse, Sample
 
 _SHORTEST_SPAN_S = 0.4  # the kernel counts in hundredths of a second
 

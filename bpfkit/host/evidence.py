@@ -11,16 +11,8 @@ from bpfkit.host.conditions.kinds import AnyKind, kind_named
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import ProfilerSpec
     from bpfkit.protocol.record import RecordedJob
-    from bpfkit.protocol.results import (
-        DataPath,
-        GpuReading,
-        HostResult,
-        RankInfo,
-        Reading,
-        Sample,
-        StepLine,
-        Traffic,
-    )
+    from bpfkit.protocol.results import DataPath, HostResult, RankInfo, StepLine
+    from bpfkit.protocol.samples import GpuReading, Reading, Sample, Traffic
 
 _CLOCK_SETTLES_S = 2  # readings lag behind a lock
 

@@ -11,7 +11,7 @@ from bpfkit.host.tools import attempt, which
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import Network
-    from bpfkit.protocol.results import Traffic
+    from bpfkit.protocol.samples import Traffic
 
 DETOUR = "bpfkit-delay"  # the ifb device on which netem delays what has already been received
 

@@ -4,7 +4,8 @@ from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
 from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec, Until
-from bpfkit.protocol.results import CheckResult, DataPath, MetricSummary, ProvenCondition, RankSteps
+from bpfkit.protocol.metrics import Learning
+from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
 
 
 class CollectPatterns(TypedDict):
@@ -46,6 +47,7 @@ class RecordedJob(TypedDict):
     batch_size: int | None
     global_batch_size: int | None
     separate_groups: bool
+    shared_cores: bool
     timeout_s: float | None
     metrics: dict[str, str]
     until: Until | None
@@ -145,20 +147,6 @@ class Breakdown(TypedDict, total=False):
     gpu_idle_ms: float | None
 
 
-class RecordedMetric(MetricSummary):
-    host: str
-
-
-class Learning(TypedDict, total=False):
-    """What the job's own metrics add to a result."""
-
-    metrics: dict[str, RecordedMetric]
-    target: Literal["reached", "not reached", "diverged"] | None
-    time_to_target_s: float | None
-    steps_to_target: int | None
-    missing_metrics: list[str]  # those that the job's settings name, and that it never gave
-
-
 class RunResult(Breakdown, Learning):
     state: EndReason | Literal["running", "unknown"]
     exit_code: int | None
@@ -166,6 +154,7 @@ class RunResult(Breakdown, Learning):
     valid: bool
     reasons: list[str]
     checks: list[CheckResult]
+    withheld: dict[str, str]  # why each of these figures is null, and what settles it
     step_ms: float | None
     mean_step_ms: NotRequired[float | None]  # older records have only the median
     step_ms_p10: float | None

@@ -1,70 +1,15 @@
-"""What is sampled and measured during a run."""
+"""What is measured during a run."""
 
 from typing import Literal, NotRequired, TypedDict
 
-from bpfkit.protocol.conditions import Delayed, DelayMethod, Held
-from bpfkit.protocol.hosts import GpuUser
+from bpfkit.protocol.conditions import DelayMethod
 from bpfkit.protocol.jobs import Ending, JobState
+from bpfkit.protocol.metrics import MetricSummary, TargetReached
+from bpfkit.protocol.samples import CoreUse
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma"]
 CheckState = Literal["held", "failed", "warning", "unchecked"]
-
-
-class Reading(Held):
-    """A condition in force at the time of a sample, with the watcher's last counts."""
-
-    bytes: int | None
-    dropped_bytes: int | None
-    held_back: NotRequired[int | None]
-    delayed: NotRequired[Delayed | None]
-    observed_from: float | None
-    observed: float | None
-    free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
-    own_site: NotRequired[list[str]]  # and those that it leaves free on purpose
-
-
-class Traffic(TypedDict):
-    sent_bytes: int
-    received_bytes: int
-
-
-class GpuReading(TypedDict):
-    index: int
-    clock_mhz: float | None
-    power_w: float | None
-    utilization_pct: float | None
-    throttle: list[str]
-    throttled_s: NotRequired[float]  # the driver's own count, which is read only if the GPUs have a condition
-
-
-class CoreTimes(TypedDict):
-    """Seconds of work so far."""
-
-    machine_s: float
-    job_s: float
-    machine: NotRequired[str]  # another one may read the samples
-    count: NotRequired[int]  # of the cores
-
-
-class Sample(Traffic):
-    """A line of samples.jsonl."""
-
-    time: float
-    rdma_bytes: dict[str, int]  # sent, by adapter
-    data_interface: NotRequired[Traffic]
-    nfs: NotRequired[Traffic]
-    conditions: list[Reading]
-    cores: NotRequired[CoreTimes]
-    gpus: NotRequired[list[GpuReading]]
-    strangers: NotRequired[list[GpuUser]]
-    gpu_fault: NotRequired[str]
-    # Only the first sample has these four.
-    run: NotRequired[str]
-    user: NotRequired[str]
-    shapers: NotRequired[list[str]]
-    rdma_offered: NotRequired[list[str]]  # the active adapters, unless the job was told to keep off them
-    last: NotRequired[bool]
 
 
 class ProvenCondition(TypedDict):
@@ -137,33 +82,13 @@ class RankSteps(TypedDict):
     measured_until: NotRequired[float | None]  # the end of the last of them, on the host's clock
 
 
-class MetricSummary(TypedDict):
-    rank: int  # the lowest that gave it
-    last: float | str  # "nan", "inf" or "-inf" where it is no number
-    count: int
-    origin: float  # on the host's clock: when that rank's first step began, or with no step, the job
-
-
-class TargetReached(TypedDict):
-    step: int
-    time_s: float
-
-
 class CheckResult(TypedDict):
     """What a check found. In a run's result, there is one for each check."""
 
     name: str
     state: CheckState
     detail: str
-
-
-class CoreUse(TypedDict):
-    """The mean number of busy cores during the measured steps."""
-
-    machine: str  # hosts may be containers on one machine
-    cores: int
-    busy: float
-    by_job: float
+    withholds: NotRequired[list[str]]  # the keys of the figures that it could not confirm
 
 
 class Judgement(TypedDict):

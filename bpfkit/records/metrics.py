@@ -8,7 +8,7 @@ from bpfkit.common.files import read_json_lines
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.metrics import StepTimes, read_metric_lines
 from bpfkit.protocol.jobs import JobState, Until
-from bpfkit.protocol.record import Learning, RecordedMetric
+from bpfkit.protocol.metrics import Learning, RecordedMetric
 
 COLUMN_PREFIX = "metric:"
 TARGET_COLUMNS = ("time_to_target_s", "steps_to_target", "target")

@@ -65,6 +65,7 @@ def whole_job(fields: Mapping[str, object]) -> RecordedJob:
         "batch_size": None,
         "global_batch_size": None,
         "separate_groups": False,
+        "shared_cores": False,
         "timeout_s": None,
         "metrics": {},
         "until": None,
@@ -167,5 +168,5 @@ def _completed(stored: dict[str, Any]) -> RunRecord:
     if isinstance(job["command"], list):  # a playbook stored the 3 of [train.py, --epochs, 3] as a number
         job["command"] = list(map(str, job["command"]))
     if stored.get("result"):
-        whole["result"] = {**stored["result"], "checks": stored["result"].get("checks", never_checked())}
+        whole["result"] = {"checks": never_checked(), "withheld": {}, **stored["result"]}
     return cast(RunRecord, {**whole, "job": job, "hosts": hosts})

@@ -5,19 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.protocol.jobs import JobState
-from bpfkit.protocol.record import (
-    CutOff,
-    HostFailure,
-    Learning,
-    RecordedHost,
-    RecordedRank,
-    RunRecord,
-    RunResult,
-)
+from bpfkit.protocol.metrics import Learning
+from bpfkit.protocol.record import CutOff, HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
 from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
-from bpfkit.records.checks import verdicts
+from bpfkit.records.checks import add_checks
 from bpfkit.records.hangs import find_hang
 from bpfkit.records.metrics import learning_of
 from bpfkit.records.throughput import GlobalBatch, global_batch
@@ -102,8 +95,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     is_complete = len(results) == len(hosts)
     batch = global_batch(evidence) if is_complete else GlobalBatch(withheld="not all hosts have answered")
     failure = first_failure(results, hosts)
-    checks, objections = verdicts(evidence)
-    reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence), *objections]
+    reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence)]
     parts = results.values()
     result: RunResult = {
         "state": next(
@@ -113,7 +105,8 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "failure": failure,
         "valid": not reasons,
         "reasons": reasons,
-        "checks": checks,
+        "checks": [],
+        "withheld": {},
         "step_ms": step_ms,
         "mean_step_ms": mean_step_ms,
         "step_ms_p10": slowest["step_ms_p10"] if slowest else None,
@@ -135,6 +128,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     }
     learning: Learning = result
     learning.update(learning_of(evidence))
+    add_checks(result, evidence)
     if failure:
         result["state"] = "failed"
     elif not is_complete:

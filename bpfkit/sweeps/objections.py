@@ -11,7 +11,7 @@ from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_named, quantities
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.sites import pair_key
-from bpfkit.protocol.results import Sample
+from bpfkit.protocol.samples import Sample
 from bpfkit.records.run import Run
 from bpfkit.sweeps import grid
 

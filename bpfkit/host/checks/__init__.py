@@ -14,10 +14,23 @@ if TYPE_CHECKING:
 
 EvidenceT = TypeVar("EvidenceT")
 
+# The keys of a result, in groups that stand or fall together.
+THROUGHPUT = ("global_batch_size", "samples_per_s")
+STEP_TIME = ("mean_step_ms", "step_ms", "step_ms_p10", "step_ms_p90", "samples_per_s")
+TO_TARGET = ("time_to_target_s", "steps_to_target")
+BREAKDOWN = ("compute_ms", "exposed_comm_ms", "idle_ms", "gpu_active_ms", "gpu_idle_ms")
+
 
 class Doubt(NamedTuple):
     state: CheckState
     detail: str
+    withholds: tuple[str, ...] = ()
+
+    def as_result(self, name: str) -> CheckResult:
+        checked: CheckResult = {"name": name, "state": self.state, "detail": self.detail}
+        if self.withholds:
+            checked["withholds"] = list(self.withholds)
+        return checked
 
 
 def failed(detail: str) -> Doubt:
@@ -35,6 +48,11 @@ def unchecked(detail: str) -> Doubt:
     return Doubt("unchecked", detail)
 
 
+def withheld(figures: tuple[str, ...], detail: str) -> Doubt:
+    """No second account confirms these figures. The detail says what was seen, and what settles it."""
+    return Doubt("unchecked", detail, figures)
+
+
 class Check(Registered, Generic[EvidenceT]):
     claim: str  # the detail of a check that held
 
@@ -50,7 +68,7 @@ class Check(Registered, Generic[EvidenceT]):
         if not self.applies(evidence):
             return []
         doubts = list(dict.fromkeys(self.doubts(evidence))) or [Doubt("held", self.claim)]
-        return [{"name": self.name, "state": state, "detail": detail} for state, detail in doubts]
+        return [doubt.as_result(self.name) for doubt in doubts]
 
 
 class EachHostCheck(Check[Evidence]):

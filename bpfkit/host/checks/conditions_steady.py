@@ -9,7 +9,7 @@ from bpfkit.host.checks import ConditionCheck, Doubt, failed
 from bpfkit.host.evidence import Evidence
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import Reading, Sample
+    from bpfkit.protocol.samples import Reading, Sample
 
 
 class ConditionsSteady(ConditionCheck):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Scope, Setting
     from bpfkit.protocol.hosts import HostSettings
-    from bpfkit.protocol.results import Reading
+    from bpfkit.protocol.samples import Reading
 
     class PeerSetting(Setting):
         peers: list[str]  # the addresses of the other hosts that it covers

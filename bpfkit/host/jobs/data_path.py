@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Scope
     from bpfkit.protocol.hosts import HostSettings, Probe
-    from bpfkit.protocol.results import DataPath, RankInfo, Sample
+    from bpfkit.protocol.results import DataPath, RankInfo
+    from bpfkit.protocol.samples import Sample
 
 _LOG_HEAD_BYTES = 1 << 20
 _BUSY_BYTES = 1 << 20

@@ -10,7 +10,8 @@ from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.evidence import Evidence
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import Judgement, ProvenCondition, Reading, Sample
+    from bpfkit.protocol.results import Judgement, ProvenCondition
+    from bpfkit.protocol.samples import Reading, Sample
 
 
 def judge(evidence: Evidence) -> Judgement:

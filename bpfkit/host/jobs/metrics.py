@@ -12,7 +12,8 @@ from bpfkit.host.jobs.folders import RunFolder
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import JobState
-    from bpfkit.protocol.results import MetricSummary, StepLine, TargetReached
+    from bpfkit.protocol.metrics import MetricSummary, TargetReached
+    from bpfkit.protocol.results import StepLine
 
 
 class MetricLine(NamedTuple):

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndCode, Entry
     from bpfkit.protocol.hosts import Gpu, GpuIdentity, GpuUser, ProcessId
     from bpfkit.protocol.jobs import HostPart, Started
-    from bpfkit.protocol.results import GpuReading, Reading, Sample
+    from bpfkit.protocol.samples import GpuReading, Reading, Sample
 
 _POLL_S = 0.05
 _EARLY_SAMPLES = 600

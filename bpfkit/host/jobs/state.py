@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         Started,
         StatusRequest,
     )
-    from bpfkit.protocol.results import Sample
+    from bpfkit.protocol.samples import Sample
 
 KILLED = 137
 TERMINATED = 143

@@ -26,11 +26,9 @@ def log(metrics: Mapping[str, Any] | None = None, /, *, step: int | None = None,
     record, settings = recorder.current(), RankSettings.read(os.environ)
     if record is None or settings is None or settings.background is not None:
         return
-    # In a loop of `steps()`, a step is counted only after its body.
-    counted = record.count + int(record.is_in_loop)
     path = settings.stem().with_suffix(".metrics.jsonl")
     for name, value in {**(metrics or {}), **named}.items():
-        _log_one(path, name, value, counted if step is None else step)
+        _log_one(path, name, value, record.working_step if step is None else step)
 
 
 @harmless

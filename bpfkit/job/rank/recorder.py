@@ -15,6 +15,7 @@ from typing import NoReturn
 from bpfkit.job.phases import Phases
 from bpfkit.job.rank import leaving, rank_info
 from bpfkit.job.rank.clock import StepClock, wait_for_jax
+from bpfkit.job.rank.output_marks import OutputMarks
 from bpfkit.job.rank.profilers import HOOKS
 from bpfkit.job.rank.rank_settings import RankSettings, place
 from bpfkit.job.rank.sharing import Sharing
@@ -28,12 +29,13 @@ class Recorder:
     def __init__(self, settings: RankSettings) -> None:
         self.count = 0
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
-        self.is_in_loop = False
+        self.working_step = 0  # the last whose work has begun, and so the one that a metric belongs to
         self.sharing = Sharing()
         self._noted_sharing: Sharing | None = None
         self._settings = settings
         self._phases = Phases.plan(settings.warmup, settings.profile_steps, settings.steps)
         self._clock: StepClock[RecordedStep] = StepClock()
+        self._output = OutputMarks(settings)
         self._sent = SentBytes(settings.data_interface)
         self._sent_in_pause: int | None = None
         self._untimed_ms = 0.0
@@ -53,7 +55,7 @@ class Recorder:
     def resume_at(self, count: int) -> None:
         """Go on from an earlier process's count. This process still has to warm up."""
         settings = self._settings
-        self.count = count
+        self.count = self.working_step = count
         self._phases = Phases.plan(count + settings.warmup, settings.profile_steps, settings.steps)
 
     @harmless
@@ -75,6 +77,13 @@ class Recorder:
             self._window.enter_step(self.count + 1)
 
     @harmless
+    def begin_work(self) -> None:
+        """Note that the step's own work has begun. What a script prints until then is of the step before."""
+        if self.working_step <= self.count:
+            self.working_step = self.count + 1
+            self._output.mark(self.working_step)
+
+    @harmless
     def restart_clock(self) -> None:
         if sent := self._sent.since_last_asked():
             self._sent_in_pause = (self._sent_in_pause or 0) + sent
@@ -83,6 +92,7 @@ class Recorder:
     def end_step(self, samples: int | None) -> None:
         if self._leaving:
             leaving.exit_now()
+        self.begin_work()
         self.count += 1
         is_last = self._settings.steps is not None and self.count >= self._settings.steps
         self._record_step(samples, is_last=is_last)

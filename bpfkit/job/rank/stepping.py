@@ -62,11 +62,8 @@ def _recorded(
     for batch in batches:
         count = measure(batch)
         saw_batch(batch)
-        record.is_in_loop = True
-        try:
-            yield batch
-        finally:
-            record.is_in_loop = False
+        record.begin_work()
+        yield batch
         record.end_step(int(count) if count else None)
         if queued and checkpoint:
             queued.stop_if_asked(loader, checkpoint)

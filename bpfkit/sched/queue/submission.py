@@ -31,6 +31,7 @@ CARRIED = (
     "batch_size",
     "global_batch_size",
     "separate_groups",
+    "shared_cores",
     "metrics",
     "collect",
 )

@@ -77,6 +77,9 @@ argument_specs:
       job_separate_groups:
         type: bool
         description: The ranks need not join one process group.
+      job_shared_cores:
+        type: bool
+        description: Other work on the cores is part of the experiment.
       job_install:
         type: dict
         description: pip and shell lists, and the text of a requirements file, to install first.

@@ -33,6 +33,7 @@ job_spec: >-
     'batch_size': job_batch_size | int or none,
     'global_batch_size': job_global_batch_size | int or none,
     'separate_groups': job_separate_groups | bool,
+    'shared_cores': job_shared_cores | bool,
     'timeout_s': job_timeout,
     'metrics': job_metrics,
     'until': job_until or none,

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
         SetRequest,
     )
     from bpfkit.protocol.hosts import HostSettings, Nothing
-    from bpfkit.protocol.results import ProvenCondition, Reading
+    from bpfkit.protocol.results import ProvenCondition
+    from bpfkit.protocol.samples import Reading
 
 _METHODS: Mapping[DelayMethod, Method] = {"netem": netem.Netem(), "nfqueue": Nfqueue()}
 _METHOD_TITLES = {"netem": "Linux netem", "nfqueue": "a user-space delay line on Linux NFQUEUE"}

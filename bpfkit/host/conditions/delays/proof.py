@@ -15,7 +15,7 @@ from bpfkit.host.conditions.quantity import Quantity
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import Delayed, Held
-    from bpfkit.protocol.results import Reading
+    from bpfkit.protocol.samples import Reading
 
 # How much longer than asked the delay line may make the mean round trip: the larger of the two.
 _LATE_MS, _LATE_SHARE = 2, 0.1

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Entry, Held, Observation, Scope, Setting
     from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
-    from bpfkit.protocol.results import DataPath, ProvenCondition, Reading
+    from bpfkit.protocol.results import DataPath, ProvenCondition
+    from bpfkit.protocol.samples import Reading
 
 SettingT = TypeVar("SettingT", bound="Setting")
 StateT = TypeVar("StateT")

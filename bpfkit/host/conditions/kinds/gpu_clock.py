@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope, Setting
     from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
-    from bpfkit.protocol.results import ProvenCondition, Reading
+    from bpfkit.protocol.results import ProvenCondition
+    from bpfkit.protocol.samples import Reading
 
     class ClockSetting(Setting):
         memory_mhz: int

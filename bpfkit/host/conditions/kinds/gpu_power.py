@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Observation, Setting
     from bpfkit.protocol.hosts import Gpu
-    from bpfkit.protocol.results import Reading
+    from bpfkit.protocol.samples import Reading
 
     class Original(TypedDict):
         value: float | None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope
     from bpfkit.protocol.hosts import HostSettings, Nothing  # noqa: F401  (named in a base class)
-    from bpfkit.protocol.results import Reading
+    from bpfkit.protocol.samples import Reading
 
 # hashlimit's cost per byte is a whole number, which leaves under 10% of rounding up to here.
 HIGHEST_BPS = 32 * 10**9

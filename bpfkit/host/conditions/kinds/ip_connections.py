@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Scope
     from bpfkit.protocol.hosts import HostSettings
-    from bpfkit.protocol.results import Reading
+    from bpfkit.protocol.samples import Reading
 
 MOST_CONNECTIONS = 1_000_000
 

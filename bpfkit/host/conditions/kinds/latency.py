@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from bpfkit.host.conditions.links import PeerSetting
     from bpfkit.protocol.conditions import Ask, Held, Scope
     from bpfkit.protocol.hosts import HostSettings
-    from bpfkit.protocol.results import ProvenCondition, Reading
+    from bpfkit.protocol.results import ProvenCondition
+    from bpfkit.protocol.samples import Reading
 
 
 class Latency(Delay):

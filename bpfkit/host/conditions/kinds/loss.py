@@ -15,7 +15,8 @@ from bpfkit.host.conditions.kinds import Proof
 
 if TYPE_CHECKING:
     from bpfkit.protocol.conditions import Held
-    from bpfkit.protocol.results import ProvenCondition, Reading
+    from bpfkit.protocol.results import ProvenCondition
+    from bpfkit.protocol.samples import Reading
 
 _DEVIATIONS = 6  # chance goes further in about one run of a billion
 
