@@ -16,7 +16,7 @@ from bpfkit.common.format import printable
 from bpfkit.errors import fold
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Stopped
-from bpfkit.records.run import Row
+from bpfkit.records.run import Run
 from bpfkit.ui.table import cell
 
 
@@ -209,22 +209,21 @@ def ls(target: Target, last: int | None, as_json: bool) -> None:
         from bpfkit.cli import submitted
 
         batch_jobs = submitted.catch_up(target, runs, as_json=as_json)
-    rows = [run.row() for run in runs]
     if as_json:
-        print_json({"runs": rows, "submitted": batch_jobs})
-    elif rows:
+        print_json({"runs": [run.row() for run in runs], "submitted": batch_jobs})
+    elif runs:
         header = ["RUN", "STATE", "HOSTS", "CONDITIONS", "STEP MS", "SAMPLES/S", "VALID", "JOB"]
-        print_table(header, map(_cells, rows))
+        print_table(header, map(_cells, runs))
     else:
         note(f"There is no run in {shown_path(runs_dir)} yet.")
 
 
-def _cells(row: Row) -> list[object]:
+def _cells(run: Run) -> list[object]:
+    row = run.row()
     amounts = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field])
     remarks = [key for key in ("sites", "unequal") if row[key]]
     conditions = f"{amounts} ({', '.join(remarks)})".lstrip() if remarks else amounts or None
-    step_ms = row["mean_step_ms"] or row["step_ms"]
-    figures = [cell(figure, "{:.1f}".format) for figure in (step_ms, row["samples_per_s"])]
+    figures = [cell(figure, "{:.1f}".format) for figure in (run.step_time_ms, row["samples_per_s"])]
     valid = {True: "yes", False: "NO"}.get(row["valid"])
     job = printable(" ".join((row["name"] or row["command"]).split())[:60])
     return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]

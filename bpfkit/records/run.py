@@ -4,7 +4,7 @@ import csv
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -94,6 +94,16 @@ class Run:
     def mean_step_ms(self) -> float | None:
         """The job's mean over the same steps. Older records have only the median."""
         return self.result.get("mean_step_ms")
+
+    @property
+    def step_time_ms(self) -> float | None:
+        """The step time to show and to compute with. None if there is none, or if it is withheld."""
+        return cast(float | None, self.result.get(step_key([self])))
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        """For each figure that is null because nothing confirms it: what was seen, and what settles it."""
+        return self.result.get("withheld", {})
 
     @property
     def valid(self) -> bool | None:
@@ -250,6 +260,12 @@ class Run:
                     table.write("\n".join([longer, *earlier]))
                 table.write("" if before.endswith("\n") else "\r\n")
                 table.write(csv_text([*columns, *added], [row]).partition("\n")[2])
+
+
+def step_key(runs: Iterable[Run]) -> str:
+    """Name the step time that runs are compared by: the mean, unless an older one stored only its median."""
+    has_only_median = any(run.step_ms and "mean_step_ms" not in run.result for run in runs)
+    return "step_ms" if has_only_median else "mean_step_ms"
 
 
 def _columns_under(heading: str, row: Row) -> tuple[list[str], list[str]]:

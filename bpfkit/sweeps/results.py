@@ -12,7 +12,7 @@ from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
-from bpfkit.records.run import Row, Run
+from bpfkit.records.run import Row, Run, step_key
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
@@ -130,9 +130,7 @@ class Results:
 
     @property
     def step_column(self) -> str:
-        """The step time that figures use: the mean, unless an older run among them has only its median."""
-        has_means = all(row["mean_step_ms"] for row in self.rows if row["step_ms"])
-        return "mean_step_ms" if has_means else "step_ms"
+        return step_key(self.runs)
 
     @property
     def runs(self) -> list[Run]:

@@ -82,7 +82,7 @@ def test_an_invalid_run_predicts_nothing(tmp_path):
 
 
 def test_the_critical_path_follows_the_late_rank(tmp_path):
-    run = write_run(tmp_path / "run", events(late_ms=40))
+    run = write_run(tmp_path / "run", events(late_ms=40), step_ms=140)
     printed = in_process("report", run, "--json", "--html", "page.html", cwd=tmp_path).json
     kinds = {kind: ms for kind, ms in printed["critical_path"]["ms_by_kind"].items() if ms > 0.1}
     assert kinds == pytest.approx({"data": 30, "compute": 90, "transfer": 20}, abs=0.1)
@@ -104,7 +104,7 @@ def test_a_fault_in_the_replay_costs_only_the_critical_path(run, monkeypatch):
 
 
 def test_changes_are_ranked_by_what_each_saves(tmp_path):
-    run = write_run(tmp_path / "run", events(late_ms=40))
+    run = write_run(tmp_path / "run", events(late_ms=40), step_ms=140)
     what_if = in_process("report", run, "--what-if", "--json", cwd=tmp_path).json["what_if"]
     saved = {gain["change"]: gain["saved_ms"] for gain in what_if["changes"]}
     by_hand = {"no_straggler": 40, "no_data_loading": 30, "twice_the_bandwidth": 10, "half_the_bytes": 10}

@@ -37,7 +37,7 @@ class Prediction:
         self.recorded_step_ms = round(model.recorded_ms, 3)
         self.replay_step_ms = round(model.replay_ms, 3)
         self.replay_error_pct = round(model.error_pct, 2) + 0.0  # never -0.0
-        self.measured_step_ms = model.run.mean_step_ms if model.run else None
+        self.measured_step_ms = model.run.step_time_ms if model.run else None
         self._at_knee = {axis: one[0] for axis, one in axes.items() if len(one) == 1 and axis != BANDWIDTH}
         self.knee_bps, self._knee_sentence = self._knee()
         self._axes = axes or levels.bandwidths_around(self.knee_bps, self.recorded[BANDWIDTH])

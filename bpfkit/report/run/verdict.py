@@ -107,8 +107,8 @@ def _mean_parts(analysis: Analysis) -> Parts | None:
 
 def measured_step_ms(analysis: Analysis) -> float | None:
     """Give the run's own step time, which leaves out warm-up and the profiled steps."""
-    if analysis.run and analysis.run.step_ms:
-        return analysis.run.mean_step_ms or analysis.run.step_ms
+    if analysis.run and analysis.run.result:
+        return analysis.run.step_time_ms
     return max((rank.measured_step_ms for rank in analysis.ranks if rank.measured_step_ms), default=None)
 
 

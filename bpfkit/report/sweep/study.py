@@ -9,7 +9,7 @@ from bpfkit.common.format import printable
 from bpfkit.config.axes import Level, Point, axis_of
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.links import BANDWIDTH
-from bpfkit.records.run import Run
+from bpfkit.records.run import Run, step_key
 from bpfkit.report.sweep.baseline import Choice, read_baseline
 from bpfkit.report.sweep.levels import SWEEP, is_named, is_numeric
 from bpfkit.report.sweep.predicted import Forecasts
@@ -47,6 +47,7 @@ class Study:
         self.columns = list(dict.fromkeys([*self.axes, *(name for one in sweeps for name in one.columns)]))
         self.rows = [row for repeats in self.points for row in repeats.rows]
         self.runs = [run for one in sweeps for run in one.runs]
+        self.step_column = step_key(self.runs)
         self._runs = {run.id: run for run in self.runs}
         self.metrics = list(dict.fromkeys(name for one in sweeps for name in one.metrics))
         self.baseline = read_baseline(baseline, self.axes) if baseline else {}
@@ -54,11 +55,6 @@ class Study:
     @property
     def name(self) -> str:
         return "+".join(one.journal.folder.name for one in self.sweeps.values())
-
-    @cached_property
-    def step_column(self) -> str:
-        has_means = all(one.step_column == "mean_step_ms" for one in self.sweeps.values())
-        return "mean_step_ms" if has_means else "step_ms"
 
     @cached_property
     def forecasts(self) -> Forecasts:

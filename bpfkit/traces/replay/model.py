@@ -82,7 +82,7 @@ class Model:
     @cached_property
     def unprofiled(self) -> Scenario:
         """The recorded condition without the profiler, whose cost is taken off the host's work alone."""
-        measured_ms = self.run.mean_step_ms if self.run else None
+        measured_ms = self.run.step_time_ms if self.run else None
         if not measured_ms or measured_ms >= self.replay_ms:
             return self.recorded
         least = self.recorded._replace(host_work_ratio=_LEAST_HOST_WORK)

@@ -71,14 +71,14 @@ def _why_not_typical(model: Model, run: Run) -> str | None:
     for check in run.checks:
         if check["name"] == "profile_traffic_typical" and check["state"] == "warning":
             return check["detail"]
-    if _unexplained_ms(model) > _MOST_UNLIKE * (run.mean_step_ms or math.inf):
-        return f"they took {model.recorded_ms:.1f} ms, and the other steps {run.mean_step_ms:.1f} ms"
+    if _unexplained_ms(model) > _MOST_UNLIKE * (run.step_time_ms or math.inf):
+        return f"they took {model.recorded_ms:.1f} ms, and the other steps {run.step_time_ms:.1f} ms"
     return None
 
 
 def _unexplained_ms(model: Model) -> float:
     """Find how far the graph is from the steps that ran without the profiler."""
-    measured_ms = model.run.mean_step_ms if model.run else None
+    measured_ms = model.run.step_time_ms if model.run else None
     return abs(model.step_ms(model.unprofiled) - measured_ms) if measured_ms else 0
 
 
