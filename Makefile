@@ -23,14 +23,15 @@ BENCH_PACKAGES := $(LAB_PACKAGES) $(CLUSTER_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo check test test-full test-gpu test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo check test test-full test-gpu soak test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
 	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
-	@echo "make test      the linters and all tests but those of test-full and test-gpu"
-	@echo "make test-full the long tests: the zoo, Slurm, Podman, Apptainer, netem under QEMU, and the search for false alarms"
+	@echo "make test      the linters and all tests but those of test-full, test-gpu and soak"
+	@echo "make test-full the long tests: the zoo, Slurm, Podman, Apptainer, and netem under QEMU"
+	@echo "make soak      long, repeated searches for wrong figures and false alarms, on an idle machine"
 	@echo "make test-gpu  real jobs on this machine's GPUs, with no root (JOB_PYTHON=... names a Python with CUDA torch)"
 	@echo "make lint      the linters alone"
 	@echo "make bench     speed beside other tools (ARGS=collect for one benchmark)"
@@ -46,11 +47,11 @@ demo: $(VENV)/.demo
 
 check: $(VENV)/.dev
 	@$(MAKE) --no-print-directory --jobs 2 lint
-	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not lab and not slow and not full" $(ARGS)
+	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not lab and not slow and not full and not soak" $(ARGS)
 
 test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu" $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu and not soak" $(ARGS)
 
 # Two workers, since many of these tests spend their time waiting for a deadline.
 test-full: $(VENV)/.dev
@@ -58,7 +59,12 @@ test-full: $(VENV)/.dev
 	@scripts/apptainer-environment
 	@scripts/test-kernel
 	@scripts/zoo-environments
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations=10 -m full $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations=10 -m "full and not soak" $(ARGS)
+
+# One test at a time, because these need the cores to themselves. CI does not call it.
+soak: $(VENV)/.dev
+	@scripts/apt-install $(LAB_PACKAGES)
+	$(BIN)/python -m pytest --durations=10 -m soak $(ARGS)
 
 # One test at a time, because bpfkit refuses a GPU that is in use.
 test-gpu: $(VENV)/.dev

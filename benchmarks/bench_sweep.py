@@ -29,7 +29,8 @@ def lab_of(hosts: int, folder: Path) -> Iterator[Lab]:
 
 
 def sweep(lab: Lab, folder: Path, *words: str) -> dict:
-    command = [sys.executable, "-m", "bpfkit", "sweep", "--json", "--gpus=none", "-i", lab.inventory, *words]
+    flags = ["--json", "--gpus=none", "--shared-cores"]  # the lab has more hosts than cores
+    command = [sys.executable, "-m", "bpfkit", "sweep", *flags, "-i", lab.inventory, *words]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode or not all(row["valid"] for row in json.loads(done.stdout)["rows"]):
         sys.exit(f"the sweep went wrong:\n{done.stderr}")

@@ -6,8 +6,9 @@ from unittest import mock
 
 import pytest
 
+from bpfkit import api
 from bpfkit.lab import Lab, why_unavailable
-from tests.harness import ROOT, Workspace
+from tests.harness import ROOT, Workspace, sharing
 
 END_TO_END = Path(__file__).with_name("e2e")
 SLOW_FIXTURES = {"start", "serve", "browser"}  # a job's launcher, a queue's server and Chromium
@@ -25,6 +26,14 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk through all the tests and their imports
+
+
+@pytest.fixture(autouse=True)
+def shared_cores(request, monkeypatch):
+    """Apply tests/harness/sharing.py to the Python API too, or switch it off for a test."""
+    monkeypatch.setattr(sharing, "is_on", not request.node.get_closest_marker("own_cores"))
+    for name in ("run", "sweep"):
+        monkeypatch.setattr(api, name, sharing.in_calls_of(getattr(api, name)))
 
 
 @pytest.fixture(scope="session")

@@ -158,7 +158,7 @@ def serve(
 @click.option(
     "--priority", type=click.IntRange(-1000, 1000), default=0, metavar="N", help="Higher goes first."
 )
-@job_flags("name", "steps", "image", "mounts", "env", "workdir", "launch", "profile")
+@job_flags("name", "steps", "image", "mounts", "env", "workdir", "launch", "profile", "shared_cores")
 @click.option("--install", is_flag=True, help="Install requirements.txt. An `install:` always runs.")
 @click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml.")
 @dry_run_option

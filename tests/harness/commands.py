@@ -15,6 +15,7 @@ from unittest import mock
 import pytest
 
 from bpfkit.cli import main
+from tests.harness import sharing
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_S = 300
@@ -60,7 +61,7 @@ def spawn(*args, cwd, env=None, **popen_options):
     """Start `bpfkit ARGS`. `env` adds to the environment, and a value of None removes a variable."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return Background(
-        [sys.executable, "-m", "bpfkit", *map(str, args)],
+        [sys.executable, "-m", "bpfkit", *sharing.in_words(args)],
         cwd=cwd,
         env=_environment(env),
         text=True,
@@ -83,7 +84,7 @@ def bpfkit(*args, cwd, env=None, input=None, check=True, timeout=TIMEOUT_S):
 
 def in_process(*args, cwd, env=None):
     """Run `bpfkit ARGS` without starting another Python, for a command that ends before it reaches a host."""
-    argv, stdout, stderr = list(map(str, args)), io.StringIO(), io.StringIO()
+    argv, stdout, stderr = sharing.in_words(args), io.StringIO(), io.StringIO()
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         with (

@@ -15,6 +15,7 @@ from bpfkit.runs.conditions import Manner, describe_conditions, reset_conditions
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sched.queue.client import Client
+from tests.harness import sharing
 from tests.harness.commands import eventually
 from tests.harness.wire import Wire
 
@@ -86,7 +87,7 @@ class Direct:
     def start(self, datagrams=50, says="", force=False, **settings):
         self.hosts.everywhere("rm -f /tmp/finish")
         command = ["python", "-c", TALKER, str(datagrams), says]
-        project = load_project(self.config, {"command": command, **settings})
+        project = load_project(self.config, sharing.in_settings({"command": command, **settings}))
         return Start(self.cluster, project, StartOptions(force=force)).go()
 
     def samples(self, run, host="node1"):

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import textwrap
 
+from tests.harness import sharing
 from tests.harness.commands import TIMEOUT_S, Background
 
 
@@ -25,7 +26,7 @@ class Login:
     def spawn(self, shell_text, **popen_options):
         """Start shell text. Ending the client does not end it: signal it on the host, or use scancel."""
         folder = shlex.quote(self.remote_folder)
-        script = f"mkdir -p {folder} && cd {folder} || exit\n{shell_text}"
+        script = f"mkdir -p {folder} && cd {folder} || exit\n{sharing.in_shell_text(shell_text)}"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return Background(
             ["ssh", "-F", self.lab.ssh_config, "-o", "BatchMode=yes", "node1", script],
@@ -45,5 +46,5 @@ class Login:
 
     def write(self, name, text):
         """Write a file in the folder that belongs to the user."""
-        self.run(f"cat >{shlex.quote(name)}", input=textwrap.dedent(text))
+        self.run(f"cat >{shlex.quote(name)}", input=sharing.in_shell_text(textwrap.dedent(text)))
         return self.folder / name

@@ -9,6 +9,7 @@ import zipfile
 from functools import cached_property
 from pathlib import Path
 
+from tests.harness import sharing
 from tests.harness.commands import ROOT, TIMEOUT_S, bpfkit, eventually, in_process, spawn
 from tests.harness.hosts import Hosts
 from tests.harness.sweep import Sweep
@@ -76,7 +77,7 @@ class Workspace:
         """Run a playbook under plain Ansible. It must succeed or, with `fails`, fail."""
         command = [bin / "ansible-playbook", "-i", self.inventory, root / "playbooks" / f"{name}.yml"]
         done = subprocess.run(
-            [*command, "-e", json.dumps(variables), *arguments],
+            [*command, "-e", json.dumps(sharing.in_settings(variables, "job_shared_cores")), *arguments],
             cwd=self.folder,
             env=os.environ | {"LC_ALL": "C.UTF-8"},
             stdin=subprocess.DEVNULL,

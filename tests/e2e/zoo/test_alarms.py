@@ -9,8 +9,6 @@ import pytest
 
 from tests.harness.zoo import JOBS
 
-pytestmark = pytest.mark.full
-
 RUNS = 20
 SHORT = replace(JOBS["ddp_accumulation"], command="python ddp_accumulation.py --steps 15")
 
@@ -31,6 +29,7 @@ def busy_core():
         spinner.kill()
 
 
+@pytest.mark.full
 def test_lightning_with_its_defaults_trains_alone_on_each_host_and_is_invalid(zoo):
     result = zoo.run(replace(JOBS["lightning"], command="python with_lightning.py --steps 10"))
 
@@ -40,12 +39,15 @@ def test_lightning_with_its_defaults_trains_alone_on_each_host_and_is_invalid(zo
     assert "num_nodes" in result["reasons"][0]
 
 
+@pytest.mark.soak
+@pytest.mark.own_cores
 def test_healthy_runs_in_a_row_are_valid(zoo):
     results = healthy_runs(zoo)
 
     assert [(result["valid"], result["reasons"]) for result in results] == [(True, [])] * RUNS
 
 
+@pytest.mark.soak
 def test_a_busy_core_is_a_warning_and_the_runs_stay_valid(zoo, busy_core):
     results = healthy_runs(zoo)
 
