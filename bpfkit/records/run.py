@@ -3,17 +3,15 @@
 import csv
 import json
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, cast
 
-from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.links import BANDWIDTH
-from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
-from bpfkit.records import metrics, results, unequal
+from bpfkit.records import metrics, results
+from bpfkit.records.conditions import Conditions, conditions_of
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.storage import csv_text, locked, write_atomically
 
@@ -168,52 +166,17 @@ class Run:
     def host_of(self, rank: int) -> str | None:
         return next((host["name"] for host in self.hosts if rank in host.get("ranks", [])), None)
 
-    def asked(self, quantity: Quantity) -> float | None:
-        """Give what the job asked of all hosts alike."""
-        job: Mapping[str, object] = self.record["job"]
-        return cast(float | None, job.get(quantity.field))
-
-    def lowest(self, quantity: Quantity) -> float | None:
-        """Find the tightest value that held during the run, which may have been set by hand.
-
-        A limit that left some of the job's links free is not the run's bandwidth, so that gives None.
-        """
-        by_place: dict[tuple[object, ...], float] = defaultdict(int)
-        for seen in self.record["conditions"]:
-            if kind_named(seen["kind"]).quantity == quantity:
-                if "free_links" in seen:
-                    return None
-                place = (seen["host"], seen["kind"], seen.get("gpu"))
-                by_place[place] += seen["asked"]  # a bond's ports add up
-        return (max if quantity.is_added else min)(by_place.values(), default=None)
-
-    def alike(self, quantity: Quantity) -> float | None:
-        """Give the value of all hosts, or of all links between sites. None if they differed."""
-        return (
-            None
-            if unequal.of_quantity(self.record, quantity)
-            else self.lowest(quantity) or self.asked(quantity)
-        )
-
     @property
-    def limit_of_all_links_bps(self) -> float | None:
-        """The tightest network limit, unless it was between sites and so left other links free."""
-        return (
-            None if any("by_site" in seen for seen in self.record["conditions"]) else self.lowest(BANDWIDTH)
-        )
+    def conditions(self) -> Conditions:
+        return conditions_of(self.record)
 
     @property
     def sites(self) -> str:
-        """The job's sites in words, or those of a limit that was set by hand."""
-        by_hand = sorted({site for seen in self.record["conditions"] for site in seen.get("by_site", ())})
-        return unequal.sites_in_words(self.record["job"]) or "; ".join(by_hand)
+        return self.conditions.sites
 
     @property
     def inequalities(self) -> list[str]:
-        """Each setting that differed between hosts or links, in words."""
-        found = {quantity.title: unequal.of_quantity(self.record, quantity) for quantity in quantities()}
-        found["cores"] = unequal.of_cores(self.record["job"], [host["name"] for host in self.hosts])
-        return [f"{title}: {words}" for title, words in found.items() if words]
+        return self.conditions.inequalities
 
     def mark_invalid(self, reason: str) -> None:
         self.result["valid"] = False
@@ -221,7 +184,8 @@ class Run:
         self.save()
 
     def row(self) -> Row:
-        job = self.record["job"]
+        job, conditions = self.record["job"], self.conditions
+        bandwidth = conditions.levels[BANDWIDTH.field]
         result: Mapping[str, object] = self.result
         return {
             "run": self.id,
@@ -229,15 +193,15 @@ class Run:
             "state": self.result.get("state", "started"),
             "hosts": len(self.hosts),
             "name": job["name"],
-            **{quantity.field: self.alike(quantity) for quantity in quantities()},
-            BANDWIDTH.field: self.lowest(BANDWIDTH) or self.asked(BANDWIDTH),
+            **{field: level.alike for field, level in conditions.levels.items()},
+            BANDWIDTH.field: bandwidth.tightest or bandwidth.asked,
             **{key: result.get(key) for key in _RESULT_COLUMNS},
             "reason": "; ".join(self.result.get("reasons", [])),
             "command": shlex.join(job["command"]),
             "mean_step_ms": self.mean_step_ms,
             "warnings": "; ".join(self.warnings),
-            "sites": self.sites,
-            "unequal": "; ".join(self.inequalities),
+            "sites": conditions.sites,
+            "unequal": "; ".join(conditions.inequalities),
             "slurm_job": self.slurm_job,
             **metrics.columns_of(self.result),
         }

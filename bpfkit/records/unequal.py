@@ -1,4 +1,4 @@
-"""Words for sites, and for the values that not all hosts or links had."""
+"""Words for the values that not all hosts or links had."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, cast
@@ -11,10 +11,6 @@ from bpfkit.protocol.record import RunRecord
 
 StoredJob = Mapping[str, Any]  # with the fields that each quantity adds
 Wording = Callable[[float | None], str]
-
-
-def sites_in_words(job: StoredJob) -> str:
-    return "; ".join(f"{site}: {', '.join(hosts)}" for site, hosts in job["sites"].items())
 
 
 def exceptions(job: StoredJob, quantity: Quantity, hosts: Collection[str]) -> list[str]:

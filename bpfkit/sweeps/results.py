@@ -214,16 +214,17 @@ class Results:
                 "reason": last.problem,
             }
             return row | failure | last.point
+        conditions = run.conditions
         return row | {
-            **{quantity.field: run.asked(quantity) and run.alike(quantity) for quantity in quantities()},
+            **{field: level.asked and level.alike for field, level in conditions.levels.items()},
             **{key: run.record["sweep"].get(key) for key in ("measured_bps", "duration_s")},
             **{key: run.result.get(key) for key in (*_FROM_RESULT, "state", "valid", "mean_step_ms")},
             "hosts": len(last.hosts),
             "ranks": run.rank_count,
             "reason": "; ".join(run.result["reasons"]),
             "warnings": "; ".join(run.warnings),
-            "sites": run.sites,
-            "unequal": "; ".join(run.inequalities),
+            "sites": conditions.sites,
+            "unequal": "; ".join(conditions.inequalities),
             "slurm_job": run.slurm_job,
             "run": run.id,
             **last.point,

@@ -97,7 +97,7 @@ class Analysis:
     @property
     def limit_bps(self) -> float | None:
         """The tightest network limit, which is the one that a ring runs at."""
-        return self.run.limit_of_all_links_bps if self.run else None
+        return self.run.conditions.limit_bps if self.run else None
 
     @property
     def conditions(self) -> list[RecordedCondition]:
@@ -147,7 +147,7 @@ def measure(
     lacks_communication = _lacks_communication(summaries)
     if untraced and lacks_communication:
         withhold_breakdown(summaries)
-    collectives = collective_rows(transfers, sources.run.limit_of_all_links_bps if sources.run else None)
+    collectives = collective_rows(transfers, sources.run.conditions.limit_bps if sources.run else None)
     timeline = _timeline(summaries, timeline_step)
     return Analysis(
         path=sources.path,

@@ -81,6 +81,21 @@ def test_an_invalid_run_predicts_nothing(tmp_path):
     assert bpfkit.analyze(run, what_if=True).what_if.changes == []
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "said"),
+    [
+        ({"by_site": {"b": 10**9}}, {"by_site": {"a": 10**9}}, "between and within sites"),
+        ({}, {"asked": 2 * 10**9}, "2 Gbit/s on node1"),
+        ({}, {"free_links": ["node0"]}, "left some of them free"),
+    ],
+)
+def test_links_that_were_set_unevenly_by_hand_predict_nothing(tmp_path, first, second, said):
+    limits = [recorded_condition("tc", "node0", **first), recorded_condition("tc", "node1", **second)]
+    run = write_run(tmp_path, events(), step_ms=100, conditions=limits)
+    with pytest.raises(bpfkit.BpfkitError, match=said):
+        bpfkit.predict(run)
+
+
 def test_the_critical_path_follows_the_late_rank(tmp_path):
     run = write_run(tmp_path / "run", events(late_ms=40), step_ms=140)
     printed = in_process("report", run, "--json", "--html", "page.html", cwd=tmp_path).json

@@ -135,10 +135,10 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
 
 def _in_every_run(quantity: Quantity, results: Results, runs: Sequence[Run]) -> float | None:
     """Give the value that was asked of all hosts, if it was neither swept nor unequal."""
-    is_unequal = any(unequal.of_quantity(run.record, quantity) for run in runs)
-    if is_unequal or quantity.field in grid.fields_of(results.axes):
+    levels = [run.conditions.levels[quantity.field] for run in runs]
+    if any(level.unequal for level in levels) or quantity.field in grid.fields_of(results.axes):
         return None
-    return next(filter(None, (run.asked(quantity) for run in runs)), None)
+    return next(filter(None, (level.asked for level in levels)), None)
 
 
 def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:

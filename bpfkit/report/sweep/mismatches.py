@@ -1,7 +1,6 @@
 """What differs between the sweeps of one report, besides the method, at the points that they share."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from bpfkit.common.format import counted, first_few, listed, printable
 from bpfkit.host.conditions.kinds import quantities
@@ -42,12 +41,13 @@ def mismatches(study: Study) -> list[str]:
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     """List what a fair comparison holds equal. What a run does not know is left out."""
-    job: Mapping[str, object] = run.record["job"]
+    conditions = run.conditions
     yield "their hosts", first_few(sorted(host["name"] for host in run.hosts), 64)
     yield "their target", str(target_of(run) or "none")
-    yield "their sites", json.dumps(job["sites"], sort_keys=True) if job.get("sites") else "none"
+    yield "their sites", "; ".join(sorted(conditions.sites.split("; "))) or "none"
     for quantity in quantities():
-        asked = run.asked(quantity) or run.lowest(quantity)
+        level = conditions.levels[quantity.field]
+        asked = level.asked or level.tightest
         yield f"their {quantity.title}", quantity.unit.format(asked) if asked else quantity.unset
     if run.has_started:
         yield "their size", counted(run.rank_count, "rank")

@@ -40,8 +40,6 @@ class Forecast:
     """The points of one job, which differ only in their conditions, from one of its runs."""
 
     def __init__(self, run: Run, source: Point, points: Sequence[Repeats], step_column: str) -> None:
-        if run.inequalities:
-            raise NotReplayable("its hosts had unequal settings, which is not modelled")
         self._model: Model = read_model(run.path)
         refuse_if_unfit(self._model)
         self.run, self.source = run, source

@@ -83,7 +83,11 @@ class Study:
         """Whether the runs with no limit on their bandwidth were kept from RDMA, like those with one."""
         if None not in self.axes.get(BANDWIDTH.field, []):
             return False
-        unlimited = [run for run in self.runs if len(run.hosts) > 1 and run.asked(BANDWIDTH) is None]
+        unlimited = [
+            run
+            for run in self.runs
+            if len(run.hosts) > 1 and not run.conditions.levels[BANDWIDTH.field].asked
+        ]
         return bool(unlimited) and all(run.record["job"]["sockets_only"] for run in unlimited)
 
     def has(self, column: str) -> bool:

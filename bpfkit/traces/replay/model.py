@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Sequence
 from functools import cached_property
 
-from bpfkit.host.conditions.kinds import quantities
 from bpfkit.records.run import Run
 from bpfkit.traces.channels import Channel
 from bpfkit.traces.file_summary import FileSummary
@@ -35,8 +34,8 @@ class Model:
         if not self.summaries:
             raise NotReplayable("there is no trace; record some with `bpfkit run --profile torch --steps N`")
         self.run = run
-        set_to = {quantity.field: run.lowest(quantity) if run else None for quantity in quantities()}
-        self.recorded = Scenario(set_to["bandwidth_bps"] or math.inf, set_to["latency_ms"] or 0)
+        held = {field: level.tightest for field, level in run.conditions.levels.items()} if run else {}
+        self.recorded = Scenario(held.get("bandwidth_bps") or math.inf, held.get("latency_ms") or 0)
         self.rank_hosts = self._rank_hosts()
         self.graph = build_graph(
             self.summaries, matches, channels, self.rank_hosts, self.recorded.bandwidth_bps

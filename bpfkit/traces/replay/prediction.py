@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
-from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.records.run import Run
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
@@ -61,9 +60,11 @@ def refuse_if_unfit(model: Model) -> None:
             f"the profiled steps are not typical ({why}); "
             "profile a whole number of the job's periods with --profile-steps, on hosts that do nothing else"
         )
-    if run.record["job"].get("sites"):
-        raise NotReplayable("its links differ between and within sites; profile a run without --site")
-    if any(kind_named(seen["kind"]).drops_packets for seen in run.record["conditions"]):
+    if how := run.conditions.uneven_links:
+        raise NotReplayable(
+            f"its links were not alike ({how}); profile a run without --site or a host's own conditions"
+        )
+    if run.conditions.drops_packets:
         raise NotReplayable("packets were dropped on purpose, which is not modelled; profile a run under tc")
 
 
@@ -190,6 +191,8 @@ def _clock_ratio(model: Model, clock_mhz: float | None) -> float:
         raise NotReplayable(
             "the traces' own GPU clock is not known; record them with `bpfkit run --profile torch`"
         )
+    if model.run and (how := model.run.conditions.levels["gpu_clock_mhz"].unequal):
+        raise NotReplayable(f"its GPUs' clocks were not alike ({how}); profile a run with one clock for all")
     return model.clock_mhz / clock_mhz
 
 
