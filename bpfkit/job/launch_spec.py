@@ -97,6 +97,11 @@ class Spec:
         return self.hosts[self.host_index]
 
     @property
+    def printed(self) -> Path:
+        """The folder of the ranks' copies of their output, which lasts as long as the job."""
+        return self.control / "printed"
+
+    @property
     def master_address(self) -> str:
         return self.hosts[0].address
 

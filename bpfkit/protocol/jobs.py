@@ -6,6 +6,7 @@ from typing import Literal, NotRequired, TypedDict
 from bpfkit.protocol.conditions import Ask, Held
 from bpfkit.protocol.files import Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
+from bpfkit.protocol.metrics import OutputAccount
 
 EndReason = Literal[
     "finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed", "cancelled"
@@ -283,6 +284,7 @@ class JobState(TypedDict):
     progress: list[RankProgress]  # now, or when it ended
     notices: list[str]
     sighting: Sighting | None
+    output: NotRequired[OutputAccount | None]
 
 
 class StatusRequest(TypedDict):

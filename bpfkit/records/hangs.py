@@ -27,6 +27,8 @@ class Hang(NamedTuple):
         who = f"{numbered('rank', [rank['rank'] for _, rank in self.suspects])} on {hosts}"
         if len(self.suspects) == len(self.ranks) > 1:
             who = "all ranks"
+        if rank["quiet_s"] is None and not rank["step"]:
+            return f"{who}: no step at all, {place_of(rank)}"
         return f"{who}: no step since step {rank['step']}, for {rank['quiet_s'] or 0:.0f} s, {place_of(rank)}"
 
     def stacks(self) -> list[str]:
@@ -42,12 +44,18 @@ class Hang(NamedTuple):
 
 
 def find_hang(states: Mapping[str, JobState], quiet_s: float = QUIET_S) -> Hang | None:
-    """A job hangs when no rank has taken a step for long. Until its first step, it is only slow to start."""
+    """A job hangs when no rank has taken a step for long.
+
+    Until its first step it is only slow to start, unless that has taken all of its time.
+    """
     ranks = [
         (host, rank) for host, state in states.items() for rank in state["progress"] if not rank["ended_by"]
     ]
     timed = [(rank["quiet_s"], rank["usual_s"] or 0) for _, rank in ranks if rank["quiet_s"] is not None]
-    if not timed or any(quiet < max(quiet_s, _TIMES_THE_USUAL * usual) for quiet, usual in timed):
+    has_run_out = any(state["timed_out"] for state in states.values())
+    if not (timed or (ranks and has_run_out)):
+        return None
+    if any(quiet < max(quiet_s, _TIMES_THE_USUAL * usual) for quiet, usual in timed):
         return None
     company = Counter((rank["step"], place_of(rank)) for _, rank in ranks)
 

@@ -1,16 +1,17 @@
 """A job's own metrics: in its result, as columns, and as curves."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from bpfkit.common.files import read_json_lines
 from bpfkit.host.evidence import RunEvidence
-from bpfkit.host.jobs.metrics import StepTimes, read_metric_lines
-from bpfkit.protocol.jobs import JobState, Until
+from bpfkit.host.jobs.metrics import COLUMN_PREFIX as COLUMN_PREFIX
+from bpfkit.host.jobs.metrics import StepTimes, counted_metrics, reached_target, read_metric_lines
+from bpfkit.host.jobs.metrics import host_at_target as host_at_target
+from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.metrics import Learning, RecordedMetric
+from bpfkit.protocol.record import RunResult
 
-COLUMN_PREFIX = "metric:"
 TARGET_COLUMNS = ("time_to_target_s", "steps_to_target", "target")
 
 
@@ -27,35 +28,26 @@ def describe_target(until: Until) -> str:
 def describe_outcome(until: Until | None, learning: Learning) -> str | None:
     if until is None or not learning.get("target"):
         return None
+    time_s, step = learning["time_to_target_s"], learning["steps_to_target"]
     if learning["target"] == "reached":
-        taken = f"{learning['time_to_target_s']:,.1f} s, at step {learning['steps_to_target']}"
-        return f"{describe_target(until)} was reached after {taken}"
+        taken = [] if time_s is None else [f" after {time_s:,.1f} s"]
+        taken += [] if step is None else [f" at step {step}"]
+        return f"{describe_target(until)} was reached{','.join(taken)}"
     last = float(learning["metrics"][until["metric"]]["last"])
     return f"{describe_target(until)} was not reached: it ended at {last:.5g}"
 
 
-def host_at_target(states: Mapping[str, JobState]) -> str | None:
-    """Name the host that has reached the target. Of the ranks that give its metric, the lowest counts."""
-    sightings = {name: seen for name, state in states.items() if (seen := state["sighting"])}
-    lowest = min(sightings, key=lambda name: sightings[name]["rank"], default=None)
-    return lowest if lowest and sightings[lowest]["time"] is not None else None
-
-
 def learning_of(evidence: RunEvidence) -> Learning:
-    metrics: dict[str, RecordedMetric] = {}
-    for host, result in evidence.results.items():
-        for name, summary in result["metrics"].items():
-            if name not in metrics or summary["rank"] < metrics[name]["rank"]:
-                metrics[name] = {**summary, "host": host}
+    metrics = counted_metrics(evidence.results)
     learning: Learning = {
-        "metrics": metrics,
+        "metrics": {name: metric for name, metric in metrics.items() if "gap" not in metric},
         "target": None,
         "time_to_target_s": None,
         "steps_to_target": None,
         "missing_metrics": evidence.missing_metrics,
     }
-    until, at_target = evidence.job["until"], host_at_target(evidence.results)
-    if at_target and (reached := evidence.results[at_target]["reached"]):
+    until, reached = evidence.job["until"], reached_target(evidence.results)
+    if reached:
         learning["target"] = "reached"
         learning["time_to_target_s"] = reached["time_s"]
         learning["steps_to_target"] = reached["step"]
@@ -66,9 +58,10 @@ def learning_of(evidence: RunEvidence) -> Learning:
     return learning
 
 
-def columns_of(learning: Learning) -> dict[str, object]:
+def columns_of(learning: RunResult) -> dict[str, object]:
     """Give a result's cells in a table. Each metric has a column, with its last value."""
     return {
+        **{key: None for key in learning.get("withheld", {}) if key.startswith(COLUMN_PREFIX)},
         **{column: learning.get(column) for column in TARGET_COLUMNS},
         **{COLUMN_PREFIX + name: metric["last"] for name, metric in learning.get("metrics", {}).items()},
     }
@@ -76,8 +69,10 @@ def columns_of(learning: Learning) -> dict[str, object]:
 
 def read_curve(folder: Path, name: str, metric: RecordedMetric) -> list[MetricPoint]:
     """Read one metric from a run's collected files. It is empty until those have been collected."""
+    if metric.get("is_undated"):
+        return []
     stem = f"{folder}/hosts/{metric['host']}/rank{metric['rank']}"
-    steps = StepTimes(read_json_lines(f"{stem}.steps.jsonl"))
+    steps = StepTimes(read_json_lines(f"{stem}.steps.jsonl"))  # older runs have no step with a printed value
     return [
         MetricPoint(
             step=steps.step_at(line.time) if line.step is None else line.step,
@@ -85,5 +80,5 @@ def read_curve(folder: Path, name: str, metric: RecordedMetric) -> list[MetricPo
             value=float(line.value),
         )
         for line in read_metric_lines(f"{stem}.metrics.jsonl")
-        if line.name == name
+        if line.name == name and line.value is not None
     ]

@@ -18,8 +18,8 @@ def rank(number, stack, step=7, quiet_s=60, usual_s=0.1, ended_by=None):
     return {"rank": number, "step": step, "ended_by": ended_by, "stack": stack, **times}
 
 
-def hang_of(*ranks):
-    return find_hang({f"gpu{one['rank']}": {"progress": [one]} for one in ranks})
+def hang_of(*ranks, timed_out=False):
+    return find_hang({f"gpu{one['rank']}": {"progress": [one], "timed_out": timed_out} for one in ranks})
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -37,6 +37,11 @@ def test_the_rank_that_the_others_wait_for_is_found(seed):
 
 def test_a_rank_without_a_stack_is_suspected_before_those_that_wait():
     assert str(hang_of(rank(0, [BACKWARD, LOOP]), rank(1, []))).startswith("rank 1 on gpu1")
+
+
+def test_a_job_that_has_no_step_at_its_time_limit_has_hung():
+    stuck = rank(0, [LOADING, LOOP], step=0, quiet_s=None, usual_s=None)
+    assert str(hang_of(stuck, timed_out=True)) == "rank 0 on gpu0: no step at all, in fetch (data.py:4)"
 
 
 def test_ranks_that_all_wait_are_named_together():

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import json
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from bpfkit.common.files import list_folder, read_json
 from bpfkit.host.jobs.folders import RunFolder
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.jobs import JobState
-    from bpfkit.protocol.metrics import MetricSummary, TargetReached
-    from bpfkit.protocol.results import StepLine
+    from bpfkit.protocol.jobs import JobState, ProfilerSpec
+    from bpfkit.protocol.metrics import Gap, MetricSummary, OutputAccount, RecordedMetric, TargetReached
+    from bpfkit.protocol.results import HostResult, StepLine
+
+COLUMN_PREFIX = "metric:"
+UNREAD = (
+    "the search of the job's output had not caught up when the job ended; "
+    "print less, take any leading .* out of the pattern, or call bpfkit.log"
+)
+_UNWRITTEN = "the disk was full, and its last values could not be written; free some space on the host"
 
 
 class MetricLine(NamedTuple):
     name: str
-    value: float | str
-    step: int | None  # None if it was found in the rank's output
+    value: float | str | None
+    step: int | None  # None if it was found only in the log
     time: float
+    text: str = ""  # what was no number
 
 
 def read_metric_lines(path: str) -> Iterator[MetricLine]:
@@ -42,20 +52,78 @@ class StepTimes:
         return self._steps[ended - 1]["step"] if ended else 0
 
 
+def output_account(folder: RunFolder) -> OutputAccount | None:
+    account: OutputAccount | None = read_json(f"{folder.control}/output.json")
+    return account
+
+
 def summarise_metrics(
     folder: RunFolder, steps: Mapping[int, Sequence[StepLine]], started: float
 ) -> dict[str, MetricSummary]:
     """Sum each metric up, as the lowest rank here that gave it has it."""
     summaries: dict[str, MetricSummary] = {}
     for rank, path in folder.numbered("rank", ".metrics.jsonl").items():
-        first = next(iter(steps.get(rank, ())), None)
-        origin = first["end"] - first["ms"] / 1000 if first else started
-        for name, value, _, _ in read_metric_lines(path):
-            summary = summaries.setdefault(name, {"rank": rank, "last": value, "count": 0, "origin": origin})
+        origin = _began(steps[rank][0]) if steps.get(rank) else started
+        for line in read_metric_lines(path):
+            summary = summaries.setdefault(
+                line.name, {"rank": rank, "last": "nan", "count": 0, "origin": origin}
+            )
             if summary["rank"] == rank:
-                summary["last"] = value
-                summary["count"] += 1
+                _add_line(summary, line)
+    document = folder.launch_document()
+    for name, summary in summaries.items():
+        is_printed = bool(document and name in document.get("metrics", {}))
+        if gap := _lost_values(folder, name, summary, is_printed):
+            summary["gap"] = gap
+        if document and (profiler := document.get("profiler")):
+            profiled = (
+                _began(line) for line in steps.get(summary["rank"], ()) if line["phase"] == "profiled"
+            )
+            since = started if _runs_throughout(profiler) else next(profiled, None)
+            if since is not None:
+                summary["profiled_from"] = since
     return summaries
+
+
+def _began(line: StepLine) -> float:
+    return line["end"] - line["ms"] / 1000
+
+
+def _runs_throughout(profiler: ProfilerSpec) -> bool:
+    return not profiler.get("hook") and "{first_step}" not in json.dumps(profiler)
+
+
+def _add_line(summary: MetricSummary, line: MetricLine) -> None:
+    if line.step is None:
+        summary["is_undated"] = True
+    if line.value is not None:
+        summary["last"] = line.value
+        summary["count"] += 1
+    elif "gap" not in summary:
+        why = (
+            f"a value could not be read as one number, in {line.text!r}; "
+            "give bpfkit.log a number, or --metric a pattern whose group takes the whole number and no more"
+        )
+        summary["gap"] = {"why": why, "since": line.time}
+
+
+def _lost_values(folder: RunFolder, name: str, summary: MetricSummary, is_printed: bool) -> Gap | None:
+    """Find the earliest values of a metric that are not known."""
+    account = output_account(folder)
+    if account and (strays := account["strays"].get(name)):
+        why = (
+            f"{strays} of its matches were not printed through sys.stdout or sys.stderr of a rank that takes "
+            "steps, and the others were; narrow the pattern, or call bpfkit.log"
+        )
+        return {"why": why, "since": 0}
+    if "gap" in summary:
+        return summary["gap"]
+    markers = (file for file in list_folder(folder.out) if file.endswith(".unwritten"))
+    if any(file.startswith(f"rank{summary['rank']}.metrics.") for file in markers):
+        return {"why": _UNWRITTEN, "since": None}
+    if is_printed and account and not account["is_copy_whole"]:
+        return {"why": _UNWRITTEN, "since": None}
+    return {"why": UNREAD, "since": None} if is_printed and not account and folder.ending() else None
 
 
 def target_reached(
@@ -64,10 +132,40 @@ def target_reached(
     sighting = state["sighting"]
     if not summary or not sighting or sighting["time"] is None:
         return None
-    step = sighting["step"]
-    return {
-        "step": StepTimes(steps.get(sighting["rank"], ())).step_at(sighting["time"])
-        if step is None
-        else step,
-        "time_s": round(max(sighting["time"] - summary["origin"], 0), 3),
+    time, own_steps = sighting["time"], steps.get(sighting["rank"], ())
+    reached: TargetReached = {
+        "step": sighting["step"] or 0,
+        "time_s": round(max(time - summary["origin"], 0), 3),
     }
+    gap_since = summary["gap"]["since"] if "gap" in summary else None
+    if gap_since is not None and gap_since <= time:
+        reached["doubt"] = "gap"
+    elif sighting["step"] is None:
+        reached["doubt"] = "undated"
+    elif not own_steps or own_steps[0]["step"] != 1:
+        reached["doubt"] = "no origin"
+    elif summary.get("profiled_from", math.inf) < time:
+        reached["doubt"] = "profiled"
+    return reached
+
+
+def counted_metrics(results: Mapping[str, HostResult]) -> dict[str, RecordedMetric]:
+    """Of the ranks that give a metric, on whichever host, the lowest counts."""
+    metrics: dict[str, RecordedMetric] = {}
+    for host, result in results.items():
+        for name, summary in result["metrics"].items():
+            if name not in metrics or summary["rank"] < metrics[name]["rank"]:
+                metrics[name] = {**summary, "host": host}
+    return metrics
+
+
+def host_at_target(states: Mapping[str, JobState]) -> str | None:
+    """Name the host whose rank has reached the target, if that is the rank that counts."""
+    sightings = {name: seen for name, state in states.items() if (seen := state["sighting"])}
+    lowest = min(sightings, key=lambda name: sightings[name]["rank"], default=None)
+    return lowest if lowest and sightings[lowest]["time"] is not None else None
+
+
+def reached_target(results: Mapping[str, HostResult]) -> TargetReached | None:
+    host = host_at_target(results)
+    return results[host]["reached"] if host else None

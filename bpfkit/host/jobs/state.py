@@ -12,6 +12,7 @@ from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.host import channel, processes
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs.folders import RunFolder, live_runs
+from bpfkit.host.jobs.metrics import output_account
 from bpfkit.host.jobs.progress import progress_of
 from bpfkit.host.waking import wake_for_run
 
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
         JobStatus,
         LogPiece,
         ManualRank,
-        Sighting,
         Started,
         StatusRequest,
     )
@@ -106,7 +106,8 @@ def state_of(folder: RunFolder) -> JobState:
         "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
         "timed_out": bool(ending and ending.get("timed_out")),
         "notices": folder.notices(),
-        "sighting": _sighting(folder),
+        "sighting": read_json(f"{folder.control}/target.json"),
+        "output": output_account(folder),
     }
     if running:
         state["progress"] = progress_of(folder, time.time())
@@ -119,11 +120,6 @@ def state_of(folder: RunFolder) -> JobState:
     if not running:
         state["state"] = "exited"
     return state
-
-
-def _sighting(folder: RunFolder) -> Sighting | None:
-    sighting: Sighting | None = read_json(f"{folder.control}/target.json")
-    return sighting
 
 
 def _last_sign_of_life(folder: RunFolder, started: Started) -> Ending:

@@ -18,16 +18,18 @@ from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role
 from bpfkit.job.launcher import log_space, rank_ends
 from bpfkit.job.launcher.children import Children, explain_start_failure
 from bpfkit.job.launcher.launch_plan import make_plan
+from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
 from bpfkit.job.launcher.slurm_step import StepWatch
 from bpfkit.job.writing import say, write_json
 
 _TICK_S = 0.2
-_MATCHING_TICK_S = 0.025  # a line that a pattern matches is dated no better than this
 _STOPPING_TICK_S = 0.05
 _SURVEY_EVERY_S = 2.0
 _HURRIED_GRACE_S = 1.0
 _UNKILLABLE_AFTER_S = 30.0
+_LAST_READING_S = 30.0
+_HURRIED_LAST_READING_S = 3.0
 _NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
@@ -69,7 +71,7 @@ class Signals:
         self._reader, writer = os.pipe()
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, AT_TARGET):
             signal.signal(number, lambda *_: None)
 
     def wait(self, seconds: float) -> Sequence[int]:
@@ -91,6 +93,7 @@ class Supervisor:
         self._lingers_since: float | None = None
         self._ending: JobExit | None = None  # the first cause stands
         self._terminations = 0
+        self._is_signalled = False
         self._kill_at: float | None = None
         self._survey_at = 0.0
         self._step = StepWatch(spec.control / "step") if spec.slurm_job else None
@@ -103,17 +106,20 @@ class Supervisor:
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
             plan = make_plan(spec, environ, cpus.usable_count())
-            metrics = MetricWatch(spec, [process for process in plan.processes if process.role is Role.RANK])
+            if spec.metrics or spec.until:
+                spec.printed.mkdir(exist_ok=True)
+                ranks = [process for process in plan.processes if process.role is Role.RANK]
+                metrics = MetricProcess(MetricWatch(spec, ranks))
             self._prepare(plan)
             self._start(plan, environ)
-            self._watch(metrics)
+            self._watch()
         except (LaunchError, OSError) as error:
             say(str(error))
             self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
         finally:
             self._stop_everything()
             if metrics:
-                metrics.look(for_the_last_time=True)
+                self._read_last_metrics(metrics)
             for process in plan.processes:
                 log_space.release(spec.out / process.log)
             for path in plan.files:
@@ -142,6 +148,7 @@ class Supervisor:
         for process in plan.processes:
             if self._spec.manual and process.role in (Role.RANK, Role.BACKGROUND):
                 continue  # an sshd or a server does start: the user's ranks will need it
+            log_space.reserve(self._spec.out / process.log)
             try:
                 self._children.start(process, environ, self._spec.out / process.log)
             except (OSError, ValueError) as error:
@@ -151,15 +158,10 @@ class Supervisor:
                 return
             self._publish_groups()
 
-    def _watch(self, metrics: MetricWatch) -> None:
+    def _watch(self) -> None:
         """Wait until the ranks have ended, or it is time to end them."""
         while self._kill_at is None and self._job_runs():
-            self._tick(_MATCHING_TICK_S if self._spec.metrics else _TICK_S)
-            metrics.look()
-            if metrics.ends_the_job and self._ending is None:
-                say("the target is reached: stopping the job")
-                self._ending = _ending_now(0, "finished")
-                self._terminate(self._spec.stop_grace_s)
+            self._tick(_TICK_S)
             self._check_controller()
             if time.monotonic() > self._time_is_up_at:
                 self._abandon("stopped", f"its {self._spec.timeout_s:g} s are over", timed_out=True)
@@ -170,6 +172,19 @@ class Supervisor:
             self._tick_while(
                 lambda: self._runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
             )
+
+    def _read_last_metrics(self, metrics: MetricProcess) -> None:
+        """Give the search some time to catch up. A signal or the time limit leaves it only a moment."""
+        began = time.monotonic()
+
+        def has_time() -> bool:
+            is_hurried = self._is_signalled or time.monotonic() > self._time_is_up_at
+            return time.monotonic() < began + (_HURRIED_LAST_READING_S if is_hurried else _LAST_READING_S)
+
+        metrics.ask_to_finish()
+        self._tick_while(lambda: metrics.is_running and has_time())
+        metrics.kill()
+        shutil.rmtree(self._spec.printed, ignore_errors=True)
 
     def _job_runs(self) -> bool:
         return self._ending is None if self._spec.manual else self._runs(Role.RANK)
@@ -212,7 +227,12 @@ class Supervisor:
             self._tick(_STOPPING_TICK_S)
 
     def _on_signal(self, number: int) -> None:
-        if number == signal.SIGINT:
+        self._is_signalled |= number in (signal.SIGINT, signal.SIGTERM)
+        if number == AT_TARGET and self._ending is None:
+            say("the target is reached: stopping the job")
+            self._ending = _ending_now(0, "finished")
+            self._terminate(self._spec.stop_grace_s)
+        elif number == signal.SIGINT:
             self._ending = self._ending or _ending_now(128 + number, "stopped")
             self._children.signal_started(number)
         elif number == signal.SIGTERM:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import json
+import atexit
+import functools
 import math
 import os
 import time
 from pathlib import Path
 from typing import Any, Mapping
 
+from bpfkit.job.journal import Journal
 from bpfkit.job.rank import recorder
 from bpfkit.job.rank.rank_settings import RankSettings
 from bpfkit.job.writing import harmless
@@ -33,12 +35,24 @@ def log(metrics: Mapping[str, Any] | None = None, /, *, step: int | None = None,
 
 @harmless
 def _log_one(path: Path, name: str, value: Any, step: int) -> None:
-    number = float(value.item() if hasattr(value, "item") else value)
-    append(path, str(name), number, time.time(), int(step))
+    number: float | str
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        number = repr(value)[:80]
+    _journal(path).add(metric_line(str(name), number, int(step), time.time()))
 
 
-def append(path: Path, name: str, value: float, at: float, step: int | None) -> None:
-    stored = value if math.isfinite(value) else str(value)  # JSON has no NaN
-    line = json.dumps({"name": name, "value": stored, "step": step, "time": round(at, 6)})
-    with path.open("a") as file:
-        file.write(f"{line}\n")
+@functools.lru_cache(maxsize=None)
+def _journal(path: Path) -> Journal:
+    journal = Journal(path)
+    atexit.register(journal.flush)
+    return journal
+
+
+def metric_line(name: str, number: float | str, step: int | None, at: float) -> dict[str, object]:
+    """Make a line of metrics.jsonl. In place of a number there may be the text that could not be read."""
+    line = {"name": name, "value": None, "step": step, "time": round(at, 6)}
+    if isinstance(number, str):
+        return {**line, "text": number}
+    return {**line, "value": number if math.isfinite(number) else str(number)}  # JSON has no NaN

@@ -64,5 +64,9 @@ if "BPFKIT_OUT" in os.environ and sys.hexversion >= 0x03080000:
         from bpfkit.job.rank.foreign_launcher import adopt
 
         adopt()
+    if "BPFKIT_PRINTED" in os.environ:
+        from bpfkit.job.rank.output_marks import COPY
+
+        COPY.watch_streams()
 if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()

@@ -8,6 +8,7 @@ import pytest
 
 import bpfkit
 from bpfkit.records.run import Run
+from tests.harness import Workspace
 
 # The loss is 10 / step, so it reaches 0.25 at step 40. The script keeps its own clock.
 JOB = """
@@ -38,7 +39,7 @@ def test_the_time_to_the_target_is_the_scripts_own(here, logging, flags):
     own_s = float(re.search(r"step 40 after (\S+)", here.collected("localhost", "rank0.log"))[1])
     assert result["time_to_target_s"] == pytest.approx(own_s, rel=0.03)
     assert (result["state"], result["valid"], result["target"]) == ("finished", True, "reached")
-    assert result["steps_to_target"] in (39, 40)  # a line may be printed just before its step ends
+    assert result["steps_to_target"] == 40
     assert [point.value for point in Run.open(here.latest).curves()["loss"][:4]] == [10, 5, 10 / 3, 2.5]
 
 
@@ -65,6 +66,80 @@ def test_a_target_that_is_missed_has_no_time(here, job, flags, target, last):
     assert result["metrics"]["loss"]["last"] == last
 
 
+def test_a_hang_in_the_first_step_is_no_finding(here):
+    write_job(here, logging="bpfkit.log(loss=loss); time.sleep(1e6)")
+    result = run(here, "--until=loss<=0.25", "--timeout=5s", check=False).json
+    assert not result["valid"] and "no step at all, in <module> (job.py:9)" in result["reasons"][1]
+
+
+UNREADABLE = "'1.2k' if step == {} else 10 / step"
+NATIVE = "os.write(1, b'own: %f\\n' % loss)"
+OWN = ["--metric", r"loss=own: (\S+)"]
+TIME, STEPS, LOSS = "time_to_target_s", "steps_to_target", "metric:loss"
+
+
+@pytest.mark.parametrize(
+    ("job", "flags", "withheld", "seen"),
+    [
+        ({"loss": UNREADABLE.format(2)}, ["--metric", PATTERN], {LOSS, TIME, STEPS}, "loss: 1.2k"),
+        ({"loss": UNREADABLE.format(2), "logging": "bpfkit.log(loss=loss)"}, [], {LOSS, TIME, STEPS}, "1.2k"),
+        ({"loss": "'3,5'"}, ["--metric", PATTERN], {LOSS, TIME, STEPS, "target"}, "loss: 3,5"),
+        ({"logging": "print('own:', loss, '\\nown: ?' * (step == 4))"}, OWN, {LOSS}, "own: ?"),
+        ({"logging": NATIVE}, OWN, {TIME, STEPS}, "has no step or time"),
+        (
+            {"logging": f"{NATIVE} if step == 2 else print('own:', loss)"},
+            OWN,
+            {LOSS, TIME, STEPS},
+            "1 of its",
+        ),
+    ],
+    ids=["before the target", "logged", "all", "after the target", "native", "partly native"],
+)
+def test_what_is_not_known_is_withheld_and_shown(here, job, flags, withheld, seen):
+    write_job(here, **{"steps": 6, "logging": "", **job})
+    result = run(here, "--until=loss<=2.5", *flags).json
+    row = Run.open(here.latest).row()
+    assert result["valid"] and {key for key in (LOSS, TIME, STEPS, "target") if row[key] is None} == withheld
+    assert all(seen in result["withheld"][key] for key in withheld)
+
+
+@pytest.mark.parametrize(("steps", "is_timed"), [(10, False), (500, True)])
+def test_only_a_profiler_that_ran_before_the_target_withholds_its_time(here, steps, is_timed):
+    write_job(here)
+    here.write("own.yml", "env: {FROM: '{first_step}'}")
+    flags = "--profile=own.yml", "--profile-steps=5", "--warmup=1", f"--steps={steps}"
+    result = run(here, "--until=loss<=1.25", *flags).json
+    assert (result[STEPS], result[TIME] is not None) == (8, is_timed)
+
+
+def test_a_full_disk_loses_no_value_unnoticed(tmp_path, make_lab):
+    lab = make_lab(hosts=1, docker=False)
+    lab.run("node1", "mount -t tmpfs -o size=16m tmpfs /var/tmp")
+    project = Workspace(tmp_path, lab)
+    script = """
+        import contextlib, os, sys, bpfkit
+        for step in bpfkit.steps(range(1, 401)):
+            if step == 20:
+                with contextlib.suppress(OSError), open("/var/tmp/filler", "wb", buffering=0) as filler:
+                    while filler.write(bytes(4096)):
+                        pass
+            bpfkit.log(logged=-step)
+            print("printed:", -step)
+            if step == 300:
+                os.remove("/var/tmp/filler")
+                if sys.argv[1] == "leaves":
+                    os._exit(0)
+    """
+    project.write("job.py", script)
+    flags = "run", "--runtime=process", "--json", "--metric=printed=printed: (.*)", "--until=printed<=-250"
+    assert project(*flags, "--", "python", "job.py", "stays").json[STEPS] == 250
+    for curve in Run.open(project.latest).curves().values():
+        assert [(point.step, point.value) for point in curve[:250]] == [(n, -n) for n in range(1, 251)]
+    result = project(*flags, "--", "python", "job.py", "leaves").json
+    assert result["target"] is None and "the disk was full" in result["withheld"]["metric:logged"]
+    lab.down()
+
+
 def test_each_metric_has_its_own_column(here):
     for logging in ("", "bpfkit.log(loss=loss)", "bpfkit.log({'val/acc': 0.5})"):
         write_job(here, steps=2, logging=logging)
@@ -85,7 +160,10 @@ def test_a_sweep_has_the_time_of_each_point(here):
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--metric=accuracy=acc (.*)", "never matched"), ("--until=los<=1", "never gave (it gave loss)")],
+    [
+        ("--metric=cost=loss = (.*)", "the nearest line is 'step 1 after"),
+        ("--until=los<=1", "never gave (it gave loss)"),
+    ],
 )
 def test_a_metric_that_never_comes_is_an_error_and_stops_a_sweep(here, flag, cause):
     write_job(here, steps=3)
