@@ -10,7 +10,7 @@ from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.journal import Journal
 from bpfkit.sweeps.results import Results
 from tests.harness.commands import in_process
-from tests.harness.shapes import gpu_identity, run_result
+from tests.harness.shapes import gpu_identity, recorded_condition, run_result
 from tests.report.made import BANDWIDTH
 from tests.report.replayable import events, profiled_sweep, step_ms_at
 from tests.traces.synthetic import START_US, cpu_events, gpu_events, span, write_job, write_run
