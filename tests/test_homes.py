@@ -2,18 +2,25 @@
 
 import ast
 import inspect
+import json
 from pathlib import Path
 
 import yaml
 
 from bpfkit.common import defaults
+from bpfkit.common.job_settings import FOR_LAUNCHER, SETTINGS
+from bpfkit.config.job import Job
 from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.host.conditions.links import limiters
 from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.host.serve import OPERATIONS, operation_named
-from bpfkit.protocol.jobs import JobSpec
+from bpfkit.job.launch_spec import Spec
+from bpfkit.protocol.jobs import JobSpec, LauncherSettings
+from bpfkit.protocol.record import RecordedJob
+from bpfkit.records.record import whole_job
 from bpfkit.remote.drivers import DRIVERS
+from bpfkit.remote.wire.variables import JOB_SETTINGS
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,19 +29,33 @@ def role(path):
     return yaml.safe_load((ROOT / "roles" / path).read_text())
 
 
-def test_the_job_role_has_the_command_lines_defaults():
+def test_the_job_role_has_the_declared_settings():
     given = role("job/defaults/main.yml")
-    assert given["job_launch"] == defaults.LAUNCH
-    assert given["job_shm_gib"] << 30 == defaults.SHM_BYTES
-    assert given["job_profile_steps"] == defaults.PROFILE_STEPS
-    assert given["job_warmup"] == defaults.WARMUP
-    assert given["job_limiter"] == defaults.LIMITER
     options = role("job/meta/argument_specs.yml")["argument_specs"]["main"]["options"]
+    assert given.keys() == options.keys()
+    for key, setting in JOB_SETTINGS.items():
+        assert given[f"job_{key}"] == setting.default, key
+    assert given["job_shm_gib"] << 30 == defaults.SHM_BYTES
+    assert given["job_limiter"] == defaults.LIMITER
     assert options["job_limiter"]["choices"] == limiters()
 
 
-def test_a_host_reads_every_field_of_a_job():
-    assert set(JobSpec.__annotations__) == set(HostJob._fields)
+def test_the_typed_jobs_have_the_declared_settings():
+    stored, recorded = json.loads(json.dumps(Job().as_stored())), whole_job({})
+    assert stored == {key: recorded[key] for key in stored}
+    assert recorded.keys() - stored.keys() == {"cwd", "profiler", "sockets_only"}
+    assert {setting.field for setting in SETTINGS} <= RecordedJob.__annotations__.keys() <= recorded.keys()
+
+
+def test_every_setting_is_in_the_manual():
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
+    assert [setting.key for setting in SETTINGS if f"`{setting.key}" not in manual] == []
+
+
+def test_a_host_or_its_launcher_reads_every_field_of_a_job():
+    launched = {setting.field for setting in FOR_LAUNCHER}
+    assert launched == LauncherSettings.__annotations__.keys() <= Spec.__annotations__.keys()
+    assert set(JobSpec.__annotations__) == launched | set(HostJob._fields) - {"for_launcher"}
 
 
 def test_every_operation_takes_the_host_and_a_request():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Literal
 
 from bpfkit.common.format import format_rate
+from bpfkit.common.spelling import suggestion
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,6 +41,16 @@ def parse_integer(text: str, least: int = 1, most: int = 10**12, unit: str = "")
     if int(digits) > most:
         raise InputError(f"must be at most {most}, not {text}")
     return int(digits)
+
+
+def parse_choice(text: str, choices: Collection[str]) -> str:
+    if text.lower() not in choices:
+        raise InputError(f"unknown value {text!r}. {suggestion(text, choices)}")
+    return text.lower()
+
+
+def parse_boolean(text: str) -> bool:
+    return parse_choice(text, ("true", "false", "yes", "no")) in ("true", "yes")
 
 
 def parse_number(text: str) -> float:

@@ -13,8 +13,6 @@ from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.results import DataPath
 
-LAUNCH_MODES = ("per-gpu", "per-host", "mpi", "byteps")
-
 
 class Install(Struct, frozen=True, kw_only=True):
     pip: tuple[str, ...] = ()
@@ -42,7 +40,7 @@ class Wish(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """A field that is None takes each host's own setting, and then the default."""
+    """The values of `SETTINGS`. A field that is None takes each host's own setting, and then the default."""
 
     name: str | None = None
     command: tuple[str, ...] = defaults.SAMPLE_COMMAND
@@ -72,10 +70,10 @@ class Job(Struct, frozen=True, kw_only=True):
     profile_steps: int = defaults.PROFILE_STEPS
     steps: int | None = None
     warmup: int = defaults.WARMUP
-    batch_size: int | None = None  # samples per rank and step, where the job does not report it
-    global_batch_size: int | None = None  # samples per step over all ranks
-    separate_groups: bool = False  # the ranks are not meant to join one process group
-    shared_cores: bool = False  # other work on the cores is part of the experiment
+    batch_size: int | None = None
+    global_batch_size: int | None = None
+    separate_groups: bool = False
+    shared_cores: bool = False
     timeout_s: float | None = None  # from the start of its processes
     metrics: dict[str, str] = {}  # patterns that find them in its output, by name
     until: Until | None = None

@@ -1,8 +1,7 @@
-"""The `metrics` and `until` keys."""
+"""The `metrics` key."""
 
-from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
+from bpfkit.common.metrics import parse_metric_name, parse_pattern
 from bpfkit.config.value import Value
-from bpfkit.protocol.jobs import Until
 
 
 def read_metrics(value: Value) -> dict[str, str]:
@@ -15,10 +14,6 @@ def read_metrics(value: Value) -> dict[str, str]:
             pattern.fail(f"{name!r} is given twice")
         patterns[name] = pattern.parse(parse_pattern)
     return patterns
-
-
-def read_until(value: Value) -> Until:
-    return value.parse(parse_until)
 
 
 def _pair(item: Value) -> tuple[str, Value]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from bpfkit.assets import asset
-from bpfkit.common.parse import parse_duration, parse_size
+from bpfkit.common.job_settings import SETTINGS
 from bpfkit.config import settings
 from bpfkit.config.axes import all_axes
 from bpfkit.config.host import Inventory, Mount
-from bpfkit.config.job import LAUNCH_MODES, Job
-from bpfkit.config.metrics import read_metrics, read_until
+from bpfkit.config.job import Job
+from bpfkit.config.metrics import read_metrics
 from bpfkit.config.sites import TypedSites, read_sites, with_pairs
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file, read_text
@@ -125,7 +125,10 @@ def _section(given: Mapping[str, Value], name: str, keys: Collection[str]) -> di
 
 def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]], folder: Path) -> Job:
     given = {key: value for layer in layers for key, value in layer.items()}
-    fields: dict[str, Any] = settings.read_fields(given, _JOB_KEYS)
+    fields: dict[str, Any] = {key: read(given[key]) for key, read in _READERS.items() if key in given}
+    for setting in SETTINGS:
+        if setting.parse and setting.key in given:
+            fields[setting.field] = given[setting.key].parse(setting.parse)
     fields["env"] = {}
     mounts: dict[str, Mount] = {}
     for layer in layers:
@@ -185,33 +188,18 @@ LOOKS_LIKE_A_FILE = re.compile(
     r"/(?![0-9]+[],])|\.(ya?ml|ini|json|txt|cfg|toml)$|^(hosts|hostfile|inventory)$"
 )
 
-_JOB_KEYS: settings.Keys = {
-    "name": ("name", settings.read_name),
-    "command": ("command", settings.read_command),
-    "background": ("background", settings.read_command),
-    "runtime": ("runtime", settings.read_runtime),
-    "launch": ("launch", lambda value: value.choice(LAUNCH_MODES)),
-    "servers": ("servers", Value.integer),
-    "image": ("image", settings.read_image),
-    "workdir": ("workdir", _workdir),
-    "before": ("before", lambda value: str(value.file())),
-    "after": ("after", lambda value: str(value.file())),
-    "nproc": ("nproc", lambda value: value.integer(1, 4096)),
-    "memory": ("memory_bytes", lambda value: value.parse(parse_size)),
-    "shm_size": ("shm_bytes", lambda value: value.parse(parse_size)),
-    "port": ("port", lambda value: value.integer(1, 65535)),
-    "backend": ("backend", lambda value: value.choice(("nccl", "gloo"))),
-    "profile_steps": ("profile_steps", Value.integer),
-    "steps": ("steps", Value.integer),
-    "timeout": ("timeout_s", lambda value: value.parse(parse_duration)),
-    "metrics": ("metrics", read_metrics),
-    "until": ("until", read_until),
-    "warmup": ("warmup", lambda value: value.integer(0)),
-    "batch_size": ("batch_size", Value.integer),
-    "global_batch_size": ("global_batch_size", Value.integer),
-    "separate_groups": ("separate_groups", Value.boolean),
-    "shared_cores": ("shared_cores", Value.boolean),
-    "limiter": ("limiter", settings.read_limiter),
+# The settings that are more than a word to parse. `_job` reads those that fill several fields, or add up.
+_READERS: Mapping[str, Callable[[Value], object]] = {
+    "name": settings.read_name,
+    "command": settings.read_command,
+    "background": settings.read_command,
+    "runtime": settings.read_runtime,
+    "image": settings.read_image,
+    "workdir": _workdir,
+    "before": lambda value: str(value.file()),
+    "after": lambda value: str(value.file()),
+    "metrics": read_metrics,
+    "limiter": settings.read_limiter,
 }
 _INSTALL_KEYS: settings.Keys = {
     "pip": ("pip", Value.texts),
@@ -230,23 +218,14 @@ KEYS = (
     "interface",
     "connection",
     "runs",
-    *_JOB_KEYS,
-    "mounts",
-    "env",
-    "gpus",
-    "cpus",
-    "profile",
-    "sites",
+    *(setting.key for setting in SETTINGS if setting.key not in SECTIONS),
     "between",
     *(quantity.key for quantity in quantities()),
     *SECTIONS,
 )
 
-# The flags that are not named after their keys.
 _FLAGS = {
+    **{setting.key: setting.flag for setting in SETTINGS},
     "command": "the command",
-    "mounts": "--mount",
-    "metrics": "--metric",
-    "sites": "--site",
     **{f"sweep.{axis.key}": axis.flag for axis in all_axes()},
 }

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bpfkit.common.parse import parse_integer, parse_number
+from bpfkit.common.parse import parse_boolean, parse_choice, parse_integer, parse_number
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.text import no_such_file
 from bpfkit.errors import InputError
@@ -89,13 +89,10 @@ class Value(Struct, frozen=True):
         return self.parse(parse_number)
 
     def boolean(self) -> bool:
-        return self.choice(("true", "false", "yes", "no")) in ("true", "yes")
+        return self.parse(parse_boolean)
 
     def choice(self, choices: Collection[str]) -> str:
-        text = self.text()
-        if text.lower() not in choices:
-            self.fail(f"unknown value {text!r}. {suggestion(text, choices)}")
-        return text.lower()
+        return self.parse(lambda text: parse_choice(text, choices))
 
     def path(self) -> Path:
         return Path(os.path.abspath(self.base / os.path.expanduser(self.text())))

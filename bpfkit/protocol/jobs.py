@@ -37,14 +37,27 @@ class Until(TypedDict):
     bound: float
 
 
-class JobSpec(TypedDict, total=False):
-    """A job as it is sent. What is absent or None comes from the host's settings, or else the defaults."""
+class LauncherSettings(TypedDict, total=False):
+    """The settings that go unchanged from the user to the launcher, and into the record."""
 
-    command: list[str] | None
-    background: list[str]
-    runtime: str | None
+    command: Sequence[str]
+    background: Sequence[str]
     launch: str
     servers: int
+    backend: str | None
+    profile_steps: int
+    steps: int | None
+    warmup: int
+    batch_size: int | None
+    timeout_s: float | None
+    metrics: dict[str, str]
+    until: Until | None
+
+
+class JobSpec(LauncherSettings, total=False):
+    """A job as it is sent. What is absent or None comes from the host's settings, or else the defaults."""
+
+    runtime: str | None
     image: str | None
     mounts: list[MountSpec]
     env: dict[str, str]
@@ -54,12 +67,7 @@ class JobSpec(TypedDict, total=False):
     memory_bytes: int | None
     shm_bytes: int
     port: int | None
-    backend: str | None
     profiler: ProfilerSpec | None
-    profile_steps: int
-    steps: int | None
-    warmup: int
-    batch_size: int | None
     tree: Manifest | None
     cwd: str | None
     install: InstallSpec | None
@@ -68,9 +76,6 @@ class JobSpec(TypedDict, total=False):
     sockets_only: bool
     data_adapters_only: bool
     lease_s: float | None
-    timeout_s: float | None
-    metrics: dict[str, str]
-    until: Until | None
     checkpoint: Manifest | None
     stop_grace_s: float
 
@@ -145,23 +150,14 @@ class Lease(TypedDict):
     checkpoint_dir: str
 
 
-class LaunchDocument(TypedDict):
+class LaunchDocument(LauncherSettings):
     """launch.json, the launcher's instructions."""
 
     format: int
     run: str
     out: str
     control: str
-    command: Sequence[str]
-    background: Sequence[str]
-    launch: str
-    servers: int
-    backend: str | None
     profiler: ProfilerSpec | None
-    steps: int | None
-    warmup: int
-    profile_steps: int
-    batch_size: int | None
     manual: bool
     stop_grace_s: float
     hosts: list[HostPart]
@@ -173,9 +169,6 @@ class LaunchDocument(TypedDict):
     confirm_within_s: float
     lease: Lease | None
     slurm_job: int | None
-    timeout_s: float | None
-    metrics: dict[str, str]
-    until: Until | None
 
 
 class Launched(TypedDict):

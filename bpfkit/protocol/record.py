@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
-from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, ProfilerSpec, Until
+from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
 from bpfkit.protocol.metrics import Learning
 from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
 
@@ -13,15 +13,11 @@ class CollectPatterns(TypedDict):
     exclude: list[str]
 
 
-class RecordedJob(TypedDict):
+class RecordedJob(LauncherSettings):
     """The job as it was asked for. Each quantity adds its own keys, such as `bandwidth_bps`."""
 
     name: str | None
-    command: list[str]
-    background: list[str]
     runtime: str | None
-    launch: str
-    servers: int
     image: str | None
     mounts: list[MountSpec]
     env: dict[str, str]
@@ -38,19 +34,11 @@ class RecordedJob(TypedDict):
     memory_bytes: int | None
     shm_bytes: int
     port: int | None
-    backend: str | None
     profile: str | None
     profiler: ProfilerSpec | None
-    profile_steps: int
-    steps: int | None
-    warmup: int
-    batch_size: int | None
     global_batch_size: int | None
     separate_groups: bool
     shared_cores: bool
-    timeout_s: float | None
-    metrics: dict[str, str]
-    until: Until | None
     collect: CollectPatterns
     limiter: str
     sites: dict[str, list[str]]

@@ -1,5 +1,6 @@
 """Makes a run's record, and reads one that any release has stored."""
 
+import copy
 import json
 import platform
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast, get_type_hints
 
 from bpfkit import __version__
-from bpfkit.common import defaults
+from bpfkit.common.job_settings import SETTINGS
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Started
@@ -33,48 +34,8 @@ def new_run_id() -> str:
 
 def whole_job(fields: Mapping[str, object]) -> RecordedJob:
     """Give a job every key of a record. What `fields` lacks, or has as None, gets its default."""
-    job: RecordedJob = {
-        "name": None,
-        "command": list(defaults.SAMPLE_COMMAND),
-        "background": [],
-        "runtime": None,
-        "launch": defaults.LAUNCH,
-        "servers": defaults.SERVERS,
-        "image": None,
-        "mounts": [],
-        "env": {},
-        "workdir": None,
-        "cwd": None,
-        "install": None,
-        "before": None,
-        "after": None,
-        "gpus": None,
-        "gpus_by_host": {},
-        "nproc": None,
-        "cpus": None,
-        "cpus_by_host": {},
-        "memory_bytes": None,
-        "shm_bytes": defaults.SHM_BYTES,
-        "port": None,
-        "backend": None,
-        "profile": None,
-        "profiler": None,
-        "profile_steps": defaults.PROFILE_STEPS,
-        "steps": None,
-        "warmup": defaults.WARMUP,
-        "batch_size": None,
-        "global_batch_size": None,
-        "separate_groups": False,
-        "shared_cores": False,
-        "timeout_s": None,
-        "metrics": {},
-        "until": None,
-        "collect": {"include": [], "exclude": []},
-        "limiter": defaults.LIMITER,
-        "sites": {},
-        "sockets_only": False,
-    }
-    whole: dict[str, object] = dict(job)
+    whole = {setting.field: copy.deepcopy(setting.default) for setting in SETTINGS}
+    whole |= {"cwd": None, "gpus_by_host": {}, "cpus_by_host": {}, "profiler": None, "sockets_only": False}
     for quantity in quantities():
         whole[quantity.field] = None
         if quantity.per_host:

@@ -1,8 +1,11 @@
 """From a job and a host to what the host program is asked. Pure."""
 
+from typing import cast
+
 import msgspec
 
 from bpfkit.common import defaults, image_names
+from bpfkit.common.job_settings import FOR_LAUNCHER
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job, Wish
 from bpfkit.host.conditions import sites
@@ -39,12 +42,10 @@ def runtime_of(job: Job, host: Host) -> str:
 
 
 def spec_of(job: Job, host: Host) -> JobSpec:
+    for_launcher = {setting.field: getattr(job, setting.field) for setting in FOR_LAUNCHER}
     return {
-        "command": list(job.command),
-        "background": list(job.background),
+        **cast(JobSpec, for_launcher),
         "runtime": runtime_of(job, host),
-        "launch": job.launch,
-        "servers": job.servers,
         "image": job.image,
         "mounts": msgspec.to_builtins(list(job.mounts)),
         "env": job.env,
@@ -54,12 +55,4 @@ def spec_of(job: Job, host: Host) -> JobSpec:
         "memory_bytes": job.memory_bytes,
         "shm_bytes": job.shm_bytes,
         "port": job.port,
-        "backend": job.backend,
-        "profile_steps": job.profile_steps,
-        "steps": job.steps,
-        "warmup": job.warmup,
-        "timeout_s": job.timeout_s,
-        "metrics": job.metrics,
-        "until": job.until,
-        "batch_size": job.batch_size,
     }

@@ -40,7 +40,7 @@ from bpfkit.protocol.frames import Call, Frame, Handover
 from bpfkit.remote.wire import bundle, frames
 from bpfkit.remote.wire.plays import Play
 from bpfkit.remote.wire.sites import Seat
-from bpfkit.remote.wire.variables import HOST_SETTINGS, Variables, read_host, read_request
+from bpfkit.remote.wire.variables import HOST_SETTINGS, JOB_SETTINGS, Variables, read_host, read_request
 
 # Ansible forks a worker for each host, and none of them should do this again.
 bundle.host_program(compiled=True)
@@ -96,6 +96,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         host = read_host(name, {key: variable(f"bpfkit_{key}") for key in HOST_SETTINGS})
         all_hosts = list(map(str, variables["ansible_play_hosts_all"]))
         given = {**_plain(self._task.args.get("request", {})), "dry_run": self._task.check_mode}
+        if prefix := given.pop("settings_prefix", None):
+            given["settings"] = {key: variable(prefix + key) for key in JOB_SETTINGS}
         request = read_request(op, given, Seat(name, all_hosts, _plain(variables["groups"]), _expand))
         folder = Path(constants.DEFAULT_LOCAL_TMP, "bpfkit")
         play = Play(host, all_hosts, folder, send, self._connection.fetch_file)

@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bpfkit.common import defaults, image_names
+from bpfkit.common.job_settings import FOR_LAUNCHER
 
 if TYPE_CHECKING:
     from bpfkit.protocol.files import Manifest
     from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
-    from bpfkit.protocol.jobs import InstallSpec, JobSpec, ProfilerSpec, Until
+    from bpfkit.protocol.jobs import InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
+
+_NO_SETTINGS: LauncherSettings = {}
 
 
 class HostJob(NamedTuple):
-    command: Sequence[str] = defaults.SAMPLE_COMMAND
-    background: Sequence[str] = ()
     runtime: str = defaults.RUNTIME
     launch: str = defaults.LAUNCH
-    servers: int = defaults.SERVERS
     image: str = defaults.IMAGE
     mounts: Sequence[MountSpec] = ()
     env: Mapping[str, str] = {}
@@ -29,12 +29,7 @@ class HostJob(NamedTuple):
     memory_bytes: int | None = None
     shm_bytes: int = defaults.SHM_BYTES
     port: int | None = None
-    backend: str | None = None
     profiler: ProfilerSpec | None = None
-    profile_steps: int = defaults.PROFILE_STEPS
-    steps: int | None = None
-    warmup: int = defaults.WARMUP
-    batch_size: int | None = None
     tree: Manifest | None = None  # the working folder's files, which `trees.py` has been sent
     cwd: str | None = None  # or a folder that is on the host already
     install: InstallSpec | None = None
@@ -43,11 +38,9 @@ class HostJob(NamedTuple):
     sockets_only: bool = False  # also with no limit, so that the runs of a sweep can be compared
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that a limit would cover
     lease_s: float | None = None
-    timeout_s: float | None = None
-    metrics: Mapping[str, str] = {}
-    until: Until | None = None
     checkpoint: Manifest | None = None  # files to resume from
     stop_grace_s: float = 30
+    for_launcher: LauncherSettings = _NO_SETTINGS
 
 
 def job_on(host: HostSettings, spec: JobSpec) -> HostJob:
@@ -56,6 +49,7 @@ def job_on(host: HostSettings, spec: JobSpec) -> HostJob:
         given.update({key: value for key, value in layer.items() if value is not None})
     if image_names.is_for_apptainer(given.get("image")):
         given.setdefault("runtime", defaults.FILE_RUNTIME)
+    given["for_launcher"] = {one.field: given.get(one.field, one.default) for one in FOR_LAUNCHER}
     job = HostJob(**{key: value for key, value in given.items() if key in HostJob._fields})
     mounts = map(_at_home, [*host.get("mounts", []), *spec.get("mounts", [])])
     return job._replace(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, Self, cast
 
 from bpfkit.assets import asset
 from bpfkit.common import defaults, image_names, profilers
+from bpfkit.common.job_settings import SETTINGS
 from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
-from bpfkit.common.parse import parse_duration, parse_gpus, parse_mount
+from bpfkit.common.parse import parse_boolean, parse_duration, parse_gpus, parse_mount, parse_size
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_for, quantities
@@ -29,9 +30,12 @@ from bpfkit.remote.wire.sites import Seat, read_pairs, read_sites
 Variables = dict[str, Any]  # whatever the user and the roles have written
 
 HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "env", "dir", "grace_s")
+# The role has its own variables for sizes, which are in GiB.
+JOB_SETTINGS = {one.key: one for one in SETTINGS if one.parse and one.parse is not parse_size}
 
 # Operations demand these, and a task of the user's own may leave them out.
 _UNLESS_GIVEN: Variables = {"run": None, "wait_s": 0, "force": False, "install": False}
+_BOOLEANS = {"on": "yes", "1": "yes", "off": "no", "0": "no"}  # as Ansible also spells them
 _ALONE = Seat("", [], {"all": []}, lambda name: [name])
 
 
@@ -44,7 +48,7 @@ def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
     """Read a task's request. Only an operation that sets conditions reads their values."""
     request = _UNLESS_GIVEN | _read_known(given)
     if "job" in request:
-        job = request["job"] = _read_known(request["job"])
+        job = request["job"] = _read_known(request["job"]) | _read_settings(request.pop("settings", {}))
         if job.get("profile"):
             job["profiler"] = _profiler(job["profile"])
         values = _job_values(request.pop("quantities", {}))
@@ -93,6 +97,22 @@ def _read_known(given: Variables) -> Variables:
     """Leave out what is None, and read the values that can be spelt in several ways."""
     present = {key: value for key, value in given.items() if value is not None}
     return present | {key: read(present[key]) for key, read in _READERS.items() if key in present}
+
+
+def _read_settings(given: Variables) -> Variables:
+    """Read the role's variables with their flags' parsers. An empty one is unset, as is an impossible 0."""
+    fields = {}
+    for key, typed in given.items():
+        setting, text = JOB_SETTINGS[key], re.sub(r"^(\d+)\.0$", r"\1", _as_text(typed).strip())
+        if setting.parse is parse_boolean:
+            text = _BOOLEANS.get(text.lower(), text)
+        try:
+            if setting.parse and typed is not None and text:
+                fields[setting.field] = setting.parse(text)
+        except InputError as error:
+            if text not in ("0", "False"):
+                raise InputError(f"job_{key}: {error}") from None
+    return fields
 
 
 def _job_values(given: Mapping[str, object]) -> dict[str, float | None]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, convert, structs
 
+from bpfkit.common.job_settings import SETTINGS
 from bpfkit.config import settings
 from bpfkit.config.job import Job
 from bpfkit.config.value import Value
@@ -13,28 +14,7 @@ from bpfkit.host.conditions.kinds import quantities
 Positive = Annotated[float, Meta(gt=0, lt=1e12)]
 
 # The parts of a job that act only inside it. Whatever is not listed, the queue decides or refuses.
-CARRIED = (
-    "name",
-    "command",
-    "background",
-    "launch",
-    "servers",
-    "image",
-    "mounts",
-    "env",
-    "shm_bytes",
-    "backend",
-    "profile",
-    "profile_steps",
-    "steps",
-    "warmup",
-    "batch_size",
-    "global_batch_size",
-    "separate_groups",
-    "shared_cores",
-    "metrics",
-    "collect",
-)
+CARRIED = tuple(setting.field for setting in SETTINGS if setting.is_queued)
 _TASKS = "Ansible tasks would run in the server, with its logins and its sudo"
 _CONDITIONS = "a condition needs root on the hosts, and can slow other people's jobs"
 

@@ -6,6 +6,7 @@ job_mounts: []
 job_env: {}
 job_cwd: null
 job_launch: per-gpu
+job_servers: 1
 job_gpus: null
 job_nproc: null
 job_cpus: null

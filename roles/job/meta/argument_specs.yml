@@ -26,6 +26,9 @@ argument_specs:
       job_launch:
         type: str
         description: per-gpu, per-host, mpi or byteps.
+      job_servers:
+        type: int
+        description: The number of BytePS servers.
       job_gpus:
         type: raw
         description: Indexes such as 0,1; by default bpfkit_gpus, or all.
@@ -61,10 +64,10 @@ argument_specs:
         description: Steps left out of the step time.
       job_batch_size:
         type: int
-        description: Samples per rank and step, if bpfkit cannot tell.
+        description: Each rank's own samples in a step, over all accumulated batches.
       job_global_batch_size:
         type: int
-        description: Samples per step over all ranks, if ranks share batches.
+        description: All ranks' samples in a step, with shared ones counted once.
       job_metrics:
         type: dict
         description: Patterns that find metrics in the job's output, by name.

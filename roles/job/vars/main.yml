@@ -10,6 +10,7 @@ job_quantities: >-
     'gpu_clock': job_gpu_clock_mhz | int if job_gpu_clock_mhz is not none else none,
     'gpu_power': job_gpu_power_w | int if job_gpu_power_w is not none else none,
   } | combine(job_conditions) }}
+# bpfkit_op itself reads the settings that are one word, such as job_steps.
 job_spec: >-
   {{ {
     'command': job_command,
@@ -18,25 +19,12 @@ job_spec: >-
     'mounts': job_mounts,
     'env': job_env,
     'cwd': job_cwd,
-    'launch': job_launch,
     'gpus': job_gpus,
-    'nproc': job_nproc | int or none,
     'cpus': job_cpus | float or none,
     'memory_bytes': (job_memory_gib | float * 2**30) | int or none,
     'shm_bytes': (job_shm_gib | float * 2**30) | int,
-    'port': job_port | int or none,
-    'backend': job_backend,
     'profile': job_profile,
-    'profile_steps': job_profile_steps | int,
-    'steps': job_steps | int or none,
-    'warmup': job_warmup | int,
-    'batch_size': job_batch_size | int or none,
-    'global_batch_size': job_global_batch_size | int or none,
-    'separate_groups': job_separate_groups | bool,
-    'shared_cores': job_shared_cores | bool,
-    'timeout_s': job_timeout,
     'metrics': job_metrics,
-    'until': job_until or none,
     'install': job_install,
     'before': job_before,
     'after': job_after,
@@ -52,3 +40,4 @@ job_request:
   sites: "{{ job_sites }}"
   between: "{{ job_between }}"
   job: "{{ job_spec }}"
+  settings_prefix: job_

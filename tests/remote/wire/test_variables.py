@@ -48,6 +48,21 @@ def test_a_rate_is_any_number_of_gbits(typed, bps):
     assert by_hand["conditions"] == for_a_job["conditions"] == [{"kind": "tc", "value": bps}]
 
 
+def test_a_jobs_loosely_typed_variables():
+    given = {"steps": "1e3", "port": 0, "warmup": 0, "nproc": 2.0, "until": "", "backend": None}
+    given |= {"timeout": "2m", "separate_groups": "on", "shared_cores": False}
+    assert read_request("check_job", {"job": {}, "settings": given})["job"] == {
+        "steps": 1000,
+        "warmup": 0,
+        "nproc": 2,
+        "timeout_s": 120,
+        "separate_groups": True,
+        "shared_cores": False,
+    }
+    with pytest.raises(InputError, match="job_launch: unknown value 'mip'"):
+        read_request("check_job", {"job": {}, "settings": {"launch": "mip"}})
+
+
 def test_a_hosts_loosely_typed_variables():
     host = read_host("a", {"gpus": "0,1,", "grace_s": 0})
     assert host == {"name": "a", "gpus": [0, 1], "grace_s": None}
