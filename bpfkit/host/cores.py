@@ -1,20 +1,34 @@
-"""How busy this machine's cores are, and how much of that is one job."""
+"""What a job's threads asked of this machine's cores, what they got, and what others took."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host import processes
+from bpfkit.host.channel import MARK
 
 if TYPE_CHECKING:
+    from bpfkit.protocol.hosts import HostSettings, Nothing
     from bpfkit.protocol.results import StepLine
-    from bpfkit.protocol.samples import CoreTimes, CoreUse, Sample
+    from bpfkit.protocol.samples import CoreLoad, CoreSpell, CoreUse, Sample
 
-_SHORTEST_SPAN_S = 0.4  # the kernel counts in hundredths of a second
+Key = TypeVar("Key")
+Role = Literal["job", "launcher", "helper", "daemon", "stranger"]
+
+_LOAD_OVER_S = 0.5
+# What carries a job and its output. Their children are other people's.
+_DAEMONS = re.compile(r"(sshd|dockerd|containerd|conmon|slurmstepd)")
+_THROTTLING = {  # cgroup v2 and v1, each with its key and that key's unit in ms
+    "cpu.stat": ("throttled_usec", 1e-3),
+    "cpu/cpu.stat": ("throttled_time", 1e-6),
+}
 
 
 def usable() -> set[int]:
@@ -27,51 +41,216 @@ def processor_name() -> str:
     return found[1] if found else os.uname().machine
 
 
+class CoreTimes(NamedTuple):
+    """A core's ms so far."""
+
+    busy: float
+    idle: float
+    stolen: float  # by the hypervisor, for other virtual machines
+
+
+def parse_core_times(text: str) -> dict[int, CoreTimes]:
+    """Read /proc/stat. Interrupts are left out: they are mostly the job's own traffic."""
+    return {
+        int(row[0][3:]): CoreTimes(busy=_ms(row[1:4]), idle=_ms(row[4:6]), stolen=_ms(row[8:9]))
+        for row in map(str.split, text.splitlines())
+        if row and re.fullmatch(r"cpu\d+", row[0])
+    }
+
+
+def _ms(ticks: Iterable[str]) -> float:
+    return 1000 * sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def _spent(
+    before: Mapping[int, CoreTimes], now: Mapping[int, CoreTimes], cores: Collection[int]
+) -> CoreTimes:
+    parts = range(len(CoreTimes._fields))
+    return CoreTimes(*(sum(now[core][part] - before[core][part] for core in cores) for part in parts))
+
+
+def measure_load(host: HostSettings, request: Nothing) -> CoreLoad:
+    """Tell how busy the usable cores are just now."""
+    before = parse_core_times(read_if_there("/proc/stat"))
+    time.sleep(_LOAD_OVER_S)
+    after, cores = parse_core_times(read_if_there("/proc/stat")), usable()
+    spent = _spent(before, after, cores & before.keys() & after.keys())
+    return {"busy_share": (spent.busy + spent.stolen) / (sum(spent) or 1)}
+
+
+class _Counts(NamedTuple):
+    """The kernel's counts at one moment, in ms."""
+
+    time: float
+    cores: dict[int, CoreTimes]
+    ran: dict[int, float]  # by thread of the job
+    waited: dict[int, float]  # for a core, likewise
+    job: float  # all that its processes did, with those that have ended
+    helpers: dict[int, float]  # by process
+    throttled: float
+    is_frozen: bool
+
+
 class CoreMeter:
-    """Reads the work of a process with its descendants, beside all work on the cores that we may use."""
+    """Reads the work of a job's first process and its descendants, beside all work on their cores."""
 
-    def __init__(self) -> None:
+    def __init__(self, launch_file: str) -> None:
+        self._launch_file = launch_file  # the launcher's command names it
+        self._starter = os.getppid()  # on the user's own machine, this is the controller
         self._strangers: set[int] = set()  # a host may have thousands, so each is read only once
+        self._roles: dict[int, Role] = {}  # of the others outside the job
+        self._last: _Counts | None = None
+        self.family: set[int] = set()  # the job's processes, at the last reading
 
-    def read(self, root: int) -> CoreTimes | None:
-        ours = {f"cpu{number}" for number in usable()}
-        totals = [row for row in map(str.split, read_if_there("/proc/stat").splitlines()) if row[0] in ours]
-        if not totals:
+    def read(self, root: int) -> CoreSpell | None:
+        """Tell what has happened since the last call."""
+        before, now = self._last, self._count(root)
+        self._last = now
+        if before is None or not now.cores:
             return None
+        ran, waited = _growth(before.ran, now.ran), _growth(before.waited, now.waited)
+        wanted = {thread: ms + waited[thread] for thread, ms in ran.items() if ms + waited[thread] >= 0.1}
+        cores = sorted((_allowed(wanted) or usable()) & now.cores.keys() & before.cores.keys())
+        spent, helped = _spent(before.cores, now.cores, cores), _growth(before.helpers, now.helpers)
+        spell: CoreSpell = {
+            "began": round(before.time, 4),
+            "ended": round(now.time, 4),
+            "cores": hex(sum(1 << core for core in cores)),
+            "busy_ms": round(spent.busy),
+            "idle_ms": round(spent.idle),
+            "stolen_ms": round(spent.stolen),
+            "threads_ms": round(sum(ran.values()), 1),
+            "processes_ms": round(now.job - before.job),
+            "helpers_ms": round(sum(helped.values())),
+            "throttled_ms": round(max(now.throttled - before.throttled, 0), 1),
+            "wanted_ms": [round(ms, 1) for ms in sorted(wanted.values(), reverse=True)[: len(cores)]],
+            "waited_ms": round(max(waited.values(), default=0), 1) if any(now.ran.values()) else None,
+        }
+        if now.is_frozen:
+            spell["frozen"] = True
+        return spell
+
+    def _count(self, root: int) -> _Counts:
+        at, cores = time.time(), parse_core_times(read_if_there("/proc/stat"))
+        ran, waited, helpers, job, is_frozen = {}, {}, {}, 0.0, False
+        for pid, role, fields in self._our_processes(root):
+            own, with_ended_children = _ms(fields[11:13]), _ms(fields[11:15])
+            if role in ("helper", "daemon"):
+                helpers[pid] = own if role == "daemon" else with_ended_children
+                continue
+            job += with_ended_children
+            is_frozen |= role == "job" and fields[0] == "T"
+            for thread in list_folder(f"/proc/{pid}/task"):
+                if counts := read_if_there(f"/proc/{pid}/task/{thread}/schedstat").split():
+                    ran[int(thread)], waited[int(thread)] = int(counts[0]) / 1e6, int(counts[1]) / 1e6
+        return _Counts(at, cores, ran, waited, job, helpers, _throttled_ms(root), is_frozen)
+
+    def _our_processes(self, root: int) -> Iterator[tuple[int, Role, list[str]]]:
+        """Yield the job's processes and those that work for bpfkit, each with the fields of its stat."""
         present = {int(name) for name in list_folder("/proc") if name.isdigit()}
         stats = {pid: fields for pid in present - self._strangers if (fields := processes.stat(pid))}
         family, generation = set(), {root} & stats.keys()
         while generation:
             family |= generation
             generation = {pid for pid, fields in stats.items() if int(fields[1]) in generation}
-        self._strangers = present - family
-        # In user and system mode, with what children that have ended did.
-        job_ticks = sum(int(ticks) for pid in family for ticks in stats[pid][11:15])
-        # Interrupts are left out: they are mostly the job's own traffic, but count for no process.
-        all_ticks = sum(int(ticks) for row in totals for ticks in row[1:4])  # user, nice and system
-        ticks_per_s = os.sysconf("SC_CLK_TCK")
-        return {
-            "machine_s": all_ticks / ticks_per_s,
-            "job_s": job_ticks / ticks_per_s,
-            "machine": processes.boot_id(),
-            "count": len(totals),
-        }
+        self._strangers &= present
+        self.family = family
+        known, self._roles = self._roles, {}
+        for pid, fields in stats.items():
+            if pid in family:
+                yield pid, self._role_in_the_job(pid, fields), fields
+                continue
+            role = known.get(pid) or self._role_outside(pid)
+            if role == "stranger":
+                self._strangers.add(pid)
+                continue
+            if self._last and pid in self._last.helpers:  # a new one may be about to run another program
+                self._roles[pid] = role
+            yield pid, role, fields
+
+    def _role_in_the_job(self, pid: int, fields: Sequence[str]) -> Role:
+        is_nice = int(fields[16]) > 0
+        if is_nice and "BPFKIT_BACKGROUND=" in read_if_there(f"/proc/{pid}/environ"):
+            return "helper"  # it is meant to wait, and to take what is left
+        if fields[0] == "T" and self._launch_file in read_if_there(f"/proc/{pid}/cmdline"):
+            return "launcher"  # the ranks go on without it
+        return "job"
+
+    def _role_outside(self, pid: int) -> Role:
+        if MARK.decode() in read_if_there(f"/proc/{pid}/cmdline"):
+            return "helper"  # a copy of the host program: a monitor, a watcher or the delay line
+        if pid == self._starter or _DAEMONS.match(read_if_there(f"/proc/{pid}/comm")):
+            return "daemon"
+        return "stranger"
+
+
+def _growth(before: Mapping[Key, float], now: Mapping[Key, float]) -> dict[Key, float]:
+    return {key: max(count - before.get(key, 0), 0) for key, count in now.items()}
+
+
+def _allowed(threads: Iterable[int]) -> set[int]:
+    cores: set[int] = set()
+    for thread in threads:
+        with suppress(OSError):
+            cores |= os.sched_getaffinity(thread)
+    return cores
+
+
+def _throttled_ms(pid: int) -> float:
+    """Read how long a container's quota has kept it off the cores, summed over those."""
+    for name, (key, unit_ms) in _THROTTLING.items():
+        if found := re.search(
+            rf"^{key} (\d+)", read_if_there(f"/proc/{pid}/root/sys/fs/cgroup/{name}"), re.M
+        ):
+            return int(found[1]) * unit_ms
+    return 0
+
+
+def span_of(steps: Sequence[StepLine]) -> tuple[float, float]:
+    return steps[0]["end"] - steps[0]["ms"] / 1000, steps[-1]["end"]
+
+
+def spells_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> list[tuple[CoreSpell, float]]:
+    """List the spells that overlap these steps, each with the share of it that does."""
+    if not steps:
+        return []
+    began, ended = span_of(steps)
+    return [
+        (spell, overlap_s / (spell["ended"] - spell["began"]))
+        for sample in samples
+        for spell in sample.get("core_spells", ())
+        if (overlap_s := min(spell["ended"], ended) - max(spell["began"], began)) > 0
+    ]
 
 
 def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse | None:
-    """Compare the two samples that lie closest around these steps."""
-    read = [sample for sample in samples if "cores" in sample]
-    if not steps or not read:
+    """Average the spells over these steps. None if there are none, or if the kernel counts no waiting."""
+    spells = [
+        (spell, part) for spell, part in spells_during(steps, samples) if spell["waited_ms"] is not None
+    ]
+    span_ms = 1000 * sum((spell["ended"] - spell["began"]) * part for spell, part in spells)
+    if not span_ms:
         return None
-    began, ended = steps[0]["end"] - steps[0]["ms"] / 1000, steps[-1]["end"]
-    first = next((sample for sample in reversed(read) if sample["time"] <= began), read[0])
-    last = next((sample for sample in read if sample["time"] >= ended), read[-1])
-    span_s = last["time"] - first["time"]
-    if span_s < _SHORTEST_SPAN_S:
-        return None
+
+    def mean(values: Iterable[float | None]) -> float:
+        return round(sum((ms or 0) * part for ms, (_, part) in zip(values, spells)) / span_ms, 4)
+
+    of = [spell for spell, _ in spells]
+    mask = 0
+    for spell in of:
+        mask |= int(spell["cores"], 16)
+    # The threads' count is exact, but lacks those that have ended. That of the processes is in ticks.
+    by_job = max(mean(spell["threads_ms"] for spell in of), mean(spell["processes_ms"] for spell in of))
     return {
-        "machine": last["cores"].get("machine") or processes.boot_id(),
-        "cores": last["cores"].get("count") or len(usable()),
-        "busy": (last["cores"]["machine_s"] - first["cores"]["machine_s"]) / span_s,
-        "by_job": (last["cores"]["job_s"] - first["cores"]["job_s"]) / span_s,
+        "machine": next(filter(None, (sample.get("machine") for sample in samples)), processes.boot_id()),
+        "cores": [core for core in range(mask.bit_length()) if mask >> core & 1],
+        "seconds": round(span_ms / 1000, 3),
+        "busy": mean(spell["busy_ms"] for spell in of),
+        "idle": mean(spell["idle_ms"] for spell in of),
+        "stolen": mean(spell["stolen_ms"] for spell in of),
+        "by_job": by_job,
+        "by_helpers": mean(spell["helpers_ms"] for spell in of),
+        "throttled": mean(spell["throttled_ms"] for spell in of),
+        "wanted": list(map(mean, zip_longest(*(spell["wanted_ms"] for spell in of)))),
+        "waited": mean(spell["waited_ms"] for spell in of),
     }

@@ -22,6 +22,7 @@ OPERATIONS = {
     "conditions.changes": ["apply_conditions", "confirm_conditions", "undo_conditions", "reset_conditions"],
     "conditions.watcher": ["undo_overdue"],
     "slurm_step": ["survey_step"],
+    "cores": ["measure_load"],
     "waking": ["wake_programs"],
     "conditions.info": ["describe_conditions"],
     "jobs.check": ["check_job", "pull_image"],

@@ -33,13 +33,36 @@ class GpuReading(TypedDict):
     throttled_s: NotRequired[float]  # the driver's own count, which is read only if the GPUs have a condition
 
 
-class CoreTimes(TypedDict):
-    """Seconds of work so far."""
+class CoreSpell(TypedDict):
+    """What happened on the job's cores between two readings."""
 
-    machine_s: float
-    job_s: float
-    machine: NotRequired[str]  # another one may read the samples
-    count: NotRequired[int]  # of the cores
+    began: float
+    ended: float
+    cores: str  # those that its threads may use, as a mask in hex
+    busy_ms: float  # with anybody's work
+    idle_ms: float
+    stolen_ms: float  # by the hypervisor
+    threads_ms: float  # the job's work, by the count of its living threads
+    processes_ms: float  # and by that of its processes
+    helpers_ms: float  # the work of bpfkit, of the daemons that serve it, and of a background command
+    throttled_ms: float  # by `--cpus`
+    wanted_ms: list[float]  # running or waiting, for the keenest threads: at most one for each core
+    waited_ms: float | None  # the most that one thread did. None if the kernel does not count that
+    frozen: NotRequired[bool]  # a signal had stopped one of its processes
+
+
+class Silence(TypedDict):
+    """Another of the job's hosts, which does not answer."""
+
+    peer: str
+    timeouts: int  # of one connection's retransmissions, in a row
+    seconds: float  # since anything came from it
+
+
+class LinkState(TypedDict):
+    carrier_changes: int  # so far, of the job's interface and its ports
+    timeouts: int  # so far, of all the host's TCP connections
+    silences: list[Silence]
 
 
 class Sample(Traffic):
@@ -50,11 +73,13 @@ class Sample(Traffic):
     data_interface: NotRequired[Traffic]
     nfs: NotRequired[Traffic]
     conditions: list[Reading]
-    cores: NotRequired[CoreTimes]
+    core_spells: NotRequired[list[CoreSpell]]  # since the sample before
+    links: NotRequired[LinkState]
     gpus: NotRequired[list[GpuReading]]
     strangers: NotRequired[list[GpuUser]]
     gpu_fault: NotRequired[str]
-    # Only the first sample has these four.
+    # Only the first sample has these five.
+    machine: NotRequired[str]  # another one may read the samples
     run: NotRequired[str]
     user: NotRequired[str]
     shapers: NotRequired[list[str]]
@@ -63,9 +88,20 @@ class Sample(Traffic):
 
 
 class CoreUse(TypedDict):
-    """The mean number of busy cores during the measured steps."""
+    """The means of the spells during the timed steps, in cores."""
 
     machine: str  # hosts may be containers on one machine
-    cores: int
+    cores: list[int]
+    seconds: float
     busy: float
+    idle: float
+    stolen: float
     by_job: float
+    by_helpers: float
+    throttled: float
+    wanted: list[float]
+    waited: float
+
+
+class CoreLoad(TypedDict):
+    busy_share: float

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from bpfkit.host import nvidia
 from bpfkit.host.checks import Doubt, EachHostCheck, failed
+from bpfkit.host.checks._disturbance import Disturbance
 from bpfkit.host.evidence import Evidence
 
 
-class GpusUnshared(EachHostCheck):
+class GpusUnshared(Disturbance, EachHostCheck):
     claim = "no other process used the job's GPUs"
     order = 30
 

@@ -19,6 +19,7 @@ from bpfkit.host.conditions.links import is_left_free
 from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
+from bpfkit.host.outages import LinkWatch
 from bpfkit.host.runtimes import RUNTIMES, Remains
 from bpfkit.host.users import caller_name
 from bpfkit.host.waking import wake_for_run
@@ -27,12 +28,16 @@ if TYPE_CHECKING:
     from bpfkit.protocol.conditions import EndCode, Entry
     from bpfkit.protocol.hosts import Gpu, GpuIdentity, GpuUser, ProcessId
     from bpfkit.protocol.jobs import HostPart, Started
-    from bpfkit.protocol.samples import GpuReading, Reading, Sample
+    from bpfkit.protocol.samples import CoreSpell, GpuReading, Reading, Sample
 
 _POLL_S = 0.05
 _EARLY_SAMPLES = 600
 _EARLY_EVERY_S = 0.5
 _LATER_EVERY_S = 2.0
+# At first the cores are read more often, so that few readings straddle an end of a short run's steps.
+_FINE_SAMPLES = 60
+_FINE_EVERY_S = 0.1
+_CORE_REST_FACTOR = 100  # a job may have thousands of threads, and reading them takes 1% of a core at most
 _LAST_READINGS_WITHIN_S = 15  # undoing a GPU's setting takes three calls of nvidia-smi
 _GPU_USERS_EVERY_S = 5.0
 _GPU_REST_FACTOR = 2  # nvidia-smi takes a lock in the driver, so it rests twice as long as it ran
@@ -49,7 +54,10 @@ class Sampler:
         self.has_peers = len(hosts) > 1
         self.other_machines = [host for host in hosts if host["address"] != share["address"]]
         self.last_entries: list[Entry] = []
-        self.core_meter = CoreMeter()
+        self.core_meter = CoreMeter(folder.launch_file)
+        self.core_spells: list[CoreSpell] = []  # that are in no sample yet
+        self.core_reading_s = 0.0
+        self.link_watch = LinkWatch(self.interface, {h["address"]: h["name"] for h in self.other_machines})
         self.counts_throttling = True  # until the driver turns out to be too old
         self.gpus_due = self.gpu_users_due = 0.0
 
@@ -60,6 +68,7 @@ class Sampler:
         self._add_gpus(sample, has_started=False)
         self.gpus_due = self.gpu_users_due = 0.0  # that call may have been slow only for waking the GPUs
         sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
+        sample["machine"] = processes.boot_id()
         sample["rdma_offered"] = rdma.offered_adapters(variables)
         # The job may empty its output folder, and the samples with it.
         write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})
@@ -69,12 +78,21 @@ class Sampler:
         """Sample, and keep that only if the job outlived it: at its end, its conditions go by design."""
         entries = self._entries()
         sample = self._counters(entries)
-        if times := self.core_meter.read(job["pid"]):
-            sample["cores"] = times
         self._add_gpus(sample, has_started=True)
         if processes.is_alive(job):
             self.last_entries = entries
             self._append(sample)
+
+    def read_cores(self, job: ProcessId) -> float:
+        """Add a spell for the next sample, and return how long to rest after that much work."""
+        began = time.process_time()
+        with suppress(OSError):
+            spell = self.core_meter.read(job["pid"])
+            if spell and processes.is_alive(job):
+                self.core_spells.append(spell)
+        # One slow reading means nothing: the first has to examine every process of the host.
+        before, self.core_reading_s = self.core_reading_s, time.process_time() - began
+        return _CORE_REST_FACTOR * min(before, self.core_reading_s)
 
     def take_last(self) -> None:
         """Wait for the watchers' last readings, which are taken as they undo the run's conditions."""
@@ -111,7 +129,7 @@ class Sampler:
 
     def _counters(self, entries: Sequence[Entry]) -> Sample:
         total = network.traffic()
-        return {
+        sample: Sample = {
             "time": time.time(),
             "sent_bytes": total["sent_bytes"],
             "received_bytes": total["received_bytes"],
@@ -120,6 +138,9 @@ class Sampler:
             "nfs": network.nfs_bytes(),
             "conditions": list(map(self._reading, entries)),
         }
+        if self.other_machines:
+            sample["links"] = self.link_watch.read(self.core_meter.family)
+        return sample
 
     def _reading(self, entry: Entry) -> Reading:
         kind = kind_named(entry["kind"])
@@ -178,7 +199,8 @@ class Sampler:
 
     def _append(self, sample: Sample) -> None:
         with open(self.folder.samples_file, "a") as file:
-            file.write(json.dumps(sample) + "\n")
+            file.write(json.dumps({**sample, "core_spells": self.core_spells}) + "\n")
+        self.core_spells = []
 
 
 def _gpu_reading(gpu: Gpu, throttled_s: float | None) -> GpuReading:
@@ -203,16 +225,20 @@ def start(sampler: Sampler, started: Started) -> ProcessId:
 
 
 def _monitor(sampler: Sampler, started: Started) -> None:
-    taken = 0
-    due = time.monotonic() + _EARLY_EVERY_S
+    taken, every_s = 0, _EARLY_EVERY_S
+    due, cores_due = time.monotonic() + every_s, 0.0
     while processes.is_alive(started["process"]):
+        if time.monotonic() >= cores_due:
+            rest_s = sampler.read_cores(started["process"])
+            cores_due = time.monotonic() + max(rest_s, _FINE_EVERY_S if taken < _FINE_SAMPLES else every_s)
         if time.monotonic() >= due:
             wake_for_run(sampler.folder, started)
             with suppress(Problem, OSError):
                 sampler.take(started["process"])
             taken += 1
-            due = time.monotonic() + (_EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S)
-        processes.pause_while_alive(started["process"], max(due - time.monotonic(), 0))
+            every_s = _EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S
+            due = time.monotonic() + every_s
+        processes.pause_while_alive(started["process"], max(min(due, cores_due) - time.monotonic(), 0))
     try:
         clear_up(sampler.folder, started)
     finally:

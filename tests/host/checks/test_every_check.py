@@ -5,13 +5,17 @@ import pytest
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from tests.harness.cores import core_use
 from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample
 
 MB = 10**6
 STEP = {"ms": 100, "sent_bytes": MB}
 TRACED = {**STEP, "phase": "profiled", "traced": True}
-CORES = {"machine": "m", "cores": 4, "busy": 2.1, "by_job": 1.0}
+CORES = core_use(wanted=[1.0], by_job=1.0, busy=2.0)
+HELD_UP = CORES | {"by_job": 0.5, "waited": 0.5, "busy": 4.0, "idle": 0}
+SILENT = {"carrier_changes": 0, "timeouts": 3, "silences": [{"peer": "node7", "timeouts": 3, "seconds": 2.0}]}
+FROZEN = {"began": 100.2, "ended": 100.7, "frozen": True}
 LOSS = {"loss": {"rank": 0, "last": 2.5, "count": 9, "origin": 100.0}}
 STRANGER = {"gpu": 0, "pid": 7, "name": "python", "uid": 1001, "user": "bob", "run": None}
 
@@ -89,8 +93,20 @@ FAULTS = [
         "although RDMA is active (mlx5_0)",
         {"samples": samples(more=lambda at: {"rdma_offered": ["mlx5_0"]})},
     ),
-    ("cores_unshared", "warning", "took 25% of the cores", {"reply": {"core_use": CORES | {"busy": 3}}}),
-    ("cores_unshared", "unchecked", "not sampled twice", {"reply": {"core_use": None}}),
+    ("cores_unshared", "failed", "took 3.0 of 4 cores", {"reply": {"core_use": HELD_UP}}),
+    ("cores_unshared", "unchecked", "too short to sample", {"reply": {"core_use": None}}),
+    (
+        "links_up",
+        "failed",
+        "node7 did not answer",
+        {"samples": samples(more=lambda at: {"links": SILENT, "time": at + 95})},
+    ),
+    (
+        "never_frozen",
+        "failed",
+        "for about 0.5 s",
+        {"samples": samples(more=lambda at: {"core_spells": [FROZEN] if at == 5 else []})},
+    ),
     ("conditions_own", "failed", "that bob had set", {"samples": samples(lambda at: {"owner": "bob"})}),
     (
         "conditions_steady",

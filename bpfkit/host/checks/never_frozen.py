@@ -1,0 +1,27 @@
+"""No signal stopped the job for a while."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bpfkit.host.checks import Doubt, EachHostCheck, failed
+from bpfkit.host.checks._disturbance import Disturbance
+from bpfkit.host.cores import spells_during
+from bpfkit.host.evidence import Evidence
+
+
+class NeverFrozen(Disturbance, EachHostCheck):
+    claim = "no signal stopped the job during its steps"
+    order = 37
+    passes = False  # the job may stop a process of its own
+
+    def applies(self, evidence: Evidence) -> bool:
+        return bool(evidence.measured_steps)
+
+    def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
+        spells = spells_during(evidence.measured_steps, evidence.samples)
+        frozen_s = sum(
+            (spell["ended"] - spell["began"]) * part for spell, part in spells if "frozen" in spell
+        )
+        if frozen_s:
+            yield failed(f"a signal such as SIGSTOP froze the job for about {frozen_s:.1f} s of its steps")
