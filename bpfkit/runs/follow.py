@@ -8,6 +8,7 @@ from typing import NotRequired
 from bpfkit.common.defaults import GRACE_S
 from bpfkit.config.host import Host
 from bpfkit.errors import Problem
+from bpfkit.host.jobs.measurements import job_result
 from bpfkit.host.jobs.state import ABSENT, follow_job, job_status
 from bpfkit.host.jobs.stop import stop_job
 from bpfkit.protocol.jobs import (
@@ -15,10 +16,12 @@ from bpfkit.protocol.jobs import (
     FollowRequest,
     JobStatus,
     LogPiece,
+    RunRequest,
     StatusRequest,
     Stopped,
     StopRequest,
 )
+from bpfkit.protocol.results import HostResult
 from bpfkit.records.hangs import Hang, find_hang
 from bpfkit.records.metrics import host_at_target
 from bpfkit.records.run import Run
@@ -32,6 +35,7 @@ from bpfkit.runs.listener import SILENT, Listener
 AT_ONCE_S = 0.1  # the patience of a stop that must not wait
 PATIENCE_AFTER_FAILURE_S = 5
 _ROUND_S = 1.0
+_ASKS_FOR_A_RESULT = 3
 
 
 class HostStatus(JobStatus):
@@ -66,6 +70,25 @@ def as_recorded(status: HostStatus, run: Run) -> HostStatus:
         "failure": failure,
         "error": None,
     }
+
+
+def results(cluster: Cluster, run: Run, listener: Listener = SILENT) -> dict[str, HostResult]:
+    """Ask the hosts what they measured. One that fails is asked again, over a new connection if need be.
+
+    Under load, SSH may drop a connection to a host that is well, and the record would call that host lost.
+    """
+    names, found = cluster.names, dict[str, HostResult]()
+    for asks_left in reversed(range(_ASKS_FOR_A_RESULT)):
+        replies = cluster.ask(job_result, RunRequest(run=run.id))
+        found |= replies.ok
+        failed = {name: problem for name, problem in replies.failed.items() if not isinstance(problem, Gone)}
+        if not failed or not asks_left:
+            break
+        cluster = cluster.subset(failed)
+        time.sleep(_ROUND_S)
+    for name, problem in failed.items():
+        listener.note(f"{name} gave no result: {problem}")
+    return {name: found[name] for name in names if name in found}
 
 
 def stop(cluster: Cluster, run: Run, *, now: bool = False, dry_run: bool = False) -> Replies[Stopped]:
