@@ -15,7 +15,7 @@ import click
 from bpfkit.lab import why_unavailable
 
 INTERRUPTED = 130
-SHORT_AND_PROFILED = "--steps 12 --warmup 2 --profile torch --profile-steps 4 --gpus none"
+SHORT_AND_PROFILED = "--steps 12 --warmup 2 --profile torch --profile-steps 4 --gpus none --patience 1m"
 IN_THE_LAB = f"--bandwidth 100mbit,200mbit,400mbit,unlimited --repeats 3 {SHORT_AND_PROFILED}"
 ON_THIS_MACHINE = f"--arg batch-size=64,256,1024 --repeats 3 {SHORT_AND_PROFILED}"
 
@@ -76,6 +76,8 @@ def main() -> int:
             code, folder = sweep(ON_THIS_MACHINE, Path(scratch))
         else:
             code, folder = in_the_lab(Path(scratch))
+    if code == 1 and (folder / "sweep.json").exists():
+        explain("The demo ended early, for the reason above. It does not resume: run `make demo` again.")
     if code == 0:
         click.echo(f"\nEach run in {folder} has its traces; `bpfkit report RUN --what-if` explains one,")
         click.echo("and `bpfkit predict RUN` predicts its step under other conditions.")

@@ -37,7 +37,7 @@ sweep_options = options(
     click.option("--repeats", metavar="N", help="Runs per point.  [default: 1]"),
     click.option("--seed", metavar="N", help="For the order of the runs.  [default: 0]"),
     click.option("--retries", metavar="N", help="Further tries after a run fails.  [default: 1]"),
-    click.option("--patience", metavar="TIME", help="Wait this long for lost or busy hosts.  [default: 30m]"),
+    click.option("--patience", metavar="TIME", help="How long to wait for hosts, or quiet.  [default: 30m]"),
     click.option("--redo", is_flag=True, help="Run the failed and invalid points again."),
     job_flags("limiter", "sites", "gpus"),
 )

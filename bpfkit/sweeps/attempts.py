@@ -22,6 +22,7 @@ from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import Listener
 from bpfkit.sweeps import identity, objections
+from bpfkit.sweeps.disturbances import disturbances_of
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, Outcome
 from bpfkit.sweeps.starter import TrialStarter
@@ -67,7 +68,7 @@ class Attempts:
             return
         if attempt.interrupted:
             self.halt(attempt)
-        self._hosts_of(attempt).ask(confirm_job, RunRequest(run=run.id))
+        self.hosts_of(attempt).ask(confirm_job, RunRequest(run=run.id))
         self._see_through(attempt, run)
 
     def abandon(self, attempt: Attempt) -> None:
@@ -95,7 +96,7 @@ class Attempts:
             if run and not run.result and not attempt.on_hosts:
                 shutil.rmtree(run.path)  # only the record of a start that was cut short
         else:
-            failed = collect.clean(self._hosts_of(attempt), run).failed
+            failed = collect.clean(self.hosts_of(attempt), run).failed
             attempt.on_hosts = any(isinstance(problem, Unreachable) for problem in failed.values())
             if failed and not attempt.on_hosts:
                 self._tell_of_leftovers(run, failed)
@@ -141,7 +142,7 @@ class Attempts:
 
     def _follow_until_collected(self, attempt: Attempt, run: Run) -> bool:
         """Get the run's result and files here. Returns whether a host was out of reach meanwhile."""
-        hosts, lost_touch = self._hosts_of(attempt), False
+        hosts, lost_touch = self.hosts_of(attempt), False
         for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
             try:
                 follow_and_collect(hosts, run, self.starter.listener, timeout_s=self.starter.job.timeout_s)
@@ -165,7 +166,7 @@ class Attempts:
 
     def halt(self, attempt: Attempt) -> Cluster:
         """Stop an attempt, and undo its unconfirmed conditions. Returns the hosts that were reached."""
-        run, hosts = self._run_of(attempt), self._hosts_of(attempt)
+        run, hosts = self._run_of(attempt), self.hosts_of(attempt)
         hosts = hosts.subset(hosts.ask(stop_job, StopRequest(run=attempt.run, patience_s=AT_ONCE_S)).ok)
         if run and not run.result and any(run.record["sweep"]["conditions"].values()):
             hosts.become_root()
@@ -207,7 +208,7 @@ class Attempts:
             return Run.open(self.journal.folder / attempt.run)
         return None
 
-    def _hosts_of(self, attempt: Attempt) -> Cluster:
+    def hosts_of(self, attempt: Attempt) -> Cluster:
         listed, run = self.starter.all_hosts, self._run_of(attempt)
         if run and run.slurm_job:  # it may have been an earlier job, on other hosts
             return listed.with_hosts(inventory_of(run, listed.inventory).hosts)
@@ -219,8 +220,10 @@ def _are_gone(error: BpfkitError) -> bool:
 
 
 def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
-    """Judge an attempt. A run that finished is not tried again for being invalid: that is a finding."""
+    """Judge an attempt. A finished run that is invalid is a finding, unless it was disturbed."""
     if run.result["state"] == "finished":
+        if disturbances := disturbances_of(run):
+            return "disturbed" if all(found.passes for found in disturbances) else "failed"
         return "finished"
     if interrupted or run.result["state"] == "cancelled":
         return "dropped"

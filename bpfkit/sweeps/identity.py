@@ -92,6 +92,8 @@ class Identity(msgspec.Struct, kw_only=True):
                 continue
             if key == "sites" and was and grid.HOSTS in self.axes and _have_only_grown(was, self.job[key]):
                 continue
+            if key == "shared_cores" and not was:  # the runs so far would be valid with it too
+                continue
             if key == "profile" and _only_exports_more(was, self.job[key]):
                 continue
             if key == "command":

@@ -20,8 +20,9 @@ FORMAT = 1
 FILE_NAME = "sweep.json"
 _MOST_LOSSES = 3  # a job can itself bring a host down, every time
 
-# `lost` and `dropped` are no fault of the job: a host went away, or the sweep was interrupted.
-Outcome = Literal["open", "finished", "failed", "lost", "dropped"]
+# The last three are no fault of the job: a host went away, something held the job up, or the sweep was
+# interrupted.
+Outcome = Literal["open", "finished", "failed", "lost", "disturbed", "dropped"]
 
 
 class Attempt(msgspec.Struct, kw_only=True):

@@ -16,6 +16,7 @@ from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.start import StartOptions
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.attempts import Attempts
+from bpfkit.sweeps.disturbances import Patience
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, State, choose_folder, is_settled, is_sweep, only_copy
 from bpfkit.sweeps.network import on_one_network
@@ -23,7 +24,12 @@ from bpfkit.sweeps.results import Results
 from bpfkit.sweeps.starter import TrialStarter
 
 _LINES_OF_A_FAILURE = 5
-_BAD_ENDS = {"finished": "INVALID", "failed": "FAILED", "lost": "lost, through no fault of the job"}
+_BAD_ENDS = {
+    "finished": "INVALID",
+    "failed": "FAILED",
+    "lost": "lost, through no fault of the job",
+    "disturbed": "disturbed, so it does not count and the point runs again",
+}
 
 
 class SweepPlan(NamedTuple):
@@ -91,6 +97,7 @@ class Runner:
             before.hosts |= now.hosts
             before.images |= now.images
             before.code |= now.code
+            before.job["shared_cores"] = now.job["shared_cores"]
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:
@@ -133,12 +140,15 @@ class Runner:
         results.write()
         for position, trial in enumerate(left):
             count = f"[{total - len(left) + position + 1}/{total}]"
+            patience = Patience(self.sweep.patience_s, self.listener)
             while not is_settled(journal.history().get(trial.key, []), self.sweep.retries):
                 run_id, seconds = new_run_id(), time_left(journal.state.attempts, left[position:])
                 outlook = f", about {format_duration(max(round(seconds), 1))} left" if seconds else ""
                 with self.listener.progress(Task(f"{count} {self._name(trial)} (run {run_id}{outlook})")):
                     attempt = attempts.make(trial, run_id)
                 self._record(attempt, results, count)
+                if attempt.outcome == "disturbed" and (run := results.run(attempt)):
+                    patience.wait_for_quiet(attempts.hosts_of(attempt), run, attempt.seconds or 0)
         for attempt in journal.state.attempts:
             if attempt.on_hosts:
                 attempts.clear(attempt)
@@ -152,14 +162,15 @@ class Runner:
         self.runs_made += 1
         run = results.run(attempt)
         if run and run.valid:
-            step_ms = run.mean_step_ms
+            step_ms = run.step_time_ms
             said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
             if outcome := describe_outcome(run.record["job"]["until"], run.result):
                 said += f"; {outcome}"
             said += "".join(f"\n  warning: {warning}" for warning in run.warnings)
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
-            said = f"{_BAD_ENDS[attempt.outcome]}: {reasons}"
+            is_invalid = attempt.outcome == "failed" and run and run.result["state"] == "finished"
+            said = f"{_BAD_ENDS['finished' if is_invalid else attempt.outcome]}: {reasons}"
         self.listener.note(f"{heading} {self._name(attempt.trial)}: {said}")
         if run and run.result["failure"]:
             for line in excerpt(run.result["failure"]["tail"], _LINES_OF_A_FAILURE):
@@ -169,7 +180,7 @@ class Runner:
         for attempt in results.journal.state.attempts:
             if attempt.outcome == "open":
                 attempts.abandon(attempt)
-            elif attempt.on_hosts and attempt.outcome in ("finished", "failed"):
+            elif attempt.on_hosts and attempt.outcome in ("finished", "failed", "disturbed"):
                 attempts.clear(attempt)
         if is_sweep(self.folder):
             results.refresh()

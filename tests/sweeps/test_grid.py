@@ -115,6 +115,7 @@ def test_only_the_jobs_own_failures_use_up_its_retries():
     assert not is_settled([attempt("failed"), attempt("lost"), attempt("lost")], retries=1)
     assert is_settled([attempt("failed")] * 2, retries=1)
     assert is_settled([attempt("lost")] * 4, retries=1)
+    assert not is_settled([attempt("disturbed")] * 50, retries=0)
 
 
 def test_the_time_left_knows_that_points_differ():
