@@ -223,7 +223,10 @@ def _cells(run: Run) -> list[object]:
     amounts = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field])
     remarks = [key for key in ("sites", "unequal") if row[key]]
     conditions = f"{amounts} ({', '.join(remarks)})".lstrip() if remarks else amounts or None
-    figures = [cell(figure, "{:.1f}".format) for figure in (run.step_time_ms, row["samples_per_s"])]
+    figures = [
+        "withheld" if key in run.withheld else cell(figure, "{:.1f}".format)
+        for key, figure in (("step_ms", run.step_time_ms), ("samples_per_s", row["samples_per_s"]))
+    ]
     valid = {True: "yes", False: "NO"}.get(row["valid"])
     job = printable(" ".join((row["name"] or row["command"]).split())[:60])
     return [row["run"], row["state"], row["hosts"], conditions, *figures, valid, job]

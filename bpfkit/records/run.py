@@ -13,6 +13,7 @@ from bpfkit.protocol.results import CheckResult
 from bpfkit.records import metrics, results
 from bpfkit.records.conditions import Conditions, conditions_of
 from bpfkit.records.record import FILE_NAME, read_record
+from bpfkit.records.withheld import as_cell
 from bpfkit.storage import csv_text, locked, write_atomically
 
 Row = dict[str, Any]  # of a table whose columns depend on the kinds and axes that there are
@@ -44,7 +45,7 @@ _FIRST_COLUMNS = (
     "command",
 )
 _NEXT_COLUMNS = ("gpu_power_w", "mean_step_ms", "warnings")
-_ADDED_WHEN_NEEDED = (*metrics.TARGET_COLUMNS, "slurm_job")
+_ADDED_WHEN_NEEDED = (*metrics.TARGET_COLUMNS, "slurm_job", "withheld")
 
 
 class Run:
@@ -97,6 +98,13 @@ class Run:
     def step_time_ms(self) -> float | None:
         """The step time to show and to compute with. None if there is none, or if it is withheld."""
         return cast(float | None, self.result.get(step_key([self])))
+
+    @property
+    def step_time_by_rank_ms(self) -> dict[int, float | None]:
+        """Each rank's own step time. These stand or fall with the run's."""
+        if not self.step_time_ms:
+            return {}
+        return {rank["rank"]: rank.get("mean_step_ms", rank["step_ms"]) for rank in self.result["ranks"]}
 
     @property
     def withheld(self) -> dict[str, str]:
@@ -204,6 +212,7 @@ class Run:
             "unequal": "; ".join(conditions.inequalities),
             "slurm_job": self.slurm_job,
             **metrics.columns_of(self.result),
+            "withheld": as_cell(self.withheld),
         }
 
     def add_to_results(self) -> None:
@@ -238,4 +247,4 @@ def _columns_under(heading: str, row: Row) -> tuple[list[str], list[str]]:
     if tuple(names[: len(_FIRST_COLUMNS)]) != _FIRST_COLUMNS:  # its user has rearranged it
         return list(_FIRST_COLUMNS), []
     optional = (name for name in row if name.startswith(metrics.COLUMN_PREFIX) or name in _ADDED_WHEN_NEEDED)
-    return names, [name for name in optional if name not in names and row[name] is not None]
+    return names, [name for name in optional if name not in names and row[name] not in (None, "")]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bpfkit.config.job import Collect
 from bpfkit.errors import BpfkitError
+from bpfkit.host.checks import BREAKDOWN
 from bpfkit.host.conditions.watcher import undo_overdue
 from bpfkit.host.jobs.measurements import job_result
 from bpfkit.host.jobs.stop import interrupt_job
@@ -13,6 +14,7 @@ from bpfkit.protocol.files import Fetched
 from bpfkit.protocol.hosts import Nothing
 from bpfkit.protocol.jobs import RunRequest
 from bpfkit.protocol.record import Breakdown
+from bpfkit.records.checks import add_check
 from bpfkit.records.results import add_results, describe_overrun
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
@@ -138,8 +140,15 @@ def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None
     if not run.is_final:
         return None
     analysis = _analyse(run, listener) if run.is_profiled and run.result["steps"] else None
-    if analysis and not _window_has_other_traffic(run):
-        run.record["result"] = {**run.result, **_breakdown(analysis)}
+    if analysis and analysis.trust:
+        # An earlier `collect` may have judged fewer files.
+        run.record["result"] = {
+            **run.result,
+            **_breakdown(analysis),
+            "checks": [check for check in run.checks if check["name"] != analysis.trust["name"]],
+            "withheld": {key: why for key, why in run.withheld.items() if key not in BREAKDOWN},
+        }
+        add_check(run.result, [("", analysis.trust)])
         run.save()
     run.add_to_results()
     return analysis
@@ -174,17 +183,10 @@ def _analyse(run: Run, listener: Listener) -> "Analysis | None":
 
     try:
         with listener.progress(Task("reading the traces")):
-            return measure(run.path, with_replay=False)
+            return measure(run.path, with_replay=False, afresh=True)
     except BpfkitError as error:
         listener.note(str(error))
         return None
-
-
-def _window_has_other_traffic(run: Run) -> bool:
-    """Tell whether the traces' times would be wrong as those of the run's steps."""
-    return any(
-        check["name"] == "profile_traffic_typical" and check["state"] == "warning" for check in run.checks
-    )
 
 
 def _breakdown(analysis: "Analysis") -> Breakdown:

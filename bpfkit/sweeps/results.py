@@ -13,6 +13,7 @@ from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
 from bpfkit.records.run import Row, Run, step_key
+from bpfkit.records.withheld import as_cell, is_withheld
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
@@ -87,6 +88,9 @@ class Repeats(NamedTuple):
     def values(self, column: str, *, valid: bool = True) -> list[float]:
         return [row[column] for row in self.rows if row["valid"] == valid and row[column] is not None]
 
+    def withholds(self, column: str) -> bool:
+        return any(row["valid"] and is_withheld(row, column) for row in self.rows)
+
     def estimate(self, column: str, convert: Callable[[float], float] = float) -> Estimate | None:
         """Estimate a column's mean over the valid runs."""
         return estimate([convert(value) for value in self.values(column)])
@@ -111,18 +115,24 @@ class Results:
         self.points = [by_place[place] for place in sorted(by_place)]
         self._by_key = {grid.key_of(repeats.point): repeats for repeats in self.points}
         self.rows = [row for repeats in self.points for row in repeats.rows]
-        self._add_metric_columns()
-        self.counts_samples = self.has("samples_per_s")
+        self._add_last_columns()
+        self.counts_samples = self.has("samples_per_s") or any(
+            repeats.withholds("samples_per_s") for repeats in self.points
+        )
 
-    def _add_metric_columns(self) -> None:
-        """Give every row the columns of all metrics. A sweep whose job has none stays without them."""
-        self.metrics = sorted({name for run in self.runs for name in run.result.get("metrics", {})})
+    def _add_last_columns(self) -> None:
+        """Give every row the columns of all metrics, if the job has any, and then the withheld figures."""
+        found = {column for run in self.runs for column in columns_of(run.result)}
+        self.metrics = sorted(
+            one.removeprefix(COLUMN_PREFIX) for one in found if one.startswith(COLUMN_PREFIX)
+        )
         has_target = bool(self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
-        self.columns += added
+        self.columns += [*added, "withheld"]
         for row in self.rows:
             cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
             row |= {column: cells.get(column) for column in added}
+            row["withheld"] = as_cell(self._runs[row["run"]].withheld) if row["run"] else ""
 
     @property
     def varied(self) -> list[str]:
@@ -190,7 +200,7 @@ class Results:
         return estimate(self._speeds_per_host(fewest)) if fewest else None
 
     def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
-        """List the runs' speeds. Where the job reports no batch size, a rank's is taken to stay the same."""
+        """List the runs' speeds. In an older run with no batch size, a rank's is taken to stay the same."""
         if self.counts_samples:
             return [
                 total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)

@@ -9,11 +9,19 @@ from itertools import groupby
 from pathlib import Path
 
 from bpfkit.errors import InputError
+from bpfkit.host.checks import BREAKDOWN
 from bpfkit.protocol.record import RecordedCondition
-from bpfkit.protocol.results import CheckState
+from bpfkit.protocol.results import CheckResult, CheckState
 from bpfkit.records.run import Run
-from bpfkit.traces import hotspots, rank_rows
-from bpfkit.traces.bandwidth import busiest_link_bps, collective_rows, overall_bus_bps, transfers_of
+from bpfkit.traces import hotspots, rank_rows, trust
+from bpfkit.traces.bandwidth import (
+    Transfers,
+    busiest_link_bps,
+    bytes_per_step,
+    collective_rows,
+    overall_bus_bps,
+    transfers_of,
+)
 from bpfkit.traces.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import READERS
 from bpfkit.traces.recording import (
@@ -23,6 +31,7 @@ from bpfkit.traces.recording import (
     nothing_to_read,
     read_recording,
 )
+from bpfkit.traces.replay.algorithms import Range
 from bpfkit.traces.replay.faults import faults_as_refusals
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.program import NotReplayable
@@ -33,7 +42,6 @@ from bpfkit.traces.stages import stall_rows
 from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.traces.stragglers import find_arrivals
 from bpfkit.traces.timeline import StepTimeline
-from bpfkit.traces.untraced import untraced_traffic, withhold_breakdown, without_rates
 from bpfkit.traces.waiting import find_stalls
 
 
@@ -62,15 +70,28 @@ class Analysis:
     operators: list[Hotspot]
     collectives: list[CollectiveRow]
     bus_bps: float | None
-    link_bps: float | None  # What the busiest host sends to others, while it does.
+    link_bps: Range | None  # What the busiest host sends to others, while it does.
+    bytes_per_step: Range | None  # What that host sends in a step.
     arrivals: list[Arrivals]
     stalls: list[StallRow]
     step_logs: dict[int, list[LoggedStep]]
     timeline: list[TimelineRow]
     notes: list[str]
     lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
-    untraced_traffic: str | None  # How much the hosts sent, if that is far more than the traces show.
+    trust: CheckResult | None  # None if there is no trace.
     replay: Model | str  # One that matches the recording, or the reason that there is none.
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the traces cannot be trusted."""
+        return trust.doubt_of(self.trust)
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        """The reason for each of the run's figures that is withheld."""
+        stored = self.run.withheld if self.run else {}
+        others = {key: why for key, why in stored.items() if not (self.trust and key in BREAKDOWN)}
+        return others | (dict.fromkeys(BREAKDOWN, self.doubt) if self.doubt else {})
 
     @property
     def critical_path(self) -> CriticalPath | None:
@@ -132,65 +153,87 @@ def measure(
     timeline_step: int | None = None,
     workers: int | None = None,
     with_replay: bool = True,
+    afresh: bool = False,
 ) -> Analysis:
-    """Work out every figure. Raise InputError if there is neither a trace nor a run under `path`."""
+    """Work out every figure. Raise InputError if there is neither a trace nor a run under `path`.
+
+    `afresh` judges the traces again, even if the run's record has judged them.
+    """
     options = SummaryOptions(compile_patterns(comm), timeline_step, with_program=with_replay)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
     if not (recording.summaries or sources.run or any(sources.step_logs.values())):
         raise nothing_to_read(sources, recording)
-    profiler, summaries, left_out = _of_one_profiler(recording.summaries)
-    matches = [match for match in recording.matches if match.members[0].origin.format == profiler]
-    channels = [channel for channel in recording.channels if channel.sender.origin.format == profiler]
-    transfers = transfers_of(matches, channels, sources.run)
-    untraced = untraced_traffic(summaries, transfers, sources.step_logs)
-    lacks_communication = _lacks_communication(summaries)
-    if untraced and lacks_communication:
-        withhold_breakdown(summaries)
-    collectives = collective_rows(transfers, sources.run.conditions.limit_bps if sources.run else None)
-    timeline = _timeline(summaries, timeline_step)
+    notes = _keep_one_profiler(recording)
+    transfers = transfers_of(recording.matches, recording.channels, sources.run)
+    checked = _trust(recording, transfers, sources, afresh=afresh or bool(options.comm))
+    doubt = trust.doubt_of(checked)
+    limit_bps = sources.run.conditions.limit_bps if sources.run else None
+    # Nothing is worked out from traces in doubt. The timeline only shows what they hold.
+    sound = Recording([], [], [], []) if doubt else recording
+    summaries, matches, channels = sound.summaries, sound.matches, sound.channels
+    transfers = [] if doubt else transfers
     return Analysis(
         path=sources.path,
-        profiler=profiler,
+        profiler=recording.summaries[0].reader.name if recording.summaries else None,
         run=sources.run,
-        ranks=_ranks(summaries, sources),
+        ranks=_ranks(recording.summaries, sources, doubt),
         steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
         kernels=_hotspots(summary.kernels for summary in summaries),
         operators=_hotspots(summary.operators for summary in summaries),
-        collectives=list(map(without_rates, collectives)) if untraced else collectives,
-        bus_bps=None if untraced else overall_bus_bps(transfers),
-        link_bps=None if untraced else busiest_link_bps(transfers),
+        collectives=collective_rows(transfers, limit_bps),
+        bus_bps=overall_bus_bps(transfers),
+        link_bps=busiest_link_bps(transfers, limit_bps),
+        bytes_per_step=_bytes_per_step(summaries, transfers),
         arrivals=find_arrivals(summaries, matches),
         stalls=stall_rows(find_stalls(summaries, matches, channels), channels),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
-        timeline=timeline,
-        notes=[*recording.notes, *left_out, *coverage_notes(summaries)],
-        lacks_communication=lacks_communication,
-        untraced_traffic=untraced,
-        replay=_faithful_replay(recording, sources) if with_replay else "no replay was asked for",
+        timeline=_timeline(recording.summaries, timeline_step),
+        notes=[*recording.notes, *notes, *coverage_notes(recording.summaries)],
+        lacks_communication=_lacks_communication(summaries),
+        trust=checked,
+        replay=doubt or (_faithful_replay(recording, sources) if with_replay else "no replay was asked for"),
     )
 
 
 def read_model(
     path: str | os.PathLike[str] | None, *, comm: str | Iterable[str] = (), workers: int | None = None
 ) -> Model:
-    """Read traces only to replay them. Raise NotReplayable if they hold no graph."""
+    """Read traces only to replay them. Raise NotReplayable if they are not trusted, or hold no graph."""
+    options = SummaryOptions(compile_patterns(comm), with_program=True)
     with open_sources(path) as sources:
-        recording = read_recording(
-            sources, SummaryOptions(compile_patterns(comm), with_program=True), workers
-        )
+        recording = read_recording(sources, options, workers)
     if not recording.summaries:
         raise nothing_to_read(sources, recording)
+    _keep_one_profiler(recording)
+    transfers = transfers_of(recording.matches, recording.channels, sources.run)
+    if doubt := trust.doubt_of(_trust(recording, transfers, sources, afresh=bool(options.comm))):
+        raise NotReplayable(doubt)
     return _model_of(recording, sources)
 
 
+def _trust(
+    recording: Recording, transfers: list[Transfers], sources: Sources, *, afresh: bool
+) -> CheckResult | None:
+    """Take the record's answer. Bare traces and older records have none, so get it from the same check."""
+    if not recording.summaries:
+        return None
+    stored = [one for one in sources.run.checks if one["name"] == trust.NAME] if sources.run else []
+    if stored and not afresh:
+        return stored[0]
+    return trust.check(recording.summaries, _bytes_per_step(recording.summaries, transfers), sources)
+
+
+def _bytes_per_step(summaries: list[FileSummary], transfers: list[Transfers]) -> Range | None:
+    if any(summary.no_comm or not summary.reader.records_compute for summary in summaries):
+        return None
+    steps = Counter(summary.rank for summary in summaries for _ in summary.steps)
+    return bytes_per_step(transfers, max(steps.values())) if steps else None
+
+
 def _model_of(recording: Recording, sources: Sources) -> Model:
-    _, summaries, _ = _of_one_profiler(recording.summaries)
-    transfers = transfers_of(recording.matches, recording.channels, sources.run)
-    if untraced := untraced_traffic(summaries, transfers, sources.step_logs):
-        raise NotReplayable(f"{untraced}, so a graph would lack the rest; measure with `bpfkit sweep`")
     with faults_as_refusals():
-        return Model(summaries, recording.matches, recording.channels, sources.run)
+        return Model(recording.summaries, recording.matches, recording.channels, sources.run)
 
 
 def _faithful_replay(recording: Recording, sources: Sources) -> Model | str:
@@ -211,32 +254,36 @@ def _lacks_communication(summaries: list[FileSummary]) -> bool:
     return len(traced) > 1 or any((summary.origin.world_size or 1) > 1 for summary in summaries)
 
 
-def _of_one_profiler(summaries: list[FileSummary]) -> tuple[str | None, list[FileSummary], list[str]]:
-    """Choose the profiler that says most. Return its name, its files, and a note for each other profiler.
+def _keep_one_profiler(recording: Recording) -> list[str]:
+    """Keep only the files of the profiler that says most. Return a note for each other profiler.
 
     Two profilers of one job record the same transfers, which must not be added up.
     """
-    files = {reader.name: [one for one in summaries if one.reader is reader] for reader in READERS}
+    files = {reader.name: [one for one in recording.summaries if one.reader is reader] for reader in READERS}
     present = [profiler for profiler, found in files.items() if found]
     if not present:
-        return None, [], []
+        return []
     chosen, *others = present
-    notes = [
+    recording.summaries = files[chosen]
+    recording.matches = [one for one in recording.matches if one.members[0].origin.format == chosen]
+    recording.channels = [one for one in recording.channels if one.sender.origin.format == chosen]
+    return [
         f"{files[other][0].source.name}: left out, as the {chosen} traces say more; "
         f"name the {other} files alone to report on them"
         for other in others
     ]
-    return chosen, files[chosen], notes
 
 
-def _ranks(summaries: list[FileSummary], sources: Sources) -> list[RankRow]:
+def _ranks(summaries: list[FileSummary], sources: Sources, doubt: str | None) -> list[RankRow]:
+    run = sources.run
+    measured_ms = run.step_time_by_rank_ms if run else {}
     rows = {
-        rank: rank_rows.untraced_rank(rank, sources.run.host_of(rank) if sources.run else None, log)
+        rank: rank_rows.untraced_rank(rank, run.host_of(rank) if run else None, log, measured_ms.get(rank))
         for rank, log in sources.step_logs.items()
         if log
     }
     for rank, files in groupby(summaries, key=lambda summary: summary.rank):
-        rows[rank] = rank_rows.traced_rank(list(files), sources.step_logs.get(rank, []))
+        rows[rank] = rank_rows.traced_rank(list(files), measured_ms.get(rank), doubt)
     return [rows[rank] for rank in sorted(rows)]
 
 

@@ -16,6 +16,7 @@ from bpfkit.traces.spans import (
     Sync,
     Trace,
     Track,
+    step_numbers,
 )
 
 QUEUED_NS = 1_000_000  # An idle GPU starts a kernel within microseconds of its launch.
@@ -65,6 +66,26 @@ def mark_blocking_copies(trace: Trace, launch: Ints) -> None:
     copies = np.flatnonzero(trace.of(SpanKind.DEVICE_COPY) & (launch >= 0))
     calls = launch[copies][trace.end[launch[copies]] >= trace.end[copies]]
     trace.kind[calls[trace.kind[calls] == SpanKind.LAUNCH]] = SpanKind.HOST_WAIT
+
+
+def launches_without_kernels(trace: Trace) -> Ints:
+    """Find when kernels were launched that the profiler did not record."""
+    if trace.launch is None:
+        return np.empty(0, dtype=np.int64)
+    launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
+    lost = trace.of(SpanKind.LAUNCH) & launches_kernel
+    lost[trace.launch[trace.launch != UNKNOWN]] = False
+    times: Ints = trace.start[lost]
+    return times
+
+
+def count_lost_kernels(trace: Trace) -> int:
+    """Count those that the figures lack. With no steps, the figures run from the first kernel to the last."""
+    lost = launches_without_kernels(trace)
+    if trace.steps:
+        return int(np.sum(step_numbers(trace.steps, lost) != UNKNOWN))
+    issued = trace.issued[trace.of(*DEVICE_WORK) & (trace.issued != UNKNOWN)]
+    return int(np.sum((lost > issued.min()) & (lost < issued.max()))) if len(issued) else len(lost)
 
 
 def bound_by_device(trace: Trace, correlation: Ints, launch: Ints) -> None:

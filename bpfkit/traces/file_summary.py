@@ -8,6 +8,7 @@ import numpy as np
 
 from bpfkit.errors import InputError
 from bpfkit.traces import breakdown, hotspots
+from bpfkit.traces.device_steps import count_lost_kernels
 from bpfkit.traces.inflation import TooInflated
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
@@ -85,6 +86,7 @@ class FileSummary:
     no_compute: str | None
     no_comm: str | None
     unlaunched: int
+    lost_kernels: int
     kernels: hotspots.Tallies
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
@@ -171,6 +173,7 @@ def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> File
         no_compute=breakdown.why_compute_is_unknown(trace, step_times),
         no_comm=trace.no_comm,
         unlaunched=int(unlaunched.sum()),
+        lost_kernels=count_lost_kernels(trace),
         kernels=hotspots.kernels(trace, ~unlaunched),
         operators=hotspots.operators(trace),
         series=series,

@@ -1,6 +1,5 @@
 """The breakdown of each rank and each step, with the reason for every figure that cannot be had."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -34,10 +33,10 @@ def step_rows(summary: FileSummary) -> list[StepRow]:
     return rows
 
 
-def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> RankRow:
+def traced_rank(summaries: Sequence[FileSummary], measured_ms: float | None, doubt: str | None) -> RankRow:
     """Build a rank's row from the summaries of all its files."""
     first = summaries[0]
-    unavailable = _unavailable(summaries)
+    unavailable = dict.fromkeys((*PER_STEP, *TOTALS), doubt) if doubt else _unavailable(summaries)
     steps = [step for summary in summaries for step in summary.step_times]
     totals = Totals(*map(sum, zip(*(summary.totals for summary in summaries), strict=True)))
     figures = {
@@ -55,7 +54,7 @@ def traced_rank(summaries: Sequence[FileSummary], log: Sequence[LoggedStep]) -> 
         host=first.host,
         device=_device(summaries),
         steps=len(steps),
-        measured_step_ms=measured_ms(log),
+        measured_step_ms=measured_ms,
         clock_offset_us=first.clock_offset / 1e3 if first.has_wall_clock else None,
         files=tuple(str(summary.source.name) for summary in summaries),
         unavailable=unavailable,
@@ -69,23 +68,19 @@ def _device(summaries: Sequence[FileSummary]) -> Literal["gpu", "cpu"] | None:
     return "gpu" if any(summary.on_gpu for summary in summaries) else "cpu"
 
 
-def untraced_rank(rank: int, host: str | None, log: Sequence[LoggedStep]) -> RankRow:
+def untraced_rank(
+    rank: int, host: str | None, log: Sequence[LoggedStep], measured_ms: float | None
+) -> RankRow:
     """Build the row of a rank that has only the step times that it logged."""
     timed = [step for step in log if step.phase == "measured"] or log
     return RankRow(
         rank=rank,
         host=host,
         steps=len(timed),
-        step_ms=round(statistics.fmean(step.ms for step in timed), 6),
-        measured_step_ms=measured_ms(log),
+        step_ms=measured_ms,
+        measured_step_ms=measured_ms,
         unavailable={name: NO_TRACE for name in (*PER_STEP, *TOTALS) if name != "step_ms"},
     )
-
-
-def measured_ms(log: Sequence[LoggedStep]) -> float | None:
-    """Take the mean of the steps that neither warmed up nor ran under the profiler."""
-    measured = [step.ms for step in log if step.phase == "measured"]
-    return statistics.fmean(measured) if measured else None
 
 
 def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:

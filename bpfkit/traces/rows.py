@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bpfkit.traces.replay.algorithms import Range
+
 
 class Breakdown(Struct, frozen=True, kw_only=True):
     """Where a step's time goes. Compute, exposed communication, memory and idle time add up to it."""
@@ -77,6 +79,7 @@ class CollectiveRow(Struct, frozen=True, kw_only=True):
     bus_bps: float | None
     limit_pct: float | None
     unavailable: dict[str, str] = {}
+    limit_pct_range: Range | None = None
 
 
 class Arrivals(Struct, frozen=True, kw_only=True):

@@ -6,6 +6,8 @@ import math
 import pytest
 
 import bpfkit
+from bpfkit.host.checks import STEP_TIME, TO_TARGET, withheld
+from bpfkit.records.checks import add_check
 from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.report import SweepReport
 from bpfkit.report.sweep.study import Study
@@ -246,3 +248,27 @@ def test_a_sweep_with_no_latency_stands_at_zero_on_the_axis_of_another(tmp_path)
     found = [(point["sweep"], point["latency_ms"], point["step_time_ratio"]) for point in report.points]
     assert found == [("a", 0, 1), ("a", 40, 1), ("b", 0, 0.5)]
     assert report.warnings == []
+
+
+def test_valid_runs_whose_figures_are_withheld_are_neither_misses_nor_means(tmp_path):
+    axes = {METHOD: ["sure", "unsure"], BANDWIDTH: [G, 2 * G]}
+    made = made_sweep(tmp_path, axes, 2, lambda _, repeat: 50 + repeat, losses=lambda *_: REACHES, job=UNTIL)
+    figures = (*STEP_TIME, *TO_TARGET, "metric:loss")
+    for run in made.runs:
+        note = run.record["sweep"]
+        if note["point"][METHOD] == "unsure":
+            add_check(run.result, [("", withheld(figures, "values were lost").as_result("made"))])
+            run.result.update(metrics={}, target="reached" if note["repeat"] == 1 else None)
+            run.save()
+
+    report = bpfkit.load(tmp_path, baseline="method=sure")
+    report.write()
+    unsure = report.points[-1]
+    assert (unsure["target"], unsure["withheld_runs"], unsure["not_reached_runs"]) == ("withheld", 2, 0)
+    assert {unsure[key] for key in ("step_ms", "samples_per_s", "time_to_target_s", "metric:loss")} == {None}
+    assert {race["standing"] for race in report.first_to_target} == {"undecided"}
+    assert report.to_csv().splitlines()[0].endswith(",metric:loss,withheld")
+    said = " ".join(report.text().split())
+    assert (said.count("values were lost"), "not reached" in said) == (1, False)
+    assert "In 4 of the valid runs, the step time could not be confirmed" in report.methods
+    assert "values were lost" in bpfkit.load(made.runs[-1].path)._repr_html_()

@@ -32,7 +32,7 @@ def stored(tmp_path, monkeypatch):
     axes = {"arg:method": ["ddp", MARKUP]}
     made_sweep(tmp_path / "runs/s", axes, 1, lambda *_: 500, losses=lambda *_: [3.0, 2.0], job=job)
     write_run(tmp_path / "a", gpu_events(comm_name=MARKUP))
-    write_run(tmp_path / "b", gpu_events(), step_ms=18)
+    write_run(tmp_path / "b", gpu_events(), step_ms=12)
     return tmp_path
 
 

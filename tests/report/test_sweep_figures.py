@@ -135,9 +135,10 @@ def test_values_stand_to_scale(tmp_path, axis, values, label, places):
 
 def test_the_notes_and_the_methods_tell_of_warnings_and_withheld_figures(tmp_path):
     checks = [{"name": "cores_unshared", "state": "warning", "detail": "others took half"}]
-    made = made_sweep(tmp_path, {BANDWIDTH: [G]}, 1, lambda *_: 50, checks=checks, samples_withheld="unsure")
+    withheld = {"global_batch_size": "unsure", "samples_per_s": "unsure"}
+    made = made_sweep(tmp_path, {BANDWIDTH: [G]}, 1, lambda *_: 50, checks=checks, withheld=withheld)
     assert notes(Study([made])) == [
         "1 Gbit/s, repeat 1, has a warning: others took half",
-        "samples a second are withheld: unsure",
+        "withheld in 1 run (global_batch_size, samples_per_s): unsure",
     ]
     assert "1 of the valid runs had a warning (cores_unshared)." in methods(made)

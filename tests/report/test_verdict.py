@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from bpfkit import analyze
+from bpfkit import analyze, compare
+from bpfkit.host.checks import STEP_TIME
 from bpfkit.report.run.text import print_summary
 from bpfkit.traces.analysis import measure
 from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
-from tests.traces.synthetic import cpu_events, gpu_events, write, write_job, write_run
+from tests.traces.synthetic import cpu_events, gpu_events, timed_rank, write, write_job, write_run
 
 
 def test_a_healthy_job(tmp_path):
@@ -19,7 +20,7 @@ def test_a_healthy_job(tmp_path):
 
 
 def test_a_straggler_and_its_cause(tmp_path):
-    run = write_run(tmp_path, gpu_events(delay=lambda rank, step: 6000 * rank))
+    run = write_run(tmp_path, gpu_events(delay=lambda rank, step: 6000 * rank), step_ms=16)
     assert analyze(run).verdict[1:3] == [
         "Rank 1 on node1 holds the others up by 6 ms a step: it arrives last at 4 of 4 collectives.",
         "Rank 1 computes for 6 ms more than they do: a slower device, or more work.",
@@ -55,19 +56,6 @@ def test_only_steps_before_the_profiler_are_said_to_be_without_it(tmp_path, stat
     assert ("Warning: about profiler_came_last." in report.verdict) == (state == "warning")
 
 
-@pytest.mark.parametrize("check", ["profile_times_typical", "profile_traffic_typical"])
-def test_a_window_that_misses_the_exchanges_says_so_first(tmp_path, check):
-    silent = [[event for event in own if "gloo" not in event["name"]] for own in cpu_events()]
-    assert analyze(checked_run(tmp_path / "a", silent, **{check: "warning"})).verdict == [
-        "The profiled steps are not typical of the run, so the breakdown holds only for them.",
-        f"Warning: about {check}.",
-        "A profiled step takes 10 ms: 50% compute, 50% idle.",
-        "A measured step takes 9 ms.",
-    ]
-    typical = " ".join(analyze(checked_run(tmp_path / "b", silent, **{check: "held"})).verdict)
-    assert "--comm" in typical and "typical" not in typical
-
-
 def test_an_invalid_run_says_why_first(tmp_path):
     result = run_result(step_ms=9.0, valid=False, reasons=["node1: the limit lapsed", "rank 0 failed."])
     report = analyze(write_run(tmp_path, gpu_events(), result=result))
@@ -75,7 +63,7 @@ def test_an_invalid_run_says_why_first(tmp_path):
 
 
 def test_a_run_with_step_times_and_no_traces(tmp_path):
-    report = analyze(write_run(tmp_path, result=None))
+    report = analyze(write_run(tmp_path))
     assert report.verdict == [
         "A step takes 9 ms.",
         "There is no breakdown: no trace was recorded; run with --profile torch.",
@@ -86,6 +74,20 @@ def test_a_run_with_step_times_and_no_traces(tmp_path):
     ]
     assert [row.step_ms for row in report.step_times if row.rank == 1] == [90] * 2 + [9] * 10
     assert "90th percentile" in repr(report)
+
+
+def test_a_withheld_step_time_is_not_worked_out_again_from_the_logs(tmp_path):
+    why = "the steps hold half a period; give --steps 200"
+    ranks = [timed_rank(0, 9.0)]
+    result = run_result(mean_step_ms=None, ranks=ranks, withheld=dict.fromkeys(STEP_TIME, why))
+    report = analyze(write_run(tmp_path / "a", result=result))
+    assert [report.measured_step_ms, report.mean.step_ms, report.ranks[0].measured_step_ms] == [None] * 3
+    assert report.withheld["mean_step_ms"] == why
+    assert report.text().replace("\n", " ").count("half a period") == 1
+    assert "9.00" not in report.text()
+
+    compared = compare(tmp_path / "a", write_run(tmp_path / "b"))
+    assert [why in sentence for sentence in compared.verdict()] == [True]
 
 
 def test_a_run_that_recorded_nothing(tmp_path):

@@ -86,6 +86,18 @@ def write_job(folder, events, suffix=".json"):
     return folder
 
 
+def timed_rank(rank, step_ms):
+    times = dict.fromkeys(("step_ms", "step_ms_p10", "step_ms_p90"), step_ms)
+    return {
+        "rank": rank,
+        "host": f"node{rank}",
+        "steps": 12,
+        "measured_steps": 6,
+        "batch_size": None,
+        **times,
+    }
+
+
 def write_run(folder, events=None, offsets=(0.0, 0.0), step_ms=9.0, error_s=0.001, **record):
     """A run of one rank on each host, with that host's clock ahead by its offset in seconds."""
     hosts = []
@@ -103,7 +115,8 @@ def write_run(folder, events=None, offsets=(0.0, 0.0), step_ms=9.0, error_s=0.00
         if events:
             own = shifted(events[rank], offset * 1e6)
             write(out / f"rank{rank}.pt.trace.json", document(own, rank, len(offsets)))
-    write(folder / "run.json", run_record(folder.name, hosts, result=run_result(step_ms=step_ms)) | record)
+    result = run_result(step_ms=step_ms, ranks=[timed_rank(rank, step_ms) for rank in range(len(offsets))])
+    write(folder / "run.json", run_record(folder.name, hosts, result=result) | record)
     return folder
 
 

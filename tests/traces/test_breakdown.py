@@ -83,7 +83,7 @@ def test_bus_bandwidth_leaves_out_waiting_and_stands_beside_the_limit(tmp_path):
         recorded_condition("gpu_clock", "node0", 900, gpu=0),
     ]
     events = gpu_events(4, delay=lambda rank, step: 4000 * (rank == 2))
-    analysis = measure(write_run(tmp_path, events, offsets=[0] * 4, conditions=limits))
+    analysis = measure(write_run(tmp_path, events, offsets=[0] * 4, step_ms=14, conditions=limits))
     (row,) = analysis.collectives
     assert (row.op, row.size_bytes, row.calls, row.transfer_us, row.wait_us) == (
         "all_reduce",
@@ -92,7 +92,7 @@ def test_bus_bandwidth_leaves_out_waiting_and_stands_beside_the_limit(tmp_path):
         3000,
         3000,
     )
-    assert (row.bus_bps, row.limit_pct, analysis.bus_bps) == (12e9, 75, 12e9)
+    assert (row.bus_bps, row.limit_pct_range, analysis.bus_bps) == (12e9, (75, 100), 12e9)
 
 
 def test_collectives_that_run_at_once_share_the_link(tmp_path):
@@ -130,6 +130,8 @@ def test_an_older_kernel_takes_its_operation_and_size_from_the_call_that_launche
 )
 def test_a_figure_that_cannot_be_had_gives_its_reason(tmp_path, dropped, added, figure, reason):
     events = [event for event in gpu_events()[0] if dropped not in str(event)] + added
+    ran = {event["args"]["correlation"] for event in events if event["cat"] == "kernel"}
+    events = [one for one in events if "LaunchKernel" not in one["name"] or one["args"]["correlation"] in ran]
     (rank,) = measure(write(tmp_path / "t.json", document(events))).ranks
     assert getattr(rank, figure) is None
     assert reason in rank.unavailable[figure]

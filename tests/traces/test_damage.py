@@ -97,10 +97,7 @@ def test_malformed_events_are_repaired(tmp_path, old, new, name, note):
 
 def test_only_the_hopeless_event_is_lost(tmp_path):
     analysis, notes = read(tmp_path, WHOLE.replace(b'"name": "relu"', b"\x00\x00 ]:", 1))
-    assert {row.name: row.calls for row in analysis.kernels if row.kind == "compute"} == {
-        "gemm": 30,
-        "relu": 29,
-    }
+    assert "lack 1 kernel " in analysis.doubt
     assert "left out: 1" in notes
 
 
@@ -122,18 +119,14 @@ def test_a_gzip_that_two_ranks_wrote(tmp_path):
 
 
 def test_faulty_kernels(tmp_path):
-    events = [
-        event
-        for event in EVENTS
-        if event.get("args", {}).get("stream") is None or event["args"]["correlation"] > 2
-    ]
+    events = [event for event in EVENTS if event.get("args", {}).get("correlation", 3) > 2]
     events += [
         span("kernel", "untimed", 0, 5, 0, 7, stream=7),
         span("kernel", "long", synthetic.START_US + 14_000, 1500, 0, 7),
     ]
     analysis, notes = read(tmp_path, document(events))
     assert analysis.ranks[0].kernel_us == 293_000
-    assert re.search("impossible time.*: 1 .*missing at its start.*: 2 .*overrun.*: 2", notes)
+    assert re.search("impossible time.*: 1 .*overrun.*: 2", notes)
 
 
 @pytest.mark.parametrize(

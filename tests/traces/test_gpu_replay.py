@@ -225,6 +225,9 @@ def test_lost_and_mistimed_spans_give_no_cycle_and_no_negative_work(tmp_path, se
         for event in PlayedGpu(records_syncs=seed % 2).play(random_job(seed)).events
         if event["name"].startswith("ProfilerStep") or rng.random() > lost
     ]
+    # A launch that has lost its kernel is refused before any graph is built.
+    ran = {event["args"]["correlation"] for event in events if event["cat"] == "kernel"}
+    events = [one for one in events if "LaunchKernel" not in one["name"] or one["args"]["correlation"] in ran]
     try:
         model = read_model(write_job(tmp_path, [events]), workers=1)
     except NotReplayable as reason:

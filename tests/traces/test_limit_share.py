@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bpfkit import analyze
+from bpfkit import analyze, predict
 from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
 from tests.traces.synthetic import cpu_events, document, gpu_events, write
 
@@ -39,6 +39,17 @@ def test_a_tree_between_two_hosts_sends_the_message_once(tmp_path):
     report = report_on(tmp_path, gpu_events(16), per_host=8, limit_bps=8e9)
     assert (report.bus_bps, report.link_bps, report.collectives[0].limit_pct) == (15e9, 8e9, 100)
     assert "Collectives leave a host at 8 Gbit/s, 100% of the 8 Gbit/s limit, so" in " ".join(report.verdict)
+
+
+def test_a_ring_and_a_tree_that_both_fit_under_the_limit_give_a_range(tmp_path):
+    """A tree sends the 3 MB out of a host once, and a ring of 16 sends 30/16 of them."""
+    report = report_on(tmp_path, gpu_events(16), per_host=8, limit_bps=16e9)
+    (row,) = report.collectives
+    assert (report.link_bps, report.link_bps_range) == (None, (8e9, 15e9))
+    assert (row.limit_pct, row.limit_pct_range) == (None, (50, 93.8))
+    assert report.bytes_per_step_range == predict(tmp_path).bytes_per_step_range == (3e6, 5.625e6)
+    assert "at 8 Gbit/s to 15 Gbit/s, 50% to 94% of the 16 Gbit/s limit." in " ".join(report.verdict)
+    assert "50.0; 93.8" in report.to_csv("collectives")
 
 
 def test_gloos_ring_leaves_each_host_once(tmp_path):

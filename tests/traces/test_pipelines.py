@@ -53,7 +53,7 @@ def test_a_limit_is_named_and_waiting_behind_a_transfer_is_the_networks(tmp_path
     """With one microbatch, the four stages work in turn: for 8 ms of a step, between 6 transfers."""
     limits = [recorded_condition("tc", "node0", 100e6)]
     events = gpipe([1000] * 4, 80_000, microbatches=1, writer=writer)
-    report = analyze(write_run(tmp_path, events, offsets=[0, 1, -2, 3], conditions=limits))
+    report = analyze(write_run(tmp_path, events, offsets=[0, 1, -2, 3], step_ms=488, conditions=limits))
     first = report.stalls[0]
     assert (first.own_ms, first.network_ms, first.waiting_ms) == approx((2, 480, 6), abs=0.05)
     assert report.verdict[1].startswith("Communication holds it back: the stages wait for the network")

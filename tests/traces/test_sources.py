@@ -65,7 +65,7 @@ def test_a_broken_record_or_step_log_costs_only_itself(tmp_path):
     with (tmp_path / "hosts/node0/rank0.steps.jsonl").open("a") as log:
         log.write('{"step": 12, "m')
     analysis = measure(tmp_path)
-    assert (analysis.ranks[0].compute_ms, analysis.ranks[0].measured_step_ms) == (5, 9)
+    assert (analysis.ranks[0].compute_ms, analysis.ranks[0].measured_step_ms) == (5, None)
     assert sorted(note.split(":")[0].split()[0] for note in analysis.notes) == [
         "hosts/node0/rank0.steps.jsonl",
         "run.json",

@@ -104,7 +104,8 @@ def test_sequence_numbers_match_collectives_without_steps(tmp_path):
     for own in events:
         for number, kernel in enumerate(event for event in own if "nccl" in event["name"]):
             kernel["args"]["Seq"] = number
-    events[0] = [event for event in events[0] if event.get("args", {}).get("Seq") != 0]
+    first = next(event["args"]["correlation"] for event in events[0] if "nccl" in event["name"])
+    events[0] = [event for event in events[0] if event.get("args", {}).get("correlation") != first]
     analysis = measure(write_job(tmp_path, events))
     assert [(row.collectives, row.times_last) for row in analysis.arrivals] == [(8, 0), (8, 8)]
 

@@ -38,6 +38,8 @@ class Prediction:
         self.replay_step_ms = round(model.replay_ms, 3)
         self.replay_error_pct = round(model.error_pct, 2) + 0.0  # never -0.0
         self.measured_step_ms = model.run.step_time_ms if model.run else None
+        self.withheld = model.run.withheld if model.run else {}
+        self.bytes_per_step_range = model.bytes_per_step
         self._at_knee = {axis: one[0] for axis, one in axes.items() if len(one) == 1 and axis != BANDWIDTH}
         self.knee_bps, self._knee_sentence = self._knee()
         self._axes = axes or levels.bandwidths_around(self.knee_bps, self.recorded[BANDWIDTH])
@@ -102,6 +104,8 @@ class Prediction:
             recorded = f"Traces alone show no limit, so they are taken to be from {grid.describe(known)}."
         if self.measured_step_ms:
             recorded += f" The run's measured step took {format_milliseconds(self.measured_step_ms)}."
+        if why := self.withheld.get("step_ms"):
+            recorded += f" The run's step time is withheld: {why}."
         return [replay, recorded, *filter(None, [self._knee_sentence])]
 
     def _table(self) -> Table:

@@ -11,6 +11,7 @@ import msgspec
 
 from bpfkit.common.format import MISSING, format_milliseconds, format_number, format_rate, numbered, printable
 from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.records.withheld import by_reason
 from bpfkit.report.run import charts, tables
 from bpfkit.report.run.report import FORMAT, TOP, Report, rows_as_csv
 from bpfkit.report.run.verdict import (
@@ -108,6 +109,8 @@ def _conditions(analysis: Analysis) -> str:
 
 
 def _stragglers(analysis: Analysis) -> str:
+    if analysis.doubt:
+        return "unknown"
     return numbered("rank", analysis.late_ranks) if analysis.late_ranks else "none"
 
 
@@ -132,7 +135,8 @@ class Comparison:
     def changes(self) -> list[Difference]:
         a, b = _figures(self.a), _figures(self.b)
         found = [_change("figures", name, a.get(name), b.get(name)) for name in FIGURES]
-        if self.a.profiler and self.b.profiler and bool(self.a.steps) == bool(self.b.steps):
+        are_traced = all(one.profiler and not one.doubt for one in (self.a, self.b))
+        if are_traced and bool(self.a.steps) == bool(self.b.steps):
             before, after = _per_step(self.a), _per_step(self.b)
             found += [
                 change for table in before for change in _largest_first(table, before[table], after[table])
@@ -147,14 +151,21 @@ class Comparison:
             if analysis.invalid_because is not None
         ]
         warnings = [f"Warning for {side}: {text}." for side, one in sides.items() for text in one.warnings]
-        return [printable(text) for text in (*invalid, *self._speed(), *self._circumstances(), *warnings)]
+        withheld = [
+            f"Withheld for {side} ({figures}): {why}."
+            for side, one in sides.items()
+            for figures, why in by_reason(one.withheld)
+        ]
+        return list(map(printable, (*invalid, *self._speed(), *self._circumstances(), *withheld, *warnings)))
 
     def _speed(self) -> Iterator[str]:
         a, b = measured_step_ms(self.a), measured_step_ms(self.b)
+        if any("step_ms" in one.withheld for one in (self.a, self.b)):
+            return
         if not (a and b):
             a, b = self.a.mean.step_ms, self.b.mean.step_ms
         if not (a and b):
-            yield f"Step times cannot be compared: {'B' if a else 'A'} marks no steps."
+            yield f"Step times cannot be compared: {'B' if a else 'A'} has none."
             return
         times = f"{format_milliseconds(b)} against {format_milliseconds(a)}"
         if abs(b / a - 1) <= SAME_WITHIN:

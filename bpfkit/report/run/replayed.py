@@ -15,6 +15,8 @@ def tables(analysis: Analysis, what_if: WhatIf | None) -> list[Table]:
 def notes(analysis: Analysis, what_if: WhatIf | None) -> list[str]:
     """List the report's notes, with the reason for each of these figures that is withheld."""
     found = list(analysis.notes)
+    if analysis.doubt:  # The verdict has the reason.
+        return found
     if analysis.profiler and isinstance(analysis.replay, str):
         found.append(f"the critical path is withheld: {analysis.replay}")
     if what_if:

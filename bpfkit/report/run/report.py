@@ -14,6 +14,7 @@ from bpfkit.report.run.text import report_cell, report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.traces.analysis import Analysis, measure
+from bpfkit.traces.bandwidth import single
 from bpfkit.traces.replay.what_if import rank_changes
 from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StallRow, StepRow, StepTime
 
@@ -42,7 +43,9 @@ class Report:
         self.measured_step_ms = measured_step_ms(analysis)
         self.stragglers = analysis.stragglers
         self.bus_bps = analysis.bus_bps
-        self.link_bps = analysis.link_bps
+        self.link_bps = single(analysis.link_bps)
+        self.link_bps_range = analysis.link_bps
+        self.bytes_per_step_range = analysis.bytes_per_step
         self.limit_bps = analysis.limit_bps
         self.ranks = analysis.ranks
         self.steps = analysis.steps
@@ -59,6 +62,7 @@ class Report:
         self.critical_path = analysis.critical_path
         self.critical_path_withheld = analysis.replay if isinstance(analysis.replay, str) else None
         self.what_if = rank_changes(analysis.replay) if what_if else None
+        self.withheld = analysis.withheld
         self.warnings = analysis.warnings
         self.notes = analysis.notes
 
@@ -125,4 +129,4 @@ def rows_as_csv(row_type: type[msgspec.Struct], rows: Sequence[msgspec.Struct]) 
 def _cell(value: object) -> object:
     if isinstance(value, dict):
         return "; ".join(f"{name}: {reason}" for name, reason in value.items())
-    return "; ".join(value) if isinstance(value, tuple) else value
+    return "; ".join(map(str, value)) if isinstance(value, tuple) else value

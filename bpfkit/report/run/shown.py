@@ -5,7 +5,8 @@ import shlex
 from bpfkit.common.format import MISSING, format_milliseconds, format_number
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.records.run import Row, Run
-from bpfkit.report.sweep.targets import REACHED, TIME, format_metric, target_of
+from bpfkit.records.withheld import by_reason
+from bpfkit.report.sweep.targets import REACHED, TIME, format_metric, outcome_of, target_of
 from bpfkit.ui import notebook
 from bpfkit.ui.table import Table, cell, text_columns
 
@@ -21,7 +22,8 @@ class ShownRun(Run):
         table = Table(f"Run {self.id}", text_columns("", ""), facts)
         reasons = [f"Not valid: {reason}" for reason in self.result.get("reasons", [])]
         warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return notebook.output(None, [*reasons, *warnings], [table], [])
+        withheld = [f"Withheld ({figures}): {why}" for figures, why in by_reason(self.withheld)]
+        return notebook.output(None, [*reasons, *withheld, *warnings], [table], [])
 
     def _facts(self) -> dict[str, str]:
         row = self.row()
@@ -36,7 +38,7 @@ class ShownRun(Run):
             "samples/s": cell(row["samples_per_s"]),
         }
         if target := target_of(self):
-            outcome = row.get("target") or MISSING
+            outcome = outcome_of(row) or MISSING
             facts[str(target)] = f"reached in {format_number(row[TIME])} s" if outcome == REACHED else outcome
         for name, metric in self.result.get("metrics", {}).items():
             facts[f"last {name}"] = format_metric(float(metric["last"]))

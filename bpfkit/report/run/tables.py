@@ -17,6 +17,7 @@ from bpfkit.common.format import (
 )
 from bpfkit.common.stats import percentile
 from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.report.run.verdict import format_range
 from bpfkit.traces.analysis import Analysis, mean_of
 from bpfkit.traces.rows import Breakdown, Hotspot
 from bpfkit.ui.table import Column, Table, cell, figure_columns, text_columns
@@ -140,7 +141,8 @@ def logged_steps(analysis: Analysis) -> Table:
     """Show the spread of the steps that the job timed itself, with the definitions that run.json uses."""
     rows = []
     for rank, log in analysis.step_logs.items():
-        if times := [step.ms for step in log if step.phase == "measured"]:
+        times = [step.ms for step in log if step.phase == "measured"]
+        if times and "step_ms" not in analysis.withheld:
             figures = (min(times), statistics.median(times), percentile(times, 90), max(times))
             rows.append([str(rank), str(len(times)), *map(format_number, figures)])
     columns = figure_columns("rank", "steps", "fastest", "median", "90th percentile", "slowest")
@@ -190,7 +192,7 @@ def collectives(analysis: Analysis, top: int) -> Table:
             format_microseconds(row.transfer_us),
             cell(row.wait_us, format_microseconds),
             cell(row.bus_bps, format_rate),
-            cell(row.limit_pct, format_percent),
+            format_range(row.limit_pct_range, format_percent) if row.limit_pct_range else MISSING,
         ]
         for row in shown
     ]

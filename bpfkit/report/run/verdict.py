@@ -1,7 +1,7 @@
 """The few sentences that a report opens with."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import (
@@ -12,8 +12,10 @@ from bpfkit.common.format import (
     numbered,
     printable,
 )
+from bpfkit.records.withheld import by_reason
 from bpfkit.traces.analysis import Analysis, mean_of
 from bpfkit.traces.messages import POINT_TO_POINT
+from bpfkit.traces.replay.algorithms import Range
 from bpfkit.traces.rows import Breakdown, RankRow, StallRow
 from bpfkit.traces.stragglers import ENOUGH_STEPS
 
@@ -53,10 +55,9 @@ def parts_of_rank(rank: RankRow) -> Parts | None:
 def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
     topics = (
         _validity,
-        _window,
         *([_warnings] if with_warnings else []),
         _time,
-        _untraced_traffic,
+        *([_withheld] if with_warnings else []),
         _why_no_breakdown,
         _bottleneck,
         _no_communication,
@@ -72,22 +73,6 @@ def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
 def _validity(analysis: Analysis) -> Iterator[str]:
     if analysis.invalid_because is not None:
         yield f"This run is not valid: {joined_reasons(analysis.invalid_because)}."
-
-
-def _window_is_untypical(analysis: Analysis) -> bool:
-    return "warning" in map(analysis.state_of, ("profile_times_typical", "profile_traffic_typical"))
-
-
-def _window_misses_traffic(analysis: Analysis) -> bool:
-    """Tell whether the profiled steps say nothing of how much the job communicates."""
-    is_silent = analysis.lacks_communication and _window_is_untypical(analysis)
-    is_untypical = analysis.state_of("profile_traffic_typical") == "warning"
-    return is_silent or is_untypical or bool(analysis.untraced_traffic)
-
-
-def _window(analysis: Analysis) -> Iterator[str]:
-    if analysis.profiler and _window_is_untypical(analysis):
-        yield "The profiled steps are not typical of the run, so the breakdown holds only for them."
 
 
 def _warnings(analysis: Analysis) -> Iterator[str]:
@@ -107,9 +92,7 @@ def _mean_parts(analysis: Analysis) -> Parts | None:
 
 def measured_step_ms(analysis: Analysis) -> float | None:
     """Give the run's own step time, which leaves out warm-up and the profiled steps."""
-    if analysis.run and analysis.run.result:
-        return analysis.run.step_time_ms
-    return max((rank.measured_step_ms for rank in analysis.ranks if rank.measured_step_ms), default=None)
+    return analysis.run.step_time_ms if analysis.run else None
 
 
 def _time(analysis: Analysis) -> Iterator[str]:
@@ -129,25 +112,23 @@ def _time(analysis: Analysis) -> Iterator[str]:
         if mean.comm_ms:
             busy = f", with communication in flight for {mean.comm_ms / mean.step_ms:.0%} of it"
         yield f"A {step} takes {format_milliseconds(mean.step_ms)}{busy}."
-    elif analysis.profiler:
+    elif analysis.profiler and not analysis.doubt:
         total = sum(row.total_us for row in analysis.collectives)
         yield "No steps are marked." + (f" Collectives take {format_microseconds(total)}." if total else "")
-    elif step_ms := measured or mean.step_ms:
-        yield f"A step takes {format_milliseconds(step_ms)}."
-    else:
+    elif measured:
+        yield f"A step takes {format_milliseconds(measured)}."
+    elif not (analysis.profiler or analysis.step_logs):
         yield "The run recorded no step times and no traces. Loop over bpfkit.steps() to time its steps."
+    elif not analysis.withheld:
+        yield "There is no step time: that takes a run's result, and steps beyond the warm-up."
 
 
-def _untraced_traffic(analysis: Analysis) -> Iterator[str]:
-    if analysis.untraced_traffic:
-        yield (
-            f"{_opening(analysis.untraced_traffic)}. The profiler misses transfers that a library "
-            "or a hook's callback makes in a thread of its own, and other programs' traffic."
-        )
+def _withheld(analysis: Analysis) -> Iterator[str]:
+    return (f"Withheld ({figures}): {why}." for figures, why in by_reason(analysis.withheld))
 
 
 def _why_no_breakdown(analysis: Analysis) -> Iterator[str]:
-    if analysis.ranks and not _mean_parts(analysis):
+    if analysis.ranks and not (analysis.doubt or _mean_parts(analysis)):
         reasons = analysis.ranks[0].unavailable
         if reason := reasons.get("compute_us") or reasons.get("exposed_comm_ms"):
             yield f"There is no breakdown: {reason}."
@@ -175,7 +156,7 @@ def _communication(analysis: Analysis, network_share: float) -> str:
 
 def _bottleneck(analysis: Analysis) -> Iterator[str]:
     parts = _mean_parts(analysis)
-    if not parts or _window_misses_traffic(analysis):
+    if not parts:
         return
     network, waiting = _network_and_waiting(analysis, parts)
     notable = NOTABLE_SHARE * sum(parts)
@@ -202,7 +183,7 @@ def _bottleneck(analysis: Analysis) -> Iterator[str]:
 
 
 def _no_communication(analysis: Analysis) -> Iterator[str]:
-    if analysis.lacks_communication and not _window_is_untypical(analysis):
+    if analysis.lacks_communication:
         yield (
             "The job has several ranks, but its traces show no communication. "
             "If a kernel or operator of its own does that, name it with --comm. "
@@ -262,7 +243,7 @@ def _stragglers(analysis: Analysis) -> Iterator[str]:
     late = [row for row in analysis.arrivals if row.straggler]
     steps = max((row.steps for row in analysis.arrivals), default=0)
     if not late:
-        if analysis.late_ranks or analysis.lacks_communication:
+        if analysis.late_ranks or analysis.lacks_communication or analysis.doubt:
             return
         if steps >= ENOUGH_STEPS:
             yield "No rank holds the others up."
@@ -309,13 +290,19 @@ def _cause(analysis: Analysis, straggler: int, delay_ms: float) -> Iterator[str]
             yield f"Rank {straggler} {doing.format(format_milliseconds(extra))}."
 
 
+def format_range(figure: Range, spell: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(spell, figure)))
+
+
 def _bandwidth(analysis: Analysis) -> Iterator[str]:
     bus, link, limit = analysis.bus_bps, analysis.link_bps, analysis.limit_bps
     what = "Messages" if all(row.op in POINT_TO_POINT for row in analysis.collectives) else "Collectives"
     if link and limit:
-        reached = ", so the limit sets their pace" if AT_THE_LIMIT <= link / limit <= 1 / AT_THE_LIMIT else ""
-        share = f"{link / limit:.0%} of the {format_rate(limit)} limit"
-        yield f"{what} {'move' if link == bus else 'leave a host'} at {format_rate(link)}, {share}{reached}."
+        is_at_it = link.low / limit >= AT_THE_LIMIT and link.high / limit <= 1 / AT_THE_LIMIT
+        share = f"{format_range(link, lambda bps: f'{bps / limit:.0%}')} of the {format_rate(limit)} limit"
+        reached = ", so the limit sets their pace" if is_at_it else ""
+        verb = "move" if link.low == link.high == bus else "leave a host"
+        yield f"{what} {verb} at {format_range(link, format_rate)}, {share}{reached}."
     elif bus:
         alone = all(row.wait_us is None for row in analysis.collectives)
         caveat = ", waiting included" if alone else ""
@@ -324,9 +311,9 @@ def _bandwidth(analysis: Analysis) -> Iterator[str]:
 
 def _profiler_cost(analysis: Analysis) -> Iterator[str]:
     measured, profiled = measured_step_ms(analysis), analysis.mean.step_ms
-    if not (analysis.profiler and measured):
+    if not (analysis.profiler and measured) or analysis.doubt:
         return
-    if not analysis.steps or (profiled or 0) > PROFILER_COST * measured or _window_is_untypical(analysis):
+    if not analysis.steps or (profiled or 0) > PROFILER_COST * measured:
         unprofiled = analysis.state_of("profiler_came_last") == "held"
         step = "Without the profiler a step" if unprofiled else "A measured step"
         yield f"{step} takes {format_milliseconds(measured)}."

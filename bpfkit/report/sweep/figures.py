@@ -86,9 +86,11 @@ def _against_axis(
     if _has_repeats(study):
         caption += " Error bars are 95% confidence intervals over the repeats."
     if any(measure.read(repeats).misses for repeats in study.points):
-        caption += " The strip counts the repeats that missed the target. A point with any has no mean."
+        caption += " The strip counts the repeats without a time to the target. A point with any has no mean."
         if measure.is_relative:
-            caption += " Where the baseline missed it, there is no ratio."
+            caption += " Where the baseline has none, there is no ratio."
+    if any(measure.read(repeats).is_withheld for repeats in study.points):
+        caption += " Runs whose figure is withheld are left out."
     if crossed:
         caption += " Two methods cross somewhere along each ring's bar, which joins two measured levels."
     if measure.can_be_predicted and axis in COLUMNS and (made := study.forecasts.made):

@@ -18,6 +18,7 @@ class Reading(NamedTuple):
     invalid: Sequence[float] = ()  # what the invalid runs measured
     unmeasured: bool = False  # a run was invalid, and has nothing to draw
     misses: Misses = Misses()
+    is_withheld: bool = False  # in some valid run
 
 
 class Measure(NamedTuple):
@@ -39,7 +40,8 @@ def of_column(
 ) -> Measure:
     def read(repeats: Repeats) -> Reading:
         values, invalid = ([convert(v) for v in repeats.values(column, valid=kind)] for kind in (True, False))
-        return Reading(estimate(values), values, invalid, _invalid_runs(repeats) > len(invalid))
+        unmeasured = _invalid_runs(repeats) > len(invalid)
+        return Reading(estimate(values), values, invalid, unmeasured, is_withheld=repeats.withholds(column))
 
     return Measure(name, title, unit, read)
 
@@ -101,10 +103,10 @@ def against_baseline(study: Study, measure: Measure) -> Measure:
         own, baseline = measure.read(repeats), study.baseline_of(repeats)
         there = measure.read(baseline).estimate if baseline else None
         if not there or not there.mean:
-            return Reading(None, misses=own.misses)
+            return Reading(None, misses=own.misses, is_withheld=own.is_withheld)
         ratio = own.estimate and (Estimate(1.0, None) if baseline is repeats else _ratio(own.estimate, there))
         values, invalid = ([value / there.mean for value in each] for each in (own.values, own.invalid))
-        return Reading(ratio, values, invalid, own.unmeasured, own.misses)
+        return own._replace(estimate=ratio, values=values, invalid=invalid)
 
     title = f"{measure.title} relative to {study.describe(study.baseline)}"
     return Measure(f"{measure.name}_ratio", title, None, read, is_relative=True)

@@ -16,6 +16,7 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
 
 _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cuda": "CUDA", "nccl": "NCCL", "python": "Python"}
+_FIGURES = {"step time": "step_ms", "throughput": "samples_per_s", "breakdown of a step": "compute_ms"}
 _TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA"}
 
 
@@ -148,7 +149,7 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         "Each point" if len(counts) == len(grid.points_of(results.axes)) else "Each point that was reached"
     )
     yield f"{which} ran {times}, in a shuffled order (seed {results.journal.state.seed})."
-    if steps := [count for run in runs if (count := run.result["measured_steps"])]:
+    if steps := [count for run in runs if run.step_time_ms and (count := run.result["measured_steps"])]:
         job = runs[0].record["job"]
         left_out = []
         if job["warmup"]:
@@ -167,6 +168,9 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if bad := sum(not row["valid"] for row in results.rows):
         verb = "was" if bad == 1 else "were"
         yield f"{bad} of {counted(len(results.rows), 'run')} failed or {verb} invalid, and {verb} left out."
+    for title, key in _FIGURES.items():
+        if count := sum(bool(run.valid) and key in run.withheld for run in runs):
+            yield f"In {count} of the valid runs, the {title} could not be confirmed, and was left out."
     if warned := [run for run in runs if run.valid and run.warnings]:
         names = listed(check["name"] for run in warned for check in run.checks if check["state"] == "warning")
         yield f"{len(warned)} of the valid runs had a warning ({names})."

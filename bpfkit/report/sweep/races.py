@@ -56,7 +56,8 @@ def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> R
     readings = {rival: read(repeats) for rival, repeats in field.items() if repeats}
     means = {rival: reading.estimate for rival, reading in readings.items() if reading.estimate}
     if not means:
-        return Race(setting, Standing.NONE_REACHED)
+        unknown = tuple(rival for rival, reading in readings.items() if reading.misses.withheld)
+        return Race(setting, Standing.UNDECIDED if unknown else Standing.NONE_REACHED, rivals=unknown)
     leader = min(means, key=lambda rival: means[rival].mean)
     time, latest = means.pop(leader), max(readings[leader].values)
     unsettled = tuple(
@@ -83,6 +84,8 @@ def _no_sooner_than_s(study: Study, row: Row) -> float:
         return math.inf
     if targets.outcome_of(row) == targets.REACHED:
         return float(row[targets.TIME]) if row["valid"] else 0
+    if targets.outcome_of(row) == targets.WITHHELD:
+        return 0
     assert study.target
     curve = study.run_named(row["run"]).curves().get(study.target.metric)
     return curve[-1].time_s if curve else 0

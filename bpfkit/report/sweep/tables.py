@@ -39,7 +39,11 @@ def summary(study: Study) -> list[Table]:
 def points(study: Study) -> Table:
     def mean(column: str, spell: Callable[[float], str], repeats: Repeats) -> str:
         found = repeats.estimate(column)
-        return spell(found.mean) if found else MISSING
+        return spell(found.mean) if found else _why_none(repeats, column)
+
+    def with_margin(column: str, repeats: Repeats) -> str:
+        found = repeats.estimate(column)
+        return _with_margin(found) if found else _why_none(repeats, column)
 
     def scaling(repeats: Repeats) -> str:
         found = measures.scaling_efficiency(study).read(repeats).estimate
@@ -48,8 +52,8 @@ def points(study: Study) -> Table:
     cells: list[Cells] = [
         ("to target (s)", partial(_reading, measures.time_to_target(study))),
         *((f"last {shortened(name, 24)}", partial(_last_value, name)) for name in _metrics(study)),
-        ("step (ms)", lambda repeats: _with_margin(repeats.estimate(study.step_column))),
-        ("samples/s", lambda repeats: _with_margin(repeats.estimate("samples_per_s"))),
+        ("step (ms)", partial(with_margin, study.step_column)),
+        ("samples/s", partial(with_margin, "samples_per_s")),
         ("scaling", scaling),
         ("peak traffic", partial(mean, "measured_bps", format_rate)),
         *((heading, partial(mean, column, format_number)) for column, heading in _MEANS.items()),
@@ -62,8 +66,8 @@ def points(study: Study) -> Table:
 def ratios(study: Study) -> Table:
     def ratio(measure: Measure, repeats: Repeats) -> str:
         own, baseline = measure.read(repeats), study.baseline_of(repeats)
-        if own.estimate and baseline and measure.read(baseline).misses:
-            return "baseline missed"
+        if own.estimate and baseline and (misses := measure.read(baseline).misses):
+            return "baseline withheld" if misses.withheld else "baseline missed"
         return _reading(measures.against_baseline(study, measure), repeats)
 
     cells: list[Cells] = [
@@ -173,9 +177,13 @@ def _last_value(metric: str, repeats: Repeats) -> str:
         count = len(last.not_finite)
         return words if count == last.runs else f"{words} in {count} of {last.runs}"
     if last.estimate is None:
-        return MISSING
+        return _why_none(repeats, COLUMN_PREFIX + metric)
     mean, margin = last.estimate
     return targets.format_metric(mean) + ("" if margin is None else f" \u00b1 {margin:.2g}")
+
+
+def _why_none(repeats: Repeats, column: str) -> str:
+    return targets.WITHHELD if repeats.withholds(column) else MISSING
 
 
 def _with_margin(found: Estimate | None) -> str:

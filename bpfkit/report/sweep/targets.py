@@ -8,11 +8,12 @@ from typing import NamedTuple
 from bpfkit.common.format import counted, listed, printable
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row, Run
+from bpfkit.records.withheld import is_withheld
 from bpfkit.sweeps.results import Estimate, Repeats, estimate
 
 TIME = "time_to_target_s"
 REACHED, NOT_REACHED, DIVERGED = "reached", "not reached", "diverged"
-PARTLY_REACHED = "partly reached"
+PARTLY_REACHED, WITHHELD = "partly reached", "withheld"
 
 
 class Target(NamedTuple):
@@ -33,25 +34,30 @@ def outcome_of(row: Row) -> str | None:
     """Say how a run fared. A valid run that never gave the target's metric has not reached the target."""
     if "target" not in row:
         return None
+    if is_withheld(row, TIME):
+        return WITHHELD if row["valid"] else None
     return row["target"] or (NOT_REACHED if row["valid"] else None)
 
 
 class Misses(NamedTuple):
-    """The repeats that fell short of the target, and the valid ones that reached it."""
+    """The repeats that have no time to the target, and the valid ones that have one."""
 
     not_reached: int = 0
     diverged: int = 0
     reached: int = 0
+    withheld: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self.not_reached or self.diverged)
+        return bool(self.not_reached or self.diverged or self.withheld)
 
     @property
     def runs(self) -> int:
-        return self.reached + self.not_reached + self.diverged
+        return sum(self)
 
     @property
     def outcome(self) -> str | None:
+        if self.withheld:
+            return WITHHELD
         if self.reached:
             return PARTLY_REACHED if self else REACHED
         if self.not_reached:
@@ -59,6 +65,8 @@ class Misses(NamedTuple):
         return DIVERGED if self.diverged else None
 
     def __str__(self) -> str:
+        if self.withheld:
+            return WITHHELD if self.withheld == self.runs else f"{self.withheld} of {self.runs} withheld"
         if not self.reached and not (self.not_reached and self.diverged):
             return self.outcome or ""
         counts = f"{self.reached} of {self.runs} reached"
@@ -69,12 +77,16 @@ def misses_of(repeats: Repeats) -> Misses:
     """Count them. A miss counts even if its run failed, since the slowest runs end at the time limit."""
     outcomes = [outcome_of(row) for row in repeats.rows]
     reached = sum(outcome_of(row) == REACHED and row["valid"] for row in repeats.rows)
-    return Misses(outcomes.count(NOT_REACHED), outcomes.count(DIVERGED), reached)
+    return Misses(outcomes.count(NOT_REACHED), outcomes.count(DIVERGED), reached, outcomes.count(WITHHELD))
 
 
 def describe_misses(rows: Iterable[Row]) -> str:
     outcomes = Counter(outcome_of(row) for row in rows)
-    words = {NOT_REACHED: "ended short of the target", DIVERGED: "diverged"}
+    words = {
+        NOT_REACHED: "ended short of the target",
+        DIVERGED: "diverged",
+        WITHHELD: "had the time to the target withheld",
+    }
     return listed(f"{counted(outcomes[key], 'run')} {words[key]}" for key in words if outcomes[key])
 
 

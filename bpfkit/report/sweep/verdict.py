@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bpfkit.common.format import counted, format_milliseconds, format_number
 from bpfkit.config.axes import Point
+from bpfkit.records.withheld import by_reason
 from bpfkit.report.sweep import measures, predicted_text, targets
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.mismatches import mismatches
@@ -58,7 +59,11 @@ def _misses(study: Study) -> Iterator[str]:
 
 def _step_times(study: Study) -> Iterator[str]:
     timed = [(found.mean, r.point) for r in study.points if (found := r.estimate(study.step_column))]
+    if withheld := sum(bool(run.valid) and study.step_column in run.withheld for run in study.runs):
+        yield f"The step time of {counted(withheld, 'valid run')} is withheld; the notes say why."
     if not timed:
+        if withheld:
+            return
         why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
         yield f"No valid run measured a step time. {why if _valid(study) else ''}".strip()
         return
@@ -99,8 +104,8 @@ def notes(study: Study, most: int | None = MOST_NOTES) -> list[str]:
     lines += [
         f"{name} has a warning: {row['warnings']}" for name, row in named if row["valid"] and row["warnings"]
     ]
-    withheld = dict.fromkeys(run.result.get("samples_withheld") for run in study.runs if run.step_ms)
-    lines += [f"samples a second are withheld: {why}" for why in withheld if why]
+    withheld = Counter(pair for run in study.runs if run.valid for pair in by_reason(run.withheld))
+    lines += [f"withheld in {counted(runs, 'run')} ({keys}): {why}" for (keys, why), runs in withheld.items()]
     if most and len(lines) > most:
         lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
     return lines + predicted_text.notes(study)

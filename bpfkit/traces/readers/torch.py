@@ -10,6 +10,7 @@ import numpy as np
 from bpfkit.traces.device_steps import (
     SyncRecord,
     bound_by_device,
+    launches_without_kernels,
     link_launches,
     link_syncs,
     mark_blocking_copies,
@@ -89,9 +90,8 @@ class TorchReader(ChromeReader):
         transfers = trace.of(SpanKind.HOST_COMM, SpanKind.DEVICE_COMM) & ~carriers
         trace.collectives = find_collectives(trace, transfers, *accounts, launch, usual_group)
         trace.no_comm = _why_comm_is_unknown(trace)
-        early, late = _launches_without_kernels(trace, launch)
-        _note_device_faults(trace, len(early))
-        _drop_unfinished_steps(trace, late)
+        _note_overruns(trace)
+        _drop_unfinished_steps(trace, launch)
         bound_by_device(trace, correlation, launch)
         return trace
 
@@ -201,36 +201,21 @@ def _why_comm_is_unknown(trace: Trace) -> str | None:
     return NO_TRANSFERS if called and not recorded and trace.origin.world_size != 1 else None
 
 
-def _launches_without_kernels(trace: Trace, launch: Ints) -> tuple[Ints, Ints]:
-    """Find the launches that come before, and after, all those whose work was recorded."""
-    answered = trace.start[launch[launch >= 0]]
-    if not len(answered):
-        return answered, answered
-    launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
-    rows = np.flatnonzero(trace.of(SpanKind.LAUNCH) & launches_kernel)
-    return rows[trace.start[rows] < answered.min()], rows[trace.start[rows] > answered.max()]
-
-
-def _note_device_faults(trace: Trace, missing_at_start: int) -> None:
-    if missing_at_start:
-        trace.notes.append(f"kernels missing at its start, whose time shows as idle: {missing_at_start:,}")
+def _note_overruns(trace: Trace) -> None:
     streams = trace.by_track(trace.of(SpanKind.KERNEL))
     if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
         trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")
 
 
-def _drop_unfinished_steps(trace: Trace, unanswered: Ints) -> None:
+def _drop_unfinished_steps(trace: Trace, launch: Ints) -> None:
     """Leave out the last steps if the recording ended while the GPU still had their kernels in its queue."""
-    if not len(unanswered):
+    if (launch == UNKNOWN).all():
         return
-    stopped = trace.end[trace.of(*DEVICE_WORK)].max(initial=0)
-    first_lost = trace.start[unanswered].min()
-    whole = [step for step in trace.steps if step.end <= first_lost]
-    if len(whole) == len(trace.steps) or stopped < first_lost:
+    lost = launches_without_kernels(trace)
+    lost = lost[lost > trace.start[launch[launch != UNKNOWN]].max()]
+    if not len(lost) or trace.end[trace.of(*DEVICE_WORK)].max(initial=0) < lost.min():
         return
-    if whole:
-        lost = len(trace.steps) - len(whole)
-        trace.notes.append(f"last steps that are not counted, as the GPU had not finished them: {lost}")
+    whole = [step for step in trace.steps if step.end <= lost.min()]
+    if whole and (unfinished := len(trace.steps) - len(whole)):
+        trace.notes.append(f"last steps that are not counted, as the GPU had not finished them: {unfinished}")
         trace.steps = whole
-    else:
-        trace.notes.append("it ends before the GPU had finished a step, so its steps are too short")

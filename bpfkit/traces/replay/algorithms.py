@@ -1,15 +1,25 @@
 """What a transfer puts on the links between hosts, by the algorithm that its library uses. Pure."""
 
 import math
-from typing import NamedTuple
-
-from bpfkit.traces.bandwidth import bus_factor
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
 
 NOTICE = "notice"  # A few bytes, which still queue behind all that their host is sending.
 
 _GLOO_SEGMENT_BYTES = 1 << 20
 _ROOTED = ("broadcast", "reduce")
 _MESSAGES = ("send", "recv", "send_recv", NOTICE)
+_WHOLE_ON_EACH_LINK = (*_ROOTED, "send", "recv", "send_recv")
+# How many times each member passes on the shares of all the others.
+_ROUNDS_OF_SHARES = {
+    "all_reduce": 2,
+    "all_gather": 1,
+    "reduce_scatter": 1,
+    "all_to_all": 1,
+    "gather": 1,
+    "scatter": 1,
+}
 
 
 class Shape(NamedTuple):
@@ -18,6 +28,27 @@ class Shape(NamedTuple):
     ranks: int
     hosts: int
     on_gpus: bool  # NCCL's, and else gloo's.
+
+
+class Range(NamedTuple):
+    """A figure under NCCL's ring and under its tree, in order of size. Traces do not say which ran."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, figure: Callable[[bool], float]) -> Self:
+        """`figure` takes `as_tree`."""
+        return cls(*sorted((figure(False), figure(True))))
+
+
+def bus_factor(op: str, members: int) -> float | None:
+    """Give the bytes that each link carries for a byte of message, as nccl-tests defines it."""
+    if op in _WHOLE_ON_EACH_LINK:
+        return 1.0
+    if members < 1 or op not in _ROUNDS_OF_SHARES:
+        return None
+    return _ROUNDS_OF_SHARES[op] * (members - 1) / members
 
 
 def bytes_out_of_a_host(shape: Shape, *, as_tree: bool = False) -> float:
@@ -33,6 +64,20 @@ def bytes_out_of_a_host(shape: Shape, *, as_tree: bool = False) -> float:
     if op == "broadcast" and not on_gpus:
         return size * math.ceil(math.log2(hosts))  # The root of a binomial tree.
     return size * (bus_factor(op, ranks) or 0)
+
+
+def bytes_of_the_busiest_host(transfers: Iterable[tuple[Shape, Iterable[str]]], steps: int) -> Range:
+    """Add up a step's transfers, each of which comes with the hosts that it leaves."""
+    by_host = defaultdict(list)
+    for shape, hosts in transfers:
+        for host in hosts:
+            by_host[host].append(shape)
+
+    def most(as_tree: bool) -> float:
+        sums = (sum(bytes_out_of_a_host(one, as_tree=as_tree) for one in own) for own in by_host.values())
+        return round(max(sums, default=0) / steps)
+
+    return Range.of(most)
 
 
 def round_trips(shape: Shape, *, as_tree: bool = False) -> float:

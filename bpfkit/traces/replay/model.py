@@ -9,6 +9,7 @@ from bpfkit.records.run import Run
 from bpfkit.traces.channels import Channel
 from bpfkit.traces.file_summary import FileSummary
 from bpfkit.traces.matching import MatchedCollective
+from bpfkit.traces.replay.algorithms import Range, bytes_of_the_busiest_host
 from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, transfer_costs
 from bpfkit.traces.replay.graph import build_graph
 from bpfkit.traces.replay.program import NotReplayable, Program
@@ -16,7 +17,7 @@ from bpfkit.traces.replay.simulation import Simulator, Timing
 
 MOST_ERROR_PCT = 5.0
 MOST_ERROR_ON_GPUS_PCT = 3.0
-_LEAST_HOST_WORK = 0.5  # The profiler is taken to double the host's work at most.
+LEAST_HOST_WORK = 0.5  # The profiler is taken to double the host's work at most.
 
 
 class Model:
@@ -61,6 +62,14 @@ class Model:
         """The clock that was sampled under load, which may be below the one that was asked for."""
         return self.run.result.get("clock_mhz") if self.run else None
 
+    @property
+    def bytes_per_step(self) -> Range | None:
+        """What the busiest host sends to others. None if a transfer's size or hosts are unknown."""
+        sent = [(one.shape, one.links) for one in self.graph.transfers if one.shape.op != "barrier"]
+        if self.host_count is None or any(min(shape.size, shape.ranks) < 0 for shape, _ in sent):
+            return None
+        return bytes_of_the_busiest_host(sent, self.graph.step_count)
+
     def refuse_if_it_misses(self) -> None:
         on_gpus = any(summary.on_gpu for summary in self.summaries)
         if abs(self.error_pct) > (MOST_ERROR_ON_GPUS_PCT if on_gpus else MOST_ERROR_PCT):
@@ -84,10 +93,10 @@ class Model:
         measured_ms = self.run.step_time_ms if self.run else None
         if not measured_ms or measured_ms >= self.replay_ms:
             return self.recorded
-        least = self.recorded._replace(host_work_ratio=_LEAST_HOST_WORK)
+        least = self.recorded._replace(host_work_ratio=LEAST_HOST_WORK)
         most_saved = self.replay_ms - self.step_ms(least)
         share = min((self.replay_ms - measured_ms) / most_saved, 1) if most_saved > 0 else 0
-        return self.recorded._replace(host_work_ratio=1 - share * (1 - _LEAST_HOST_WORK))
+        return self.recorded._replace(host_work_ratio=1 - share * (1 - LEAST_HOST_WORK))
 
     def _timing(self, scenario: Scenario) -> Timing:
         costs = transfer_costs(self.graph, self._calibrations, self.recorded, scenario)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
-from bpfkit.records.run import Run
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.program import NotReplayable
@@ -15,7 +14,6 @@ KNEE_WITHIN = 0.1  # Of the step on an endless link.
 _LEAST_DOUBT = 0.03
 _SURE_OF_A_FASTER_LIMIT = 0.8  # The share of it that hosts which were never seen that fast may reach.
 _DATA_PARALLEL_OPS = ("all_reduce", "broadcast", "barrier")
-_MOST_UNLIKE = 0.2  # How far the steps without the profiler may be from the graph's account of them.
 _SPREAD_PER_DEVIATION = 1.48
 
 
@@ -55,26 +53,12 @@ def refuse_if_unfit(model: Model) -> None:
         raise NotReplayable(
             f"the run is not valid ({run.result['reasons'][0]}); mend that, and profile it again"
         )
-    if why := _why_not_typical(model, run):
-        raise NotReplayable(
-            f"the profiled steps are not typical ({why}); "
-            "profile a whole number of the job's periods with --profile-steps, on hosts that do nothing else"
-        )
     if how := run.conditions.uneven_links:
         raise NotReplayable(
             f"its links were not alike ({how}); profile a run without --site or a host's own conditions"
         )
     if run.conditions.drops_packets:
         raise NotReplayable("packets were dropped on purpose, which is not modelled; profile a run under tc")
-
-
-def _why_not_typical(model: Model, run: Run) -> str | None:
-    for check in run.checks:
-        if check["name"] == "profile_traffic_typical" and check["state"] == "warning":
-            return check["detail"]
-    if _unexplained_ms(model) > _MOST_UNLIKE * (run.step_time_ms or math.inf):
-        return f"they took {model.recorded_ms:.1f} ms, and the other steps {run.step_time_ms:.1f} ms"
-    return None
 
 
 def _unexplained_ms(model: Model) -> float:

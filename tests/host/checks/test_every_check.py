@@ -168,18 +168,10 @@ FAULTS = [
         {"samples": samples(lambda at: {"bytes": at}, more=lambda at: {"sent_bytes": at})},
     ),
     ("links_covered", "failed", "link to node7", {"samples": samples(lambda at: {"free_links": ["node7"]})}),
-    ("profile_times_typical", "warning", "took 10 ms each", {"steps": [STEP, STEP, TRACED | {"ms": 10}]}),
-    ("profile_times_typical", "unchecked", "no measured steps", {"steps": [TRACED]}),
-    (
-        "profile_traffic_typical",
-        "warning",
-        "sent 0 B each",
-        {"steps": [STEP, STEP, TRACED | {"sent_bytes": 0}]},
-    ),
-    ("profiler_came_last", "warning", "Give --steps", {"steps": [TRACED, STEP, STEP]}),
+    ("profiler_came_last", "unchecked", "Give --steps", {"steps": [TRACED, STEP, STEP]}),
     (
         "profiler_came_last",
-        "warning",
+        "unchecked",
         "ran under the profiler's command",
         {"profiler": {"hook": "cuda", "wrap": ["nsys", "profile"]}},
     ),
@@ -204,7 +196,15 @@ def test_a_check_finds_its_fault_and_only_a_failure_makes_the_run_invalid(name, 
 
 
 def test_no_check_is_without_a_fault_that_it_finds():
-    assert {name for name, state, *_ in FAULTS if state != "unchecked"} == set(CHECKS.names())
+    found = [check_named(name, result(**changes)) for name, _, _, changes in FAULTS]
+    finders = {check["name"] for check in found if check["state"] != "unchecked" or "withholds" in check}
+    assert finders == set(CHECKS.names())
+
+
+def test_steps_that_a_profiler_may_have_slowed_have_no_time():
+    slowed = result([TRACED, STEP, STEP])
+    assert (slowed["mean_step_ms"], slowed["step_ms"], slowed["samples_per_s"]) == (None, None, None)
+    assert "--steps" in slowed["withheld"]["mean_step_ms"]
 
 
 def test_a_job_that_its_user_stopped_keeps_its_measurement():

@@ -14,6 +14,7 @@ from bpfkit.report.sweep.curves import ticks_of
 from bpfkit.report.sweep.drawing.sheet import INK, Sheet, needs_log_scale, plain_log_ticks, wrapped
 from bpfkit.report.sweep.measures import Measure, Reading
 from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.targets import WITHHELD
 
 _COLOURS = colormaps["cividis_r"].with_extremes(bad="#F1F1F1")
 _DARK_FROM = 0.45
@@ -61,4 +62,6 @@ def _words(reading: Reading | None) -> str:
         return format_number(reading.estimate.mean)
     if reading.misses:
         return "\n".join(wrapped(part, 10) for part in str(reading.misses).split(", "))
+    if reading.is_withheld:
+        return WITHHELD
     return "invalid" if reading.invalid or reading.unmeasured else "not\nmeasured"

@@ -33,7 +33,7 @@ from bpfkit.report.sweep.drawing.sheet import (
 )
 from bpfkit.report.sweep.measures import Measure, Reading
 from bpfkit.report.sweep.study import Study
-from bpfkit.report.sweep.targets import DIVERGED, NOT_REACHED, Misses
+from bpfkit.report.sweep.targets import DIVERGED, NOT_REACHED, WITHHELD, Misses
 from bpfkit.ui.figure_style import GREY, ORANGE, VERMILION
 
 Curve = dict[Level, Reading]
@@ -46,6 +46,7 @@ _HOLLOW: Any = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 0.8}
 _COUNTS: dict[str, Callable[[Misses], int]] = {
     NOT_REACHED: lambda misses: misses.not_reached,
     DIVERGED: lambda misses: misses.diverged,
+    WITHHELD: lambda misses: misses.withheld,
 }
 
 

@@ -10,6 +10,7 @@ from bpfkit.common.format import format_number, shortened
 from bpfkit.report.sweep.drawing.sheet import COLUMN_INCHES, PAGE_INCHES, PANEL_INCHES, look, wrapped
 from bpfkit.report.sweep.measures import Measure
 from bpfkit.report.sweep.study import Study
+from bpfkit.report.sweep.targets import WITHHELD
 from bpfkit.sweeps.results import Repeats
 from bpfkit.ui.figure_style import BLUE, GREY, ORANGE
 
@@ -28,7 +29,8 @@ def spread(study: Study, measure: Measure, points: Sequence[Repeats]) -> Figure:
     for at, repeats in enumerate(points):
         reading = measure.read(repeats)
         if not reading.estimate or not reading.estimate.mean:
-            means.append(str(reading.misses) if reading.misses else "no valid run")
+            why = WITHHELD if reading.is_withheld else "no valid run"
+            means.append(str(reading.misses) if reading.misses else why)
             continue
         means.append(f"{format_number(reading.estimate.mean)} {measure.unit}")
         offsets = [value / reading.estimate.mean - 1 for value in reading.values]

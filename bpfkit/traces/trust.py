@@ -1,0 +1,130 @@
+"""The one check of whether traces show the job's steps: with all of their work and traffic, and as usual."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from bpfkit.common.format import counted, format_milliseconds, format_size
+from bpfkit.host.checks import BREAKDOWN, Doubt, unchecked, withheld
+from bpfkit.host.checks.profiler_came_last import ProfilerCameLast
+from bpfkit.protocol.results import CheckResult
+from bpfkit.records.run import Run
+from bpfkit.traces.file_summary import FileSummary
+from bpfkit.traces.replay.algorithms import Range
+from bpfkit.traces.replay.model import LEAST_HOST_WORK
+from bpfkit.traces.sources import Sources
+
+NAME = "traces_trusted"
+
+_TIMES_APART = 1.25
+_BYTES_APART = 1.5
+_CHATTER_BYTES = 32 << 10  # What logs, SSH and a shared folder may add to a step.
+_WHOLE_PERIODS = (
+    "If some work or exchange comes every few steps, make --profile-steps a multiple of that period"
+)
+
+
+def check(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> CheckResult:
+    """Judge one profiler's files. `shown` is the bytes that they show leaving a host in a step."""
+    run = sources.run
+    if why := next(_doubts(summaries, shown, sources), None):
+        found = withheld(BREAKDOWN, why)
+    elif not (run and run.step_time_ms):
+        found = unchecked("there are no measured steps to compare the profiled ones with")
+    elif len(run.hosts) > 1 and not (shown and (_rdma_bytes(run) or _sent_bytes(sources, traced=True))):
+        found = unchecked("the traces' bytes cannot be compared with the hosts' own count")
+    else:
+        found = Doubt("held", "the traces are whole, and their steps are like the measured ones")
+    return found.as_result(NAME)
+
+
+def doubt_of(checked: CheckResult | None) -> str | None:
+    return checked["detail"] if checked and "withholds" in checked else None
+
+
+def _doubts(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> Iterator[str]:
+    if lost := sum(summary.lost_kernels for summary in summaries):
+        yield (
+            f"the traces lack {counted(lost, 'kernel')} that the job launched. "
+            "Profile again, with fewer --profile-steps"
+        )
+    if shown and any(summary.moves_on_gpu for summary in summaries):
+        shown = shown._replace(high=2 * shown.high)  # NCCL's LL protocol sends a flag beside each word.
+    yield from _over_sockets(shown, sources)
+    if run := sources.run:
+        yield from _over_rdma(shown, run)
+        yield from _against_the_step_time(summaries, run)
+
+
+def _exceeds(more_bytes: float, fewer_bytes: float) -> bool:
+    return more_bytes > _BYTES_APART * fewer_bytes + _CHATTER_BYTES
+
+
+def _sent_bytes(sources: Sources, *, traced: bool) -> dict[int, float]:
+    """Give what each rank's host sent in a profiled step, or in a measured one."""
+    counts = {
+        rank: [
+            step.sent_bytes
+            for step in log
+            if step.sent_bytes is not None and (step.traced if traced else step.phase == "measured")
+        ]
+        for rank, log in sources.step_logs.items()
+    }
+    return {rank: fmean(own) for rank, own in counts.items() if own}
+
+
+def _over_sockets(shown: Range | None, sources: Sources) -> Iterator[str]:
+    traced, measured = _sent_bytes(sources, traced=True), _sent_bytes(sources, traced=False)
+    # The quietest host speaks for all, since a colleague's traffic is in a host's count too.
+    sent = min(traced.values(), default=0)
+    if shown and _exceeds(sent, shown.high):
+        yield (
+            f"each host sent at least {format_size(sent)} in a profiled step, and the traces show "
+            f"{format_size(shown.low) if shown.low else 'none'} of that. The profiler misses transfers that "
+            "a library or a hook's callback makes in a thread of its own, so measure with `bpfkit sweep`"
+        )
+    for rank, usual in measured.items():
+        if rank in traced and _exceeds(max(traced[rank], usual), min(traced[rank], usual)):
+            yield (
+                f"the profiled steps are not typical: they sent {format_size(traced[rank])} each, and the "
+                f"measured ones {format_size(usual)}. {_WHOLE_PERIODS}"
+            )
+
+
+def _rdma_bytes(run: Run) -> list[float]:
+    """Give what each host sent in a step. RDMA is counted only over the whole run, with its start."""
+    if "rdma" not in (run.result.get("transport") or "") or not run.result["steps"]:
+        return []
+    counts = (host.get("rdma_bytes") for host in run.hosts)
+    return [count / run.result["steps"] for count in counts if count is not None]
+
+
+def _over_rdma(shown: Range | None, run: Run) -> Iterator[str]:
+    sent = _rdma_bytes(run)
+    if shown and sent and (_exceeds(min(sent), shown.high) or _exceeds(shown.low, max(sent))):
+        yield (
+            f"over the whole run a host sent {format_size(min(sent))} a step by RDMA, and the traces show "
+            f"{format_size(shown.low)}. If the job's start sent the rest, give more --steps. {_WHOLE_PERIODS}"
+        )
+
+
+def _against_the_step_time(summaries: Sequence[FileSummary], run: Run) -> Iterator[str]:
+    for checked in run.checks:
+        # What puts the measured steps in doubt does so for the profiled ones, unless it is the profiler.
+        if "step_ms" in checked.get("withholds", ()) and checked["name"] != ProfilerCameLast().name:
+            yield run.withheld["step_ms"]
+    timed = [summary for summary in summaries if summary.step_times and not summary.no_compute]
+    if not (timed and run.step_time_ms):
+        return
+    traced_ms = fmean(step.length for summary in timed for step in summary.step_times) / 1e6
+    unprofiled_ms = traced_ms - (1 - LEAST_HOST_WORK) * max(map(_host_work_ms, timed))
+    if run.step_time_ms > _TIMES_APART * traced_ms or unprofiled_ms > _TIMES_APART * run.step_time_ms:
+        yield (
+            f"the profiled steps are not typical: they took {format_milliseconds(traced_ms)} each, and the "
+            f"measured ones {format_milliseconds(run.step_time_ms)}. {_WHOLE_PERIODS}"
+        )
+
+
+def _host_work_ms(summary: FileSummary) -> float:
+    """Give the part of a step that a profiler slows: all that is neither a kernel nor a transfer."""
+    steps = summary.step_times
+    return fmean(one.length - one.busy + (0 if summary.on_gpu else one.compute) for one in steps) / 1e6
