@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from bpfkit.config import settings
+from bpfkit.config import commands, settings
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.job import Job
 from bpfkit.config.project import FILE_NAME, Project
@@ -28,5 +28,5 @@ def draft_project(
         load_inventory(blank, [] if inventory is None else [inventory], hosts)
     if image is not None:
         settings.read_image(Value(image, "--image"))
-    words = settings.read_command(Value.of(command, "the command")) if command else ()
+    words = commands.read_command(Value.of(command, "the command")) if command else ()
     return present or folder / FILE_NAME, starter_text(inventory or hosts, words, image)

@@ -47,7 +47,7 @@ def submit(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    from bpfkit.config.settings import split_words
+    from bpfkit.config.commands import split_words
     from bpfkit.config.value import Value
     from bpfkit.runs import allocation, batch
     from bpfkit.runs.submission import Submission

@@ -4,12 +4,17 @@ import os
 from pathlib import Path
 
 from bpfkit.assets import asset
-from bpfkit.common.profilers import HOOKS, KEYS, profiler_file
-from bpfkit.config.settings import read_command, read_env
+from bpfkit.common.spelling import closest
+from bpfkit.config.commands import read_command, read_env
 from bpfkit.config.strict_yaml import read_yaml
 from bpfkit.config.text import no_such_file
 from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import ProfilerSpec
+
+# `files` means nothing, since all of a run's output is collected. Users' profilers may have it.
+KEYS = ("description", "env", "wrap", "hook", "files")
+HOOKS = ("torch", "cuda", "jax")
+_SUFFIXES = (".yml", ".yaml")
 
 
 def load_profiler(name_or_path: str | Path, folder: Path | None = None) -> ProfilerSpec:
@@ -26,7 +31,25 @@ def load_profiler(name_or_path: str | Path, folder: Path | None = None) -> Profi
 
 
 def find_profiler(name_or_path: str, folder: Path) -> Path:
-    path = profiler_file(name_or_path, folder, shipped=asset("collect"))
+    path = _file_named(name_or_path, folder)
     if not os.path.isfile(path):
         raise InputError(no_such_file(path))
     return path
+
+
+def _file_named(name_or_path: str, project: Path) -> Path:
+    """Look a name up in the project's collect/, then among the shipped profilers. A path may not exist."""
+    if "/" in name_or_path or name_or_path.endswith(_SUFFIXES):
+        return Path(os.path.abspath(project / os.path.expanduser(name_or_path)))
+    known = {
+        path.stem: path
+        for parent in (asset("collect"), project.absolute() / "collect")
+        for path in sorted(parent.glob("*"))
+        if path.suffix in _SUFFIXES
+    }
+    if name_or_path not in known:
+        likely = closest(name_or_path, known)
+        guess = f"Did you mean {likely!r}? " if likely else ""
+        choices = f"Choose from: {', '.join(sorted(known))}, or give a YAML file's path"
+        raise InputError(f"unknown profiler {name_or_path!r}. {guess}{choices}")
+    return known[name_or_path]

@@ -11,16 +11,18 @@ from msgspec.structs import replace
 
 from bpfkit.assets import asset
 from bpfkit.common.job_settings import SETTINGS
-from bpfkit.config import settings
+from bpfkit.config import commands, settings
 from bpfkit.config.axes import all_axes
 from bpfkit.config.host import Inventory, Mount
 from bpfkit.config.job import Job
 from bpfkit.config.metrics import read_metrics
-from bpfkit.config.sites import TypedSites, read_sites, with_pairs
+from bpfkit.config.ranges import expand
+from bpfkit.config.sites import TypedSites, read_pairs, read_sites
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file, read_text
 from bpfkit.config.value import Value
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.conditions.sites import members
 
 FORMAT = 1
 FILE_NAME = "bpfkit.yml"
@@ -42,7 +44,20 @@ class Project(Struct, frozen=True, kw_only=True):
 
     def on(self, inventory: Inventory) -> "Project":
         """Settle which hosts are in which site. Only commands that use sites do, so `reset` always works."""
-        return replace(self, job=self.sites.place(self.job, inventory), sites=None) if self.sites else self
+        return replace(self, job=_placed(self.job, self.sites, inventory), sites=None) if self.sites else self
+
+
+def _placed(job: Job, typed: TypedSites, inventory: Inventory) -> Job:
+    """Give a job its sites. Those of a file are passed over by a job on one host that needs no link."""
+    names, is_from_a_flag = [host.name for host in inventory.hosts], typed.at.origin.startswith("--")
+    if len(names) == 1 and not is_from_a_flag and not job.has_link_conditions:
+        return job
+    if inventory.is_from_a_flag and not is_from_a_flag:  # the file may name hosts that -H omits
+        return replace(job, sites=typed.divide(names, expand))
+    known = inventory.listed or names
+    return replace(
+        job, sites=typed.divide(names, lambda word: members(word, known, inventory.groups, expand))
+    )
 
 
 class SavedFile(NamedTuple):
@@ -70,7 +85,9 @@ def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, o
     sites = read_sites(given["sites"]) if "sites" in given else None
     is_switched_off = "sites" in in_flags and not sites
     if "between" in given and not is_switched_off:
-        job = replace(job, wishes=with_pairs(job.wishes, given["between"], sites))
+        pairs = read_pairs(given["between"], sites)
+        for quantity in (quantity for quantity in quantities() if quantity.key in pairs):
+            job = job.with_wish(quantity, replace(job.wish(quantity), by_pair=pairs[quantity.key]))
     return Project(
         job=job,
         sites=sites,
@@ -133,7 +150,7 @@ def _job(layers: list[dict[str, Value]], sections: Mapping[str, dict[str, Value]
     mounts: dict[str, Mount] = {}
     for layer in layers:
         if "env" in layer:
-            fields["env"] |= settings.read_env(layer["env"])
+            fields["env"] |= commands.read_env(layer["env"])
         if "mounts" in layer:
             mounts |= {mount.target: mount for mount in settings.read_mounts(layer["mounts"])}
     fields["mounts"] = tuple(mounts.values())
@@ -191,8 +208,8 @@ LOOKS_LIKE_A_FILE = re.compile(
 # The settings that are more than a word to parse. `_job` reads those that fill several fields, or add up.
 _READERS: Mapping[str, Callable[[Value], object]] = {
     "name": settings.read_name,
-    "command": settings.read_command,
-    "background": settings.read_command,
+    "command": commands.read_command,
+    "background": commands.read_command,
     "runtime": settings.read_runtime,
     "image": settings.read_image,
     "workdir": _workdir,

@@ -1,43 +1,29 @@
-"""`sites:` and `between:`, from what was typed to each site's hosts."""
+"""`sites:` and `between:`, from what was typed to each site's hosts. Playbooks share this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from bpfkit.config.host import Inventory
-from bpfkit.config.job import Job, Wish
-from bpfkit.config.ranges import expand, split_list
+from bpfkit.config.ranges import split_list
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import quantities
 
 
-class TypedSites(Struct, frozen=True):
+class TypedSites(NamedTuple):
     """Sites as they were typed. What their words mean is known only with the inventory."""
 
     words: dict[str, list[Value]]  # by site: names, ranges and groups
     at: Value
 
-    def place(self, job: Job, inventory: Inventory) -> Job:
-        """Give the job its sites. Those of a file are passed over by a job on one host that needs no link."""
-        names, is_from_a_flag = [host.name for host in inventory.hosts], self.at.origin.startswith("--")
-        if len(names) == 1 and not is_from_a_flag and not job.has_link_conditions:
-            return job
-        known = inventory.listed or names
-
-        def hosts_of(word: str) -> list[str]:
-            if inventory.is_from_a_flag and not is_from_a_flag:  # the file may name hosts that -H omits
-                return expand(word)
-            return list(sites.members(word, known, inventory.groups, expand))
-
+    def divide(self, hosts: Sequence[str], hosts_of: Callable[[str], Iterable[str]]) -> sites.Sites:
+        """Put each host into its site, given what each word stands for."""
         listed = {
-            site: {host for word in words for host in word.parse(hosts_of)}
+            site: {host for word in words for host in word.parse(lambda text: list(hosts_of(text)))}
             for site, words in self.words.items()
         }
         try:
-            return replace(job, sites=sites.divide(names, listed))
+            return sites.divide(hosts, listed)
         except InputError as error:
             self.at.fail(str(error))
 
@@ -75,13 +61,13 @@ def _words(value: Value) -> list[Value]:
     return [item.holding(word) for item in value.items() for word in split_list(item.verbatim())]
 
 
-def with_pairs(wishes: Mapping[str, Wish], between: Value, typed: TypedSites | None) -> dict[str, Wish]:
-    """Add the values of `between:`, which lists pairs of sites with their conditions."""
+def read_pairs(between: Value, typed: TypedSites | None) -> dict[str, dict[str, float | None]]:
+    """Read the pairs of sites with their conditions, by the quantity's key and then by the pair's."""
     of_links = {quantity.key: quantity for quantity in quantities() if quantity.is_of_links}
     example = "- {sites: [east, west], bandwidth: 1}"
     if not isinstance(between.data, list):
         between.fail(f"expected a list, with a line for each pair such as: {example}")
-    result = dict(wishes)
+    result: dict[str, dict[str, float | None]] = {}
     for entry in between.items():
         given = entry.fields(("sites", *of_links))
         if "sites" not in given or len(given) == 1:
@@ -89,10 +75,9 @@ def with_pairs(wishes: Mapping[str, Wish], between: Value, typed: TypedSites | N
         names = given.pop("sites")
         pair = _pair(names, typed)
         for key, amount in given.items():
-            wish = result.get(key, Wish())
-            if pair in wish.by_pair:
+            if pair in result.setdefault(key, {}):
                 amount.fail(f"{' and '.join(sites.sites_of_pair(pair))} are given a {key} twice")
-            result[key] = replace(wish, by_pair={**wish.by_pair, pair: amount.parse(of_links[key].parse)})
+            result[key][pair] = amount.parse(of_links[key].parse)
     return result
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
-from msgspec.structs import replace
 
 from bpfkit.config.text import NO_BREAK_SPACE, read_text, shown
 from bpfkit.config.value import Value

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn, TypeVar
-
-from msgspec import Struct
-from msgspec.structs import replace
 
 from bpfkit.common.parse import parse_boolean, parse_choice, parse_integer, parse_number
 from bpfkit.common.spelling import suggestion
@@ -18,7 +16,8 @@ from bpfkit.errors import InputError
 T = TypeVar("T")
 
 
-class Value(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)  # no Struct, because the Ansible plugin has no msgspec
+class Value:
     """Scalars stay text until the key that holds them says what they are."""
 
     data: str | list[Value] | dict[str, Value]

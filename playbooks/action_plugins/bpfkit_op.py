@@ -39,8 +39,7 @@ from bpfkit.errors import BpfkitError, InputError, Problem
 from bpfkit.protocol.frames import Call, Frame, Handover
 from bpfkit.remote.wire import bundle, frames
 from bpfkit.remote.wire.plays import Play
-from bpfkit.remote.wire.sites import Seat
-from bpfkit.remote.wire.variables import HOST_SETTINGS, JOB_SETTINGS, Variables, read_host, read_request
+from bpfkit.remote.wire.variables import HOST_SETTINGS, JOB_SETTINGS, Seat, Variables, read_host, read_request
 
 # Ansible forks a worker for each host, and none of them should do this again.
 bundle.host_program(compiled=True)

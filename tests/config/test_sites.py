@@ -13,8 +13,7 @@ from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import KINDS
 from bpfkit.records.record import whole_job
 from bpfkit.records.run import Run
-from bpfkit.remote.wire.sites import Seat
-from bpfkit.remote.wire.variables import read_request
+from bpfkit.remote.wire.variables import Seat, read_request
 from bpfkit.runs.job_spec import asks_of, spec_of
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.objections import refuse_idle_levels
@@ -106,6 +105,14 @@ def test_a_playbook_asks_what_the_command_line_does():
     ask = {"kind": "tc", "value": 5 * G, "towards": {"n3": 5 * G, "n4": 5 * G}, "by_site": {"b": 5 * G}}
     assert read_request("check_job", given, seat)["conditions"] == [ask]
     assert asked(sites=TWO, bandwidth=1, between=between)["n1"] == [ask]
+
+
+def test_a_playbooks_pairs_may_have_exponents_and_their_slips_are_named():
+    seat = Seat("n1", ["n1", "n3"], {"all": ["n1", "n3"]}, lambda name: [name])
+    given = {"job": {}, "sites": {"a": "n1", "b": "n3"}, "between": [{"sites": "a,b", "bandwidth": "5e-2"}]}
+    assert read_request("check_job", given, seat)["conditions"][0]["value"] == G // 20
+    with pytest.raises(InputError, match="between: 'b' is not one of the sites"):
+        read_request("check_job", given | {"sites": {"a": "n1", "c": "n3"}}, seat)
 
 
 def test_unequal_hosts_are_asked_and_recorded_as_such(tmp_path):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from bpfkit.config.axes import Point, Variation
 from bpfkit.config.axes._named import NamedAxis
-from bpfkit.config.settings import variable_name
+from bpfkit.config.commands import variable_name
 from bpfkit.config.value import Value
 
 

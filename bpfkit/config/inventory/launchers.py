@@ -1,6 +1,6 @@
 """The cluster files of bpf_launcher (cfg.json) and DeepPool (clusterConfig.json)."""
 
-from msgspec.structs import replace
+from dataclasses import replace
 
 from bpfkit.common.spelling import closest
 from bpfkit.config.inventory.hostlist import read_hosts

@@ -11,7 +11,7 @@ from msgspec import convert
 from bpfkit.common.parse import parse_duration, parse_size
 from bpfkit.common.registry import module_names
 from bpfkit.common.spelling import closest, suggestion
-from bpfkit.config import settings
+from bpfkit.config import commands, settings
 from bpfkit.config.host import Host, Slots
 from bpfkit.config.inventory.listing import ListedHost
 from bpfkit.config.value import Value
@@ -55,7 +55,7 @@ def _ssh_args(given: Mapping[str, Value]) -> list[str]:
     if key := next((given[name] for name in _KEY_FILES if name in given), None):
         args += ["-i", os.path.abspath(os.path.expanduser(key.text()))]
     for value in (given[name] for name in _SSH_ARGS if name in given):
-        words = settings.split_words(value)
+        words = commands.split_words(value)
         # ssh would take a stray word for the host to connect to.
         for before, word in itertools.pairwise(["", *words]):
             if not word.startswith("-") and not before.startswith("-"):
@@ -119,7 +119,7 @@ _FIELDS: settings.Keys = {
     "bpfkit_image": ("image", settings.read_image),
     "bpfkit_runtime": ("runtime", settings.read_runtime),
     "bpfkit_mounts": ("mounts", lambda value: settings.read_mounts(value, allow_relative=False)),
-    "bpfkit_env": ("env", settings.read_env),
+    "bpfkit_env": ("env", commands.read_env),
     "bpfkit_dir": ("dir", _folder),
     "bpfkit_grace_s": ("grace_s", lambda value: value.parse(parse_duration)),
     "bpfkit_slots": ("slots", _slots),

@@ -1,31 +1,30 @@
 """From a playbook's variables, as people write them, to the host program's requests.
 
-Rates, GPU lists and mounts are read by the parsers that read the command line's flags.
+They are read by the parsers that read bpfkit.yml and the command line's flags.
 """
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
-from bpfkit.assets import asset
-from bpfkit.common import defaults, image_names, profilers
+from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
 from bpfkit.common.parse import parse_boolean, parse_duration, parse_gpus, parse_mount, parse_size
 from bpfkit.common.spelling import suggestion
+from bpfkit.config.profiler import load_profiler
+from bpfkit.config.sites import read_pairs, read_sites
+from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_for, quantities
 from bpfkit.host.conditions.links import limiters
 from bpfkit.host.conditions.quantity import Quantity
-from bpfkit.host.conditions.sites import Sites, ask_of
+from bpfkit.host.conditions.sites import Sites, ask_of, members
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.conditions import Ask
 from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
-from bpfkit.protocol.jobs import ProfilerSpec
-from bpfkit.remote.wire.sites import Seat, read_pairs, read_sites
 
 Variables = dict[str, Any]  # whatever the user and the roles have written
 
@@ -36,6 +35,20 @@ JOB_SETTINGS = {one.key: one for one in SETTINGS if one.parse and one.parse is n
 # Operations demand these, and a task of the user's own may leave them out.
 _UNLESS_GIVEN: Variables = {"run": None, "wait_s": 0, "force": False, "install": False}
 _BOOLEANS = {"on": "yes", "1": "yes", "off": "no", "0": "no"}  # as Ansible also spells them
+
+
+class Seat(NamedTuple):
+    """A host's place in its play."""
+
+    host: str
+    play_hosts: Sequence[str]
+    groups: Mapping[str, Sequence[str]]  # `all` is one of them
+    expand: Callable[[str], list[str]]  # lists the names in a range
+
+    def members(self, word: str) -> Iterable[str]:
+        return members(word, self.groups["all"], self.groups, self.expand)
+
+
 _ALONE = Seat("", [], {"all": []}, lambda name: [name])
 
 
@@ -50,7 +63,7 @@ def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
     if "job" in request:
         job = request["job"] = _read_known(request["job"]) | _read_settings(request.pop("settings", {}))
         if job.get("profile"):
-            job["profiler"] = _profiler(job["profile"])
+            job["profiler"] = load_profiler(job["profile"])
         values = _job_values(request.pop("quantities", {}))
         layout = _Layout.of(request, seat)
         limiter = job.get("limiter", defaults.LIMITER)
@@ -76,14 +89,10 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, request: Variables, seat: Seat) -> Self:
-        given = request.get("sites", [])
-        typed = read_pairs(request.get("between", []), given)
-        by_pair = {
-            quantity: {pair: quantity.parse(_as_text(value)) for pair, value in typed[quantity.key].items()}
-            for quantity in quantities()
-            if quantity.is_of_links
-        }
-        return cls(seat.host, read_sites(given, seat), by_pair)
+        typed = read_sites(Value.of(request.get("sites") or [], "sites"))
+        pairs = read_pairs(Value.of(_without_exponents(request.get("between", [])), "between"), typed)
+        by_pair = {q: pairs.get(q.key, {}) for q in quantities() if q.is_of_links}
+        return cls(seat.host, typed.divide(seat.play_hosts, seat.members) if typed else {}, by_pair)
 
     def ask(self, kind: AnyKind, value: float | None) -> Ask | None:
         by_pair = self.by_pair.get(kind.quantity, {}) if kind.quantity else {}
@@ -147,6 +156,12 @@ def _as_text(typed: object) -> str:
     return format(Decimal(text), "f") if has_exponent else text
 
 
+def _without_exponents(typed: object) -> object:
+    if isinstance(typed, Mapping):
+        return {key: _without_exponents(value) for key, value in typed.items()}
+    return list(map(_without_exponents, typed)) if isinstance(typed, list) else _as_text(typed)
+
+
 def _choice(value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"unknown value {value!r}. {suggestion(value, choices)}")
@@ -179,24 +194,6 @@ def _mounts(value: str | list[str | MountSpec]) -> list[MountSpec]:
 
 def _env(value: Mapping[str, object]) -> dict[str, str]:
     return {name: str(text) for name, text in value.items()}
-
-
-def _profiler(name: str) -> ProfilerSpec:
-    import yaml  # Ansible brings it
-
-    file = profilers.profiler_file(name, Path.cwd(), shipped=asset("collect"))
-    given = yaml.safe_load(file.read_text())
-    if not given or not isinstance(given, dict):
-        raise InputError(f"{file}: this is not a profiler. Give it env, wrap or hook")
-    for key in given:
-        if key not in profilers.KEYS:
-            raise InputError(f"{file}: unknown key {key!r}. {suggestion(str(key), profilers.KEYS)}")
-    return {
-        "description": given.get("description", "").strip(),
-        "env": _env(given.get("env") or {}),
-        "wrap": _command(given.get("wrap") or []),
-        "hook": _choice(given["hook"], profilers.HOOKS) if given.get("hook") else None,
-    }
 
 
 _READERS: dict[str, Callable[[Any], object]] = {

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, convert, structs
 
 from bpfkit.common.job_settings import SETTINGS
-from bpfkit.config import settings
+from bpfkit.config import commands, settings
 from bpfkit.config.job import Job
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
@@ -104,7 +104,7 @@ class Submission(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
         if job.steps is not None and not 0 < job.steps < 1 << 62:
             raise InputError(f"{job.steps} is not a number of steps")
         for name in job.env:
-            settings.variable_name(name, Value.of(name, "env"))
+            commands.variable_name(name, Value.of(name, "env"))
         if job.name is not None:
             settings.read_name(Value.of(job.name, "name"))
         if job.image is not None:

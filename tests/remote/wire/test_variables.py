@@ -30,8 +30,8 @@ def test_a_profiler_of_the_projects_own(own, name):
     ("name", "text", "message"),
     [
         ("torhc", "", "unknown profiler 'torhc'. Did you mean 'torch'"),
-        ("own", "", "own.yml: this is not a profiler"),
-        ("own", "envs: {}", "own.yml: unknown key 'envs'. Did you mean 'env'"),
+        ("own", "", "own.yml:1: the profiler is empty"),
+        ("own", "envs: {}", "own.yml:1: unknown key 'envs'. Did you mean 'env'"),
         ("own", "hook: jaxx", "unknown value 'jaxx'. Did you mean 'jax'"),
     ],
 )
