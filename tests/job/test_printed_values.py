@@ -123,3 +123,24 @@ def test_limits_and_signals_hold_under_a_pattern_that_never_ends(start, timeout_
         host.process.send_signal(signal.SIGTERM)
     host.ends(143, "stopped")
     assert not (host.control / "output.json").exists()
+
+
+@pytest.mark.parametrize(("rank0", "counts"), [("pass", 1), ("print('loss:', 5 - step)", 0)])
+def test_a_higher_rank_ends_the_job_only_if_no_lower_one_gives_the_metric(start, rank0, counts):
+    script = f"""
+import os, pathlib, time, bpfkit
+for step in bpfkit.steps(range(1, 10**6)):
+    if os.environ["RANK"] == "1":
+        print("loss: 0")
+        pathlib.Path("printed").touch()
+    else:
+        while not os.path.exists("printed"):
+            time.sleep(0.01)
+        time.sleep(0.1)
+        {rank0}
+    time.sleep(0.01)
+"""
+    until = {"metric": "loss", "relation": "<=", "bound": 0}
+    host = start(script, nproc=(2,), metrics=LOSS, until=until).ends()
+    seen = json.loads((host.control / "target.json").read_text())
+    assert (seen["rank"], seen["step"]) == (counts, 1 if counts else 5)

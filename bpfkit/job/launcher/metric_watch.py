@@ -22,6 +22,7 @@ from bpfkit.job.rank.metric_log import metric_line
 from bpfkit.job.writing import write_json
 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
+_LOWER_RANKS_FOLLOW_WITHIN_S = 2.0  # with their first value, which then counts instead
 _SEARCHED_FOR_NEAREST_BYTES = 128 << 10
 
 
@@ -54,7 +55,10 @@ class MetricWatch:
     @property
     def ends_the_job(self) -> bool:
         """Whether the target is reached. Only the first host knows that no other has a lower rank."""
-        return self._spec.first_rank == 0 and self._sighting is not None and self._sighting.time is not None
+        seen = self._sighting
+        if self._spec.first_rank != 0 or seen is None or seen.time is None:
+            return False
+        return seen.rank == 0 or time.time() > seen.time + _LOWER_RANKS_FOLLOW_WITHIN_S
 
     def look(self) -> bool:
         """Read a piece of what is new. Returns whether there was any."""
