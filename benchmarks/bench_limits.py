@@ -1,7 +1,8 @@
-"""How closely a tc limit holds, `net check` beside iperf3, and control traffic under the lowest limit."""
+"""How closely a tc limit holds for streams and messages, and control traffic under the lowest limit."""
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,11 @@ from pathlib import Path
 from benchmarks.timing import side_by_side, verdict
 from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
 from bpfkit.lab import Lab
+from tests.harness.wire import Wire, on_the_wire_ms
 
 RATES_MBIT = (100, 1000)
+MESSAGE_RATES_MBIT = (10, 100)
+MESSAGE_BYTES = (400, 4_000, 40_000, 250_000, 4_000_000)
 SECONDS = 3
 TRACE_MB = 20  # incompressible: through a limit of 1 Mbit/s this would take minutes
 
@@ -65,6 +69,35 @@ class Bench:
                 ),
             ]
         )
+
+    @property
+    def wire(self) -> Wire:
+        return Wire(
+            *((f"/proc/{self.lab._inside(host.name).pid}/ns/net", host.address) for host in self.lab.hosts)
+        )
+
+    def messages_take_their_time(self, mbit: int, latency_ms: int = 0) -> bool:
+        """Send a message and its echo. Under a latency, only those that fit TCP's first window."""
+        print(f"tc add {mbit}mbit --latency {latency_ms}ms")
+        self.bpfkit("tc", "add", f"{mbit}mbit", "--latency", f"{latency_ms}ms")
+        met = []
+        for size in MESSAGE_BYTES[:2] if latency_ms else MESSAGE_BYTES:
+            expected = 2 * on_the_wire_ms(size, mbit * 1e6)
+            count = min(round(2000 / expected) | 1, 21)
+            took = statistics.median(self.wire.exchanges_ms(size, count)) - latency_ms
+            what = f"{size / 1000:g} kB: {took:.2f} ms for {expected:.2f}, ms off"
+            met.append(verdict(what, abs(took - expected), at_most=round(max(0.1 * expected, 1), 1)))
+        return all(met)
+
+    def jitter_keeps_the_mean(self) -> bool:
+        print("tc add unlimited --latency 20ms --jitter 20ms")
+        self.bpfkit("tc", "add", "unlimited", "--latency", "20ms", "--jitter", "20ms")
+        one_by_one, dense = self.wire.round_trips_ms(150), self.wire.stream_round_trips_ms(6000, 0.0003)
+        met = [
+            verdict(f"{name}, mean round trip, ms off", abs(statistics.mean(times) - 20), at_most=2)
+            for name, times in (("one packet at a time", one_by_one), ("a dense stream", dense))
+        ]
+        return all(met)
 
     def holds_under_latency(self) -> bool:
         print("tc add 100mbit --latency 40ms")
@@ -126,7 +159,9 @@ def main() -> bool:
         folders = [Path(scratch, name) for name in ("free", "limited")]
         try:
             free, limited = (Bench(Lab.up(folder / "lab", docker=False), folder) for folder in folders)
-            held = [limited.holds(mbit) for mbit in RATES_MBIT]
+            held = [limited.messages_take_their_time(10, latency_ms=20), limited.jitter_keeps_the_mean()]
+            held += [limited.messages_take_their_time(mbit) for mbit in MESSAGE_RATES_MBIT]
+            held += [limited.holds(mbit) for mbit in RATES_MBIT]
             held += [limited.holds_under_latency(), limited.carries_the_highest_rate()]
             limited.bpfkit("reset")
             return control_is_spared(free, limited) and all(held)

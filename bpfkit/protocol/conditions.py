@@ -51,15 +51,16 @@ class Setting(Whereabouts):
 
 
 class Delayed(TypedDict):
-    """What the packets under a latency, a jitter or a loss have met so far, and what bounds their rate."""
+    """What the packets that a condition holds back have met so far, and what bounds their rate."""
 
     packets: int
     lost: int
     overflowed: int
     late_s: float
-    is_uniform: bool  # whether all peers have the same value
-    tcp_buffer_bytes: int | None
-    link_bps: int | None
+    # Only a latency, a jitter and a loss have these.
+    is_uniform: NotRequired[bool]  # whether all peers have the same value
+    tcp_buffer_bytes: NotRequired[int | None]
+    link_bps: NotRequired[int | None]
 
 
 class Observation(TypedDict, total=False):

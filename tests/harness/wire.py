@@ -46,6 +46,42 @@ class Wire:
                 with server.accept()[0] as far:
                     return min(_there_and_back(near, far, 5))
 
+    def exchanges_ms(self, size, count, pause_s=0.01):
+        """Time a message over TCP and its echo, each time after both directions have been idle."""
+        with (
+            socket_in(*self.far, socket.SOCK_STREAM) as server,
+            socket_in(*self.near, socket.SOCK_STREAM) as near,
+        ):
+            server.listen()
+            near.connect(server.getsockname())
+            with server.accept()[0] as far, ThreadPoolExecutor(1) as thread:
+                for end in (near, far):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    end.settimeout(30)
+                thread.submit(lambda: [far.sendall(_receive(far, size)) for _ in range(count)])
+                times = []
+                for _ in range(count):
+                    time.sleep(pause_s)
+                    began = time.perf_counter()
+                    near.sendall(bytes(size))
+                    _receive(near, size)
+                    times.append(1000 * (time.perf_counter() - began))
+                return times
+
+    def stream_round_trips_ms(self, count, every_s):
+        """Send datagrams without waiting for their echoes, and time each."""
+        with socket_in(*self.near) as near, socket_in(*self.far) as far, ThreadPoolExecutor(2) as threads:
+            near.connect(far.getsockname())
+            far.connect(near.getsockname())
+            threads.submit(lambda: [far.send(far.recv(99)) for _ in range(count)])
+            times = threads.submit(
+                lambda: [-1000 * (float(near.recv(99)) - time.perf_counter()) for _ in range(count)]
+            )
+            for _ in range(count):
+                near.send(str(time.perf_counter()).encode())
+                time.sleep(every_s)
+            return times.result()
+
     def handshake_ms(self):
         """Time a connection from the client's second packet, a bare acknowledgement, until it is accepted."""
         with socket_in(*self.far, socket.SOCK_STREAM) as server:
@@ -74,6 +110,21 @@ class Wire:
         """Give the percentage that was lost, and the number of bursts that were lost whole."""
         arrived = Counter(self.arrivals(bursts))
         return 100 * (1 - arrived.total() / (bursts * BURST)), bursts - len(arrived)
+
+
+def on_the_wire_ms(size, rate_bps, header_bytes=66):
+    """A TCP message's time on an Ethernet link, whose frames have 1514 bytes."""
+    frames = -(-size // (1514 - header_bytes))
+    return 8000 * (size + frames * header_bytes) / rate_bps
+
+
+def _receive(end, size):
+    message = bytearray()
+    while len(message) < size:
+        part = end.recv(min(size - len(message), 1 << 16))
+        assert part, "the other end has closed"
+        message += part
+    return message
 
 
 def _there_and_back(near, far, count):

@@ -9,7 +9,7 @@ from bpfkit.traces.analysis import read_model
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.prediction import Condition, knee_bps, predict_point
 from bpfkit.traces.replay.program import NotReplayable
-from bpfkit.traces.replay.wire import Wire
+from bpfkit.traces.replay.wire import Wire, head_start_ns
 from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import write_run
 
@@ -19,8 +19,8 @@ TRANSFER_MS = 1
 
 
 def wire_ms(size, bps):
-    """What tc takes for so many bytes: 1448 of them in each frame of 1514, and the first 2 ms free."""
-    return 8000 * size * 1514 / 1448 / bps - 2
+    """What a link takes for so many bytes: 1448 of them in each frame of 1514."""
+    return 8000 * size * 1514 / 1448 / bps
 
 
 class Rank:
@@ -177,7 +177,7 @@ def test_without_its_straggler_a_job_goes_at_the_others_pace(tmp_path):
 
 def test_the_knee_is_where_a_tenth_is_lost(tmp_path):
     model = blocking(tmp_path, [98, 98], size=10**7)
-    by_hand = 8000 * 1e7 * 1514 / 1448 / (10 + 2 + 0.5)  # the burst is free, and half of the 1 ms is overhead
+    by_hand = 8000 * 1e7 * 1514 / 1448 / (10 + 0.5)  # half of the 1 ms is overhead
     assert knee_bps(model, Condition(None, None, None, None)) == pytest.approx(by_hand, rel=0.1)
 
 
@@ -196,13 +196,19 @@ def test_what_cannot_be_known_is_refused(tmp_path, compute_ms, condition, reason
 
 def test_flows_share_only_the_links_that_they_have_in_common():
     wire, burst = Wire(), 2e6
-    wire.begin(0, 0, 100 + burst, ["a"])
-    wire.begin(1, 0, 300, ["a"])
-    wire.begin(2, 0, 150 + burst, ["b"])
+    wire.begin(0, 0, 100 + burst, ["a"], burst)
+    wire.begin(1, 0, 300, ["a"], burst)
+    wire.begin(2, 0, 150 + burst, ["b"], burst)
     assert [(wire.end_next(), wire.now) for _ in range(3)] == [(2, 150), (0, 200), (1, 400)]
+
+
+def test_the_head_start_is_what_the_lab_shows():
+    """Half of what an exchange of 250 kB gained there, in ms."""
+    found = [head_start_ns(mbit * MBIT) / 1e6 for mbit in (10, 100, 500, 1000)]
+    assert found == pytest.approx([0, 0.31, 0.22, 0.75], abs=0.1)
 
 
 def test_word_that_a_receiver_is_ready_waits_behind_its_own_data():
     wire = Wire()
-    wire.begin(0, 0, 2e6 + 500, ["a"])
+    wire.begin(0, 0, 500, ["a"])
     assert (wire.backlog_ns(100, "a"), wire.backlog_ns(100, "b")) == (400, 0)

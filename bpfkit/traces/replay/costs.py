@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.host.conditions.kinds.tc import queue_bytes
+from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.traces.replay.algorithms import NOTICE, Shape, bytes_out_of_a_host, round_trips
 from bpfkit.traces.replay.graph import Graph, Transfer
 from bpfkit.traces.replay.program import Work
-from bpfkit.traces.replay.wire import Wire, alone_ns
+from bpfkit.traces.replay.wire import Wire, alone_ns, head_start_ns
 
 # The share of a kernel's time that follows the core clock: the least, the likeliest and the most.
 CLOCK_SHARES = {
@@ -58,6 +58,7 @@ class Cost(NamedTuple):
     after_ns: float
     floor_ns: float
     most_queued_ns: float = 0  # Of a notice, which has no bytes to speak of.
+    head_start_ns: float = 0
 
 
 def stretch_at(clock_ratio: float, share: float) -> float:
@@ -87,7 +88,7 @@ def transfer_costs(
     graph: Graph, calibrations: Sequence[Calibration], recorded: Scenario, scenario: Scenario
 ) -> list[Cost]:
     ratios = {shape: _traffic(shape, recorded, scenario) for shape in {one.shape for one in graph.transfers}}
-    costs = []
+    costs, head_start = [], head_start_ns(scenario.bandwidth_bps)
     for transfer, (floor_ns, overhead_ns, bytes_ratio) in zip(graph.transfers, calibrations, strict=True):
         sent, growth, hop_growth, delay_ns = ratios[transfer.shape]
         wire_ns = alone_ns(sent * bytes_ratio, scenario.bandwidth_bps)
@@ -99,9 +100,11 @@ def transfer_costs(
         if transfer.shape.op == NOTICE:
             costs.append(Cost(0, 5e5 * scenario.latency_ms, 0, _queue_ns(scenario.bandwidth_bps)))
         elif scenario.overlaps_latency:
-            costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns)))
+            costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns), head_start_ns=head_start))
         else:
-            costs.append(Cost(wire_ns, max(after_ns + delay_ns, 0), floor_ns + delay_ns))
+            costs.append(
+                Cost(wire_ns, max(after_ns + delay_ns, 0), floor_ns + delay_ns, head_start_ns=head_start)
+            )
     return costs
 
 
@@ -111,7 +114,7 @@ def _overhead_growth(recorded: Scenario, scenario: Scenario) -> float:
 
 
 def _queue_ns(limit_bps: float) -> float:
-    return 8e9 * queue_bytes(int(limit_bps)) / limit_bps if math.isfinite(limit_bps) else 0
+    return 8e9 * Bucket(round(limit_bps)).queue_bytes / limit_bps if math.isfinite(limit_bps) else 0
 
 
 def _traffic(shape: Shape, recorded: Scenario, scenario: Scenario) -> tuple[float, float, float, float]:
@@ -190,7 +193,8 @@ def _busy_periods(transfers: Sequence[Transfer], limit_bps: float) -> Iterator[d
         while wire.next_end() <= one.recorded_ready:
             flow = wire.end_next()
             ends[flow] = wire.now
-        wire.begin(index, one.recorded_ready, alone_ns(bytes_out_of_a_host(one.shape), limit_bps), one.links)
+        length_ns = alone_ns(bytes_out_of_a_host(one.shape), limit_bps)
+        wire.begin(index, one.recorded_ready, length_ns, one.links)
     while len(ends) < len(crossing):
         flow = wire.end_next()
         ends[flow] = wire.now

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from bpfkit.host.conditions.bucket import Bucket
+
 PAYLOAD_SHARE = 1448 / 1514  # tc counts the headers of each packet.
-_BURST_NS = 2e6  # What a link that was idle lets through at once.
 
 
 class Wire:
@@ -18,10 +19,13 @@ class Wire:
         self._users = Counter[Hashable]()
         self._idle_since: dict[Hashable, float] = {}
 
-    def begin(self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable]) -> None:
+    def begin(
+        self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable], head_start_ns: float = 0
+    ) -> None:
+        """Start a flow. It gains the time for which its links were idle, up to `head_start_ns`."""
         self._advance(at)
         saved_up = min(
-            0 if self._users[link] else min(self.now - self._idle_since.get(link, -math.inf), _BURST_NS)
+            0 if self._users[link] else min(self.now - self._idle_since.get(link, -math.inf), head_start_ns)
             for link in links
         )
         self._left[flow] = max(alone_ns - saved_up, 0)
@@ -56,6 +60,11 @@ class Wire:
 
     def _sharers(self, flow: int) -> int:
         return max(self._users[link] for link in self._links[flow])
+
+
+def head_start_ns(limit_bps: float) -> float:
+    """Tell how much of a message an idle tc limit lets through at once."""
+    return 1e9 * Bucket(round(limit_bps)).head_start_s if math.isfinite(limit_bps) else 0
 
 
 def alone_ns(size_bytes: float, limit_bps: float) -> float:

@@ -55,6 +55,8 @@ shell(
         'address add {NEIGHBOUR}/24 dev eth0' \\
         'address add {PEER6}/64 dev eth0 nodad' | ip -n far -batch -"""
 )
+# Read from the shared root, these can take longer to load than bpfkit waits for them.
+shell("modprobe -a sch_netem nfnetlink_queue nft_compat xt_NFQUEUE xt_tcpudp xt_length")
 seen = {"before": state(), "bare_ms": min(wire(PEER).round_trips_ms(50)), "least_ms": {}}
 for latency in (10, 40, 100):
     seen["in_force"] = add(latency=latency)
@@ -63,13 +65,18 @@ seen["ipv6_ms"] = min(wire(PEER6, HERE6).round_trips_ms())
 seen["neighbour_ms"] = min(wire(NEIGHBOUR).round_trips_ms())
 seen["nfs_ms"] = wire(PEER).least_over_tcp_ms(2049)
 add(latency=40, jitter=20)
+seen["jittered"] = read_again()["latency"]["setting"]["delayed_by"], state()
 seen["jittered_ms"] = wire(PEER).round_trips_ms(60)
 seen["arrivals"] = wire(PEER).arrivals(50)
-add(loss=2)
+changes.reset_conditions(HOST, {})
+add(latency=40, loss=2)
 seen["loss"] = wire(PEER).loss()
 seen["entries"] = read_again()
 shell("tc qdisc del dev eth0 ingress")
 seen["tampered"] = read_again()["latency"]["drift"]
+changes.reset_conditions(HOST, {})
+add(tc=10**7)
+seen["exchange_ms"] = min(wire(PEER).exchanges_ms(4000, 3))
 changes.reset_conditions(HOST, {})
 seen["after"] = state()
 print(json.dumps(seen))

@@ -1,5 +1,6 @@
 """tc and iptables, on real hosts."""
 
+import json
 import random
 import re
 
@@ -7,7 +8,8 @@ import pytest
 
 from bpfkit.admin.net_check import measure_links
 from bpfkit.errors import BpfkitError, InputError
-from tests.harness import GBIT, MBIT, STANDINS, Workspace
+from tests.harness import GBIT, MBIT, STANDINS, Workspace, eventually
+from tests.harness.wire import on_the_wire_ms
 
 # Prints how many of argv[2] connections to a closed port were answered at once.
 KNOCK = """
@@ -128,6 +130,32 @@ def test_throughput_follows_each_hosts_rate(site):
         ("node2", 20 * MBIT),
     ]
     assert 0 < slow["measured_bps"] < 25 * MBIT < fast["measured_bps"] < 220 * MBIT
+
+
+@pytest.mark.parametrize(
+    ("rate", "sizes", "latency_ms"),
+    [(10 * MBIT, (1000, 4000, 40_000), 0), (100 * MBIT, (40_000, 250_000), 0), (2 * MBIT, (1000, 4000), 10)],
+)
+def test_no_message_is_faster_than_on_a_link(site, rate, sizes, latency_ms):
+    """A lower bound only, which load cannot break. benchmarks/bench_limits.py has both."""
+    site.direct.add(tc=rate, **({"latency": latency_ms} if latency_ms else {}))
+    for address, header_bytes in (("address", 66), ("address6", 86)):
+        for size in sizes:
+            least = min(site.direct.wire(address=address).exchanges_ms(size, 3))
+            assert least > latency_ms + 2 * on_the_wire_ms(size, rate, header_bytes) - 1
+    assert site.direct.wire().least_over_tcp_ms(2049) < 5
+
+
+def test_a_dead_serializer_voids_the_run_and_leaves_nothing_behind(site):
+    before = site.hosts.network_state()
+    run = site.direct.start(bandwidth="20mbit")
+    site.direct.await_samples(run)
+    pid = json.loads(site.lab.path("node1", "/run/bpfkit/serializer-eth0.json").read_text())["pid"]
+    site.lab.run("node1", f"kill -9 {pid}")
+    assert any("the serializer has ended" in why for why in site.direct.finish(run)["result"]["reasons"])
+    eventually(lambda: not any(map(site.hosts.ledger, site.hosts.names)))
+    assert site.hosts.network_state() == before
+    assert "eth0" not in "".join(site.hosts.everywhere("ls /run/bpfkit"))
 
 
 def test_iptables_polices_bytes_and_says_what_it_rounded(site):

@@ -60,7 +60,13 @@ def test_ipv6_is_delayed_but_not_nfs_or_the_own_site(seen):
     assert seen["nfs_ms"] < 5 and seen["neighbour_ms"] < seen["bare_ms"] + 1
 
 
-def test_jitter_spreads_the_delay_and_keeps_the_order(seen):
+def test_a_slow_limit_holds_a_message_for_its_time_on_this_kernel_too(seen):
+    assert seen["exchange_ms"] > 3.3  # 4 kB at 10 Mbit/s, one way
+
+
+def test_the_delay_line_takes_over_for_a_jitter_and_keeps_the_order(seen):
+    method, state = seen["jittered"]
+    assert method == "nfqueue" and "netem" not in state
     assert 10 < min(seen["jittered_ms"]) < 16 and max(seen["jittered_ms"]) > 26
     assert len(seen["arrivals"]) == 1000 and seen["arrivals"] == sorted(seen["arrivals"])
 
@@ -71,7 +77,6 @@ def test_packets_are_lost_one_by_one_and_counted(seen):
     assert seen["entries"]["loss"]["delayed"]["lost"] == round(200 * percent)
     assert {kind: entry["read_back"] for kind, entry in seen["entries"].items()} == {
         "latency": 40,
-        "jitter": 20,
         "loss": 2,
     }
 

@@ -10,11 +10,12 @@ from bpfkit.errors import BadInput
 from bpfkit.host import network
 from bpfkit.host.conditions.delays import layout as layouts
 from bpfkit.host.conditions.delays import netem, proof
-from bpfkit.host.conditions.delays.layout import Counts, Found, Lane, Layout, Method, OwnWork, own_work
+from bpfkit.host.conditions.delays.layout import Counts, Found, Lane, Layout, Method
 from bpfkit.host.conditions.delays.nfqueue import Nfqueue
-from bpfkit.host.conditions.delays.quantities import refuse_conflicts
+from bpfkit.host.conditions.delays.quantities import JITTER, refuse_conflicts
 from bpfkit.host.conditions.kinds import Proof, kind_named
 from bpfkit.host.conditions.links import SocketCondition, towards_peers, traffic_through
+from bpfkit.host.conditions.own_work import own_work, remove_files
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.tools import Command
 
@@ -75,7 +76,9 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
                 f"a latency or a loss is set on {layout.interface}, and a host takes them on one interface",
                 "see `bpfkit tc info`, and wait for it or remove it with `bpfkit tc reset`",
             )
-        if layout:
+        if any(kind_named(one["kind"]).quantity == JITTER for one in whole_change(scope)["conditions"]):
+            setting["delayed_by"] = "nfqueue"
+        elif layout:
             setting["delayed_by"] = layout.method
         else:
             setting["delayed_by"] = "netem" if netem.is_usable(interface) else "nfqueue"
@@ -97,7 +100,10 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
         """Add this setting to what the other kinds have."""
         layout = state.layout or Layout(setting["delayed_by"], setting["interface"], [], {})
         spared = sorted({*layout.spared_ports, *setting["spared_ports"]})
-        return layout._replace(spared_ports=spared).with_values(self.quantity.field, values_by_peer(setting))
+        layout = layout._replace(spared_ports=spared).with_values(
+            self.quantity.field, values_by_peer(setting)
+        )
+        return layout.made_by(setting["delayed_by"])
 
     def way_back(self, resource: str, state: Delays) -> Nothing:
         return {}
@@ -113,16 +119,10 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
             return []
         rest = state.layout.with_values(self.quantity.field, {})
         if rest.is_idle:
-            forget = own_work(f"remove {layouts.FILE}", lambda: layouts.remove_files(layouts.FILE))
+            forget = own_work(f"remove {layouts.FILE}", lambda: remove_files(layouts.FILE))
             return [*state.found.removal, forget]
         is_gone = rest == state.layout and not any(map(self._own, state.found.lanes.values()))
         return [] if is_gone else _way_to(rest, state)
-
-    def execute(self, command: Command) -> None:
-        if isinstance(command, OwnWork):
-            command.work()
-        else:
-            super().execute(command)
 
     def mismatch(self, state: Delays, setting: PeerSetting) -> str | None:
         if not state.layout or state.found.fault:
@@ -205,6 +205,6 @@ def _way_to(wanted: Layout, state: Delays) -> list[Command]:
     )
     note = own_work(f"note in {layouts.FILE}: {shown}", lambda: layouts.save(wanted))
     method = _METHODS[wanted.method]
-    if state.found.fault:
+    if state.found.fault or (state.layout and state.layout.method != wanted.method):
         return [*state.found.removal, note, *method.plan(None, wanted)]
     return [note, *method.plan(state.layout, wanted)]

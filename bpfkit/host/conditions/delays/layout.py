@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.files import read_json, write_json
 from bpfkit.host.conditions.ledger import FOLDER
@@ -46,7 +44,12 @@ class Layout(NamedTuple):
         """Set one field of every lane. A peer that is not named gets zero."""
         lanes = {**dict.fromkeys([*self.lanes, *by_peer], Lane()), **self.lanes}
         changed = {peer: lane._replace(**{field: by_peer.get(peer, 0)}) for peer, lane in lanes.items()}
-        return self._replace(lanes=changed)
+        return self._replace(lanes=changed).made_by(self.method)
+
+    def made_by(self, method: DelayMethod) -> Layout:
+        """netem keeps jittered packets in order only by holding them longer, which raises the mean."""
+        has_jitter = any(lane.jitter_ms for lane in self.lanes.values())
+        return self._replace(method="nfqueue" if has_jitter else method)
 
     @property
     def is_idle(self) -> bool:
@@ -60,7 +63,7 @@ class Counts(NamedTuple):
     packets: int = 0
     lost: int = 0  # on purpose
     overflowed: int = 0
-    late_s: float = 0  # beyond their time, summed over the packets
+    late_s: float = 0  # beyond the mean delay that was asked for, summed over the packets
 
 
 class Found(NamedTuple):
@@ -81,21 +84,6 @@ class Method(ABC):
         """Plan the way from a layout that is whole, or from nothing."""
 
 
-class OwnWork(Command):
-    """A step that is no program's. A dry run shows it as a comment."""
-
-    work: Callable[[], object]
-
-    def __str__(self) -> str:
-        return f"# {self.argv[0]}"
-
-
-def own_work(description: str, work: Callable[[], object]) -> OwnWork:
-    step = OwnWork([description])
-    step.work = work
-    return step
-
-
 def load() -> Layout | None:
     stored = read_json(FILE)
     if stored is None:
@@ -106,9 +94,3 @@ def load() -> Layout | None:
 
 def save(layout: Layout) -> None:
     write_json(FILE, layout._asdict(), 0o644)
-
-
-def remove_files(*paths: str) -> None:
-    for path in paths:
-        with suppress(FileNotFoundError):
-            os.unlink(path)

@@ -105,8 +105,8 @@ class Netem(Method):
 
 
 def _netem(lane: Lane) -> str:
-    # With any rate at all, netem keeps the packets in their order.
-    delay = f"delay {lane.one_way_s * 1e6:.0f}us {lane.spread_s * 1e6:.0f}us"
+    # With any rate at all, netem keeps the packets in their order, also while the delay is changed.
+    delay = f"delay {lane.one_way_s * 1e6:.0f}us"
     return f"netem limit {_MOST_PACKETS} {delay} loss {lane.loss_pct:f}% rate {_NO_LIMIT}"
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bpfkit.common.format import counted, format_milliseconds, format_rate, format_size
 from bpfkit.host.conditions.delays.layout import Counts
 from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
-from bpfkit.host.conditions.delays.quantities import LATENCY
+from bpfkit.host.conditions.delays.quantities import JITTER, LATENCY
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from bpfkit.protocol.conditions import Delayed, Held
     from bpfkit.protocol.samples import Reading
 
-# How much longer than asked the delay line may make the mean round trip: the larger of the two.
+# How far from what was asked the delay line may put the mean round trip: the larger of the two.
 _LATE_MS, _LATE_SHARE = 2, 0.1
-_FEW_PACKETS = 100  # one hiccup would decide their mean
+FEW_PACKETS = 100  # one hiccup would decide their mean
 _BUFFER_PER_BYTE_IN_FLIGHT = 2  # the kernel's own records take up to half
-_GET_NETEM = "load the kernel's sch_netem module, or set a lower bandwidth"
+_GET_NETEM = "set a lower bandwidth, or load the kernel's sch_netem module and ask for no jitter"
 
 
 def _lowest(quantity: Quantity, in_force: Sequence[Held]) -> float | None:
@@ -46,12 +46,12 @@ def growth(readings: Sequence[Reading]) -> Counts:
         packets=max(last["packets"] - first["packets"], 0),
         lost=max(last["lost"] - first["lost"], 0),
         overflowed=max(last["overflowed"] - first["overflowed"], 0),
-        late_s=max(last["late_s"] - first["late_s"], 0),
+        late_s=last["late_s"] - first["late_s"],
     )
 
 
 def late_ms(grown: Counts) -> float:
-    """Find what lateness adds to the mean round trip, if the other end is as late as this one."""
+    """Find what lateness and jitter have added to the mean round trip, if the other end adds as much."""
     return 2000 * grown.late_s / grown.packets if grown.packets else 0
 
 
@@ -61,7 +61,7 @@ def too_fast_for_the_line(held: Held, limit_bps: float | None, peak_bps: float |
     for what, rate in (("the limit is", limit_bps), ("the job's traffic reached", peak_bps)):
         if rate and rate > HIGHEST_BPS:
             yield (
-                f"{what} {format_rate(rate)}, but without netem a run is valid only up to "
+                f"{what} {format_rate(rate)}, but with the delay line a run is valid only up to "
                 f"{format_rate(HIGHEST_BPS)}; {_GET_NETEM}"
             )
             return
@@ -73,10 +73,18 @@ def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator
         who = "the delay line" if is_line else "netem's queue"
         yield f"{who} overflowed, and dropped {counted(grown.overflowed, 'packet')}; set a lower bandwidth"
     allowed_ms = max(_LATE_MS, _LATE_SHARE * (_lowest(LATENCY, in_force) or 0))
-    if grown.packets >= _FEW_PACKETS and late_ms(grown) > allowed_ms:
+    if grown.packets < FEW_PACKETS or abs(late_ms(grown)) <= allowed_ms:
+        return
+    off = format_milliseconds(round(abs(late_ms(grown)), 1))
+    if _lowest(JITTER, in_force):
         yield (
-            f"the delay line fell behind: it made the mean round trip up to "
-            f"{format_milliseconds(round(late_ms(grown), 1))} longer than asked; {_GET_NETEM}"
+            f"the mean round trip was {off} {'longer' if late_ms(grown) > 0 else 'shorter'} than asked: the "
+            "delay line fell behind, or the run was too short for its jitter to even out; run more --steps"
+        )
+    else:
+        yield (
+            f"the delay line fell behind: it made the mean round trip up to {off} longer than asked; "
+            f"{_GET_NETEM}"
         )
 
 

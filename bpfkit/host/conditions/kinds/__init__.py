@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, N
 from bpfkit.common.registry import Registered, Registry
 from bpfkit.common.units import Fractional, Unit
 from bpfkit.errors import Problem
+from bpfkit.host.conditions.own_work import OwnWork
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.tools import Command, run
 
@@ -102,7 +103,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
         return list(commands)
 
     def execute(self, command: Command) -> None:
-        run(command.argv, command.stdin)
+        if isinstance(command, OwnWork):
+            command.work()
+        else:
+            run(command.argv, command.stdin)
 
     def fallback(self, setting: SettingT, problem: Problem) -> SettingT | None:
         """Offer another setting with the same effect, for a device that refused this one."""

@@ -15,5 +15,5 @@ class Jitter(Delay):
     def methods(self, to_value: str) -> str:
         return (
             f"The jitter was set{to_value}: each direction's delay was drawn uniformly within half of that "
-            "around its mean, and no packet overtook another."
+            "around its mean. Within a burst it drifted between draws, so that no packet overtook another."
         )

@@ -1,5 +1,6 @@
 """An outgoing rate limit: an htb root with a class that holds the traffic to the other hosts.
 
+The tbf in that class sets the pace. htb alone would pass a merged packet of 64 kB, and charge afterwards.
 Where pairs of sites have their own rates, there is a class for each rate.
 All else passes straight through, so SSH, NFS and third parties keep the link's full speed.
 """
@@ -11,21 +12,32 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from bpfkit.common.format import format_rate, listed
+from bpfkit.common.files import read_if_there
+from bpfkit.common.format import format_milliseconds, format_rate, listed
 from bpfkit.errors import BadInput, Problem
+from bpfkit.host.conditions import serializer
+from bpfkit.host.conditions.bucket import USUAL_MTU, Bucket
+from bpfkit.host.conditions.delays import proof as lateness
+from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.conditions.links import SocketLimit, distinct_values, link_details, value_towards
-from bpfkit.host.tools import Command, attempt
+from bpfkit.host.conditions.mangle import tool_for
+from bpfkit.host.conditions.serializer import Serializer
+from bpfkit.host.tools import Command, attempt, which
 
 if TYPE_CHECKING:
     from typing import NotRequired, TypedDict
 
     from bpfkit.host.conditions.links import PeerSetting
+    from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, Scope
     from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.samples import Reading
 
     class TcSetting(PeerSetting):
         all_traffic: bool
         ack_sizes: NotRequired[list[int]]  # an older bpfkit's limit has none, and spares only the first
+        mtu: NotRequired[int]  # nor has it these two, or a tbf
+        index: NotRequired[int]  # of the interface
 
     class Original(TypedDict):
         mq: str | None
@@ -33,8 +45,10 @@ if TYPE_CHECKING:
 
 ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20}
 _SHAPERS = ("tbf", "netem", "cake", "htb", "hfsc")
 _ACK_SIZES = [32, 20]  # bytes of TCP header, with timestamps and without
+_MOST_LATE_MS = 1  # the serializer's mean, unless a frame takes longer
 
 
 class IpVersion(NamedTuple):
@@ -70,19 +84,12 @@ class Queues(NamedTuple):
     foreign: list[str]
     rate_bps: int | None
     bytes: int | None
-    overlimits: int | None
+    overlimits: int | None  # how often a packet had to wait
     filters: list[tuple[str, str, list[str]]]  # each one's protocol, flow and matches
     rates_bps: Sequence[int] = ()  # of all its classes, from the lowest
-
-
-def burst_bytes(rate_bps: int) -> int:
-    """Allow two milliseconds: enough to ride out late timers, too little to speed up an all-reduce."""
-    return max(rate_bps // 8 // 500, 3200)
-
-
-def queue_bytes(rate_bps: int) -> int:
-    """Hold 50 milliseconds, at least a few offloaded packets, and stay within the kernel's 32 bits."""
-    return min(max(rate_bps // 8 // 20, 512 << 10), 1 << 30)
+    buckets: Sequence[tuple[int, int]] = ()  # the rate and the burst of each class's tbf
+    mtu: int = 0
+    serializing: serializer.Found = serializer.Found()
 
 
 def parse_queues(text: str) -> Queues:
@@ -96,6 +103,13 @@ def parse_queues(text: str) -> Queues:
     )
     classes.sort(key=lambda found: int(found[0], 16))
     rates = [int(number) * _UNITS[prefix] for _, number, prefix, _, _ in classes]
+    tbfs = re.findall(
+        rf"^qdisc tbf \w+: parent {ROOT}(\w+) rate (\d+)([KMGT]?)bit burst (\d+)([KM]?)b.*\n"
+        r" Sent .*overlimits (\d+)",
+        text,
+        re.M,
+    )
+    tbfs.sort(key=lambda found: int(found[0], 16))
     # The kernel's own have handle 0, and ingress qdiscs (ffff) are not in our way.
     others = [(sort, handle) for sort, handle in qdiscs if handle not in ("0:", "ffff:", ROOT, QUEUE)]
     plain_mq = others[0][1] if [sort for sort, _ in others] == ["mq"] else None
@@ -110,9 +124,13 @@ def parse_queues(text: str) -> Queues:
         foreign=[] if plain_mq else [f"{sort} {handle}" for sort, handle in others],
         rate_bps=rates[0] if rates else None,
         bytes=sum(int(sent) for *_, sent, _ in classes) if classes else None,
-        overlimits=sum(int(waits) for *_, waits in classes) if classes else None,
+        overlimits=sum(int(waits) for *_, waits in tbfs or classes) if classes else None,
         filters=sorted(filters),
         rates_bps=rates,
+        buckets=[
+            (int(rate) * _UNITS[rate_unit], int(size) * _SIZE_UNITS[size_unit])
+            for _, rate, rate_unit, size, size_unit, _ in tbfs
+        ],
     )
 
 
@@ -135,10 +153,26 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         all_traffic = bool(ask.get("all_traffic"))
         if all_traffic and "towards" in ask:
             raise BadInput("a limit on all traffic cannot spare a host's own site", "leave out --all-traffic")
-        return {setting["interface"]: {**setting, "all_traffic": all_traffic, "ack_sizes": _ACK_SIZES}}
+        interface = setting["interface"]
+        whole: TcSetting = {
+            **setting,
+            "all_traffic": all_traffic,
+            "ack_sizes": _ACK_SIZES,
+            "mtu": _of_interface(interface, "mtu") or USUAL_MTU,
+            "index": _of_interface(interface, "ifindex"),
+        }
+        for peer in whole["peers"]:
+            bucket = _bucket(whole, value_towards(whole, peer))
+            if bucket.needs_serializer and not which(f"{tool_for(peer)}-restore"):
+                raise Problem(
+                    f"a limit as low as {format_rate(bucket.rate_bps)} needs {tool_for(peer)}",
+                    "install the package iptables",
+                )
+        return {interface: whole}
 
     def read(self, resource: str, setting: TcSetting) -> Queues:
-        return read_queues(resource)
+        found = Serializer(resource).read()
+        return read_queues(resource)._replace(mtu=_of_interface(resource, "mtu"), serializing=found)
 
     def way_back(self, resource: str, state: Queues) -> Original:
         if state.foreign:
@@ -150,26 +184,11 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         return {"mq": state.mq}
 
     def plan(self, resource: str, state: Queues, setting: TcSetting) -> list[Command]:
-        device, shape = f"dev {resource}", []
-        for number, (rate, flow) in enumerate(_classes(setting).items()):
-            burst, queue = burst_bytes(rate), f"{0xB900 + number:x}:" if number else QUEUE
-            shape += [
-                f"class replace {device} parent {ROOT} classid {flow} htb "
-                f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
-                f"qdisc replace {device} parent {flow} handle {queue} bfifo limit {queue_bytes(rate)}",
-            ]
-        if state.ours and _filters_match(state, setting):
-            return [] if _rate_matches(state, setting) else _batch(shape)
-        lines = [f"qdisc del {device} root"] if state.ours or state.mq else []
-        lines += [f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000", *shape]
-        for version in _IP_VERSIONS:
-            for flow, match, _ in _filters(setting, version):
-                priority = version.priority if flow == ROOT else version.priority + 1
-                lines.append(
-                    f"filter add {device} parent {ROOT} protocol {version.protocol} "
-                    f"prio {priority} u32 {match} flowid {flow}"
-                )
-        return _batch(lines)
+        qdiscs = _batch(_way_to_qdiscs(resource, state, setting))
+        found, wanted = state.serializing, _serializer_layout(setting)
+        if found.layout == wanted and not found.fault:
+            return qdiscs
+        return [*found.removal, *qdiscs, *(Serializer(resource).creation(wanted) if wanted else ())]
 
     def plan_undo(
         self, resource: str, state: Queues, setting: TcSetting, original: Original
@@ -180,22 +199,57 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
             lines.append(f"qdisc del dev {resource} root handle {ROOT}")
         if original["mq"] and not state.mq and not state.foreign:
             lines.append(f"qdisc add dev {resource} root handle {original['mq']} mq")
-        return _batch(lines)
+        return [*_batch(lines), *state.serializing.removal]
 
     def mismatch(self, state: Queues, setting: TcSetting) -> str | None:
         if not state.ours or not state.rate_bps:
             return "the qdisc was removed"
-        if not _rate_matches(state, setting):
+        if not _are_its_rates(state.rates_bps, setting):
             return f"the rate reads {listed(map(format_rate, state.rates_bps))}"
-        return None if _filters_match(state, setting) else "its filters were changed"
+        if not _filters_match(state, setting):
+            return "its filters were changed"
+        if "mtu" not in setting:
+            return None
+        if not _buckets_match(state, setting):
+            return "its tbf qdisc was changed"
+        if state.mtu > setting["mtu"]:
+            return f"the MTU was raised to {state.mtu}, and tbf drops frames of that size"
+        if state.serializing.layout != _serializer_layout(setting):
+            return "its serializer was changed"
+        return state.serializing.fault
 
     def observe(self, state: Queues, setting: TcSetting) -> Observation:
-        return {
+        seen: Observation = {
             "read_back": state.rate_bps,
             "verified": True,
             "bytes": state.bytes,
             "held_back": state.overlimits,
         }
+        if state.serializing.layout:
+            counts = state.serializing.counts
+            seen["held_back"] = (state.overlimits or 0) + counts.packets
+            seen["delayed"] = {
+                "packets": counts.packets,
+                "lost": 0,
+                "overflowed": counts.overflowed,
+                "late_s": counts.late_s,
+            }
+        return seen
+
+    def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
+        """Also hold the serializer, where there is one, to its time."""
+        proof = super().prove(readings, evidence)
+        if not all(seen.get("delayed") for seen in readings):
+            return proof
+        grown, bucket = lateness.growth(readings), Bucket(round(readings[0]["value"]))
+        late_ms = 1000 * grown.late_s / max(grown.packets, lateness.FEW_PACKETS)
+        if not grown.overflowed and late_ms <= max(_MOST_LATE_MS, 1000 * bucket.seconds_for(bucket.mtu)):
+            return proof
+        behind = (
+            f"the tc limit's serializer fell behind: packets left {format_milliseconds(round(late_ms, 1))} "
+            f"late on average, and {grown.overflowed:,} were dropped. Leave it a core"
+        )
+        return proof._replace(objections=[*proof.objections, behind])
 
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         link = link_details(held, host, scope)
@@ -208,6 +262,51 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
     def imposed_by_others(self, interface: str) -> list[str]:
         sorts = (qdisc.split()[0] for qdisc in read_queues(interface).foreign)
         return [f"{sort} on {interface}" for sort in sorts if sort in _SHAPERS]
+
+
+def _of_interface(interface: str, what: str) -> int:
+    return int(read_if_there(f"/sys/class/net/{interface}/{what}") or 0)
+
+
+def _bucket(setting: TcSetting, rate: float) -> Bucket:
+    return Bucket(round(rate), setting.get("mtu", USUAL_MTU))
+
+
+def _serializer_layout(setting: TcSetting) -> serializer.Layout | None:
+    return Serializer(setting["interface"]).lay_out(
+        setting.get("index", 0),
+        {peer: _bucket(setting, value_towards(setting, peer)) for peer in setting["peers"]},
+        setting["spared_ports"],
+        setting.get("ack_sizes", _ACK_SIZES[:1]),
+        all_traffic=setting["all_traffic"],
+    )
+
+
+def _way_to_qdiscs(interface: str, state: Queues, setting: TcSetting) -> list[str]:
+    device, shape = f"dev {interface}", []
+    for number, (rate, flow) in enumerate(_classes(setting).items()):
+        bucket, handle = _bucket(setting, rate), f"{0xB900 + number:x}:" if number else QUEUE
+        burst = 2 * bucket.size_bytes  # so that the class never holds back what its tbf lets go
+        # tbf cuts up whatever is above its `mtu`, and takes that only with a peak rate.
+        cutting = f" peakrate 400gbit mtu {bucket.packet_bytes}" if bucket.cuts_packets_up else ""
+        shape += [
+            f"class replace {device} parent {ROOT} classid {flow} htb "
+            f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
+            f"qdisc replace {device} parent {flow} handle {handle} tbf "
+            f"rate {rate}bit burst {bucket.size_bytes} limit {bucket.queue_bytes}{cutting}",
+        ]
+    if state.ours and _filters_match(state, setting) and len(state.buckets) == len(state.rates_bps):
+        return [] if _are_its_rates(state.rates_bps, setting) and _buckets_match(state, setting) else shape
+    lines = [f"qdisc del {device} root"] if state.ours or state.mq else []
+    lines += [f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000", *shape]
+    for version in _IP_VERSIONS:
+        for flow, match, _ in _filters(setting, version):
+            priority = version.priority if flow == ROOT else version.priority + 1
+            lines.append(
+                f"filter add {device} parent {ROOT} protocol {version.protocol} "
+                f"prio {priority} u32 {match} flowid {flow}"
+            )
+    return lines
 
 
 def _classes(setting: TcSetting) -> dict[int, str]:
@@ -246,11 +345,18 @@ def _filters_match(state: Queues, setting: TcSetting) -> bool:
     return state.filters == sorted(wanted)
 
 
-def _rate_matches(state: Queues, setting: TcSetting) -> bool:
+def _buckets_match(state: Queues, setting: TcSetting) -> bool:
+    # The kernel keeps a burst as a time, which tc rounds to microseconds.
+    sizes = (_bucket(setting, rate).size_bytes for rate in distinct_values(setting))
+    is_close = (abs(found / size - 1) < 0.02 for (_, found), size in zip(state.buckets, sizes))
+    return _are_its_rates([rate for rate, _ in state.buckets], setting) and all(is_close)
+
+
+def _are_its_rates(rates_bps: Sequence[int], setting: TcSetting) -> bool:
     # tc prints four digits or more, and drops the rest.
     wanted = distinct_values(setting)
-    is_close = (abs(found / rate - 1) < 0.001 for found, rate in zip(state.rates_bps, wanted))
-    return len(state.rates_bps) == len(wanted) and all(is_close)
+    is_close = (abs(found / rate - 1) < 0.001 for found, rate in zip(rates_bps, wanted))
+    return len(rates_bps) == len(wanted) and all(is_close)
 
 
 def _batch(lines: list[str]) -> list[Command]:

@@ -1,6 +1,7 @@
 import pytest
 
 from bpfkit.errors import Problem
+from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.kinds import KINDS, tc
 from tests.harness import GBIT, MBIT
 
@@ -19,7 +20,8 @@ OWN_MQ = "qdisc mq 1: root \nqdisc fq_codel 0: parent 1:1 limit 10240p\n"
 SOMEBODYS = "qdisc tbf 35: root refcnt 2 rate 1Gbit burst 5000b lat 70ms \n"
 SET = """\
 qdisc htb b9f: root refcnt 2 r2q 10 default 0 direct_packets_stat 0 direct_qlen 10000
-qdisc bfifo b9e: parent b9f:1 limit 6250000b
+qdisc tbf b9e: parent b9f:1 rate 1Gbit burst 103250b lat 49.2ms
+ Sent 0 bytes 0 pkt (dropped 0, overlimits 0 requeues 0)
 class htb b9f:1 root leaf b9e: prio 0 rate 1Gbit ceil 1Gbit burst 250000b cburst 250000b
  Sent 0 bytes 0 pkt (dropped 0, overlimits 0 requeues 0)
 filter parent b9f: protocol ip pref 1 u32 chain 0 fh 800: ht divisor 1
@@ -42,13 +44,17 @@ filter parent b9f: protocol ipv6 pref 3 u32 chain 0 fh 802::802 order 2050 key h
   match 80100000/ffff0000 at 52
 """
 OTHER_RATE = SET.replace("1Gbit", "2Gbit")
+OTHER_BURST = SET.replace("burst 103250b", "burst 5Mb")
+LAST_RELEASES = SET.replace(
+    "tbf b9e: parent b9f:1 rate 1Gbit burst 103250b lat 49.2ms", "bfifo b9e: parent b9f:1"
+)
 OTHER_PEER = SET.replace("c6120002", "c6120003")
 
-# At 1 Gbit/s, the burst is 2 ms and the queue is 50 ms.
+# At 1 Gbit/s, the bucket is a merged packet and 0.25 ms, and the queue is 50 ms.
 SHAPE = [
     "class replace dev eth0 parent b9f: classid b9f:1 htb "
-    "rate 1000000000bit ceil 1000000000bit burst 250000 cburst 250000 quantum 60000",
-    "qdisc replace dev eth0 parent b9f:1 handle b9e: bfifo limit 6250000",
+    "rate 1000000000bit ceil 1000000000bit burst 206500 cburst 206500 quantum 60000",
+    "qdisc replace dev eth0 parent b9f:1 handle b9e: tbf rate 1000000000bit burst 103250 limit 6250000",
 ]
 BUILD = [
     "qdisc add dev eth0 root handle b9f: htb default 0 direct_qlen 10000",
@@ -83,6 +89,8 @@ def batch_of(commands):
         pytest.param(OWN_MQ, ["qdisc del dev eth0 root", *BUILD], id="an mq added by hand"),
         pytest.param(SET, [], id="already set"),
         pytest.param(OTHER_RATE, SHAPE, id="somebody changed the rate"),
+        pytest.param(OTHER_BURST, SHAPE, id="somebody changed the burst"),
+        pytest.param(LAST_RELEASES, ["qdisc del dev eth0 root", *BUILD], id="set by the last release"),
         pytest.param(OTHER_PEER, ["qdisc del dev eth0 root", *BUILD], id="somebody changed a filter"),
     ],
 )
@@ -91,7 +99,7 @@ def test_plan(state, lines):
 
 
 def test_an_older_limit_holds_as_it_was_set_and_gains_the_short_acknowledgement_when_set_again():
-    older, now = tc.parse_queues(SET), SETTING | {"ack_sizes": [32, 20]}
+    older, now = tc.parse_queues(LAST_RELEASES), SETTING | {"ack_sizes": [32, 20]}
     assert TC.mismatch(older, SETTING) is None
     assert [line for line in batch_of(TC.plan("eth0", older, now)) if line not in BUILD] == [
         "qdisc del dev eth0 root",
@@ -115,6 +123,7 @@ def test_all_traffic_takes_the_place_of_the_peers():
     [
         pytest.param(FRESH, FRESH, [], id="fresh"),
         pytest.param(FRESH, SET, [REMOVE], id="set"),
+        pytest.param(FRESH, LAST_RELEASES, [REMOVE], id="set by the last release"),
         pytest.param(FRESH, OTHER_RATE, [REMOVE], id="somebody changed the rate"),
         pytest.param(FRESH, SOMEBODYS, [], id="somebody replaced it"),
         pytest.param(OWN_MQ, SET, [REMOVE, RESTORE_MQ], id="set over an mq"),
@@ -142,8 +151,17 @@ def test_a_multiqueue_root_with_somebodys_child_is_foreign():
     assert tc.parse_queues("qdisc mq 1: root \nqdisc fq 8001: parent 1:1 limit 10000p\n").foreign
 
 
-def test_burst_and_queue_suit_every_rate():
+def test_a_changed_bucket_or_a_raised_mtu_is_a_drift():
+    setting = SETTING | {"mtu": 1500}
+    assert TC.mismatch(tc.parse_queues(SET)._replace(mtu=1450), setting) is None
+    assert "MTU was raised" in TC.mismatch(tc.parse_queues(SET)._replace(mtu=9000), setting)
+    assert "tbf" in TC.mismatch(tc.parse_queues(OTHER_BURST), setting)
+
+
+@pytest.mark.parametrize("mtu", [1280, 1500, 9000])
+def test_the_bucket_suits_every_rate(mtu):
     for rate in (round(MBIT * 400_000 ** (n / 200)) for n in range(201)):
-        assert 2 * 1514 <= tc.burst_bytes(rate) < tc.queue_bytes(rate) < 2**32
-        assert tc.burst_bytes(rate) >= rate // 8000
+        bucket = Bucket(rate, mtu)
+        assert mtu + 18 <= bucket.packet_bytes < bucket.size_bytes < bucket.queue_bytes < 2**32
+        assert bucket.head_start_s < (0.51e-3 if rate < GBIT else 0.83e-3)
     assert rate == 400 * GBIT

@@ -1,0 +1,137 @@
+"""Takes back a slow tc limit's head start, by holding each packet for its own time on the wire.
+
+No token bucket can do that: it must hold one frame, and so passes the first one at once. At 10 Mbit/s that is
+1.2 ms of each message. Packets are held on their way to the qdisc, while they still belong to their socket,
+so a sender is pushed back as by a slow NIC.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bpfkit.common.files import read_json, write_json
+from bpfkit.host.conditions.bucket import Bucket
+from bpfkit.host.conditions.delays.layout import Counts
+from bpfkit.host.conditions.ledger import FOLDER
+from bpfkit.host.conditions.mangle import MangleChain, one_host, tool_for
+from bpfkit.host.conditions.own_work import own_work, remove_files
+from bpfkit.host.conditions.packet_holder import Holder, Queue, Service, overflows
+from bpfkit.host.tools import Command
+
+_FIRST_QUEUE, _QUEUES_PER_INTERFACE, _INTERFACES = 0xBA00, 32, 512
+_ETHERNET_HEADER = 14
+_BARE_ACK = "-p tcp -m tcp --tcp-flags FIN,SYN,RST,PSH,ACK,URG ACK -m length --length"
+
+
+class Layout(NamedTuple):
+    """What an interface should have. It is noted first, so that an undo finds whatever was begun."""
+
+    buckets: dict[int, Bucket]  # by the number of their NFQUEUE
+    rules: dict[str, list[str]]  # by tool
+
+
+class Found(NamedTuple):
+    layout: Layout | None = None
+    fault: str | None = None
+    counts: Counts = Counts()
+    removal: Sequence[Command] = ()
+
+
+class WireQueue(Queue):
+    needs_lengths = True
+
+    def __init__(self, number: int, bucket: Bucket) -> None:
+        super().__init__(number)
+        self._bucket = bucket
+        self._free_at = 0.0
+
+    def due(self, now: float, length: int) -> float:
+        """Hold a packet until the part that the bucket passes at once would have crossed a real link."""
+        bucket, frame = self._bucket, length + _ETHERNET_HEADER
+        # Of a flood, no more than a queue's worth is kept here. The qdisc drops the rest.
+        start = min(max(now, self._free_at), now + bucket.seconds_for(bucket.queue_bytes))
+        self._free_at = start + bucket.seconds_for(frame)
+        return start + bucket.seconds_for(min(frame, bucket.size_bytes))
+
+
+class _Holder(Holder[WireQueue]):
+    def __init__(self, buckets: Mapping[int, Bucket]) -> None:
+        super().__init__()
+        for number, bucket in buckets.items():
+            self.serve(WireQueue(number, bucket))
+
+    def report(self) -> tuple[int, float]:
+        queues = self.queues.values()
+        return sum(queue.packets for queue in queues), sum(queue.late_s for queue in queues)
+
+
+class Serializer:
+    """That of one interface."""
+
+    def __init__(self, interface: str) -> None:
+        self._chain = MangleChain(f"BPFKIT-WIRE-{interface}", f"POSTROUTING -o {interface}")
+        self._service = Service(f"serializer-{interface}", "the serializer")
+        self._file = f"{FOLDER}/wire-{interface}.json"
+
+    def lay_out(
+        self,
+        index: int,
+        buckets: Mapping[str, Bucket],
+        spared_ports: Sequence[int],
+        ack_sizes: Sequence[int],
+        *,
+        all_traffic: bool,
+    ) -> Layout | None:
+        """Match what tc's filters match. `index` is the interface's, and `buckets` are by address."""
+        slow = {peer: bucket for peer, bucket in buckets.items() if bucket.needs_serializer}
+        first = _FIRST_QUEUE + _QUEUES_PER_INTERFACE * (index % _INTERFACES)
+        numbers = {bucket: number for number, bucket in enumerate(sorted(set(slow.values())), first)}
+        rules: dict[str, list[str]] = {}
+        for peer, bucket in slow.items():
+            ip_header = 40 if ":" in peer else 20
+            acks = (f"{self._chain.name} {_BARE_ACK} {ip_header + size} -j RETURN" for size in ack_sizes)
+            own = rules.setdefault(tool_for(peer), [*self._chain.sparing(spared_ports), *acks])
+            rule = self._chain.queueing("" if all_traffic else f"-d {one_host(peer)}", numbers[bucket])
+            if rule not in own:
+                own.append(rule)
+        return Layout({number: bucket for bucket, number in numbers.items()}, rules) if slow else None
+
+    def read(self) -> Found:
+        stored = read_json(self._file)
+        if stored is None:
+            return Found()
+        buckets = {int(number): Bucket(*values) for number, values in stored["buckets"].items()}
+        layout = Layout(buckets, stored["rules"])
+        ending = [
+            own_work("end the serializer", self._service.stop),
+            own_work(f"remove {self._file}", lambda: remove_files(self._file)),
+        ]
+        if os.geteuid() != 0:  # a dry run; only root may list rules
+            return Found(layout, removal=[*map(self._chain.removal, layout.rules), *ending])
+        chains = [self._chain.read(tool, rules) for tool, rules in layout.rules.items()]
+        fault = next((chain.fault for chain in chains if chain.fault), None)
+        report, overflowed = self._service.ask(), overflows()
+        if not report:
+            fault = self._service.why_silent()
+        elif missing := buckets.keys() - overflowed.keys():
+            fault = f"the kernel has not given the serializer NFQUEUE {min(missing)}"
+        packets, late_s = report or (0, 0)
+        dropped = sum(overflowed.get(number, 0) for number in buckets)
+        removal = [command for chain in chains for command in chain.removal]
+        return Found(
+            layout, fault, Counts(packets=packets, overflowed=dropped, late_s=late_s), removal + ending
+        )
+
+    def creation(self, layout: Layout) -> list[Command]:
+        return [
+            own_work(
+                f"note its rules in {self._file}", lambda: write_json(self._file, layout._asdict(), 0o644)
+            ),
+            own_work(
+                "start the serializer, which holds each packet for its time on the wire",
+                lambda: self._service.start(lambda: _Holder(layout.buckets)),
+            ),
+            *(self._chain.creation(tool, rules) for tool, rules in layout.rules.items()),
+        ]
