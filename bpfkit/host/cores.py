@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from bpfkit.protocol.samples import CoreLoad, CoreSpell, CoreUse, Sample
 
 Key = TypeVar("Key")
-Role = Literal["job", "launcher", "helper", "daemon", "stranger"]
+# A helper is part of the experiment. Copies of the host program, and daemons, may also work for others.
+Role = Literal["job", "launcher", "helper", "copy", "daemon", "stranger"]
 
 _LOAD_OVER_S = 0.5
 # What carries a job and its output. Their children are other people's.
 _DAEMONS = re.compile(r"(sshd|dockerd|containerd|conmon|slurmstepd)")
+_MOST_FOR_SERVICES = (
+    0.1  # of a core. Beyond that, they serve somebody else, as for a colleague's `docker pull`
+)
 _THROTTLING = {  # cgroup v2 and v1, each with its key and that key's unit in ms
     "cpu.stat": ("throttled_usec", 1e-3),
     "cpu/cpu.stat": ("throttled_time", 1e-6),
@@ -87,6 +91,7 @@ class _Counts(NamedTuple):
     waited: dict[int, float]  # for a core, likewise
     job: float  # all that its processes did, with those that have ended
     helpers: dict[int, float]  # by process
+    services: dict[int, float]
     throttled: float
     is_frozen: bool
 
@@ -111,7 +116,7 @@ class CoreMeter:
         ran, waited = _growth(before.ran, now.ran), _growth(before.waited, now.waited)
         wanted = {thread: ms + waited[thread] for thread, ms in ran.items() if ms + waited[thread] >= 0.1}
         cores = sorted((_allowed(wanted) or usable()) & now.cores.keys() & before.cores.keys())
-        spent, helped = _spent(before.cores, now.cores, cores), _growth(before.helpers, now.helpers)
+        spent = _spent(before.cores, now.cores, cores)
         spell: CoreSpell = {
             "began": round(before.time, 4),
             "ended": round(now.time, 4),
@@ -121,7 +126,8 @@ class CoreMeter:
             "stolen_ms": round(spent.stolen),
             "threads_ms": round(sum(ran.values()), 1),
             "processes_ms": round(now.job - before.job),
-            "helpers_ms": round(sum(helped.values())),
+            "helpers_ms": round(sum(_growth(before.helpers, now.helpers).values())),
+            "services_ms": round(sum(_growth(before.services, now.services).values())),
             "throttled_ms": round(max(now.throttled - before.throttled, 0), 1),
             "wanted_ms": [round(ms, 1) for ms in sorted(wanted.values(), reverse=True)[: len(cores)]],
             "waited_ms": round(max(waited.values(), default=0), 1) if any(now.ran.values()) else None,
@@ -132,18 +138,21 @@ class CoreMeter:
 
     def _count(self, root: int) -> _Counts:
         at, cores = time.time(), parse_core_times(read_if_there("/proc/stat"))
-        ran, waited, helpers, job, is_frozen = {}, {}, {}, 0.0, False
+        ran, waited, helpers, services, job, is_frozen = {}, {}, {}, {}, 0.0, False
         for pid, role, fields in self._our_processes(root):
             own, with_ended_children = _ms(fields[11:13]), _ms(fields[11:15])
-            if role in ("helper", "daemon"):
-                helpers[pid] = own if role == "daemon" else with_ended_children
+            if role == "helper":
+                helpers[pid] = with_ended_children
+                continue
+            if role in ("copy", "daemon"):
+                services[pid] = own if role == "daemon" else with_ended_children
                 continue
             job += with_ended_children
             is_frozen |= role == "job" and fields[0] == "T"
             for thread in list_folder(f"/proc/{pid}/task"):
                 if counts := read_if_there(f"/proc/{pid}/task/{thread}/schedstat").split():
                     ran[int(thread)], waited[int(thread)] = int(counts[0]) / 1e6, int(counts[1]) / 1e6
-        return _Counts(at, cores, ran, waited, job, helpers, _throttled_ms(root), is_frozen)
+        return _Counts(at, cores, ran, waited, job, helpers, services, _throttled_ms(root), is_frozen)
 
     def _our_processes(self, root: int) -> Iterator[tuple[int, Role, list[str]]]:
         """Yield the job's processes and those that work for bpfkit, each with the fields of its stat."""
@@ -160,11 +169,11 @@ class CoreMeter:
             if pid in family:
                 yield pid, self._role_in_the_job(pid, fields), fields
                 continue
-            role = known.get(pid) or self._role_outside(pid)
+            role = known.get(pid) or self._role_outside(pid, fields)
             if role == "stranger":
                 self._strangers.add(pid)
                 continue
-            if self._last and pid in self._last.helpers:  # a new one may be about to run another program
+            if self._last and pid in self._last.services:  # a new one may be about to run another program
                 self._roles[pid] = role
             yield pid, role, fields
 
@@ -176,9 +185,9 @@ class CoreMeter:
             return "launcher"  # the ranks go on without it
         return "job"
 
-    def _role_outside(self, pid: int) -> Role:
+    def _role_outside(self, pid: int, fields: Sequence[str]) -> Role:
         if MARK.decode() in read_if_there(f"/proc/{pid}/cmdline"):
-            return "helper"  # a copy of the host program: a monitor, a watcher or the delay line
+            return "helper" if int(fields[38]) == os.SCHED_FIFO else "copy"  # as only the delay line runs
         if pid == self._starter or _DAEMONS.match(read_if_there(f"/proc/{pid}/comm")):
             return "daemon"
         return "stranger"
@@ -241,6 +250,7 @@ def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse 
         mask |= int(spell["cores"], 16)
     # The threads' count is exact, but lacks those that have ended. That of the processes is in ticks.
     by_job = max(mean(spell["threads_ms"] for spell in of), mean(spell["processes_ms"] for spell in of))
+    by_services = min(mean(spell["services_ms"] for spell in of), _MOST_FOR_SERVICES)
     return {
         "machine": next(filter(None, (sample.get("machine") for sample in samples)), processes.boot_id()),
         "cores": [core for core in range(mask.bit_length()) if mask >> core & 1],
@@ -249,7 +259,7 @@ def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse 
         "idle": mean(spell["idle_ms"] for spell in of),
         "stolen": mean(spell["stolen_ms"] for spell in of),
         "by_job": by_job,
-        "by_helpers": mean(spell["helpers_ms"] for spell in of),
+        "by_helpers": mean(spell["helpers_ms"] for spell in of) + by_services,
         "throttled": mean(spell["throttled_ms"] for spell in of),
         "wanted": list(map(mean, zip_longest(*(spell["wanted_ms"] for spell in of)))),
         "waited": mean(spell["waited_ms"] for spell in of),

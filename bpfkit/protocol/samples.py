@@ -44,7 +44,8 @@ class CoreSpell(TypedDict):
     stolen_ms: float  # by the hypervisor
     threads_ms: float  # the job's work, by the count of its living threads
     processes_ms: float  # and by that of its processes
-    helpers_ms: float  # the work of bpfkit, of the daemons that serve it, and of a background command
+    helpers_ms: float  # the work of a background command, and of the delay line
+    services_ms: float  # that of bpfkit's other processes, and of the daemons that serve it
     throttled_ms: float  # by `--cpus`
     wanted_ms: list[float]  # running or waiting, for the keenest threads: at most one for each core
     waited_ms: float | None  # the most that one thread did. None if the kernel does not count that

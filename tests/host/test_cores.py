@@ -85,7 +85,9 @@ def test_a_cores_times_leave_out_interrupts_and_count_guests_once():
 
 def spell(began, ended, waiting, **fields):
     ms = 1000 * (ended - began)
-    nothing = dict.fromkeys(["idle_ms", "stolen_ms", "processes_ms", "helpers_ms", "throttled_ms"], 0)
+    nothing = dict.fromkeys(
+        ["idle_ms", "stolen_ms", "processes_ms", "helpers_ms", "services_ms", "throttled_ms"], 0
+    )
     counts = {"busy_ms": ms, "threads_ms": ms * (1 - waiting), "wanted_ms": [ms], "waited_ms": ms * waiting}
     return {"began": began, "ended": ended, "cores": "0x4"} | nothing | counts | fields
 
@@ -98,6 +100,11 @@ def test_only_the_time_of_the_steps_counts():
     use = use_during(STEPS, [{"machine": "m"}, {"core_spells": spells}])
     assert (use["machine"], use["cores"], use["seconds"]) == ("m", [2], 1.5)
     assert (use["waited"], use["by_job"], use["wanted"]) == (0.2, 0.8, [1])
+
+
+def test_daemons_that_work_hard_do_that_for_somebody_else():
+    use = use_during(STEPS, [{"core_spells": [spell(10, 12, 0, helpers_ms=1000, services_ms=1800)]}])
+    assert use["by_helpers"] == pytest.approx(0.5 + 0.1)
 
 
 def test_nothing_is_known_without_the_kernels_count_or_from_an_earlier_releases_samples():
