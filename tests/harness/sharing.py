@@ -15,11 +15,11 @@ is_on = True
 
 
 def in_words(arguments):
-    """Add the flag to a command line that starts a job. Only `-i FILE` or `-c FILE` may precede its verb."""
+    """Add the flag to a command line that starts a job."""
     words = list(map(str, arguments))
     at = 0
-    while words[at : at + 1] in (["-i"], ["-c"]):
-        at += 2
+    while at < len(words) and words[at].startswith("-"):  # options may precede the verb
+        at += 2 if words[at] in ("-i", "-c") else 1
     at += words[at : at + 2] == ["queue", "submit"]
     is_given = FLAG in takewhile("--".__ne__, words)
     if is_on and not is_given and at < len(words) and words[at] in _VERBS:
