@@ -8,7 +8,6 @@ from bpfkit.config.job import Collect
 from bpfkit.errors import BpfkitError
 from bpfkit.host.checks import BREAKDOWN
 from bpfkit.host.conditions.watcher import undo_overdue
-from bpfkit.host.jobs.measurements import job_result
 from bpfkit.host.jobs.stop import interrupt_job
 from bpfkit.protocol.files import Fetched
 from bpfkit.protocol.hosts import Nothing
@@ -19,7 +18,7 @@ from bpfkit.records.results import add_results, describe_overrun
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
-from bpfkit.runs import allocation, collect, ownership
+from bpfkit.runs import allocation, collect, follow, ownership
 from bpfkit.runs.follow import AT_ONCE_S, Follower
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.user_tasks import run_users_tasks
@@ -103,7 +102,7 @@ def collect_and_record(
 
 def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
     """Ask the hosts for their results, and put those in the run's record."""
-    results = cluster.ask(job_result, RunRequest(run=run.id)).ok
+    results = follow.results(cluster, run, listener)
     absent = cluster.subset(name for name, found in results.items() if found["state"] == "absent")
     if not run.is_final:
         ownership.refuse_a_colleagues(run, absent.probe().ok)
