@@ -246,7 +246,8 @@ def report(witness):
     runs = witness.project.folder / "runs"
     limit = [recorded_condition("tc", "node0", 1e9)]
     healthy = write_run(runs / "20250101-000000-aaaa", gpu_events(), conditions=limit)
-    straggling = write_run(runs / "20250101-000001-bbbb", gpu_events(delay=lambda rank, step: 3000 * rank))
+    late = gpu_events(delay=lambda rank, step: 3000 * rank)
+    straggling = write_run(runs / "20250101-000001-bbbb", late, step_ms=12)
     witness.json("report", healthy)
     witness.json("report", healthy, straggling, topic="report of two runs")
     witness.json("merge", healthy, "-o", "merged.json")

@@ -10,7 +10,7 @@ END_KEY = "\ue010"
 @pytest.fixture
 def page(browser, tmp_path):
     events = gpu_events(delay=lambda rank, step: 5000 * rank, comm_name=MARKUP)
-    run = write_run(tmp_path / "run", events, offsets=[0, 7.0], job={"command": ["echo", MARKUP]})
+    run = write_run(tmp_path / "run", events, offsets=[0, 7.0], step_ms=14, job={"command": ["echo", MARKUP]})
     analyze(run, timeline_step=6).write_html(tmp_path / "report.html")
     browser.open(tmp_path / "report.html")
     return browser
