@@ -210,5 +210,5 @@ def test_the_head_start_is_what_the_lab_shows():
 
 def test_word_that_a_receiver_is_ready_waits_behind_its_own_data():
     wire = Wire()
-    wire.begin(0, 0, 500, ["a"])
+    wire.begin(0, 0, 500, ["a"], 0)
     assert (wire.backlog_ns(100, "a"), wire.backlog_ns(100, "b")) == (400, 0)

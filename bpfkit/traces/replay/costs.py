@@ -194,7 +194,7 @@ def _busy_periods(transfers: Sequence[Transfer], limit_bps: float) -> Iterator[d
             flow = wire.end_next()
             ends[flow] = wire.now
         length_ns = alone_ns(bytes_out_of_a_host(one.shape), limit_bps)
-        wire.begin(index, one.recorded_ready, length_ns, one.links)
+        wire.begin(index, one.recorded_ready, length_ns, one.links, head_start_ns(limit_bps))
     while len(ends) < len(crossing):
         flow = wire.end_next()
         ends[flow] = wire.now

@@ -91,7 +91,7 @@ class _Flight:
     def _send(self, at: float, index: int) -> None:
         cost, links = self._costs[index], self._transfers[index].links
         if cost.wire_ns:
-            self._wire.begin(index, at, cost.wire_ns, links)
+            self._wire.begin(index, at, cost.wire_ns, links, cost.head_start_ns)
         else:
             self._end(index, at + min(self._wire.backlog_ns(at, links[0]), cost.most_queued_ns))
 

@@ -20,7 +20,7 @@ class Wire:
         self._idle_since: dict[Hashable, float] = {}
 
     def begin(
-        self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable], head_start_ns: float = 0
+        self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable], head_start_ns: float
     ) -> None:
         """Start a flow. It gains the time for which its links were idle, up to `head_start_ns`."""
         self._advance(at)
