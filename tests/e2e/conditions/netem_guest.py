@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 from wire import Wire
 
@@ -25,6 +26,22 @@ def state():
     return shell("ip -o link | cut -d: -f2; tc qdisc show; ls /run/bpfkit/delay* 2>/dev/null; true")
 
 
+@contextmanager
+def clock_kept():
+    """An idle guest skips to its next timer. While a tool is read from outside, that is its timeout."""
+    with subprocess.Popen(["chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]) as loop:
+        try:
+            yield
+        finally:
+            loop.kill()
+
+
+@clock_kept()
+def reset():
+    changes.reset_conditions(HOST, {})
+
+
+@clock_kept()
 def add(**values):
     own = probe(HOST, {})
     others = {"peer": [PEER, PEER6], "neighbour": [NEIGHBOUR]}
@@ -39,6 +56,7 @@ def wire(source, target=HERE):
     return Wire(("/run/netns/far", source), (f"/proc/{os.getpid()}/ns/net", target))
 
 
+@clock_kept()
 def read_again():
     entries = Ledger().in_force()
     for entry in entries:
@@ -55,8 +73,6 @@ shell(
         'address add {NEIGHBOUR}/24 dev eth0' \\
         'address add {PEER6}/64 dev eth0 nodad' | ip -n far -batch -"""
 )
-# Read from the shared root, these can take longer to load than bpfkit waits for them.
-shell("modprobe -a sch_netem nfnetlink_queue nft_compat xt_NFQUEUE xt_tcpudp xt_length")
 seen = {"before": state(), "bare_ms": min(wire(PEER).round_trips_ms(50)), "least_ms": {}}
 for latency in (10, 40, 100):
     seen["in_force"] = add(latency=latency)
@@ -68,15 +84,15 @@ add(latency=40, jitter=20)
 seen["jittered"] = read_again()["latency"]["setting"]["delayed_by"], state()
 seen["jittered_ms"] = wire(PEER).round_trips_ms(60)
 seen["arrivals"] = wire(PEER).arrivals(50)
-changes.reset_conditions(HOST, {})
+reset()
 add(latency=40, loss=2)
 seen["loss"] = wire(PEER).loss()
 seen["entries"] = read_again()
 shell("tc qdisc del dev eth0 ingress")
 seen["tampered"] = read_again()["latency"]["drift"]
-changes.reset_conditions(HOST, {})
+reset()
 add(tc=10**7)
 seen["exchange_ms"] = min(wire(PEER).exchanges_ms(4000, 3))
-changes.reset_conditions(HOST, {})
+reset()
 seen["after"] = state()
 print(json.dumps(seen))
