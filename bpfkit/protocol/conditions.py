@@ -40,6 +40,7 @@ class Whereabouts(_TrafficClass, total=False):
     gpu: int
     port: str
     adapters: list[str]
+    counts_by_class: bool  # whether its bytes are those of its traffic class, and not of its whole adapter
     delayed_by: DelayMethod
     by_site: dict[str, float]  # the sites towards which it holds, each with its value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.host.checks import ConditionCheck, Doubt, failed, unchecked, warning
+from bpfkit.host.checks._times import times_withheld
 from bpfkit.host.evidence import Evidence
 
 
@@ -16,6 +17,7 @@ class ConditionsEffective(ConditionCheck):
         for kind, readings in evidence.conditions():
             proof = kind.prove(readings, evidence)
             yield from map(failed, proof.objections)
+            yield from (times_withheld(evidence, doubt) for doubt in proof.doubts)
             yield from map(warning, proof.warnings)
             if proof.verified is False and not proof.objections:
                 yield unchecked(f"{kind.title(readings[0].get('gpu'))} was never read under load")

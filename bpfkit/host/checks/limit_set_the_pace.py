@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.host.checks import Doubt, EachHostCheck, unchecked, warning
-from bpfkit.host.conditions.links import BANDWIDTH, LITTLE_BYTES
+from bpfkit.host.checks._times import times_withheld
+from bpfkit.host.conditions.bucket import Bucket
+from bpfkit.host.conditions.kinds import MOST_HARM
+from bpfkit.host.conditions.links import BANDWIDTH, LITTLE_BYTES, distinct_values
 from bpfkit.host.evidence import Evidence
 
 _LARGEST_PACKET_BYTES = 64 << 10  # before the card cuts it up
@@ -31,8 +34,28 @@ class LimitSetThePace(EachHostCheck):
             sent = (last["bytes"] or 0) - (first["bytes"] or 0)
             if first.get("own_site") and sent < LITTLE_BYTES:
                 continue  # other hosts carry its site's traffic to the other sites
-            if (after - before) * _LARGEST_PACKET_BYTES <= _LEAST_SHARE * sent:
-                yield warning(
-                    f"{kind.title(None)} held back less than {_LEAST_SHARE:.0%} of the job's traffic, "
-                    "so the link, the cores or the job itself set the pace"
+            rates = distinct_values(first)
+            bytes_per_wait = min(Bucket(round(rates[-1])).size_bytes, _LARGEST_PACKET_BYTES)
+            if (after - before) * bytes_per_wait > _LEAST_SHARE * sent:
+                continue
+            seen = f"{kind.title(None)} held back less than {_LEAST_SHARE:.0%} of the job's traffic"
+            share = _share_on_the_wire(sent, rates[0], evidence)
+            if share <= MOST_HARM:
+                yield warning(f"{seen}, so the link, the cores or the job itself set the pace")
+            else:
+                yield times_withheld(
+                    evidence,
+                    f"{seen}, which would fill such a link for {share:.0%} of the time. Either the "
+                    "messages fit in the limit's head start, or the hosts cannot send that fast; give a "
+                    "lower --bandwidth",
                 )
+
+
+def _share_on_the_wire(sent: int, rate_bps: float, evidence: Evidence) -> float:
+    """Find the share of the measured steps, or else of the run, for which a real link would be busy."""
+    seconds = evidence.samples[-1]["time"] - evidence.samples[0]["time"]
+    steps = evidence.measured_steps
+    if steps and all("sent_bytes" in step for step in steps):
+        sent = min(sent, sum(step["sent_bytes"] for step in steps))
+        seconds = sum(step["ms"] for step in steps) / 1000
+    return 8 * sent / rate_bps / seconds if seconds else 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from bpfkit.host.checks import Doubt, EachHostCheck, warning
+from bpfkit.host.checks import Doubt, EachHostCheck
+from bpfkit.host.checks._times import times_withheld
 from bpfkit.host.evidence import Evidence
 
 
@@ -18,8 +19,9 @@ class RdmaNotMissed(EachHostCheck):
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         adapters = evidence.samples[0].get("rdma_offered")
         if adapters and evidence.data_path == "socket":
-            yield warning(
+            yield times_withheld(
+                evidence,
                 f"the job used TCP sockets, although RDMA is active ({', '.join(adapters)}) and no limit "
                 "asked for them. `bpfkit doctor` tells whether the image lacks libibverbs; if sockets are "
-                "meant, set NCCL_IB_DISABLE=1"
+                "meant, give --env NCCL_IB_DISABLE=1",
             )

@@ -43,7 +43,7 @@ def summary(entry: Entry) -> Held:
         "read_back": entry.get("read_back"),
         "drift": entry.get("drift"),
     }
-    for key in ("interface", "gpu", "port", "class", "adapters", "delayed_by", "by_site"):
+    for key in ("interface", "gpu", "port", "class", "adapters", "counts_by_class", "delayed_by", "by_site"):
         if key in entry["setting"]:
             held[key] = entry["setting"][key]
     return held

@@ -26,7 +26,7 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
     for at in range(11):
         line = sample(at, at * 10 * MB, rate=80 * MB, last=at == 10)
         line["conditions"][0] |= {
-            "held_back": at * 150,
+            "held_back": at * 5000,
             "by_site": {"west": reading(at).get("value", 80 * MB)},
             **reading(at),
         }
@@ -89,7 +89,7 @@ FAULTS = [
     ),
     (
         "rdma_not_missed",
-        "warning",
+        "unchecked",
         "although RDMA is active (mlx5_0)",
         {"samples": samples(more=lambda at: {"rdma_offered": ["mlx5_0"]})},
     ),
@@ -125,13 +125,13 @@ FAULTS = [
     ),
     (
         "conditions_effective",
-        "warning",
+        "unchecked",
         "throttled for 4%",
         {"samples": samples(gpu=lambda at: {"throttled_s": 0.04 * at})},
     ),
     (
         "conditions_effective",
-        "warning",
+        "unchecked",
         "dipped as low as 1005 MHz in 1 of 11 readings (power cap)",
         {
             "samples": [
@@ -153,7 +153,18 @@ FAULTS = [
         "never mattered",
         {"samples": [sample(0), sample(9, 900, last=True)]},
     ),
-    ("limit_set_the_pace", "warning", "less than 10%", {"samples": samples(lambda at: {"held_back": at})}),
+    (
+        "limit_set_the_pace",
+        "warning",
+        "less than 10%",
+        {"samples": samples(lambda at: {"held_back": at, "value": 8000 * MB})},
+    ),
+    (
+        "limit_set_the_pace",
+        "unchecked",
+        "a lower --bandwidth",
+        {"samples": samples(lambda at: {"held_back": at})},
+    ),
     (
         "limit_set_the_pace",
         "unchecked",

@@ -175,10 +175,10 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
             *proof.too_fast_for_the_line(readings[0], proof.limit_among(beside), peak_bps),
             *proof.fell_behind(readings[0], growth, beside),
         ]
-        return self.measure(Proof(None, objections, counted), readings[0], growth, beside)
+        return self.measure(Proof(None, objections, counted), readings[0], growth, evidence)
 
-    def measure(self, so_far: Proof, first: Reading, growth: Counts, beside: Sequence[Held]) -> Proof:
-        """Add what only this kind can tell. `beside` is all that was in force."""
+    def measure(self, so_far: Proof, first: Reading, growth: Counts, evidence: Evidence) -> Proof:
+        """Add what only this kind can tell."""
         return so_far
 
     def covers(self, setting: PeerSetting, address: str) -> bool:

@@ -34,6 +34,10 @@ def limit_among(in_force: Sequence[Held]) -> float | None:
     return _lowest(BANDWIDTH, in_force)
 
 
+def latency_among(in_force: Sequence[Held]) -> float:
+    return _lowest(LATENCY, in_force) or 0
+
+
 def delayed(reading: Reading) -> Delayed:
     assert reading["delayed"], "a delay is observed before it is in force"
     return reading["delayed"]
@@ -72,7 +76,7 @@ def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator
     if grown.overflowed:
         who = "the delay line" if is_line else "netem's queue"
         yield f"{who} overflowed, and dropped {counted(grown.overflowed, 'packet')}; set a lower bandwidth"
-    allowed_ms = max(_LATE_MS, _LATE_SHARE * (_lowest(LATENCY, in_force) or 0))
+    allowed_ms = max(_LATE_MS, _LATE_SHARE * latency_among(in_force))
     if grown.packets < FEW_PACKETS or abs(late_ms(grown)) <= allowed_ms:
         return
     off = format_milliseconds(round(abs(late_ms(grown)), 1))
@@ -96,7 +100,7 @@ def small_buffers(latency_ms: float, rate_bps: float | None, buffer_bytes: int |
     if needed > buffer_bytes:
         yield (
             f"TCP's buffers of {format_size(buffer_bytes)} are too small for {format_rate(rate_bps)} at "
-            f"{format_milliseconds(latency_ms)}: one connection may stay near "
+            f"{format_milliseconds(latency_ms)}: as on a real link, one connection may stay near "
             f"{format_rate(float(f'{rate_bps * buffer_bytes / needed:.2g}'))}. Raise the last values of "
             f"net.ipv4.tcp_rmem and net.ipv4.tcp_wmem to {needed}"
         )

@@ -24,6 +24,8 @@ SettingT = TypeVar("SettingT", bound="Setting")
 StateT = TypeVar("StateT")
 OriginalT = TypeVar("OriginalT", bound="Mapping[str, object]")
 
+MOST_HARM = 0.03  # the share of a step by which a condition's flaw may change it
+
 
 class Proof(NamedTuple):
     """What a run's samples show of one condition."""
@@ -32,7 +34,8 @@ class Proof(NamedTuple):
     objections: Sequence[str] = ()  # any one makes the run invalid
     bytes: int | None = None
     verified: bool | None = None
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # only where the run's figures are right
+    doubts: Sequence[str] = ()  # any one withholds the run's times, and says what would settle it
 
 
 class Kind(Registered, Generic[SettingT, StateT, OriginalT]):

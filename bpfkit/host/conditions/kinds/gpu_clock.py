@@ -11,7 +11,7 @@ from bpfkit.common.units import Whole
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.gpu import GpuKind, gpus_in_scope, smi
-from bpfkit.host.conditions.kinds import Proof
+from bpfkit.host.conditions.kinds import MOST_HARM, Proof
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.tools import Command
@@ -185,14 +185,19 @@ class Clock(GpuKind["ClockSetting", "Original"]):
             throttled = f"{self.title(index)} was throttled for {share:.0%} of the time"
             if share > _SAG_SHARE:
                 return Proof(median_or_none(clocks), [throttled], verified=False)
-            warnings = [throttled] if share >= _NOTABLE_SHARE else []
-            # A GPU that waits for a slow link counts as busy, so these few may be all of its real work.
+            flaws = [throttled] if share >= _NOTABLE_SHARE else []
             if causes:
-                warnings.append(
+                flaws.append(
                     f"{self.title(index)} dipped as low as {min(off)} MHz in {len(off)} of "
                     f"{len(clocks)} readings ({', '.join(causes)})"
                 )
-            return Proof(median_or_none(clocks), verified=bool(clocks), warnings=warnings)
+            proof = Proof(median_or_none(clocks), verified=bool(clocks))
+            # A GPU that waits for a slow link counts as busy, so the dips may be all of its real work. They
+            # cost a step at most their share of the time, but may be most of a profile's compute.
+            harm = max(share, len(off) / len(clocks)) if flaws else 0
+            if harm > MOST_HARM or (flaws and evidence.profiler):
+                return proof._replace(doubts=[f"{flaw}; give a lower --gpu-clock" for flaw in flaws])
+            return proof._replace(warnings=flaws)
         reached = percentile(off, 50)
         objection = (
             f"{self.title(index)} {'sagged' if reached < asked else 'rose'} from {asked} to {reached} MHz"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from bpfkit.common.format import format_rate
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 # hashlimit's cost per byte is a whole number, which leaves under 10% of rounding up to here.
 HIGHEST_BPS = 32 * 10**9
+_NO_LINK = (
+    "the ip limit lets a second's worth of bytes through at full speed, so a time under it is not that on a "
+    "link of its rate; use --limiter tc"
+)
 
 
 class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
@@ -53,12 +58,16 @@ class IpLimit(Policer, SocketLimit["PeerSetting", Chains, "Nothing"]):
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         return {**link_details(held, host, scope), "rate_bps": self.last_read_back(held)}
 
+    def remarks(self, held: Held, in_force: Sequence[Held]) -> list[str]:
+        return [f"a run's times are withheld, because {_NO_LINK}"] if held["run"] else []
+
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         """Judge the limit by what it dropped.
 
-        iptables queues nothing, so until it drops something the job has had the link's full speed.
+        iptables queues nothing, so until it drops something the job has had the link's full speed. Even then
+        its allowance grows back while the job computes or sends, which a link's does not.
         """
-        proof = super().prove(readings, evidence)
+        proof = super().prove(readings, evidence)._replace(doubts=[_NO_LINK])
         dropped_counts = {seen["dropped_bytes"] for seen in readings} - {None}
         if proof.objections or proof.warnings or len(dropped_counts) != 1:
             return proof

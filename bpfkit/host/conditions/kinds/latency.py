@@ -15,6 +15,7 @@ from bpfkit.host.conditions.kinds import Proof, kind_named
 
 if TYPE_CHECKING:
     from bpfkit.host.conditions.links import PeerSetting
+    from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Held, Scope
     from bpfkit.protocol.hosts import HostSettings
     from bpfkit.protocol.results import ProvenCondition
@@ -42,8 +43,8 @@ class Latency(Delay):
         cramped = proof.small_buffers(held["value"], rate_bps, network.tcp_buffer_bytes())
         return [*super().remarks(held, in_force), *cramped]
 
-    def measure(self, so_far: Proof, first: Reading, growth: Counts, beside: Sequence[Held]) -> Proof:
-        rate_bps = proof.limit_among(beside) or proof.delayed(first)["link_bps"]
+    def measure(self, so_far: Proof, first: Reading, growth: Counts, evidence: Evidence) -> Proof:
+        rate_bps = proof.limit_among(evidence.samples[0]["conditions"]) or proof.delayed(first)["link_bps"]
         cramped = proof.small_buffers(first["value"], rate_bps, proof.delayed(first)["tcp_buffer_bytes"])
         measured = round(first["value"] + proof.late_ms(growth), 2) if growth.late_s else None
         return so_far._replace(measured=measured, warnings=list(cramped))

@@ -11,14 +11,15 @@ from bpfkit.host.conditions.delays import proof
 from bpfkit.host.conditions.delays.kind import Delay
 from bpfkit.host.conditions.delays.layout import Counts
 from bpfkit.host.conditions.delays.quantities import LOSS
-from bpfkit.host.conditions.kinds import Proof
+from bpfkit.host.conditions.kinds import MOST_HARM, Proof
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.conditions import Held
+    from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.results import ProvenCondition
     from bpfkit.protocol.samples import Reading
 
 _DEVIATIONS = 6  # chance goes further in about one run of a billion
+_TIMEOUT_MS = 200  # the least that TCP waits, beyond a round trip, before it sends a lost packet again
 
 
 class Loss(Delay):
@@ -28,7 +29,7 @@ class Loss(Delay):
     unit = LOSS.unit
     least_printed = 1e-6
 
-    def measure(self, so_far: Proof, first: Reading, growth: Counts, beside: Sequence[Held]) -> Proof:
+    def measure(self, so_far: Proof, first: Reading, growth: Counts, evidence: Evidence) -> Proof:
         if not growth.packets:
             return so_far
         so_far = so_far._replace(measured=float(f"{100 * growth.lost / growth.packets:.3g}"))
@@ -40,9 +41,16 @@ class Loss(Delay):
         if not least <= growth.lost <= expected + by_chance:
             off = f"{growth.lost:,} {of_all} were lost, which is not {self.unit.format(first['value'])}"
             return so_far._replace(objections=[*so_far.objections, off])
-        if not growth.lost:
-            return so_far._replace(warnings=[f"the packet loss never mattered: it hit none {of_all}"])
-        return so_far
+        if growth.lost:
+            return so_far
+        never = f"the packet loss never mattered: it hit none {of_all}"
+        missed_ms = expected * (_TIMEOUT_MS + proof.latency_among(evidence.samples[0]["conditions"]))
+        run_ms = 1000 * (evidence.samples[-1]["time"] - evidence.samples[0]["time"])
+        if missed_ms <= MOST_HARM * run_ms:
+            return so_far._replace(warnings=[never])
+        return so_far._replace(
+            doubts=[f"{never}, so the times hold nothing of what a loss costs; run more --steps"]
+        )
 
     def methods(self, to_value: str) -> str:
         return f"The packet loss in each direction was set{to_value}, with each packet lost independently."

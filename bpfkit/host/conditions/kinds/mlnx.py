@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from bpfkit.common.format import format_limit, format_rate
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import network
-from bpfkit.host.conditions.links import BandwidthLimit, link_details
+from bpfkit.host.conditions.kinds import Proof
+from bpfkit.host.conditions.links import BandwidthLimit, link_details, traffic_through
 from bpfkit.host.jobs.data_path import nccl_variables_in_scope
-from bpfkit.host.tools import Command, attempt
+from bpfkit.host.tools import Command, attempt, which
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Observation, PortLimit, Scope, Setting
     from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.samples import Reading
 
     class PortSetting(Setting):
         ports_per_adapter: int
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
 GBIT = 10**9
 CLASSES = 8
 _REFUSAL = "Rate limit is not supported"  # mlnx_qos exits 0 after it
+_CLASS_UNSEEN = (
+    "`ethtool -S` gives no count for each priority, so nothing shows that the job's traffic takes the class "
+    "that the mlnx limit is on; install ethtool, or use --limiter tc"
+)
 
 
 class Qos(NamedTuple):
@@ -75,6 +81,15 @@ def read_port(port: str) -> Qos:
         said = output.text.splitlines()[-1] if output.text else "nothing"
         raise Problem(f"{port} takes no rate limit from mlnx_qos, which said: {said}", "use `bpfkit tc add`")
     return state
+
+
+def sent_by_priority(port: str) -> dict[int, int]:
+    """Read the port's own counts of bytes, which hold RoCE too. Empty if it gives none."""
+    text = attempt(["ethtool", "-S", port]).out if which("ethtool") else ""
+    return {
+        int(priority): int(sent)
+        for priority, sent in re.findall(r"^\s*tx_prio(\d)_bytes: (\d+)$", text, re.M)
+    }
 
 
 def class_in_use(port: str, state: Qos, variables: Mapping[str, str]) -> int:
@@ -123,6 +138,7 @@ class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
                 "class": number,
                 "adapters": shared if is_one_adapter else network.rdma_adapters(port),
                 "ports_per_adapter": len(ports) if is_one_adapter else 1,
+                "counts_by_class": bool(sent_by_priority(port)),
             }
         return settings
 
@@ -149,12 +165,20 @@ class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
         return f"class {setting['class']} reads {format_limit(found or None)}"
 
     def observe(self, state: Qos, setting: PortSetting) -> Observation:
-        began, counters = time.time(), network.rdma_sent_bytes()
-        sent = sum(counters.get(adapter, 0) for adapter in setting["adapters"])
+        began = time.time()
+        if setting.get("counts_by_class"):
+            counts = sent_by_priority(setting["port"]).items()
+            sent = sum(count for one, count in counts if state.class_of_priority.get(one) == setting["class"])
+        else:
+            counters = network.rdma_sent_bytes()
+            sent = (
+                sum(counters.get(adapter, 0) for adapter in setting["adapters"])
+                // setting["ports_per_adapter"]
+            )
         return {
             "read_back": round(state.limits[setting["class"]] * GBIT) or None,
             "verified": True,
-            "bytes": sent // setting["ports_per_adapter"],
+            "bytes": sent,
             "observed_from": began,  # the count owes nothing to the slow mlnx_qos before it
         }
 
@@ -176,14 +200,24 @@ class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
         rates = [port["rate_bps"] or 0 for port in ports]
         return {**link, "rate_bps": sum(rates) if all(rates) else None, "ports": ports}
 
+    def remarks(self, held: Held, in_force: Sequence[Held]) -> list[str]:
+        return [] if held.get("counts_by_class") else [f"a run's times are withheld, because {_CLASS_UNSEEN}"]
+
+    def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
+        """The class is worked out from NCCL's variables, which a script or an image may set unseen."""
+        proof = super().prove(readings, evidence)
+        return proof if readings[0].get("counts_by_class") else proof._replace(doubts=[_CLASS_UNSEEN])
+
     def wrong_path(self, counted: int, evidence: Evidence) -> str | None:
         return "it used sockets, not RDMA" if evidence.data_path == "socket" else None
 
     def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
-        """Counters are per adapter, so a job in another class shows only as a rate above the limit."""
-        readings = (seen for sample in evidence.samples for seen in sample["conditions"])
-        limited = {adapter for seen in readings for adapter in seen.get("adapters", [])}
+        """RDMA has gone round if it took another adapter, or another class."""
+        ports = [readings for kind, readings in evidence.conditions() if kind.name == self.name]
+        limited = {adapter for readings in ports for adapter in readings[0].get("adapters", [])}
         through = sum(count for adapter, count in evidence.rdma_bytes.items() if adapter in limited)
+        if all(readings[0].get("counts_by_class") for readings in ports):
+            through = min(through, sum(traffic_through(readings)[0] for readings in ports))
         return through, sum(evidence.rdma_bytes.values()) - through
 
 

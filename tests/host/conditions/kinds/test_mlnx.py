@@ -59,6 +59,22 @@ def test_a_limit_that_could_not_be_written_back_is_refused():
         MLNX.way_back(RESOURCE, port(0.5, 0, 0, 0, 0, 0, 0, 0))
 
 
+def test_the_bytes_are_those_of_the_priorities_in_the_limited_class(tmp_path, monkeypatch):
+    counts = {
+        "rx_prio3_bytes": 1,
+        "tx_prio0_bytes": 20,
+        "tx_prio3_bytes": 300,
+        "tx_prio3_packets": 4,
+        "tx_prio5_bytes": 5000,
+    }
+    lines = "".join(f"     {name}: {count}\n" for name, count in counts.items())
+    (tmp_path / "ethtool").write_text(f"#!/bin/sh\necho 'NIC statistics:\n{lines}'\n")
+    (tmp_path / "ethtool").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    state = SET._replace(class_of_priority={0: 1, 3: 3, 5: 3})
+    assert MLNX.observe(state, SETTING | {"counts_by_class": True})["bytes"] == 5300
+
+
 def test_recorded_traffic_classes(recorded):
     dscp, pcp = (mlnx.parse_qos(recorded(f"mlnx_qos/trust_{trust}.txt")) for trust in ("dscp", "pcp"))
     assert [dscp.class_of(tos, 0) for tos in (0, 32, 106, 160)] == [1, 0, 3, 5]
