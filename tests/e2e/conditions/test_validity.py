@@ -207,7 +207,7 @@ def test_nor_is_a_qdisc_that_bpfkit_did_not_make(site):
     assert reasons(site, run) == "node2: it ran under a qdisc that bpfkit did not make: tbf on eth0"
 
 
-def test_sockets_beside_an_active_adapter_are_a_warning_unless_a_limit_asked_for_them(site):
+def test_sockets_beside_an_active_adapter_withhold_the_times_unless_a_limit_asked_for_them(site):
     def state_of_the_check(**settings):
         run = site.direct.start(says="NCCL INFO Using network Socket", **settings)
         checks = site.direct.finish(run)["result"]["checks"]

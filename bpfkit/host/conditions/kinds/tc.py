@@ -273,11 +273,13 @@ def _bucket(setting: TcSetting, rate: float) -> Bucket:
 
 
 def _serializer_layout(setting: TcSetting) -> serializer.Layout | None:
+    if "index" not in setting:  # an older bpfkit's watcher will undo it, and would leave a serializer behind
+        return None
     return Serializer(setting["interface"]).lay_out(
-        setting.get("index", 0),
+        setting["index"],
         {peer: _bucket(setting, value_towards(setting, peer)) for peer in setting["peers"]},
         setting["spared_ports"],
-        setting.get("ack_sizes", _ACK_SIZES[:1]),
+        setting["ack_sizes"],
         all_traffic=setting["all_traffic"],
     )
 

@@ -110,6 +110,16 @@ def test_an_older_limit_holds_as_it_was_set_and_gains_the_short_acknowledgement_
     ]
 
 
+def test_an_older_limit_that_comes_back_gets_nothing_that_its_watcher_could_not_undo():
+    def tools(setting):
+        return {
+            command.argv[0] for command in TC.plan("eth0", tc.parse_queues(SET), setting | {"value": MBIT})
+        }
+
+    assert tools(SETTING) == {"tc"}
+    assert "iptables-restore" in tools(SETTING | {"ack_sizes": [32, 20], "mtu": 1500, "index": 2})
+
+
 def test_all_traffic_takes_the_place_of_the_peers():
     lines = batch_of(TC.plan("eth0", tc.parse_queues(FRESH), SETTING | {"all_traffic": True}))
     assert [line for line in lines if line.endswith("flowid b9f:1")] == [
