@@ -15,6 +15,7 @@ from bpfkit.protocol.record import RunResult
 from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.results import describe_failure
 from bpfkit.records.run import Run
+from bpfkit.records.withheld import by_reason
 
 if TYPE_CHECKING:
     from bpfkit.runs.start import Start
@@ -57,8 +58,8 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
     click.secho(f"\nrun {run.id}: {result['state']}", bold=True)
     lines = [
         ("ranks", _ranks(run)),
-        ("sites", run.sites),
-        ("unequal", "\n".join(run.inequalities)),
+        ("sites", run.conditions.sites),
+        ("unequal", "\n".join(run.conditions.inequalities)),
         ("step time", _step_time(result)),
         ("steps", _unlike_steps(result)),
         ("throughput", _throughput(result)),
@@ -70,6 +71,7 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
             "conditions",
             "\n".join(fold((seen["host"], phrases.proof(seen)) for seen in run.record["conditions"])),
         ),
+        ("withheld", "\n".join(f"{keys}: {why}" for keys, why in by_reason(run.withheld))),
         ("checks", _tally(run)),
         ("unchecked", _unchecked(run)),
         ("warning", "\n".join(run.warnings)),
@@ -92,34 +94,27 @@ def _ranks(run: Run) -> str:
     return f"{run.rank_count} on {devices} ({way})" if way else f"{run.rank_count} on {devices}"
 
 
-def _step_time(result: RunResult) -> str:
-    if result["step_ms"] is not None:
-        spread = f"{result['step_ms_p10']:.1f} to {result['step_ms_p90']:.1f}"
-        steps, median = counted(result["measured_steps"] or 0, "step"), result["step_ms"]
-        if mean := result.get("mean_step_ms"):
-            return f"{mean:.1f} ms (mean of {steps}; slowest rank: median {median:.1f}, 80% took {spread})"
-        return f"{median:.1f} ms (median of {steps} on the slowest rank; 80% took {spread})"
-    if result["state"] == "cancelled":
-        return "none was recorded before the job was ended"
-    if result["steps"]:
-        return "none: every step was warm-up or profiled; raise --steps or lower --warmup"
-    return "none: the job took no torch optimizer step, and did not use bpfkit.steps()"
+def _step_time(result: RunResult) -> str | None:
+    median = result["step_ms"]
+    if median is None:
+        return "none was recorded before the job was ended" if result["state"] == "cancelled" else None
+    spread = f"{result['step_ms_p10']:.1f} to {result['step_ms_p90']:.1f}"
+    steps = counted(result["measured_steps"] or 0, "step")
+    if mean := result.get("mean_step_ms"):
+        return f"{mean:.1f} ms (mean of {steps}; slowest rank: median {median:.1f}, 80% took {spread})"
+    return f"{median:.1f} ms (median of {steps} on the slowest rank; 80% took {spread})"
 
 
 def _unlike_steps(result: RunResult) -> str | None:
     mean, median = result.get("mean_step_ms"), result["step_ms"]
     if not mean or not median or 1 / _UNLIKE < mean / median < _UNLIKE:
         return None
-    return (
-        f"not alike: their mean is {mean / median:.1f} times their median. "
-        "If some work comes every few steps, measure a whole number of its periods"
-    )
+    return f"not alike: their mean is {mean / median:.1f} times their median, and holds what came seldom"
 
 
 def _throughput(result: RunResult) -> str | None:
     if not result["samples_per_s"]:
-        why = result.get("samples_withheld")
-        return f"withheld: {why}" if why and result["step_ms"] else None  # else the step time has said why
+        return None
     return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
 
 
@@ -134,9 +129,8 @@ def _tally(run: Run) -> str | None:
 
 
 def _unchecked(run: Run) -> str:
-    return "\n".join(
-        fold((check["name"], check["detail"]) for check in run.checks if check["state"] == "unchecked")
-    )
+    unchecked = (check for check in run.checks if check["state"] == "unchecked" and "withholds" not in check)
+    return "\n".join(fold((check["name"], check["detail"]) for check in unchecked))
 
 
 def _gpu_time(result: RunResult) -> str | None:

@@ -7,14 +7,52 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import AnyKind, kind_named
+from bpfkit.host.jobs.periods import CHATTER_BYTES
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import ProfilerSpec
     from bpfkit.protocol.record import RecordedJob
-    from bpfkit.protocol.results import DataPath, HostResult, RankInfo, StepLine
+    from bpfkit.protocol.results import (
+        DataPath,
+        HostResult,
+        RankAccount,
+        RankInfo,
+        RankSharing,
+        RankSteps,
+        StepLine,
+    )
     from bpfkit.protocol.samples import GpuReading, Reading, Sample, Traffic
 
+_NEGLIGIBLE_WAIT = 0.01
 _CLOCK_SETTLES_S = 2  # readings lag behind a lock
+
+
+_NOTHING_SHARED: RankSharing = {
+    "trained_bytes": 0,
+    "is_replica": False,
+    "splits_tensors": False,
+    "has_sent": False,
+    "indices": None,
+    "batch": None,
+    "inputs": None,
+    "has_own_collator": False,
+}
+
+
+class Rank(NamedTuple):
+    host: str
+    figures: RankSteps
+    account: RankAccount
+    sharing: RankSharing
+
+    @property
+    def measured_ms(self) -> float:
+        return (self.figures.get("mean_step_ms") or 0) * self.figures["measured_steps"]
+
+    @property
+    def outside_ms(self) -> float:
+        """The time that it spent beside those steps, on work that is in no figure."""
+        return self.account["left_out_ms"] + self.account["paused_ms"]
 
 
 class RunEvidence(NamedTuple):
@@ -26,6 +64,47 @@ class RunEvidence(NamedTuple):
     @property
     def infos(self) -> list[RankInfo]:
         return [info for result in self.results.values() for info in result["infos"].values()]
+
+    @property
+    def ranks(self) -> list[Rank]:
+        """List the ranks that took a step."""
+        ranks = []
+        for name, result in self.results.items():
+            for figures, account in zip(result["ranks"], result["accounts"]):
+                told = result["infos"][str(figures["rank"])].get("sharing", _NOTHING_SHARED)
+                ranks.append(Rank(name, figures, account, {**_NOTHING_SHARED, **told}))
+        return ranks
+
+    @property
+    def timed_ranks(self) -> list[Rank]:
+        """List the ranks whose steps give the step time. The others waited while these validated or saved."""
+        ranks = [rank for rank in self.ranks if rank.figures["measured_steps"]]
+        most_ms = max((rank.outside_ms for rank in ranks), default=0)
+        return [rank for rank in ranks if most_ms - rank.outside_ms <= _NEGLIGIBLE_WAIT * rank.measured_ms]
+
+    @property
+    def has_run_to_its_end(self) -> bool:
+        return all(info.get("ended_by") == "script" for info in self.infos)
+
+    @property
+    def is_meant_to_exchange(self) -> bool:
+        """Whether the ranks have joined a group in order to train."""
+        has_group = any((info.get("group_size") or 0) > 1 for info in self.infos)
+        is_training = any(rank.sharing["trained_bytes"] for rank in self.ranks)
+        return has_group and is_training and not self.job["separate_groups"]
+
+    @property
+    def most_sent_bytes(self) -> int | None:
+        """The most that a host sent in a measured step, if the kernel's count holds the job's traffic."""
+        if any(result["transport"] == "rdma" for result in self.results.values()):
+            return None
+        counts = [rank.account["most_sent_bytes"] for rank in self.ranks]
+        return max((count for count in counts if count is not None), default=None)
+
+    def exchanged_nothing(self, span: Literal["collectives", "collectives_in_all"]) -> bool:
+        """Tell whether torch counted no collective, and nothing shows that the ranks met in another way."""
+        is_quiet = all(rank.account[span] == 0 and not rank.sharing["has_sent"] for rank in self.ranks)
+        return is_quiet and (self.most_sent_bytes or 0) < CHATTER_BYTES
 
     @property
     def missing_metrics(self) -> list[str]:
@@ -49,11 +128,17 @@ class Evidence(NamedTuple):
     step_lines: Sequence[StepLine] = ()  # of its first rank
     spans_hosts: bool = False  # whether that rank joined a group with ranks of other hosts
     untimed_ms: float = 0
+    has_target: bool = False
     profiler: ProfilerSpec | None = None
 
     @property
     def measured_steps(self) -> list[StepLine]:
         return [line for line in self.step_lines if line["phase"] == "measured"]
+
+    @property
+    def timed_steps(self) -> Sequence[StepLine]:
+        """The steps that some figure times: the measured ones, or all on the way to a target."""
+        return self.step_lines if self.has_target else self.measured_steps
 
     @property
     def traced_steps(self) -> list[StepLine]:

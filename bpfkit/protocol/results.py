@@ -9,6 +9,7 @@ from bpfkit.protocol.samples import CoreUse
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma"]
+Basis = Literal["declared", "confirmed"]  # by `bpfkit.steps`, or by the sampler and the model together
 CheckState = Literal["held", "failed", "warning", "unchecked"]
 
 
@@ -37,7 +38,14 @@ class StepLine(TypedDict):
     end: float
     phase: str
     samples: int | None
+    basis: NotRequired[Basis]
     traced: NotRequired[bool]
+    passes: NotRequired[int]  # backward
+    fed: NotRequired[int]  # the sizes of the batches that were drawn last before those passes, added up
+    updates: NotRequired[int]  # of any optimizer
+    collectives: NotRequired[int]
+    asides: NotRequired[int]  # passes without gradients, and calls of torch.save
+    aside_ms: NotRequired[float]
     sent_bytes: NotRequired[int]  # by the whole host, on the job's interface
     sent_in_pause_bytes: NotRequired[int]  # since the step before, outside any step
     late_ms: NotRequired[float]  # the most that a GPU can have been behind at `end`
@@ -46,13 +54,14 @@ class StepLine(TypedDict):
 class RankSharing(TypedDict):
     """As `bpfkit.job.rank.sharing` writes it."""
 
-    has_optimizer: bool
-    replicas: int | None
-    mesh_size: int | None
-    sharded_over: int
-    stage: int | None
+    trained_bytes: int
+    is_replica: bool
+    splits_tensors: bool
     has_sent: bool
-    first_batch: int | None
+    indices: int | None
+    batch: int | None
+    inputs: int | None
+    has_own_collator: bool
 
 
 class RankInfo(TypedDict, total=False):
@@ -63,7 +72,8 @@ class RankInfo(TypedDict, total=False):
     versions: dict[str, str | None]
     sharing: RankSharing
     untimed_ms: float  # work that JAX had yet to do when a loop ended
-    lost_steps: int  # that it could not write down
+    marks_steps: bool  # with `bpfkit.steps`
+    lead_in_ms: float  # the part of its first step that came before the first pass
     ended_by: Literal["steps", "script"]
     ended_at: float
 
@@ -80,6 +90,30 @@ class RankSteps(TypedDict):
     mean_step_ms: NotRequired[float | None]
     samples_per_step: NotRequired[float | None]
     measured_until: NotRequired[float | None]  # the end of the last of them, on the host's clock
+
+
+class RareWork(TypedDict):
+    what: str
+    at: list[int]  # the first few steps that had it
+    count: int
+    needs: int  # the measured steps that would settle it
+
+
+class RankAccount(TypedDict):
+    """What a rank's figures are held against. Unless a key says otherwise, it is of the measured steps."""
+
+    basis: Basis | None  # of every step's samples
+    has_drawn: bool  # from a DataLoader
+    are_alike: bool  # in their passes and their batches
+    rare_work: RareWork | None
+    interruptions: int  # steps from which validation or a checkpoint was taken out
+    left_out_ms: float
+    paused_ms: float  # between loops of `bpfkit.steps`
+    untrained_ms: float  # validation and checkpoints that are still in them
+    collectives: int | None
+    collectives_in_all: int | None
+    most_sent_bytes: int | None  # in a step, by its host
+    restarted_after: int | None
 
 
 class CheckResult(TypedDict):
@@ -101,6 +135,7 @@ class Judgement(TypedDict):
 
 class HostResult(JobState, Judgement):
     ranks: list[RankSteps]
+    accounts: list[RankAccount]  # in the order of `ranks`
     infos: dict[str, RankInfo]  # by rank, for each that joined a group or took a step
     core_use: CoreUse | None
     was_told_to_stop: bool  # before anything else had ended it

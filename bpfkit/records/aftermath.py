@@ -83,8 +83,9 @@ def _causes(
 ) -> Iterator[Cause]:
     # A rank that trains alone owes nothing to one that has had its steps.
     infos = [info for result in results.values() for info in result["infos"].values()]
-    ranks = [rank for result in results.values() for rank in result["ranks"] if rank["measured_steps"]]
-    all_have_trained_together = all(info.get("group_size") == len(ranks) for info in infos)
+    learners = [rank for result in results.values() for rank in result["ranks"]]
+    sizes = {info.get("group_size") for info in infos}
+    all_have_trained_together = sizes == {len(infos)} and all(rank["measured_steps"] for rank in learners)
     at_target = host_at_target(results)
     # Nobody has left a rank behind that had its own steps, so its failure is the script's.
     has_failed_by_itself = any(

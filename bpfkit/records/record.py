@@ -129,5 +129,7 @@ def _completed(stored: dict[str, Any]) -> RunRecord:
     if isinstance(job["command"], list):  # a playbook stored the 3 of [train.py, --epochs, 3] as a number
         job["command"] = list(map(str, job["command"]))
     if stored.get("result"):
-        whole["result"] = {"checks": never_checked(), "withheld": {}, **stored["result"]}
+        why = stored["result"].get("samples_withheld")
+        withheld = {"samples_per_s": why} if why else {}
+        whole["result"] = {"checks": never_checked(), "withheld": withheld, **stored["result"]}
     return cast(RunRecord, {**whole, "job": job, "hosts": hosts})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
+from bpfkit.host.jobs.global_batch import GlobalBatch, global_batch
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.metrics import Learning
 from bpfkit.protocol.record import CutOff, HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
@@ -13,7 +14,6 @@ from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import add_checks
 from bpfkit.records.hangs import find_hang
 from bpfkit.records.metrics import learning_of
-from bpfkit.records.throughput import GlobalBatch, global_batch
 
 _UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
 _STACK_IS_KNOWN_AFTER_S = 4
@@ -88,12 +88,13 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     ranks: list[RecordedRank] = [
         {**rank, "host": name} for name, result in results.items() for rank in result["ranks"]
     ]
-    timed = (rank for rank in ranks if rank["step_ms"] is not None)
+    timed = (rank.figures for rank in evidence.timed_ranks)
     slowest = max(timed, key=lambda rank: rank["step_ms"] or 0, default=None)
     step_ms = slowest["step_ms"] if slowest else None
-    mean_step_ms = _mean_step_ms(ranks, hosts, evidence)
+    mean_step_ms = _mean_step_ms(hosts, evidence)
     is_complete = len(results) == len(hosts)
-    batch = global_batch(evidence) if is_complete else GlobalBatch(withheld="not all hosts have answered")
+    counted = global_batch(evidence) if is_complete and ranks else None
+    batch = counted if isinstance(counted, GlobalBatch) else None
     failure = first_failure(results, hosts)
     reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence)]
     parts = results.values()
@@ -114,10 +115,9 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "measured_steps": slowest["measured_steps"] if slowest else None,
         "slowest_rank": slowest["rank"] if slowest else None,
         "steps": min((rank["steps"] for rank in ranks), default=0),
-        "global_batch_size": batch.usual,
+        "global_batch_size": batch.usual if batch else None,
         # Work over time. A median would hide work that comes seldom.
-        "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch.mean and mean_step_ms else None,
-        "samples_withheld": batch.withheld if mean_step_ms else _why_no_step(ranks),
+        "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch and mean_step_ms else None,
         "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
         "energy_j": _total([part["energy_j"] for part in parts]),
@@ -129,6 +129,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     learning: Learning = result
     learning.update(learning_of(evidence))
     add_checks(result, evidence)
+    result["samples_withheld"] = result["withheld"].get("samples_per_s")
     if failure:
         result["state"] = "failed"
     elif not is_complete:
@@ -136,23 +137,21 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     return result
 
 
-def _mean_step_ms(
-    ranks: Sequence[RecordedRank], hosts: Sequence[RecordedHost], evidence: RunEvidence
-) -> float | None:
+def _mean_step_ms(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> float | None:
     """Time the measured steps from when the last rank began them until the last rank ended them.
 
     Between exchanges, as in DiLoCo, a rank can get ahead. Its own mean would then include a wait for the
     others' warm-up. However wrong the clocks are, the result lies between the ranks' own means.
     """
-    means = [rank.get("mean_step_ms") or 0 for rank in ranks]
-    counts = {rank["measured_steps"] for rank in ranks}
+    ranks = evidence.timed_ranks
+    means = [rank.figures.get("mean_step_ms") or 0 for rank in ranks]
+    counts = {rank.figures["measured_steps"] for rank in ranks}
     is_one_group = all(info.get("group_size") == len(ranks) for info in evidence.infos)
-    ends = [rank.get("measured_until") or 0 for rank in ranks]
-    if not is_one_group or len(counts) != 1 or not all(ends):
-        return max(filter(None, means), default=None)
+    if not is_one_group or len(counts) != 1:
+        return max(means, default=None)
     (count,) = counts
     offsets = {host["name"]: host["clock_offset_s"] or 0 for host in hosts}
-    ends_ms = [1000 * (end - offsets[rank["host"]]) for end, rank in zip(ends, ranks, strict=True)]
+    ends_ms = [1000 * ((rank.figures.get("measured_until") or 0) - offsets[rank.host]) for rank in ranks]
     starts_ms = [end - count * mean for end, mean in zip(ends_ms, means, strict=True)]
     return round((max(ends_ms) - max(starts_ms)) / count, 4)
 
@@ -166,12 +165,6 @@ def _overrun(evidence: RunEvidence) -> list[str]:
         return []
     hang = find_hang(evidence.results, _STACK_IS_KNOWN_AFTER_S)
     return [describe_overrun(evidence.job["timeout_s"] or 0), *([f"it hung; {hang}"] if hang else [])]
-
-
-def _why_no_step(ranks: Sequence[RecordedRank]) -> str:
-    if ranks:
-        return "all steps were warm-up or profiled; run more steps, or lower --warmup"
-    return "bpfkit saw no step; if the job has no torch optimizer, wrap its loop in bpfkit.steps()"
 
 
 def _exit_code(results: Iterable[HostResult]) -> int | None:

@@ -2,7 +2,7 @@
 
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
-from bpfkit.host.jobs.measurements import summarise_steps
+from bpfkit.host.jobs.step_summary import summarise_steps
 from bpfkit.records.record import whole_job
 from bpfkit.records.results import add_results
 from tests.harness.shapes import job_state, recorded_host, run_record
@@ -13,27 +13,27 @@ def step_lines(*steps):
     lines, now = [], 100.0
     for number, step in enumerate(steps, 1):
         now += (step["ms"] + step.get("pause_ms", 0)) / 1000
-        lines.append({"step": number, "end": now, "phase": "measured", "samples": 8, **step})
+        lines.append(
+            {"step": number, "end": now, "phase": "measured", "samples": 8, "basis": "declared", **step}
+        )
     return lines
 
 
 def rank_info(group_size=None, **sharing):
-    alone = {"replicas": None, "mesh_size": None, "sharded_over": 1, "stage": None, "first_batch": None}
-    return {
-        "group_size": group_size,
-        "sharing": {"has_optimizer": True, "has_sent": False, **alone, **sharing},
-    }
+    return {"group_size": group_size, "sharing": {"trained_bytes": 4000, **sharing}}
 
 
 def host_result(*ranks, evidence=None, **fields):
     """Make one host's reply. A rank is its info, or a pair of that and its step lines."""
     pairs = [rank if isinstance(rank, tuple) else (rank, step_lines({"ms": 100})) for rank in ranks]
+    summaries = [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)]
     unmeasured = ("background_samples_per_step", "transport", "backend", "versions", "core_use")
     return {
         **job_state(),
         **dict.fromkeys(unmeasured),
         **judge(evidence or Evidence([], None, 0, 1)),
-        "ranks": [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)],
+        "ranks": [summary.figures for summary in summaries],
+        "accounts": [summary.account for summary in summaries],
         "infos": {str(number): info for number, (info, _) in enumerate(pairs)},
         "was_told_to_stop": False,
         "ending": None,

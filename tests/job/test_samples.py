@@ -1,28 +1,42 @@
+import numpy as np
 import pytest
 
-from bpfkit.job.rank.samples import LoaderTally, StepSamples
+from bpfkit.job.rank.samples import SampleAccounts
+
+
+def counts_of(steps):
+    """Play steps. `d8` draws 8 samples, `f8` and `g8` pass 8 rows to a model, and `b` is a backward pass."""
+    accounts, inputs, counts = SampleAccounts(), [], []
+    for step in steps.split("|"):
+        for event in step.split():
+            if event == "b":
+                accounts.passed_backward()
+            elif event == "again":
+                accounts.forwarded("f", inputs[-1])
+            else:
+                inputs.append(np.ones((int(event[1:]), 2)))
+                if event[0] == "d":
+                    accounts.drawn(inputs[-1], int(event[1:]))
+                else:
+                    accounts.forwarded(event[0], inputs[-1])
+        counts.append(accounts.take().samples)
+    return counts
 
 
 @pytest.mark.parametrize(
-    ("draws", "counts"),
+    ("steps", "counts"),
     [
-        ("t t t", [1, 1, 1]),
-        ("tt tt", [2, 2]),  # accumulation
-        ("t vvvt t tvv", [1, 1, 1, 1]),  # validation, before or after the batch
-        ("a a vvb b", [1, 1, 1, 1]),  # a new loader in each epoch
-        ("ab ab ab", [1, 2, 2]),  # two kinds of training data
+        ("d8 f8 b d8 f8 b | d8 d8 f16 b | d8 f4 b f4 b", [16, 16, 8]),
+        ("d8 d8 f8 b | d5 f8 b | f5 b", [8, 8, 5]),  # a batch ahead
+        ("d8 f8 b | d32 d32 d8 f8 b", [8, 8]),  # after a validation
+        ("d8 f8 again b", [8]),
+        ("d8 g8 f16 b f8 b", [8]),  # a GAN
+        ("f8 b | d8 f35 b | d8 f8", [None] * 3),  # no sampler, time first, and no training
+        ("d8 f8 f8 b | d8 d8 d8 f8 f8 b", [None] * 2),  # two views
+        ("d8 d8 d8 f8 b | f8 b | f8 b", [8, 8, None]),  # a kept batch may have been used before
+        ("d8 d24 f32 g8 b", [None]),  # the models disagree
+        ("d8 d8 f8 b |" * 2 + "d8 d8 f8 b", [8, 8, None]),  # the other half goes somewhere
     ],
 )
-def test_only_the_loaders_that_feed_the_training_count(draws, counts):
-    tally, taken = LoaderTally(), []
-    for step in draws.split():
-        for loader in step:
-            tally.add(loader, 1)
-        taken.append(tally.take())
-    assert taken == counts
-
-
-def test_a_model_that_sees_the_batch_three_times_has_not_tripled_it():
-    samples = StepSamples()
-    samples.forwarded.update({"generator": 8, "discriminator": 24})
-    assert (samples.take(), samples.take()) == (8, None)
+def test_a_step_has_a_count_only_where_the_sampler_and_the_model_agree(steps, counts):
+    assert counts_of(steps) == counts

@@ -10,7 +10,6 @@ import pytest
 import bpfkit
 from bpfkit.job.rank import randomness
 from bpfkit.job.rank.clock import StepClock
-from bpfkit.job.rank.samples import count_samples
 
 STANDINS = Path(__file__).parents[1] / "standins"
 
@@ -22,20 +21,6 @@ def test_outside_a_job_it_is_a_plain_loop():
 def test_restore_needs_checkpoint():
     with pytest.raises(TypeError, match="without `checkpoint`"):
         bpfkit.steps([], restore=print)
-
-
-@pytest.mark.parametrize(
-    ("batch", "samples"),
-    [
-        (np.ones((4, 3)), 4),
-        ((np.ones((4, 3)), np.ones(4), np.float32(1), "name"), 4),
-        ({"image": {"left": np.ones((2, 3))}, "label": np.ones(2)}, 2),
-        ((np.ones((35, 4)), np.ones(140)), None),
-        (7, None),
-    ],
-)
-def test_samples_are_the_first_dimension_that_the_arrays_share(batch, samples):
-    assert count_samples(batch) == samples
 
 
 def test_the_count_spans_loops_and_leaves_out_what_runs_between_them(start):
@@ -128,9 +113,9 @@ def test_on_a_gpu_the_time_is_the_devices_and_is_read_without_waiting(monkeypatc
 
     assert list(clock.finished()) == []
     device.done_ms = 600
-    assert [lap[:2] for lap in clock.finished()] == [("a", 500)]
+    assert [(name, lap.ms) for name, lap in clock.finished()] == [("a", 500)]
     assert device.done_ms == 600
-    assert [lap[:2] for lap in clock.finished(wait=True)] == [("b", 700)]
+    assert [(name, lap.ms) for name, lap in clock.finished(wait=True)] == [("b", 700)]
 
 
 @pytest.mark.parametrize(("last_words", "code", "reason"), [("pass", 0, "finished"), ("1 / 0", 1, "failed")])

@@ -106,5 +106,41 @@ def test_steps_takes_over_from_the_hook_and_a_crash_inside_the_window_leaves_a_t
     """
     host = start(THREE_STEPS + rest, profiler="torch", warmup=4, profile_steps=9).ends(1, "failed")
     assert "\nValueError\n" in host.text("rank0.log")
-    assert [step["samples"] for step in host.steps("rank0")] == [None] * 4 + [6] * 2
+    assert [step["samples"] for step in host.steps("rank0")] == [None] * 6  # a shape alone is no count
     assert step_spans(host).keys() == {"ProfilerStep#5", "ProfilerStep#6", "UnfinishedStep#7"}
+
+
+COMPILED = """
+    import torch
+    from torch._dynamo.utils import counters
+
+    class Broken(torch.nn.Linear):
+        def forward(self, rows):
+            rows = super().forward(rows)
+            torch._dynamo.graph_break()
+            return rows.relu()
+
+    graphs = []
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    whole = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 4)), backend=backend, fullgraph=True)
+    layers = torch.nn.Sequential(*(Broken(4, 4) for _ in range(3)))
+    broken = torch.compile(layers, backend=backend)
+    learn = torch.compile(lambda rows: layers(rows).sum().backward(), backend=backend)
+    optimizer = torch.optim.SGD([*whole.parameters(), *layers.parameters()], lr=0.1)
+    for rows in torch.utils.data.DataLoader(torch.randn(18, 4), 3):
+        broken(whole(rows)).sum().backward()
+        learn(rows)
+        optimizer.step()
+    print("graphs", len(graphs), "frames", dict(counters["frames"]))
+"""
+
+
+def test_the_hooks_change_nothing_that_torch_compile_makes(start):
+    hooked = start(COMPILED).ends()
+    bare = start(COMPILED, command=["python", "-E", "train.py"]).ends()
+    assert "graphs" in bare.text("rank0.log") and not bare.steps("rank0")
+    assert hooked.text("rank0.log") == bare.text("rank0.log")
+    assert [step["samples"] for step in hooked.steps("rank0")] == [3] * 6

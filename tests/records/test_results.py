@@ -7,7 +7,8 @@ from tests.harness.shapes import failure, job_state, recorded_host
 
 def result_of(*ranks):
     """Combine the logs of ranks on a host each. A log has each step's milliseconds and samples."""
-    logs = (judging.step_lines(*({"ms": ms, "samples": samples} for ms, samples in steps)) for steps in ranks)
+    told = ([{"ms": ms, "samples": n, "basis": n and "declared"} for ms, n in steps] for steps in ranks)
+    logs = (judging.step_lines(*steps) for steps in told)
     return judging.result_of(*(judging.host_result(({}, lines)) for lines in logs))
 
 

@@ -23,7 +23,7 @@ class RanksJoined(WholeRunCheck):
         # A launcher's own options may change the ranks of a host, but every host has at least one.
         fewest_ranks = sum(len(result["infos"]) or 1 for result in evidence.results.values())
         sizes = [size for info in infos if (size := info.get("group_size"))]
-        is_training = any(info["sharing"]["has_optimizer"] for info in infos if "sharing" in info)
+        is_training = any(info["sharing"].get("trained_bytes") for info in infos if "sharing" in info)
         if evidence.job["separate_groups"]:
             yield unchecked("--separate-groups was given")
         elif sizes and min(sizes) < fewest_ranks:
@@ -38,5 +38,14 @@ class RanksJoined(WholeRunCheck):
                 "group, and trained alone. Call torch.distributed.init_process_group(), or give Lightning's "
                 f"Trainer strategy='ddp', num_nodes and devices. {_IF_MEANT}"
             )
+        elif (
+            evidence.is_meant_to_exchange
+            and evidence.has_run_to_its_end
+            and evidence.exchanged_nothing("collectives_in_all")
+        ):
+            yield failed(
+                "the ranks were not one job: they joined a group, but exchanged nothing in any step. "
+                f"Wrap the model in DistributedDataParallel, or average it now and then. {_IF_MEANT}"
+            )
         elif not infos or len(sizes) < len(infos):
-            yield unchecked("the ranks joined no group of torch, JAX, Horovod, BytePS or mpi4py")
+            yield unchecked("the ranks joined no group of torch, its RPC, JAX, Horovod, BytePS or mpi4py")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bpfkit.common.format import counted, format_milliseconds, format_size
-from bpfkit.host.checks import Doubt, EachHostCheck, failed, unchecked, warning
+from bpfkit.host.checks import STEP_TIME, Doubt, EachHostCheck, failed, unchecked, warning, withheld
 from bpfkit.host.conditions.links import LITTLE_BYTES
 from bpfkit.host.evidence import Evidence
 
@@ -32,16 +32,19 @@ class StepsAddUp(EachHostCheck):
         if not rest:
             yield unchecked("only one step was measured")
             return
-        if missing := rest[-1]["step"] - first["step"] - len(rest):
-            yield warning(f"the log of the measured steps has a gap of {counted(missing, 'step')}")
+        missing = rest[-1]["step"] - first["step"] - len(rest)
+        if missing > 0:
+            yield withheld(STEP_TIME, f"the log has a gap of {counted(missing, 'step')}; run the job again")
+        if missing:  # fewer than none if a rank has begun anew, which `ran_once` tells of
             return
         wall_ms = 1000 * (rest[-1]["end"] - first["end"])
         outside_ms = wall_ms - timed_ms
         # A GPU that is behind the host at either end shifts its steps against the wall clock.
         if outside_ms < -allowed_ms - rest[-1].get("late_ms", 0):
-            yield warning(
+            yield withheld(
+                STEP_TIME,
                 f"the steps took {format_milliseconds(timed_ms)}, and the wall clock says "
-                f"{format_milliseconds(wall_ms)}. The host's clock may have been set back"
+                f"{format_milliseconds(wall_ms)}. The host's clock may have been set back; run it again",
             )
         elif outside_ms > allowed_ms + first.get("late_ms", 0):
             share = f"{outside_ms / wall_ms:.0%} of the measured time passed between loops of bpfkit.steps()"

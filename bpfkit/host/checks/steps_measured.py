@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from bpfkit.common.format import counted, numbered
-from bpfkit.host.checks import Doubt, WholeRunCheck, failed, unchecked, warning
+from bpfkit.common.format import numbered
+from bpfkit.host.checks import STEP_TIME, THROUGHPUT, Doubt, WholeRunCheck, failed, warning, withheld
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.state import TERMINATED
 
@@ -29,8 +29,11 @@ class StepsMeasured(WholeRunCheck):
             yield from _blemishes(evidence)
         elif stopped and not has_failure:
             yield failed("nothing was measured: the job was stopped before its first measured step")
+        elif evidence.ranks:
+            yield withheld(STEP_TIME, "all steps were warm-up or profiled; raise --steps, or lower --warmup")
         else:
-            yield unchecked("no step was measured")
+            why = "bpfkit saw no step; if the job has no torch optimizer, wrap its loop in bpfkit.steps()"
+            yield withheld(STEP_TIME + THROUGHPUT, why)
 
 
 def _blemishes(evidence: RunEvidence) -> Iterator[Doubt]:
@@ -43,13 +46,9 @@ def _blemishes(evidence: RunEvidence) -> Iterator[Doubt]:
             "Calling torch.distributed.destroy_process_group() at the end often prevents that"
         )
     infos = {int(rank): info for result in results for rank, info in result["infos"].items()}
-    for rank, info in sorted(infos.items()):
-        if lost := info.get("lost_steps"):
-            yield warning(
-                f"rank {rank}'s record has a gap: {counted(lost, 'step')} could not be written down"
-            )
-    behind = sorted(rank for rank, info in infos.items() if info.get("ended_by") != "steps")
-    if 0 < len(behind) < len(infos) and all(result["reason"] == "finished" for result in results):
+    stepped = [rank.figures["rank"] for rank in evidence.ranks]
+    behind = sorted(rank for rank in stepped if infos[rank].get("ended_by") != "steps")
+    if 0 < len(behind) < len(stepped) and all(result["reason"] == "finished" for result in results):
         yield warning(
             f"{numbered('rank', behind)} had taken fewer steps when the others ended the job at --steps"
         )

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-import statistics
 import time
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_json, read_json_lines
-from bpfkit.common.stats import percentile
 from bpfkit.host import cores
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.ledger import Ledger
@@ -19,11 +17,12 @@ from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.judgement import judge
 from bpfkit.host.jobs.metrics import summarise_metrics, target_reached
 from bpfkit.host.jobs.state import state_of
+from bpfkit.host.jobs.step_summary import summarise_steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
     from bpfkit.protocol.jobs import JobState, RunRequest
-    from bpfkit.protocol.results import HostResult, RankInfo, RankSteps, StepLine
+    from bpfkit.protocol.results import HostResult, RankInfo, StepLine
 
 _SETTLES_WITHIN_S = 30
 
@@ -35,8 +34,15 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     background = [line for lines in _step_logs(folder, "background").values() for line in lines]
     infos = _rank_infos(folder)
     info: RankInfo = infos[min(infos)] if infos else {}
+    summaries_of_steps = []
+    for rank, lines in steps.items():
+        told = infos.get(rank, {})
+        if lines and lines[0].get("step") == 1:
+            lines[0]["ms"] += told.get("lead_in_ms", 0)
+        summaries_of_steps.append(summarise_steps(rank, lines, marks_steps=told.get("marks_steps", False)))
     first_ranks_steps = next(iter(steps.values()), [])
     document = folder.launch_document()
+    until = document.get("until") if document else None
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
         samples=[line for line in read_json_lines(folder.samples_file) if "rdma_bytes" in line],
@@ -48,18 +54,19 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         step_lines=first_ranks_steps,
         spans_hosts=(info.get("group_size") or 0) > len(infos),
         untimed_ms=info.get("untimed_ms", 0),
+        has_target=bool(until),
         profiler=document.get("profiler") if document else None,
     )
     metrics = summarise_metrics(folder, steps, state["started"] or 0)
-    until = document.get("until") if document else None
     return {
         **state,
         "metrics": metrics,
         "reached": target_reached(state, metrics.get(until["metric"]), steps) if until else None,
         **judge(evidence),
-        "ranks": [summarise_steps(rank, lines) for rank, lines in steps.items()],
+        "ranks": [summary.figures for summary in summaries_of_steps],
+        "accounts": [summary.account for summary in summaries_of_steps],
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *steps}},
-        "core_use": cores.use_during(evidence.measured_steps, evidence.samples),
+        "core_use": cores.use_during(evidence.timed_steps, evidence.samples),
         "was_told_to_stop": _was_told_to_stop(folder),
         "ending": folder.ending(),
         "background_samples_per_step": background_per_step(first_ranks_steps, background),
@@ -67,27 +74,6 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "backend": info.get("backend"),
         "versions": info.get("versions"),
         "still_set": [held["kind"] for held in summaries(Ledger().entries) if held["run"] == folder.run],
-    }
-
-
-def summarise_steps(rank: int, lines: list[StepLine]) -> RankSteps:
-    """Sum up one rank's steps. Warm-up and the profiled window are left out."""
-    measured = [line for line in lines if line["phase"] == "measured"]
-    times = [line["ms"] for line in measured]
-    sizes = list(filter(None, (line.get("samples") for line in measured or lines)))
-    counts = [line["samples"] for line in measured if line.get("samples") is not None]
-    every_step_is_counted = any(counts) and len(counts) == len(measured)
-    return {
-        "rank": rank,
-        "steps": len(lines),
-        "measured_steps": len(times),
-        "step_ms": round(statistics.median(times), 3) if times else None,
-        "step_ms_p10": percentile(times, 10) if times else None,
-        "step_ms_p90": percentile(times, 90) if times else None,
-        "batch_size": statistics.median_low(sizes) if sizes else None,
-        "mean_step_ms": round(statistics.fmean(times), 4) if times else None,
-        "samples_per_step": sum(filter(None, counts)) / len(counts) if every_step_is_counted else None,
-        "measured_until": measured[-1]["end"] if measured else None,
     }
 
 

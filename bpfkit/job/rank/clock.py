@@ -10,6 +10,8 @@ from typing import Any, Generic, Iterator, NamedTuple, TypeVar
 
 Label = TypeVar("Label")
 
+_MOST_ASIDES = 10_000
+
 
 class ClockMark(NamedTuple):
     host_s: float
@@ -17,38 +19,67 @@ class ClockMark(NamedTuple):
     event: Any
 
 
+class Span(NamedTuple):
+    start: ClockMark
+    end: ClockMark
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.end.event is not None and self.start.device == self.end.device
+
+    def has_passed(self) -> bool:
+        return not self.is_on_device or (self.start.event.query() and self.end.event.query())
+
+    def ms(self) -> float:
+        """Measure it, waiting for the device if that has not got through it."""
+        if not self.is_on_device:
+            return (self.end.host_s - self.start.host_s) * 1000
+        self.start.event.synchronize()
+        self.end.event.synchronize()
+        return float(self.start.event.elapsed_time(self.end.event))
+
+
+class LapTime(NamedTuple):
+    ms: float
+    asides: int | None  # passes without gradients, and saves
+    aside_ms: float | None
+    late_ms: float | None  # the most that a GPU can have been behind
+
+
 class StepClock(Generic[Label]):
     """A stopwatch whose laps are read once the device has got through them."""
 
     def __init__(self) -> None:
         self._last = _mark()
-        self._laps: deque[tuple[Label, ClockMark, ClockMark]] = deque()
+        self._aside_since: ClockMark | None = None
+        self._asides: list[Span] = []
+        self._laps: deque[tuple[Label, Span, list[Span]]] = deque()
 
     def restart(self) -> None:
-        self._last = _mark()
+        self._last, self._asides = _mark(), []
+
+    def begin_aside(self) -> None:
+        self._aside_since = _mark()
+
+    def end_aside(self) -> None:
+        if self._aside_since:
+            self._asides.append(Span(self._aside_since, _mark()))
+            self._aside_since = None
+            if len(self._asides) > _MOST_ASIDES:  # a job that never trains must not fill the memory
+                self._asides = [Span(self._asides[0].start, self._asides[-1].end)]
 
     def lap(self, label: Label) -> None:
-        start = self._last
-        self._last = _mark()
-        self._laps.append((label, start, self._last))
+        start, asides = self._last, self._asides
+        self.restart()
+        self._laps.append((label, Span(start, self._last), asides))
 
-    def finished(self, wait: bool = False) -> Iterator[tuple[Label, float, float | None]]:
-        """Yield each lap that the device has got through. It stalls nothing unless told to wait.
-
-        A lap comes with its ms, and on a GPU with the most ms that the device can have been behind.
-        """
-        while self._laps:
-            label, start, end = self._laps[0]
-            if end.event is None or start.device != end.device:
-                ms, late_ms = (end.host_s - start.host_s) * 1000, None
-            elif wait or (start.event.query() and end.event.query()):
-                start.event.synchronize()
-                end.event.synchronize()
-                ms, late_ms = start.event.elapsed_time(end.event), (time.perf_counter() - end.host_s) * 1000
-            else:
-                return
-            self._laps.popleft()
-            yield label, ms, late_ms
+    def finished(self, wait: bool = False) -> Iterator[tuple[Label, LapTime]]:
+        """Yield each lap that the device has got through. It stalls nothing unless told to wait."""
+        while self._laps and (wait or self._laps[0][1].has_passed()):
+            label, span, asides = self._laps.popleft()
+            ms, aside_ms = span.ms(), sum(aside.ms() for aside in asides) if asides else None
+            late_ms = (time.perf_counter() - span.end.host_s) * 1000 if span.is_on_device else None
+            yield label, LapTime(ms, len(asides) or None, aside_ms, late_ms)
 
 
 def wait_for_jax() -> float:

@@ -42,7 +42,7 @@ def note_end(how: Literal["steps", "script"]) -> None:
         note(ended_by=how, ended_at=time.time())
 
 
-def horovod_size() -> int | None:
+def _horovod_size() -> int | None:
     """Give the size of the Horovod or BytePS job that this process has joined."""
     for name in ("horovod.torch", "horovod.tensorflow", "byteps.torch", "byteps.tensorflow"):
         with contextlib.suppress(KeyError, AttributeError, ValueError):  # not imported, or not yet joined
@@ -54,9 +54,11 @@ def _group_size() -> int | None:
     """Ask each library that the script has loaded how many processes it has joined."""
     group, mpi = torch_group(), sys.modules.get("mpi4py.MPI")
     jax = sys.modules.get("jax._src.distributed")
+    rpc = sys.modules.get("torch.distributed.rpc.api")
     sizes: list[Any] = [
         group and group.get_world_size(),
-        horovod_size(),
+        rpc and rpc._is_current_rpc_agent_set() and len(rpc._get_current_rpc_agent().get_worker_infos()),
+        _horovod_size(),
         mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size(),
         jax and jax.global_state.num_processes,  # `jax.process_count` would start its backend
     ]

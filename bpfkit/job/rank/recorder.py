@@ -12,15 +12,19 @@ import threading
 import time
 from typing import NoReturn
 
+from bpfkit.job.journal import Journal
 from bpfkit.job.phases import Phases
 from bpfkit.job.rank import leaving, rank_info
 from bpfkit.job.rank.clock import StepClock, wait_for_jax
+from bpfkit.job.rank.lead_in import LeadIn
 from bpfkit.job.rank.output_marks import OutputMarks
 from bpfkit.job.rank.profilers import HOOKS
 from bpfkit.job.rank.rank_settings import RankSettings, place
+from bpfkit.job.rank.samples import SampleAccounts
 from bpfkit.job.rank.sharing import Sharing
 from bpfkit.job.rank.stall_watch import StallWatch
-from bpfkit.job.rank.step_log import RecordedStep, SentBytes, StepLog
+from bpfkit.job.rank.step_log import RecordedStep
+from bpfkit.job.rank.traffic import Collectives, SentBytes
 from bpfkit.job.rank.window import Window
 from bpfkit.job.writing import harmless, say
 
@@ -30,21 +34,24 @@ class Recorder:
         self.count = 0
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
         self.working_step = 0  # the last whose work has begun, and so the one that a metric belongs to
+        self.updates = 0  # of any optimizer, in this step
+        self.samples = SampleAccounts()
         self.sharing = Sharing()
         self._noted_sharing: Sharing | None = None
         self._settings = settings
         self._phases = Phases.plan(settings.warmup, settings.profile_steps, settings.steps)
-        self._clock: StepClock[RecordedStep] = StepClock()
+        self.clock: StepClock[RecordedStep] = StepClock()
         self._output = OutputMarks(settings)
         self._sent = SentBytes(settings.data_interface)
+        self._collectives = Collectives()
+        self._lead_in = LeadIn()
         self._sent_in_pause: int | None = None
         self._untimed_ms = 0.0
         self._window: Window | None = None
-        self._log: StepLog | None = None
+        self._log: Journal | None = None
         self._pid: int | None = None
         self._leaving = False
         self._longest_ms = 0.0
-        self._noted_lost = 0
         self._stall_watch: StallWatch | None = None
 
     @property
@@ -75,58 +82,83 @@ class Recorder:
             self._window = Window(HOOKS[settings.profile_hook](), steps.start, steps.stop - 1, settings.stem)
         if self._window is not None:
             self._window.enter_step(self.count + 1)
+        self._lead_in.step_began()
+
+    def begin_first_step(self) -> None:
+        """Begin it anew. Its clock waits for its work."""
+        self.begin_step()
+        self.take_back_work()
 
     @harmless
     def begin_work(self) -> None:
         """Note that the step's own work has begun. What a script prints until then is of the step before."""
-        if self.working_step <= self.count:
-            self.working_step = self.count + 1
+        if self.working_step > self.count:
+            return
+        self.working_step = self.count + 1
+        self._output.mark(self.working_step)
+        if not self.explicit:
+            if self.count == 0:
+                self.restart_clock()
+            self._lead_in.work_began(self.working_step)
+
+    @harmless
+    def take_back_work(self) -> None:
+        """Note that the work since the last step's end was not the next one's, as in a GAN's second half."""
+        if self.working_step > self.count:
+            self.working_step = self.count
             self._output.mark(self.working_step)
 
     @harmless
     def restart_clock(self) -> None:
         if sent := self._sent.since_last_asked():
             self._sent_in_pause = (self._sent_in_pause or 0) + sent
-        self._clock.restart()
+        self._collectives.since_last_asked()
+        self.clock.restart()
 
-    def end_step(self, samples: int | None) -> None:
+    def end_step(self, declared_samples: int | None = None) -> None:
         if self._leaving:
             leaving.exit_now()
         self.begin_work()
         self.count += 1
         is_last = self._settings.steps is not None and self.count >= self._settings.steps
-        self._record_step(samples, is_last=is_last)
+        self._record_step(declared_samples, is_last=is_last)
         if is_last:
             self.flush()
             rank_info.note_end("steps")
             self.leave(f"ending after {self.count} steps, as asked")
 
     @harmless
-    def _record_step(self, samples: int | None, *, is_last: bool) -> None:
+    def _record_step(self, declared_samples: int | None, *, is_last: bool) -> None:
         settings, phases = self._settings, self._phases
         phase = phases.of(self.count)
         if is_last or phase != phases.of(self.count + 1):
             wait_for_jax()  # so that each phase's time holds its own work, and no other's
-        self._clock.lap(
+        work = self.samples.take()
+        self.clock.lap(
             RecordedStep(
                 step=self.count,
-                end=time.time(),
+                end=round(time.time(), 6),
                 phase=phase,
-                samples=samples or settings.batch_size,
+                samples=declared_samples or work.samples or settings.batch_size,
+                basis="declared" if declared_samples else "confirmed" if work.samples else None,
                 traced=self.count in phases.window,
+                passes=work.passes,
+                fed=work.fed,
+                updates=self.updates,
+                collectives=self._collectives.since_last_asked(),
                 sent_bytes=self._sent.since_last_asked(),
                 sent_in_pause_bytes=self._sent_in_pause,
             )
         )
-        self._sent_in_pause = None
+        self._sent_in_pause, self.updates = None, 0
         if self._window is not None:
             self._window.leave_step()
         if self._log is None:
             self._pid = os.getpid()
-            self._log = StepLog(settings.stem().with_suffix(".steps.jsonl"))
+            self._log = Journal(settings.stem().with_suffix(".steps.jsonl"))
         if self.sharing != self._noted_sharing:
             self._noted_sharing = dataclasses.replace(self.sharing)
-            rank_info.note(sharing=dataclasses.asdict(self.sharing))
+            rank_info.note(sharing=dataclasses.asdict(self.sharing), marks_steps=self.explicit)
         self._write_finished(wait=False)
 
     @harmless
@@ -164,14 +196,13 @@ class Recorder:
             self._write_finished(wait=True)
 
     def _write_finished(self, wait: bool) -> None:
-        for step, ms, late_ms in self._clock.finished(wait):
+        for step, lap in self.clock.finished(wait):
             assert self._log is not None
-            self._log.write(step, ms, late_ms)
+            self._log.add(step.line(lap))
             if step.phase == "measured":
-                self._longest_ms = max(self._longest_ms, ms)
-        if self._log and self._log.lost > self._noted_lost:
-            self._noted_lost = self._log.lost
-            rank_info.note(lost_steps=self._log.lost)  # if that fails too, the note at the end carries it
+                self._longest_ms = max(self._longest_ms, lap.ms)
+        if self._log and wait:
+            self._log.flush()
 
 
 @functools.lru_cache(maxsize=None)

@@ -1,17 +1,17 @@
-"""How many samples a batch holds, and how many a step has trained on."""
+"""Two accounts of a step's samples: what the samplers gave out, and what the models were trained on.
+
+Neither is enough alone. A script may skip batches or use them twice, and a tensor's first dimension may be
+time or channels. So a step has a count only where the two agree.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any, Hashable, Iterator, Mapping
+import weakref
+from collections import Counter, defaultdict
+from typing import Any, Iterator, Mapping, NamedTuple
 
 _DEEPEST = 3
-
-
-def count_samples(batch: object) -> int | None:
-    """Give the first dimension that all of a batch's arrays share. None if they differ, or there are none."""
-    sizes = {int(array.shape[0]) for array in arrays_in(batch)}
-    return sizes.pop() if len(sizes) == 1 else None
+_MOST_WASTEFUL_STEPS = 2  # in a row; after that, the other batches may be trained on out of our sight
 
 
 def arrays_in(value: Any, depth: int = _DEEPEST) -> Iterator[Any]:
@@ -23,44 +23,73 @@ def arrays_in(value: Any, depth: int = _DEEPEST) -> Iterator[Any]:
                 yield from arrays_in(item, depth - 1)
         return
     try:
-        int(value.shape[0])
+        if type(value.shape[0]) is int:  # and no symbol, as while a model is being exported
+            yield value
     except (AttributeError, LookupError, TypeError, RuntimeError):  # no array, a scalar, or ragged
         return
-    yield value
 
 
-class LoaderTally:
-    """The samples that data loaders have given in a step, without those of a validation."""
+class StepWork(NamedTuple):
+    samples: int | None  # if the two accounts agree
+    passes: int  # backward
+    fed: int  # the sizes of the batches that were drawn last before those passes, added up
 
+
+class SampleAccounts:
     def __init__(self) -> None:
-        self._drawn: dict[Hashable, int] = {}  # the loader that was drawn from last comes last
-        self._previous: dict[Hashable, int] = {}
+        self._drawn: list[int] = []  # the sizes of this step's batches
+        self._ahead: list[int] = []  # those that the step before drew and left, as a prefetcher does
+        self._latest_id, self._latest_size = 0, 0
+        self._rows: dict[int, list[int]] = defaultdict(list)  # of each forward pass, by model
+        self._inputs: dict[int, tuple[Any, int]] = {}  # each model's last, and its version
+        self._looped: int | None = None
+        self._passes = self._fed = self._wasteful_steps = 0
 
-    def add(self, loader: Hashable, samples: int) -> None:
-        self._drawn[loader] = self._drawn.pop(loader, 0) + samples
+    def drawn(self, batch: object, size: int) -> None:
+        self._drawn.append(size)
+        self._latest_id, self._latest_size = id(batch), size
 
-    def take(self) -> int:
-        """Count the loaders that also fed the step before, or else the one that was drawn from last."""
-        drawn = self._drawn
-        regular = [samples for loader, samples in drawn.items() if loader in self._previous]
-        self._previous, self._drawn = drawn, {}
-        return sum(regular or list(drawn.values())[-1:])
+    def looped(self, batch: object) -> None:
+        """Take the batch of `bpfkit.steps`, by which the script says that this step trains on it."""
+        first = next(arrays_in(batch), None)
+        if id(batch) == self._latest_id and first is not None and first.shape[0] == self._latest_size:
+            self._looped = self._latest_size
 
+    def forwarded(self, model: object, inputs: object) -> None:
+        first = next(arrays_in(inputs), None)
+        if first is None:
+            return
+        version = getattr(first, "_version", 0)  # which rises when a buffer is filled anew
+        last, last_version = self._inputs.get(id(model), (None, None))
+        if last is None or last() is not first or last_version != version:
+            self._inputs[id(model)] = weakref.ref(first), version
+            self._rows[id(model)].append(first.shape[0])
 
-class StepSamples:
-    """The accounts of a step's samples that the hooks keep."""
+    def passed_backward(self) -> None:
+        self._passes += 1
+        self._fed += self._latest_size
 
-    def __init__(self) -> None:
-        self.piped = 0
-        self.accelerated = LoaderTally()  # Accelerate draws from torch's loader a batch ahead
-        self.loaded = LoaderTally()
-        self.forwarded: Counter[Hashable] = Counter()
+    def take(self) -> StepWork:
+        """Close the step, and begin the next."""
+        matches = [used for rows in self._rows.values() if self._passes and (used := self._batches_of(rows))]
+        counts = {sum(used) for used in matches}
+        is_wasteful = sum(self._drawn) > max(counts, default=0)
+        self._wasteful_steps = self._wasteful_steps + 1 if is_wasteful else 0
+        agreed = counts.pop() if len(counts) == 1 and self._wasteful_steps <= _MOST_WASTEFUL_STEPS else None
+        work = StepWork(self._looped or agreed, self._passes, self._fed)
 
-    def take(self) -> int | None:
-        """Give the account that is nearest to the truth, and begin the next step's."""
-        # A model that sees the batch twice, as a GAN's discriminator does, has not doubled it.
-        forwarded = min(filter(None, self.forwarded.values()), default=0)
-        accounts = [self.piped, self.accelerated.take(), self.loaded.take(), forwarded]
-        self.piped = 0
-        self.forwarded.clear()
-        return next(filter(None, accounts), None)
+        used_of_drawn = Counter(matches[0] if matches else ()) - Counter(self._ahead)
+        self._ahead, self._drawn = list((Counter(self._drawn) - used_of_drawn).elements()), []
+        self._rows.clear()
+        self._inputs.clear()
+        self._looped, self._passes, self._fed = None, 0, 0
+        return work
+
+    def _batches_of(self, rows: list[int]) -> list[int]:
+        """Find the batches that a model's forward passes have taken, if their sizes bear that out."""
+        at_hand = self._ahead + self._drawn
+        if sum(rows) == sum(self._drawn):
+            return self._drawn
+        if len(rows) <= self._passes and not Counter(rows) - Counter(at_hand):
+            return rows
+        return [sum(rows)] if sum(rows) in at_hand else []  # one batch, in microbatches

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Hashable, Iterator
+import io
+import zlib
+from typing import Any, Hashable, Iterator, Sequence
 
-from bpfkit.job.rank import rank_info, recorder
+from bpfkit.job.rank import recorder
 from bpfkit.job.rank.clock import active_cuda
-from bpfkit.job.rank.samples import LoaderTally, StepSamples, count_samples
-from bpfkit.job.rank.sharing import Sharing
+from bpfkit.job.rank.sharing import digest
 from bpfkit.job.writing import harmless
+
+_DATA_PARALLEL = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"}
+_MOST_INPUTS_DIGESTED = 4  # each waits for the GPU
 
 
 class Pacemaker:
@@ -32,96 +36,121 @@ class Pacemaker:
 
 class StepCounter:
     def __init__(self, torch: Any) -> None:
+        self.pass_depth = 0  # within a pass, a module that is called is only a layer
         self._torch = torch
         self._pacemaker = Pacemaker()
         self._leading_sort: type | None = None
-        self._depth = 0  # optimizers wrap each other, and only the outermost call is a step
-        self._samples = StepSamples()
+        self._update_depth = 0  # optimizers wrap each other, and only the outermost call is an update
+        self._has_trained = False
+        self._inputs_digested = 0
+        self._first_draw: tuple[Any, Sequence[Any] | None] | None = None
 
     # Optimizers
 
     @harmless
     def optimizer_made(self, optimizer: Any) -> None:
-        sharing = _sharing()
-        sharing.has_optimizer = True
-        meshes = (getattr(parameter, "device_mesh", None) for parameter in _parameters(optimizer))
-        sizes = [mesh.size() for mesh in meshes if mesh is not None]
-        sharing.mesh_size = max([*sizes, sharing.mesh_size or 0]) or None
         if type(optimizer) is self._leading_sort:  # a script that makes its optimizer anew for each round
             self._pacemaker = Pacemaker()
-        steps = _implicit_recorder()
-        if steps and steps.count == 0:
-            steps.begin_step()
-            steps.restart_clock()
+        if steps := recorder.current():
+            weights = list(_parameters(optimizer))
+            size = sum(weight.numel() * weight.element_size() for weight in weights)
+            steps.sharing.trained_bytes = max(steps.sharing.trained_bytes, size)
+            steps.sharing.splits_tensors |= any(map(_is_split, weights))
+        self.set_up()
 
-    def entering(self) -> None:
-        self._depth += 1
+    def set_up(self) -> None:
+        """Note that the script was still setting up, whatever it has run so far."""
+        steps = recorder.current()
+        if steps and not steps.explicit and steps.count == 0:
+            steps.begin_first_step()
 
-    def leaving(self) -> None:
-        self._depth -= 1
+    def updating(self) -> None:
+        self._update_depth += 1
 
-    def stepped(self, optimizer: Any) -> None:
-        steps = None if self._depth else _implicit_recorder()
-        cuda = active_cuda()
-        if steps is None or (cuda and cuda.is_current_stream_capturing()):
+    def done_updating(self) -> None:
+        self._update_depth -= 1
+
+    def updated(self, optimizer: Any) -> None:
+        steps = None if self._update_depth else _recorder()
+        if steps is None:
+            return
+        steps.updates += 1
+        if steps.explicit:
             return
         # With what it updates, because DeepSpeed steps one optimizer once for each group of parameters.
-        if not self._pacemaker.counts((id(optimizer), id(next(_parameters(optimizer), None)))):
+        if self._pacemaker.counts((id(optimizer), id(next(_parameters(optimizer), None)))):
+            self._leading_sort = type(optimizer)
+            steps.end_step()
+            steps.begin_step()
+        else:
+            steps.take_back_work()
+
+    # Batches and passes
+
+    def batch_drawn(self, batch: object, indices: object, has_own_collator: bool) -> None:
+        steps = recorder.current()
+        if steps is None:
             return
-        self._leading_sort = type(optimizer)
-        if steps.count == 0:
-            steps.sharing.replicas = steps.sharing.replicas or rank_info.horovod_size()
-        steps.end_step(self._samples.take())
-        steps.begin_step()
+        batched = indices if isinstance(indices, (list, tuple)) else None  # else an item may be a batch
+        steps.samples.drawn(batch, len(batched or ()))
+        if not self._has_trained and steps.count == 0:
+            steps.sharing.has_own_collator = has_own_collator
+            self._first_draw = batch, batched
 
-    # Batches
+    def entering_model(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        steps = _recorder()
+        if steps is None or next(model.parameters(), None) is None:  # a loss, or a transform
+            return
+        self.pass_depth += 1
+        if not self._torch.is_grad_enabled():
+            steps.clock.begin_aside()
+            return
+        steps.begin_work()
+        steps.samples.forwarded(model, [*args, *kwargs.values()])
+        if not self._has_trained and self._inputs_digested < _MOST_INPUTS_DIGESTED:
+            self._inputs_digested += 1
+            sharing = steps.sharing
+            sharing.inputs = digest([*args, *kwargs.values()], sharing.inputs)
+            kinds = {kind.__name__ for module in model.modules() for kind in type(module).__mro__}
+            sharing.is_replica |= bool(kinds & _DATA_PARALLEL)
 
-    def batch_loaded(self, loader: object, batch: object) -> None:
-        self._tally(self._samples.loaded, loader, batch)
+    def entering_backward(self, *_: Any, **__: Any) -> None:
+        self.pass_depth += 1
+        if steps := _recorder():
+            steps.begin_work()
+            steps.samples.passed_backward()
+            self._has_trained = True
+            if self._first_draw:
+                (batch, indices), self._first_draw = self._first_draw, None
+                steps.sharing.batch = digest(batch)
+                steps.sharing.indices = zlib.crc32(repr(indices).encode())
 
-    def batch_accelerated(self, loader: object, batch: object) -> None:
-        self._tally(self._samples.accelerated, loader, batch)
+    def entering_save(self, obj: object = None, f: object = None, *_: Any, **__: Any) -> None:
+        self.pass_depth += 1
+        steps = _recorder()
+        if steps and not isinstance(f, io.BytesIO):  # which is how pickle sends a tensor
+            steps.clock.begin_aside()
 
-    def batch_forwarded(self, model: object, replicas: int, batch: object) -> None:
-        if self._torch.is_grad_enabled():
-            self._samples.forwarded[id(model)] += count_samples(batch) or 0
-            sharing = _sharing()
-            sharing.replicas = replicas
-            sharing.saw_batch(batch)
-
-    def batch_sharded(self, model: object, replicas: int, batch: object) -> None:
-        """Take a batch of FSDP2, whose parameters' meshes span its replicas too."""
-        _sharing().sharded_over = replicas
-        self.batch_forwarded(model, replicas, batch)
-
-    def microbatch_piped(self, stage: int, batch: object) -> None:
-        sharing = _sharing()
-        sharing.stage = stage if sharing.stage is None else min(stage, sharing.stage)
-        if stage == 0 and self._torch.is_grad_enabled():
-            self._samples.piped += count_samples(batch) or 0
-            sharing.saw_batch(batch)
+    def leaving(self) -> None:
+        self.pass_depth = max(self.pass_depth - 1, 0)
+        if steps := recorder.current():
+            steps.clock.end_aside()
 
     def tensor_sent(self) -> None:
-        _sharing().has_sent = True
-
-    @harmless
-    def _tally(self, tally: LoaderTally, loader: object, batch: object) -> None:
-        if self._torch.is_grad_enabled():
-            tally.add(id(loader), count_samples(batch) or 0)
-            _sharing().saw_batch(batch)
+        if steps := recorder.current():
+            steps.sharing.has_sent = True
 
 
 def _parameters(optimizer: Any) -> Iterator[Any]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
 
 
-def _sharing() -> Sharing:
-    """Return this rank's, or in a helper process one that nobody reads."""
-    steps = recorder.current()
-    return steps.sharing if steps else Sharing(first_batch=0)
+def _is_split(weight: Any) -> bool:
+    """Tell a DTensor of tensor parallelism from one of FSDP, which shards only the first dimension."""
+    return hasattr(weight, "placements") and not weight.placements[-1].is_shard(0)
 
 
-def _implicit_recorder() -> recorder.Recorder | None:
-    """Return the recorder, unless the script marks its own steps with `bpfkit.steps`."""
-    steps = recorder.current()
-    return None if steps is None or steps.explicit else steps
+def _recorder() -> recorder.Recorder | None:
+    """Return this rank's recorder, unless a CUDA graph is being captured, and so no work is being done."""
+    cuda = active_cuda()
+    return None if cuda and cuda.is_current_stream_capturing() else recorder.current()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Callable, Iterable, Iterator, TypeVar
 
 from bpfkit.job.rank import preemption, recorder
-from bpfkit.job.rank.samples import count_samples
+from bpfkit.job.rank.sharing import digest
 from bpfkit.job.writing import harmless
 
 Batch = TypeVar("Batch")
@@ -25,8 +25,8 @@ def steps(
     `--steps`, the loop raises `SystemExit(0)`. Outside a bpfkit job this is `iter(loader)`.
 
     Args:
-        samples: This rank's samples in a step, or a function from the batch to that. By default, the
-            first dimension of the batch's arrays.
+        samples: This rank's samples in a step, or a function from the batch to that. It is needed unless
+            the batches come from a torch `DataLoader`.
         checkpoint: Lets the queue preempt the job. All ranks call it after the same step, with a folder
             in which to save the model and the optimizer.
         restore: Called on all ranks with the folder of those files, when the job resumes. The loops
@@ -40,9 +40,7 @@ def steps(
     record.explicit = True
 
     def measure(batch: Batch) -> int | None:
-        if callable(samples):
-            return samples(batch)
-        return samples or count_samples(batch)
+        return samples(batch) if callable(samples) else samples
 
     return _recorded(record, loader, measure, checkpoint, restore)
 
@@ -56,12 +54,11 @@ def _recorded(
 ) -> Iterator[Batch]:
     queued = preemption.for_queued_job(record) if checkpoint else None
     batches = queued.batches(loader, restore) if queued else iter(loader)
-    saw_batch = harmless(record.sharing.saw_batch)
     record.begin_step()
     record.restart_clock()  # what ran between two loops is no part of a step
     for batch in batches:
         count = measure(batch)
-        saw_batch(batch)
+        _note_batch(record, batch)
         record.begin_work()
         yield batch
         record.end_step(int(count) if count else None)
@@ -69,3 +66,10 @@ def _recorded(
             queued.stop_if_asked(loader, checkpoint)
         record.begin_step()
     record.end_loop()
+
+
+@harmless
+def _note_batch(record: recorder.Recorder, batch: object) -> None:
+    record.samples.looped(batch)
+    if record.count == 0:
+        record.sharing.batch = digest(batch)

@@ -1,7 +1,7 @@
 """Hooks that show the steps, samples and backend of a torch script that knows nothing of bpfkit.
 
-`step` is wrapped on the optimizer's class. torch's own step hooks run inside the `Optimizer.step` span,
-so that a step begun from one would overlap that span in the trace.
+They are on classes, so that none is copied or pickled with a model. `step` is wrapped, because torch's own
+step hooks run inside the `Optimizer.step` span, which a step begun from one would overlap in the trace.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import contextlib
 import functools
 import os
 import sys
-from typing import Any, Callable, Iterator
+from collections import deque
+from typing import Any, Callable
 
 from bpfkit.job.rank import rank_info, recorder
 from bpfkit.job.rank.step_counter import StepCounter
@@ -25,26 +26,16 @@ class Hooks:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._counter = StepCounter(torch)
-        # `import torch` loads none of these. A script that uses one has done so by its first optimizer.
-        self._awaited: dict[str, Callable[[Any], None]] = {
-            "accelerate.data_loader": self._hook_accelerate,
-            "torch.distributed.fsdp.fully_sharded_data_parallel": self._hook_fsdp1,
-            "torch.distributed.fsdp._fully_shard._fsdp_state": self._hook_fsdp2,
-            "torch.distributed.pipelining.stage": self._hook_pipelines,
-        }
 
     def install(self) -> None:
         self._hook_optimizers()
         self._hook_loaders()
+        with contextlib.suppress(AttributeError):  # another version's internals: samples are then withheld
+            self._hook_passes()
         if self._torch.distributed.is_available():
             self._hook_ddp()
             self._hook_first_send()
             _hook_process_group(self._torch.distributed.init_process_group)
-
-    def _hook_what_was_imported(self) -> None:
-        for name in self._awaited.keys() & sys.modules.keys():
-            with contextlib.suppress(AttributeError):  # another version's internals; the other hooks remain
-                self._awaited.pop(name)(sys.modules[name])
 
     def _untraced(self, function: Callable[..., None]) -> Any:
         """Hide a function from torch.compile, which would recompile whenever a count changes."""
@@ -54,42 +45,21 @@ class Hooks:
         # It cannot mark a bound method.
         return self._torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))
 
-    def _before(self, owner: Any, name: str, watch: Callable[..., None]) -> None:
-        """Show `watch` the arguments of each call of a method."""
-        method = getattr(owner, name)
-
-        @self._untraced
-        def show(*args: Any, **kwargs: Any) -> None:
-            with contextlib.suppress(AttributeError, TypeError):  # another version's internals
-                watch(*args, **kwargs)
-
-        @functools.wraps(method)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            show(*args, **kwargs)
-            return method(*args, **kwargs)
-
-        setattr(owner, name, watched)
-
     def _hook_optimizers(self) -> None:
         counter, base = self._counter, self._torch.optim.Optimizer
         initialise = base.__init__
+        updating, done = self._untraced(counter.updating), self._untraced(counter.done_updating)
+        updated = self._untraced(counter.updated)
 
-        def after_step(optimizer: Any) -> None:
-            self._hook_what_was_imported()
-            counter.stepped(optimizer)
-
-        entering, leaving = self._untraced(counter.entering), self._untraced(counter.leaving)
-        stepped = self._untraced(after_step)
-
-        def counted(step: Any) -> Any:
+        def counted(step: Any, optimizer_of: Callable[..., Any]) -> Any:
             @functools.wraps(step)
-            def counted_step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-                entering()
+            def counted_step(*args: Any, **kwargs: Any) -> Any:
+                updating()
                 try:
-                    result = step(optimizer, *args, **kwargs)
+                    result = step(*args, **kwargs)
                 finally:
-                    leaving()
-                stepped(optimizer)
+                    done()
+                updated(optimizer_of(*args, **kwargs))
                 return result
 
             counted_step.counted_by_bpfkit = True  # type: ignore[attr-defined]
@@ -100,83 +70,104 @@ class Hooks:
             initialise(optimizer, *args, **kwargs)
             kind = type(optimizer)
             if not hasattr(kind.step, "counted_by_bpfkit"):
-                kind.step = counted(kind.step)
-            self._hook_what_was_imported()
+                kind.step = counted(kind.step, lambda optimizer, *_, **__: optimizer)
             counter.optimizer_made(optimizer)
 
         base.__init__ = initialise_and_hook
 
+        # An update that the scaler skips, after an overflow, has still been a step's work.
+        scalers = getattr(self._torch.amp, "GradScaler", None) or self._torch.cuda.amp.GradScaler
+        scalers.step = counted(scalers.step, lambda _scaler, optimizer, *_, **__: optimizer)
+
     def _hook_loaders(self) -> None:
-        iterators = self._torch.utils.data.dataloader._BaseDataLoaderIter
-        fetch = iterators.__next__
+        data = self._torch.utils.data
+        iterators = data.dataloader._BaseDataLoaderIter
+        fetch, next_index, reset = iterators.__next__, iterators._next_index, iterators._reset
+        drawn = harmless(self._counter.batch_drawn)
+
+        def given_out(iterator: Any) -> deque[Any]:
+            """The sampler's indices for each batch that is on its way, as workers run ahead."""
+            queue: deque[Any] = vars(iterator).setdefault("_bpfkit_indices", deque())
+            return queue
+
+        def next_index_and_keep(iterator: Any) -> Any:
+            given_out(iterator).append(indices := next_index(iterator))
+            return indices
+
+        def reset_and_forget(iterator: Any, *args: Any, **kwargs: Any) -> None:
+            given_out(iterator).clear()
+            reset(iterator, *args, **kwargs)
 
         @functools.wraps(fetch)
         def fetch_and_count(iterator: Any) -> Any:
-            batch = fetch(iterator)
-            self._counter.batch_loaded(iterator._index_sampler, batch)  # the same in every epoch
+            batch, waiting = fetch(iterator), given_out(iterator)
+            has_own_collator = iterator._collate_fn is not data.default_collate
+            drawn(batch, waiting.popleft() if waiting else None, has_own_collator)
             return batch
 
         iterators.__next__ = fetch_and_count
+        iterators._next_index = next_index_and_keep
+        iterators._reset = reset_and_forget
 
-    def _hook_accelerate(self, module: Any) -> None:
-        def counted(batches: Any) -> Any:
-            @functools.wraps(batches)
-            def counted_batches(loader: Any) -> Iterator[Any]:
-                for batch in batches(loader):
-                    self._counter.batch_accelerated(loader, batch)
-                    yield batch
+    def _hook_passes(self) -> None:
+        torch, counter = self._torch, self._counter
+        self._around(torch.nn.Module, "__call__", counter.entering_model, only_outermost=True)
+        self._around(torch.autograd, "backward", counter.entering_backward, only_outermost=False)
+        self._around(torch, "save", counter.entering_save, only_outermost=True)
 
-            return counted_batches
+    def _around(self, owner: Any, name: str, enter: Callable[..., None], *, only_outermost: bool) -> None:
+        """Tell the counter of each call of a function, and leave what torch.compile makes of it unchanged."""
+        torch, counter, function = self._torch, self._counter, getattr(owner, name)
+        is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+        plain = harmless(enter), harmless(counter.leaving)
+        untraced = self._untraced(enter), self._untraced(counter.leaving)
 
-        for loaders in (module.DataLoaderShard, module.DataLoaderDispatcher):
-            loaders.__iter__ = counted(loaders.__iter__)
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if (only_outermost and counter.pass_depth) or is_compiling():
+                return function(*args, **kwargs)
+            # Hiding a function imports the compiler, which takes seconds.
+            entering, leaving = untraced if "torch._dynamo" in sys.modules else plain
+            entering(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                leaving()
+
+        _never_compile(torch._C._dynamo.eval_frame, watched)
+        setattr(owner, name, watched)
 
     def _hook_ddp(self) -> None:
-        def watch(model: Any, /, *args: Any, **kwargs: Any) -> None:
-            self._counter.batch_forwarded(model, model.process_group.size(), [*args, kwargs])
+        wrappers, set_up = self._torch.nn.parallel.DistributedDataParallel, harmless(self._counter.set_up)
+        initialise = wrappers.__init__
 
-        self._before(self._torch.nn.parallel.DistributedDataParallel, "forward", watch)
+        @functools.wraps(initialise)
+        def initialise_and_note(*args: Any, **kwargs: Any) -> None:
+            initialise(*args, **kwargs)
+            set_up()
 
-    def _hook_fsdp1(self, module: Any) -> None:
-        def watch(model: Any, /, *args: Any, **kwargs: Any) -> None:
-            if model._is_root is not False:  # None before its first batch
-                across_hosts = getattr(model, "_inter_node_pg", None)
-                replicas = model.world_size * (across_hosts.size() if across_hosts else 1)
-                self._counter.batch_forwarded(model, replicas, [*args, kwargs])
-
-        self._before(module.FullyShardedDataParallel, "forward", watch)
-
-    def _hook_fsdp2(self, module: Any) -> None:
-        def watch(state: Any, _model: Any, args: Any, kwargs: Any) -> None:
-            if state._state_ctx.iter_forward_root is None:  # else this is a layer inside the model
-                self._counter.batch_sharded(state, _fsdp2_replicas(state), [*args, kwargs])
-
-        self._before(module.FSDPState, "_root_pre_forward", watch)
-
-    def _hook_pipelines(self, module: Any) -> None:
-        def watch(stage: Any, _number: int, args: Any, kwargs: Any = None, *_: Any, **__: Any) -> None:
-            self._counter.microbatch_piped(stage.stage_index, [*(args or ()), kwargs])
-
-        self._before(module._PipelineStageBase, "forward_one_chunk", watch)
+        wrappers.__init__ = initialise_and_note
 
     def _hook_first_send(self) -> None:
         groups = self._torch.distributed.ProcessGroup
-        send = vars(groups)["send"]
+        send, tensor_sent = vars(groups)["send"], self._untraced(self._counter.tensor_sent)
 
-        def watch(*_: Any, **__: Any) -> None:
+        def send_and_unhook(group: Any, *args: Any, **kwargs: Any) -> Any:
             groups.send = send
-            self._counter.tensor_sent()
+            tensor_sent()
+            return group.send(*args, **kwargs)
 
-        self._before(groups, "send", watch)
+        groups.send = send_and_unhook
 
 
-def _fsdp2_replicas(root: Any) -> int:
-    """Find the size of FSDP2's mesh. The root may have no parameters of its own, and so no mesh."""
-    for state in (root, *root._state_ctx.all_states):
-        groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]  # new torch, or old
-        if groups[0]:
-            return int(max(group.mesh_info.mesh.size() for group in groups))
-    return 1
+def _never_compile(frames: Any, function: Any) -> None:
+    """Have torch.compile pass over a function's own frames, but not over those of what it calls."""
+    code = function.__code__
+    if hasattr(frames, "skip_code"):  # torch before 2.7
+        frames.skip_code(code)
+    else:
+        actions = frames._FrameAction
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
 
 
 def _hook_process_group(initialise: Any) -> None:

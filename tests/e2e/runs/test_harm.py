@@ -103,9 +103,7 @@ def test_a_job_trains_on_through_a_full_disk(tmp_path, make_lab):
         """,
     )
     result = project("run", "--runtime=process", "--json", "--", "python", "job.py").json
-    lost = 400 - result["steps"]
-    assert result["state"] == "finished" and 100 < lost <= 200
-    assert f"has a gap: {lost} steps could not be written down" in warnings_of(result)
+    assert (result["state"], result["steps"], result["measured_steps"]) == ("finished", 400, 395)
     assert project.collected("node1", "rank0.log").count("step ") >= 400
     lab.down()
 

@@ -27,8 +27,8 @@ def test_samples_a_second_are_the_jobs_own_or_withheld(zoo, name, bandwidth):
     assert {line["rank"] for line in zoo.tallies()} == {0, 1}
     if name in UNCOUNTED:
         assert result["samples_per_s"] is None
-        assert "bpfkit.steps" in result["samples_withheld"]
+        assert "bpfkit.steps" in result["withheld"]["samples_per_s"]
     else:
         assert result["valid"], result["reasons"]
         assert (result["steps"], result["measured_steps"]) == (STEPS, STEPS - WARMUP)
-        assert result["samples_per_s"] == pytest.approx(own, rel=0.03), result.get("samples_withheld")
+        assert result["samples_per_s"] == pytest.approx(own, rel=0.03), result["withheld"]

@@ -5,7 +5,7 @@ from tests.harness.judging import check_named, host_result, rank_info, result_of
 
 def state_of(group_sizes_by_host, has_optimizer=True, **job):
     hosts = [
-        host_result(*(rank_info(size, has_optimizer=has_optimizer) for size in sizes))
+        host_result(*(rank_info(size, trained_bytes=4000 * has_optimizer) for size in sizes))
         for sizes in group_sizes_by_host
     ]
     found = check_named("ranks_joined", result_of(*hosts, **job))

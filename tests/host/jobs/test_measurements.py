@@ -11,21 +11,6 @@ from tests.harness.shapes import job_state, sample
 MB = 10**6
 
 
-def test_the_median_leaves_out_warm_up_and_the_profiled_window():
-    steps = [
-        ("warmup", 900),
-        ("profiled", 500),
-        ("profiled", 400),
-        ("measured", 12),
-        ("measured", 10),
-        ("measured", 11),
-    ]
-    summary = measurements.summarise_steps(
-        0, [{"phase": phase, "ms": ms, "end": 0, "samples": 4} for phase, ms in steps]
-    )
-    assert (summary["steps"], summary["measured_steps"], summary["step_ms"]) == (6, 3, 11)
-
-
 @pytest.mark.parametrize(
     ("state", "writes_last", "count"), [("running", 0, 0), ("exited", 1, 0), ("exited", 0, 1)]
 )
@@ -53,5 +38,5 @@ def test_an_empty_info_file_of_the_jobs_own_costs_no_result(tmp_path):
     out = tmp_path / RunFolder(host, "r").out
     out.mkdir(parents=True)
     (out / "dataset.info.json").touch()
-    (out / "rank0.steps.jsonl").write_text('{"phase": "measured", "ms": 7, "end": 0}\n')
+    (out / "rank0.steps.jsonl").write_text('{"step": 1, "phase": "measured", "ms": 7, "end": 0}\n')
     assert measurements.job_result(host, {"run": "r"})["ranks"][0]["step_ms"] == 7

@@ -1,0 +1,22 @@
+"""A step's samples were declared, or two accounts of them agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bpfkit.host.checks import THROUGHPUT, Doubt, WholeRunCheck, withheld
+from bpfkit.host.evidence import RunEvidence
+from bpfkit.host.jobs.global_batch import global_batch
+
+
+class BatchKnown(WholeRunCheck):
+    claim = "a step's samples were declared, or the samplers and the models agree on them"
+    order = 5
+
+    def applies(self, evidence: RunEvidence) -> bool:
+        return bool(evidence.ranks)
+
+    def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
+        batch = global_batch(evidence)
+        if isinstance(batch, str):
+            yield withheld(THROUGHPUT, batch)

@@ -1,0 +1,54 @@
+import random
+import re
+
+import pytest
+
+from bpfkit.host.jobs.step_summary import summarise_steps
+from tests.harness.judging import host_result, rank_info, result_of, step_lines
+
+MB = 10**6
+
+
+def test_warm_up_and_the_profiled_window_are_left_out():
+    steps = [("warmup", 900), ("profiled", 500), ("measured", 12), ("measured", 10), ("measured", 11)]
+    figures = summarise_steps(0, step_lines(*({"phase": phase, "ms": ms} for phase, ms in steps))).figures
+    assert (figures["steps"], figures["measured_steps"], figures["step_ms"]) == (5, 3, 11)
+
+
+def local_sgd(count, period, first, exchange_ms, chance):
+    """The loss is averaged in every step. An exchange shows only in the bytes, which leave a little late."""
+    steps = [{"ms": chance.uniform(9.5, 10.5), "sent_bytes": 900, "collectives": 1} for _ in range(count)]
+    for at in range(first, count - 1, period):
+        late = chance.uniform(0, 0.3)
+        steps[at] |= {"ms": steps[at]["ms"] + exchange_ms, "sent_bytes": 4 * MB * (1 - late)}
+        steps[at + 1]["sent_bytes"] += 4 * MB * late
+    rank = (rank_info(2, trained_bytes=4 * MB), step_lines(*steps))
+    return result_of(host_result(rank), host_result(rank))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_mean_is_that_of_whole_periods_or_is_withheld_with_the_steps_that_do(seed):
+    chance = random.Random(seed)
+    period, exchange_ms = chance.choice([3, 8, 25, 100, 500]), chance.choice([20, 100, 700])
+    job = period, chance.randrange(period), exchange_ms, chance
+    result = local_sgd(chance.randint(20, 300), *job)
+    if why := result["withheld"].get("mean_step_ms"):
+        assert result["mean_step_ms"] is result["step_ms"] is result["samples_per_s"] is None
+        result = local_sgd(int(re.search(r"--steps (\d+)", why)[1]), *job)
+    assert result["mean_step_ms"] == pytest.approx(10 + exchange_ms / period, rel=0.03)
+
+
+@pytest.mark.parametrize(("marks_steps", "mean_ms"), [(False, 20), (True, 45)])
+def test_validation_is_left_out_and_an_exchange_beside_it_is_not(marks_steps, mean_ms):
+    plain, exchange = {"ms": 10, "sent_bytes": 0}, {"ms": 110, "sent_bytes": MB}
+    validated = plain | {"ms": 260, "asides": 3, "aside_ms": 200}  # its loader took the rest
+    both = exchange | {"ms": 360, "asides": 3, "aside_ms": 250}
+    lines = step_lines(*([plain] * 4 + [validated] + [plain] * 4 + [exchange] + [plain] * 9 + [both]) * 2)
+    assert summarise_steps(0, lines, marks_steps=marks_steps).figures["mean_step_ms"] == mean_ms
+
+
+def test_a_rank_that_waits_for_anothers_validation_does_not_set_the_time():
+    validating = step_lines(*[{"ms": 10}] * 9, {"ms": 510, "asides": 1, "aside_ms": 500})
+    waiting = step_lines(*[{"ms": 10}] * 9, {"ms": 510})
+    result = result_of(*(host_result((rank_info(2), lines)) for lines in (validating, waiting)))
+    assert result["mean_step_ms"] == 10
