@@ -152,7 +152,9 @@ def test_the_newest_ansible_runs_the_main_job_on_python_3_8_hosts(tmp_path, lab_
 
     flags = ["-i", "hosts.yml", "--bandwidth", "100mbit", "--steps", "20", "--env", f"PATH={path}", "--json"]
     command = ["python", "job.py", *BRACES]
-    result = json.loads(run(newest / "bin/bpfkit", "run", *flags, "--", *command, cwd=tmp_path))
+    result = json.loads(
+        run(newest / "bin/bpfkit", "run", "--shared-cores", *flags, "--", *command, cwd=tmp_path)
+    )
     assert (result["valid"], result["steps"]) == (True, 20)
     assert json.loads(workspace.collected("node2", "rank1.log").splitlines()[0]) == [[3, 8], BRACES]
 
@@ -224,7 +226,7 @@ def test_an_installed_bpfkit_works_from_another_folder_with_nothing_activated(
         if source == "wheel"
         else ["--", "python", "job.py"]
     )
-    flags = ["-i", on_lab.lab.inventory, "--bandwidth", "1", "--steps", "8", "--json"]
+    flags = ["-i", on_lab.lab.inventory, "--bandwidth", "1", "--steps", "8", "--json", "--shared-cores"]
     result = json.loads(
         run(scratch / "venv/bin/bpfkit", "run", *flags, *training, cwd=on_lab.folder, env=bare)
     )
