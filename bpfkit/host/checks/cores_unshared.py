@@ -47,7 +47,8 @@ class CoresUnshared(Disturbance, WholeRunCheck):
     order = 35
 
     def applies(self, evidence: RunEvidence) -> bool:
-        return any(rank["measured_steps"] for seen in evidence.results.values() for rank in seen["ranks"])
+        ranks = [rank for seen in evidence.results.values() for rank in seen["ranks"]]
+        return any(rank["steps"] if evidence.job["until"] else rank["measured_steps"] for rank in ranks)
 
     def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
         uses = {name: use for name, result in evidence.results.items() if (use := result["core_use"])}

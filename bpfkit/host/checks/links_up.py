@@ -21,10 +21,10 @@ class LinksUp(Disturbance, EachHostCheck):
     order = 36
 
     def applies(self, evidence: Evidence) -> bool:
-        return evidence.host_count > 1 and bool(evidence.measured_steps)
+        return evidence.host_count > 1 and bool(evidence.timed_steps)
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
-        began, ended = span_of(evidence.measured_steps)
+        began, ended = span_of(evidence.timed_steps)
         read = [(sample["time"], sample["links"]) for sample in evidence.samples if "links" in sample]
         for (earlier, before), (later, after) in zip(read, read[1:]):
             if after["carrier_changes"] > before["carrier_changes"] and earlier < ended and later > began:

@@ -16,10 +16,10 @@ class NeverFrozen(Disturbance, EachHostCheck):
     passes = False  # the job may stop a process of its own
 
     def applies(self, evidence: Evidence) -> bool:
-        return bool(evidence.measured_steps)
+        return bool(evidence.timed_steps)
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
-        spells = spells_during(evidence.measured_steps, evidence.samples)
+        spells = spells_during(evidence.timed_steps, evidence.samples)
         frozen_s = sum(
             (spell["ended"] - spell["began"]) * part for spell, part in spells if "frozen" in spell
         )

@@ -114,3 +114,11 @@ def links_state(at=105, timeouts=0, seconds=0, flaps=0, **condition):
 )
 def test_an_outage_counts_during_the_steps_and_beyond_what_the_conditions_explain(seen, state):
     assert links_state(**seen) == state
+
+
+@pytest.mark.parametrize(("has_target", "state"), [(False, "held"), (True, "failed")])
+def test_a_freeze_in_the_warm_up_counts_only_on_the_way_to_a_target(has_target, state):
+    steps = step_lines({"ms": 5000, "phase": "warmup"}, {"ms": 100})
+    frozen = sample(103, core_spells=[{"began": 102, "ended": 103, "frozen": True}])
+    evidence = Evidence([frozen], None, 2, 1, step_lines=steps, has_target=has_target)
+    assert CHECKS["never_frozen"].results(evidence)[0]["state"] == state
