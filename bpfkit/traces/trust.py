@@ -18,9 +18,7 @@ NAME = "traces_trusted"
 _TIMES_APART = 1.25
 _BYTES_APART = 1.5
 _CHATTER_BYTES = 32 << 10  # What logs, SSH and a shared folder may add to a step.
-_WHOLE_PERIODS = (
-    "If some work or exchange comes every few steps, make --profile-steps a multiple of that period"
-)
+_WHOLE_PERIODS = "Give more --profile-steps: a multiple of the period, if some work comes every few steps"
 
 
 def check(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> CheckResult:

@@ -6,6 +6,7 @@ from bpfkit import analyze, compare
 from bpfkit.host.checks import STEP_TIME
 from bpfkit.report.run.text import print_summary
 from bpfkit.traces.analysis import measure
+from tests.harness.commands import in_process
 from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
 from tests.traces.synthetic import cpu_events, gpu_events, timed_rank, write, write_job, write_run
 
@@ -80,13 +81,17 @@ def test_a_withheld_step_time_is_not_worked_out_again_from_the_logs(tmp_path):
     why = "the steps hold half a period; give --steps 200"
     ranks = [timed_rank(0, 9.0)]
     result = run_result(mean_step_ms=None, ranks=ranks, withheld=dict.fromkeys(STEP_TIME, why))
-    report = analyze(write_run(tmp_path / "a", result=result))
+    run = write_run(tmp_path / "runs/20260101-100000-aaaa", result=result)
+    report = analyze(run)
     assert [report.measured_step_ms, report.mean.step_ms, report.ranks[0].measured_step_ms] == [None] * 3
     assert report.withheld["mean_step_ms"] == why
     assert report.text().replace("\n", " ").count("half a period") == 1
     assert "9.00" not in report.text()
 
-    compared = compare(tmp_path / "a", write_run(tmp_path / "b"))
+    listed = in_process("ls", cwd=tmp_path).stdout
+    assert listed.splitlines()[1].split().count("withheld") == 2
+
+    compared = compare(run, write_run(tmp_path / "b"))
     assert [why in sentence for sentence in compared.verdict()] == [True]
 
 

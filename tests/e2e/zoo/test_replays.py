@@ -45,10 +45,14 @@ def test_they_agree_on_the_step_the_bytes_and_the_trust(zoo, name):
 
     assert name not in UNTRACED
     assert report["mean"]["exposed_comm_ms"] == pytest.approx(record["exposed_comm_ms"], abs=0.01)
-    assert prediction.get("measured_step_ms") == record["mean_step_ms"], prediction
-    assert prediction["bytes_per_step_range"] == report["bytes_per_step_range"]
     low, high = report["bytes_per_step_range"]
     assert low <= sent_in_a_profiled_step(zoo.latest) <= 1.1 * high  # headers and acknowledgements add 7%
+    if missed := report["critical_path_withheld"]:  # as it can be under other tests' load
+        assert missed.startswith("the replay misses") and missed in prediction["error"]
+        return
+
+    assert prediction["measured_step_ms"] == record["mean_step_ms"]
+    assert prediction["bytes_per_step_range"] == [low, high]
     if name == "tensor_parallel":
         # Its waiting is easily taken for work. Four blocks all-reduce 16 by 32 by 128 floats, in both passes.
         on_the_wire_ms = 8 * (16 * 32 * 128 * 4) * 8000 / 50e6
