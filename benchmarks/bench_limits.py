@@ -1,5 +1,6 @@
 """How closely a tc limit holds for streams and messages, and control traffic under the lowest limit."""
 
+import itertools
 import json
 import shutil
 import statistics
@@ -25,6 +26,7 @@ TRACE_MB = 20  # incompressible: through a limit of 1 Mbit/s this would take min
 class Bench:
     def __init__(self, lab: Lab, folder: Path) -> None:
         self.lab, self.folder = lab, folder
+        self._ports = itertools.count(5201)  # under a latency, the last server may not have ended yet
 
     def bpfkit(self, *words: str) -> str:
         argv = [sys.executable, "-m", "bpfkit", "-i", str(self.lab.inventory), *words]
@@ -32,8 +34,9 @@ class Bench:
 
     def iperf3_bps(self, *flags: str) -> list[float]:
         """From node1 to node2, and with --bidir also back."""
-        self.lab.run("node2", "iperf3 --server --one-off --daemon; sleep 0.5")
-        client = f"iperf3 --client {self.lab.host('node2').address} --omit 1 --time {SECONDS} --json"
+        iperf3 = f"iperf3 --port {next(self._ports)}"
+        self.lab.run("node2", f"{iperf3} --server --one-off --daemon; sleep 0.5")
+        client = f"{iperf3} --client {self.lab.host('node2').address} --omit 1 --time {SECONDS} --json"
         totals = json.loads(self.lab.run("node1", " ".join([client, *flags])).stdout)["end"]
         return [total["bits_per_second"] for key, total in totals.items() if key.startswith("sum_received")]
 
