@@ -178,14 +178,6 @@ class Run:
     def conditions(self) -> Conditions:
         return conditions_of(self.record)
 
-    @property
-    def sites(self) -> str:
-        return self.conditions.sites
-
-    @property
-    def inequalities(self) -> list[str]:
-        return self.conditions.inequalities
-
     def mark_invalid(self, reason: str) -> None:
         self.result["valid"] = False
         self.result["reasons"].insert(0, reason)

@@ -6,6 +6,7 @@ from statistics import fmean
 from bpfkit.common.format import counted, format_milliseconds, format_size
 from bpfkit.host.checks import BREAKDOWN, Doubt, unchecked, withheld
 from bpfkit.host.checks.profiler_came_last import ProfilerCameLast
+from bpfkit.host.jobs.periods import CHATTER_BYTES
 from bpfkit.protocol.results import CheckResult
 from bpfkit.records.run import Run
 from bpfkit.traces.file_summary import FileSummary
@@ -16,8 +17,8 @@ from bpfkit.traces.sources import Sources
 NAME = "traces_trusted"
 
 _TIMES_APART = 1.25
+_TIMES_APART_ON_SHARED_CORES = 2  # Other work is then part of the experiment, and comes and goes.
 _BYTES_APART = 1.5
-_CHATTER_BYTES = 32 << 10  # What logs, SSH and a shared folder may add to a step.
 _WHOLE_PERIODS = "Give more --profile-steps: a multiple of the period, if some work comes every few steps"
 
 
@@ -54,20 +55,22 @@ def _doubts(summaries: Sequence[FileSummary], shown: Range | None, sources: Sour
 
 
 def _exceeds(more_bytes: float, fewer_bytes: float) -> bool:
-    return more_bytes > _BYTES_APART * fewer_bytes + _CHATTER_BYTES
+    return more_bytes > _BYTES_APART * fewer_bytes + CHATTER_BYTES
 
 
 def _sent_bytes(sources: Sources, *, traced: bool) -> dict[int, float]:
-    """Give what each rank's host sent in a profiled step, or in a measured one."""
-    counts = {
-        rank: [
-            step.sent_bytes
-            for step in log
-            if step.sent_bytes is not None and (step.traced if traced else step.phase == "measured")
-        ]
-        for rank, log in sources.step_logs.items()
-    }
-    return {rank: fmean(own) for rank, own in counts.items() if own}
+    """Give what each rank's host sent in a profiled step, or in those that the step time covers."""
+    ranks = sources.run.result.get("ranks", []) if sources.run else []
+    covered = {rank["rank"]: rank["measured_steps"] for rank in ranks}  # The last ones, in whole periods.
+    means = {}
+    for rank, log in sources.step_logs.items():
+        if traced:
+            steps = [step for step in log if step.traced]
+        else:
+            steps = [step for step in log if step.phase == "measured"][-covered.get(rank, 0) :]
+        if counts := [step.sent_bytes for step in steps if step.sent_bytes is not None]:
+            means[rank] = fmean(counts)
+    return means
 
 
 def _over_sockets(shown: Range | None, sources: Sources) -> Iterator[str]:
@@ -115,7 +118,8 @@ def _against_the_step_time(summaries: Sequence[FileSummary], run: Run) -> Iterat
         return
     traced_ms = fmean(step.length for summary in timed for step in summary.step_times) / 1e6
     unprofiled_ms = traced_ms - (1 - LEAST_HOST_WORK) * max(map(_host_work_ms, timed))
-    if run.step_time_ms > _TIMES_APART * traced_ms or unprofiled_ms > _TIMES_APART * run.step_time_ms:
+    apart = _TIMES_APART_ON_SHARED_CORES if run.record["job"]["shared_cores"] else _TIMES_APART
+    if run.step_time_ms > apart * traced_ms or unprofiled_ms > apart * run.step_time_ms:
         yield (
             f"the profiled steps are not typical: they took {format_milliseconds(traced_ms)} each, and the "
             f"measured ones {format_milliseconds(run.step_time_ms)}. {_WHOLE_PERIODS}"

@@ -109,6 +109,22 @@ def test_a_doubt_withholds_the_same_figures_everywhere(tmp_path, said, is_stored
         bpfkit.predict(run)
 
 
+def test_declared_sharing_allows_steps_to_differ_more(tmp_path):
+    for step_ms, is_withheld in ((140, False), (210, True)):
+        run = profiled(tmp_path / str(step_ms), step_ms=step_ms)
+        run.record["job"]["shared_cores"] = True
+        run.save()
+        assert bool(bpfkit.analyze(run).withheld) == is_withheld
+
+
+def test_the_window_is_compared_with_whole_periods(tmp_path):
+    """The step time covers the last six measured steps. Those before hold one more exchange."""
+    run = profiled(tmp_path)
+    for log in tmp_path.glob("hosts/*/*.steps.jsonl"):
+        log.write_text(f"{json.dumps({'step': 0, 'ms': 100, 'sent_bytes': 6 * SHOWN})}\n{log.read_text()}")
+    assert bpfkit.analyze(run).withheld == {}
+
+
 def test_report_and_predict_take_the_stored_answer(tmp_path):
     run = profiled(tmp_path / "run", sent=(20 * SHOWN, 20 * SHOWN))
     add_trace_results(run)
