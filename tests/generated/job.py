@@ -141,7 +141,8 @@ class Trainer:
         if recipe.sharing == "broadcast":
             dist.broadcast(inputs := inputs.clone(), 0)
         if isinstance(inputs, list):
-            return inputs
+            is_shared = recipe.sharing == "halves"
+            return [row.tensor_split(recipe.ranks)[self.rank] for row in inputs] if is_shared else inputs
         if recipe.sharing == "halves":
             inputs = inputs.tensor_split(recipe.ranks, 0 if recipe.collator == "time_first" else 1)[self.rank]
         if recipe.layout == "transposed":

@@ -32,10 +32,10 @@ def warm():
     environ = {"BPFKIT_OUT": "", "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         command = [sys.executable, WARM, f"{folder}/socket"]
-        with subprocess.Popen(command, env=os.environ | environ, stdout=subprocess.PIPE) as server:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=os.environ | environ, **pipes) as server:
             assert server.stdout.readline() == b"ready\n"
             yield command[-1]
-            server.kill()
 
 
 class Outcome(NamedTuple):

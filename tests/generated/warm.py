@@ -6,6 +6,7 @@
 import atexit
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -23,7 +24,7 @@ def serve(path):
         server.bind(path)
         server.listen(16)
         print("ready", flush=True)
-        while True:
+        while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:  # until the tests hang up
             with server.accept()[0] as rank:
                 if os.fork() == 0:
                     _be(rank, job.main)

@@ -20,3 +20,9 @@ class BatchKnown(WholeRunCheck):
         batch = global_batch(evidence)
         if isinstance(batch, str):
             yield withheld(THROUGHPUT, batch)
+        counts = [result["background_samples_per_step"] for result in evidence.results.values()]
+        if evidence.job["background"] and evidence.timed_ranks and None in counts:
+            yield withheld(
+                ("background_samples_per_step",),
+                "the background command's samples are unknown; wrap its loop in bpfkit.steps(samples=...)",
+            )

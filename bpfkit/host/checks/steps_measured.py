@@ -29,6 +29,8 @@ class StepsMeasured(WholeRunCheck):
             yield from _blemishes(evidence)
         elif stopped and not has_failure:
             yield failed("nothing was measured: the job was stopped before its first measured step")
+        elif has_failure:
+            yield withheld(STEP_TIME, "the job failed before its first measured step")
         elif evidence.ranks:
             yield withheld(STEP_TIME, "all steps were warm-up or profiled; raise --steps, or lower --warmup")
         else:

@@ -80,10 +80,13 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
 def background_per_step(foreground: list[StepLine], background: list[StepLine]) -> float | None:
     """Count the background job's samples for each measured step of the job itself."""
     measured = [line for line in foreground if line["phase"] == "measured"]
-    if not measured or not any(line.get("samples") for line in background):
+    if not measured or not background:
         return None
     first, last = measured[0]["end"] - measured[0]["ms"] / 1000, measured[-1]["end"]
-    samples = sum(line.get("samples") or 0 for line in background if first <= line["end"] <= last)
+    counts = [line.get("samples") for line in background if first <= line["end"] <= last]
+    if None in counts or not any(line.get("samples") for line in background):
+        return None
+    samples = sum(filter(None, counts))
     return round(samples / (measured[-1]["step"] - measured[0]["step"] + 1), 2)
 
 
