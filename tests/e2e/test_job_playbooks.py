@@ -66,7 +66,7 @@ def test_a_playbook_and_the_command_line_give_the_same_record_and_variables(on_l
 
 
 def test_collect_adds_the_breakdown_to_a_playbooks_profiled_run(on_lab):
-    on_lab.playbook("run", job_profile="torch", job_steps=6, job_warmup=1, job_profile_steps=2)
+    on_lab.playbook("run", job_profile="torch", job_steps=20, job_warmup=3, job_profile_steps=6)
     on_lab("collect")
     assert on_lab.record()["result"]["compute_ms"] > 0
 
