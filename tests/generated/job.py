@@ -198,10 +198,12 @@ class Trainer:
 
     def validate(self):
         kind = self.recipe.validation
-        if kind in ("all_ranks", "both") or (kind == "first_rank" and self.rank == 0):
-            with torch.no_grad():
+        if kind in ("all_ranks", "with_gradients", "both") or (kind == "first_rank" and self.rank == 0):
+            self.network.train(kind != "with_gradients")
+            with torch.set_grad_enabled(kind == "with_gradients"):
                 for batch in torch.utils.data.DataLoader(Texts(3 * self.recipe.batch, 99), self.recipe.batch):
                     self.network(batch, ms=VALIDATION_MS)
+            self.network.train()
         if kind in ("checkpoint", "both") and self.rank == 0:
             torch.save(self.network.state_dict(), SlowDisk(self.clock))
 

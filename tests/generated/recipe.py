@@ -22,7 +22,7 @@ PARTS = {
     "exchange": ["ddp", "by_hand", "local_sgd", "diloco", "never"],
     "period": [4, 7, 16, 45],
     "averages_loss_every": [0, 1, 10],
-    "validation": ["none", "all_ranks", "first_rank", "checkpoint", "both"],
+    "validation": ["none", "all_ranks", "first_rank", "with_gradients", "checkpoint", "both"],
     "validate_every": [12, 16, 25],
     "set_up": ["none", "slow", "probe"],
     "printing": ["after", "before_update", "log", "bar", "mapping", "thousands", "coloured"],

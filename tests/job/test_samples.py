@@ -34,6 +34,7 @@ def counts_of(steps):
         ("f8 b | d8 f35 b | d8 f8", [None] * 3),  # no sampler, time first, and no training
         ("d8 f8 f8 b | d8 d8 d8 f8 f8 b", [None] * 2),  # two views
         ("d8 d8 d8 f8 b | f8 b | f8 b", [8, 8, None]),  # a kept batch may have been used before
+        ("d8 f8 d8 f8 b", [None]),  # a validation with gradients
         ("d8 d24 f32 g8 b", [None]),  # the models disagree
         ("d8 d8 f8 b |" * 2 + "d8 d8 f8 b", [8, 8, None]),  # the other half goes somewhere
     ],

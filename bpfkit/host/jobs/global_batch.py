@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from bpfkit.common.format import numbered
 from bpfkit.host.evidence import Rank, RunEvidence
 
+_LEAST_UNEVEN = 0.02  # beyond the step or two by which ranks differ when a job is stopped
 _GIVE_GLOBAL = "give --global-batch-size"
 _MARK_THE_LOOP = "wrap the loop in bpfkit.steps(batches, samples=...)"
 
@@ -23,6 +24,9 @@ class GlobalBatch(NamedTuple):
 def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
     """Give the batch, or why it is withheld."""
     ranks, per_rank, whole = evidence.ranks, evidence.job["batch_size"], evidence.job["global_batch_size"]
+    counts = [rank.figures["steps"] for rank in ranks]
+    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts):
+        return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
     uncounted = [rank for rank in ranks if rank.account["basis"] is None]
     if not all(rank.account["are_alike"] for rank in uncounted):
         return f"the steps differ in their passes or their batches, so no one size fits; {_MARK_THE_LOOP}"
@@ -66,8 +70,11 @@ def _confirmed(evidence: RunEvidence) -> GlobalBatch | str:
 
 
 def _have_own_samples(ranks: Sequence[Rank]) -> bool:
-    # The same indices are other samples if each rank has its own data set, which only whole items can show.
-    are_whole = not any(rank.sharing["has_own_collator"] or _splits_the_model(rank) for rank in ranks)
+    # The same indices are other samples if each replica has its own data set. Only whole items can show that.
+    are_whole = all(
+        rank.sharing["is_replica"] and not rank.sharing["has_own_collator"] and not _splits_the_model(rank)
+        for rank in ranks
+    )
     return _differ(ranks, "inputs") and (_differ(ranks, "indices") or are_whole)
 
 

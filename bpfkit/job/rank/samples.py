@@ -71,7 +71,7 @@ class SampleAccounts:
 
     def take(self) -> StepWork:
         """Close the step, and begin the next."""
-        matches = [used for rows in self._rows.values() if self._passes and (used := self._batches_of(rows))]
+        matches = list(filter(None, map(self._batches_of, self._rows.values())))
         counts = {sum(used) for used in matches}
         is_wasteful = sum(self._drawn) > max(counts, default=0)
         self._wasteful_steps = self._wasteful_steps + 1 if is_wasteful else 0
@@ -87,9 +87,11 @@ class SampleAccounts:
 
     def _batches_of(self, rows: list[int]) -> list[int]:
         """Find the batches that a model's forward passes have taken, if their sizes bear that out."""
-        at_hand = self._ahead + self._drawn
+        if len(rows) > self._passes:  # some may not have been trained on
+            return []
         if sum(rows) == sum(self._drawn):
             return self._drawn
-        if len(rows) <= self._passes and not Counter(rows) - Counter(at_hand):
+        at_hand = self._ahead + self._drawn
+        if not Counter(rows) - Counter(at_hand):
             return rows
         return [sum(rows)] if sum(rows) in at_hand else []  # one batch, in microbatches

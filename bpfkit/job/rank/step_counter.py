@@ -42,6 +42,7 @@ class StepCounter:
         self._leading_sort: type | None = None
         self._update_depth = 0  # optimizers wrap each other, and only the outermost call is an update
         self._has_trained = False
+        self._seen_training: set[int] = set()
         self._inputs_digested = 0
         self._first_draw: tuple[Any, Sequence[Any] | None] | None = None
 
@@ -102,7 +103,10 @@ class StepCounter:
         if steps is None or next(model.parameters(), None) is None:  # a loss, or a transform
             return
         self.pass_depth += 1
-        if not self._torch.is_grad_enabled():
+        if model.training and id(model) not in self._seen_training:
+            self._seen_training.update(id(module) for module in model.modules() if module.training)
+        is_evaluated = not model.training and id(model) in self._seen_training  # some train in eval mode
+        if is_evaluated or not self._torch.is_grad_enabled():
             steps.clock.begin_aside()
             return
         steps.begin_work()

@@ -35,7 +35,7 @@ def test_only_data_parallel_ranks_add_to_the_batch(data, tensor, stages):
 
 
 def test_whole_items_that_differ_are_other_samples_though_their_indices_are_equal():
-    assert batch_of([one | {"indices": 0} for one in OWN], CONFIRMED) == 16
+    assert batch_of([one | {"indices": 0, "is_replica": True} for one in OWN], CONFIRMED) == 16
 
 
 def test_replicas_that_declare_their_made_up_batches_add_up():
@@ -46,8 +46,13 @@ def test_replicas_that_declare_their_made_up_batches_add_up():
     ("ranks", "step", "why"),
     [
         (SAME, CONFIRMED, "the same samples"),
-        ([one | {"indices": 0, "has_own_collator": True} for one in OWN], CONFIRMED, "parts of them"),
+        (
+            [one | {"indices": 0, "is_replica": True, "has_own_collator": True} for one in OWN],
+            CONFIRMED,
+            "parts of them",
+        ),
         ([one | {"inputs": 0} for one in OWN], CONFIRMED, "the same samples"),
+        ([one | {"indices": 0} for one in OWN], CONFIRMED, "parts of them"),
         (SAME, DECLARED, "the same batch"),
         ([one | {"has_sent": True} for one in OWN], DECLARED, "send tensors"),
         (OWN, UNCOUNTED, "no DataLoader"),
@@ -75,3 +80,9 @@ def test_what_was_seen_rules_a_declaration_out(flag, right):
 def test_a_rank_that_took_no_step_is_not_silently_left_out():
     result = result_of(host_result(rank_info(2)), host_result())
     assert result["samples_withheld"].startswith("1 of the job's ranks recorded no step")
+
+
+def test_ranks_that_go_at_their_own_pace_have_no_common_step():
+    logs = (step_lines(*[{"ms": ms}] * (2000 // ms)) for ms in (100, 50))
+    result = result_of(*(host_result((rank_info(2), lines)) for lines in logs))
+    assert result["withheld"]["samples_per_s"].endswith("from 20 to 40 steps; give --steps 20")
