@@ -7,7 +7,7 @@ from bpfkit.traces.replay.prediction import Condition, predict_point
 
 
 def test_a_real_job_on_a_slow_link_is_predicted_to_take_its_gradients_time(on_lab):
-    on_lab("run", "--gpus=none", "--steps=8", "--warmup=1", "--profile=torch", "--profile-steps=3")
+    on_lab("run", "--gpus=none", "--steps=12", "--warmup=2", "--profile=torch", "--profile-steps=3")
     gradient_bytes = int(re.search(r"(\d+) bytes of gradients", on_lab.collected("node1", "rank0.log"))[1])
     model = read_model(on_lab.latest)
     slow, slower = (predict_point(model, Condition(bps, None, None, None)).step_ms for bps in (2e6, 1e6))
