@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import fmean, median
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from bpfkit.common.stats import percentile
 
@@ -27,7 +27,7 @@ class Signal(NamedTuple):
     slack: float = 0
 
     def values(self, steps: Sequence[StepLine]) -> list[float]:
-        return [line.get(self.key, 0) for line in steps]  # type: ignore[misc]
+        return [cast(float, line.get(self.key, 0)) for line in steps]
 
     def bar(self, values: Sequence[float]) -> float:
         """The most that a plain step has."""
@@ -77,6 +77,9 @@ def whole_periods(steps: Sequence[StepLine]) -> Window:
 def _bursts(signal: Signal, steps: Sequence[StepLine]) -> Iterator[Burst]:
     """Find each stretch of steps in which a signal is near its top, and the time that it added."""
     values = signal.values(steps)
+    if signal is COLLECTIVES and (least := min(values)):
+        # In its second step, DDP has a few more, by which the ranks agree on their buckets.
+        values = [least if line["step"] == 2 else value for line, value in zip(steps, values)]
     bar = max(signal.bar(values), (percentile(values, 10) + max(values)) / 2)
     usual_ms = median(line["ms"] for line, value in zip(steps, values) if value <= bar)
     for is_burst, stretch in groupby(range(len(steps)), lambda index: values[index] > bar):

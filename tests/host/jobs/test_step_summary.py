@@ -52,3 +52,10 @@ def test_a_rank_that_waits_for_anothers_validation_does_not_set_the_time():
     waiting = step_lines(*[{"ms": 10}] * 9, {"ms": 510})
     result = result_of(*(host_result((rank_info(2), lines)) for lines in (validating, waiting)))
     assert result["mean_step_ms"] == 10
+
+
+def test_ddps_second_step_is_no_rare_exchange():
+    lines = step_lines(
+        {"ms": 9, "phase": "warmup"}, {"ms": 30, "collectives": 4}, *[{"ms": 10, "collectives": 2}] * 9
+    )
+    assert result_of(*[host_result((rank_info(2), lines))] * 2)["mean_step_ms"] == 12
