@@ -17,7 +17,7 @@ from bpfkit.lab import Lab
 from tests.harness.wire import Wire, on_the_wire_ms
 
 RATES_MBIT = (100, 1000)
-MESSAGE_RATES_MBIT = (10, 100)
+MESSAGE_RATES_MBIT = (10, 100, 500)
 MESSAGE_BYTES = (400, 4_000, 40_000, 250_000, 4_000_000)
 SECONDS = 3
 TRACE_MB = 20  # incompressible: through a limit of 1 Mbit/s this would take minutes

@@ -204,8 +204,8 @@ def test_flows_share_only_the_links_that_they_have_in_common():
 
 def test_the_head_start_is_what_the_lab_shows():
     """Half of what an exchange of 250 kB gained there, in ms."""
-    found = [head_start_ns(mbit * MBIT) / 1e6 for mbit in (10, 100, 500, 1000)]
-    assert found == pytest.approx([0, 0.31, 0.22, 0.75], abs=0.1)
+    found = [head_start_ns(mbit * MBIT) / 1e6 for mbit in (10, 100, 200, 500, 1000)]
+    assert found == pytest.approx([0, 0.31, 0.23, 0, 0.75], abs=0.1)
 
 
 def test_word_that_a_receiver_is_ready_waits_behind_its_own_data():

@@ -7,7 +7,8 @@ from typing import NamedTuple
 USUAL_MTU = 1500
 _HEADER_ROOM = 32  # for the link's own header, with VLAN tags
 _MERGED_BYTES = 72_000  # 64 KiB, with the headers of the frames that it stands for
-_CUT_BELOW_BPS = 10**9  # from here on, cutting merged packets up would cost too much CPU
+_CUT_BELOW_BPS = 250 * 10**6  # from here on, cutting merged packets up would cost too much CPU
+_SERIALIZE_BELOW_BPS = 10**9  # and from here on, so would holding them
 _SLACK_S = 0.25e-3  # enough to ride out a late timer
 
 
@@ -38,8 +39,8 @@ class Bucket(NamedTuple):
 
     @property
     def needs_serializer(self) -> bool:
-        """Whether one frame takes so long that passing it at once would be felt."""
-        return self.cuts_packets_up and self.seconds_for(self.packet_bytes) > _SLACK_S
+        """Whether one packet takes so long that passing it at once would be felt."""
+        return self.rate_bps < _SERIALIZE_BELOW_BPS and self.seconds_for(self.packet_bytes) > _SLACK_S
 
     @property
     def head_start_s(self) -> float:

@@ -1,6 +1,6 @@
-"""Takes back a slow tc limit's head start, by holding each packet for its own time on the wire.
+"""Takes back a tc limit's head start, by holding each packet for its own time on the wire.
 
-No token bucket can do that: it must hold one frame, and so passes the first one at once. At 10 Mbit/s that is
+No token bucket can do that: it must hold one packet, and so passes the first at once. At 10 Mbit/s that is
 1.2 ms of each message. Packets are held on their way to the qdisc, while they still belong to their socket,
 so a sender is pushed back as by a slow NIC.
 """

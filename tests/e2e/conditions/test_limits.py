@@ -134,7 +134,12 @@ def test_throughput_follows_each_hosts_rate(site):
 
 @pytest.mark.parametrize(
     ("rate", "sizes", "latency_ms"),
-    [(10 * MBIT, (1000, 4000, 40_000), 0), (100 * MBIT, (40_000, 250_000), 0), (2 * MBIT, (1000, 4000), 10)],
+    [
+        (10 * MBIT, (1000, 4000, 40_000), 0),
+        (100 * MBIT, (40_000, 250_000), 0),
+        (400 * MBIT, (250_000,), 0),
+        (2 * MBIT, (1000, 4000), 10),
+    ],
 )
 def test_no_message_is_faster_than_on_a_link(site, rate, sizes, latency_ms):
     """A lower bound only, which load cannot break. benchmarks/bench_limits.py has both."""

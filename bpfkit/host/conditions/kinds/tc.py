@@ -165,7 +165,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
             bucket = _bucket(whole, value_towards(whole, peer))
             if bucket.needs_serializer and not which(f"{tool_for(peer)}-restore"):
                 raise Problem(
-                    f"a limit as low as {format_rate(bucket.rate_bps)} needs {tool_for(peer)}",
+                    f"a limit of {format_rate(bucket.rate_bps)} needs {tool_for(peer)}",
                     "install the package iptables",
                 )
         return {interface: whole}
