@@ -8,5 +8,6 @@ from bpfkit.host.evidence import Evidence
 
 def times_withheld(evidence: Evidence, detail: str) -> Doubt:
     """Withhold all that follows from the job's pace. Its batch and its steps to a target do not."""
-    figures = (*STEP_TIME, "time_to_target_s", "energy_j", *(BREAKDOWN if evidence.profiler else ()))
-    return withheld(figures, detail)
+    to_target = ("time_to_target_s",) if evidence.has_target else ()
+    breakdown = BREAKDOWN if evidence.profiler else ()
+    return withheld((*STEP_TIME, "energy_j", *to_target, *breakdown), detail)
