@@ -129,6 +129,7 @@ class Evidence(NamedTuple):
     spans_hosts: bool = False  # whether that rank joined a group with ranks of other hosts
     untimed_ms: float = 0
     has_target: bool = False
+    backend: str | None = None
     profiler: ProfilerSpec | None = None
 
     @property

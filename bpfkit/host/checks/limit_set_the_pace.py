@@ -40,7 +40,7 @@ class LimitSetThePace(EachHostCheck):
                 continue
             seen = f"{kind.title(None)} held back less than {_LEAST_SHARE:.0%} of the job's traffic"
             share = _share_on_the_wire(sent, rates[0], evidence)
-            if share <= MOST_HARM:
+            if min(share, _share_of_head_starts(rates[0], evidence)) <= MOST_HARM:
                 yield warning(f"{seen}, so the link, the cores or the job itself set the pace")
             else:
                 yield times_withheld(
@@ -59,3 +59,13 @@ def _share_on_the_wire(sent: int, rate_bps: float, evidence: Evidence) -> float:
         sent = min(sent, sum(step["sent_bytes"] for step in steps))
         seconds = sum(step["ms"] for step in steps) / 1000
     return 8 * sent / rate_bps / seconds if seconds else 0
+
+
+def _share_of_head_starts(rate_bps: float, evidence: Evidence) -> float:
+    """Find the most that the bucket can have spared the steps: a large message gains it only once."""
+    steps = evidence.measured_steps
+    collectives = sum(step.get("collectives", 0) for step in steps)
+    if not collectives:
+        return 1
+    messages = collectives * 2 * (evidence.host_count - 1)  # as in a ring's all-reduce
+    return 1000 * messages * Bucket(round(rate_bps)).head_start_s / sum(step["ms"] for step in steps)

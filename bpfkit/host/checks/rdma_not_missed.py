@@ -14,7 +14,8 @@ class RdmaNotMissed(EachHostCheck):
     order = 35
 
     def applies(self, evidence: Evidence) -> bool:
-        return evidence.has_gpus and evidence.host_count > 1 and evidence.data_path is not None
+        could_use_it = evidence.has_gpus and evidence.backend != "gloo"
+        return could_use_it and evidence.host_count > 1 and evidence.data_path is not None
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         adapters = evidence.samples[0].get("rdma_offered")

@@ -55,6 +55,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         spans_hosts=(info.get("group_size") or 0) > len(infos),
         untimed_ms=info.get("untimed_ms", 0),
         has_target=bool(until),
+        backend=info.get("backend"),
         profiler=document.get("profiler") if document else None,
     )
     metrics = summarise_metrics(folder, steps, state["started"] or 0)

@@ -183,6 +183,12 @@ FAULTS = [
     ),
     (
         "limit_set_the_pace",
+        "warning",
+        "the job itself set the pace",  # its messages are few and large
+        {"samples": samples(lambda at: {"held_back": at}), "steps": [STEP | {"collectives": 1}] * 9},
+    ),
+    (
+        "limit_set_the_pace",
         "unchecked",
         "does not count",
         {"samples": samples(lambda at: {"held_back": None})},
@@ -260,3 +266,8 @@ def test_a_host_that_sends_only_inside_its_site_neither_bypasses_the_limit_nor_i
     assert states(["node2"], 50 * MB) == set()
     assert "conditions_effective" in states([], 50 * MB)
     assert "conditions_effective" in states(["node2"], 0)  # over another network
+
+
+def test_gloo_is_not_expected_to_use_rdma():
+    offered = samples(more=lambda at: {"rdma_offered": ["mlx5_0"]})
+    assert result(samples=offered, backend="gloo")["withheld"] == {}
