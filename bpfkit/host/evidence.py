@@ -77,10 +77,13 @@ class RunEvidence(NamedTuple):
 
     @property
     def timed_ranks(self) -> list[Rank]:
-        """List the ranks whose steps give the step time. The others waited while these validated or saved."""
+        """List the ranks whose means can be trusted. The others may have waited while these validated."""
         ranks = [rank for rank in self.ranks if rank.figures["measured_steps"]]
         most_ms = max((rank.outside_ms for rank in ranks), default=0)
         return [rank for rank in ranks if most_ms - rank.outside_ms <= _NEGLIGIBLE_WAIT * rank.measured_ms]
+
+    def any_rank(self, fact: Literal["marks_steps", "exchanges_between_loops", "has_graphed_steps"]) -> bool:
+        return any(info.get(fact) for info in self.infos)
 
     @property
     def has_run_to_its_end(self) -> bool:
@@ -91,7 +94,8 @@ class RunEvidence(NamedTuple):
         """Whether the ranks have joined a group in order to train."""
         has_group = any((info.get("group_size") or 0) > 1 for info in self.infos)
         is_training = any(rank.sharing["trained_bytes"] for rank in self.ranks)
-        return has_group and is_training and not self.job["separate_groups"]
+        is_counted = not self.any_rank("has_graphed_steps")
+        return has_group and is_training and is_counted and not self.job["separate_groups"]
 
     @property
     def most_sent_bytes(self) -> int | None:

@@ -73,6 +73,8 @@ class RankInfo(TypedDict, total=False):
     sharing: RankSharing
     untimed_ms: float  # work that JAX had yet to do when a loop ended
     marks_steps: bool  # with `bpfkit.steps`
+    exchanges_between_loops: bool  # of `bpfkit.steps`
+    has_graphed_steps: bool  # an update was captured in a CUDA graph, whose replays no hook sees
     lead_in_ms: float  # the part of its first step that came before the first pass
     ended_by: Literal["steps", "script"]
     ended_at: float
@@ -106,6 +108,7 @@ class RankAccount(TypedDict):
     has_drawn: bool  # from a DataLoader
     are_alike: bool  # in their passes and their batches
     rare_work: RareWork | None
+    unsure_ms: float  # of steps with validation, and that may be an exchange or part of the validation
     interruptions: int  # steps from which validation or a checkpoint was taken out
     left_out_ms: float
     paused_ms: float  # between loops of `bpfkit.steps`

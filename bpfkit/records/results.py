@@ -88,7 +88,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     ranks: list[RecordedRank] = [
         {**rank, "host": name} for name, result in results.items() for rank in result["ranks"]
     ]
-    timed = (rank.figures for rank in evidence.timed_ranks)
+    timed = (rank for rank in ranks if rank["measured_steps"])
     slowest = max(timed, key=lambda rank: rank["step_ms"] or 0, default=None)
     step_ms = slowest["step_ms"] if slowest else None
     mean_step_ms = _mean_step_ms(hosts, evidence)
@@ -138,6 +138,20 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
 
 
 def _mean_step_ms(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> float | None:
+    """A rank that may have waited for another's validation counts only as far as its usual step is slower."""
+    mean_ms = _common_mean_ms(hosts, evidence)
+    if mean_ms is None:
+        return None
+    timed = evidence.timed_ranks
+    usual_ms = max(rank.figures["step_ms"] or 0 for rank in timed)
+    others = (rank.figures for rank in evidence.ranks if rank not in timed)
+    slower = (
+        min(rank.get("mean_step_ms") or 0, mean_ms + (rank["step_ms"] or 0) - usual_ms) for rank in others
+    )
+    return round(max([mean_ms, *slower]), 4)
+
+
+def _common_mean_ms(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> float | None:
     """Time the measured steps from when the last rank began them until the last rank ended them.
 
     Between exchanges, as in DiLoCo, a rank can get ahead. Its own mean would then include a wait for the

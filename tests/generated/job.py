@@ -83,8 +83,6 @@ class Trainer:
             self.clock.spend(SET_UP_MS)
         if recipe.exchange == "ddp":
             self.model = nn.parallel.DistributedDataParallel(self.network)
-        elif recipe.set_up == "probe":
-            self.second = torch.optim.SGD(self.other.parameters(), 1e-4)
         self.clock.wait_for_all()
         self.truth = Path(os.environ["BPFKIT_OUT"], f"truth{self.rank}.jsonl")
 
@@ -204,6 +202,8 @@ class Trainer:
                 for batch in torch.utils.data.DataLoader(Texts(3 * self.recipe.batch, 99), self.recipe.batch):
                     self.network(batch, ms=VALIDATION_MS)
             self.network.train()
+        if kind == "all_ranks":
+            self.clock.wait_for_all()  # as for the mean of their losses
         if kind in ("checkpoint", "both") and self.rank == 0:
             torch.save(self.network.state_dict(), SlowDisk(self.clock))
 

@@ -26,7 +26,7 @@ def rank_info(group_size=None, **sharing):
 def host_result(*ranks, evidence=None, **fields):
     """Make one host's reply. A rank is its info, or a pair of that and its step lines."""
     pairs = [rank if isinstance(rank, tuple) else (rank, step_lines({"ms": 100})) for rank in ranks]
-    summaries = [summarise_steps(number, lines) for number, (_, lines) in enumerate(pairs)]
+    summaries = [summarise_steps(number, lines, info) for number, (info, lines) in enumerate(pairs)]
     unmeasured = ("background_samples_per_step", "transport", "backend", "versions", "core_use")
     return {
         **job_state(),

@@ -57,6 +57,7 @@ def test_nsys_wraps_each_rank_and_captures_the_window(start):
         sys.modules["torch.cuda"] = Fake(
             is_initialized=lambda: True,
             memory_reserved=lambda: 0,
+            current_device=lambda: 0,
             synchronize=lambda: None,
             profiler=Fake(start=lambda: print("start"), stop=lambda: print("stop")),
             nvtx=Fake(range=lambda name: contextlib.nullcontext(print(name))),

@@ -144,3 +144,24 @@ def test_the_hooks_change_nothing_that_torch_compile_makes(start):
     assert "graphs" in bare.text("rank0.log") and not bare.steps("rank0")
     assert hooked.text("rank0.log") == bare.text("rank0.log")
     assert [step["samples"] for step in hooked.steps("rank0")] == [3] * 6
+
+
+def test_saving_in_the_background_and_drawing_twice_in_a_pass_are_counted_right(start):
+    script = """
+        import pickle, threading, time, torch, bpfkit
+
+        class SlowDisk:
+            write = staticmethod(lambda data: time.sleep(0.05))
+            flush = staticmethod(int)
+
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        save = pickle.loads(pickle.dumps(torch.save))
+        threading.Thread(target=save, args=(model.state_dict(), SlowDisk())).start()
+        batches = iter(torch.utils.data.DataLoader(torch.randn(24, 4), 3))
+        for rows in bpfkit.steps(batches):
+            model(rows).sum().backward()
+            model(next(batches)).sum().backward()
+            optimizer.step()
+    """
+    assert [step["samples"] for step in start(script).ends().steps("rank0")] == [6] * 4

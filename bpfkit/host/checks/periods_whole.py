@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bpfkit.common.format import counted, format_milliseconds, format_size, numbered
-from bpfkit.host.checks import STEP_TIME, Doubt, WholeRunCheck, warning, withheld
+from bpfkit.host.checks import STEP_TIME, TO_TARGET, Doubt, WholeRunCheck, warning, withheld
 from bpfkit.host.evidence import Rank, RunEvidence
 from bpfkit.host.jobs.periods import CHATTER_BYTES
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.results import RareWork
 
 _LEAST_SHARE_OF_THE_MODEL = 0.01
+_MARK_THEM = "wrap the loop in bpfkit.steps()"
 _NOTABLE_SHARE = 0.02
 _STEPS_FOR_AN_UNSEEN_PERIOD = 1200  # two of DiLoCo's usual 500
 
@@ -27,12 +28,16 @@ class PeriodsWhole(WholeRunCheck):
 
     def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
         ranks = evidence.timed_ranks
+        if evidence.any_rank("has_graphed_steps") and not evidence.any_rank("marks_steps"):
+            figures = STEP_TIME + (TO_TARGET if evidence.job["until"] else ())
+            yield withheld(figures, f"the job replays a CUDA graph, whose steps are not seen; {_MARK_THEM}")
         if silence := _lack_of_exchange(evidence):
-            enough = max(_STEPS_FOR_AN_UNSEEN_PERIOD, 5 * ranks[0].figures["steps"])
+            yield withheld(STEP_TIME, f"{silence} in the measured steps, {_way_to_an_exchange(evidence)}")
+        if any(rank.account["unsure_ms"] > _NOTABLE_SHARE * rank.measured_ms for rank in ranks):
             yield withheld(
                 STEP_TIME,
-                f"{silence} in the measured steps, which may miss an exchange that comes seldom. "
-                f"Take enough steps for two of them, as with --steps {enough}",
+                "the steps with validation also hold collectives, which may be its own or an exchange; "
+                f"{_MARK_THEM}, and validate between two loops",
             )
         for rank in ranks:
             if rare_work := rank.account["rare_work"]:
@@ -50,9 +55,20 @@ def _lack_of_exchange(evidence: RunEvidence) -> str | None:
     sent, ranks = evidence.most_sent_bytes, evidence.ranks
     model_bytes = max(rank.sharing["trained_bytes"] for rank in ranks)
     is_token = sent is not None and sent < min(CHATTER_BYTES, _LEAST_SHARE_OF_THE_MODEL * model_bytes)
-    if is_token and not evidence.has_run_to_its_end:
+    is_long_enough = evidence.has_run_to_its_end or ranks[0].figures["steps"] >= _STEPS_FOR_AN_UNSEEN_PERIOD
+    if is_token and not is_long_enough:
         return f"no step sent over {format_size(sent or 0)}, for a model of {format_size(model_bytes)},"
     return None
+
+
+def _way_to_an_exchange(evidence: RunEvidence) -> str:
+    if evidence.any_rank("exchanges_between_loops"):
+        return "but did so between two loops of bpfkit.steps(). Move that exchange into the loop"
+    taken = evidence.ranks[0].figures["steps"]
+    enough = _STEPS_FOR_AN_UNSEEN_PERIOD if taken < _STEPS_FOR_AN_UNSEEN_PERIOD else 5 * taken
+    return (
+        f"which may miss an exchange that comes seldom. Take enough steps for two, as with --steps {enough}"
+    )
 
 
 def _describe(work: RareWork, rank: Rank) -> str:

@@ -41,6 +41,7 @@ class RanksJoined(WholeRunCheck):
         elif (
             evidence.is_meant_to_exchange
             and evidence.has_run_to_its_end
+            and not evidence.any_rank("exchanges_between_loops")
             and evidence.exchanged_nothing("collectives_in_all")
         ):
             yield failed(

@@ -39,7 +39,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         told = infos.get(rank, {})
         if lines and lines[0].get("step") == 1:
             lines[0]["ms"] += told.get("lead_in_ms", 0)
-        summaries_of_steps.append(summarise_steps(rank, lines, marks_steps=told.get("marks_steps", False)))
+        summaries_of_steps.append(summarise_steps(rank, lines, told))
     first_ranks_steps = next(iter(steps.values()), [])
     document = folder.launch_document()
     until = document.get("until") if document else None

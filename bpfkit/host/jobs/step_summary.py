@@ -7,10 +7,10 @@ from statistics import fmean, median, median_low
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.stats import median_or_none, percentile
-from bpfkit.host.jobs.periods import BYTES, COLLECTIVES, WORK, Window, whole_periods
+from bpfkit.host.jobs.periods import BYTES, COLLECTIVES, WORK, Signal, Window, whole_periods
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import RankAccount, RankSteps, StepLine
+    from bpfkit.protocol.results import RankAccount, RankInfo, RankSteps, StepLine
 
 _ALIKE_WITHIN = 0.02
 
@@ -20,11 +20,14 @@ class StepSummary(NamedTuple):
     account: RankAccount
 
 
-def summarise_steps(rank: int, lines: Sequence[StepLine], *, marks_steps: bool = False) -> StepSummary:
+def summarise_steps(rank: int, lines: Sequence[StepLine], info: RankInfo) -> StepSummary:
     """Warm-up and the profiled window are left out. A step that the script has marked is taken whole."""
     measured = [line for line in lines if line["phase"] == "measured"]
-    interrupted = set() if marks_steps else _interrupted(measured)
-    trained = _without_interruptions(measured, interrupted) if interrupted else measured
+    interrupted = set() if info.get("marks_steps") else _interrupted(measured)
+    is_replica = "sharing" in info and info["sharing"].get("is_replica", False)
+    trained, unsure_ms = (
+        _without_interruptions(measured, interrupted, is_replica) if interrupted else (measured, 0)
+    )
     steps, rare_work = whole_periods(trained) if trained else Window([])
     times = [line["ms"] for line in steps]
     sizes = [line.get("samples") or 0 for line in steps or lines]
@@ -46,6 +49,7 @@ def summarise_steps(rank: int, lines: Sequence[StepLine], *, marks_steps: bool =
         "has_drawn": any(line.get("fed") for line in lines),
         "are_alike": _are_alike(steps),
         "rare_work": rare_work,
+        "unsure_ms": unsure_ms,
         "interruptions": len(interrupted),
         "left_out_ms": sum(line["ms"] for line in measured) - sum(line["ms"] for line in trained),
         "paused_ms": sum(1000 * (b["end"] - a["end"]) - b["ms"] for a, b in zip(measured, measured[1:])),
@@ -69,27 +73,32 @@ def _interrupted(steps: Sequence[StepLine]) -> set[int]:
     return {line["step"] for line, count in zip(steps, counts) if count > usual}
 
 
-def _without_interruptions(steps: Sequence[StepLine], interrupted: set[int]) -> list[StepLine]:
-    """Take validation and checkpoints out of the steps that they fall into.
+def _without_interruptions(
+    steps: Sequence[StepLine], interrupted: set[int], is_replica: bool
+) -> tuple[list[StepLine], float]:
+    """Take validation and checkpoints out of the steps that they fall into. Also give the ms in doubt.
 
-    Only their passes and saves are timed, and not what goes with those. So such a step counts as a usual one,
-    unless it also has work that a usual one lacks.
+    Not all that goes with them is timed. So such a step counts as a usual one, unless it also has work or
+    traffic that a usual one lacks.
     """
-    traffic = BYTES if "sent_bytes" in steps[0] else COLLECTIVES
     others = [line for line in steps if line["step"] not in interrupted]
-    bars = {signal: signal.bar(signal.values(others)) for signal in (traffic, *WORK)}
+    bars = {signal: signal.bar(signal.values(others)) for signal in (COLLECTIVES, BYTES, *WORK)}
+    if is_replica and bars[COLLECTIVES]:
+        del bars[COLLECTIVES]  # it exchanges in every step, so further ones gather the validation's results
 
-    def is_plain(line: StepLine) -> bool:
-        return all(signal.values([line])[0] <= bar for signal, bar in bars.items())
+    def raised(line: StepLine) -> set[Signal]:
+        return {signal for signal, bar in bars.items() if signal.values([line])[0] > bar}
 
-    usual_ms = fmean(line["ms"] for line in list(filter(is_plain, others)) or others)
+    usual_ms = fmean([line["ms"] for line in others if not raised(line)] or [line["ms"] for line in others])
     usual_aside_ms = fmean(line.get("aside_ms", 0) for line in others)
-
-    def trained(line: StepLine) -> StepLine:
-        ms = usual_ms if is_plain(line) else line["ms"] - line["aside_ms"] + usual_aside_ms
-        return {**line, "ms": round(ms, 4), "aside_ms": usual_aside_ms}
-
-    return [trained(line) if line["step"] in interrupted else line for line in steps]
+    trained, unsure_ms = [], 0.0
+    for line in steps:
+        if line["step"] in interrupted:
+            ms = line["ms"] - line["aside_ms"] + usual_aside_ms if raised(line) else usual_ms
+            unsure_ms += ms - usual_ms if raised(line) == {COLLECTIVES} else 0
+            line = {**line, "ms": round(ms, 4), "aside_ms": usual_aside_ms}
+        trained.append(line)
+    return trained, unsure_ms
 
 
 def _are_alike(steps: Sequence[StepLine]) -> bool:

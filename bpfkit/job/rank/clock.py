@@ -11,6 +11,7 @@ from typing import Any, Generic, Iterator, NamedTuple, TypeVar
 Label = TypeVar("Label")
 
 _MOST_ASIDES = 10_000
+_devices_in_use: set[int | None] = set()
 
 
 class ClockMark(NamedTuple):
@@ -22,6 +23,7 @@ class ClockMark(NamedTuple):
 class Span(NamedTuple):
     start: ClockMark
     end: ClockMark
+    before_s: float = 0
 
     @property
     def is_on_device(self) -> bool:
@@ -33,10 +35,10 @@ class Span(NamedTuple):
     def ms(self) -> float:
         """Measure it, waiting for the device if that has not got through it."""
         if not self.is_on_device:
-            return (self.end.host_s - self.start.host_s) * 1000
+            return (self.before_s + self.end.host_s - self.start.host_s) * 1000
         self.start.event.synchronize()
         self.end.event.synchronize()
-        return float(self.start.event.elapsed_time(self.end.event))
+        return self.before_s * 1000 + float(self.start.event.elapsed_time(self.end.event))
 
 
 class LapTime(NamedTuple):
@@ -52,18 +54,20 @@ class StepClock(Generic[Label]):
     def __init__(self) -> None:
         self._last = _mark()
         self._aside_since: ClockMark | None = None
+        self._loading_s = 0.0
         self._asides: list[Span] = []
         self._laps: deque[tuple[Label, Span, list[Span]]] = deque()
 
     def restart(self) -> None:
         self._last, self._asides = _mark(), []
 
-    def begin_aside(self) -> None:
-        self._aside_since = _mark()
+    def begin_aside(self, loading_s: float = 0) -> None:
+        """Begin work that is no training. `loading_s` has already gone into fetching its batch."""
+        self._aside_since, self._loading_s = _mark(), loading_s
 
     def end_aside(self) -> None:
         if self._aside_since:
-            self._asides.append(Span(self._aside_since, _mark()))
+            self._asides.append(Span(self._aside_since, _mark(), self._loading_s))
             self._aside_since = None
             if len(self._asides) > _MOST_ASIDES:  # a job that never trains must not fill the memory
                 self._asides = [Span(self._asides[0].start, self._asides[-1].end)]
@@ -105,9 +109,12 @@ def active_cuda() -> Any:
 
 def _mark() -> ClockMark:
     cuda = active_cuda()
+    device = cuda.current_device() if cuda else None
     # A script may put its model on cuda:1 and never make that current: device 0 then says nothing.
-    if cuda is None or not cuda.memory_reserved():
+    if cuda and device not in _devices_in_use and cuda.memory_reserved():  # which is slow to ask
+        _devices_in_use.add(device)
+    if not cuda or device not in _devices_in_use:
         return ClockMark(time.perf_counter(), None, None)
     event = cuda.Event(enable_timing=True)
     event.record()
-    return ClockMark(time.perf_counter(), cuda.current_device(), event)
+    return ClockMark(time.perf_counter(), device, event)

@@ -112,7 +112,8 @@ class Recorder:
     def restart_clock(self) -> None:
         if sent := self._sent.since_last_asked():
             self._sent_in_pause = (self._sent_in_pause or 0) + sent
-        self._collectives.since_last_asked()
+        if self._collectives.since_last_asked() and self.count:
+            rank_info.note(exchanges_between_loops=True)
         self.clock.restart()
 
     def end_step(self, declared_samples: int | None = None) -> None:

@@ -6,6 +6,7 @@ time or channels. So a step has a count only where the two agree.
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections import Counter, defaultdict
 from typing import Any, Iterator, Mapping, NamedTuple
@@ -59,7 +60,9 @@ class SampleAccounts:
         first = next(arrays_in(inputs), None)
         if first is None:
             return
-        version = getattr(first, "_version", 0)  # which rises when a buffer is filled anew
+        version = 0
+        with contextlib.suppress(AttributeError, RuntimeError):  # NumPy, or a tensor of inference mode
+            version = first._version  # which rises when a buffer is filled anew
         last, last_version = self._inputs.get(id(model), (None, None))
         if last is None or last() is not first or last_version != version:
             self._inputs[id(model)] = weakref.ref(first), version
@@ -76,7 +79,8 @@ class SampleAccounts:
         is_wasteful = sum(self._drawn) > max(counts, default=0)
         self._wasteful_steps = self._wasteful_steps + 1 if is_wasteful else 0
         agreed = counts.pop() if len(counts) == 1 and self._wasteful_steps <= _MOST_WASTEFUL_STEPS else None
-        work = StepWork(self._looped or agreed, self._passes, self._fed)
+        looped = self._looped if len(self._drawn) == 1 else None
+        work = StepWork(agreed or looped, self._passes, self._fed)
 
         used_of_drawn = Counter(matches[0] if matches else ()) - Counter(self._ahead)
         self._ahead, self._drawn = list((Counter(self._drawn) - used_of_drawn).elements()), []

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import threading
 import zlib
 from typing import Any, Hashable, Iterator, Sequence
 
-from bpfkit.job.rank import recorder
+from bpfkit.job.rank import rank_info, recorder
 from bpfkit.job.rank.clock import active_cuda
 from bpfkit.job.rank.sharing import digest
 from bpfkit.job.writing import harmless
@@ -37,12 +38,15 @@ class Pacemaker:
 class StepCounter:
     def __init__(self, torch: Any) -> None:
         self.pass_depth = 0  # within a pass, a module that is called is only a layer
+        self.trainer = threading.get_ident()  # other threads' passes and saves are no part of a step
+        self.loading_s = 0.0  # in DataLoaders, since the last pass
         self._torch = torch
         self._pacemaker = Pacemaker()
         self._leading_sort: type | None = None
         self._update_depth = 0  # optimizers wrap each other, and only the outermost call is an update
         self._has_trained = False
         self._seen_training: set[int] = set()
+        self._tried: set[int] = set()  # the models that have run before the first backward pass
         self._inputs_digested = 0
         self._first_draw: tuple[Any, Sequence[Any] | None] | None = None
 
@@ -72,9 +76,13 @@ class StepCounter:
         self._update_depth -= 1
 
     def updated(self, optimizer: Any) -> None:
-        steps = None if self._update_depth else _recorder()
+        steps = None if self._update_depth else recorder.current()
         if steps is None:
             return
+        if _is_capturing():
+            rank_info.note(has_graphed_steps=True)
+            return
+        self.trainer = threading.get_ident()
         steps.updates += 1
         if steps.explicit:
             return
@@ -107,8 +115,12 @@ class StepCounter:
             self._seen_training.update(id(module) for module in model.modules() if module.training)
         is_evaluated = not model.training and id(model) in self._seen_training  # some train in eval mode
         if is_evaluated or not self._torch.is_grad_enabled():
-            steps.clock.begin_aside()
+            steps.clock.begin_aside(self.loading_s)
             return
+        if not self._has_trained and steps.count == 0 and not steps.explicit:
+            if id(model) in self._tried:  # the earlier pass may only have checked its shapes
+                steps.take_back_work()
+            self._tried.add(id(model))
         steps.begin_work()
         steps.samples.forwarded(model, [*args, *kwargs.values()])
         if not self._has_trained and self._inputs_digested < _MOST_INPUTS_DIGESTED:
@@ -136,7 +148,10 @@ class StepCounter:
             steps.clock.begin_aside()
 
     def leaving(self) -> None:
-        self.pass_depth = max(self.pass_depth - 1, 0)
+        if not self.pass_depth:
+            return
+        self.pass_depth -= 1
+        self.loading_s = 0
         if steps := recorder.current():
             steps.clock.end_aside()
 
@@ -154,7 +169,11 @@ def _is_split(weight: Any) -> bool:
     return hasattr(weight, "placements") and not weight.placements[-1].is_shard(0)
 
 
+def _is_capturing() -> bool:
+    cuda = active_cuda()
+    return bool(cuda and cuda.is_current_stream_capturing())
+
+
 def _recorder() -> recorder.Recorder | None:
     """Return this rank's recorder, unless a CUDA graph is being captured, and so no work is being done."""
-    cuda = active_cuda()
-    return None if cuda and cuda.is_current_stream_capturing() else recorder.current()
+    return None if _is_capturing() else recorder.current()

@@ -10,6 +10,8 @@ import contextlib
 import functools
 import os
 import sys
+import threading
+import time
 from collections import deque
 from typing import Any, Callable
 
@@ -105,7 +107,19 @@ class Hooks:
             drawn(batch, waiting.popleft() if waiting else None, has_own_collator)
             return batch
 
-        iterators.__next__ = fetch_and_count
+        def timed(load: Any) -> Any:
+            @functools.wraps(load)
+            def timed_load(source: Any) -> Any:
+                began = time.perf_counter()
+                loaded = load(source)
+                if threading.get_ident() == self._counter.trainer:
+                    self._counter.loading_s += time.perf_counter() - began
+                return loaded
+
+            return timed_load
+
+        data.DataLoader.__iter__ = timed(data.DataLoader.__iter__)  # which may start workers
+        iterators.__next__ = timed(fetch_and_count)
         iterators._next_index = next_index_and_keep
         iterators._reset = reset_and_forget
 
@@ -114,17 +128,21 @@ class Hooks:
         self._around(torch.nn.Module, "__call__", counter.entering_model, only_outermost=True)
         self._around(torch.autograd, "backward", counter.entering_backward, only_outermost=False)
         self._around(torch, "save", counter.entering_save, only_outermost=True)
+        # pickle and TorchScript know these two by their identity.
+        torch.serialization.save = torch.save
+        torch.jit._builtins._register_builtin(torch.autograd.backward, "aten::backward")
 
     def _around(self, owner: Any, name: str, enter: Callable[..., None], *, only_outermost: bool) -> None:
         """Tell the counter of each call of a function, and leave what torch.compile makes of it unchanged."""
         torch, counter, function = self._torch, self._counter, getattr(owner, name)
         is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+        thread = threading.get_ident
         plain = harmless(enter), harmless(counter.leaving)
         untraced = self._untraced(enter), self._untraced(counter.leaving)
 
         @functools.wraps(function)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if (only_outermost and counter.pass_depth) or is_compiling():
+            if (only_outermost and counter.pass_depth) or is_compiling() or thread() != counter.trainer:
                 return function(*args, **kwargs)
             # Hiding a function imports the compiler, which takes seconds.
             entering, leaving = untraced if "torch._dynamo" in sys.modules else plain

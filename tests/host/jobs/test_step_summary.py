@@ -11,7 +11,7 @@ MB = 10**6
 
 def test_warm_up_and_the_profiled_window_are_left_out():
     steps = [("warmup", 900), ("profiled", 500), ("measured", 12), ("measured", 10), ("measured", 11)]
-    figures = summarise_steps(0, step_lines(*({"phase": phase, "ms": ms} for phase, ms in steps))).figures
+    figures = summarise_steps(0, step_lines(*({"phase": phase, "ms": ms} for phase, ms in steps)), {}).figures
     assert (figures["steps"], figures["measured_steps"], figures["step_ms"]) == (5, 3, 11)
 
 
@@ -44,7 +44,7 @@ def test_validation_is_left_out_and_an_exchange_beside_it_is_not(marks_steps, me
     validated = plain | {"ms": 260, "asides": 3, "aside_ms": 200}  # its loader took the rest
     both = exchange | {"ms": 360, "asides": 3, "aside_ms": 250}
     lines = step_lines(*([plain] * 4 + [validated] + [plain] * 4 + [exchange] + [plain] * 9 + [both]) * 2)
-    assert summarise_steps(0, lines, marks_steps=marks_steps).figures["mean_step_ms"] == mean_ms
+    assert summarise_steps(0, lines, {"marks_steps": marks_steps}).figures["mean_step_ms"] == mean_ms
 
 
 def test_a_rank_that_waits_for_anothers_validation_does_not_set_the_time():
@@ -59,3 +59,27 @@ def test_ddps_second_step_is_no_rare_exchange():
         {"ms": 9, "phase": "warmup"}, {"ms": 30, "collectives": 4}, *[{"ms": 10, "collectives": 2}] * 9
     )
     assert result_of(*[host_result((rank_info(2), lines))] * 2)["mean_step_ms"] == 12
+
+
+def test_a_fast_rank_that_waits_between_loops_does_not_hide_a_slow_one():
+    fast = step_lines(*[{"ms": 20}] * 9, {"ms": 20, "pause_ms": 400})
+    slow = step_lines(*[{"ms": 60}] * 10)
+    assert result_of(*(host_result((rank_info(2), lines)) for lines in (fast, slow)))["mean_step_ms"] == 60
+
+
+@pytest.mark.parametrize(("is_replica", "mean_ms"), [(True, 10), (False, None)])
+def test_a_collective_beside_validation_is_its_own_only_if_every_step_exchanges(is_replica, mean_ms):
+    plain = {"ms": 10, "collectives": int(is_replica)}
+    validated = {"ms": 310, "collectives": 2, "asides": 3, "aside_ms": 100}
+    rank = rank_info(2, is_replica=is_replica), step_lines(*([plain] * 19 + [validated]) * 2)
+    assert result_of(host_result(rank), host_result(rank))["mean_step_ms"] == mean_ms
+
+
+@pytest.mark.parametrize(
+    ("fact", "advice"),
+    [("has_graphed_steps", "bpfkit.steps()"), ("exchanges_between_loops", "into the loop")],
+)
+def test_work_that_no_step_holds_withholds_the_time(fact, advice):
+    rank = rank_info(2) | {fact: True, "ended_by": "script"}, step_lines({"ms": 10, "collectives": 0})
+    result = result_of(host_result(rank), host_result(rank))
+    assert result["valid"] and result["withheld"]["mean_step_ms"].endswith(advice)
