@@ -22,6 +22,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import RecordedHost
 from bpfkit.records.redaction import HIDDEN, without_secrets
@@ -55,6 +56,7 @@ class Identity(msgspec.Struct, kw_only=True):
     salt: str = ""
     hidden: dict[str, str] = {}  # by the job's key, a digest of what `job` shows only in part
     is_on_lent_hosts: bool = False  # Slurm gives others each time, so `hosts` has their hardware by position
+    limits_small_messages: bool = False  # an earlier release's limits let up to 64 kB pass at once
 
     def changes_since(self, before: "Identity", folder: Path) -> list[str]:
         """Word the changes. A new file cannot have been used, and one that is now ignored is not code."""
@@ -64,6 +66,8 @@ class Identity(msgspec.Struct, kw_only=True):
             if self.code.get(name, digest) != digest or not os.path.lexists(folder / name)
         ]
         changes = [f"the code has changed ({_some(edited)}; {_NOT_CODE})"] if edited else []
+        if self.limits_small_messages and not before.limits_small_messages and before._has_a_limit():
+            changes.append("bpfkit's limits have changed, and now hold small messages back too")
         changes += self._job_changes(before)
         changes += self._host_changes(before)
         return changes + before.image_changes(self.images)
@@ -78,6 +82,10 @@ class Identity(msgspec.Struct, kw_only=True):
         usual = next(iter(self.images.values()), None) if self.is_on_lent_hosts else None
         hosts = [name for name, image in images.items() if self.images.get(name, usual or image) != image]
         return [f"the image has changed on {_some(hosts)}"] if hosts else []
+
+    def _has_a_limit(self) -> bool:
+        fields = BANDWIDTH.field, BANDWIDTH.by_host_field, BANDWIDTH.by_pair_field
+        return BANDWIDTH.field in grid.fields_of(self.axes) or any(map(self.job.get, fields))
 
     def _job_changes(self, before: "Identity") -> Iterator[str]:
         if set(self.axes) != set(before.axes):
@@ -156,6 +164,7 @@ def identify(
         axes=list(axes),
         job=_as_stored(job),
         hosts=settings,
+        limits_small_messages=True,
         is_on_lent_hosts=bool(inventory.slurm),
         images=images_of(survey.values()),
         code=_code(project, inventory, inputs),

@@ -107,3 +107,11 @@ def test_a_sweep_from_before_nsys_exported_blobs_resumes(tmp_path, traced, chang
         for profiler in (shipped | {"wrap": wrap.split()}, shipped)
     )
     assert now.changes_since(before, tmp_path) == changes
+
+
+@pytest.mark.parametrize(("axis", "changes"), [("bandwidth_bps", 1), ("hosts", 0)])
+def test_runs_under_an_earlier_releases_limits_are_not_mixed_with_new_ones(tmp_path, axis, changes):
+    same = {"axes": [axis], "job": {}, "hosts": {}, "images": {}, "code": {}}
+    now = Identity(**same, limits_small_messages=True)
+    assert len(now.changes_since(Identity(**same), tmp_path)) == changes
+    assert now.changes_since(now, tmp_path) == []
