@@ -5,7 +5,7 @@ import pytest
 from tests.harness.judging import host_result, result_of
 
 START = """
-    import itertools, torch, torch.distributed as dist
+    import torch, torch.distributed as dist
     from torch import nn
     from torch.utils.data import DataLoader
     dist.init_process_group("gloo")
@@ -18,14 +18,15 @@ START = """
             model(batch).sum().backward()
             optimizer.step()
 
-    def made_up(size):
-        return (torch.randn(size, 4) for _ in itertools.count())
+    def own(size):
+        texts = torch.randn(40 * size, 4)
+        return DataLoader(texts, size, sampler=torch.utils.data.DistributedSampler(texts))
 """
 JOBS = {
     "compiled DDP": (
         12,
         """
-    train(torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager"), made_up(6))
+    train(torch.compile(nn.parallel.DistributedDataParallel(model), backend="eager"), own(6))
     """,
     ),
     "FSDP2 whose root has no parameters": (
@@ -35,14 +36,15 @@ JOBS = {
     mesh = dist.init_device_mesh("cpu", (2,))
     for part in (*model, model):
         fully_shard(part, mesh=mesh)
-    train(model, made_up(6))
+    train(model, own(6))
     """,
     ),
-    "validation with gradients on, and an optimizer for each round": (
+    "validation with its own loader, and an optimizer for each round": (
         12,
         """
     torch.manual_seed(rank)
     training, validation = (DataLoader(torch.randn(18, 4), batch_size=size) for size in (6, 1))
+    model = nn.parallel.DistributedDataParallel(model)
     while True:
         train(model, training)
         for batch in validation:
@@ -78,7 +80,7 @@ def test_the_global_batch_is_right_or_withheld(start, batch, script):
     if batch:
         assert result["samples_per_s"] == pytest.approx(1000 * batch / result["mean_step_ms"], rel=1e-3)
     else:
-        assert result["samples_withheld"].endswith("give --global-batch-size")
+        assert result["withheld"]["global_batch_size"].endswith("give --global-batch-size")
 
 
 def test_a_jax_loop_that_never_waits_is_timed_by_its_work(start):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -36,7 +37,7 @@ _EARLY_EVERY_S = 0.5
 _LATER_EVERY_S = 2.0
 # At first the cores are read more often, so that few readings straddle an end of a short run's steps.
 _FINE_SAMPLES = 60
-_FINE_EVERY_S = 0.1
+_FINE_EVERY_S = 0.1, 0.25  # at least and at most; a slow reading must not leave a short run unseen
 _CORE_REST_FACTOR = 100  # a job may have thousands of threads, and reading them takes 1% of a core at most
 _LAST_READINGS_WITHIN_S = 15  # undoing a GPU's setting takes three calls of nvidia-smi
 _GPU_USERS_EVERY_S = 5.0
@@ -230,7 +231,8 @@ def _monitor(sampler: Sampler, started: Started) -> None:
     while processes.is_alive(started["process"]):
         if time.monotonic() >= cores_due:
             rest_s = sampler.read_cores(started["process"])
-            cores_due = time.monotonic() + max(rest_s, _FINE_EVERY_S if taken < _FINE_SAMPLES else every_s)
+            least_s, most_s = _FINE_EVERY_S if taken < _FINE_SAMPLES else (every_s, math.inf)
+            cores_due = time.monotonic() + min(max(rest_s, least_s), most_s)
         if time.monotonic() >= due:
             wake_for_run(sampler.folder, started)
             with suppress(Problem, OSError):
