@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 CHATTER_BYTES = 32 << 10  # what logs and SSH may add to a step
 _NEGLIGIBLE_SHARE = 0.02  # of the measured time
-_FEWEST_UNEXPLAINED_BURSTS = 3  # two slow steps may be chance
 
 
 class Signal(NamedTuple):
@@ -25,6 +24,7 @@ class Signal(NamedTuple):
     meaning: str
     factor: float = 1
     slack: float = 0
+    fewest: int = 2  # bursts that show a period
 
     def values(self, steps: Sequence[StepLine]) -> list[float]:
         return [cast(float, line.get(self.key, 0)) for line in steps]
@@ -37,7 +37,7 @@ class Signal(NamedTuple):
 BYTES = Signal("sent_bytes", "an exchange", 1.5, CHATTER_BYTES)
 COLLECTIVES = Signal("collectives", "an exchange")
 WORK = (Signal("updates", "a further optimizer's update"), Signal("passes", "a further backward pass"))
-_TIME = Signal("ms", "a slow step", 2)
+_TIME = Signal("ms", "a slow step", 2, fewest=3)  # two slow steps may be chance
 
 
 class Burst(NamedTuple):
@@ -59,10 +59,8 @@ def whole_periods(steps: Sequence[StepLine]) -> Window:
         costs = [burst.extra_ms for burst in bursts if burst.start not in explained]
         if not costs or fmean(costs) <= negligible_ms:
             continue
-        gap = _regular_gap([burst.start for burst in bursts], len(steps))
+        gap = _regular_gap([burst.start for burst in bursts], len(steps), signal.fewest)
         common = gap and period * gap // math.gcd(period, gap)
-        if signal is _TIME and len(bursts) < _FEWEST_UNEXPLAINED_BURSTS:
-            continue
         if common and common <= len(steps):
             period = common
             # A send returns before its bytes have left, so they and their time may fall into the next step.
@@ -88,12 +86,12 @@ def _bursts(signal: Signal, steps: Sequence[StepLine]) -> Iterator[Burst]:
             yield Burst(indexes[0], sum(steps[index]["ms"] - usual_ms for index in indexes))
 
 
-def _regular_gap(starts: Sequence[int], count: int) -> int | None:
+def _regular_gap(starts: Sequence[int], count: int, fewest: int) -> int | None:
     """Give the distance between bursts, if it is the same throughout, with none missing at either end."""
-    if starts[0] == 0 and len(starts) > 2:
+    if starts[0] == 0 and len(starts) > fewest:
         starts = starts[1:]  # that one may have begun earlier
     gaps = {later - earlier for earlier, later in zip(starts, starts[1:])}
-    if len(gaps) != 1:
+    if len(starts) < fewest or len(gaps) != 1:
         return None
     gap = gaps.pop()
     return gap if starts[0] <= gap and count - starts[-1] <= gap else None

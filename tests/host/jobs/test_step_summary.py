@@ -83,3 +83,8 @@ def test_work_that_no_step_holds_withholds_the_time(fact, advice):
     rank = rank_info(2) | {fact: True, "ended_by": "script"}, step_lines({"ms": 10, "collectives": 0})
     result = result_of(host_result(rank), host_result(rank))
     assert result["valid"] and result["withheld"]["mean_step_ms"].endswith(advice)
+
+
+def test_slow_steps_that_come_by_chance_are_no_period():
+    times = [260, 260, 100, 100, 300, *[100] * 32, 250, 100, 100]
+    assert summarise_steps(0, step_lines(*({"ms": ms} for ms in times)), {}).figures["measured_steps"] == 40
