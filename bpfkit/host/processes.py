@@ -28,7 +28,8 @@ def stat(pid: int) -> list[str]:
 def _started(pid: int) -> str | None:
     if os.path.isdir("/proc/self"):
         fields = stat(pid)
-        return fields[19] if fields and fields[0] != "Z" else None
+        # A process shows as a zombie while one of its other threads calls exec, as in Apptainer's start.
+        return fields[19] if fields and (fields[0] != "Z" or int(fields[17]) > 1) else None
     state, _, started = attempt(["ps", "-o", "state=,lstart=", "-p", str(pid)]).out.strip().partition(" ")
     return started.strip() if state and not state.startswith("Z") else None
 
