@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -91,7 +92,8 @@ def test_a_stopped_ssh_master_is_given_up(project):
 def test_a_stopped_ansible_is_given_up(project):
     def ansible():
         children = psutil.Process(running.pid).children()
-        return [child for child in children if "ansible-playbook" in " ".join(child.cmdline())]
+        with suppress(psutil.NoSuchProcess):  # another child has just ended
+            return [child for child in children if "ansible-playbook" in " ".join(child.cmdline())]
 
     with project.spawn("run", *LIMITED, "--", "python", "job.py") as running:
         eventually(ansible, interval=0.01)[0].suspend()
