@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from bpfkit.common.parse import parse_boolean, parse_choice, parse_integer, parse_number
+from bpfkit.common.parse import parse_choice, parse_integer, parse_number
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.text import no_such_file
 from bpfkit.errors import InputError
@@ -86,9 +86,6 @@ class Value:
 
     def number(self) -> float:
         return self.parse(parse_number)
-
-    def boolean(self) -> bool:
-        return self.parse(parse_boolean)
 
     def choice(self, choices: Collection[str]) -> str:
         return self.parse(lambda text: parse_choice(text, choices))

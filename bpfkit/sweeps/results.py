@@ -116,9 +116,6 @@ class Results:
         self._by_key = {grid.key_of(repeats.point): repeats for repeats in self.points}
         self.rows = [row for repeats in self.points for row in repeats.rows]
         self._add_last_columns()
-        self.counts_samples = self.has("samples_per_s") or any(
-            repeats.withholds("samples_per_s") for repeats in self.points
-        )
 
     def _add_last_columns(self) -> None:
         """Give every row the columns of all metrics, if the job has any, and then the withheld figures."""
@@ -200,12 +197,7 @@ class Results:
         return estimate(self._speeds_per_host(fewest)) if fewest else None
 
     def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
-        """List the runs' speeds. In an older run with no batch size, a rank's is taken to stay the same."""
-        if self.counts_samples:
-            return [
-                total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)
-            ]
-        return [1 / ms for ms in repeats.values(self.step_column, valid=valid)]
+        return [total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)]
 
     def write(self) -> None:
         write_csv(self.csv, self.columns, self.rows)

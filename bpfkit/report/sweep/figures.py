@@ -62,7 +62,7 @@ def _all_figures(study: Study) -> Iterator[Named]:
         is_time = any(measure.name == time.name for time in times)
         crossed = [one for one in crossings.along(study, axis, measure) if one.is_clear] if is_time else []
         yield _against_axis(study, axis, measure, crossed)
-    if grid.HOSTS in study.varied and any(row["step_ms"] for row in study.rows):
+    if grid.HOSTS in study.varied and any(row["samples_per_s"] for row in study.rows):
         yield _against_axis(study, grid.HOSTS, measures.scaling_efficiency(study))
     if study.baseline:
         free = [axis for axis in study.varied if axis not in study.baseline]

@@ -138,8 +138,6 @@ def _footnotes(study: Study) -> Iterator[str]:
         yield f"The target is {study.target}. A point has a mean time only if no repeat missed it."
     if len(study.metrics) > MOST_METRICS:
         yield f"results.csv has all {len(study.metrics)} metrics."
-    if any(not one.counts_samples and any(map(one.efficiency, one.points)) for one in study.sweeps.values()):
-        yield "Scaling takes each rank to train on a batch of its own, of one size throughout."
     yield from socket_remarks(study)
 
 
