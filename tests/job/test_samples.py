@@ -41,3 +41,11 @@ def counts_of(steps):
 )
 def test_a_step_has_a_count_only_where_the_sampler_and_the_model_agree(steps, counts):
     assert counts_of(steps) == counts
+
+
+def test_a_batch_that_has_lost_samples_is_not_confirmed_by_a_length_that_happens_to_match():
+    accounts, batch = SampleAccounts(), np.ones((5, 6))
+    accounts.drawn(batch, 6)
+    accounts.forwarded("model", batch.T)
+    accounts.passed_backward()
+    assert accounts.take().samples is None

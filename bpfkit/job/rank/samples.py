@@ -47,7 +47,9 @@ class SampleAccounts:
         self._passes = self._fed = self._wasteful_steps = 0
 
     def drawn(self, batch: object, size: int) -> None:
-        self._drawn.append(size)
+        lengths = {array.shape[0] for array in arrays_in(batch)}
+        is_whole = not lengths or size in lengths or (isinstance(batch, list) and len(batch) == size)
+        self._drawn.append(size if is_whole else 0)  # its collator may have dropped samples
         self._latest_id, self._latest_size = id(batch), size
 
     def looped(self, batch: object) -> None:
