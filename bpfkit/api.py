@@ -10,9 +10,9 @@ from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides, with_words
 from bpfkit.errors import InputError
 from bpfkit.records.store import RunStore
+from bpfkit.remote.allocation import open_cluster
 from bpfkit.remote.cluster import Cluster
 from bpfkit.report.run.shown import ShownRun
-from bpfkit.runs.allocation import open_cluster
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import SILENT, Listener
 from bpfkit.runs.start import Start, StartOptions

@@ -64,12 +64,11 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
     from bpfkit.records.hangs import find_hang
     from bpfkit.records.store import RunStore
     from bpfkit.runs import batch, follow, ownership
-    from bpfkit.slurm.jobs import look_up
 
     project, submission = target.project(), target.submission(name)
     store = RunStore(project.runs_dir)
     run = submission.latest_run() if submission else store.find(name) if name else store.latest()
-    job = submission.job() if submission else look_up(run.slurm_job) if run and run.slurm_job else None
+    job = submitted.job_of(submission, run)
     submitted.settle(target, run)
     if submission and job and (run is None or (submission.is_sweep and run.is_final)):
         return submitted.status_without_run(submission, job, as_json=as_json)
@@ -78,7 +77,7 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
         hosts = follow.status(cluster, run.id if run else None)
         absent = cluster.subset(host["host"] for host in hosts if host["state"] == "absent")
         other_owners = ownership.other_owners(run, absent.probe().ok) if run else {}
-    if run and run.slurm_job:
+    if run:
         hosts = [follow.as_recorded(host, run) for host in hosts]
     for line in fold((host, str(problem)) for host, problem in other_owners.items()):
         note(line)

@@ -18,7 +18,7 @@ from bpfkit.runs import batch
 from bpfkit.runs.lifecycle import record_if_cut_off
 from bpfkit.runs.listener import Listener
 from bpfkit.runs.submission import Submission, submissions
-from bpfkit.slurm.jobs import FORGOTTEN, SlurmJob
+from bpfkit.slurm.jobs import FORGOTTEN, SlurmJob, look_up
 
 if TYPE_CHECKING:
     from bpfkit.records.run import Run
@@ -37,6 +37,12 @@ def slurm_keys(job: SlurmJob | None) -> SlurmKeys:
     if job is None:
         return {"slurm_job": None, "slurm_state": None, "slurm_reason": None}
     return {"slurm_job": job.id, "slurm_state": job.state, "slurm_reason": job.reason}
+
+
+def job_of(submission: Submission | None, run: "Run | None") -> SlurmJob | None:
+    if submission:
+        return submission.job()
+    return look_up(run.slurm_job) if run and run.slurm_job else None
 
 
 def settle(target: Target, run: "Run | None") -> None:

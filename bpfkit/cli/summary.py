@@ -33,7 +33,10 @@ def print_dry_run(start: "Start", *, as_json: bool) -> None:
 
 
 def print_start(run: Run) -> None:
-    note(f"started run {run.id}" + (f" in Slurm job {run.slurm_job}" if run.slurm_job else ""))
+    from bpfkit.runs.connections import loan_of_run
+
+    loan = loan_of_run(run)
+    note(f"started run {run.id}" + (f" in {loan.name}" if loan else ""))
     for host in run.hosts:
         gpus = [gpu["index"] for gpu in host["gpus"]]
         device = numbered("GPU", gpus) if gpus else "the CPU"

@@ -49,7 +49,7 @@ class Target(NamedTuple):
         return inventory
 
     def cluster(self, project: "Project") -> "Cluster":
-        from bpfkit.runs.allocation import open_cluster
+        from bpfkit.remote.allocation import open_cluster
 
         return open_cluster(self.inventory(project), project)
 

@@ -193,10 +193,11 @@ class QueueNote(TypedDict):
 
 
 class Context(TypedDict, total=False):
-    """What a sweep or the queue adds to the records of its runs."""
+    """What a sweep, the queue or a loan of hosts adds to the records of its runs."""
 
     sweep: SweepNote
     queue: QueueNote
+    slurm_job: int
 
 
 class RunRecord(Context):
@@ -211,4 +212,3 @@ class RunRecord(Context):
     conditions: list[RecordedCondition]
     result: RunResult | None
     after_tasks_ran: NotRequired[bool]
-    slurm_job: NotRequired[int]

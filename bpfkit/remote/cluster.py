@@ -21,7 +21,7 @@ from bpfkit.remote.open_files import Turns, hosts_at_once
 from bpfkit.remote.passwords import ask_for_password
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.session import Session
-from bpfkit.remote.transports import Gone, Unreachable, transport_of
+from bpfkit.remote.transports import Gone, Loan, Unreachable, loan_of, transport_of
 from bpfkit.remote.wire import frames
 from bpfkit.remote.wire.frames import Operation, ReplyT, RequestT
 
@@ -88,6 +88,10 @@ class Cluster:
     @property
     def sudo_password(self) -> str | None:
         return self._logins.password
+
+    @property
+    def loan(self) -> Loan | None:
+        return loan_of(self.hosts)
 
     @property
     def is_this_machine(self) -> bool:

@@ -30,7 +30,7 @@ from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
 from bpfkit.runs.job_spec import ask_of, gpus_of
 from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.permission import refuse_what_slurm_forbids
+from bpfkit.runs.permission import refuse_on_lent_hosts
 
 
 class Manner(NamedTuple):
@@ -93,7 +93,7 @@ def set_conditions(
 
     levels = {q: [wish.common] for name, wish in wishes.items() if wish and (q := KINDS[name].quantity)}
     if not manner.dry_run:
-        refuse_what_slurm_forbids(cluster, levels, force=manner.force)
+        refuse_on_lent_hosts(cluster, levels, force=manner.force)
     with changing(cluster, changes.apply_conditions, dry_run=manner.dry_run) as change:
         if not manner.dry_run:
             cluster.become_root().all()
@@ -106,8 +106,8 @@ def set_conditions(
             confirmed = cluster.ask_each(
                 changes.confirm_conditions, lambda host: request_of(host, peers)
             ).all()
-    if allotment := cluster.inventory.slurm:
-        listener.note(f"It ends with Slurm job {allotment.job} at the latest.")
+    if loan := cluster.loan:
+        listener.note(f"It ends with {loan.name} at the latest.")
     for name, reply in confirmed.items():
         reply["commands"] = applied[name]["commands"] + reply["commands"]
         reply["notes"] = applied[name].get("notes", [])

@@ -12,6 +12,7 @@ from bpfkit.protocol.hosts import Nothing
 from bpfkit.protocol.record import ClockOffset, Connection, RecordedHost
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.transports import Loan, loan_of
 
 _CLOCK_READINGS = 5
 
@@ -58,10 +59,15 @@ def inventory_of(run: Run, preferred: Inventory | None = None) -> Inventory:
 
     def way_to(recorded: Host) -> Host:
         host = listed.get(recorded.name, recorded)
-        # Under Slurm, only a way that leads to the same files will do.
-        return recorded if recorded.slurm and (not host.slurm or host.dir != recorded.dir) else host
+        # To a lent host, only a way that leads to the same files will do.
+        is_alike = (host.transport, host.dir) == (recorded.transport, recorded.dir)
+        return recorded if loan_of([recorded]) and not is_alike else host
 
     return Inventory(tuple(way_to(_host_from(host)) for host in run.hosts), preferred.ansible_sources)
+
+
+def loan_of_run(run: Run) -> Loan | None:
+    return loan_of(map(_host_from, run.hosts))
 
 
 def _connection_of(host: Host) -> Connection:

@@ -29,7 +29,7 @@ from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
 from bpfkit.remote.transports import Gone
-from bpfkit.runs import ownership
+from bpfkit.runs import connections, ownership
 from bpfkit.runs.listener import SILENT, Listener
 
 AT_ONCE_S = 0.1  # the patience of a stop that must not wait
@@ -57,9 +57,9 @@ def status(cluster: Cluster, run_id: str | None) -> list[HostStatus]:
 
 
 def as_recorded(status: HostStatus, run: Run) -> HostStatus:
-    """Prefer the record's word on a run that has ended in a Slurm job. Only Slurm knew why it did."""
+    """Prefer the record's word on a run that has ended on lent hosts. Only the lender knew why it did."""
     host = run.host_named(status["host"])
-    if not host or not run.is_final:
+    if not host or not run.is_final or not connections.loan_of_run(run):
         return status
     failure = None if host["reason"] == "cancelled" else status["failure"]
     return {

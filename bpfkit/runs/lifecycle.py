@@ -1,6 +1,7 @@
 """A run from its start on: following it, recording its result, collecting it and reading its traces."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,8 @@ from bpfkit.records.results import add_results, describe_overrun
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
-from bpfkit.runs import allocation, collect, follow, ownership
+from bpfkit.remote.transports import Interference
+from bpfkit.runs import collect, connections, follow, ownership
 from bpfkit.runs.follow import AT_ONCE_S, Follower
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.user_tasks import run_users_tasks
@@ -36,22 +38,15 @@ def follow_and_collect(
     run: Run,
     listener: Listener = SILENT,
     *,
-    timeout_s: float | None = None,
     show_log: bool = False,
 ) -> "Analysis | None":
-    """See a started job to its end, and bring everything back. Returns what its traces show, if any.
-
-    The hosts keep the job's time limit. `timeout_s` is for a run of an older release, whose hosts do not.
-    """
-    kept_by_hosts_s = run.record["job"]["timeout_s"]
-    timeout_s = kept_by_hosts_s or timeout_s
+    """See a started job to its end, and bring everything back. Returns what its traces show, if any."""
+    timeout_s = run.record["job"]["timeout_s"]
     follower = Follower(cluster, run, listener, _FIRST_RANKS_LOG if show_log else None)
     interrupted = False
     in_time = True
     try:
-        in_time = follower.see_it_through(
-            kept_by_hosts_s + _HOSTS_STOP_IT_WITHIN_S if kept_by_hosts_s else timeout_s
-        )
+        in_time = follower.see_it_through(timeout_s + _HOSTS_STOP_IT_WITHIN_S if timeout_s else None)
     except KeyboardInterrupt:
         interrupted = True
         _interrupt(follower)
@@ -82,8 +77,8 @@ def wait_for(cluster: Cluster, run: Run, listener: Listener) -> None:
 
 
 def record_if_cut_off(cluster: Cluster, run: Run, listener: Listener = SILENT) -> None:
-    """Record and collect a run whose Slurm job has ended with nobody there to do that."""
-    if allocation.interference(run).cut_off:
+    """Record and collect a run whose hosts were taken away with nobody there to do that."""
+    if _interference(run).cut_off:
         record_result(cluster, run, listener)
         collect.collect(cluster, run, collect.patterns_of(run), listener)
         add_trace_results(run, listener)
@@ -106,13 +101,21 @@ def record_result(cluster: Cluster, run: Run, listener: Listener = SILENT) -> No
     absent = cluster.subset(name for name, found in results.items() if found["state"] == "absent")
     if not run.is_final:
         ownership.refuse_a_colleagues(run, absent.probe().ok)
-    cut_off, halt = allocation.interference(run)
+    cut_off, halt = _interference(run)
     add_results(run.record, results, cut_off)
     run.save()
     if halt:
         run.mark_invalid(halt)
     left = {name: found["still_set"] for name, found in results.items() if found["state"] == "exited"}
     _undo_leftovers(cluster, {name: kinds for name, kinds in left.items() if kinds}, listener)
+
+
+def _interference(run: Run) -> Interference:
+    """Ask the lender of a run's hosts what it has done to it, unless the result is final."""
+    loan = None if run.is_final else connections.loan_of_run(run)
+    if loan is None:
+        return Interference()
+    return loan.interference(since=datetime.fromisoformat(run.record["created"]).timestamp())
 
 
 def _undo_leftovers(cluster: Cluster, left: Mapping[str, Sequence[str]], listener: Listener) -> None:
@@ -156,7 +159,7 @@ def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None
 def _interrupt(follower: Follower) -> None:
     """Send SIGINT. After a second Ctrl-C, or a while, SIGTERM and then SIGKILL follow."""
     try:
-        cut_off = allocation.interference(follower.run).cut_off
+        cut_off = _interference(follower.run).cut_off
         follower.listener.note(
             cut_off["why"] if cut_off else "interrupting the job; press Ctrl-C again to kill it"
         )

@@ -1,4 +1,4 @@
-"""Whether conditions may be set on hosts that Slurm has lent, and what to do where they may not."""
+"""Whether conditions may be set on hosts that are lent, and what to do where they may not."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from bpfkit.common.format import first_few, listed
 from bpfkit.config.axes import axis_of
 from bpfkit.config.project import Project
-from bpfkit.errors import BpfkitError, InputError
+from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.health import try_sudo
 from bpfkit.protocol.hosts import Nothing
 from bpfkit.remote.cluster import Cluster
-from bpfkit.slurm.jobs import neighbours
 
 Levels = Mapping[Quantity, Sequence[float | None]]
 
@@ -31,20 +30,15 @@ def levels_in(project: Project, *, swept: bool) -> Levels:
     return levels
 
 
-def refuse_what_slurm_forbids(cluster: Cluster, levels: Levels, *, force: bool) -> None:
-    allotment = cluster.inventory.slurm
-    if not allotment or not levels:
+def refuse_on_lent_hosts(cluster: Cluster, levels: Levels, *, force: bool) -> None:
+    loan = cluster.loan
+    if not loan or not levels:
         return
     replies = cluster.ask(try_sudo, Nothing()).all()
     if lacking := [name for name, reply in replies.items() if reply["access"] in ("absent", "refused")]:
         raise without_sudo(f"you have no sudo on {first_few(lacking, 4)}", levels)
-    if force or not any(quantity.is_of_links for quantity in levels):
-        return
-    if others := neighbours(allotment.job, [host.address or host.name for host in cluster.hosts]):
-        raise BpfkitError(
-            f"a network limit holds for a whole host, and would slow {first_few(others, 3)}; "
-            "ask Slurm for the hosts with --exclusive, or pass --force"
-        )
+    if not force and any(quantity.is_of_links for quantity in levels):
+        loan.refuse_neighbours(cluster.hosts, "a network limit holds for a whole host, and would slow")
 
 
 def without_sudo(finding: str, levels: Levels) -> InputError:

@@ -37,9 +37,10 @@ from bpfkit.records.provenance import code_in
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.drivers import Change, changing
+from bpfkit.remote.transports import transport_of
 from bpfkit.remote.wire import bundle
 from bpfkit.remote.wire.frames import Operation
-from bpfkit.runs import allocation, conditions, connections, job_spec, network_choice, permission, workdir
+from bpfkit.runs import conditions, connections, job_spec, network_choice, permission, workdir
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -97,12 +98,11 @@ class Start:
         self._has_conditions = bool(kinds)
         for host in cluster.hosts:
             refuse_conflicts(job_spec.asks_of(self.job, host))
+            transport_of(host).check_job_command(self.job.command)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
         if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
             raise InputError(objection)
-        if cluster.inventory.slurm:
-            allocation.refuse_srun(self.job)
 
     def check(self) -> dict[str, HostCheck]:
         """Have each host check the mounts, the image, the GPUs and the ports."""
@@ -187,7 +187,7 @@ class Start:
         """Do all that can be done before any host starts."""
         if not self.options.context:  # a sweep has asked once for all its runs
             levels = permission.levels_in(self.project, swept=False)
-            permission.refuse_what_slurm_forbids(self.cluster, levels, force=self.options.force)
+            permission.refuse_on_lent_hosts(self.cluster, levels, force=self.options.force)
         if self.job.before:
             run_users_tasks(self.cluster, "before", self.job.before, self.run_id, self.listener)
         if lacking := [name for name, found in self.check().items() if found["missing_image"]]:
@@ -224,9 +224,8 @@ class Start:
             self.cluster.inventory.ansible_sources,
             self.options.code or code_in(self.inputs.folder, tree.digest if tree else None, runs_dir),
         )
-        if allotment := self.cluster.inventory.slurm:
-            contents["slurm_job"] = allotment.job
-        run = Run(runs_dir / self.run_id, {**contents, **(self.options.context or Context())})
+        of_the_loan = loan.for_the_record if (loan := self.cluster.loan) else Context()
+        run = Run(runs_dir / self.run_id, {**contents, **of_the_loan, **(self.options.context or Context())})
         run.save()
         return run
 
@@ -244,7 +243,7 @@ class Start:
 
     def _install(self, change: Change) -> dict[str, Outcome]:
         first = self.cluster.hosts[0]
-        if not (first.slurm and RUNTIMES[job_spec.runtime_of(self.job, first)].installs_in_store):
+        if not (first.shares_dir and RUNTIMES[job_spec.runtime_of(self.job, first)].installs_in_store):
             return change.ask_each(install_job, self.request).all()
         # In a shared store, the others then find it done.
         done = self.cluster.subset([first.name]).ask_each(install_job, self.request).all()

@@ -17,7 +17,7 @@ from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.transports import Gone, Unreachable
 from bpfkit.runs import collect
-from bpfkit.runs.connections import inventory_of
+from bpfkit.runs.connections import inventory_of, loan_of_run
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import Listener
@@ -145,7 +145,7 @@ class Attempts:
         hosts, lost_touch = self.hosts_of(attempt), False
         for turns_left in reversed(range(_TURNS_AT_COLLECTING)):
             try:
-                follow_and_collect(hosts, run, self.starter.listener, timeout_s=self.starter.job.timeout_s)
+                follow_and_collect(hosts, run, self.starter.listener)
             except BpfkitError as error:
                 if not turns_left:
                     raise
@@ -210,7 +210,7 @@ class Attempts:
 
     def hosts_of(self, attempt: Attempt) -> Cluster:
         listed, run = self.starter.all_hosts, self._run_of(attempt)
-        if run and run.slurm_job:  # it may have been an earlier job, on other hosts
+        if run and loan_of_run(run):  # it may have been an earlier loan, on other hosts
             return listed.with_hosts(inventory_of(run, listed.inventory).hosts)
         return listed.subset(host.name for host in listed.hosts if host.name in attempt.hosts)
 

@@ -18,6 +18,7 @@ from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.transports import loan_of
 from bpfkit.runs import conditions, job_spec, permission
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import Advance, Listener, Task
@@ -54,7 +55,7 @@ class TrialStarter:
             options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
         )
         levels = permission.levels_in(self.project, swept=True)
-        permission.refuse_what_slurm_forbids(self.cluster, levels, force=options.force)
+        permission.refuse_on_lent_hosts(self.cluster, levels, force=options.force)
         self.inputs = read_inputs(self.project, self.cluster.hosts, options)
         # As it is now, when the code is read. By a late run, the checkout may have moved on.
         tree = self.inputs.tree
@@ -171,7 +172,7 @@ def read_inputs(project: Project, hosts: tuple[Host, ...], options: StartOptions
 
 
 def _memory_of(host: Host, check: HostCheck) -> int:
-    granted = host.slots.memory_bytes if host.slurm and host.slots else None
+    granted = host.slots.memory_bytes if host.slots and loan_of([host]) else None
     return granted or check["memory_bytes"]
 
 

@@ -4,13 +4,16 @@ The host program needs only standard input and output, so a transport is little 
 """
 
 import shlex
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
+from bpfkit.common import defaults
 from bpfkit.common.registry import Registered, Registry
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError, Problem
+from bpfkit.protocol.record import Context, CutOff
 from bpfkit.remote.wire import frames
 
 
@@ -22,10 +25,34 @@ class Gone(Unreachable):
     """The host is no longer ours, so waiting for it is of no use."""
 
 
+class Interference(NamedTuple):
+    cut_off: CutOff | None = None  # the lender has taken the hosts away
+    halt: str | None = None  # it has stopped their processes for a while
+
+
+class Loan(ABC):
+    """A scheduler's grant of hosts for a limited time. The next one may be of other hosts."""
+
+    name: str  # for messages
+    for_the_record: Context
+
+    @abstractmethod
+    def interference(self, since: float) -> Interference:
+        """Ask the lender what it has done to the hosts."""
+
+    @abstractmethod
+    def refuse_neighbours(self, hosts: Sequence[Host], harm: str) -> None:
+        """Raise an error if other work has these hosts too. `harm` says what we would do to it."""
+
+
 class Transport(Registered):
     logged_in = "logged in"  # what `doctor` says when it works
     # If so, a command is never killed once it has started something that must last.
     ends_what_it_started = False
+    passes_on_our_variables = False  # so that a job of plain processes can use our Python
+    # For a job that names no runtime.
+    runtime_with_image = defaults.RUNTIME
+    runtime_without_image = defaults.RUNTIME
 
     @abstractmethod
     def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
@@ -46,6 +73,13 @@ class Transport(Registered):
     def commands_words(self, said: str) -> str:
         """Take the transport's own remarks out of what a command has printed."""
         return said
+
+    def loan(self, host: Host) -> Loan | None:
+        """Give the loan under which the host is ours, if that is only for a time."""
+        return None
+
+    def check_job_command(self, command: Sequence[str]) -> None:
+        """Refuse a command that cannot work on hosts that are reached this way."""
 
     def needs_new_login(self, host: Host) -> bool:
         """Tell whether the next command must log in. Only a few hosts do that at once."""
@@ -75,3 +109,8 @@ TRANSPORTS: Registry[Transport] = Registry(__name__)
 
 def transport_of(host: Host) -> Transport:
     return TRANSPORTS[host.transport]
+
+
+def loan_of(hosts: Iterable[Host]) -> Loan | None:
+    """Give the loan of the first host that is lent."""
+    return next(filter(None, (transport_of(host).loan(host) for host in hosts)), None)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from bpfkit.common import defaults
 from bpfkit.config.host import Host
 from bpfkit.remote.transports import Transport, Unreachable
 from bpfkit.remote.wire import frames
@@ -11,6 +12,8 @@ from bpfkit.remote.wire import frames
 
 class Local(Transport):
     logged_in = "not needed: it is this machine"
+    passes_on_our_variables = True
+    runtime_without_image = defaults.LOCAL_RUNTIME
 
     def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
         return ["sh", "-c", shell_text]

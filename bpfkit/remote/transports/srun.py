@@ -9,10 +9,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from bpfkit.common import defaults
+from bpfkit.common.format import first_few
 from bpfkit.config.host import Allotment, Host
-from bpfkit.errors import Problem
+from bpfkit.errors import BpfkitError, InputError, Problem
 from bpfkit.protocol.record import CutOff
-from bpfkit.remote.transports import Gone, Transport, Unreachable
+from bpfkit.remote.transports import Gone, Interference, Loan, Transport, Unreachable
 from bpfkit.remote.wire import frames
 from bpfkit.slurm import jobs
 
@@ -25,9 +27,33 @@ _SRUNS_OWN_LINE = re.compile(r"^(srun|slurmstepd[\w-]*): .*\n?", re.M)
 _COMMANDS_END = re.compile(r"task 0: Exited with exit code")
 
 
+class _Allocation(Loan):
+    def __init__(self, allotment: Allotment) -> None:
+        self._allotment = allotment
+        self.name = f"Slurm job {allotment.job}"
+        self.for_the_record = {"slurm_job": allotment.job}
+
+    def interference(self, since: float) -> Interference:
+        with suppress(Problem):
+            job = jobs.look_up(self._allotment.job)
+            was_halted = (job.suspend_time or 0) > since
+            halt = f"Slurm suspended job {job.id} after the run had begun" if was_halted else None
+            return Interference(job.cut_off(self._allotment.restarts), halt)
+        return Interference()
+
+    def refuse_neighbours(self, hosts: Sequence[Host], harm: str) -> None:
+        if others := jobs.neighbours(self._allotment.job, [host.address or host.name for host in hosts]):
+            raise BpfkitError(
+                f"{harm} {first_few(others, 3)}; ask Slurm for the hosts with --exclusive, or pass --force"
+            )
+
+
 class Srun(Transport):
     logged_in = "not needed: srun reaches it"
     ends_what_it_started = True
+    passes_on_our_variables = True
+    runtime_with_image = defaults.SLURM_RUNTIME
+    runtime_without_image = defaults.LOCAL_RUNTIME
 
     def __init__(self) -> None:
         self._cut_offs: dict[tuple[int, int], CutOff] = {}
@@ -60,6 +86,15 @@ class Srun(Transport):
 
     def commands_words(self, said: str) -> str:
         return _SRUNS_OWN_LINE.sub("", said).strip()
+
+    def loan(self, host: Host) -> Loan:
+        return _Allocation(_allotment_of(host))
+
+    def check_job_command(self, command: Sequence[str]) -> None:
+        if os.path.basename(command[0]) == "srun":
+            raise InputError(
+                "leave srun out of the command: bpfkit starts each rank, with the variables of a Slurm task"
+            )
 
     def ansible_variables(self, host: Host) -> Mapping[str, str | int]:
         return {

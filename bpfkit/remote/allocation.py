@@ -1,0 +1,56 @@
+"""Opens a cluster, and finds a store for the hosts that Slurm has lent."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bpfkit.common.defaults import SLURM_FOLDER
+from bpfkit.config.host import Host, Inventory
+from bpfkit.config.project import Project
+from bpfkit.host.slurm_step import survey_step
+from bpfkit.protocol.hosts import StepRequest
+from bpfkit.remote.cluster import Cluster
+
+_IN_THE_HOME = "~/.cache/bpfkit"
+
+
+def open_cluster(inventory: Inventory, project: Project) -> Cluster:
+    """Make a cluster. Hosts of a Slurm job first tell which GPUs they may use, and which folders we share.
+
+    Their runs are kept in a shared folder, because their own disks are out of reach once the job has ended.
+    """
+    cluster = Cluster(inventory)
+    if not inventory.slurm:
+        return cluster
+    allotted = cluster.subset(host.name for host in cluster.hosts if host.slurm)
+    with _marked([project.runs_dir / SLURM_FOLDER, Path(_IN_THE_HOME).expanduser()]) as folders:
+        surveys = allotted.ask(survey_step, StepRequest(files=list(folders))).all()
+    seen_by_all = (mark for mark in folders if all(mark in survey["files"] for survey in surveys.values()))
+    shared = next((str(folders[mark]) for mark in seen_by_all), None)
+
+    def surveyed(host: Host) -> Host:
+        if not host.slurm:
+            return host
+        gpus, shares_dir = tuple(surveys[host.name]["gpus"]), bool(shared and not host.dir)
+        return replace(
+            host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir)
+        )
+
+    return cluster.with_hosts(map(surveyed, cluster.hosts))
+
+
+@contextmanager
+def _marked(folders: Sequence[Path]) -> Iterator[dict[str, Path]]:
+    """Put a new file in or above each folder for a while. The same path need not mean the same folder."""
+    marks = {}
+    with ExitStack() as removals:
+        for folder in folders:
+            existing = next(filter(os.path.isdir, (folder, *folder.parents)))
+            with suppress(OSError):
+                mark = removals.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".bpfkit-"))
+                marks[mark.name] = folder
+        yield marks
