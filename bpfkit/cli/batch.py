@@ -49,13 +49,14 @@ def submit(
 ) -> None:
     from bpfkit.config.commands import split_words
     from bpfkit.config.value import Value
-    from bpfkit.runs import allocation, batch
+    from bpfkit.remote.transports import transport_of
+    from bpfkit.runs import batch
     from bpfkit.runs.submission import Submission
     from bpfkit.slurm.batch import check_options, try_out
 
     given = split_words(Value(options, "--sbatch")) if options.strip() else []
     check_options(given)
-    allocation.refuse_srun(project.job)
+    transport_of(batch.ANY_HOSTS[0]).check_job_command(project.job.command)
     if not force:
         batch.refuse_conditions(project, swept=kind == "sweep")
     submission = Submission.planned(kind, project, inputs)

@@ -26,6 +26,7 @@ from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import RecordedHost
 from bpfkit.records.redaction import HIDDEN, without_secrets
+from bpfkit.remote.transports import loan_of
 from bpfkit.runs import workdir
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.sweeps import grid
@@ -155,7 +156,8 @@ def identify(
     hosts = {host.name: host for host in inventory.hosts}
     taken = sites.by_turn(list(hosts), project.job.sites) if grid.HOSTS in axes else list(hosts)
     settings = {name: _settings_of(hosts[name]) for name in taken if name in survey}
-    if inventory.slurm:
+    is_on_lent_hosts = loan_of(inventory.hosts) is not None
+    if is_on_lent_hosts:
         settings = {
             f"host {number} of a Slurm job": fields | _hardware_of(survey[name])
             for number, (name, fields) in enumerate(settings.items(), 1)
@@ -165,7 +167,7 @@ def identify(
         job=_as_stored(job),
         hosts=settings,
         limits_small_messages=True,
-        is_on_lent_hosts=bool(inventory.slurm),
+        is_on_lent_hosts=is_on_lent_hosts,
         images=images_of(survey.values()),
         code=_code(project, inventory, inputs),
         salt=salt,
