@@ -8,6 +8,7 @@ from bpfkit.common.format import format_duration, format_rate, format_size
 from bpfkit.errors import BadInput
 from bpfkit.host import topology
 from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.rdma import is_slingshot
 from bpfkit.protocol.admin import Health, ImageIdentity
 from bpfkit.protocol.hosts import Gpu
 from bpfkit.protocol.record import ClockOffset
@@ -127,7 +128,9 @@ def _rdma(healths: Healths) -> Iterator[Finding]:
     without = "or set NCCL_IB_DISABLE=1 in `env:`"
     for host, health in healths.items():
         rdma, names = health["rdma"], ", ".join(active[host])
-        if not names and any(active.values()):
+        if cards := list(filter(is_slingshot, rdma["offered"])):
+            yield Finding(host, "rdma", "ok", f"Slingshot: {', '.join(cards)}")
+        elif not names and any(active.values()):
             found = "no active adapter, though other hosts have one, and NCCL cannot mix transports"
             yield Finding(host, "rdma", "problem", found, f"see `ibstat` there, {without}")
         elif not names and rdma["adapters"]:

@@ -49,10 +49,13 @@ def has_kernels_for(capability: str, architectures: Sequence[str]) -> bool:
 def _lacking(host: str, health: Health, found: Libraries, job: Job, has_peers: bool) -> Iterator[Finding]:
     in_image = RUNTIMES[health["runtime_name"]].is_container
     place = "the image" if in_image else "the host"
-    could_use_rdma = (
-        has_peers and any(health["rdma"]["adapters"].values()) and not rdma.is_turned_off(job.env)
-    )
-    if could_use_rdma and not found["has_verbs"]:
+    offered = health["rdma"]["offered"] if has_peers else []
+    if any(map(rdma.is_slingshot, offered)):
+        if not found["has_net_plugin"]:
+            said = f"{place} has no network plugin for NCCL, which leaves Slingshot unused and takes TCP sockets"
+            fix = "load the site's module for aws-ofi-nccl; a container needs it mounted, and in LD_LIBRARY_PATH"
+            yield Finding(host, _CHECK, "warning", said, fix)
+    elif offered and not found["has_verbs"]:
         status: Status = "problem" if kind_for(BANDWIDTH, job.limiter).data_path == "rdma" else "warning"
         said = f"{place} has no libibverbs, so NCCL leaves RDMA unused and takes TCP sockets"
         yield Finding(host, _CHECK, status, said, _BUILD if in_image else "install rdma-core")

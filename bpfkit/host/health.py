@@ -6,7 +6,7 @@ import os
 import platform
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from bpfkit.common.files import read_if_there
@@ -14,6 +14,7 @@ from bpfkit.errors import Problem
 from bpfkit.host import libraries, network, nvidia, rdma
 from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.conditions.kinds import KINDS
+from bpfkit.host.jobs import data_path
 from bpfkit.host.jobs.folders import store, store_path
 from bpfkit.host.jobs.spec import job_on
 from bpfkit.host.probe import probe
@@ -58,6 +59,9 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
     found_libraries = None
     if uses_gpus and health and (health.get("image") or not runtime.is_container):
         found_libraries = look_at("libraries", lambda: libraries.look(host, job, at_torch=True))
+    surroundings = look_at("runtime", lambda: runtime.surroundings(job)) if found_libraries else None
+    inherited = surroundings.variables if surroundings else {}
+    nccl_settings = data_path.nccl_settings(job, inherited, in_container=runtime.is_container)
     mounts = job.mounts if runtime.is_container else []
     tools = ["ip", *(tool for kind in KINDS for tool in kind.tools)]
     return {
@@ -66,7 +70,7 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
         "missing_tools": [tool for tool in tools if not which(tool)],
         "missing_mounts": [mount["source"] for mount in mounts if not os.path.exists(mount["source"])],
         "links": {name: _link(name) for name in probed["addresses"]},
-        "rdma": _rdma(),
+        "rdma": _rdma(nccl_settings),
         "runtime_name": runtime.name,
         "sudo": look_at("sudo", _sudo),
         "has_sudo_rs": look_at("sudo", _has_sudo_rs),
@@ -133,9 +137,10 @@ def _link(interface: str) -> LinkHealth:
     }
 
 
-def _rdma() -> RdmaHealth:
+def _rdma(nccl_settings: Mapping[str, str]) -> RdmaHealth:
     return {
         "adapters": {adapter: rdma.is_active(adapter) for adapter in network.rdma_adapters()},
+        "offered": rdma.offered_adapters(nccl_settings),
         "has_devices": os.path.isdir("/dev/infiniband"),
         "may_lock_memory": resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY,
     }

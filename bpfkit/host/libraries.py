@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
 
 _MARK = "@@libraries "
-# NCCL loads the library by this name, and Triton looks for these compilers.
+# NCCL loads the libraries by these names, and Triton looks for these compilers.
 _LOOK = f"""
 import ctypes, importlib.util, json, os, shutil, sys
-found = dict(has_verbs=True, torch=None)
-try:
-    ctypes.CDLL("libibverbs.so.1")
-except OSError:
-    found["has_verbs"] = False
+def loads(library):
+    try:
+        return bool(ctypes.CDLL(library))
+    except OSError:
+        return False
+found = dict(has_verbs=loads("libibverbs.so.1"), torch=None)
+plugin = os.environ.get("NCCL_NET_PLUGIN", "libnccl-net.so")
+found["has_net_plugin"] = loads(plugin) or loads("libnccl-net-" + plugin + ".so")
 found["has_compiler"] = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
 if "torch" in sys.argv and importlib.util.find_spec("torch"):
     import torch
@@ -50,5 +53,5 @@ def refuse_without_rdma(host: HostSettings, job: HostJob, limiter: str) -> None:
     if not look(host, job, at_torch=False)["has_verbs"]:
         raise BadInput(
             f"{limiter} limits only RDMA, and {job.image} has no libibverbs, so NCCL would use sockets",
-            "add it with `bpfkit image build torch --push`, or use --limiter tc",
+            "add it as `bpfkit doctor` says, or use --limiter tc",
         )

@@ -46,6 +46,7 @@ class Libraries(TypedDict):
     """What the job would find in its image, or in the login's environment."""
 
     has_verbs: bool
+    has_net_plugin: bool  # NCCL's, through which it reaches Slingshot
     has_compiler: bool
     torch: TorchBuild | None
 
@@ -57,6 +58,7 @@ class LinkHealth(TypedDict):
 
 class RdmaHealth(TypedDict):
     adapters: dict[str, bool]  # whether each is active
+    offered: list[str]  # those that NCCL should find under the job's variables, and Slingshot's cards
     has_devices: bool
     may_lock_memory: bool
 

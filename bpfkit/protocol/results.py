@@ -8,7 +8,7 @@ from bpfkit.protocol.metrics import MetricSummary, TargetReached
 from bpfkit.protocol.samples import CoreUse
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
-DataPath = Literal["socket", "rdma"]
+DataPath = Literal["socket", "rdma", "nvlink"]
 Basis = Literal["declared", "confirmed"]  # by `bpfkit.steps`, or by the sampler and the model together
 CheckState = Literal["held", "failed", "warning", "unchecked"]
 

@@ -9,9 +9,10 @@ from bpfkit.errors import Problem
 from bpfkit.host import health, nvidia
 from tests.harness import shapes
 
-ACTIVE = {"adapters": {"mlx5_0": True}, "has_devices": True, "may_lock_memory": True}
+ACTIVE = {"adapters": {"mlx5_0": True}, "offered": ["mlx5_0"], "has_devices": True, "may_lock_memory": True}
+SLINGSHOT = {"adapters": {}, "offered": ["cxi0", "cxi1"], "has_devices": False, "may_lock_memory": True}
 CU126 = {"version": "2.7.1+cu126", "architectures": ["sm_50", "sm_70", "sm_80", "sm_86", "sm_90"]}
-COMPLETE = {"has_verbs": True, "has_compiler": True, "torch": CU126}
+COMPLETE = {"has_verbs": True, "has_net_plugin": False, "has_compiler": True, "torch": CU126}
 NO_GPU = {"chosen": [], "users": [], "absent": "this host has no GPU"}
 
 
@@ -78,8 +79,14 @@ def test_only_the_odd_host_is_blamed(change, check, status, said):
 def test_libibverbs_matters_as_much_as_rdma_does():
     lacking = host(1, libraries=COMPLETE | {"has_verbs": False})
     assert [finding.status for finding in unwell(lacking, host(2), limiter="mlnx")] == ["problem"]
-    assert not unwell(lacking, host(2), env={"NCCL_IB_DISABLE": "1"})
+    assert not unwell(host(1, libraries=lacking[0]["libraries"], rdma=ACTIVE | {"offered": []}), host(2))
     assert not unwell(lacking)
+
+
+def test_slingshot_needs_nccls_plugin_and_no_libibverbs():
+    ready = COMPLETE | {"has_verbs": False, "has_net_plugin": True}
+    (finding,) = unwell(host(1, rdma=SLINGSHOT), host(2, rdma=SLINGSHOT, libraries=ready))
+    assert finding.host == "gpu1" and "aws-ofi-nccl" in finding.fix
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from bpfkit.host import rdma
 from bpfkit.host.checks import Doubt, EachHostCheck
 from bpfkit.host.checks._times import times_withheld
 from bpfkit.host.evidence import Evidence
@@ -20,9 +21,12 @@ class RdmaNotMissed(EachHostCheck):
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         adapters = evidence.samples[0].get("rdma_offered")
         if adapters and evidence.data_path == "socket":
+            if any(map(rdma.is_slingshot, adapters)):
+                cure = "On Slingshot, NCCL needs the site's aws-ofi-nccl plugin, and see `bpfkit doctor`"
+            else:
+                cure = "`bpfkit doctor` tells whether the image lacks libibverbs"
             yield times_withheld(
                 evidence,
                 f"the job used TCP sockets, although RDMA is active ({', '.join(adapters)}) and no limit "
-                "asked for them. `bpfkit doctor` tells whether the image lacks libibverbs; if sockets are "
-                "meant, give --env NCCL_IB_DISABLE=1",
+                f"asked for them. {cure}; if sockets are meant, give --env NCCL_NET=Socket",
             )

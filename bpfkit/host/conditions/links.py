@@ -203,7 +203,7 @@ class SocketCondition(LinkCondition[SettingT, StateT, OriginalT]):
         mostly_rdma = sum(evidence.rdma_bytes.values()) > max(counted, LITTLE_BYTES)
         if evidence.data_path == "rdma" or (evidence.data_path is None and mostly_rdma):
             return "it used RDMA"
-        return None
+        return "it used NVLink between the hosts" if evidence.data_path == "nvlink" else None
 
     def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
         """What is known not to be the job's own exchange does not count as having gone round."""

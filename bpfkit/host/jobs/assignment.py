@@ -96,6 +96,8 @@ def environment(
             env = {**SOCKET_THREADS, **env}
     elif adapters:
         env["NCCL_IB_HCA"] = "=" + ",".join(sorted(set(adapters)))
+    if needs_sockets(job, peers) or needs_data_adapters(job, peers):
+        env["NCCL_MNNVL_ENABLE"] = "0"  # in a rack that NVLink joins, NCCL would use no network at all
     return env
 
 

@@ -41,8 +41,6 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     will_install = request["install"] and job.install  # which may add the library
     if limiters and image and not will_install and not request["force"]:
         libraries.refuse_without_rdma(host, job, limiters[0])
-    # NCCL reads the host's files only where no container hides them.
-    below = variables if runtime.is_container else data_path.nccl_files()
     # What a killed watcher left overdue does not count: the next change ends it.
     lasting = summaries(entry for entry in Ledger().entries if not why_over(entry))
     notes = [note for ask in request["conditions"] for note in kind_named(ask["kind"]).cautions(ask, gpus)]
@@ -50,7 +48,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         **probe(host, {}),
         "job": {
             "gpus": [gpu["index"] for gpu in gpus],
-            "nccl_variables": data_path.only_nccl({**below, **job.env}),
+            "nccl_variables": data_path.nccl_settings(job, variables, in_container=runtime.is_container),
             "gpu_query_s": gpu_query_s,
         },
         "runtime": job.runtime,

@@ -1,4 +1,4 @@
-"""Which way a job's traffic takes: sockets or RDMA, and on which adapters."""
+"""Which way a job's traffic takes: sockets, RDMA or NVLink between hosts, and on which adapters."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from bpfkit.host.users import caller_name, caller_uid
 
 if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
+    from bpfkit.host.jobs.spec import HostJob
     from bpfkit.protocol.conditions import Scope
     from bpfkit.protocol.hosts import HostSettings, Probe
     from bpfkit.protocol.results import DataPath, RankInfo
@@ -34,7 +35,7 @@ def parse_nccl_log(text: str) -> DataPath | None:
     else:
         networks = re.findall(r"NCCL INFO Using network (\S+)", text)
     if not networks:
-        return None
+        return "nvlink" if ("P2P", "MNNVL") in connections else None
     return "socket" if all(re.search(_OVER_TCP, name) for name in networks) else "rdma"
 
 
@@ -55,7 +56,7 @@ def by_logs(folder: RunFolder) -> DataPath | None:
         return "rdma"
     if "socket" in found or "gloo" in backends or ("nccl" in backends and _was_kept_to_sockets(folder)):
         return "socket"
-    return None
+    return "nvlink" if "nvlink" in found else None
 
 
 def by_counters(evidence: Evidence) -> DataPath | None:
@@ -89,8 +90,12 @@ def only_nccl(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if name.startswith("NCCL_")}
 
 
-def nccl_files() -> dict[str, str]:
-    """Read the settings in NCCL's own files."""
+def nccl_settings(job: HostJob, inherited: Mapping[str, str], *, in_container: bool) -> dict[str, str]:
+    """Find what NCCL will go by. A variable wins over its files, which a container hides."""
+    return only_nccl({**({} if in_container else _nccl_files()), **inherited, **job.env})
+
+
+def _nccl_files() -> dict[str, str]:
     variables: dict[str, str] = {}
     for file in ("/etc/nccl.conf", os.path.expanduser(f"~{caller_name()}/.nccl.conf")):
         variables.update(re.findall(r"^(NCCL_\w+)=(\S+)", read_if_there(file), re.M))
@@ -101,7 +106,7 @@ def nccl_variables_in_scope(host: HostSettings, scope: Scope) -> dict[str, str]:
     """Find NCCL's settings for the job that is about to start, or else for those that run or might."""
     if job := topology.own_probe(host, scope["peers"])["job"]:
         return job["nccl_variables"]
-    variables = {**nccl_files(), **host.get("env", {}), **scope.get("env", {})}
+    variables = {**_nccl_files(), **host.get("env", {}), **scope.get("env", {})}
     for folder in _callers_runs(host):
         if started := folder.started():
             variables.update(started["network_variables"])

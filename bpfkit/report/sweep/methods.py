@@ -17,7 +17,7 @@ from bpfkit.sweeps.results import Results
 
 _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cuda": "CUDA", "nccl": "NCCL", "python": "Python"}
 _FIGURES = {"step time": "step_ms", "throughput": "samples_per_s", "breakdown of a step": "compute_ms"}
-_TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA"}
+_TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA", "nvlink": "NVLink"}
 
 
 def methods(results: Results) -> str:

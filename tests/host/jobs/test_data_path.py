@@ -22,6 +22,20 @@ def test_nccl_logs():
 
 
 @pytest.mark.parametrize(
+    ("ways", "path"),
+    [
+        (["P2P/CUMEM"], None),
+        (["P2P/MNNVL"], "nvlink"),
+        (["P2P/MNNVL/read", "NET/Socket/0"], "socket"),
+        (["P2P/CUMEM", "NET/AWS Libfabric/0/GDRDMA"], "rdma"),
+    ],
+)
+def test_the_connections_tell_the_path_and_not_the_network_that_was_ready(ways, path):
+    lines = ["Using network Socket", *(f"Channel 00/0 : 3[3] -> 4[0] via {way}" for way in ways)]
+    assert parse_nccl_log("".join(f"node1:7:7 [3] NCCL INFO {line}\n" for line in lines)) == path
+
+
+@pytest.mark.parametrize(
     ("name", "path"),
     [
         ("2.4.8_horovod_socket.log", "socket"),
@@ -76,3 +90,13 @@ def test_the_images_traffic_class_counts_unless_the_job_names_one(monkeypatch, e
     request = {"run": "r", "job": job, "conditions": [], "peers": [], "install": True, "force": False}
     peers = [check.check_job(host, request)]
     assert data_path.nccl_variables_in_scope(host, {"peers": peers}) == {"NCCL_IB_TC": used}
+
+
+def test_plain_processes_go_by_the_job_then_the_shell_then_nccls_files(monkeypatch):
+    monkeypatch.setattr(data_path, "read_if_there", lambda file: "NCCL_A=file\nNCCL_B=file\nNCCL_C=file")
+    monkeypatch.setenv("NCCL_B", "shell")
+    monkeypatch.setenv("NCCL_C", "shell")
+    job = {"runtime": "process", "gpus": [], "env": {"NCCL_C": "job"}}
+    request = {"run": "r", "job": job, "conditions": [], "peers": [], "install": True, "force": False}
+    found = check.check_job({"name": "n"}, request)["job"]["nccl_variables"]
+    assert [found[f"NCCL_{name}"] for name in "ABC"] == ["file", "shell", "job"]

@@ -209,7 +209,8 @@ class Mlnx(BandwidthLimit["PortSetting", Qos, "Original"]):
         return proof if readings[0].get("counts_by_class") else proof._replace(doubts=[_CLASS_UNSEEN])
 
     def wrong_path(self, counted: int, evidence: Evidence) -> str | None:
-        return "it used sockets, not RDMA" if evidence.data_path == "socket" else None
+        others = {"socket": "it used sockets, not RDMA", "nvlink": "it used NVLink, not RDMA"}
+        return others.get(evidence.data_path or "")
 
     def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
         """RDMA has gone round if it took another adapter, or another class."""
