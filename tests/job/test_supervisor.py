@@ -119,11 +119,16 @@ def test_sigint_is_passed_on_and_the_launcher_waits(start):
     assert not alive(pid)
 
 
-def test_a_second_sigterm_cuts_the_grace_short(start):
+def test_the_grace_is_cut_short_on_request_and_not_by_a_repeated_sigterm(start):
     host = start(STUBBORN, stop_grace_s=3600)
     host.wait_for("rank0.log", "ready")
     host.process.send_signal(signal.SIGTERM)
     host.wait_for("rank0.log", "got SIGTERM")
+    host.process.send_signal(signal.SIGTERM)
+    time.sleep(1.5)
+    assert host.process.poll() is None
+
+    (host.control / "hurry").touch()
     host.process.send_signal(signal.SIGTERM)
     host.ends(143, "stopped")
 

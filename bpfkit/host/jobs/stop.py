@@ -41,7 +41,7 @@ def stop_job(host: HostSettings, request: StopRequest) -> Stopped:
         wake_for_run(folder, started)
     running = folder.running()
     if running:
-        _terminate(running, request.get("patience_s"))
+        _terminate(folder, running, request.get("patience_s"))
     if not _within(3 * _SLACK_S, folder.is_settled) and running and folder.running():
         raise Problem(
             f"the job (pid {running['process']['pid']}) does not end, even when killed", "see dmesg"
@@ -85,13 +85,15 @@ def _remove_container(folder: RunFolder, started: Started) -> None:
         raise Problem(f"the container {started['container']} cannot be removed", "see `bpfkit doctor`")
 
 
-def _terminate(started: Started, patience_s: float | None) -> None:
+def _terminate(folder: RunFolder, started: Started, patience_s: float | None) -> None:
     def has_ended() -> bool:
         return not processes.is_alive(started["process"])
 
     _send(started, signal.SIGTERM)
     if patience_s is not None and not _within(patience_s, has_ended):
-        _send(started, signal.SIGTERM)  # the launcher's cue to use force
+        with suppress(OSError):  # without this cue to use force, the job only gets its whole grace
+            open(f"{folder.control}/hurry", "w").close()
+        _send(started, signal.SIGTERM)
     if not _within(started["stop_grace_s"] + _SLACK_S, has_ended):
         _send(started, signal.SIGKILL)
 

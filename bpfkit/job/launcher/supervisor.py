@@ -92,7 +92,6 @@ class Supervisor:
         self._time_is_up_at = time.monotonic() + (spec.timeout_s or math.inf)
         self._lingers_since: float | None = None
         self._ending: JobExit | None = None  # the first cause stands
-        self._terminations = 0
         self._is_signalled = False
         self._kill_at: float | None = None
         self._survey_at = 0.0
@@ -236,9 +235,10 @@ class Supervisor:
             self._ending = self._ending or _ending_now(128 + number, "stopped")
             self._children.signal_started(number)
         elif number == signal.SIGTERM:
-            self._terminations += 1
             self._ending = self._ending or _ending_now(_TERMINATED, "stopped")
-            self._terminate(self._spec.stop_grace_s if self._terminations == 1 else _HURRIED_GRACE_S)
+            # A second signal is no cue: Slurm may signal every process, and our parents pass theirs on.
+            is_urgent = (self._spec.control / "hurry").exists()
+            self._terminate(_HURRIED_GRACE_S if is_urgent else self._spec.stop_grace_s)
 
     def _on_exit(self, process: PlannedProcess, code: int) -> None:
         if self._ending is not None:
