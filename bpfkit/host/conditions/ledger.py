@@ -9,14 +9,14 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from bpfkit.common.files import own_folder, read_json, write_json
 from bpfkit.errors import Problem
 from bpfkit.host import locks
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.conditions import EndedEntry, Entry, StoredLedger
+    from bpfkit.protocol.conditions import EndedEntry, Entry, Setting, StoredLedger
 
 FORMAT = 1
 FOLDER = "/run/bpfkit"
@@ -31,6 +31,7 @@ class Ledger:
         stored: StoredLedger = read_json(_FILE) or empty
         if stored["format"] > FORMAT:
             raise Problem(f"{_FILE} was written by a newer bpfkit", "upgrade to work on this host")
+        _upgrade(stored)
         self.entries: list[Entry] = stored["entries"]
         self.ended: list[EndedEntry] = stored["ended"]
         # When a change, or an owner's conditions of a kind, were undone.
@@ -58,6 +59,15 @@ class Ledger:
 
     def in_force(self) -> list[Entry]:
         return list({(entry["kind"], entry["resource"]): entry for entry in self.entries}.values())
+
+
+def _upgrade(stored: StoredLedger) -> None:
+    """Fill in what earlier releases did not write. Their watchers read the result, so nothing is renamed."""
+    entries = [*stored["entries"], *stored["ended"]]
+    for entry in [*entries, *(old for entry in entries for old in entry.get("replaced", []))]:
+        if entry["kind"] == "tc":  # it spared one size of acknowledgement, and had no tbf or serializer
+            setting = {"ack_sizes": [32], "mtu": None, "index": None, **entry["setting"]}
+            entry["setting"] = cast("Setting", setting)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from bpfkit.host.conditions.serializer import Serializer
 from bpfkit.host.tools import Command, attempt, which
 
 if TYPE_CHECKING:
-    from typing import NotRequired, TypedDict
+    from typing import TypedDict
 
     from bpfkit.host.conditions.links import PeerSetting
     from bpfkit.host.evidence import Evidence
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 
     class TcSetting(PeerSetting):
         all_traffic: bool
-        ack_sizes: NotRequired[list[int]]  # an older bpfkit's limit has none, and spares only the first
-        mtu: NotRequired[int]  # nor has it these two, or a tbf
-        index: NotRequired[int]  # of the interface
+        ack_sizes: list[int]
+        mtu: int | None  # None for a limit that was set without a tbf
+        index: int | None  # of the interface; None where the watcher could not remove a serializer
 
     class Original(TypedDict):
         mq: str | None
@@ -208,7 +208,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
             return f"the rate reads {listed(map(format_rate, state.rates_bps))}"
         if not _filters_match(state, setting):
             return "its filters were changed"
-        if "mtu" not in setting:
+        if setting["mtu"] is None:
             return None
         if not _buckets_match(state, setting):
             return "its tbf qdisc was changed"
@@ -269,11 +269,11 @@ def _of_interface(interface: str, what: str) -> int:
 
 
 def _bucket(setting: TcSetting, rate: float) -> Bucket:
-    return Bucket(round(rate), setting.get("mtu", USUAL_MTU))
+    return Bucket(round(rate), setting["mtu"] or USUAL_MTU)
 
 
 def _serializer_layout(setting: TcSetting) -> serializer.Layout | None:
-    if "index" not in setting:  # an older bpfkit's watcher will undo it, and would leave a serializer behind
+    if setting["index"] is None:
         return None
     return Serializer(setting["interface"]).lay_out(
         setting["index"],
@@ -323,7 +323,7 @@ def _filters(setting: TcSetting, version: IpVersion) -> Iterator[tuple[str, str,
         yield ROOT, f"{select} sport {port} 0xffff", {version.tcp_at: f"{port:04x}0000/ffff0000"}
         yield ROOT, f"{select} dport {port} 0xffff", {version.tcp_at: f"0000{port:04x}/0000ffff"}
     # Queued behind our own data, acknowledgements would hold the other direction below its rate.
-    for ack in map(version.bare_ack, setting.get("ack_sizes", _ACK_SIZES[:1])):
+    for ack in map(version.bare_ack, setting["ack_sizes"]):
         matches = (f"match u32 0x{word.replace('/', ' 0x')} at {at}" for at, word in ack.items())
         yield ROOT, " ".join(matches), ack
     if setting["all_traffic"]:

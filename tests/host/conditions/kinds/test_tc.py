@@ -12,6 +12,9 @@ SETTING = {
     "peers": ["198.18.0.2"],
     "spared_ports": [22],
     "all_traffic": False,
+    "ack_sizes": [32],
+    "mtu": None,
+    "index": None,
 }
 
 # States, as `tc -s` shows them.
