@@ -2,7 +2,8 @@ import pytest
 
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.delays.proof import too_fast_for_the_line
-from bpfkit.host.conditions.delays.quantities import LATENCY, LOSS, refuse_conflicts
+from bpfkit.host.conditions.delays.quantities import LATENCY, LOSS
+from bpfkit.host.conditions.kinds import refuse_conflicts
 
 
 def test_values_are_read_as_typed():

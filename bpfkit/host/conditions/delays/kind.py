@@ -65,8 +65,11 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
     def family(self) -> str:
         return "tc"
 
+    def refuse_beside(self, asks: Sequence[Ask]) -> None:
+        refuse_conflicts(asks)
+
     def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, PeerSetting]:
-        refuse_conflicts(whole_change(scope)["conditions"])
+        self.refuse_beside(whole_change(scope)["conditions"])
         self.unit.parse(f"{ask['value']:f}{self.unit.symbol}")  # a playbook's own task may give any number
         setting = towards_peers(ask, host, scope)
         self.refuse_under_rdma(host, scope)

@@ -93,6 +93,9 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     def observe(self, state: StateT, setting: SettingT) -> Observation:
         """Choose what the ledger publishes: `read_back`, `verified`, and any counts of bytes."""
 
+    def refuse_beside(self, asks: Sequence[Ask]) -> None:
+        """Refuse one host's conditions, this among them, if they cannot hold together."""
+
     def remains(self, state: StateT, setting: SettingT, original: OriginalT) -> bool:
         """Tell whether an undo left something behind."""
         return bool(self.plan_undo("", state, setting, original))
@@ -192,6 +195,11 @@ KINDS: Registry[AnyKind] = Registry(__name__)
 
 def kind_named(name: str) -> AnyKind:
     return KINDS.get(name) or UnknownKind(name)
+
+
+def refuse_conflicts(asks: Sequence[Ask]) -> None:
+    for ask in asks:
+        kind_named(ask["kind"]).refuse_beside(asks)
 
 
 def quantities() -> list[Quantity]:
