@@ -7,8 +7,8 @@ from bpfkit.admin.findings import Finding, Status, from_problem, odd_ones
 from bpfkit.common.format import format_duration, format_rate, format_size
 from bpfkit.errors import BadInput
 from bpfkit.host import topology
-from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.host.rdma import is_slingshot
+from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health, ImageIdentity
 from bpfkit.protocol.hosts import Gpu
 from bpfkit.protocol.record import ClockOffset

@@ -52,8 +52,10 @@ def _lacking(host: str, health: Health, found: Libraries, job: Job, has_peers: b
     offered = health["rdma"]["offered"] if has_peers else []
     if any(map(rdma.is_slingshot, offered)):
         if not found["has_net_plugin"]:
-            said = f"{place} has no network plugin for NCCL, which leaves Slingshot unused and takes TCP sockets"
-            fix = "load the site's module for aws-ofi-nccl; a container needs it mounted, and in LD_LIBRARY_PATH"
+            said = (
+                f"{place} has no network plugin for NCCL, which leaves Slingshot unused and takes TCP sockets"
+            )
+            fix = "load the site's module for aws-ofi-nccl; in a container, mount it too"
             yield Finding(host, _CHECK, "warning", said, fix)
     elif offered and not found["has_verbs"]:
         status: Status = "problem" if kind_for(BANDWIDTH, job.limiter).data_path == "rdma" else "warning"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host.tools import attempt, which
@@ -20,6 +22,14 @@ _RDMA = "/sys/class/infiniband"
 _INFINIBAND_LINK = "32"  # ARPHRD_INFINIBAND
 # These report a speed that means nothing.
 _VIRTUAL_DRIVERS = {"virtio_net", "hv_netvsc", "vif", "vmxnet3", "ena", "gve"}
+
+
+class Connection(NamedTuple):
+    """A TCP connection with another machine."""
+
+    peer: str
+    ports: tuple[int, int]  # here and there
+    uid: int
 
 
 def addresses_and_routes() -> Network:
@@ -87,6 +97,26 @@ def tcp_buffer_bytes() -> int | None:
     """Find how far a TCP connection's buffers may grow: the smaller of those for sending and receiving."""
     sizes = (read_if_there(f"/proc/sys/net/ipv4/tcp_{way}mem").split() for way in "rw")
     return min((int(size[-1]) for size in sizes if size), default=None)
+
+
+def tcp_connections() -> list[Connection]:
+    return parse_connections(read_if_there("/proc/net/tcp") + "\n" + read_if_there("/proc/net/tcp6"))
+
+
+def parse_connections(text: str) -> list[Connection]:
+    """Read the established ones. The kernel prints an address as 32-bit words, in the processor's order."""
+
+    def address(digits: str) -> str:
+        words = (int(digits[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(digits), 8))
+        found = ipaddress.ip_address(b"".join(words))
+        return str(getattr(found, "ipv4_mapped", None) or found)
+
+    rows = re.findall(r"^ *\d+: (\w+):(\w+) (\w+):(\w+) 01 \S+ \S+ \S+ +(\d+)", text, re.M)
+    return [
+        Connection(address(far), (int(near_port, 16), int(far_port, 16)), int(uid))
+        for near, near_port, far, far_port, uid in rows
+        if near != far and not ipaddress.ip_address(address(far)).is_loopback
+    ]
 
 
 def nfs_bytes() -> Traffic:

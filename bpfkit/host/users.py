@@ -3,6 +3,8 @@
 import os
 import pwd
 
+_FIRST_PERSON, _NOBODY = 1000, 65534
+
 
 def caller_uid() -> int:
     """Find the user who asked, also under sudo."""
@@ -11,6 +13,11 @@ def caller_uid() -> int:
 
 def caller_name() -> str:
     return user_name(caller_uid())
+
+
+def is_a_person(uid: int) -> bool:
+    """Tell a login from the accounts of services, by the numbers that Linux distributions give them."""
+    return uid >= _FIRST_PERSON and uid != _NOBODY
 
 
 def user_name(uid: int) -> str:

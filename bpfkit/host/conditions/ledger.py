@@ -64,7 +64,8 @@ class Ledger:
 def _upgrade(stored: StoredLedger) -> None:
     """Fill in what earlier releases did not write. Their watchers read the result, so nothing is renamed."""
     entries = [*stored["entries"], *stored["ended"]]
-    for entry in [*entries, *(old for entry in entries for old in entry.get("replaced", []))]:
+    replaced = [old for entry in entries for old in entry.get("replaced", [])]
+    for entry in [*entries, *replaced]:
         if entry["kind"] == "tc":  # it spared one size of acknowledgement, and had no tbf or serializer
             setting = {"ack_sizes": [32], "mtu": None, "index": None, **entry["setting"]}
             entry["setting"] = cast("Setting", setting)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, cast
 
 from bpfkit.common.format import format_rate
 from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS
 from bpfkit.common.units import BitsPerSecond
-from bpfkit.errors import BadInput
+from bpfkit.errors import BadInput, Problem
 from bpfkit.host import network, topology
 from bpfkit.host.conditions.kinds import Kind, OriginalT, Proof, SettingT, StateT, kinds_of
 from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.host.users import caller_uid, is_a_person, user_name
 
 if TYPE_CHECKING:
     from typing import NotRequired
@@ -85,7 +87,23 @@ def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
         setting["own_site"] = free
     if "by_site" in ask:
         setting["by_site"] = ask["by_site"]
+    if not scope.get("force"):
+        _refuse_if_others_use_it(setting, names, all_traffic=bool(ask.get("all_traffic")))
     return setting
+
+
+def _refuse_if_others_use_it(setting: PeerSetting, names: Mapping[str, str], *, all_traffic: bool) -> None:
+    """A condition holds for everybody on its path. A job on RDMA shows too, by the sockets that set it up."""
+    for peer, ports, uid in network.tcp_connections():
+        is_covered = (all_traffic or peer in setting["peers"]) and not set(ports) & set(
+            setting["spared_ports"]
+        )
+        if is_covered and uid != caller_uid() and is_a_person(uid):
+            raise Problem(
+                f"{user_name(uid)} has a connection with {names.get(peer, peer)} (port {min(ports)}), "
+                "which this would slow too",
+                "wait, choose other hosts, or pass --force",
+            )
 
 
 def is_left_free(setting: Setting, address: str) -> bool:

@@ -122,6 +122,28 @@ def test_a_colleagues_limit_is_neither_replaced_nor_reset_unless_forced(me, coll
     assert [(entry["owner"], entry["read_back"]) for entry in me.hosts.ledger()] == [("researcher", 2 * GBIT)]
 
 
+def test_a_condition_that_would_slow_a_colleague_is_refused_unless_forced(me, colleague):
+    talk = (
+        "import os, socket, time; rank, port = int(os.environ['RANK']), int(os.environ['MASTER_PORT']);"
+        "time.sleep(rank); line = socket.create_connection((os.environ['MASTER_ADDR'], port)) if rank "
+        "else socket.create_server(('', port)).accept(); time.sleep(600)"
+    )
+    colleague("start", "--", "python3", "-c", talk)
+    try:
+        eventually(
+            lambda: "colleague has a connection" in me("tc", "add", "1", "--dry-run", check=False).stderr
+        )
+        with pytest.raises(BpfkitError, match=r"colleague has a connection with node2 .*--force"):
+            me.direct.set("latency", 5)
+        assert not me.hosts.ledger()
+        me.direct.set("tc", GBIT, force=True)
+        me.direct.reset()
+        colleague.direct.set("tc", GBIT)
+        colleague.direct.reset()
+    finally:
+        colleague("stop")
+
+
 def test_of_two_users_at_once_at_most_one_gets_all_hosts(me, colleague):
     def attempt(site, rate):
         with suppress(BpfkitError):

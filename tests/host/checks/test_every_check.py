@@ -268,6 +268,11 @@ def test_a_host_that_sends_only_inside_its_site_neither_bypasses_the_limit_nor_i
     assert "conditions_effective" in states(["node2"], 0)  # over another network
 
 
+def test_a_fall_back_beside_slingshot_cards_withholds_the_times():
+    found = result(samples=samples(more=lambda at: {"rdma_offered": ["cxi0"]}))
+    assert "aws-ofi-nccl" in found["withheld"]["mean_step_ms"]
+
+
 def test_gloo_is_not_expected_to_use_rdma():
     offered = samples(more=lambda at: {"rdma_offered": ["mlx5_0"]})
     assert result(samples=offered, backend="gloo")["withheld"] == {}

@@ -48,7 +48,9 @@ def test_forced_sockets_get_threads_unless_the_user_has_tuned_them(kinds, given,
     assert env.get("NCCL_SOCKET_NTHREADS") == threads
 
 
-@pytest.mark.parametrize(("kinds", "allowed"), [(["tc"], "0"), (["latency"], "0"), (["mlnx"], "0"), ([], None)])
+@pytest.mark.parametrize(
+    ("kinds", "allowed"), [(["tc"], "0"), (["latency"], "0"), (["mlnx"], "0"), ([], None)]
+)
 def test_a_network_condition_keeps_the_job_off_nvlink_between_hosts(kinds, allowed):
     env = assignment.environment(HostJob(), [peer(1), peer(2, kinds_asked=kinds)], [], [], in_container=True)
     assert env.get("NCCL_MNNVL_ENABLE") == allowed
