@@ -28,12 +28,12 @@ def diagnose(
     clocks: Mapping[str, ClockOffset],
     job: Job,
     *,
-    is_under_slurm: bool = False,
+    are_lent: bool = False,
 ) -> list[Finding]:
     findings = []
     for host, health in healths.items():
         findings.append(Finding(host, "python", "ok", health["python"]))
-        findings.append(_sudo(host, health, job, is_under_slurm))
+        findings.append(_sudo(host, health, job, are_lent))
         findings += _tools(host, health, job)
         findings += _runtime(host, health)
         findings += libraries.diagnose(host, health, job, has_peers=len(healths) > 1)
@@ -49,7 +49,7 @@ def _trouble(host: str, health: Health, part: str, check: str, usual_fix: str) -
         yield from_problem(host, check, Problem.from_trouble(health["troubles"][part]), usual_fix)
 
 
-def _sudo(host: str, health: Health, job: Job, is_under_slurm: bool) -> Finding:
+def _sudo(host: str, health: Health, job: Job, are_lent: bool) -> Finding:
     access, user = health["sudo"], health["probe"]["user"]
     if access == "password" and health.get("has_sudo_rs") and (job.before or job.after):
         found = (
@@ -66,7 +66,7 @@ def _sudo(host: str, health: Health, job: Job, is_under_slurm: bool) -> Finding:
         why = "there is no sudo" if access == "absent" else f"{user} may not use it"
     status: Status = "problem" if any(job.wishes.values()) else "warning"
     found = f"{why}, so jobs can run but no limit or clock can be set"
-    if is_under_slurm:
+    if are_lent:
         return Finding(host, "sudo", status, found, "profile one run, and let `bpfkit predict` vary them")
     return Finding(host, "sudo", status, found, f"ask the administrator to give {user} sudo")
 

@@ -43,7 +43,7 @@ def examine(cluster: Cluster, project: Project, listener: Listener = SILENT) -> 
             health.examine, lambda host: ExamineRequest(job=spec_without_files(project, host))
         )
         clocks = clock_offsets(cluster.subset(healths.ok))
-    findings = diagnose(healths.ok, clocks, project.job, is_under_slurm=bool(cluster.inventory.slurm))
+    findings = diagnose(healths.ok, clocks, project.job, are_lent=cluster.loan is not None)
     findings += slurm_findings.diagnose(cluster, healths.ok, project.job)
     for host in cluster.hosts:
         findings += _way_in(host, (logins.failed | healths.failed).get(host.name))

@@ -21,6 +21,7 @@ from bpfkit.config.text import read_text
 from bpfkit.errors import InputError
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.jobs import InstallSpec, JobSpec
+from bpfkit.remote.transports import transport_of
 from bpfkit.runs import job_spec, workdir
 
 # Each run has its own copy of the code, so an editable install would point at none of them.
@@ -86,8 +87,9 @@ def _id_of(project: Project) -> str:
 
 
 def _from_our_environment(job: Job, host: Host) -> JobSpec:
-    """Give plain processes our Python, where they inherit our variables: here, and in a Slurm step."""
-    if not (host.local or host.slurm) or RUNTIMES[job_spec.runtime_of(job, host)].is_container:
+    """Give plain processes our Python, where they inherit our variables."""
+    is_container = RUNTIMES[job_spec.runtime_of(job, host)].is_container
+    if is_container or not transport_of(host).passes_on_our_variables:
         return {}
     gpus = job_spec.gpus_of(job, host)
     return {

@@ -13,6 +13,7 @@ from bpfkit.host.conditions.kinds import AnyKind, kind_for, quantities
 from bpfkit.protocol.conditions import Ask
 from bpfkit.protocol.hosts import GpuChoice
 from bpfkit.protocol.jobs import JobSpec
+from bpfkit.remote.transports import transport_of
 
 
 def asks_of(job: Job, host: Host) -> list[Ask]:
@@ -36,9 +37,8 @@ def runtime_of(job: Job, host: Host) -> str:
     image = job.image or (None if host.local else host.image)
     if image_names.is_for_apptainer(image):
         return defaults.FILE_RUNTIME
-    if host.slurm:
-        return defaults.SLURM_RUNTIME if image else defaults.LOCAL_RUNTIME
-    return defaults.LOCAL_RUNTIME if host.local and not image else defaults.RUNTIME
+    transport = transport_of(host)
+    return transport.runtime_with_image if image else transport.runtime_without_image
 
 
 def spec_of(job: Job, host: Host) -> JobSpec:
