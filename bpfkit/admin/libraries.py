@@ -1,9 +1,11 @@
 """The findings about what a job with GPUs would miss where it runs. Pure."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from bpfkit.admin.findings import Finding, Status
+from bpfkit.assets import asset
 from bpfkit.config.job import Job
 from bpfkit.host import rdma
 from bpfkit.host.conditions.kinds import kind_for
@@ -12,7 +14,6 @@ from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health, Libraries
 
 _CHECK = "libraries"
-_BUILD = "run `bpfkit image build torch --push`, which adds it, and use that image"
 
 
 def diagnose(host: str, health: Health, job: Job, *, has_peers: bool) -> list[Finding]:
@@ -47,8 +48,7 @@ def has_kernels_for(capability: str, architectures: Sequence[str]) -> bool:
 
 
 def _lacking(host: str, health: Health, found: Libraries, job: Job, has_peers: bool) -> Iterator[Finding]:
-    in_image = RUNTIMES[health["runtime_name"]].is_container
-    place = "the image" if in_image else "the host"
+    place = "the image" if RUNTIMES[health["runtime_name"]].is_container else "the host"
     offered = health["rdma"]["offered"] if has_peers else []
     if any(map(rdma.is_slingshot, offered)):
         if not found["has_net_plugin"]:
@@ -60,10 +60,23 @@ def _lacking(host: str, health: Health, found: Libraries, job: Job, has_peers: b
     elif offered and not found["has_verbs"]:
         status: Status = "problem" if kind_for(BANDWIDTH, job.limiter).data_path == "rdma" else "warning"
         said = f"{place} has no libibverbs, so NCCL leaves RDMA unused and takes TCP sockets"
-        yield Finding(host, _CHECK, status, said, _BUILD if in_image else "install rdma-core")
+        yield Finding(host, _CHECK, status, said, _how_to_add("rdma-core", health))
     if not found["has_compiler"]:
         said = f"{place} has no C compiler, which torch.compile and Triton need"
-        yield Finding(host, _CHECK, "warning", said, _BUILD if in_image else "install gcc and g++")
+        yield Finding(host, _CHECK, "warning", said, _how_to_add("gcc and g++", health))
+
+
+def _how_to_add(packages: str, health: Health) -> str:
+    runtime = RUNTIMES[health["runtime_name"]]
+    if not runtime.is_container:
+        return f"install {packages}"
+    if runtime.installs_as_root:
+        return "run `bpfkit image build torch --push`, which adds it, and use that image"
+    definition = shlex.quote(str(asset("images") / "torch" / "apptainer.def"))
+    return (
+        f"run `apptainer build --ignore-fakeroot-command torch.sif {definition}`, which adds it without "
+        "root, and use that image; for another base, change `From:` in a copy of the file"
+    )
 
 
 def _unfit_torch(host: str, found: Libraries, capabilities: Sequence[str]) -> Iterator[Finding]:

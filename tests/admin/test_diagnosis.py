@@ -1,5 +1,8 @@
 """What the lab cannot show: real NICs, RDMA adapters and clocks that differ."""
 
+import shlex
+from pathlib import Path
+
 import pytest
 
 from bpfkit.admin.diagnosis import diagnose
@@ -7,7 +10,7 @@ from bpfkit.admin.libraries import has_kernels_for
 from bpfkit.config.job import Job
 from bpfkit.errors import Problem
 from bpfkit.host import health, nvidia
-from tests.harness import shapes
+from tests.harness import ROOT, shapes
 
 ACTIVE = {"adapters": {"mlx5_0": True}, "offered": ["mlx5_0"], "has_devices": True, "may_lock_memory": True}
 SLINGSHOT = {"adapters": {}, "offered": ["cxi0", "cxi1"], "has_devices": False, "may_lock_memory": True}
@@ -81,6 +84,14 @@ def test_libibverbs_matters_as_much_as_rdma_does():
     assert [finding.status for finding in unwell(lacking, host(2), limiter="mlnx")] == ["problem"]
     assert not unwell(host(1, libraries=lacking[0]["libraries"], rdma=ACTIVE | {"offered": []}), host(2))
     assert not unwell(lacking)
+
+
+def test_under_apptainer_the_cure_is_the_guides_command():
+    lacking = host(1, libraries=COMPLETE | {"has_verbs": False}, runtime_name="apptainer")
+    (finding,) = unwell(lacking, host(2))
+    *command, definition = shlex.split(finding.fix.split("`")[1])
+    assert " ".join(command) in (ROOT / "docs/guides/slurm.md").read_text()
+    assert "libibverbs1" in Path(definition).read_text()
 
 
 def test_slingshot_needs_nccls_plugin_and_no_libibverbs():
