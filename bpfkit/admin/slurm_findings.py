@@ -10,6 +10,7 @@ from bpfkit.config.job import Job
 from bpfkit.protocol.admin import Health
 from bpfkit.remote.cluster import Cluster
 from bpfkit.slurm import commands, jobs
+from bpfkit.slurm.switch import look_up_switch
 
 _CHECK = "slurm"
 _OLDEST = (22, 5)  # before it, steps could not share a job's memory and GPUs
@@ -31,7 +32,8 @@ def diagnose(cluster: Cluster, healths: Mapping[str, Health], job: Job) -> Itera
 
 
 def _of_the_job(allotment: Allotment, hosts: list[Host]) -> Iterator[Finding]:
-    version, end_time = commands.version(), jobs.look_up(allotment.job).end_time
+    slurm_job = jobs.look_up(allotment.job)
+    version, end_time = commands.version(), slurm_job.end_time
     found = f"Slurm {version[0]}.{version[1]:02}, job {allotment.job}"
     if end_time:
         found += f", which ends in {format_duration(max(round(end_time - time.time()), 1))}"
@@ -42,6 +44,10 @@ def _of_the_job(allotment: Allotment, hosts: list[Host]) -> Iterator[Finding]:
         yield Finding("", _CHECK, "warning", found, "ask for more time with --time")
     else:
         yield Finding("", _CHECK, "ok", found)
+    if len(hosts) > 1 and (obstacle := look_up_switch(slurm_job).obstacle):
+        found = f"the hosts' steps share no virtual network on Slingshot, so NCCL may fail: {obstacle}"
+        fix = "show this to the administrator; until then, --env NCCL_NET=Socket runs the job over TCP"
+        yield Finding("", _CHECK, "warning", found, fix)
     if others := jobs.neighbours(allotment.job, [host.address or host.name for host in hosts]):
         found = f"the hosts and their network are shared with {first_few(others, 3)}"
         yield Finding("", _CHECK, "warning", found, "for figures, ask Slurm for the hosts with --exclusive")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import BadInput, Problem
+from bpfkit.host.slurm_step import is_in_a_step
 from bpfkit.host.tools import attempt, which
 from bpfkit.host.users import user_name
 
@@ -118,11 +119,14 @@ class PodmanCli(EngineCli):
 
     @property
     def words(self) -> list[str]:
-        # Slurm brings the login host's session along in these, and Podman fails on one that is not here.
+        # Slurm brings the login host's session along, and Podman fails on one that is not here.
         session = os.environ.get("XDG_RUNTIME_DIR")
-        if session and not os.path.isdir(session):
-            return ["env", "-u", "XDG_RUNTIME_DIR", "-u", "DBUS_SESSION_BUS_ADDRESS", self.program]
-        return [self.program]
+        is_stale = session and not os.path.isdir(session)
+        if not is_stale and not is_in_a_step():
+            return [self.program]
+        # Where it reaches the user's systemd, it moves out of the step's cgroup, whatever its options say.
+        unset = ["-u", "XDG_RUNTIME_DIR"] if is_stale else []
+        return ["env", *unset, "DBUS_SESSION_BUS_ADDRESS=unix:path=/dev/null", self.program]
 
     def facts(self) -> EngineFacts:
         return {

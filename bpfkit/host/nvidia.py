@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -206,19 +207,57 @@ def compute_capabilities() -> dict[int, str]:
 
 def chosen_gpus(choice: GpuChoice, slurm: SlurmPart | None = None) -> list[Gpu]:
     """Read the GPUs with these indexes, or all. Under Slurm there are only those that it gave to the job."""
-    present = {gpu["index"]: gpu for gpu in gpus()}
-    owner = "this host"
-    if slurm:
-        present = {index: gpu for index, gpu in present.items() if index in slurm["gpus"]}
-        owner = f"on this host, Slurm job {slurm['job']}"
-        if not present:
-            raise NoGpu(f"Slurm job {slurm['job']} has no GPU here (ask for some with --gpus-per-node)")
+    present = {gpu["index"]: gpu for gpu in (_gpus_of(slurm) if slurm else gpus())}
+    owner = f"on this host, Slurm job {slurm['job']}" if slurm else "this host"
     if not isinstance(choice, list):
         return list(present.values())
     for index in choice:
         if index not in present:
             raise BadInput(f"there is no GPU {index}", f"{owner} has {', '.join(map(str, present))}")
     return [present[index] for index in choice]
+
+
+def _gpus_of(slurm: SlurmPart) -> list[Gpu]:
+    if not slurm["gpus"]:
+        raise NoGpu(f"Slurm job {slurm['job']} has no GPU here (ask for some with --gpus-per-node)")
+    found = [gpu for gpu in gpus_if_any() if gpu["index"] in slurm["gpus"]]
+    if len(found) < len(slurm["gpus"]):  # not NoGpu, or the job would go on with the CPU
+        raise BadInput(
+            f"Slurm job {slurm['job']} has {len(slurm['gpus'])} GPUs here, and nvidia-smi shows {len(found)}",
+            "see what `srun nvidia-smi` says, or use --gpus none",
+        )
+    return found
+
+
+def gpus_if_any() -> list[Gpu]:
+    try:
+        return gpus()
+    except NoGpu:
+        return []
+
+
+def visible_indexes() -> list[int] | None:
+    """Read the GPUs that CUDA_VISIBLE_DEVICES names, by index or by the start of a UUID."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return None
+    if listed in ("", "-1", "NoDevFiles"):  # the last is Slurm's
+        return []
+    if "MIG-" in listed:
+        raise BadInput("the job was given MIG slices, which bpfkit cannot use", "ask for whole GPUs")
+    known = gpus_if_any() if "GPU-" in listed else []
+
+    def index_of(name: str) -> int:
+        if name.isdecimal():
+            return int(name)
+        matches = [gpu["index"] for gpu in known if name and gpu["uuid"].startswith(name)]
+        if len(matches) != 1:
+            raise BadInput(
+                f"CUDA_VISIBLE_DEVICES has {name!r}, which is not one GPU of this host", "see `nvidia-smi -L`"
+            )
+        return matches[0]
+
+    return [index_of(name.strip()) for name in listed.split(",")]
 
 
 def identity_of(gpu: Gpu) -> GpuIdentity:

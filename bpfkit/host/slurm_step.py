@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.errors import BadInput
-from bpfkit.host import processes
+from bpfkit.host import nvidia, processes
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings, ProcessId, StepRequest, StepSurvey
@@ -23,15 +23,34 @@ _OF_THE_STEP = re.compile(
 
 
 def survey_step(host: HostSettings, request: StepRequest) -> StepSurvey:
-    return {"gpus": _gpus_of_the_step(), "files": list(filter(os.path.exists, request["files"]))}
+    return {"gpus": gpus_of_the_step(), "files": list(filter(os.path.exists, request["files"]))}
 
 
-def _gpus_of_the_step() -> list[int]:
+def is_in_a_step() -> bool:
+    """Tell whether Slurm started this process. A shell of `salloc` on the login host is in none."""
+    return "SLURMD_NODENAME" in os.environ
+
+
+def gpus_of_the_step() -> list[int]:
     """Slurm numbers them as nvidia-smi does here: from 0 if a cgroup hides the host's others."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if "MIG-" in listed:
-        raise BadInput("Slurm has given the job MIG slices, which bpfkit cannot use", "ask for whole GPUs")
-    return [int(index) for index in listed.split(",") if index.isdigit()]
+    if (named := nvidia.visible_indexes()) is not None:
+        return named
+    count = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    shown = [gpu["index"] for gpu in nvidia.gpus_if_any()] if count else []
+    if len(shown) != count:
+        raise BadInput(
+            f"Slurm gave the job {count} GPUs here without naming them, and nvidia-smi shows {len(shown)}",
+            "ask for all of a host's GPUs; bpfkit can use only NVIDIA's",
+        )
+    return shown
+
+
+def slingshot_variables() -> dict[str, str]:
+    """Give the step's access to Slingshot. libfabric takes the first VNI, and only the last is the job's."""
+    found = {name: value for name, value in os.environ.items() if name.startswith("SLINGSHOT_")}
+    if "SLINGSHOT_VNIS" in found:
+        found["SLINGSHOT_VNIS"] = found["SLINGSHOT_VNIS"].rpartition(",")[2]
+    return found
 
 
 def prepare_for_job(tether: str) -> None:
@@ -40,6 +59,7 @@ def prepare_for_job(tether: str) -> None:
     An engine starts its containers outside the step, where Slurm does not kill them. So the launcher watches
     a lock that this process holds.
     """
+    os.environ.update(slingshot_variables())
     for name in list(filter(_OF_THE_STEP.match, os.environ)):
         del os.environ[name]
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # a job that was given no GPU must not take one

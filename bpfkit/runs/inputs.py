@@ -91,11 +91,7 @@ def _from_our_environment(job: Job, host: Host) -> JobSpec:
     is_container = RUNTIMES[job_spec.runtime_of(job, host)].is_container
     if is_container or not transport_of(host).passes_on_our_variables:
         return {}
-    gpus = job_spec.gpus_of(job, host)
-    return {
-        "env": {"PATH": _local_path(job), **job.env},
-        "gpus": _visible_gpus() if host.local and gpus is None and host.gpus is None else gpus,
-    }
+    return {"env": {"PATH": _local_path(job), **job.env}}
 
 
 def _runs_in_place(job: Job, host: Host) -> bool:
@@ -160,15 +156,3 @@ def _local_path(job: Job) -> str:
     can_train = any(importlib.util.find_spec(framework) for framework in ("torch", "jax"))
     is_sample = job.command[: len(SAMPLE_COMMAND)] == SAMPLE_COMMAND
     return os.pathsep.join([ours, users] if can_train and (is_sample or not is_active) else [users, ours])
-
-
-def _visible_gpus() -> list[int] | None:
-    """Read the GPUs that a Slurm allocation, or the user, has narrowed this machine to."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        return None
-    if not re.fullmatch(r"(\d+(,\d+)*|-1)?", listed):
-        raise InputError(
-            f"CUDA_VISIBLE_DEVICES={listed} is not a list of indexes; choose the GPUs with --gpus"
-        )
-    return [int(index) for index in listed.split(",") if index.isdigit()]

@@ -48,6 +48,8 @@ class SlurmJob(NamedTuple):
     end_time: float | None = None  # of a job that runs, its time limit
     suspend_time: float | None = None  # when it was last suspended or resumed
     is_preempted: bool = False
+    is_heterogeneous: bool = False  # the hosts and grants are then those of one component
+    has_step_manager: bool = False
 
     @property
     def holds_its_hosts(self) -> bool:
@@ -117,6 +119,8 @@ def parse_job(job: int, shown: str) -> SlurmJob:
         end_time=moment("EndTime"),
         suspend_time=moment("SuspendTime"),
         is_preempted=moment("PreemptTime") is not None,
+        is_heterogeneous=bool(re.match(r"\s*JobId=\d+ HetJobId=", text)),
+        has_step_manager=fields.get("StepMgrEnabled") == "Yes",
     )
 
 

@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bpfkit.config.inventory import allocation
 from bpfkit.errors import InputError
 from bpfkit.slurm.batch import check_options
 from bpfkit.slurm.jobs import Grant, parse_job
+from bpfkit.slurm.switch import parse_switch
 
 # As Slurm 22.05 prints it, less the lines that say nothing to us.
 SHOWN = """JobId={id} JobName={name}
@@ -33,12 +35,51 @@ def test_each_host_has_its_own_share():
     assert job.grants == [Grant("n[1-2]", 7, 500 * 2**20, 3), Grant("n3", 1, 0, 0)]
 
 
+def test_a_heterogeneous_job_is_refused(monkeypatch):
+    first = shown().replace("JobName", "HetJobId=7 HetJobOffset=0 JobName")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(allocation, "look_up", lambda job: parse_job(job, first))
+    with pytest.raises(InputError, match="heterogeneous"):
+        allocation.running_job()
+
+
+@pytest.mark.parametrize(
+    ("switch", "parameters", "has_step_manager", "network", "obstacle"),
+    [
+        ("(null)", "(null)", False, None, None),
+        (
+            "hpe_slingshot",
+            "vnis=1024-65535,job_vni,single_node_vni=user",
+            False,
+            "single_node_vni,job_vni",
+            None,
+        ),
+        ("hpe_slingshot", "job_vni=all,single_node_vni=NONE", False, None, "not allow single_node_vni"),
+        ("hpe_slingshot", "(null)", False, None, "single_node_vni or job_vni"),
+        ("hpe_slingshot", "job_vni,single_node_vni", True, None, "step manager"),
+    ],
+)
+def test_the_jobs_vni_is_asked_for_only_where_slurm_gives_it(
+    switch, parameters, has_step_manager, network, obstacle
+):
+    config = f"SwitchParameters        = {parameters}\nSwitchType              = switch/{switch}\n"
+    found = parse_switch(config, has_step_manager=has_step_manager)
+    assert found.network == network
+    assert obstacle in found.obstacle if obstacle else found.obstacle is None
+
+
 def test_an_arrays_other_tasks_are_passed_over():
     assert parse_job(7, shown(id=71, state="FAILED") + shown()).state == "RUNNING"
 
 
 @settings(derandomize=True, max_examples=50)
-@given(st.lists(st.sampled_from(["JobState=FAILED", "Restarts=4", "NodeList=x", "PreemptTime=5", "é", "="])))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["JobState=FAILED", "Restarts=4", "NodeList=x", "PreemptTime=5", "HetJobId=7", "é", "="]
+        )
+    )
+)
 def test_the_users_text_changes_nothing(words):
     assert parse_job(7, shown(name=" ".join(words))) == parse_job(7, shown())
 

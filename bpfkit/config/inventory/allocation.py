@@ -23,9 +23,15 @@ def is_meant() -> bool:
     """Tell whether a command that lists no hosts means those of an allocation, and not this machine."""
     if enclosing_job() is None or not shutil.which(SRUN):
         return False
-    is_one_of_several_tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
+    # Under `srun --pty bash` only the first task has a terminal, and the others end at once.
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" and not _has_the_steps_terminal():
+        return False
     is_on_its_only_host = os.environ.get("SLURM_JOB_NODELIST", "") == os.environ.get("SLURMD_NODENAME")
-    return not is_one_of_several_tasks and not is_on_its_only_host
+    return not is_on_its_only_host or "SLURM_HET_SIZE" in os.environ
+
+
+def _has_the_steps_terminal() -> bool:
+    return "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_PROCID") == "0"
 
 
 def running_job() -> SlurmJob:
@@ -39,6 +45,11 @@ def running_job() -> SlurmJob:
         raise InputError(
             f"SLURM_JOB_ID is {number}, and that job is not running ({job.state}). "
             "Leave its shell, or unset the variable"
+        )
+    if job.is_heterogeneous:
+        raise InputError(
+            f"Slurm job {number} is heterogeneous, and bpfkit would use only one of its components. "
+            "Ask for all hosts in one job, without `:` or hetjob"
         )
     return job
 

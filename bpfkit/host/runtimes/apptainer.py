@@ -18,6 +18,7 @@ from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.runtimes import Entering, Installation, Launch, Place, Remains, Surroundings, _sif
 from bpfkit.host.runtimes import _container as container
 from bpfkit.host.runtimes._child import ChildRuntime, fill_layer, spawn
+from bpfkit.host.slurm_step import slingshot_variables
 from bpfkit.host.tools import Command, Output, attempt, run, which
 from bpfkit.host.users import user_name
 
@@ -135,7 +136,7 @@ class Apptainer(ChildRuntime):
 
     def _place_of(self, launch: Launch) -> Place:
         # --nv brings in all of the host's GPUs, under the host's numbers.
-        env = {**launch.env, "CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.gpus))}
+        env = {**slingshot_variables(), **launch.env, "CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.gpus))}
         options = [f"--pwd={_workdir_of(launch)}", *(["--nv"] if launch.gpus else [])]
         return self._place(
             launch.job, env, launch.installed, container.run_mounts(launch, ["hosts"]), options

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -9,19 +10,22 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from bpfkit.common.files import read_if_there
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import nvidia, topology
 from bpfkit.host.docker_cli import ask_for_ids, podman
 from bpfkit.host.jobs.spec import HostJob
 from bpfkit.host.runtimes import Entering, Launch, Place, _cdi
 from bpfkit.host.runtimes._engine import Engine
-from bpfkit.host.tools import attempt
+from bpfkit.host.slurm_step import is_in_a_step, slingshot_variables
+from bpfkit.host.tools import Command, attempt
 from bpfkit.host.users import caller_name, caller_uid
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
     from bpfkit.protocol.docker import PodmanInfo
     from bpfkit.protocol.hosts import GpuIdentity
+    from bpfkit.protocol.jobs import Launched
 
 _OLDEST = (4, 1)  # the first with CDI
 _SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "fhgfs", "ceph", "panfs", "smb2", "cifs")  # as stat has them
@@ -87,6 +91,16 @@ class Podman(Engine):
             health["cautions"] = [caution.as_trouble() for caution in self._rootless_cautions()]
         return health
 
+    def start(self, launch: Launch, command: Command) -> Launched:
+        launched = super().start(launch, command)
+        if self._stays_in_slurm_step() and not _is_in_our_slurm_cgroups(launched["process"]["pid"]):
+            attempt(self.removal(str(launched["container"])))
+            raise Problem(
+                "Podman moved the container out of the Slurm job's cores, memory and accounts",
+                "use --runtime apptainer",
+            )
+        return launched
+
     def enter(self, container: str | None, workdir: str, env: Mapping[str, str], how: Entering) -> Place:
         place = super().enter(container, workdir, env, how)
         if how.as_root and os.geteuid() != caller_uid():  # root's Podman does not see the user's containers
@@ -116,17 +130,17 @@ class Podman(Engine):
 
     def gpu_options(self, launch: Launch) -> list[str]:
         gpus = topology.own_probe(launch.folder.host, launch.peers)["gpus"]
-        return [f"--device={device}" for device in _devices(gpus)]
+        return [f"--device={device}" for device in [*_devices(gpus), *sorted(glob.glob("/dev/cxi[0-9]*"))]]
 
     def environment(self, launch: Launch) -> dict[str, str]:
         # Or NVIDIA's older hook, where that is installed too, would add GPUs by their indexes.
-        return {**super().environment(launch), "NVIDIA_VISIBLE_DEVICES": "void"}
+        return {**slingshot_variables(), **super().environment(launch), "NVIDIA_VISIBLE_DEVICES": "void"}
 
     def removal(self, name: str) -> list[str]:
         return [*super().removal(name), "--time=0"]  # or it would wait for a shell that ignores SIGTERM
 
     def _stays_in_slurm_step(self) -> bool:
-        return self._is_own_child and _is_under_slurm()
+        return self._is_own_child and is_in_a_step()
 
     def _controllers(self) -> list[str]:
         """List the cgroup controllers with which it can really limit a container."""
@@ -145,7 +159,7 @@ class Podman(Engine):
                 f"under {host['ociRuntime']['name']}, the job cannot use files by {user}'s other groups",
                 "if it needs to, install crun",
             )
-        needs_session = host["cgroupManager"] == "systemd" and not _is_under_slurm()
+        needs_session = host["cgroupManager"] == "systemd" and not is_in_a_step()
         if needs_session and not os.path.exists(f"/var/lib/systemd/linger/{user}"):
             yield Problem(f"systemd ends the job when {user} logs out", "run `loginctl enable-linger` there")
         file_system = attempt(["stat", "--file-system", "--format=%T", images]).out.strip()
@@ -156,9 +170,11 @@ class Podman(Engine):
             )
 
 
-def _is_under_slurm() -> bool:
-    return "SLURM_JOB_ID" in os.environ
+def _is_in_our_slurm_cgroups(pid: int) -> bool:
+    theirs = read_if_there(f"/proc/{pid}/cgroup").splitlines()  # none, if it has ended already
+    ours = [line for line in read_if_there("/proc/self/cgroup").splitlines() if "/slurm" in line]
+    return not theirs or all(any(f"{line}/".startswith(f"{own}/") for line in theirs) for own in ours)
 
 
 def _devices(gpus: Sequence[GpuIdentity]) -> list[str]:
-    return _cdi.devices(gpus, _cdi.known_names(), may_be_renumbered=_is_under_slurm())
+    return _cdi.devices(gpus, _cdi.known_names(), may_be_renumbered=is_in_a_step())

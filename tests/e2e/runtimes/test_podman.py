@@ -45,7 +45,7 @@ def test_gpus_go_by_cdi_and_a_missing_spec_is_explained(on_cluster, three_gpus):
 
 
 def test_a_job_runs_with_the_session_of_a_slurm_login_host(on_cluster, login_with):
-    login_with("export SLURM_JOB_ID=1 XDG_RUNTIME_DIR=/run/user/elsewhere")
+    login_with("export SLURMD_NODENAME=node XDG_RUNTIME_DIR=/run/user/elsewhere")
     assert on_cluster("run", "--", "id", "-un").stdout.startswith("ada\n")
     assert "ask Slurm" in on_cluster("run", "--cpus", "1", "--", "true", check=False).stderr
 
