@@ -23,6 +23,8 @@ FOLDER = "/run/bpfkit"
 _FILE = f"{FOLDER}/ledger.json"
 _ENDED_KEPT_S = 120  # long enough for a run's monitor to take their last readings
 _TOMBSTONES_KEPT_S = 24 * 3600
+# By kind. A tc limit once spared one size of acknowledgement, and had no tbf or serializer.
+_ONCE_UNWRITTEN = {"tc": {"ack_sizes": [32], "mtu": None, "index": None}}
 
 
 class Ledger:
@@ -66,9 +68,7 @@ def _upgrade(stored: StoredLedger) -> None:
     entries = [*stored["entries"], *stored["ended"]]
     replaced = [old for entry in entries for old in entry.get("replaced", [])]
     for entry in [*entries, *replaced]:
-        if entry["kind"] == "tc":  # it spared one size of acknowledgement, and had no tbf or serializer
-            setting = {"ack_sizes": [32], "mtu": None, "index": None, **entry["setting"]}
-            entry["setting"] = cast("Setting", setting)
+        entry["setting"] = cast("Setting", {**_ONCE_UNWRITTEN.get(entry["kind"], {}), **entry["setting"]})
 
 
 @contextmanager
