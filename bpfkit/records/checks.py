@@ -53,12 +53,6 @@ def _gravity(checked: CheckResult) -> tuple[bool, bool, int]:
     return state != "failed", "withholds" not in checked, _GRAVEST_FIRST.index(state)
 
 
-def never_checked() -> list[CheckResult]:
-    """List the checks of a run that was stored before results had any."""
-    detail = "the run was stored by an earlier bpfkit"
-    return [{"name": check.name, "state": "unchecked", "detail": detail} for check in CHECKS]
-
-
 def _worded(found: Sequence[Finding], host_count: int, *, name_hosts: bool) -> list[str]:
     """Name the hosts, unless the result is of the whole run, or is the same on all and no fault."""
     details = [(host, checked["detail"]) for host, checked in found]

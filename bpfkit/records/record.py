@@ -11,10 +11,10 @@ from typing import Any, cast, get_type_hints
 from bpfkit import __version__
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.errors import InputError
+from bpfkit.host.checks import CHECKS
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Started
 from bpfkit.protocol.record import Code, CollectPatterns, RecordedHost, RecordedJob, RunRecord
-from bpfkit.records.checks import never_checked
 from bpfkit.records.redaction import without_secrets
 from bpfkit.records.shape import misfits
 
@@ -77,17 +77,17 @@ def add_start(record: RunRecord, starts: Mapping[str, Started]) -> None:
         host["out"] = started["out"]
         host["workdir"] = started["workdir"]
         host["gpus"] = started["gpu_details"]
-        host["uses_install"] = started.get("uses_install", False)
-    record["job"]["sockets_only"] = any(started.get("sockets_only") for started in starts.values())
+        host["uses_install"] = started["uses_install"]
+    record["job"]["sockets_only"] = any(started["sockets_only"] for started in starts.values())
 
 
 def read_record(file: Path) -> RunRecord:
-    """Read a run.json, and fill in the keys that an earlier release's playbooks left out."""
+    """Read a run.json of this release or of an earlier one."""
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
             raise NewerFormat(f"{file} was written by a newer bpfkit; upgrade to open it")
-        record = _completed(stored)
+        record = _upgraded(stored)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(file, repr(error)) from None
     if misfit := next(_misfits(record), None):
@@ -121,7 +121,8 @@ def _misfits(record: Mapping[str, Any]) -> Iterator[str]:
         yield from misfits(record["job"][key], declared, f"job.{key}")
 
 
-def _completed(stored: dict[str, Any]) -> RunRecord:
+def _upgraded(stored: dict[str, Any]) -> RunRecord:
+    """Fill in what earlier releases, and above all their playbooks, did not store. No figure is made up."""
     unknown = {"connection": None, "clock_offset_s": None, "clock_error_s": None}
     hosts = [{"name": host["name"], **unknown, **host} for host in stored["hosts"]]
     whole = {"inventory": [], "versions": {}, "code": None, **stored}
@@ -131,5 +132,7 @@ def _completed(stored: dict[str, Any]) -> RunRecord:
     if stored.get("result"):
         why = stored["result"].get("samples_withheld")
         withheld = {"samples_per_s": why} if why else {}
-        whole["result"] = {"checks": never_checked(), "withheld": withheld, **stored["result"]}
+        detail = "the run was stored by an earlier bpfkit"
+        checks = [{"name": check.name, "state": "unchecked", "detail": detail} for check in CHECKS]
+        whole["result"] = {"checks": checks, "withheld": withheld, **stored["result"]}
     return cast(RunRecord, {**whole, "job": job, "hosts": hosts})

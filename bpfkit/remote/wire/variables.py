@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 
 from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import SETTINGS
-from bpfkit.common.metrics import parse_metric_name, parse_pattern, parse_until
+from bpfkit.common.metrics import parse_metric_name, parse_pattern
 from bpfkit.common.parse import parse_boolean, parse_duration, parse_gpus, parse_mount, parse_size
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.profiler import load_profiler
@@ -32,8 +32,6 @@ HOST_SETTINGS = ("interface", "gpus", "nproc", "image", "runtime", "mounts", "en
 # The role has its own variables for sizes, which are in GiB.
 JOB_SETTINGS = {one.key: one for one in SETTINGS if one.parse and one.parse is not parse_size}
 
-# Operations demand these, and a task of the user's own may leave them out.
-_UNLESS_GIVEN: Variables = {"run": None, "wait_s": 0, "force": False, "install": False}
 _BOOLEANS = {"on": "yes", "1": "yes", "off": "no", "0": "no"}  # as Ansible also spells them
 
 
@@ -59,7 +57,7 @@ def read_host(name: str, given: Variables) -> HostSettings:
 
 def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
     """Read a task's request. Only an operation that sets conditions reads their values."""
-    request = _UNLESS_GIVEN | _read_known(given)
+    request = _read_known(given)
     if "job" in request:
         job = request["job"] = _read_known(request["job"]) | _read_settings(request.pop("settings", {}))
         if job.get("profile"):
@@ -109,7 +107,7 @@ def _read_known(given: Variables) -> Variables:
 
 
 def _read_settings(given: Variables) -> Variables:
-    """Read the role's variables with their flags' parsers. An empty one is unset, as is an impossible 0."""
+    """Read the role's variables with their flags' parsers. An empty one is unset."""
     fields = {}
     for key, typed in given.items():
         setting, text = JOB_SETTINGS[key], re.sub(r"^(\d+)\.0$", r"\1", _as_text(typed).strip())
@@ -119,8 +117,7 @@ def _read_settings(given: Variables) -> Variables:
             if setting.parse and typed is not None and text:
                 fields[setting.field] = setting.parse(text)
         except InputError as error:
-            if text not in ("0", "False"):
-                raise InputError(f"job_{key}: {error}") from None
+            raise InputError(f"job_{key}: {error}") from None
     return fields
 
 
@@ -179,13 +176,8 @@ def _command(value: str | list[object]) -> list[str]:
 
 def _gpus(value: object) -> GpuChoice:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    chosen = parse_gpus(text.rstrip(",") or "none")
+    chosen = parse_gpus(text or "none")
     return "all" if chosen == "all" else list(chosen)
-
-
-def _grace_s(value: object) -> float | None:
-    """Read a duration. 0 asks for the default."""
-    return None if str(value) == "0" else parse_duration(str(value))
 
 
 def _mounts(value: str | list[str | MountSpec]) -> list[MountSpec]:
@@ -204,10 +196,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "include": _items,
     "exclude": _items,
     "nproc": int,
-    "grace_s": _grace_s,
+    "grace_s": lambda value: parse_duration(_as_text(value)),
     "metrics": lambda given: {parse_metric_name(name): parse_pattern(text) for name, text in given.items()},
-    "until": parse_until,
-    "timeout_s": lambda value: parse_duration(_as_text(value)),
     "image": lambda value: image_names.from_folder(_as_text(value), "."),
     "runtime": lambda value: _choice(value, RUNTIMES.names()),
     "limiter": lambda value: _choice(value, limiters()),

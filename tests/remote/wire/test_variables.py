@@ -5,7 +5,7 @@ import pytest
 from bpfkit.config.profiler import load_profiler
 from bpfkit.errors import InputError
 from bpfkit.remote.wire.variables import read_host, read_request
-from tests.harness import ROOT, Workspace
+from tests.harness import Workspace
 
 
 def profiler_of(name):
@@ -49,7 +49,7 @@ def test_a_rate_is_any_number_of_gbits(typed, bps):
 
 
 def test_a_jobs_loosely_typed_variables():
-    given = {"steps": "1e3", "port": 0, "warmup": 0, "nproc": 2.0, "until": "", "backend": None}
+    given = {"steps": "1e3", "warmup": 0, "nproc": 2.0, "until": "", "backend": None}
     given |= {"timeout": "2m", "separate_groups": "on", "shared_cores": False}
     assert read_request("check_job", {"job": {}, "settings": given})["job"] == {
         "steps": 1000,
@@ -64,8 +64,8 @@ def test_a_jobs_loosely_typed_variables():
 
 
 def test_a_hosts_loosely_typed_variables():
-    host = read_host("a", {"gpus": "0,1,", "grace_s": 0})
-    assert host == {"name": "a", "gpus": [0, 1], "grace_s": None}
+    host = read_host("a", {"gpus": "0,1", "grace_s": "2m"})
+    assert host == {"name": "a", "gpus": [0, 1], "grace_s": 120}
 
 
 @pytest.fixture
@@ -78,19 +78,3 @@ def local(here):
 def test_a_reset_does_not_mind_the_rate(local):
     local.playbook("tc", "--check", tc_limit_state="absent", tc_limit_rate=0)
     assert "is outside" in local.playbook("tc", "--check", tc_limit_rate=0, fails=True).stdout
-
-
-@pytest.mark.slow
-def test_a_task_of_the_users_own_may_leave_keys_out(local, monkeypatch):
-    monkeypatch.setenv("ANSIBLE_ACTION_PLUGINS", str(ROOT / "playbooks/action_plugins"))
-    local.write(
-        "playbooks/own.yml",
-        """
-        - hosts: all
-          gather_facts: false
-          tasks:
-            - bpfkit_op: {op: job_status}
-            - bpfkit_op: {op: follow_job, request: {run: r}}
-        """,
-    )
-    assert local.playbook("own", "-v", root=local.folder).stdout.count('"state": "absent"') == 2
