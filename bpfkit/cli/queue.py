@@ -16,6 +16,7 @@ from bpfkit.cli.job_options import job_flags
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_labelled, print_table
 from bpfkit.cli.target import Command, Target, on_hosts, options, parse_seconds
 from bpfkit.common.format import counted, format_duration, format_size
+from bpfkit.common.job_settings import SETTINGS
 from bpfkit.errors import InputError
 from bpfkit.report.sched import queue_tables
 
@@ -158,7 +159,8 @@ def serve(
 @click.option(
     "--priority", type=click.IntRange(-1000, 1000), default=0, metavar="N", help="Higher goes first."
 )
-@job_flags("name", "steps", "image", "mounts", "env", "workdir", "launch", "profile", "shared_cores")
+@job_flags("workdir", *(setting.key for setting in SETTINGS if setting.is_queued and setting.help))
+@click.option("--interface", metavar="NAME", help="The network to use.")
 @click.option("--install", is_flag=True, help="Install requirements.txt. An `install:` always runs.")
 @click.option("-c", "--config", type=Path, metavar="FILE", help="In place of ./bpfkit.yml.")
 @dry_run_option

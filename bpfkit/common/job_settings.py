@@ -25,7 +25,7 @@ class Setting(NamedTuple):
     default: object = None  # as run.json has it
     stored_as: str | None = None
     flags: tuple[str, ...] = ()  # of one that can be given many times
-    is_queued: bool = False  # it acts only inside the job, so a submission to the queue may carry it
+    is_queued: bool = False  # it acts only inside the job, so the queue carries it; it refuses any other
     is_for_launcher: bool = False
 
     @property
@@ -45,7 +45,7 @@ _launched = partial(Setting, is_queued=True, is_for_launcher=True)
 SETTINGS = (
     _queued("name", "NAME", "A label for the results."),
     Setting("install", help="First run `install:`, or install requirements.txt."),
-    Setting("runtime", help="What the job runs in."),
+    _queued("runtime", help="What the job runs in."),
     _queued("image", "IMAGE", "The image to run in."),
     _queued("mounts", "SRC[:DST][:ro]", "A host folder to mount.", default=[], flags=("-v", "--mount")),
     _queued("env", "NAME=VALUE", "A variable for the job.", default={}, flags=("-e", "--env")),
@@ -79,20 +79,17 @@ SETTINGS = (
         defaults.PROFILE_STEPS,
     ),
     _launched("steps", "N", "End the job after N steps, as a success.", parse_integer),
-    Setting(
+    _launched(
         "timeout",
         "TIME",
         "Stop a run after this long.  [default: never; 1h in a sweep]",
         parse_duration,
         stored_as="timeout_s",
-        is_for_launcher=True,
     ),
     _launched(
         "metrics", "NAME=REGEX", "A metric to find in the job's output.", default={}, flags=("--metric",)
     ),
-    Setting(
-        "until", "TARGET", "End the job at a target, such as 'loss<=2.5'.", parse_until, is_for_launcher=True
-    ),
+    _launched("until", "TARGET", "End the job at a target, such as 'loss<=2.5'.", parse_until),
     _launched(
         "warmup",
         "N",
@@ -116,7 +113,7 @@ SETTINGS = (
     Setting("after"),
     _queued("collect", default={"include": [], "exclude": []}),
     Setting("gpus", "LIST", "The GPUs to use, such as 0,1 or 0-3, all or none."),
-    Setting(
+    _queued(
         "limiter",
         help=f"What enforces the bandwidth.  [default: {defaults.LIMITER}]",
         default=defaults.LIMITER,

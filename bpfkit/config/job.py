@@ -39,7 +39,7 @@ class Wish(Struct, frozen=True):
         return bool(self.common or any(self.by_host.values()) or any(self.by_pair.values()))
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The values of `SETTINGS`. A field that is None takes each host's own setting, and then the default."""
 
     name: str | None = None

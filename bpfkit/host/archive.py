@@ -72,7 +72,7 @@ def spool_files(host: HostSettings, request: SendRequest) -> Spooled:
 
 def _folder(host: HostSettings, request: FolderRequest) -> str:
     run = RunFolder(host, request["run"])
-    return run.checkpoint if request.get("checkpoint") else run.out
+    return run.outbox if request.get("checkpoint") else run.out
 
 
 def _is_draft(name: str) -> bool:

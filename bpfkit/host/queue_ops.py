@@ -21,7 +21,14 @@ if TYPE_CHECKING:
     from bpfkit.protocol.files import Digests
     from bpfkit.protocol.hosts import HostSettings, Nothing
     from bpfkit.protocol.jobs import RunRequest
-    from bpfkit.protocol.queue import Pruned, SettledStart, Survey, SurveyRequest, Tended, TendRequest
+    from bpfkit.protocol.queue import (
+        CheckpointChanges,
+        SettledStart,
+        Survey,
+        SurveyRequest,
+        Tended,
+        TendRequest,
+    )
 
 
 def survey_host(host: HostSettings, request: SurveyRequest) -> Survey:
@@ -68,8 +75,8 @@ def settle_start(host: HostSettings, request: RunRequest) -> SettledStart:
     return {**state_of(folder), "start": without_variables(started) if started else None}
 
 
-def prune_checkpoint(host: HostSettings, request: RunRequest) -> Pruned:
-    return {"touched": checkpoint.prune(RunFolder(host, request["run"]))}
+def checkpoint_changes(host: HostSettings, request: RunRequest) -> CheckpointChanges:
+    return checkpoint.changes(RunFolder(host, request["run"]))
 
 
 def drop_blobs(host: HostSettings, request: Digests) -> Nothing:

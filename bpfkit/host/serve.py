@@ -33,7 +33,7 @@ OPERATIONS = {
     "jobs.stop": ["stop_job", "interrupt_job", "clean_job"],
     "jobs.measurements": ["job_result"],
     "jobs.shell": ["prepare_shell"],
-    "queue_ops": ["survey_host", "tend_job", "settle_start", "prune_checkpoint", "drop_blobs"],
+    "queue_ops": ["survey_host", "tend_job", "settle_start", "checkpoint_changes", "drop_blobs"],
     "execute": ["execute"],
     "health": ["examine", "try_sudo"],
     "images": ["describe_engine", "find_image", "tag_image"],

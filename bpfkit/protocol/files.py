@@ -17,6 +17,18 @@ class ManifestEntry(TypedDict, total=False):
 Manifest = dict[str, ManifestEntry]  # by path
 
 
+class CheckpointEntry(TypedDict):
+    """A file with its `digest`, a `link`, or else a folder."""
+
+    mode: int
+    mtime_ns: int
+    digest: NotRequired[str]
+    link: NotRequired[str]
+
+
+CheckpointListing = dict[str, CheckpointEntry]  # by path
+
+
 class Digests(TypedDict):
     digests: list[str]
 
@@ -35,7 +47,7 @@ class BlobPieces(TypedDict):
 
 class FolderRequest(TypedDict):
     run: str
-    checkpoint: NotRequired[bool]  # the run's checkpoint folder, in place of its output
+    checkpoint: NotRequired[bool]  # the checkpoint's new files, in place of the run's output
 
 
 class FileListing(TypedDict):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
 from bpfkit.protocol.conditions import Ask, Held
-from bpfkit.protocol.files import Manifest
+from bpfkit.protocol.files import CheckpointListing, Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 from bpfkit.protocol.metrics import OutputAccount
 
@@ -76,7 +76,7 @@ class JobSpec(LauncherSettings, total=False):
     sockets_only: bool
     data_adapters_only: bool
     lease_s: float | None
-    checkpoint: Manifest | None
+    resumes_from: CheckpointListing
     stop_grace_s: float
 
 
@@ -194,8 +194,8 @@ class Started(HostPart, Launched):
     time: float
     stop_grace_s: float
     network_variables: dict[str, str]
-    sockets_only: NotRequired[bool]
-    uses_install: NotRequired[bool]
+    sockets_only: bool
+    uses_install: bool
     monitor: NotRequired[ProcessId | None]
 
 

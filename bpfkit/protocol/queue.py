@@ -1,7 +1,8 @@
 """What the queue asks of a host."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
+from bpfkit.protocol.files import CheckpointListing
 from bpfkit.protocol.jobs import Followed, FollowRequest, JobState, Started
 
 
@@ -31,10 +32,6 @@ class SettledStart(JobState):
     start: Started | None
 
 
-class CheckpointNotes(TypedDict):
-    stamps: dict[str, list[int]]
-    touched: NotRequired[list[str]]
-
-
-class Pruned(TypedDict):
-    touched: list[str]  # the last checkpoint's files that the job changed or deleted
+class CheckpointChanges(TypedDict):
+    written: CheckpointListing  # with the folders that hold it
+    deleted: list[str]

@@ -40,7 +40,7 @@ from bpfkit.remote.drivers import Change, changing
 from bpfkit.remote.transports import transport_of
 from bpfkit.remote.wire import bundle
 from bpfkit.remote.wire.frames import Operation
-from bpfkit.runs import conditions, connections, job_spec, network_choice, permission, workdir
+from bpfkit.runs import conditions, connections, job_spec, network_choice, permission
 from bpfkit.runs.follow import AT_ONCE_S
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import SILENT, Listener, Task
@@ -56,7 +56,6 @@ class StartOptions(msgspec.Struct, frozen=True, kw_only=True):
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that mlnx would limit
     says_network: bool = True  # a sweep says it once for all its runs
     lease_s: float | None = None  # the job ends unless its lease is renewed this often
-    checkpoint: Path | None = None  # a folder that every host gets, to resume from
     code: Code | None = None  # where the code came from, if it was read earlier
     code_copy: Path | None = None  # and the code itself, as it was then
     context: Context | None = None
@@ -92,7 +91,6 @@ class Start:
         self.inputs = inputs or JobInputs(
             project, cluster.hosts, install=options.install, copy=options.code_copy
         )
-        self.checkpoint = workdir.whole_tree(options.checkpoint) if options.checkpoint else None
         self._checks: dict[str, HostCheck] = {}
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
         self._has_conditions = bool(kinds)
@@ -157,7 +155,6 @@ class Start:
                 **self.inputs.for_host(self.job, host),
                 "manual": self.options.manual,
                 "lease_s": self.options.lease_s,
-                "checkpoint": self.checkpoint.entries if self.checkpoint else None,
                 "sockets_only": self.options.sockets_only,
                 "data_adapters_only": self.options.data_adapters_only,
             },
@@ -199,8 +196,8 @@ class Start:
                 self.listener.note(line)
         if self._has_conditions:
             self.cluster.become_root().all()
-        for tree in filter(None, (self.inputs.tree, self.checkpoint)):
-            tree.send(self.cluster, self.listener)
+        if self.inputs.tree:
+            self.inputs.tree.send(self.cluster, self.listener)
 
     def _pull(self, names: list[str]) -> None:
         percent = dict.fromkeys(names, 0)

@@ -79,13 +79,27 @@ def best_demand(cluster: Capacity, job: Job) -> Demand:
 
 def can_ever_run(cluster: Capacity, job: Job) -> bool:
     """Say whether the job would fit if the cluster were empty."""
-    return job.gpus <= cluster.gpus and job.gpus <= _gpus_when_empty(cluster, least_demand(cluster, job))
+    if job.gpus > cluster.gpus:
+        return False
+    room = _room_when_empty(cluster, least_demand(cluster, job))
+    return fit_split(job.split, dict(enumerate(room))) is not None if job.split else job.gpus <= sum(room)
 
 
 @lru_cache(maxsize=4096)
-def _gpus_when_empty(cluster: Capacity, demand: Demand) -> int:
+def _room_when_empty(cluster: Capacity, demand: Demand) -> tuple[int, ...]:
     per_server = zip(cluster.servers, demand.cores_on, demand.memory_gb_on, strict=True)
-    return sum(gpus_fed(s.gpus, s.cores, s.memory_gb, cores, memory) for s, cores, memory in per_server)
+    return tuple(gpus_fed(s.gpus, s.cores, s.memory_gb, cores, memory) for s, cores, memory in per_server)
+
+
+def fit_split(split: tuple[int, ...], room: dict[int, int]) -> tuple[tuple[int, int], ...] | None:
+    """Give each part of a split the fullest server that holds it, out of those with this `room` for GPUs."""
+    spots: dict[int, int] = {}
+    for gpus in split:
+        fitting = [server for server, free in room.items() if free >= gpus and server not in spots]
+        if not fitting:
+            return None
+        spots[min(fitting, key=room.__getitem__)] = gpus
+    return tuple(spots.items())
 
 
 def gpus_fed(gpus: int, cores: float, memory_gb: float, cores_each: float, memory_gb_each: float) -> int:
@@ -121,4 +135,4 @@ def _best_for_model(cluster: Capacity, model: Model | None, gpus: int) -> Demand
             speed = relative_speed(cluster, model, cores, memory_gb)
     demand = flexible_demand(cluster, cores, memory_gb, max(speed, 1.0))
     slower = relative_speed(cluster, model, demand.cores, demand.memory_gb) < 1 - NOISE
-    return fair_demand(cluster) if slower or gpus > _gpus_when_empty(cluster, demand) else demand
+    return fair_demand(cluster) if slower or gpus > sum(_room_when_empty(cluster, demand)) else demand

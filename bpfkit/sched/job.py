@@ -24,6 +24,8 @@ class Job:
     # What the owner asked for. A job that states either gets just that under every allocation.
     cores_per_gpu: float | None = None
     memory_gb_per_gpu: float | None = None
+    # The GPUs that it must have on each of its servers, in order. Empty if any division will do.
+    split: tuple[int, ...] = ()
     preemptible: bool = True
     priority: int = 0
     user: str = ""

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from bpfkit.sched.capacity import Capacity, Grant, Share
-from bpfkit.sched.demand import Demand, gpus_fed
+from bpfkit.sched.demand import Demand, fit_split, gpus_fed
 from bpfkit.sched.job import Job
 
 # Where a job goes: pairs of a server's index and a number of GPUs.
@@ -52,7 +52,10 @@ class Layout:
 
     def place(self, job: Job, demand: Demand) -> bool:
         """Give the job servers, if the placement finds any. Returns whether it did."""
-        spots = self.placement.find(job.gpus, demand, self)
+        if job.split:
+            spots = fit_split(job.split, {server: self.room(server, demand) for server in self.open})
+        else:
+            spots = self.placement.find(job.gpus, demand, self)
         if spots is None:
             return False
         self.give(job, _grant(self.cluster, demand, spots))

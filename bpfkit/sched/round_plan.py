@@ -19,7 +19,7 @@ STARVED_S = 1000 * 3600.0
 SNAPSHOT_EVERY = 8
 
 # Where one job cannot be placed, no other of the same shape can.
-shape_of = attrgetter("gpus", "model", "cores_per_gpu", "memory_gb_per_gpu")
+shape_of = attrgetter("gpus", "split", "model", "cores_per_gpu", "memory_gb_per_gpu")
 
 
 @dataclass(slots=True)

@@ -98,7 +98,9 @@ class Queue:
         return self.until(job_id, "running", lambda job: (job["step"] or 0) > past)
 
     def logs(self, job_id):
-        return "".join(log["text"] for log in self.client.ask("logs", id=job_id)["logs"])
+        return "".join(
+            part["piece"]["text"] for part in self.client.logs(job_id, None, follow=False) if "piece" in part
+        )
 
     def close(self):
         if self.server.poll() is None:

@@ -49,6 +49,7 @@ class RunFolder:
         self.control = f"{self.path}/control"  # what bpfkit tells the job
         self.work = f"{self.path}/work"  # its code
         self.checkpoint = f"{self.path}/checkpoint"
+        self.outbox = f"{self.path}/outbox"  # the checkpoint's new files, for the queue to fetch
         self.started_file = f"{self.path}/started.json"
         self.laid_out_file = f"{self.path}/laid-out"  # as old as the copy of the code
         self.cancelled_file = f"{self.path}/cancelled"

@@ -10,7 +10,7 @@ from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import FOR_LAUNCHER
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.files import Manifest
+    from bpfkit.protocol.files import CheckpointListing, Manifest
     from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
     from bpfkit.protocol.jobs import InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
 
@@ -38,7 +38,7 @@ class HostJob(NamedTuple):
     sockets_only: bool = False  # also with no limit, so that the runs of a sweep can be compared
     data_adapters_only: bool = False  # the same for RDMA: only the adapters that a limit would cover
     lease_s: float | None = None
-    checkpoint: Manifest | None = None  # files to resume from
+    resumes_from: CheckpointListing | None = None  # whose files have been sent like the code's
     stop_grace_s: float = 30
     for_launcher: LauncherSettings = _NO_SETTINGS
 

@@ -150,12 +150,11 @@ def lay_out_files(launch: Launch, library: dict[str, str]) -> None:
     os.makedirs(folder.out, exist_ok=True)
     os.makedirs(folder.control, exist_ok=True)
     trees.copy_out(folder.host, launch.job.tree or {}, folder.work)
-    trees.copy_out(folder.host, launch.job.checkpoint or {}, folder.checkpoint)
+    checkpoint.restore(folder, launch.job.resumes_from or {})
 
 
 def _write_instructions(folder: RunFolder, document: LaunchDocument) -> None:
     write_file(folder.laid_out_file, "")
     if document["lease"]:
-        checkpoint.stamp(folder)
         write_file(f"{folder.control}/lease", "")
     write_json(folder.launch_file, document)

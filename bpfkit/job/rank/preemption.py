@@ -132,8 +132,10 @@ class Preemption:
             return  # another rank on this disk was first
         for entry in list(claimed.iterdir()):
             target = self._folder / entry.name
-            if target.is_dir():
+            if target.is_dir() and not target.is_symlink():
                 shutil.rmtree(target)
+            elif os.path.lexists(target):
+                target.unlink()
             entry.replace(target)
         write_json(self._folder / POSITION, position)
         claimed.rmdir()

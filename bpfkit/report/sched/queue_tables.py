@@ -87,11 +87,11 @@ def after_cancelling(job: JobView, *, dry_run: bool) -> str:
 
 
 def _state(job: JobView) -> str:
-    return f"{job['state']}, INVALID" if job.get("valid") is False else job["state"]
+    return f"{job['state']}, INVALID" if job["valid"] is False else job["state"]
 
 
 def _notes(job: JobView) -> list[str]:
-    return [*job.get("reasons", []), *job["detail"].splitlines()]
+    return [*job["reasons"], *job["detail"].splitlines()]
 
 
 def _remark(host: HostView) -> str:

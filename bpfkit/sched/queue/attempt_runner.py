@@ -6,14 +6,20 @@ Each phase is stored before it begins and can be entered again, so a new server 
 import logging
 import threading
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
+from bpfkit.config.job import Install
 from bpfkit.config.project import Project
-from bpfkit.errors import BpfkitError
+from bpfkit.errors import BpfkitError, InputError
 from bpfkit.protocol.jobs import JobSpec
 from bpfkit.records import record
+from bpfkit.records.metrics import describe_outcome
+from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Run
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.connections import inventory_of
@@ -39,11 +45,18 @@ _STARTS_AT_ONCE = threading.Semaphore(16)
 class JobLog(Listener):
     """Writes a run's notes to the server's log."""
 
-    def __init__(self, about: str) -> None:
+    def __init__(self, about: str, secrets: Sequence[str] = ()) -> None:
         self._about = about
+        self._secrets = secrets
 
     def note(self, text: str) -> None:
-        log.info("%s: %s", self._about, text)
+        log.info("%s: %s", self._about, self.without_secrets(text))
+
+    def without_secrets(self, text: str) -> str:
+        """Hide the job's secrets in a message, which may quote its command or its output."""
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        return text
 
 
 class AttemptOwner(Protocol):
@@ -67,7 +80,10 @@ class AttemptRunner:
         self.attempt = entry.attempts[-1]
         self.terms = Terms(self.attempt.lease_s)
         self.path = queue.folder.runs / self.attempt.run
-        self.listener = JobLog(f"job {entry.id}")
+        secrets = []
+        with suppress(InputError):  # the start says so
+            secrets = queue.store.whole_submission(entry.id).secret_values()
+        self.listener = JobLog(f"job {entry.id}", secrets)
         self._is_hopeless = False  # the start failed for a reason that will not go away
 
     def begin(self) -> None:
@@ -101,30 +117,40 @@ class AttemptRunner:
         for seat in attempt.seats:
             allocation[seat.host] = queue.pool.machines[seat.host].allocation(seat)
             allocation[seat.host]["stop_grace_s"] = self.terms.stop_grace_s
-        inputs = QueuedInputs(entry, queue.snapshots, allocation)
+        submission = queue.store.whole_submission(entry.id)
+        submission.check_runtime(queue.pool.runtimes(attempt.hosts))  # a host may have joined since
+        views = checkpoints.views_of(self._resumed_run(), len(attempt.hosts))
+        by_host: dict[str, JobSpec] = {
+            name: {**allocation[name], "resumes_from": checkpoints.listing(view)}
+            for name, view in zip(attempt.hosts, views, strict=True)
+        }
+        inputs = QueuedInputs(entry, submission, queue.snapshots, by_host)
         digest = inputs.tree.digest if inputs.tree else None
-        origin = entry.submission.origin
+        origin = submission.origin
         options = StartOptions(
             run_id=attempt.run,
             lease_s=attempt.lease_s,
             install=inputs.install is not None,
-            checkpoint=self._earlier_checkpoint(),
             code={"folder": origin.folder, "digest": digest, "commit": origin.commit, "dirty": origin.dirty},
             context={"queue": {"job": entry.id, "user": entry.user, "allocation": allocation}},
         )
-        project = Project(job=entry.submission.job, runs_dir=queue.folder.runs, folder=queue.folder.path)
-        with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts) as cluster:
-            start = Start(cluster, project, options, self.listener, inputs)
-            start.go()
+        packages = submission.packages
+        install = packages and Install(
+            pip=packages.pip, requirements=packages.requirements_path, shell=packages.shell
+        )
+        job = replace(submission.job, timeout_s=entry.time_left_s, install=install)
+        project = Project(job=job, runs_dir=queue.folder.runs, folder=queue.folder.path)
+        with _STARTS_AT_ONCE, queue.pool.cluster(attempt.hosts, submission.interface) as cluster:
+            checkpoints.send(cluster, views, self.listener)
+            Start(cluster, project, options, self.listener, inputs).go()
             self._mark_started()
-            if start.checkpoint:
-                checkpoints.drop_spare_copies(cluster, start.checkpoint)
+            checkpoints.drop_spare_copies(cluster, views)
 
     def _start_failed(self, error: Exception) -> None:
         if not isinstance(error, BpfkitError | OSError):
             log.error("job %d: a fault in bpfkit", self.entry.id, exc_info=error)
         with self.queue.changed:
-            self.attempt.detail = f"it could not start: {error}"
+            self.attempt.detail = self.listener.without_secrets(f"it could not start: {error}")
             self._is_hopeless = is_hopeless(self.entry, error)
             for name in self.attempt.hosts:
                 self.queue.pool.doubt(name)
@@ -158,7 +184,7 @@ class AttemptRunner:
         stopped = False
         while lease.unsettled:
             stopped = stopped or (self._must_be_stopped() and not lease.is_broken)
-            if stopped or lease.is_broken or not started_everywhere:
+            if stopped or lease.is_broken or lease.is_at_target or not started_everywhere:
                 lease.end_job()
             else:
                 lease.renew(preempt=self.attempt.asked_to_stop is not None)
@@ -201,7 +227,7 @@ class AttemptRunner:
         """Record how the attempt ended, which frees its seats for other jobs."""
         with self.queue.changing(self.entry):
             self.attempt.ending = end.ending
-            self.attempt.detail = end.detail
+            self.attempt.detail = self.listener.without_secrets(end.detail)
             self.attempt.exit_code = end.exit_code
             self.attempt.phase = "collecting"
             self.attempt.released = time.time()
@@ -211,7 +237,14 @@ class AttemptRunner:
         reachable = cluster.without(self.attempt.silent)
         record_result(reachable, run, self.listener)
         with self.queue.changed:
-            self.attempt.invalid_because = tuple(run.result["reasons"])
+            self.attempt.invalid_because = tuple(map(self.listener.without_secrets, run.result["reasons"]))
+            # As for `run`: with a target the time limit is a finding, and ranks fail once others are done.
+            if self.attempt.ending == "failed" and run.is_final and run.result["state"] == "finished":
+                self.attempt.ending, self.attempt.exit_code = "finished", 0
+                self.attempt.detail = ""
+            outcome = describe_outcome(run.record["job"]["until"], run.result)
+            if outcome and self.attempt.ending == "finished":
+                self.attempt.note(outcome)
         if may_have_saved(self.attempt) and not self._save_checkpoint(cluster, run):
             return  # the hosts keep it, for its owner to fetch by hand
         try:
@@ -234,7 +267,7 @@ class AttemptRunner:
         deadline = time.monotonic() + self.terms.lease_s
         while True:
             try:
-                saved = checkpoints.fetch_checkpoint(cluster, run, self._earlier_checkpoint(), self.listener)
+                kept = checkpoints.fetch_checkpoint(cluster, run, self._resumed_run(), self.listener)
                 break
             except (BpfkitError, OSError) as error:
                 if time.monotonic() > deadline:
@@ -242,9 +275,10 @@ class AttemptRunner:
                     return False
                 time.sleep(_AGAIN_AFTER_S)
         with self.queue.changing(self.entry):
-            self.attempt.saved = saved
+            self.attempt.saved = kept > 0
+            self.attempt.saved_by_host = kept > 1
         return True
 
-    def _earlier_checkpoint(self) -> Path | None:
+    def _resumed_run(self) -> Path | None:
         saved = self.entry.last_saved
-        return self.queue.folder.runs / saved.run / checkpoints.CHECKPOINT if saved else None
+        return self.queue.folder.runs / saved.run if saved else None

@@ -23,14 +23,16 @@ from bpfkit.sched.queue.submission import (
     Packages,
     StoredProfiler,
     Submission,
-    refused_keys,
+    why_refused,
 )
 
 if TYPE_CHECKING:
     from bpfkit.config.project import Project
     from bpfkit.runs.workdir import Tree
 
-_DECIDED_BY_THE_QUEUE = ("runtime", "gpus", "nproc", "cpus", "memory", "port")
+# Each key of bpfkit.yml travels with the job, or is no setting of a job, or else is refused.
+_TRAVELLING = (*(setting.key for setting in CARRIED), "install", "workdir", "interface")
+_FOR_OTHER_COMMANDS = ("hosts", "limit", "connection", "runs", "sweep")
 _ASK_EVERY_S = 0.5
 
 
@@ -66,18 +68,9 @@ class Client:
 
     def logs(self, job_id: int, rank: int | None, *, follow: bool) -> Iterator[messages.LogsPart]:
         """Yield a job's logs in pieces. With `follow`, go on until the job has ended."""
-        with self._sent(msgspec.to_builtins(messages.StreamLogsRequest(job_id, rank, follow))) as (_, stream):
-            try:
-                part = _read_reply(stream)
-            except InputError:  # also from a server of an earlier release, which sends only whole logs
-                if follow:
-                    raise
-                whole = cast(messages.LogsReply, self._exchange(messages.LogsRequest(job_id, rank)))
-                yield from (messages.LogsPart(piece=log) for log in whole["logs"])
-                return
-            while "logs" not in part:
+        with self._sent(msgspec.to_builtins(messages.LogsRequest(job_id, rank, follow))) as (_, stream):
+            while part := _read_reply(stream):
                 yield cast(messages.LogsPart, part)
-                part = _read_reply(stream)
 
     def history(self) -> JobTrace:
         reply = cast(messages.HistoryReply, self._exchange(messages.HistoryRequest()))
@@ -169,15 +162,14 @@ def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) 
     from bpfkit.sched.queue import snapshot
 
     job = project.job
-    for key, why in refused_keys(job).items():
-        place = project.places.get(key, key)
-        raise InputError(f"{place}: a queued job cannot have this, as {why}. Remove it, or use `bpfkit run`")
+    _refuse_what_cannot_travel(project)
     install = install or job.install is not None
     # Code is sent even to a queue on this machine, where `bpfkit run` would use it in place.
     inputs = JobInputs(project, (Host(name="queue"),), install=install)
     folder = inputs.folder
     submission = Submission(
-        job=Job(**{field: getattr(job, field) for field in CARRIED}),
+        job=Job(**{setting.field: getattr(job, setting.field) for setting in CARRIED}),
+        interface=project.interface,
         profiler=msgspec.convert(inputs.profiler, StoredProfiler | None),
         packages=msgspec.convert(inputs.install, Packages | None) if install else None,
         origin=CodeOrigin(str(folder), **provenance.git_state(folder, project.runs_dir)),
@@ -186,9 +178,20 @@ def pack(project: Project, queue_folder: Path, *, install: bool, **wishes: Any) 
     files = _code_files(inputs.tree, queue_folder) if inputs.tree else None
     contents = [(folder / name, size) for name, size in snapshot.contents(files or {}).values()]
     notes = []
-    if ignored := [key for key in _DECIDED_BY_THE_QUEUE if key in project.places]:
-        notes.append(f"{project.path}: left out {', '.join(ignored)}, which the queue decides")
+    if ignored := [key for key in _FOR_OTHER_COMMANDS if key in project.places]:
+        notes.append(f"{project.path}: left out {', '.join(ignored)}, which only other commands read")
     return Parcel(submission, files, contents, notes)
+
+
+def _refuse_what_cannot_travel(project: Project) -> None:
+    unlimited = [key for key, wish in project.job.wishes.items() if not wish]
+    allowed = {"format", *_TRAVELLING, *_FOR_OTHER_COMMANDS, *unlimited}
+    for key, place in project.places.items():
+        if key.partition(".")[0] not in allowed:
+            raise InputError(
+                f"{place}: a queued job cannot have this, as {why_refused(key)}. "
+                "Remove it, or use `bpfkit run`"
+            )
 
 
 def _code_files(tree: Tree, queue_folder: Path) -> dict[str, CodeFile]:

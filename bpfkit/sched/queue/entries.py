@@ -50,6 +50,7 @@ class JobAttempt(Struct, kw_only=True):
     detail: str = ""
     # Whether it left a checkpoint, so that its work counts.
     saved: bool = False
+    saved_by_host: bool = False  # each host has a checkpoint of its own
     # Why its run is not valid. None until the run has been judged.
     invalid_because: tuple[str, ...] | None = None
 
@@ -79,7 +80,7 @@ class QueueEntry(Struct, kw_only=True):
     uid: int
     user: str
     submitted: float
-    submission: Submission
+    submission: Submission  # without its secrets. `Store.whole_submission` has those
     code: str | None = None  # the name of its snapshot
     attempts: list[JobAttempt] = []
     not_before: float = 0.0  # after a start that failed
@@ -109,6 +110,18 @@ class QueueEntry(Struct, kw_only=True):
         """The step at which the job's next attempt will begin."""
         saved = self.last_saved
         return (saved.step or 0) if saved and saved.has_hook else 0
+
+    @property
+    def split(self) -> tuple[int, ...]:
+        """The GPUs on each host, if the job must resume on hosts that are divided as its last were."""
+        saved = self.last_saved
+        return tuple(len(seat.slots) for seat in saved.seats) if saved and saved.saved_by_host else ()
+
+    @property
+    def time_left_s(self) -> float | None:
+        """What the attempts so far have left of the job's time limit."""
+        limit_s = self.submission.job.timeout_s
+        return None if limit_s is None else round(limit_s - sum(past.ran_s for past in self.attempts), 3)
 
     @property
     def step(self) -> int | None:

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from bpfkit.common.format import counted, format_cores
 from bpfkit.common.spelling import suggestion
 from bpfkit.errors import BpfkitError, InputError
+from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.sched.demand import can_ever_run
 from bpfkit.sched.queue import history, messages, snapshot, views
 from bpfkit.sched.queue.entries import QueueEntry
@@ -17,6 +18,7 @@ from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.planner import capacity_of
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Standing
+from bpfkit.sched.queue.submission import Submission
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +49,7 @@ def answer(queue: Scheduler, caller: Caller, request: messages.AnyRequest) -> me
         case messages.CancelRequest():
             return _cancel(queue, caller, request)
         case messages.LogsRequest():
-            return _logs(queue, request)
-        case messages.StreamLogsRequest():
-            return _stream_logs(queue, caller, request)
+            return _logs(queue, caller, request)
         case messages.HistoryRequest():
             return _history(queue)
         case messages.JoinRequest():
@@ -62,19 +62,23 @@ def _submit(queue: Scheduler, caller: Caller, request: messages.SubmitRequest) -
     submission = request.submission
     submission.check()
     snapshot.check(request.files or {})
-    entry = QueueEntry(uid=caller.uid, user=caller.user, submitted=time.time(), submission=submission)
+    shown = submission.without_secrets()
+    entry = QueueEntry(uid=caller.uid, user=caller.user, submitted=time.time(), submission=shown)
     with queue.changed:
+        runtimes = queue.pool.runtimes(queue.pool.machines)
+        submission.check_runtime(runtimes)
         if not caller.is_operator:
-            runtimes = (machine.runtime for machine in queue.pool.machines.values())
-            submission.check_for_guest(installs_as_root=any(one.installs_as_root for one in runtimes))
+            submission.check_for_guest(
+                installs_as_root=any(RUNTIMES[name].installs_as_root for name in runtimes)
+            )
         _check_fits(queue, entry)
         if request.dry_run:
             return {**views.job(queue, entry), "id": None}
     if request.files is None:
-        return _enter(queue, entry)
+        return _enter(queue, entry, submission)
     with queue.snapshots.receive(request.files, caller.ask_for_files()) as draft, queue.changed:
         entry.code = queue.snapshots.keep(draft)
-        return _enter(queue, entry)
+        return _enter(queue, entry, submission)
 
 
 def _ls(queue: Scheduler, request: messages.LsRequest) -> messages.LsReply:
@@ -103,31 +107,12 @@ def _cancel(queue: Scheduler, caller: Caller, request: messages.CancelRequest) -
         return {"jobs": [views.job(queue, entry) for entry in entries]}
 
 
-def _logs(queue: Scheduler, request: messages.LogsRequest) -> messages.LogsReply:
-    """Answer a client of an earlier release, which takes each log whole."""
+def _logs(queue: Scheduler, caller: Caller, request: messages.LogsRequest) -> messages.LogsPart:
     with queue.changed:
         [entry] = _find(queue, [request.id])
-    texts: dict[tuple[str, str, str], list[str]] = {}
-
-    def gather(part: messages.LogsPart) -> None:
-        if piece := part.get("piece"):
-            texts.setdefault((piece["run"], piece["host"], piece["file"]), []).append(piece["text"])
-
-    JobLogs(queue, request.rank, gather).send_all(entry)
-    logs: list[messages.LogView] = [
-        {"run": run, "host": host, "file": file, "text": "".join(text)}
-        for (run, host, file), text in sorted(texts.items())
-    ]
-    return {"logs": logs}
-
-
-def _stream_logs(queue: Scheduler, caller: Caller, request: messages.StreamLogsRequest) -> messages.LogsReply:
-    with queue.changed:
-        [entry] = _find(queue, [request.id])
-    JobLogs(queue, request.rank, caller.send, lambda: request.follow and caller.is_listening()).send_all(
-        entry
-    )
-    return {"logs": []}
+    logs = JobLogs(queue, request.rank, caller.send, lambda: request.follow and caller.is_listening())
+    logs.send_all(entry)
+    return {}
 
 
 def _history(queue: Scheduler) -> messages.HistoryReply:
@@ -164,10 +149,10 @@ def _hosts_named(queue: Scheduler, names: Collection[str]) -> messages.HostsRepl
     return {"hosts": [host for host in views.hosts(queue) if host["host"] in names]}
 
 
-def _enter(queue: Scheduler, entry: QueueEntry) -> messages.SubmitReply:
+def _enter(queue: Scheduler, entry: QueueEntry, whole: Submission) -> messages.SubmitReply:
     with queue.changed:
         entry.submitted = time.time()
-        queue.add(entry)
+        queue.add(entry, whole)
         return {**views.job(queue, entry)}
 
 

@@ -14,6 +14,7 @@ from bpfkit.host.jobs.stop import stop_job
 from bpfkit.host.queue_ops import settle_start, tend_job
 from bpfkit.protocol.jobs import JobState, RunRequest, Started, StopRequest
 from bpfkit.protocol.queue import TendRequest
+from bpfkit.records.metrics import host_at_target
 from bpfkit.remote.cluster import Cluster
 from bpfkit.remote.replies import Replies
 from bpfkit.runs.follow import PATIENCE_AFTER_FAILURE_S
@@ -82,6 +83,10 @@ class Lease:
         """Whether a part of the job is gone, so that the rest would wait for it in vain."""
         gone = (state["state"] == "absent" or state["exit_code"] for state in self.states.values())
         return bool(self.lost) or any(gone) or any(state["failure"] for state in self.states.values())
+
+    @property
+    def is_at_target(self) -> bool:
+        return host_at_target(self.states) is not None
 
     def settle_start(self) -> bool:
         """Find out whether the job has started on all hosts. Where it has not, it no longer can."""

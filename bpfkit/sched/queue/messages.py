@@ -1,7 +1,7 @@
 """The requests that a client sends to the queue's server, and the replies that it gets.
 
-A client and a server may be of different releases, so a name here is never changed. Requests are Structs,
-because the server checks them. Replies are TypedDicts, because `--json` prints them as they came.
+Requests are Structs, because the server checks them. Replies are TypedDicts, because `--json` prints them as
+they came.
 """
 
 from typing import Annotated, Literal, NotRequired, TypedDict
@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 from bpfkit.sched.queue.entries import Ending, JobState
 from bpfkit.sched.queue.submission import CodeFile, Submission
 
-VERSION = 1
+# Each request carries this, and a server refuses any other. Raise it when a message changes.
+VERSION = 2
 
 JobId = Annotated[int, Meta(ge=0, lt=1 << 62)]
 HostState = Literal["up", "down", "drained"]
@@ -38,12 +39,7 @@ class CancelRequest(ClientRequest, tag="cancel"):
 
 
 class LogsRequest(ClientRequest, tag="logs"):
-    id: JobId
-    rank: int | None = None
-
-
-class StreamLogsRequest(ClientRequest, tag="stream_logs"):
-    """The logs come as `LogsPart`s, and a `LogsReply` with none ends them."""
+    """The logs come as `LogsPart`s, and an empty one ends them."""
 
     id: JobId
     rank: int | None = None
@@ -66,14 +62,7 @@ class DrainRequest(ClientRequest, tag="drain"):
 
 
 AnyRequest = (
-    SubmitRequest
-    | LsRequest
-    | CancelRequest
-    | LogsRequest
-    | StreamLogsRequest
-    | HistoryRequest
-    | JoinRequest
-    | DrainRequest
+    SubmitRequest | LsRequest | CancelRequest | LogsRequest | HistoryRequest | JoinRequest | DrainRequest
 )
 
 
@@ -108,9 +97,9 @@ class _JobFacts(TypedDict):
     jct_s: float | None
     run_s: float
     exit_code: int | None
-    # Of a job that has finished: whether its last run is valid, and why not. Older servers give neither.
-    valid: NotRequired[bool | None]
-    reasons: NotRequired[list[str]]
+    # Of a job that has finished: whether its last run is valid, and why not.
+    valid: bool | None
+    reasons: list[str]
     detail: str
     hosts: list[SeatView]
     runs: list[RunView]
@@ -163,10 +152,6 @@ class CancelReply(TypedDict):
     jobs: list[JobView]
 
 
-class LogsReply(TypedDict):
-    logs: list[LogView]
-
-
 class LogsPart(TypedDict, total=False):
     piece: LogView
     note: str
@@ -193,4 +178,4 @@ class ErrorReply(TypedDict):
     bad_input: bool
 
 
-AnyReply = SubmitReply | LsReply | CancelReply | LogsReply | HistoryReply | HostsReply | ErrorReply
+AnyReply = SubmitReply | LsReply | CancelReply | LogsPart | HistoryReply | HostsReply | ErrorReply

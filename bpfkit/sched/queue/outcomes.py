@@ -6,12 +6,14 @@ from typing import NamedTuple
 from bpfkit.common.excerpt import excerpt
 from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import JobState
+from bpfkit.records.metrics import host_at_target
 from bpfkit.records.results import describe_failure, first_failure
 from bpfkit.sched.queue.entries import Ending, JobAttempt, Outcome, QueueEntry
 
 # So many in a row, with no checkpoint gained, and the job itself is the likely cause.
 MOST_ABORTED = 3
 MOST_INTERRUPTED = 10
+OUT_OF_TIME = "it has used up its time limit"
 _RETRY_AFTER_S = 5.0
 _LAST_LINES = 5
 _NO_FAULT_OF_THE_JOB = {
@@ -36,10 +38,12 @@ def judge(
     `stopped` tells that the queue ended the job to make room.
     """
     reasons = {host: _reason(state) for host, state in states.items()}
-    if not lost and set(reasons.values()) == {"finished"}:
+    if host_at_target(states) or (not lost and set(reasons.values()) == {"finished"}):
         return AttemptEnd("finished", exit_code=0)
     if cancelled:
         return AttemptEnd("cancelled")
+    if timed_out := [state for state in states.values() if state["timed_out"]]:
+        return AttemptEnd("failed", OUT_OF_TIME, timed_out[0]["exit_code"])
     if lost:
         return AttemptEnd("interrupted", f"{', '.join(lost)} did not answer, and its lease lapsed")
     # Before any failure: when one host's ranks end, the other hosts' ranks fail.
@@ -70,7 +74,11 @@ def outcome_of(entry: QueueEntry) -> Outcome | None:
     gives_up = (
         _in_a_row(entry, "aborted") >= MOST_ABORTED or _in_a_row(entry, "interrupted") >= MOST_INTERRUPTED
     )
-    return "failed" if gives_up else None
+    return "failed" if gives_up or is_out_of_time(entry) else None
+
+
+def is_out_of_time(entry: QueueEntry) -> bool:
+    return entry.time_left_s is not None and entry.time_left_s <= 0
 
 
 def is_hopeless(entry: QueueEntry, error: Exception) -> bool:

@@ -96,6 +96,7 @@ class Planner:
             model=self.models.get(wish.model or ""),
             cores_per_gpu=wish.cores_per_gpu,
             memory_gb_per_gpu=wish.memory_gb_per_gpu,
+            split=entry.split,
             preemptible=can_be_preempted(entry, now) if holds else could_resume,
             priority=wish.priority,
             user=entry.user,

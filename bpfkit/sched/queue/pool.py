@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 import msgspec
@@ -97,9 +97,16 @@ class Pool:
             elif name in self.machines:
                 self.machines[name].standing = standing
 
-    def cluster(self, names: Sequence[str]) -> Cluster:
+    def cluster(self, names: Sequence[str], interface: str | None = None) -> Cluster:
         """Make a cluster of these hosts with sessions of its own, for one thread."""
-        return Cluster(self.inventory(names))
+        inventory = self.inventory(names)
+        hosts = (
+            msgspec.structs.replace(host, interface=interface or host.interface) for host in inventory.hosts
+        )
+        return Cluster(msgspec.structs.replace(inventory, hosts=tuple(hosts)))
+
+    def runtimes(self, names: Iterable[str]) -> set[str]:
+        return {self.machines[name].runtime.name for name in names}
 
     def inventory(self, names: Sequence[str]) -> Inventory:
         hosts = (self.machines[name].host for name in names if name in self.machines)

@@ -7,11 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
-
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.records import record
-from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Run
 from bpfkit.sched.queue import checkpoints, leftovers, outcomes
 from bpfkit.sched.queue.attempt_runner import AttemptRunner, JobLog
@@ -20,6 +17,7 @@ from bpfkit.sched.queue.planner import Assignment, Planner, seats_by_host
 from bpfkit.sched.queue.pool import Directory, Pool, in_background
 from bpfkit.sched.queue.snapshot import Snapshots
 from bpfkit.sched.queue.store import Folder, Store
+from bpfkit.sched.queue.submission import Submission
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +69,8 @@ class Scheduler:
             self.store.save(entry)
             self.changed.notify()
 
-    def add(self, entry: QueueEntry) -> None:
-        self.store.add(entry)
+    def add(self, entry: QueueEntry, whole: Submission) -> None:
+        self.store.add(entry, whole)
         self.entries[entry.id] = entry
         self._epoch = self._epoch or entry.submitted
         log.info("job %d: submitted by %s", entry.id, entry.user)
@@ -93,7 +91,8 @@ class Scheduler:
             self._end_if_done(entry)
             outdated = outcomes.outdated_checkpoints(entry)
         for run in outdated:
-            shutil.rmtree(self.folder.runs / run / checkpoints.CHECKPOINT, ignore_errors=True)
+            for folder in checkpoints.folders_of(self.folder.runs / run):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def slots_held(self, host: str) -> set[int]:
         return {slot for seat in seats_by_host(self.entries.values())[host] for slot in seat.slots}
@@ -145,9 +144,11 @@ class Scheduler:
         in_background(AttemptRunner(self, entry).begin)
 
     def _end_if_done(self, entry: QueueEntry) -> None:
-        """End the job if it is to have no further attempt, and erase its variables and its code."""
+        """End the job if it is to have no further attempt, and erase its secrets and its code."""
         last = entry.attempts[-1] if entry.attempts else None
         entry.outcome = outcomes.outcome_of(entry)
+        if last and entry.outcome == "failed" and outcomes.is_out_of_time(entry):
+            last.note(outcomes.OUT_OF_TIME)
         news = entry.outcome or f"{last and last.ending}, and back in line"
         if last and last.detail:
             news += f": {last.detail.splitlines()[0]}"
@@ -155,9 +156,6 @@ class Scheduler:
         if entry.outcome is None:
             return
         entry.ended = last.released if last and last.ending == entry.outcome else time.time()
-        job = entry.submission.job
-        job = msgspec.structs.replace(job, env=dict.fromkeys(job.env, HIDDEN))
-        entry.submission = msgspec.structs.replace(entry.submission, job=job)
         self.store.save(entry)
         self.entries.pop(entry.id, None)
         if entry.code and all(other.code != entry.code for other in self.entries.values()):

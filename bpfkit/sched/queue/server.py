@@ -27,7 +27,6 @@ from bpfkit.sched.queue.planner import Planner
 from bpfkit.sched.queue.pool import Directory, in_background, survey_once
 from bpfkit.sched.queue.scheduler import Scheduler
 from bpfkit.sched.queue.store import Folder, share
-from bpfkit.sched.queue.submission import refuse_conditions_in
 from bpfkit.sched.readers.sensitivity import known_models
 from bpfkit.sched.rules import Rules
 
@@ -159,15 +158,14 @@ def _answer(connection: socket.socket, stream: IO[bytes], queue: Scheduler) -> m
     message = sockets.read(stream, sockets.MOST_REQUEST_BYTES)
     if (version := message.pop("version", None)) != messages.VERSION:
         raise BpfkitError(
-            f"the client speaks version {version} and the queue {messages.VERSION}; use the same bpfkit"
+            f"the client speaks version {version} and the queue {messages.VERSION}; "
+            "use the same release of bpfkit for both, and serve the queue again after an upgrade"
         )
     try:
         request: messages.AnyRequest = msgspec.convert(message, messages.AnyRequest)
     except msgspec.ValidationError as error:
         raise InputError(f"the queue refused the request: {error}") from None
-    if isinstance(request, messages.SubmitRequest):
-        refuse_conditions_in(message["submission"])
-    if isinstance(request, messages.StreamLogsRequest):
+    if isinstance(request, messages.LogsRequest):
         connection.settimeout(None)  # the reader may be a pager
     send, is_listening = partial(sockets.send, connection), partial(sockets.is_open, connection)
     return handlers.answer(queue, Caller(uid, user_name(uid), ask_for_files, send, is_listening), request)

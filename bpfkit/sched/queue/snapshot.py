@@ -26,7 +26,7 @@ from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.job_spec import runtime_of
 from bpfkit.runs.workdir import MOST_BYTES, MOST_FILES, Tree
 from bpfkit.sched.queue.entries import QueueEntry
-from bpfkit.sched.queue.submission import CodeFile
+from bpfkit.sched.queue.submission import CodeFile, Submission
 from bpfkit.storage import write_atomically
 
 _LISTING = "files.json"
@@ -115,16 +115,18 @@ def _stored_tree(folder: Path) -> Tree:
 
 
 class QueuedInputs(JobInputs):
-    """What the client read at submission, and each host's part of the allocation. Reads no project."""
+    """What the client read at submission, and each host's allocation and checkpoint. Reads no project."""
 
-    def __init__(self, entry: QueueEntry, snapshots: Snapshots, allocation: Mapping[str, JobSpec]) -> None:
+    def __init__(
+        self, entry: QueueEntry, submission: Submission, snapshots: Snapshots, by_host: Mapping[str, JobSpec]
+    ) -> None:
         self.folder = snapshots.folder
         self.tree = _stored_tree(snapshots.folder / entry.code) if entry.code else None
-        self.profiler = msgspec.to_builtins(entry.submission.profiler)
-        self.install = msgspec.to_builtins(entry.submission.packages)
+        self.profiler = msgspec.to_builtins(submission.profiler)
+        self.install = msgspec.to_builtins(submission.packages)
         # An install is shared only by one user's jobs that ask for the very same, so none can replace it.
         self.project_id = hashlib.sha256(repr(("queue", entry.uid, self.install)).encode()).hexdigest()[:16]
-        self._allocation = allocation
+        self._by_host = by_host
 
     def for_host(self, job: Job, host: Host) -> JobSpec:
         fields: JobSpec = {
@@ -132,7 +134,7 @@ class QueuedInputs(JobInputs):
             "project": self.project_id,
             "install": self.install,
             "tree": self.tree.entries if self.tree else None,
-            **self._allocation[host.name],
+            **self._by_host[host.name],
         }
         if host.local and not RUNTIMES[runtime_of(job, host)].is_container:
             path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])

@@ -1,4 +1,8 @@
-"""The queue's folder and its database."""
+"""The queue's folder and its database.
+
+No secret enters the database, as SQLite leaves copies of rows in its pages. The whole submission of each
+unfinished job is a file of its own in `secrets/`.
+"""
 
 import json
 import os
@@ -11,11 +15,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from bpfkit.config.job import Job
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.sched.queue.entries import QueueEntry
-from bpfkit.storage import LockHeld, locked
+from bpfkit.sched.queue.submission import Submission
+from bpfkit.storage import LockHeld, locked, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "queue.db"
 _APPLICATION_ID = int.from_bytes(b"bpfq")
 _SCHEMA = f"""
@@ -78,6 +84,7 @@ class Store:
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.path = path
+        self._secrets = path.with_name("secrets")
         self._lock = threading.Lock()
         address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
         with self._explained():
@@ -86,21 +93,42 @@ class Store:
                 self._db.executescript(_SCHEMA)
         if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
             raise InputError(f"{path} is a database, but not a queue's")
-        if self._run("PRAGMA user_version")[0][0] > FORMAT:
+        [(stored_format,)] = self._run("PRAGMA user_version")
+        if stored_format > FORMAT:
             raise InputError(f"{path} was written by a newer bpfkit; upgrade to open it")
-        self._run("PRAGMA secure_delete = ON")  # a job's variables are erased when it ends
+        self._is_old = stored_format < FORMAT
+        if not read_only:
+            self._secrets.mkdir(0o700, exist_ok=True)
+            if self._is_old:
+                self._upgrade()
+            for spare in set(self._secrets.iterdir()) - {
+                self._secrets_of(one.id) for one in self.unfinished()
+            }:
+                spare.unlink()  # a crash has left it
 
     def close(self) -> None:
         self._db.close()
 
-    def add(self, entry: QueueEntry) -> None:
+    def add(self, entry: QueueEntry, whole: Submission) -> None:
         """Store a new entry, and give it an id that no other job has ever had."""
-        with self._lock, self._explained():
+        with self._lock, self._explained(), self._db:
+            self._db.execute("BEGIN")
             entry.id = self._db.execute("INSERT INTO jobs (record) VALUES (?)", [_text(entry)]).lastrowid or 0
+            write_atomically(self._secrets_of(entry.id), _text(whole))
 
     def save(self, entry: QueueEntry) -> None:
+        """Store a change. The secrets of a job that has ended are deleted."""
         values = entry.outcome, entry.ended, _text(entry), entry.id
         self._run("UPDATE jobs SET outcome = ?, ended = ?, record = ? WHERE id = ?", *values)
+        if entry.outcome:
+            self._secrets_of(entry.id).unlink(missing_ok=True)
+
+    def whole_submission(self, job_id: int) -> Submission:
+        file = self._secrets_of(job_id)
+        try:
+            return msgspec.convert(json.loads(file.read_bytes()), Submission)
+        except (FileNotFoundError, ValueError, msgspec.ValidationError):
+            raise InputError(f"{file} is missing or damaged; submit the job again") from None
 
     def unfinished(self) -> list[QueueEntry]:
         return self._entries("WHERE ended IS NULL ORDER BY id")
@@ -133,12 +161,33 @@ class Store:
     def drop_leftover(self, host: str, run: str) -> None:
         self._run("DELETE FROM leftovers WHERE host = ? AND run = ?", host, run)
 
+    def _secrets_of(self, job_id: int) -> Path:
+        return self._secrets / f"{job_id}.json"
+
+    def _upgrade(self) -> None:
+        """Move the secrets out of a database of format 1. After a crash, this can be done again."""
+        for entry in self.everything():
+            whole = entry.submission
+            if not entry.outcome and not self._secrets_of(entry.id).exists():
+                write_atomically(self._secrets_of(entry.id), _text(whole))
+            entry.submission = whole.without_secrets()
+            self.save(entry)
+        self._run("VACUUM")
+        self._run(f"PRAGMA user_version = {FORMAT}")
+        self._is_old = False
+
     def _entries(self, clauses: str, *values: object) -> list[QueueEntry]:
         entries = []
         for job_id, text in self._run(f"SELECT id, record FROM jobs {clauses}", *values):
             try:
-                entries.append(msgspec.convert({**json.loads(text), "id": job_id}, QueueEntry))
-            except (ValueError, TypeError, msgspec.ValidationError) as error:
+                stored = {**json.loads(text), "id": job_id}
+                if self._is_old:  # a job had a key for each condition, which was always empty
+                    job = stored["submission"]["job"]
+                    stored["submission"]["job"] = {
+                        key: job[key] for key in job if key in Job.__struct_fields__
+                    }
+                entries.append(msgspec.convert(stored, QueueEntry))
+            except (ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
                 raise InputError(f"{self.path}: the record of job {job_id} is damaged ({error})") from None
         return entries
 
@@ -154,5 +203,5 @@ class Store:
             raise BpfkitError(f"{self.path}: {error}") from None
 
 
-def _text(entry: QueueEntry) -> str:
-    return json.dumps(msgspec.to_builtins(entry))  # msgspec's own JSON refuses a command that is not UTF-8
+def _text(value: QueueEntry | Submission) -> str:
+    return json.dumps(msgspec.to_builtins(value))  # msgspec's own JSON refuses a command that is not UTF-8

@@ -2,7 +2,6 @@
 
 import time
 
-from bpfkit.records.redaction import without_secrets
 from bpfkit.sched.queue.entries import JobAttempt, QueueEntry, Seat
 from bpfkit.sched.queue.machine import Machine
 from bpfkit.sched.queue.messages import HostState, HostView, JobView
@@ -20,7 +19,7 @@ def job(queue: Scheduler, entry: QueueEntry) -> JobView:
         "state": entry.state,
         "name": wish.job.name,
         "user": entry.user,
-        "command": without_secrets(list(wish.job.command)),
+        "command": list(wish.job.command),
         "gpus": wish.gpus,
         "priority": wish.priority,
         "preemptible": wish.restartable or has_hook(entry),
@@ -80,6 +79,9 @@ def _detail(queue: Scheduler, entry: QueueEntry, now: float) -> str:
         usable = sum(machine.server([]).gpus for machine in queue.pool.machines.values() if machine.is_open)
         if usable < entry.submission.gpus:
             return f"too few GPUs are in service ({usable})"
+        if entry.split:
+            parts = " + ".join(map(str, entry.split))
+            return f"each host saved a checkpoint of its own, so it waits for hosts with {parts} free GPUs"
     return last.detail if last else ""
 
 

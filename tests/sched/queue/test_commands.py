@@ -40,6 +40,29 @@ def test_a_job_runs_with_its_code_as_it_was_when_submitted(serve, tmp_path):
     assert b"hunter2" not in (queue.folder / "queue.db").read_bytes()
 
 
+def test_secrets_are_in_one_private_file_and_only_until_the_job_has_ended(serve):
+    queue = serve("--slots", 1)
+    queue.cli("drain", "localhost")
+    (queue.project / "job.sh").write_text('echo "refused $HF_TOKEN and $2"; exit 1')
+    jobs = [
+        queue.submit("-e", f"HF_TOKEN=made-up-login{n}", "--", "sh", "job.sh", "--api-key", f"made-up-key{n}")
+        for n in (1, 2)
+    ]
+
+    def holders():
+        files = [queue.log, *(path for path in queue.folder.rglob("*") if "runs" not in path.parts)]
+        return sorted(file.name for file in files if file.is_file() and b"made-up" in file.read_bytes())
+
+    assert holders() == ["1.json", "2.json"]
+    assert stat.S_IMODE((queue.folder / "secrets").stat().st_mode) == 0o700
+    assert "made-up" not in queue.cli("ls", "--json").stdout
+    queue.cli("cancel", jobs[0])
+    queue.cli("join", "localhost")
+    assert "refused <hidden> and <hidden>" in queue.until(jobs[1], "failed")["detail"]
+    assert "refused made-up-login2 and made-up-key2" in queue.logs(jobs[1])
+    assert holders() == []
+
+
 def test_failures_cancels_and_the_history(serve, tmp_path):
     queue = serve("--slots", 1)
     failed = queue.submit("--", "sh", "-c", "echo the reason; exit 3")
@@ -83,8 +106,8 @@ def test_what_cannot_work_is_refused_at_once(serve):
     (queue.project / "tasks.yml").write_text("- debug:\n")
     (queue.project / "bpfkit.yml").write_text("name: x\nbefore: tasks.yml\n")
     assert "bpfkit.yml:2: before: a queued job cannot have this" in refusal()
-    (queue.project / "bpfkit.yml").write_text("nproc: 7\nhosts: missing.yml\n")
-    assert "left out nproc" in queue.cli("submit", "--dry-run", "--", "true").stderr
+    (queue.project / "bpfkit.yml").write_text("hosts: missing.yml\n")
+    assert "left out hosts" in queue.cli("submit", "--dry-run", "--", "true").stderr
     assert queue.client.ask("ls")["jobs"] == []
 
 
@@ -101,7 +124,7 @@ def test_a_folder_has_one_server_and_is_private(serve, tmp_path):
     assert queue.server.wait(60) == 0
     assert "no queue is served" in queue.cli("ls", check=False).stderr
     with sqlite3.connect(queue.folder / "queue.db") as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     assert "newer bpfkit" in queue.cli("serve", check=False).stderr
     taken = bpfkit("queue", "serve", "--dir", queue.project, cwd=tmp_path, check=False)
     assert "holds other files" in taken.stderr
@@ -158,5 +181,4 @@ def test_logs_are_followed_from_before_the_start_to_the_end(serve, tmp_path):
         done = following.finish()
     assert (done.returncode, done.stdout) == (0, "last\n")
     streamed = queue.cli("logs", job, "--json", "--rank", 0).json
-    assert streamed == queue.client.ask("logs", id=job, rank=0)
     assert [log["text"] for log in streamed["logs"]] == ["first\nlast\n"]

@@ -17,7 +17,7 @@ from bpfkit.sched.job_trace import TraceJob
 from bpfkit.sched.models import MODELS
 from bpfkit.sched.queue import outcomes
 from bpfkit.sched.queue.client import pack
-from bpfkit.sched.queue.entries import JobAttempt, QueueEntry
+from bpfkit.sched.queue.entries import JobAttempt, QueueEntry, Seat
 from bpfkit.sched.queue.machine import GB, Machine, Offer, offer_of
 from bpfkit.sched.queue.planner import Planner, seats_by_host
 from bpfkit.sched.queue.submission import Submission
@@ -165,6 +165,8 @@ def ended(reason, code=0):
         ([ended("failed", 1), ended("stopped", 143)], {"stopped": True}, "preempted"),
         ([ended("failed", 1), ended("preempted")], {}, "failed"),
         ([ended("preempted"), ended("preempted")], {"cancelled": True}, "cancelled"),
+        ([{**ended("stopped", 143), "timed_out": True}], {"lost": ["gpu9"], "stopped": True}, "failed"),
+        ([{**ended("preempted"), "sighting": {"rank": 0, "time": 5.0}}, ended("failed", 1)], {}, "finished"),
     ],
 )
 def test_a_job_is_blamed_only_for_its_own_failures(states, facts, ending):
@@ -193,6 +195,27 @@ def test_the_queue_gives_up_on_a_job_that_never_gets_anywhere(history, outcome):
 
 def attempt_of(**fields):
     return JobAttempt(**{"run": "r", "seats": (), "granted": 0, "lease_s": 9, **fields})
+
+
+@pytest.mark.parametrize(("ran_s", "outcome"), [((4, 5), None), ((4, 6), "failed")])
+def test_a_job_that_has_had_its_time_does_not_go_back_in_line(ran_s, outcome):
+    entry = QueueEntry(uid=0, user="", submitted=0, submission=Submission(job=Job(timeout_s=10)))
+    entry.attempts = [attempt_of(ending="preempted", ran_s=seconds) for seconds in ran_s]
+    assert outcomes.outcome_of(entry) == outcome
+
+
+@pytest.mark.parametrize("allocation", ["fair", "greedy", "tune", "opt"])
+@pytest.mark.parametrize(("sizes", "split"), [((4, 2, 1), [1, 2]), ((4,), None), ((1, 1, 1), None)])
+def test_hosts_with_checkpoints_of_their_own_are_replaced_by_hosts_of_the_same_sizes(
+    allocation, sizes, split
+):
+    pinned, behind = entry_of(1, 0, gpus=3), entry_of(2, 1)
+    seats = (Seat("a", (0,), 1, 1), Seat("b", (0, 1), 1, 1))
+    pinned.attempts = [attempt_of(seats=seats, phase="over", released=1, saved=True, saved_by_host=True)]
+    planner = Planner(make_rules("live", allocation=allocation, backfill=False), MODELS, patience_s=6)
+    decision = planner.decide([pinned, behind], machines_of(*sizes), 2, 0, preempt=True)
+    given = {entry.id: [len(seat.slots) for seat in taken] for entry, _, taken in decision.assignments}
+    assert (given.get(1), given[2]) == (split, [1])
 
 
 @pytest.mark.parametrize(

@@ -51,3 +51,38 @@ def test_the_parts_of_a_checkpoint_follow_their_ranks_from_host_to_host(serve, t
     assert queue.logs(job_id).count("resuming after step") == 2
     stores = [three_hosts.path(host.name, "/var/tmp/bpfkit-0/blobs") for host in three_hosts.hosts]
     eventually(lambda: all(blob.stat().st_size < 1 << 20 for store in stores for blob in store.glob("*")))
+
+
+# Each rank saves a file of the same name, and a link to it.
+SAME_NAME = """
+import os, time
+import bpfkit
+
+rank = os.environ["RANK"]
+
+def save(folder):
+    (folder / "own").mkdir()
+    (folder / "own/shard").write_text(rank)
+    (folder / "latest").symlink_to(folder / "own")
+
+def load(folder):
+    print(f"rank {rank} has the shard of rank", (folder / "latest/shard").read_text())
+
+for step in bpfkit.steps(range(100_000), checkpoint=save, restore=load):
+    time.sleep(0.05)
+"""
+
+
+def test_hosts_that_save_under_one_name_each_get_their_own_file_back(serve, three_hosts):
+    queue = serve("-i", three_hosts.inventory)
+    queue.workspace.write("job.py", SAME_NAME)
+    job_id = queue.submit("--gpus", 2, "--", "python", "job.py")
+    job = queue.until_stepping(job_id)
+    for moves in (1, 2):
+        leaving = job["hosts"][0]["host"]
+        queue.client.ask("drain", hosts=[leaving], now=True)
+        moved = queue.until(job_id, holds=lambda job, moves=moves: len(job["runs"]) > moves)
+        job = queue.until_stepping(job_id, past=moved["step"])
+        queue.client.ask("join", hosts=[leaving])
+    said = re.findall(r"rank (\d) has the shard of rank (\d)", queue.logs(job_id))
+    assert sorted(said) == [("0", "0")] * 2 + [("1", "1")] * 2

@@ -68,12 +68,12 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
     refused = [
         ({"submission": {"job": {**job, "before": "tasks.yml"}}}, "Ansible tasks"),
         ({"submission": {"job": {**job, "after": "tasks.yml"}}}, "Ansible tasks"),
-        ({"submission": {"job": {**job, "bandwidth_bps": 10**6}}}, "needs root"),
-        ({"submission": {"job": {**job, "bandwidth_by_host": {"a": 10**6}}}}, "needs root"),
+        ({"submission": {"job": {**job, "bandwidth_bps": 10**6}}}, "unknown field `bandwidth_bps`"),
+        ({"submission": {"job": {**job, "timeout_s": -1}}}, "not a time limit"),
         ({"submission": {"job": {**job, "wishes": {"gpu_clock": {"common": 900}}}}}, "needs root"),
         ({"submission": {"job": {**job, "workdir": str(tmp_path)}}}, "cannot carry `workdir`"),
         ({"submission": {"job": {**job, "install": {"requirements": "r.txt"}}}}, "cannot carry `install`"),
-        ({"submission": {"job": {**job, "runtime": "process"}}}, "cannot carry `runtime`"),
+        ({"submission": {"job": {**job, "runtime": "docker"}}}, "the queue uses process"),
         ({"submission": {"job": {**job, "image": "--help"}}}, "not an image"),
         ({"submission": {"job": {**job, "env": {"A B": ""}}}}, "not a variable"),
         ({"submission": {"job": {"command": []}}}, "empty"),
@@ -97,7 +97,7 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
     with pytest.raises(InputError, match="x changed while"):
         queue.client.submit(parcel)
 
-    for line, words in [(b"hello\n", "not a message"), (b'{"verb": "ls", "version": 2}\n', "version 2")]:
+    for line, words in [(b"hello\n", "not a message"), (b'{"verb": "ls", "version": 1}\n', "version 1")]:
         with socket.socket(socket.AF_UNIX) as connection, sockets.address_in(queue.folder) as address:
             connection.connect(address)
             connection.sendall(line)
