@@ -19,15 +19,15 @@ def commands(witness):
 def _note_command(witness, name, command):
     arguments = [param for param in command.params if isinstance(param, click.Argument)]
     for position, argument in enumerate(arguments, 1):
-        witness.note(name, f"argument {position}", _traits(argument))
+        witness.note_help(name, f"argument {position}", _traits(argument))
     for param in command.params:
         if isinstance(param, click.Option):
-            witness.note(name, "options", _spellings(param))
+            witness.note_help(name, "options", _spellings(param))
             if isinstance(param.type, click.Choice):
-                witness.note(name, f"values of {max(param.opts, key=len)}", param.type.choices)
+                witness.note_help(name, f"values of {max(param.opts, key=len)}", param.type.choices)
     if isinstance(command, click.Group):
         context = click.Context(command)
-        witness.note(name, "commands", command.list_commands(context))
+        witness.note_help(name, "commands", command.list_commands(context))
         for verb in command.list_commands(context):
             _note_command(witness, f"{name} {verb}", command.get_command(context, verb))
 
@@ -64,16 +64,16 @@ def ansible(witness):
     for file in sorted(CHECKOUT.glob("roles/*/meta/argument_specs.yml")):
         role = f"role {file.parents[1].name}"
         for entry, spec in yaml.safe_load(file.read_text())["argument_specs"].items():
-            witness.note(role, entry, spec["options"])
+            witness.note_help(role, entry, spec["options"])
             for name, option in spec["options"].items():
                 if "choices" in option:
-                    witness.note(role, f"values of {name}", option["choices"])
+                    witness.note_help(role, f"values of {name}", option["choices"])
 
 
 def python(witness):
     for package in (bpfkit, bpfkit.sched):
         witness.note(package.__name__, "names", [name for name in package.__all__ if getattr(package, name)])
-    for name in ("run", "sweep", "analyze", "steps", "init_jax"):
+    for name in ("run", "sweep", "load", "compare", "analyze", "predict", "steps", "log", "init_jax"):
         _note_parameters(witness, f"bpfkit.{name}", getattr(bpfkit, name))
     witness.note("bpfkit.InputError", "bases", [base.__name__ for base in bpfkit.InputError.__mro__[1:]])
     workloads = [f"bpfkit.job.workloads.{name}" for name in ("train", "train_jax", "allreduce")]
@@ -83,7 +83,10 @@ def python(witness):
 def _note_parameters(witness, topic, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values(), 1):
         if parameter.kind is parameter.VAR_KEYWORD:
-            witness.note(topic, "keywords", ["any other"])
+            witness.note_help(topic, "takes", ["any other keyword"])
+            continue
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            witness.note_help(topic, "takes", ["any number of arguments"])
             continue
         witness.note(topic, "keywords", [parameter.name])
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:

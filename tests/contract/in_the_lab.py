@@ -68,6 +68,14 @@ def jobs_on_hosts(witness):
     note_variables(witness, "in a container", run.parent)
 
 
+def predictions(witness):
+    profile = ("--profile=torch", "--profile-steps=3", "--warmup=2", "--steps=10")
+    witness.json("run", "--site=east=node1", "--site=west=node2", "--latency=5ms", "--steps=7", "--warmup=1")
+    witness.note_file("run.json with sites", witness.project.latest / "run.json")
+    witness.project("run", "--bandwidth=1", *profile)
+    witness.json("predict", "--bandwidth=100mbit,unlimited", "--latency=0,20ms")
+
+
 def hosts(witness):
     project = witness.project
     project.env["DOCKER_HOST"] = f"unix://{project.folder}/no-engine-here"

@@ -22,10 +22,22 @@ for step in bpfkit.steps(range(8), samples=4):
 print("done")
 """
 
+# Its loss is 10 after the first step, and falls by 1 with each.
+LEARNING = """
+import time
+import bpfkit
+
+for step in bpfkit.steps(range(20), samples=4):
+    time.sleep(0.1)
+    bpfkit.log(loss=10 - step)
+    print(f"accuracy: {step / 10}")
+"""
+
 EVERY_KEY = """
 format: 1
 hosts: hosts.yml
 limit: here
+interface: lo
 runs: results
 command: python job.py
 background: python job.py
@@ -50,11 +62,21 @@ shm_size: 1G
 steps: 10
 warmup: 2
 batch_size: 4
+global_batch_size: 8
+separate_groups: true
+timeout: 1h
+metrics: {loss: 'loss: (.+)'}
+until: loss <= 2.5
 profile: torch
 profile_steps: 3
 collect: {include: ["*.log"], exclude: ["*.pt"]}
 bandwidth: {default: 10, here: 500mbit}
 limiter: tc
+latency: 20ms
+jitter: 2ms
+loss: 0.1%
+sites: {east: here, west: there}
+between: [{sites: [east, west], bandwidth: 10, latency: 60ms}]
 gpu_clock: 900
 gpu_power: 250
 sweep:
@@ -66,6 +88,9 @@ sweep:
   retries: 1
   limiter: mlnx
   bandwidth: [1, unlimited]
+  latency: [none, 20ms]
+  jitter: [none, 2ms]
+  loss: [none, 0.1%]
   gpu_clock: 900,1410
   gpu_power: [250]
   hosts: [1]
@@ -240,6 +265,22 @@ def sweep(witness):
     witness.note("SweepReport", "attributes", _public(report))
     witness.note_keys("SweepReport.points", report.points)
     witness.note_keys("SweepReport.rows", report.rows)
+
+
+def methods(witness):
+    project = witness.project
+    project.write("job.py", LEARNING)
+    flags = ("--name=s", "--warmup=1", "--arg=method=a,b", "--until=loss<=7", "--baseline=method=a")
+    witness.json("sweep", *flags, "--", "python", "job.py")
+    witness.note_columns("results.csv", "runs/s/results.csv")
+    run = min(project.folder.glob("runs/s/*/run.json"))
+    witness.note_file("run.json", run)
+
+    with chdir(project.folder):
+        stored, one = bpfkit.load("s", baseline="method=a"), bpfkit.load(run.parent)
+    witness.note_keys("SweepReport.points", stored.points)
+    witness.note_keys("SweepReport.curves()", stored.curves())
+    witness.note("Run", "attributes", _public(one))
 
 
 def report(witness):

@@ -4,14 +4,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bpfkit.lab import Lab  # the release's, since this checkout is not on the path yet
+import bpfkit
+from bpfkit.lab import Lab
+
+# The harness is the release's, which knows the release's flags. The scenarios are this checkout's.
+sys.path[0] = str(Path(bpfkit.__file__).parents[1])
+import tests  # noqa: E402
+from tests.harness import Workspace  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[0] = str(ROOT)
+tests.__path__[:] = [str(ROOT / "tests")]
 
 from tests.contract import in_the_lab, scenarios, stored  # noqa: E402
 from tests.contract.witness import CHECKOUT, Witness  # noqa: E402
-from tests.harness import Workspace  # noqa: E402
 
 
 def record(scratch, lab, plays, samples, wanted):
@@ -34,11 +39,15 @@ def main(wanted):
         sys.exit("this is the Python of the checkout under test; use that of a release's checkout")
     with tempfile.TemporaryDirectory() as scratch:
         record(scratch, None, scenarios.QUICK + scenarios.SLOW, stored.ON_THIS_MACHINE, wanted)
-        lab = Lab.up(Path(scratch, "lab"), **in_the_lab.LAB)
-        try:
-            record(scratch, lab, scenarios.IN_THE_LAB, stored.IN_THE_LAB, wanted)
-        finally:
-            lab.down()
+        for options, plays, samples in [
+            (in_the_lab.LAB, scenarios.IN_THE_LAB, stored.IN_THE_LAB),
+            (stored.SLURM_LAB, [], stored.UNDER_SLURM),
+        ]:
+            lab = Lab.up(Path(scratch, "lab"), **options)
+            try:
+                record(scratch, lab, plays, samples, wanted)
+            finally:
+                lab.down()
 
 
 if __name__ == "__main__":

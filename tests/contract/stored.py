@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,19 +13,37 @@ from tests.contract.in_the_lab import devices
 from tests.contract.on_this_machine import JOB
 from tests.contract.witness import CHECKOUT
 from tests.harness import eventually
+from tests.harness.slurm import Login
 
 SAMPLES = Path(__file__).with_name("samples")
+RELEASES = ("bf4b775", "10d6acb")
+SLURM_LAB = {"hosts": 3, "slurm": True, "docker": False, "user": "researcher", "sudo": "none"}
 # These stand for the folders in which a sample was written.
 PROJECT, LAB = "/tmp/project", "/tmp/lab"
 SWEEP = ("sweep", "--name=s", "--warmup=1", "--var=MODE=a,b")
 RUN_FILES = ("runs/*/run.json", "runs/*/hosts/*/*.steps.jsonl", "runs/*/hosts/*/rank*.log")
 
+# Its loss is 10 after the first step, and falls by 1 with each.
+EXCHANGING = """
+import torch
+import torch.distributed as dist
+import bpfkit
 
-def unpack(name, project):
+dist.init_process_group("gloo")
+for step in bpfkit.steps(range(200), samples=4):
+    dist.all_reduce(torch.ones(1 << 18))
+    bpfkit.log(loss=10 - step)
+    print(f"accuracy: {step / 10}")
+"""
+
+
+def unpack(release, name, project):
     """Copy a sample into a project, as if it had been written there."""
-    for file in (SAMPLES / name).rglob("*"):
+    sample = SAMPLES / release / name
+    assert sample.is_dir()
+    for file in sample.rglob("*"):
         if file.is_file():
-            copy = project.folder / file.relative_to(SAMPLES / name)
+            copy = project.folder / file.relative_to(sample)
             copy.parent.mkdir(parents=True, exist_ok=True)
             text = file.read_text()
             if project.lab:
@@ -32,22 +51,24 @@ def unpack(name, project):
             copy.write_text(text.replace(PROJECT, str(project.folder)))
 
 
-def _keep(name, project, *patterns):
+def _keep(name, project, *patterns, known_as=None):
     """Store a project's files as a sample, with neutral words for this machine's paths and name."""
+    commit = subprocess.check_output(["git", "-C", CHECKOUT, "rev-parse", "--short=7", "HEAD"], text=True)
+    sample = SAMPLES / commit.strip() / name
     neutral = {
-        str(project.folder): PROJECT,
+        known_as or str(project.folder): PROJECT,
         str(project.folder.parent): "/tmp",
         sys.prefix: "/opt/venv",
         str(CHECKOUT): "/opt/bpfkit",
         f'"{socket.gethostname()}"': '"controller"',
     }
-    shutil.rmtree(SAMPLES / name, ignore_errors=True)
+    shutil.rmtree(sample, ignore_errors=True)
     for pattern in patterns:
         for file in project.folder.glob(pattern):
             text = file.read_text()
             for real, word in neutral.items():
                 text = text.replace(real, word)
-            copy = SAMPLES / name / file.relative_to(project.folder)
+            copy = sample / file.relative_to(project.folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_text(text)
 
@@ -96,6 +117,26 @@ def playbook_run(project):
     _keep("playbook_run", project, *RUN_FILES)
 
 
+def sites_run(project):
+    """A run with latency between two sites, which reaches its target after its eighth step."""
+    project.write("job.py", EXCHANGING)
+    links = ("--site=east=node1", "--site=west=node2", "--latency=20ms", "--bandwidth=100mbit")
+    metrics = ("--metric", r"accuracy=accuracy: (\S+)", "--until=loss<=3")
+    project("run", *links, *metrics, "--warmup=1", "--", "python", "job.py")
+    _keep("sites_run", project, *RUN_FILES, "runs/*/hosts/*/*.metrics.jsonl", "runs/results.csv")
+
+
+def batch_run(project):
+    """A run that was handed to Slurm, and has finished."""
+    user = Login(project.lab, "project")
+    user.write("job.py", JOB)
+    user.run("bpfkit run --sbatch '--nodes 2' --name batch --warmup 1 --separate-groups -- python job.py")
+    user.run("bpfkit wait")
+    submission = ("runs/.slurm/submitted/*/submission.json", "runs/.slurm/submitted/*/target")
+    files = (*RUN_FILES, *submission, "runs/slurm-*.out", "runs/results.csv")
+    _keep("batch_run", user, *files, known_as=user.remote_folder)
+
+
 def ledger(project):
     """The ledger of node1, with what its entries describe: the tc commands and the state of the GPUs."""
     lab = project.lab
@@ -113,4 +154,5 @@ def ledger(project):
 
 
 ON_THIS_MACHINE = [config, sweep, queue]
-IN_THE_LAB = [ledger, command_run, playbook_run]
+IN_THE_LAB = [ledger, command_run, playbook_run, sites_run]
+UNDER_SLURM = [batch_run]

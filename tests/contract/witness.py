@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -14,15 +16,39 @@ PINNED = Path(__file__).with_name("pinned")
 CHECKOUT = Path(bpfkit.__file__).parents[1]
 
 
+@cache
+def _documented():
+    """Gather the words that the user docs set as code. One that ends in `_*` stands for all of its kind."""
+    pages = [
+        CHECKOUT / "README.md",
+        *CHECKOUT.glob("docs/guides/*.md"),
+        *CHECKOUT.glob("docs/reference/*.md"),
+    ]
+    code = [span for page in pages for span in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.S)]
+    return set(re.findall(r"\w+_\*|\w+", " ".join(code)))
+
+
+def _is_documented(name):
+    words = _documented()
+    kinds = tuple(word.removesuffix("*") for word in words if word.endswith("*"))
+    return name.startswith(kinds) or words.issuperset(re.findall(r"\w+", name))
+
+
 class Witness:
     """Works in a project as a user does, and keeps the names that it sees by topic and by place."""
 
     def __init__(self, project):
         self.project = project
         self.names = defaultdict(lambda: defaultdict(set))
+        self._in_help = set()
 
     def note(self, topic, place, names):
         self.names[topic][place].update(names)
+
+    def note_help(self, topic, place, names):
+        """Note names that are their own documentation, as in `--help` or a role's argument_specs.yml."""
+        self.note(topic, place, names)
+        self._in_help.add((topic, place))
 
     def note_keys(self, topic, value, place="."):
         """Note the keys of a JSON value at every depth. The items of a list share the place `NAME[]`."""
@@ -53,10 +79,13 @@ class Witness:
         return self.json(verbs, *arguments, **options)
 
     def pin(self, name):
-        plain = {
-            topic: {place: sorted(names) for place, names in sorted(places.items())}
-            for topic, places in self.names.items()
-        }
+        """Write down the names that the release's users were told of. The others are free to change."""
+        plain = {}
+        for topic, places in self.names.items():
+            for place, names in sorted(places.items()):
+                shown = names if (topic, place) in self._in_help else filter(_is_documented, names)
+                if shown := sorted(shown):
+                    plain.setdefault(topic, {})[place] = shown
         text = yaml.safe_dump(plain, default_flow_style=None, sort_keys=False, width=110)
         (PINNED / f"{name}.yml").write_text(text)
 

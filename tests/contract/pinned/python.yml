@@ -1,26 +1,44 @@
 bpfkit:
-  names: [BpfkitError, InputError, analyze, init_jax, run, steps, sweep]
+  names: [BpfkitError, InputError, analyze, compare, init_jax, load, log, predict, run, steps, sweep]
 bpfkit.sched:
-  names: [Allocation, Job, Order, Round, Tiresias]
+  names: [Allocation, Order, Tiresias]
 bpfkit.run:
-  keywords: [any other, command, config, force, hosts, install, inventory]
+  keywords: [command, config, force, hosts, install, inventory]
   optional: [command, config, force, hosts, install, inventory]
   position 1: [command]
+  takes: [any other keyword]
 bpfkit.sweep:
-  keywords: [any other, command, config, force, hosts, install, inventory, progress, redo]
-  optional: [command, config, force, hosts, install, inventory, progress, redo]
+  keywords: [baseline, command, config, force, hosts, install, inventory, progress, redo]
+  optional: [baseline, command, config, force, hosts, install, inventory, progress, redo]
   position 1: [command]
+  takes: [any other keyword]
+bpfkit.load:
+  keywords: [baseline, name]
+  optional: [baseline, name]
+  position 1: [name]
+bpfkit.compare:
+  keywords: [baseline]
+  optional: [baseline]
+  takes: [any number of arguments]
 bpfkit.analyze:
-  keywords: [comm, path, timeline_step, workers]
-  optional: [comm, path, timeline_step, workers]
+  keywords: [comm, path, timeline_step, what_if, workers]
+  optional: [comm, path, timeline_step, what_if, workers]
+  position 1: [path]
+bpfkit.predict:
+  keywords: [bandwidth, comm, gpu_clock, latency, num_hosts, path, workers]
+  optional: [bandwidth, comm, gpu_clock, latency, num_hosts, path, workers]
   position 1: [path]
 bpfkit.steps:
   keywords: [checkpoint, loader, restore, samples]
   optional: [checkpoint, restore, samples]
   position 1: [loader]
+bpfkit.log:
+  keywords: [metrics, step]
+  optional: [metrics, step]
+  takes: [any other keyword]
 bpfkit.init_jax:
-  keywords: [any other]
+  takes: [any other keyword]
 bpfkit.InputError:
-  bases: [BaseException, BpfkitError, Exception, object]
+  bases: [BpfkitError, Exception]
 python -m:
   modules: [bpfkit.job.workloads.allreduce, bpfkit.job.workloads.train, bpfkit.job.workloads.train_jax]

@@ -1,6 +1,6 @@
 exec --dry-run:
   .: [hosts]
-  .hosts[]: [commands, host, stderr, stdout]
+  .hosts[]: [exit_code, host, stderr, stdout]
 bad input:
   .: [error]
 init --dry-run:
@@ -8,6 +8,6 @@ init --dry-run:
 init:
   .: [changed, path, text]
 completion:
-  .: [script, shell]
+  .: [shell]
 bad usage:
   .: [error]
