@@ -77,6 +77,15 @@ def test_nsys_wraps_each_rank_and_captures_the_window(start):
         assert json.loads(host.text(f"rank{rank}.sqlite")) == {"include_blobs": "true"}
 
 
+def test_nsys_does_not_see_the_jobs_variables_and_the_job_does(start):
+    path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent), os.defpath])
+    value = "made-up 'one'\nPATH=$two"
+    script = "import os; print(os.environ['ANY_NAME'])"
+    host = start(script, profiler="nsys", env={"PATH": path, "ANY_NAME": value}).ends()
+    assert value in host.text("rank0.log")
+    assert "made-up" not in host.text("rank0.nsys-rep")
+
+
 def test_a_job_that_fails_under_nsys_keeps_its_code_and_is_exported(start):
     path = os.pathsep.join([str(STANDINS), str(Path(sys.executable).parent), os.defpath])
     host = start("raise SystemExit(7)", profiler="nsys", env={"PATH": path}).ends(7, "failed")
