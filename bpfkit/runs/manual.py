@@ -6,6 +6,7 @@ from typing import TypedDict
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError
 from bpfkit.host.runtimes import RUNTIMES, Entering
+from bpfkit.host.runtimes.process import variables_script
 from bpfkit.protocol.jobs import ManualRank
 from bpfkit.protocol.record import RecordedHost
 from bpfkit.records.run import Run
@@ -44,5 +45,7 @@ def _command(host: Host, recorded: RecordedHost, rank: ManualRank) -> str:
     variables = (f"{name}={value}" for name, value in rank["env"].items())
     line = shlex.join([*place.prefix, "env", *variables, *rank["command"]])
     if place.folder:
-        line = f"cd {shlex.quote(place.folder)} && {line}"
+        line = (
+            f". {shlex.quote(variables_script(recorded['out']))} && cd {shlex.quote(place.folder)} && {line}"
+        )
     return transport_of(host).by_hand(host, line)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_if_there, write_file
+from bpfkit.errors import BadInput
 from bpfkit.host.jobs import assignment
 from bpfkit.host.jobs.folders import store, store_path
 from bpfkit.host.jobs.spec import HostJob
@@ -40,8 +41,21 @@ def user_variables(launch: Launch) -> dict[str, str]:
 
 
 def hidden_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Pick those that go through the engine's environment, where `ps` does not show them."""
+    """Pick those that go through the engine's environment. `ps` would show a value among its options."""
     return {name: value for name, value in env.items() if not re.fullmatch(_READ_BY_ENGINES, name)}
+
+
+def env_file_text(env: Mapping[str, str]) -> str:
+    """Write the others for --env-file."""
+    lines = {name: f"{name}={value}" for name, value in env.items() if re.fullmatch(_READ_BY_ENGINES, name)}
+    for name, line in lines.items():
+        if "\n" in line:
+            raise BadInput(f"{name} has a line break, which cannot be passed to a container")
+    return "".join(f"{line}\n" for line in lines.values())
+
+
+def env_file_of(launch: Launch) -> str:
+    return f"{launch.folder.path}/variables"
 
 
 def run_options(launch: Launch, env: Mapping[str, str]) -> list[str]:
@@ -59,13 +73,12 @@ def run_options(launch: Launch, env: Mapping[str, str]) -> list[str]:
         "--init",
         "--cap-add=SYS_NICE",
         *mount_options(mounts),
-        *env_options(env),
+        *env_options(env, env_file_of(launch)),
     ]
 
 
-def env_options(env: Mapping[str, str]) -> list[str]:
-    hidden = hidden_variables(env)
-    return [f"--env={name}" if name in hidden else f"--env={name}={value}" for name, value in env.items()]
+def env_options(env: Mapping[str, str], env_file: str) -> list[str]:
+    return [f"--env-file={env_file}", *(f"--env={name}" for name in hidden_variables(env))]
 
 
 def mount_options(mounts: Sequence[MountSpec]) -> list[str]:

@@ -118,11 +118,13 @@ class Engine(Runtime):
             *self.own_options(),
             *self.user_options(),
             *container.mount_options(job.mounts),
-            *container.env_options(env),
+            *container.env_options(env, "/dev/stdin"),
         ]
         image = (installed and installed["image"]) or job.image
         command = [*self.cli.words, "run", "--rm", *options, "--", image, *argv]
-        return attempt(command, env=container.hidden_variables(env), timeout_s=self.starts_within_s)
+        return attempt(
+            command, container.env_file_text(env), self.starts_within_s, container.hidden_variables(env)
+        )
 
     def pull(self, image: str, *, dry_run: bool) -> Outcome:
         import subprocess
@@ -196,13 +198,15 @@ class Engine(Runtime):
 
     def start(self, launch: Launch, command: Command) -> Launched:
         name, env = container.name_of(launch), container.hidden_variables(self.environment(launch))
-        container.write_etc(launch)
+        self._write_files(launch)
         try:
             self.cli(*command.argv[len(self.cli.words) :], env=env, timeout_s=self.starts_within_s)
             pid = self.cli.inspect_container(name)["Pid"]
         except Problem:
             attempt(self.removal(name))
             raise
+        finally:
+            os.unlink(container.env_file_of(launch))
         return {
             "process": processes.identify(pid),
             "container": name,
@@ -213,7 +217,7 @@ class Engine(Runtime):
 
     def shell_place(self, launch: Launch, *, terminal: bool, dry_run: bool) -> Place:
         if not dry_run:
-            container.write_etc(launch)
+            self._write_files(launch)
         how = Entering(interactive=True, terminal=terminal)
         # No --rm: when two removals meet, Podman can forget a container that still runs.
         return Place(
@@ -240,6 +244,10 @@ class Engine(Runtime):
                 log = attempt([*self.cli.words, "logs", "--tail=20", name]).text
                 remains = Remains(state["ExitCode"], state["OOMKilled"], log)
         return remains._replace(has_container=not self._remove(name))
+
+    def _write_files(self, launch: Launch) -> None:
+        container.write_etc(launch)
+        write_file(container.env_file_of(launch), container.env_file_text(self.environment(launch)))
 
     def _over_install(self, env: dict[str, str], installed: InstallRecord | None) -> dict[str, str]:
         if installed:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bpfkit.common.files import write_file
 from bpfkit.host.jobs import layer
+from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.spec import HostJob
-from bpfkit.host.runtimes import Entering, Installation, Launch, Place, Surroundings
+from bpfkit.host.runtimes import Entering, Installation, Launch, Place, Remains, Surroundings
 from bpfkit.host.runtimes._child import ChildRuntime, fill_layer, spawn
 from bpfkit.host.tools import Command, Output, attempt
 
 if TYPE_CHECKING:
     from bpfkit.protocol.admin import RuntimeHealth
-    from bpfkit.protocol.jobs import InstallRecord, Launched
+    from bpfkit.protocol.jobs import Ending, InstallRecord, Launched, Started
 
 
 class Process(ChildRuntime):
@@ -44,6 +48,9 @@ class Process(ChildRuntime):
 
     def start(self, launch: Launch, command: Command) -> Launched:
         workdir, env = launch.workdir or os.path.expanduser("~"), _environment(launch)
+        if launch.job.manual:
+            exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+            write_file(variables_script(launch.folder.out), "".join(exports))
         return {
             "process": spawn(command.argv, workdir, env),
             "container": None,
@@ -57,6 +64,16 @@ class Process(ChildRuntime):
 
     def enter(self, container: str | None, workdir: str, env: Mapping[str, str], how: Entering) -> Place:
         return Place(folder=workdir, env=env)
+
+    def clear_up(self, folder: RunFolder, started: Started, ending: Ending | None) -> Remains:
+        with suppress(FileNotFoundError):
+            os.unlink(variables_script(folder.out))
+        return super().clear_up(folder, started, ending)
+
+
+def variables_script(out: str) -> str:
+    """Name the private file that gives the job's variables to a rank that is started by hand."""
+    return f"{os.path.dirname(out)}/variables.sh"
 
 
 def _environment(launch: Launch) -> dict[str, str]:
