@@ -12,6 +12,7 @@ from types import FrameType
 import click
 
 from bpfkit import __version__
+from bpfkit.cli.arguments import own_arguments
 from bpfkit.cli.output import fail
 from bpfkit.errors import BpfkitError
 
@@ -107,8 +108,14 @@ def _interrupt(_signal: int, _frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
+def _without_secrets(message: str) -> str:
+    from bpfkit.records.redaction import without_secrets
+
+    return without_secrets(message)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    args = list(sys.argv[1:] if argv is None else argv)
+    args = own_arguments() if argv is None else list(argv)
     as_json = "--json" in args[: args.index("--") if "--" in args else None]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a job's log may hold what this terminal cannot show
@@ -117,14 +124,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:  # --sbatch repeats the arguments in the batch job
         sys.exit(cli.main(args, prog_name="bpfkit", standalone_mode=False, obj=args))
     except click.ClickException as error:
+        message = _without_secrets(error.format_message())
         if as_json:
-            fail(error.format_message(), error.exit_code, as_json=True)
-        error.show()
+            fail(message, error.exit_code, as_json=True)
+        is_safe = message == error.format_message()
+        (error if is_safe else click.UsageError(message, getattr(error, "ctx", None))).show()
         sys.exit(error.exit_code)
     except (KeyboardInterrupt, click.Abort):
         fail("interrupted", INTERRUPTED, as_json=as_json)
     except BpfkitError as error:
-        fail(str(error), error.exit_code, as_json=as_json)
+        fail(_without_secrets(str(error)), error.exit_code, as_json=as_json)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         fail(f"{place}{error.strerror or error}", BpfkitError.exit_code, as_json=as_json)

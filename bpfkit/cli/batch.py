@@ -60,17 +60,16 @@ def submit(
     if not force:
         batch.refuse_conditions(project, swept=kind == "sweep")
     submission = Submission.planned(kind, project, inputs)
-    script = batch.script_for(submission, click.get_current_context().obj)
     words = batch.sbatch_options(submission, given)
     if dry_run:
-        command, answer = shlex.join(["sbatch", *words]), try_out(words, script)
+        command, answer = shlex.join(["sbatch", *words]), try_out(words, batch.script_for(submission))
         if as_json:
             print_json({"run": None, "slurm_job": None, "commands": [command], "notes": [answer]})
         else:
             click.echo(command)
             note(answer)
         return
-    batch.submit(submission, inputs, words, script, Terminal())
+    batch.submit(submission, inputs, words, click.get_current_context().obj, Terminal())
     _print_submitted(submission, as_json=as_json)
 
 

@@ -16,6 +16,7 @@ from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.results import describe_failure
 from bpfkit.records.run import Run
 from bpfkit.records.withheld import by_reason
+from bpfkit.runs.code_files import left_behind
 
 if TYPE_CHECKING:
     from bpfkit.runs.start import Start
@@ -88,6 +89,8 @@ def print_failure(run: Run) -> None:
     if failure := run.result.get("failure"):
         note_error(f"{describe_failure(failure)}. Its last lines:")
         note("\n".join(f"  | {line}" for line in failure["tail"].splitlines() or ["(it printed nothing)"]))
+        if hint := left_behind(run):
+            note(hint)
 
 
 def _ranks(run: Run) -> str:

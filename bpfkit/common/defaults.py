@@ -14,3 +14,4 @@ WARMUP = 5
 LIMITER = "tc"
 GRACE_S = 60  # how long a host waits for a controller that may have died
 SLURM_FOLDER = ".slurm"  # among the runs: what was submitted, and the store of Slurm's hosts
+ARGUMENTS_VARIABLE = "BPFKIT_ARGUMENTS"  # holds the command line, as JSON, where `ps` must not show it

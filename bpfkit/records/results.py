@@ -14,6 +14,7 @@ from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import add_checks
 from bpfkit.records.hangs import find_hang
 from bpfkit.records.metrics import learning_of
+from bpfkit.records.redaction import without_secrets
 
 _UNHEARD = "it was out of reach, and may still be running the job; `bpfkit stop` ends that"
 _STACK_IS_KNOWN_AFTER_S = 4
@@ -25,7 +26,8 @@ def first_failure(states: Mapping[str, JobState], hosts: Sequence[RecordedHost] 
     failures: list[HostFailure] = []
     for name, state in states.items():
         if failure := state["failure"]:
-            failures.append({**failure, "host": name, "time": failure["time"] - (offsets.get(name) or 0)})
+            at, tail = failure["time"] - (offsets.get(name) or 0), without_secrets(failure["tail"])
+            failures.append({**failure, "host": name, "time": at, "tail": tail})
     return min(failures, key=lambda failure: failure["time"], default=None)
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
+from bpfkit.common.defaults import ARGUMENTS_VARIABLE
 from bpfkit.common.format import counted
 from bpfkit.config.host import Host
 from bpfkit.config.inventory.allocation import SRUN
@@ -46,27 +47,36 @@ def sbatch_options(submission: Submission, given: Sequence[str]) -> list[str]:
     ]
 
 
-def script_for(submission: Submission, arguments: Sequence[str]) -> str:
-    """Write a script that repeats the user's command. -P keeps their modules from hiding ours."""
+def script_for(submission: Submission) -> str:
+    """Write a script that repeats the user's command. Slurm stores it, so the arguments are in a file."""
+    gone = "this batch job had ended, and its copy of the code is gone; submit it again"
     lines = [
         "#!/bin/sh",
         f"cd {shlex.quote(os.getcwd())} || exit",
         "unset BPFKIT_INVENTORY",
         f"export {VARIABLE}={shlex.quote(str(submission.folder))}",
-        f"exec {shlex.join([sys.executable, '-P', '-m', 'bpfkit', *arguments])}",
+        f"{ARGUMENTS_VARIABLE}=$(cat {shlex.quote(str(submission.arguments_file))}) ||",
+        f"    {{ echo {shlex.quote(f'error: {gone}')} >&2; exit 2; }}",
+        f"export {ARGUMENTS_VARIABLE}",
+        # -P keeps the user's modules from hiding ours.
+        f"exec {shlex.join([sys.executable, '-P', '-m', 'bpfkit', submission.facts.kind])}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def submit(
-    submission: Submission, inputs: JobInputs, options: Sequence[str], script: str, listener: Listener
+    submission: Submission,
+    inputs: JobInputs,
+    options: Sequence[str],
+    arguments: Sequence[str],
+    listener: Listener,
 ) -> None:
     for warning in inputs.tree.warnings if inputs.tree else ():
         listener.note(warning)
     try:
-        submission.keep_copies(inputs)
+        submission.keep_copies(inputs, arguments)
         submission.save()
-        submission.facts.slurm_job, remarks = batch.submit(options, script)
+        submission.facts.slurm_job, remarks = batch.submit(options, script_for(submission))
     except BaseException:
         shutil.rmtree(submission.folder, ignore_errors=True)
         raise

@@ -2,20 +2,24 @@
 
 import itertools
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.format import first_few
 from bpfkit.errors import InputError
+from bpfkit.records.redaction import is_credential_file
+from bpfkit.records.run import Run
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _OURS, _GITS = ".bpfkitignore", ".gitignore"
-_NEVER_SENT = {".git", "__pycache__", ".cache", ".ssh", ".aws", ".gnupg", ".netrc"}  # it may be a home folder
+_NEVER_SENT = {".git", "__pycache__", ".cache"}  # it may be a home folder
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _IMPORTABLE = (".py", ".so")
 _NAMES_LOOKED_AT = 1000  # an ignored folder may be a data set
@@ -27,7 +31,7 @@ class Rule(NamedTuple):
 
 
 class CodeFiles:
-    """A folder's files, without what the ignore files name, virtual environments and earlier runs.
+    """A folder's files, without ignored ones, credentials, virtual environments and earlier runs.
 
     As in git, .gitignore has no say over a file that is tracked.
     """
@@ -37,6 +41,7 @@ class CodeFiles:
         self._tracked: set[Path] = set()  # with the folders that lead to them
         self._ignored_by_git: list[Path] = []
         self._links_out: list[Path] = []
+        self._credentials: list[str] = []
 
     def __iter__(self) -> Iterator[Path]:
         return self._walk(self.folder, _rules_above(self.folder), only_tracked=False)
@@ -56,6 +61,11 @@ class CodeFiles:
                 f"warning: {_GITS} keeps {ignored} from the hosts. "
                 f"In {_OURS}, a line `!PATH` sends it, and a line `PATH` ends this warning"
             )
+        if self._credentials:
+            warnings.append(
+                f"{first_few(self._credentials, 5)} may hold credentials, and stayed behind. "
+                f"In {_OURS}, a line `!PATH` sends it, and a line `PATH` ends this note"
+            )
         if links := names_of(self._links_out):
             warnings.append(
                 f"warning: what {links} links to is outside {self.folder}, and is not sent. "
@@ -74,7 +84,10 @@ class CodeFiles:
             if path.name in _NEVER_SENT or our_verdict or (is_folder and self._is_no_code(path)):
                 continue
             is_ignored = our_verdict is None and (only_tracked or bool(_is_ignored(path, is_folder, rules)))
-            if is_ignored and path not in self._tracked:
+            leads_on = is_folder and is_ignored and _holds_what_is_asked_for(path, ours)
+            if is_credential_file(path.name) and not _is_asked_for(path, is_folder, ours):
+                self._credentials.append(str(path.relative_to(self.folder)))
+            elif is_ignored and path not in self._tracked and not leads_on:
                 self._ignored_by_git.append(path)
             elif is_folder:
                 yield from self._walk(path, rules, only_tracked=is_ignored)
@@ -88,6 +101,58 @@ class CodeFiles:
     def _is_no_code(self, folder: Path) -> bool:
         is_environment = any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
         return is_environment or folder.resolve() == self.runs_dir
+
+
+def left_behind(run: Run) -> str | None:
+    """Explain a failure whose output names a file that is in the code's folder, and was not sent."""
+    failure, code = run.result.get("failure"), run.record["code"]
+    host = failure and run.host_named(failure["host"])
+    if not (failure and host and code and code["folder"]) or host["workdir"] == code["folder"]:
+        return None
+    folder, output = Path(code["folder"]), failure["tail"]
+    words = re.findall(r"[\w./+@-]+", output.replace(f"{host['workdir']}/", ""))
+    names = {os.path.normpath(word) for word in words if not word.startswith(("/", ".."))}
+    named = {folder / name for name in names if name != "." and os.path.exists(folder / name)}
+    for sent in CodeFiles(folder, run.path.parent) if named and code["digest"] else ():
+        named -= {sent, *sent.parents}
+    left = sorted(
+        str(path.relative_to(folder)) for path in named if path.is_file() or f"/{path.name}" in output
+    )
+    if not left:
+        return None
+    way = f"A line `!{left[0]}` in {_OURS}" if code["digest"] else "`--workdir .`"
+    return (
+        f"{first_few(left, 5)} is in {folder}, but was not sent to the hosts. "
+        f"{way} sends it; large data belongs in a mount"
+    )
+
+
+def is_listed_in_bpfkitignore(folder: Path, name: str) -> bool:
+    """Ask about a path that no walk reaches. An absolute one is listed as it is."""
+    ours = (rule.spec for rule in _rules_in(folder) if rule.file.name == _OURS)
+    return any(spec.match_file(name) for spec in ours)
+
+
+def _is_asked_for(path: Path, is_folder: bool, ours: list[Rule]) -> bool:
+    """Tell whether a `!` line matches this very name. One that sends a whole folder does not."""
+    for rule in ours:
+        name = path.relative_to(rule.file.parent).as_posix() + ("/" if is_folder else "")
+        for pattern in rule.spec.patterns:
+            last_part = str(pattern.pattern).strip().rstrip("/").rpartition("/")[2].lstrip("!")
+            is_by_name = last_part.strip("*") and fnmatchcase(path.name, last_part)
+            if pattern.include is False and is_by_name and pattern.match_file(name):
+                return True
+    return False
+
+
+def _holds_what_is_asked_for(folder: Path, ours: list[Rule]) -> bool:
+    """Tell whether a `!PATH` leads through a folder. Git would not look into one that it ignores."""
+    return any(
+        str(pattern.pattern).lstrip("!/").startswith(f"{folder.relative_to(rule.file.parent).as_posix()}/")
+        for rule in ours
+        for pattern in rule.spec.patterns
+        if pattern.include is False
+    )
 
 
 def _tracked_in(folder: Path) -> set[Path]:

@@ -223,6 +223,10 @@ class Start:
         )
         of_the_loan = loan.for_the_record if (loan := self.cluster.loan) else Context()
         run = Run(runs_dir / self.run_id, {**contents, **of_the_loan, **(self.options.context or Context())})
+        if sweep := run.record.get("sweep"):  # an axis is in every result anyway
+            run.record["job"]["env"] |= {
+                name: value for name, value in self.job.env.items() if f"env:{name}" in sweep["point"]
+            }
         run.save()
         return run
 

@@ -1,8 +1,9 @@
 """A run or a sweep that was handed to Slurm. It may wait for days, so its code and settings are copied."""
 
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bpfkit.common.defaults import SLURM_FOLDER
+from bpfkit.common.files import write_file
 from bpfkit.config.project import Project, SavedFile
 from bpfkit.errors import InputError
 from bpfkit.protocol.record import Code
@@ -47,6 +49,7 @@ class Submission:
         self.facts = facts
         self.runs_dir = folder.parents[2]
         self._copies = folder / "copies"
+        self.arguments_file = self._copies / "arguments.json"
         self._target_file = folder / "target"  # the batch job writes only this, so no update is lost
 
     @classmethod
@@ -74,10 +77,7 @@ class Submission:
     def enclosing(cls) -> "Submission | None":
         """Find the submission whose batch job this process is. What it starts must not think the same."""
         folder = os.environ.pop(VARIABLE, None)
-        submission = cls.open(Path(folder)) if folder else None
-        if submission and not submission._copies.exists():
-            raise InputError("this batch job had ended, and its copy of the code is gone; submit it again")
-        return submission
+        return cls.open(Path(folder)) if folder else None
 
     @property
     def id(self) -> str:
@@ -121,8 +121,9 @@ class Submission:
             self.folder / _FILE_NAME, msgspec.json.format(msgspec.json.encode(self.facts)) + b"\n"
         )
 
-    def keep_copies(self, inputs: JobInputs) -> None:
+    def keep_copies(self, inputs: JobInputs, arguments: Sequence[str]) -> None:
         self._copies.mkdir(mode=0o700, parents=True)  # the settings may hold secrets
+        write_file(str(self.arguments_file), json.dumps(arguments))
         if self.facts.config:
             shutil.copyfile(self.facts.config, self.saved_config.copy)
         if inputs.tree and self.code_copy:

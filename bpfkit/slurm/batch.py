@@ -25,6 +25,8 @@ class Accepted(NamedTuple):
 def check_options(options: Sequence[str]) -> None:
     if options and not options[0].startswith("-"):
         raise InputError(f"--sbatch: {options[0]!r} is not an option. Write some, as in '-N 2 -t 30'")
+    if re.search(r"--export[= ]\S*=", " ".join(options)):
+        raise InputError("--sbatch: Slurm shows the values in --export to other users; give them with -e")
     for word in options:
         for pattern, advice in _WOULD_NOT_WORK.items():
             if re.fullmatch(pattern, word):

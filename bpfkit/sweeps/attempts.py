@@ -40,7 +40,7 @@ class Attempts:
         self._told_of_leftovers = False
 
     def make(self, trial: Trial, run_id: str) -> Attempt:
-        self._refuse(identity.edited_programs(self.starter.identity, self.starter.inputs))
+        self._refuse(self.starter.code.before_run(self.journal.state.identity))
         start = self.starter.start_of(trial, self.journal.folder, run_id)
         hosts = [host.name for host in start.cluster.hosts]
         attempt = Attempt(run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts)
@@ -123,11 +123,17 @@ class Attempts:
         objections.add_observations(run)
         run.save()
         images = identity.images_of(run.hosts)
-        if changes := known.image_changes(images):
+        if changes := known.image_changes(images) + self.starter.code.after_run(known):
             run.mark_invalid(changes[0])
             attempt.outcome = "dropped"
             self.clear(attempt)
             self._refuse(changes)
+        if doubt := self.starter.code.needs_a_repeat():
+            self.listener.note(doubt)
+            run.mark_invalid(doubt)
+            attempt.outcome = "dropped"
+            self.clear(attempt)
+            return
         known.images |= images
         is_first = all(earlier.outcome != "finished" for earlier in state.attempts)
         if is_first and run.result.get("missing_metrics"):  # likely a slip, which would spoil every run

@@ -14,7 +14,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import HostCheck
-from bpfkit.records.redaction import HIDDEN, without_secrets
+from bpfkit.records.redaction import is_credential
 
 Axes = Mapping[str, Sequence[Level]]  # by column
 
@@ -42,7 +42,7 @@ def axes_of(sweep: Sweep) -> Axes:
     if (count := sweep.repeats * math.prod(map(len, sweep.axes.values()))) > MOST_RUNS:
         raise InputError(f"that makes {count:,} runs, and a sweep holds {MOST_RUNS:,}; list fewer values")
     for column, levels in sweep.axes.items():
-        if HIDDEN in without_secrets(levels):
+        if any(is_credential(column.partition(":")[2], str(level)) for level in levels):
             raise InputError(f"a value of {title(column)} looks like a secret, and would be in every result")
     return sweep.axes
 

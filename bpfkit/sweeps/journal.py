@@ -68,8 +68,6 @@ class Journal:
             state = msgspec.convert(data, State)
         except (msgspec.MsgspecError, UnicodeDecodeError) as error:
             raise InputError(f"{file} is damaged ({error}); restore it, or choose another --name") from None
-        if isinstance(profiler := state.identity.job.get("profile"), dict):
-            profiler.pop("files", None)  # earlier releases stored it, though it has no effect
         return cls(folder, state)
 
     def save(self) -> None:

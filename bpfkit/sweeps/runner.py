@@ -12,6 +12,7 @@ from bpfkit.errors import InputError
 from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.record import new_run_id
 from bpfkit.remote.cluster import Cluster
+from bpfkit.runs.code_files import left_behind
 from bpfkit.runs.listener import SILENT, Listener, Task
 from bpfkit.runs.start import StartOptions
 from bpfkit.sweeps import grid
@@ -94,10 +95,7 @@ class Runner:
                     f"since the sweep {self.folder.name} began, {'; '.join(changes)}. "
                     "Results must not mix: undo that to resume it, or choose another --name"
                 )
-            before.hosts |= now.hosts
-            before.images |= now.images
-            before.code |= now.code
-            before.job["shared_cores"] = now.job["shared_cores"]
+            before.extend(now)
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:
@@ -175,6 +173,8 @@ class Runner:
         if run and run.result["failure"]:
             for line in excerpt(run.result["failure"]["tail"], _LINES_OF_A_FAILURE):
                 self.listener.note(f"  | {line}")
+            if hint := left_behind(run):
+                self.listener.note(f"  {hint}")
 
     def _wind_up(self, attempts: Attempts, results: Results) -> None:
         for attempt in results.journal.state.attempts:

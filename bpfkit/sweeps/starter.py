@@ -24,9 +24,11 @@ from bpfkit.runs.inputs import JobInputs
 from bpfkit.runs.listener import Advance, Listener, Task
 from bpfkit.runs.start import Start, StartOptions
 from bpfkit.sweeps import grid
+from bpfkit.sweeps.code import SweepCode
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity, identify
 from bpfkit.sweeps.objections import foreign_kinds, refuse_idle_levels
+from bpfkit.sweeps.upgrade import upgrade
 
 _USUAL_TIMEOUT_S = 3600
 
@@ -63,12 +65,20 @@ class TrialStarter:
             self.inputs.folder, tree.digest if tree else None, project.runs_dir
         )
         self.survey = self._survey()
+        self.code = SweepCode(self.project, self.cluster, self.inputs)
         self.identity = identify(
-            self.project, self.axes, cluster.inventory, self.survey, self.inputs, options.install
+            self.project,
+            self.axes,
+            cluster.inventory,
+            self.survey,
+            self.inputs,
+            options.install,
+            self.code.digests,
         )
 
     def changes_since(self, before: Identity) -> list[str]:
-        return self.identity.changes_since(before, self.inputs.folder) or before.hidden_changes(self.job)
+        upgrade(before, self.identity, self.job)
+        return self.code.changes_since(before) + self.identity.changes_since(before)
 
     def vary(self, point: Point) -> Variation:
         return grid.vary(self.job, point, self.survey)

@@ -92,3 +92,14 @@ def test_a_command_that_names_local_code_gets_it(tmp_path, command, needed):
     (tmp_path / "pkg").mkdir()
     (tmp_path / "bpfkit").mkdir()
     assert workdir.names_a_file_in(tmp_path, command) is needed
+
+
+def test_credentials_stay_behind_and_are_named_unless_they_are_asked_for_by_name(tmp_path):
+    kept = ["conf/.env", ".env.local", ".git-credentials", "id_rsa", ".ssh/config", "tls.pem"]
+    for name in (*kept, ".env.example", "id_rsa.pub", "secrets.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".bpfkitignore").write_text("!conf/\n!conf/**\n!tls.pem\nid_rsa\n")
+    tree = workdir.code_tree(tmp_path, tmp_path / "runs")
+    assert set(tree.entries) == {".bpfkitignore", ".env.example", "id_rsa.pub", "secrets.py", "tls.pem"}
+    assert tree.warnings[0].startswith(".env.local, .git-credentials, .ssh, conf/.env may hold credentials")

@@ -1,5 +1,6 @@
 """What a resume compares and clears up."""
 
+import hashlib
 import json
 import socket
 from types import SimpleNamespace
@@ -11,12 +12,27 @@ from bpfkit.config.host import THIS_MACHINE, Host, Inventory
 from bpfkit.config.job import Job
 from bpfkit.config.profiler import load_profiler
 from bpfkit.config.project import load_project
+from bpfkit.records.redaction import without_secrets
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.listener import SILENT
 from bpfkit.sweeps.attempts import Attempts
-from bpfkit.sweeps.identity import Identity, hidden_digests
+from bpfkit.sweeps.digests import seal
+from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.journal import Attempt, Journal, State
+from bpfkit.sweeps.upgrade import upgrade
 from tests.harness import SLEEP, Workspace
+
+
+@pytest.fixture
+def identity_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+    def make(job):
+        identity = Identity(axes=[], job={}, hosts={}, images={}, code={})
+        identity.set_settings(without_secrets({"command": job.command, "env": job.env}, seal))
+        return identity
+
+    return make
 
 
 @pytest.mark.parametrize(
@@ -27,14 +43,44 @@ from tests.harness import SLEEP, Workspace
         (lambda value: Job(env={"TEXT_KEY": value}), True),
         (lambda value: Job(env={"TEXT_KEY": "a", "HF_TOKEN": value, "WANDB_API_KEY": value}), False),
         (lambda value: Job(env={"SERVICE_KEY": value * 5}), False),
+        (lambda value: Job(env={"ANY_NAME": value}), True),
+        (lambda value: Job(env={"DATA": f"https://me:pw@localhost/{value}"}), True),
+        (lambda value: Job(env={"DATA": f"https://me:{value}@localhost/a"}), False),
+        (lambda value: Job(command=("t", "--api-key", value)), False),
+        (lambda value: Job(command=("t", "--think-token", value)), True),
+        (lambda value: Job(command=("t", f"--opts=token=abcd,split={value}")), True),
+        (lambda value: Job(command=("sh", "-c", f"HF_TOKEN=abcd train {value}")), True),
     ],
 )
-def test_a_hidden_setting_is_compared_and_a_token_is_not(job, is_a_change):
-    hidden = hidden_digests(job("caption"), "salt")
-    stored = Identity(axes=[], job={}, hosts={}, images={}, code={}, salt="salt", hidden=hidden)
-    assert b"caption" not in msgspec.json.encode(stored)
-    assert stored.hidden_changes(job("caption")) == []
-    assert bool(stored.hidden_changes(job("title"))) == is_a_change
+def test_a_hidden_setting_is_compared_and_a_token_is_not(identity_of, job, is_a_change):
+    stored = identity_of(job("caption"))
+    assert identity_of(job("caption")).changes_since(stored) == []
+    assert bool(identity_of(job("title")).changes_since(stored)) == is_a_change
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_a_change"),
+    [({}, False), ({"HF_TOKEN": "new"}, False), ({"TEXT_KEY": "title"}, True), ({"MODEL": "large"}, True)],
+)
+def test_an_earlier_releases_hidden_settings_are_compared_and_then_stored_anew(
+    identity_of, changed, is_a_change
+):
+    command = ["t", "--wandb.api_key", "in-clear", "--eos-token", "end"]
+    settings = {"MODEL": "small", "TEXT_KEY": "caption"}
+    hidden = {
+        key: hashlib.pbkdf2_hmac("sha256", json.dumps(part).encode(), b"salt", 100_000).hex()
+        for key, part in {"command": command, "env": settings}.items()
+    }
+    shown = {
+        "command": [*command[:-1], "<hidden>"],
+        "env": {"MODEL": "small", "TEXT_KEY": "<hidden>", "HF_TOKEN": "<hidden>"},
+    }
+    before = Identity(axes=[], job=shown, hosts={}, images={}, code={}, salt="salt", hidden=hidden)
+    job = Job(command=tuple(command), env={"HF_TOKEN": "old"} | settings | changed)
+    now = identity_of(job)
+    upgrade(before, now, job)
+    assert bool(now.changes_since(before)) == is_a_change
+    assert not any(value in msgspec.json.encode(before) for value in (b"in-clear", b'"small"'))
 
 
 @pytest.fixture
@@ -106,12 +152,14 @@ def test_a_sweep_from_before_nsys_exported_blobs_resumes(tmp_path, traced, chang
         Identity(axes=[], job={"profile": profiler}, hosts={}, images={}, code={})
         for profiler in (shipped | {"wrap": wrap.split()}, shipped)
     )
-    assert now.changes_since(before, tmp_path) == changes
+    before.salt = "salt"
+    upgrade(before, now, Job())
+    assert now.changes_since(before) == changes
 
 
 @pytest.mark.parametrize(("axis", "changes"), [("bandwidth_bps", 1), ("hosts", 0)])
-def test_runs_under_an_earlier_releases_limits_are_not_mixed_with_new_ones(tmp_path, axis, changes):
+def test_runs_under_an_earlier_releases_limits_are_not_mixed_with_new_ones(axis, changes):
     same = {"axes": [axis], "job": {}, "hosts": {}, "images": {}, "code": {}}
     now = Identity(**same, limits_small_messages=True)
-    assert len(now.changes_since(Identity(**same), tmp_path)) == changes
-    assert now.changes_since(now, tmp_path) == []
+    assert len(now.changes_since(Identity(**same))) == changes
+    assert now.changes_since(now) == []

@@ -118,3 +118,19 @@ def test_unlimited_is_not_measured_under_a_limit_set_by_hand(on_plain_lab):
     assert refused.returncode == 1
     assert "a tc limit is in force" in refused.stderr
     assert not on_plain_lab.sweep.path.exists()
+
+
+def test_a_file_that_is_added_or_is_edited_in_a_mount_is_a_change(on_lab):
+    on_lab.write("job.py", "pass")
+    for host in on_lab.lab.hosts:
+        on_lab.lab.run(host.name, "mkdir -p /var/tmp/mylib; echo 1 >/var/tmp/mylib/model.py")
+    flags = ("--mount=/var/tmp/mylib:/lib2", "--var=X=1")
+    on_lab.sweep(*flags)
+    on_lab.write("local.json", "{}")
+    on_lab.lab.run("node2", "echo 2 >/var/tmp/mylib/model.py")
+    refused = on_lab.sweep(*flags, check=False)
+    assert "the code has changed (/var/tmp/mylib/model.py on node2, local.json;" in refused.stderr
+    on_lab.write(".bpfkitignore", "local.json\n/var/tmp/mylib\n")
+    assert "1 of them done before" in on_lab.sweep(*flags).stderr
+    for host in on_lab.lab.hosts:
+        on_lab.lab.run(host.name, "rm -r /var/tmp/mylib")

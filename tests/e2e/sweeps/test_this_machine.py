@@ -63,9 +63,63 @@ def test_code_that_is_edited_between_two_runs_stops_the_sweep(here, sweep):
         if "a step" in line:
             here.write("job.py", "pass")
 
-    with pytest.raises(bpfkit.BpfkitError, match=r"code has changed \(job.py\) in mid-sweep"):
+    with pytest.raises(bpfkit.BpfkitError, match=r"code has changed \(job.py; .*\) in mid-sweep"):
         sweep(args={"ms": [1, 2]}, progress=edit)
     assert len(here.sweep.rows()) == 1
+
+
+READER = """
+    import json, os, time
+    settings = json.load(open("local.json" if os.path.exists("local.json") else "conf/base.json"))
+    json.dump({"at": time.time()}, open("results.json", "w"))
+    if os.environ["X"] == "edit" and not os.path.exists("edited"):  # stands for a user who edits meanwhile
+        open("edited", "w"), open("conf/base.json", "w").write("2")
+"""
+
+
+@pytest.mark.parametrize("name", ["conf/base.json", "local.json"])
+def test_a_setting_that_is_edited_or_added_is_a_change_and_the_jobs_output_is_not(here, sweep, name):
+    here.write("job.py", READER)
+    here.write(".gitignore", "local.json")
+    here.write("conf/base.json", "1")
+    here.write("results.json", "of an earlier run")
+    sweep(variables={"X": [1]})
+    assert [row["valid"] for row in sweep(variables={"X": [1, 2]}).rows] == [True, True]
+    here.write(name, "2")
+    with pytest.raises(bpfkit.InputError, match=rf"the code has changed \({name};"):
+        sweep(variables={"X": [1, 2, 3]})
+
+
+def test_a_run_during_which_a_setting_was_edited_does_not_count(here, sweep):
+    here.write("job.py", READER)
+    here.write("conf/base.json", "1")
+    with pytest.raises(bpfkit.BpfkitError, match=r"code has changed \(conf/base.json;"):
+        sweep(variables={"X": ["edit"]})
+    assert here.sweep.rows() == []
+
+
+def test_a_resume_notices_a_hidden_setting_and_takes_a_renewed_token(here, sweep, monkeypatch):
+    def resume(token, model):
+        return sweep(
+            f"python job.py --api-key {token}", env={"HF_TOKEN": token, "MODEL": model}, variables={"X": [1]}
+        )
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(here.folder / ".state"))
+    assert resume("first-token", "small-one").rows == resume("second-token", "small-one").rows
+    with pytest.raises(bpfkit.InputError, match="`env` has changed in a part that is stored as <hidden>"):
+        resume("second-token", "large-one")
+    (record,) = here.sweep.path.glob("*/run.json")
+    assert json.loads(record.read_text())["job"]["env"] == {
+        "HF_TOKEN": "<hidden>",
+        "MODEL": "<hidden>",
+        "X": "1",
+    }
+    stored = (here.sweep.path / "sweep.json").read_text()
+    assert "small-one" not in stored and "-token" not in stored
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(here.folder / ".of-a-reader"))
+    with pytest.raises(bpfkit.InputError, match="the key that compares its hidden settings"):
+        resume("second-token", "small-one")
 
 
 def test_a_failed_point_is_retried_and_recorded_and_the_sweep_goes_on(here):
