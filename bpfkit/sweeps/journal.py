@@ -11,6 +11,7 @@ import msgspec
 
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.records import record
+from bpfkit.records.redaction import without_secrets
 from bpfkit.storage import LockHeld, locked, write_atomically
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
@@ -71,6 +72,8 @@ class Journal:
         return cls(folder, state)
 
     def save(self) -> None:
+        for attempt in self.state.attempts:
+            attempt.problem = without_secrets(attempt.problem)
         write_atomically(
             self.folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(self.state)) + b"\n"
         )
