@@ -26,6 +26,7 @@ OPERATIONS = {
     "waking": ["wake_programs"],
     "conditions.info": ["describe_conditions"],
     "jobs.check": ["check_job", "pull_image"],
+    "jobs.live_code": ["stamp_mounted_code"],
     "jobs.trees": ["missing_blobs", "put_blob"],
     "jobs.install": ["install_job"],
     "jobs.start": ["start_job", "confirm_job"],

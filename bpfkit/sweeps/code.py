@@ -45,7 +45,7 @@ class SweepCode:
         )
         self._live: dict[str, Stamp] = {}
         self._suspects: dict[str, Stamp] = {}  # changed during the last run, by the job or by the user
-        self.digests = self._look()  # by name; a mount's files have absolute paths
+        self.digests = self._look(is_first=True)  # by name; a mount's files have absolute paths
 
     def changes_since(self, known: Identity) -> list[str]:
         return _worded(self._changed(known))
@@ -112,9 +112,9 @@ class SweepCode:
     def _is_of_a_level(self, name: str) -> bool:
         return not {name, Path(name).stem}.isdisjoint(map(os.path.normpath, self._levels))
 
-    def _look(self) -> dict[str, str]:
+    def _look(self, *, is_first: bool = False) -> dict[str, str]:
         tree = self._inputs.tree
-        self._live = ({} if tree else self._in_place()) | self._in_mounts()
+        self._live = ({} if tree else self._in_place()) | self._in_mounts(is_first)
         digests = {name: stamp["digest"] for name, stamp in self._live.items()}
         for name, entry in tree.entries.items() if tree else ():
             digests[name] = entry.get("digest") or entry["link"]
@@ -143,8 +143,8 @@ class SweepCode:
         names += (name for name in named if not is_listed_in_bpfkitignore(self._folder, name))
         return {os.path.normpath(n): stamp for n in names if (stamp := stamp_of(str(self._folder / n)))}
 
-    def _in_mounts(self) -> dict[str, Stamp]:
-        """Ask the hosts. One that is out of reach is passed over, since it runs nothing either."""
+    def _in_mounts(self, is_first: bool) -> dict[str, Stamp]:
+        """Ask the hosts. One that falls silent in mid-sweep is passed over, since it runs nothing either."""
         job = self._project.job
 
         def places_of(host: Host) -> Places:
@@ -155,11 +155,13 @@ class SweepCode:
             return {"paths": [path for path in paths if os.path.isabs(path)]}
 
         asked = self._cluster.subset(host.name for host in self._cluster.hosts if places_of(host)["paths"])
-        replies = asked.ask_each(stamp_mounted_code, places_of).ok if asked.hosts else {}
+        if not asked.hosts:
+            return {}
+        replies = asked.ask_each(stamp_mounted_code, places_of)
         is_one_copy = asked.loan or self._cluster.is_this_machine  # lent hosts differ from time to time
         return {
             path if is_one_copy else f"{path} on {host}": stamp
-            for host, reply in replies.items()
+            for host, reply in (replies.all() if is_first else replies.ok).items()
             for path, stamp in reply["files"].items()
             if not path.endswith("/bpfkit.yml") and not is_listed_in_bpfkitignore(self._folder, path)
         }

@@ -48,6 +48,10 @@ class Identity(msgspec.Struct, kw_only=True):
     def settings(self) -> Fields:
         return self.job | self.sealed
 
+    @property
+    def command_line(self) -> str:
+        return shlex.join(without_secrets(self.job["command"]))  # an earlier release recognised fewer
+
     def set_settings(self, settings: Fields) -> None:
         self.job = without_digests(settings)
         self.sealed = {key: value for key, value in settings.items() if value != self.job[key]}
@@ -93,7 +97,7 @@ class Identity(msgspec.Struct, kw_only=True):
             if self.job[key] == before.job[key]:
                 yield f"`{key}` has changed in a part that is stored as {HIDDEN}"
             elif key == "command":
-                yield f"the command has changed (it was {shlex.join(before.job[key])})"
+                yield f"the command has changed (it was {before.command_line})"
             elif isinstance(was, str | int | float):
                 yield f"`{key}` has changed (it was {was})"
             else:

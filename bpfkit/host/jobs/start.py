@@ -45,10 +45,15 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
             slurm_step.prepare_for_job(f"{folder.control}/step")
         sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
         sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
+        try:
+            launched = runtime.start(launch, command)
+        except BaseException:
+            os.unlink(folder.launch_file)  # it holds the command, and no monitor will clear it
+            raise
         started: Started = {
             "format": 1,
             **share,
-            **runtime.start(launch, command),
+            **launched,
             "hostname": checked["hostname"],
             "user": checked["user"],
             "runtime": runtime.name,

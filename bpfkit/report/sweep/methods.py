@@ -1,7 +1,6 @@
 """A paper's methods paragraph. Every fact in it comes from the runs' records."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 
 from bpfkit.common.format import counted, listed
@@ -33,7 +32,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     each = f"{_span([len(host['ranks']) for host in hosts], 'rank')} per host"
     if gpus:
         each += f" on {listed(g['name'] for g in gpus)} GPUs (driver {listed(g['driver'] for g in gpus)})"
-    command = shlex.join(results.journal.state.identity.job["command"])
+    command = results.journal.state.identity.command_line
     count = _span([len(run.hosts) for run in runs], "host")
     yield f"We ran \u201c{command}\u201d on {count}, with {each}{'' if gpus else ' on CPUs'}."
 

@@ -1,7 +1,6 @@
 """A sweep as an HTML page, and as the output of a notebook's cell."""
 
 import base64
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -24,7 +23,7 @@ def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
     points, *comparisons = tables.summary(study)
     runs = tables.runs(study)
     commands = (
-        (f"{name}: " if study.is_combined else "") + shlex.join(one.journal.state.identity.job["command"])
+        (f"{name}: " if study.is_combined else "") + one.journal.state.identity.command_line
         for name, one in study.sweeps.items()
     )
     is_alarming = bool(mismatches(study)) or not all(row["valid"] for row in study.rows)
