@@ -1,7 +1,6 @@
 """Locks, files that are whole or absent, and tables whose text stays text in a spreadsheet."""
 
 import csv
-import fcntl
 import glob
 import io
 import os
@@ -9,6 +8,8 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from bpfkit.common import locks
 
 Row = Mapping[str, object] | Sequence[object]
 
@@ -30,18 +31,17 @@ def locked(path: Path, *, wait: bool = True, holder: str | None = None, mode: in
     A missing file is created with `mode`. `holder` replaces the file's contents, so that a process that
     does not `wait` learns from `LockHeld` who is in its way. Without `holder` the contents are left alone.
     """
-    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, mode)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LockHeld("" if path.is_dir() else path.read_text(errors="replace")) from None
+
+    def while_held() -> None:
+        if not wait:
+            raise LockHeld("" if path.is_dir() else path.read_text(errors="replace"))
+
+    with locks.holding(str(path), mode, while_held) as handle:
         if holder is not None:
             os.ftruncate(handle, 0)
             os.write(handle, holder.encode())
+            os.fsync(handle)  # so that other machines can read it
         yield
-    finally:
-        os.close(handle)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import signal
@@ -57,13 +56,15 @@ def prepare_for_job(tether: str) -> None:
     """Get ready for a job that must not outlast this step.
 
     An engine starts its containers outside the step, where Slurm does not kill them. So the launcher watches
-    a lock that this process holds.
+    a named pipe that this process holds open.
     """
     os.environ.update(slingshot_variables())
     for name in list(filter(_OF_THE_STEP.match, os.environ)):
         del os.environ[name]
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # a job that was given no GPU must not take one
-    fcntl.flock(os.open(tether, os.O_RDWR | os.O_CREAT, 0o644), fcntl.LOCK_EX)
+    with suppress(OSError):  # on a file system without pipes, only Slurm's SIGTERM ends a container
+        os.mkfifo(tether, 0o644)
+        os.open(tether, os.O_RDWR)
 
 
 def pass_on_termination(launcher: ProcessId, send: Callable[[signal.Signals], None]) -> None:

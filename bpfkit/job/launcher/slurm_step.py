@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import fcntl
+import os
 from pathlib import Path
 
 
 class StepWatch:
-    def __init__(self, lock: Path) -> None:
-        self._lock = lock
-        self._was_held = False  # or else locks do nothing on this file system
+    """The step holds a named pipe open for writing. That needs no lock, which a shared folder may lack."""
+
+    def __init__(self, pipe: Path) -> None:
+        self._pipe = pipe
+        self._had_a_writer = False  # or else this file system has no pipes
         self.has_ended()
 
     def has_ended(self) -> bool:
         try:
-            with self._lock.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            self._was_held |= isinstance(error, BlockingIOError)
+            with open(os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+                has_a_writer = pipe.read(1) is None  # with none, the read meets the end of the file
+        except OSError:
             return False
-        return self._was_held
+        self._had_a_writer |= has_a_writer
+        return self._had_a_writer and not has_a_writer
