@@ -27,15 +27,18 @@ def open_cluster(inventory: Inventory, project: Project) -> Cluster:
     if not inventory.slurm:
         return cluster
     allotted = cluster.subset(host.name for host in cluster.hosts if host.slurm)
-    with _marked([project.runs_dir / SLURM_FOLDER, Path(_IN_THE_HOME).expanduser()]) as folders:
+    usual = [project.runs_dir / SLURM_FOLDER, Path(_IN_THE_HOME).expanduser()]
+    chosen = {host.dir: Path(os.path.expanduser(host.dir)) for host in allotted.hosts if host.dir}
+    with _marked([*usual, *chosen.values()]) as folders:
         surveys = allotted.ask(survey_step, StepRequest(files=list(folders))).all()
-    seen_by_all = (mark for mark in folders if all(mark in survey["files"] for survey in surveys.values()))
-    shared = next((str(folders[mark]) for mark in seen_by_all), None)
+    seen = {name: {folders[mark] for mark in survey["files"]} for name, survey in surveys.items()}
+    shared = next((str(folder) for folder in usual if all(folder in found for found in seen.values())), None)
 
     def surveyed(host: Host) -> Host:
         if not host.slurm:
             return host
-        gpus, shares_dir = tuple(surveys[host.name]["gpus"]), bool(shared and not host.dir)
+        gpus = tuple(surveys[host.name]["gpus"])
+        shares_dir = chosen[host.dir] in seen[host.name] if host.dir else bool(shared)
         return replace(
             host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir)
         )

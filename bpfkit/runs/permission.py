@@ -1,4 +1,4 @@
-"""Whether conditions may be set on hosts that are lent, and what to do where they may not."""
+"""What may be done on hosts that are lent, and what to do instead where it may not."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.health import try_sudo
 from bpfkit.protocol.hosts import Nothing
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.transports import loan_of
 
 Levels = Mapping[Quantity, Sequence[float | None]]
 
@@ -28,6 +29,17 @@ def levels_in(project: Project, *, swept: bool) -> Levels:
         if any(values):
             levels[quantity] = list(dict.fromkeys(values))
     return levels
+
+
+def require_lasting_store(cluster: Cluster) -> None:
+    """Refuse hosts whose runs would be out of reach once the loan has ended, which it can at any time."""
+    for host in cluster.hosts:
+        if not host.shares_dir and (loan := loan_of([host])):
+            where = f"its bpfkit_dir ({host.dir})" if host.dir else "your runs folder or your home"
+            raise InputError(
+                f"{host.name} and this machine do not share {where}, so a run's files would be lost with "
+                f"{loan.name}; use a folder that all hosts see, or --connection ssh"
+            )
 
 
 def refuse_on_lent_hosts(cluster: Cluster, levels: Levels, *, force: bool) -> None:

@@ -97,6 +97,7 @@ class Start:
         for host in cluster.hosts:
             refuse_conflicts(job_spec.asks_of(self.job, host))
             transport_of(host).check_job_command(self.job.command)
+        permission.require_lasting_store(cluster)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
         if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
