@@ -9,6 +9,7 @@ from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides, with_words
 from bpfkit.errors import InputError
+from bpfkit.outages import USUAL_PATIENCE_S, patience
 from bpfkit.records.store import RunStore
 from bpfkit.remote.allocation import open_cluster
 from bpfkit.remote.cluster import Cluster
@@ -42,7 +43,7 @@ def run(
     A job that fails is a result, with its `exit_code`. One that cannot be started raises `BpfkitError`.
     """
     project = load_project(Path(config) if config else None, {"command": command, **settings})
-    with _cluster(project, inventory, hosts) as cluster:
+    with patience(USUAL_PATIENCE_S), _cluster(project, inventory, hosts) as cluster:
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
         follow_and_collect(cluster, started)
     return ShownRun(started.path, started.record)
@@ -72,7 +73,7 @@ def sweep(
     project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
     options = StartOptions(install=install, force=force)
     listener = _Lines(progress) if progress else SILENT
-    with _cluster(project, inventory, hosts) as cluster:
+    with patience(project.sweep.patience_s), _cluster(project, inventory, hosts) as cluster:
         runner = Runner(cluster, project, options, listener, redo=redo)
         check_baseline(baseline, project.sweep.axes, runner.folder)
         results = runner.go()

@@ -3,7 +3,7 @@
 import click
 
 from bpfkit.cli.output import dry_run_option, note, shown_path
-from bpfkit.cli.target import Target, on_hosts, run_argument
+from bpfkit.cli.target import Target, on_hosts, patience_option, run_argument
 from bpfkit.cli.terminal import Terminal, print_replies
 from bpfkit.common.format import counted, format_size
 from bpfkit.protocol.files import Fetched
@@ -12,6 +12,7 @@ from bpfkit.protocol.hosts import Outcome
 
 @click.command()
 @on_hosts
+@patience_option
 @dry_run_option
 @run_argument
 @click.option("--tar", is_flag=True, help="Also write the run as one .tar.zst archive.")

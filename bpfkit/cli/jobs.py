@@ -9,7 +9,7 @@ from bpfkit.cli import phrases, summary
 from bpfkit.cli.conditions import conditions_beside, print_conditions
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_table, shown_path
-from bpfkit.cli.target import Target, interface_option, on_hosts, run_argument
+from bpfkit.cli.target import Target, interface_option, on_hosts, patience_option, run_argument
 from bpfkit.cli.terminal import Terminal, print_replies
 from bpfkit.common.defaults import SLURM_FOLDER
 from bpfkit.common.format import printable
@@ -23,6 +23,7 @@ from bpfkit.ui.table import cell
 @click.command()
 @on_hosts
 @interface_option
+@patience_option
 @dry_run_option
 @condition_options
 @job_options
@@ -57,6 +58,7 @@ def start(target: Target, as_json: bool, dry_run: bool, **flags: Any) -> None:
 
 @click.command()
 @on_hosts
+@patience_option
 @run_argument
 def status(target: Target, name: str | None, as_json: bool) -> int:
     """Show how a run is doing, and the conditions in force."""
@@ -117,6 +119,7 @@ def status(target: Target, name: str | None, as_json: bool) -> int:
 
 @click.command()
 @on_hosts
+@patience_option
 @run_argument
 @click.option("-f", "--follow", "keep_on", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank's log.")
@@ -144,6 +147,7 @@ def logs(target: Target, name: str | None, keep_on: bool, rank: int | None, as_j
 
 @click.command()
 @on_hosts
+@patience_option
 @run_argument
 def wait(target: Target, name: str | None, as_json: bool) -> int:
     """Wait for a run to end. If a rank fails, stop the others.
@@ -171,6 +175,7 @@ def wait(target: Target, name: str | None, as_json: bool) -> int:
 
 @click.command()
 @on_hosts
+@patience_option
 @dry_run_option
 @run_argument
 @click.option("--now", is_flag=True, help="Give the job a second to end, not half a minute.")

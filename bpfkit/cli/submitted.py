@@ -14,6 +14,7 @@ from bpfkit.cli.terminal import Terminal
 from bpfkit.common.excerpt import excerpt_of_file
 from bpfkit.common.format import counted
 from bpfkit.errors import BpfkitError, Problem
+from bpfkit.outages import OutOfPatience
 from bpfkit.runs import batch
 from bpfkit.runs.lifecycle import record_if_cut_off
 from bpfkit.runs.listener import Listener
@@ -54,7 +55,7 @@ def settle(target: Target, run: "Run | None") -> None:
 def catch_up(target: Target, runs: "Sequence[Run]", *, as_json: bool) -> list[SlurmKeys]:
     """Bring the runs' records up to date with Slurm, and tell of the batch jobs that it still has."""
     active = []
-    with suppress(Problem):  # the runs may have been copied to a machine that has no Slurm
+    with suppress(Problem, OutOfPatience):  # the runs can be listed without Slurm
         for run in runs:
             settle(target, run)
         for submission in submissions(target.project().runs_dir):

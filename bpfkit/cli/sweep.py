@@ -69,6 +69,7 @@ def sweep(
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
     from bpfkit.config.sweep import as_overrides
+    from bpfkit.outages import patience
     from bpfkit.report.sweep.baseline import check_baseline
     from bpfkit.runs.batch import ANY_HOSTS
     from bpfkit.runs.submission import Submission
@@ -77,9 +78,11 @@ def sweep(
     from bpfkit.sweeps.starter import read_inputs
 
     settings, start_options = split_flags(flags)
+    overrides = as_overrides(settings)
+    submission = None if sbatch is None else Submission.enclosing()
+    project = target.project(overrides) if sbatch is None else batch.project_of(target, overrides, submission)
+    click.get_current_context().with_resource(patience(project.sweep.patience_s))
     if sbatch is not None:
-        submission = Submission.enclosing()
-        project = batch.project_of(target, as_overrides(settings), submission)
         if submission:
             return _in_batch_job(
                 submission, target._replace(hosts=None), project, start_options, baseline, redo=redo
@@ -90,7 +93,6 @@ def sweep(
             "sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json
         )
         return 0
-    project = target.project(as_overrides(settings))
     with target.cluster(project) as cluster:
         runner = Runner(cluster, project, start_options, Terminal(), redo=redo)
         check_baseline(baseline, project.sweep.axes, runner.folder)

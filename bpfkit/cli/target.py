@@ -156,5 +156,21 @@ def complete_runs(context: click.Context, parameter: click.Parameter, start: str
     return [folder.name for folder in reversed(RunStore(runs_dir).folders()) if folder.name.startswith(start)]
 
 
+def _be_patient(context: click.Context, option: click.Parameter, text: str | None) -> None:
+    from bpfkit import outages
+
+    if not context.resilient_parsing:
+        context.with_resource(
+            outages.patience(parse_seconds(context, option, text) or outages.USUAL_PATIENCE_S)
+        )
+
+
+patience_option = click.option(
+    "--patience",
+    metavar="TIME",
+    expose_value=False,
+    callback=_be_patient,
+    help="How long to wait for Slurm's controller.  [default: 30m]",
+)
 run_argument = click.argument("name", metavar="[RUN]", required=False, shell_complete=complete_runs)
 force_option = click.option("--force", is_flag=True, help="Also where a GPU or a setting is somebody else's.")

@@ -9,6 +9,7 @@ from bpfkit.common.parse import parse_duration
 from bpfkit.config.axes import Level, PerHostAxis, all_axes
 from bpfkit.config.settings import Keys, read_fields, read_limiter, read_name
 from bpfkit.config.value import Value
+from bpfkit.outages import USUAL_PATIENCE_S
 
 _SETTINGS: Keys = {
     "name": ("name", read_name),
@@ -27,7 +28,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     repeats: int = 1
     seed: int = 0
     timeout_s: float | None = None  # per run; None takes the job's, or else an hour
-    patience_s: float = 1800  # with hosts that are out of reach or busy
+    patience_s: float = USUAL_PATIENCE_S  # with hosts that are out of reach or busy, and with their scheduler
     retries: int = 1
     limiter: str | None = None  # None takes the job's
     axes: dict[str, tuple[Level, ...]] = {}  # by column

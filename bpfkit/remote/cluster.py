@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 
+from bpfkit import outages
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.host import Allotment, Host, Inventory
 from bpfkit.errors import InputError, Problem
@@ -281,10 +282,11 @@ class Cluster:
                 wake_ups.get()
         except KeyboardInterrupt:
             is_interrupted = True
-            while working:
-                for session in list(self._logins.sessions.values()):
-                    session.interrupt()
-                time.sleep(0.02)
+            with outages.interrupted():
+                while working:
+                    for session in list(self._logins.sessions.values()):
+                        session.interrupt()
+                    time.sleep(0.02)
             raise
         if faults:
             raise faults[0]

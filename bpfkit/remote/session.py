@@ -13,6 +13,7 @@ from bpfkit.common.defaults import GRACE_S
 from bpfkit.config.host import Host
 from bpfkit.errors import Problem
 from bpfkit.host.waking import wake_programs
+from bpfkit.outages import ride_out
 from bpfkit.protocol.frames import Call, Frame
 from bpfkit.remote.transports import Unreachable, transport_of
 from bpfkit.remote.wire import frames
@@ -23,6 +24,7 @@ _AS_ROOT = f'[ "$(id -u)" = 0 ] && exec "$@"; exec sudo -S -p "{_PROMPT}" -- "$@
 _GREETING_WITHIN_S = 90
 _SHORTEST_PATIENCE_S = 10
 _ENDS_WITHIN_S = 5
+_LAST_LINES = 3
 
 
 class Session:
@@ -42,6 +44,9 @@ class Session:
 
     def open(self) -> None:
         """Start the host program. Afterwards the session is open, or it `wants_password`."""
+        ride_out(self._start)
+
+    def _start(self) -> None:
         self.close()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (not a pipe: the SSH master would hold one open)
         self._socket, far_end = socket.socketpair()  # unlike pipes, it reads and writes with a time limit
@@ -200,11 +205,14 @@ class Session:
         if unreachable := transport_of(self.host).why_lost(self.host, code or 0, said):
             return unreachable
         said = transport_of(self.host).commands_words(said)
-        last = said.splitlines()[-1] if said else f"exit code {code}"
+        lines = [line.strip() for line in said.splitlines() if line.strip()]
+        last = lines[-1] if lines else f"exit code {code}"
         if self.as_root and "sudo" in said and f"{self.host.python}: command not found" not in last:
             return Problem(f"this needs root, and sudo did not give it ({last})", "ask the administrator")
+        words = "; ".join(lines[-_LAST_LINES:]) or last
         if code == 127 or "command not found" in last:
             return Problem(
-                f"{self.host.python} was not found", "install it, or set ansible_python_interpreter"
+                f"{self.host.python} was not found or cannot start ({words})",
+                "install it, or set ansible_python_interpreter",
             )
-        return Problem(f"the host program ended early: {last}")
+        return Problem(f"the host program ended early: {words}")

@@ -11,6 +11,7 @@ from bpfkit.errors import BpfkitError, HostsError
 from bpfkit.host.conditions.changes import reset_conditions
 from bpfkit.host.jobs.start import confirm_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
+from bpfkit.outages import OutOfPatience
 from bpfkit.protocol.conditions import ResetRequest
 from bpfkit.protocol.jobs import RunRequest, StopRequest
 from bpfkit.records.run import Run
@@ -49,6 +50,8 @@ class Attempts:
         began = time.monotonic()
         try:
             run = start.go()
+        except OutOfPatience:
+            raise  # the attempt stays open, and a resumed sweep drops it
         except BpfkitError as error:
             if _are_gone(error):
                 self._call_off(attempt, "dropped")
@@ -153,7 +156,7 @@ class Attempts:
             try:
                 follow_and_collect(hosts, run, self.starter.listener)
             except BpfkitError as error:
-                if not turns_left:
+                if not turns_left or isinstance(error, OutOfPatience):
                     raise
                 self.starter.listener.note(str(error))
             else:
@@ -194,7 +197,7 @@ class Attempts:
                         f"{error}\nin another allocation, the same command resumes the sweep"
                     ) from None
                 patience = format_duration(self.sweep.patience_s)
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline or isinstance(error, OutOfPatience):
                     raise BpfkitError(
                         f"{error}\ngave up on the hosts after {patience}; the same command resumes the sweep"
                     ) from None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from bpfkit.errors import Problem
+from bpfkit.errors import BpfkitError
 from bpfkit.slurm.jobs import look_up, requeue
 from bpfkit.sweeps.runner import Runner
 
@@ -24,7 +24,7 @@ def requeued_if_cut_short(runner: Runner) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        with suppress(Problem):  # some clusters cancel what they preempt
+        with suppress(BpfkitError):  # some clusters cancel what they preempt
             job = look_up(allotment.job)
             if job.is_preempted and job.restarts == allotment.restarts:
                 requeue(job.id)
@@ -37,7 +37,7 @@ def _requeue_in_time(runner: Runner, job: int, has_ended: threading.Event) -> No
     """Slurm's own warning signal may come a minute early, so this goes by the clock."""
     due = math.inf
     while True:
-        with suppress(Problem):
+        with suppress(BpfkitError):
             due = (look_up(job).end_time or math.inf) - _BEFORE_THE_LIMIT_S
         if time.time() >= due:
             break
@@ -51,5 +51,5 @@ def _requeue_in_time(runner: Runner, job: int, has_ended: threading.Event) -> No
     runner.listener.note("the job's time is nearly up, so it is requeued, and the sweep will go on")
     try:
         requeue(job)
-    except Problem as refusal:
+    except BpfkitError as refusal:
         runner.listener.note(f"{refusal}\nsubmit the same command again to resume the sweep")

@@ -1,6 +1,8 @@
 """Lets the user's `before:` and `after:` tasks reach a host through srun. Each command is one step."""
 
+import re
 import shlex
+import time
 from pathlib import Path
 
 from ansible.errors import AnsibleError
@@ -19,6 +21,16 @@ options:
     type: str
     vars:
       - name: ansible_srun_command
+  repeat_on:
+    description: A pattern for what srun says when it has started no step, because Slurm's controller is away.
+    type: str
+    vars:
+      - name: ansible_srun_repeat_on
+  patience_s:
+    description: For how many seconds such a step is tried again.
+    type: int
+    vars:
+      - name: ansible_srun_patience_s
   become_success_timeout:
     description: How many seconds sudo may take, with the start of the step.
     type: int
@@ -28,6 +40,7 @@ options:
     type: bool
     default: true
 """
+_PAUSE_S = 2
 
 
 class Connection(LocalConnection):  # type: ignore[misc]
@@ -36,9 +49,21 @@ class Connection(LocalConnection):  # type: ignore[misc]
     def exec_command(
         self, cmd: str, in_data: bytes | None = None, sudoable: bool = True
     ) -> tuple[int, bytes, bytes]:
-        step = f"exec {self.get_option('srun_command')} sh -c {shlex.quote(cmd)}"
-        answer: tuple[int, bytes, bytes] = super().exec_command(step, in_data, sudoable)
-        return answer
+        step = f"exec {self.get_option('srun_command')} /bin/sh -c {shlex.quote(cmd)}"
+        deadline = time.monotonic() + self.get_option("patience_s")
+
+        def is_worth_repeating(said: str) -> bool:
+            return time.monotonic() < deadline and bool(re.search(self.get_option("repeat_on"), said))
+
+        while True:
+            try:
+                code, output, errors = super().exec_command(step, in_data, sudoable)
+                if not code or not is_worth_repeating(errors.decode(errors="replace")):
+                    return code, output, errors
+            except AnsibleError as error:  # under `become`, a step that ends before sudo has spoken
+                if not is_worth_repeating(str(error)):
+                    raise
+            time.sleep(_PAUSE_S)
 
     def put_file(self, in_path: str, out_path: str) -> None:
         self._transfer(f"cat >{shlex.quote(out_path)}", Path(in_path).read_bytes())

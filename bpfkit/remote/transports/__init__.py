@@ -13,6 +13,7 @@ from bpfkit.common import defaults
 from bpfkit.common.registry import Registered, Registry
 from bpfkit.config.host import Host
 from bpfkit.errors import BpfkitError, Problem
+from bpfkit.outages import Away
 from bpfkit.protocol.record import Context, CutOff
 from bpfkit.remote.wire import frames
 
@@ -67,7 +68,7 @@ class Transport(Registered):
         return shlex.join(self.command(host, shell_text, terminal=True))
 
     @abstractmethod
-    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
+    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | Away | None:
         """Explain a command's end, if it was the way to the host that failed and not the command."""
 
     def commands_words(self, said: str) -> str:

@@ -13,18 +13,23 @@ from bpfkit.common import defaults
 from bpfkit.common.format import first_few
 from bpfkit.config.host import Allotment, Host
 from bpfkit.errors import BpfkitError, InputError, Problem
+from bpfkit.outages import Away, patience_s
 from bpfkit.protocol.record import CutOff
 from bpfkit.remote.transports import Gone, Interference, Loan, Transport, Unreachable
 from bpfkit.remote.wire import frames
-from bpfkit.slurm import jobs
+from bpfkit.slurm import commands, jobs
 
 _STEP_NAME = "bpfkit"
 # srun takes these for options, and they are those of the whole job or of the step that we are in.
 _NOT_PASSED_ON = re.compile(
     r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLURM_(?!CONF|CLUSTERS$|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
 )
+_SHELL = "/bin/sh"  # under --export=NONE there is no PATH to find it on
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SRUNS_OWN_LINE = re.compile(r"^(srun|slurmstepd[\w-]*): .*\n?", re.M)
-_COMMANDS_END = re.compile(r"task 0: Exited with exit code")
+_COMMANDS_END = re.compile(r"^srun: .*task 0: Exited with exit code.*\n?", re.M)
+_STEP_REFUSED = r"srun: error: Unable to create step for job \d+: (.*)"
+_FOUND_NO_CONTROLLER = rf"srun: error: Unable to (?:confirm allocation|create step) .*?({commands.NO_ANSWER})"
 
 
 class _Allocation(Loan):
@@ -61,7 +66,7 @@ class Srun(Transport):
 
     def command(self, host: Host, shell_text: str, *, terminal: bool = False) -> list[str]:
         # Slurm would hold output back until its line is whole.
-        return [*_step(host), "--pty" if terminal else "--unbuffered", "sh", "-c", shell_text]
+        return [*_step(host), "--pty" if terminal else "--unbuffered", _SHELL, "-c", shell_text]
 
     def host_program(self, host: Host, prefix: Sequence[str]) -> list[str]:
         python = host.python
@@ -74,18 +79,24 @@ class Srun(Transport):
     def by_hand(self, host: Host, shell_text: str) -> str:
         return shlex.join(["srun", *_options(host), "--pty", "sh", "-c", shell_text])
 
-    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | None:
+    def why_lost(self, host: Host, exit_code: int, said: str) -> Unreachable | Away | None:
         if not shutil.which("srun"):
             return Unreachable("srun is not installed on this machine", "use a login host of the cluster")
+        if found := re.search(_FOUND_NO_CONTROLLER, said):
+            return commands.away(f"srun: {found[1]}")
         if cut_off := self._cut_off(_allotment_of(host)):
             return Gone(cut_off["why"])
+        with suppress(Problem):
+            if (found := re.search(_STEP_REFUSED, said)) and commands.has_just_started():
+                return Away(f"Slurm's controller has just started, and takes no step yet (srun: {found[1]})")
         errors = [line[0].strip() for line in _SRUNS_OWN_LINE.finditer(said) if "error" in line[0]]
         if errors and not _COMMANDS_END.search(said):
             return Unreachable("; ".join(errors))
         return Unreachable(f"srun was ended by signal {-exit_code}") if exit_code < 0 else None
 
     def commands_words(self, said: str) -> str:
-        return _SRUNS_OWN_LINE.sub("", said).strip()
+        """A command that Slurm could not start has said nothing, and then Slurm's words are the cause."""
+        return _SRUNS_OWN_LINE.sub("", said).strip() or _COMMANDS_END.sub("", said).strip()
 
     def loan(self, host: Host) -> Loan:
         return _Allocation(_allotment_of(host))
@@ -100,12 +111,15 @@ class Srun(Transport):
         return {
             "ansible_connection": "bpfkit_srun",
             "ansible_srun_command": shlex.join([*_step(host), "--unbuffered"]),
+            # The second is how a controller that has just started refuses a step that was fine before.
+            "ansible_srun_repeat_on": f"{_FOUND_NO_CONTROLLER}|create step .*Memory required by task",
+            "ansible_srun_patience_s": round(patience_s()),
             "ansible_python_interpreter": host.python,
         }
 
     def _cut_off(self, allotment: Allotment) -> CutOff | None:
         key = (allotment.job, allotment.restarts)
-        with self._asking, suppress(Problem):  # with Slurm silent, the host is only out of reach
+        with self._asking, suppress(Problem):
             if key not in self._cut_offs and (
                 found := jobs.look_up(allotment.job).cut_off(allotment.restarts)
             ):
@@ -121,7 +135,8 @@ def _allotment_of(host: Host) -> Allotment:
 
 def _step(host: Host) -> list[str]:
     unset = (f"--unset={name}" for name in os.environ if _NOT_PASSED_ON.match(name))
-    return ["env", *unset, "srun", *_options(host)]
+    path = [] if os.environ.get("PATH") else [f"PATH={_USUAL_PATH}"]
+    return ["env", *unset, *path, "srun", *_options(host)]
 
 
 def _options(host: Host) -> list[str]:

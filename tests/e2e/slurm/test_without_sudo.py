@@ -1,7 +1,6 @@
 """A user with no sudo, no Docker and no SSH to the compute hosts."""
 
 import csv
-import os
 import shlex
 
 import pytest
@@ -132,15 +131,30 @@ def test_a_job_gets_only_the_gpus_that_slurm_gave(student, asked, visible):
     assert "Slurm job" in refused.stderr and refused.returncode == 2
 
 
-def test_without_a_shared_folder_files_travel_through_srun(student):
+def test_without_a_shared_folder_a_run_is_refused(student):
     job, inside = student.allocate()
-    data = os.urandom(300_000)
-    (student.folder / "data").write_bytes(data)
-    there = f"mkdir /tmp/{job} && cp data /tmp/{job} && cd /tmp/{job} && export HOME=$PWD {inside} &&"
-    student.run(f"{there} bpfkit run -- sh -c 'cp data $BPFKIT_OUT'")
-    copies = student.lab.path("node1", f"/tmp/{job}").glob("runs/*/hosts/*/data")
-    assert [copy.read_bytes() for copy in copies] == [data, data]
-    student.hosts.everywhere("rm -rf /var/tmp/bpfkit-*")
+    there = f"mkdir /tmp/{job} && cd /tmp/{job} && export HOME=$PWD {inside} &&"
+    refused = student.run(f"{there} bpfkit run -- true", check=False)
+    assert "do not share your runs folder" in refused.stderr and refused.returncode == 2
+    assert student.hosts.everywhere("ls /var/tmp") == [""] * 4
+
+
+@pytest.mark.parametrize(("folder", "exit_code"), [("~/chosen-store", 0), ("/tmp", 2)])
+def test_a_store_that_the_user_chose_must_be_shared_too(student, folder, exit_code):
+    _, inside = student.allocate()
+    student.write("hosts.ini", f"node2 ansible_connection=srun bpfkit_dir={folder}\n")
+    assert student.run(f"{inside} bpfkit run -i hosts.ini -- true", check=False).returncode == exit_code
+
+
+def test_a_batch_job_that_inherits_no_variables_runs(student):
+    student.run("bpfkit run --sbatch '--nodes 2 --export NONE' --steps 12 -- python train.py")
+    assert student.json("bpfkit wait --json")["reasons"] == []
+
+
+def test_a_step_that_cannot_start_shows_what_slurm_or_the_shell_said(student):
+    _, inside = student.allocate()
+    student.write("hosts.ini", "node2 ansible_connection=srun ansible_python_interpreter=/etc/passwd\n")
+    assert "Permission denied" in student.run(f"{inside} bpfkit run -i hosts.ini", check=False).stderr
 
 
 def test_doctor_examines_the_allocation_and_proves_an_all_reduce(student):
