@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import platform
@@ -13,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from bpfkit.common import image_names
+from bpfkit.common import image_names, locks
 from bpfkit.errors import BadInput
 from bpfkit.host.tools import attempt
 
@@ -55,9 +54,7 @@ def convert(program: str, image: str) -> None:
     file = path_of(image)
     os.makedirs(cache_folder(), exist_ok=True)
     draft = f"{file}.{os.urandom(4).hex()}.part"
-    with open(f"{file}.lock", "a") as lock:
-        with suppress(OSError):  # Lustre may have no locks, and then each host does the work
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.holding(f"{file}.lock", 0o666):
         if os.path.basename(file) in os.listdir(cache_folder()):  # NFS may remember that a stat failed
             return
         try:
