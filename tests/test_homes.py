@@ -81,3 +81,46 @@ def test_nothing_is_decided_by_comparing_with_a_name():
         if literal.value in names
     ]
     assert found == []
+
+
+ABOVE_REMOTE = ("api.py", "cli", "report", "sched", "sweeps", "admin", "runs")
+ABOUT_SLURM = {
+    "admin/slurm_findings.py",
+    "cli/batch.py",
+    "cli/submitted.py",
+    "runs/batch.py",
+    "runs/submission.py",
+    "sweeps/requeue.py",
+}
+
+
+def uses_of_slurm(source):
+    """The lines that read a Slurm field, other than to publish it under its name, or that import Slurm."""
+    nodes = list(ast.walk(ast.parse(source)))
+    published = [
+        value
+        for node in nodes
+        if isinstance(node, ast.Dict)
+        for key, value in zip(node.keys, node.values, strict=True)
+        if getattr(key, "value", None) == "slurm_job"
+    ]
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript) and node not in published:
+            field = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
+            if field in ("slurm", "slurm_job", "SLURM_RUNTIME"):
+                yield node.lineno
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            paths = (f"{getattr(node, 'module', '')}.{name.name}" for name in node.names)
+            if any({"slurm", "srun", "SRUN", "Allotment"} & set(path.split(".")) for path in paths):
+                yield node.lineno
+
+
+def test_above_remote_only_the_files_about_slurm_know_it():
+    package = ROOT / "bpfkit"
+    files = (file.relative_to(package) for file in package.rglob("*.py"))
+    found = {
+        str(file)
+        for file in files
+        if file.parts[0] in ABOVE_REMOTE and any(uses_of_slurm((package / file).read_text()))
+    }
+    assert found == ABOUT_SLURM | {"cli/lab.py", "cli/setup.py"}  # `lab up --slurm`, and `init`'s advice
