@@ -32,6 +32,7 @@ class Allotment(Struct, frozen=True):
     restarts: int  # a job that is requeued keeps its number, and gets other hosts
     gpu_count: int
     hosts_with_fewer: tuple[str, ...] = ()  # the job's hosts that have fewer GPUs
+    network: str | None = None  # for srun's --network
     gpus: tuple[int, ...] = ()  # as nvidia-smi numbers them in the job's steps
     shares_dir: bool = False  # whether this machine sees the host's `dir`
 

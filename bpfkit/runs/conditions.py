@@ -10,8 +10,7 @@ from bpfkit.config.job import Job, Wish
 from bpfkit.errors import InputError, Problem
 from bpfkit.host import topology
 from bpfkit.host.conditions import changes, info
-from bpfkit.host.conditions.delays.quantities import refuse_conflicts
-from bpfkit.host.conditions.kinds import KINDS, AnyKind
+from bpfkit.host.conditions.kinds import KINDS, AnyKind, refuse_conflicts
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.conditions import (
     Ask,

@@ -6,10 +6,8 @@ import msgspec
 
 from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import FOR_LAUNCHER
-from bpfkit.config.host import Gpus, Host
+from bpfkit.config.host import Host
 from bpfkit.config.job import Job, Wish
-from bpfkit.errors import InputError
-from bpfkit.host import nvidia, slurm_step
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import AnyKind, kind_for, quantities
 from bpfkit.protocol.conditions import Ask
@@ -30,23 +28,8 @@ def ask_of(kind: AnyKind, wish: Wish, job: Job, host: Host) -> Ask | None:
 def gpus_of(job: Job, host: Host) -> GpuChoice:
     """Give the job's choice of GPUs. None leaves it to the host's own setting."""
     gpus = job.gpus_by_host.get(host.name, job.gpus)
-    choice = list(gpus) if isinstance(gpus, tuple) else gpus
-    if not host.local or choice == []:
-        return choice
-    if slurm_step.is_in_a_step():
-        return _within(slurm_step.gpus_of_the_step(), host.gpus if gpus is None else gpus)
-    return nvidia.visible_indexes() if choice is None and host.gpus is None else choice
-
-
-def _within(given: list[int], choice: Gpus | None) -> GpuChoice:
-    """Keep to the GPUs that Slurm gave. If it gave none, it may manage none, so a choice then stands."""
-    if not given:
-        return list(choice) if isinstance(choice, tuple) else choice or []
-    if not isinstance(choice, tuple):
-        return given
-    if others := [index for index in choice if index not in given]:
-        raise InputError(f"GPU {others[0]} is not the Slurm job's, which has {', '.join(map(str, given))}")
-    return list(choice)
+    gpus = transport_of(host).narrowed_gpus(host, gpus)
+    return list(gpus) if isinstance(gpus, tuple) else gpus
 
 
 def runtime_of(job: Job, host: Host) -> str:

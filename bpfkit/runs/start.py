@@ -12,8 +12,7 @@ from bpfkit.config.host import Host
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
-from bpfkit.host.conditions.delays.quantities import refuse_conflicts
-from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.kinds import kind_named, refuse_conflicts
 from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job

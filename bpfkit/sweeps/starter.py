@@ -13,7 +13,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
 from bpfkit.host.conditions import sites
-from bpfkit.host.conditions.delays.quantities import refuse_conflicts
+from bpfkit.host.conditions.kinds import refuse_conflicts
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in

@@ -11,6 +11,7 @@ from bpfkit.config.host import Allotment, Host, Slots
 from bpfkit.config.ranges import expand, split_list
 from bpfkit.errors import InputError
 from bpfkit.slurm.jobs import SlurmJob, enclosing_job, look_up
+from bpfkit.slurm.switch import look_up_switch
 
 SRUN = "srun"
 
@@ -60,6 +61,7 @@ def with_allotments(hosts: Sequence[Host], job: SlurmJob | None = None) -> tuple
         return tuple(hosts)
     job = job or running_job()
     grants = {name: grant for grant in job.grants for name in names_in(grant.hosts)}
+    network = look_up_switch(job).network if len(grants) > 1 else None
 
     def allotted(host: Host) -> Host:
         if (grant := grants.get(host.address or host.name)) is None:
@@ -68,6 +70,6 @@ def with_allotments(hosts: Sequence[Host], job: SlurmJob | None = None) -> tuple
             )
         slots = host.slots or Slots(grant.gpus, grant.cpus, grant.memory_bytes or None)
         fewer = tuple(other.hosts for other in job.grants if other.gpus < grant.gpus)
-        return replace(host, slurm=Allotment(job.id, job.restarts, grant.gpus, fewer), slots=slots)
+        return replace(host, slurm=Allotment(job.id, job.restarts, grant.gpus, fewer, network), slots=slots)
 
     return tuple(allotted(host) if host.transport == SRUN else host for host in hosts)

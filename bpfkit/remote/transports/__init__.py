@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bpfkit.common import defaults
 from bpfkit.common.registry import Registered, Registry
-from bpfkit.config.host import Host
+from bpfkit.config.host import Gpus, Host
 from bpfkit.errors import BpfkitError, Problem
 from bpfkit.outages import Away
 from bpfkit.protocol.record import Context, CutOff
@@ -81,6 +81,10 @@ class Transport(Registered):
 
     def check_job_command(self, command: Sequence[str]) -> None:
         """Refuse a command that cannot work on hosts that are reached this way."""
+
+    def narrowed_gpus(self, host: Host, choice: Gpus | None) -> Gpus | None:
+        """Keep a job's choice to the GPUs that are ours. None leaves it to the host's own setting."""
+        return choice
 
     def needs_new_login(self, host: Host) -> bool:
         """Tell whether the next command must log in. Only a few hosts do that at once."""

@@ -22,7 +22,8 @@ from bpfkit.slurm import commands, jobs
 _STEP_NAME = "bpfkit"
 # srun takes these for options, and they are those of the whole job or of the step that we are in.
 _NOT_PASSED_ON = re.compile(
-    r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLURM_(?!CONF|CLUSTERS$|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
+    r"SRUN_|SSH_CONNECTION$|CUDA_VISIBLE_DEVICES$|SLINGSHOT_(VNIS|SVC_IDS|DEVICES|TCS)$"
+    r"|SLURM_(?!CONF|CLUSTERS$|JWT$|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$)"
 )
 _SHELL = "/bin/sh"  # under --export=NONE there is no PATH to find it on
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -154,6 +155,7 @@ def _options(host: Host) -> list[str]:
         f"--gpus={allotment.gpu_count}" if allotment.gpu_count else "--gres=none",
         # Slurm 22.05 refuses more GPUs than the first host has, unless that is excluded.
         *([f"--exclude={','.join(allotment.hosts_with_fewer)}"] if allotment.hosts_with_fewer else []),
+        *([f"--network={allotment.network}"] if allotment.network else []),
         "--mpi=none",
         "--export=ALL",
         f"--chdir={os.path.expanduser('~')}",

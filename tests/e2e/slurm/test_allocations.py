@@ -21,12 +21,13 @@ def test_a_container_in_a_job_of_one_host_keeps_to_slurms_gpus(student):
     student.hosts.give("nvidia-smi", {"gpus": [{}] * 4})
     try:
         student.allocate("--nodelist node2 --gpus 1")
-        plan = f"srun --nodelist node2 --gpus 2 bpfkit start --dry-run --json {IMAGE}"
+        plan = "srun --nodelist node2 --gpus 2 bpfkit start --dry-run --json --image bpfkit-lab"
         plans = [student.json(f"{plan} {choice} -- true") for choice in ("", "--gpus all")]
         refused = student.run(f"{plan} --gpus 0 -- true", check=False)
     finally:
         student.hosts.everywhere("rm /tmp/nvidia-smi.json")
     assert [plan["hosts"][0]["gpus"] for plan in plans] == [[1, 2]] * 2
+    assert plans[0]["hosts"][0]["commands"][-1].split()[0].endswith("apptainer")
     assert "GPU 0 is not the Slurm job's" in refused.stderr + refused.stdout
 
 
