@@ -33,12 +33,13 @@ def open_cluster(inventory: Inventory, project: Project) -> Cluster:
         surveys = allotted.ask(survey_step, StepRequest(files=list(folders))).all()
     seen = {name: {folders[mark] for mark in survey["files"]} for name, survey in surveys.items()}
     shared = next((str(folder) for folder in usual if all(folder in found for found in seen.values())), None)
+    is_one_store = len({host.dir or shared for host in allotted.hosts}) == 1
 
     def surveyed(host: Host) -> Host:
         if not host.slurm:
             return host
         gpus = tuple(surveys[host.name]["gpus"])
-        shares_dir = chosen[host.dir] in seen[host.name] if host.dir else bool(shared)
+        shares_dir = is_one_store and (chosen[host.dir] in seen[host.name] if host.dir else bool(shared))
         return replace(
             host, dir=host.dir or shared, slurm=replace(host.slurm, gpus=gpus, shares_dir=shares_dir)
         )

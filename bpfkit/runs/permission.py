@@ -35,9 +35,9 @@ def require_lasting_store(cluster: Cluster) -> None:
     """Refuse hosts whose runs would be out of reach once the loan has ended, which it can at any time."""
     for host in cluster.hosts:
         if not host.shares_dir and (loan := loan_of([host])):
-            where = f"its bpfkit_dir ({host.dir})" if host.dir else "your runs folder or your home"
+            where = f"one bpfkit_dir ({host.dir})" if host.dir else "your runs folder or your home"
             raise InputError(
-                f"{host.name} and this machine do not share {where}, so a run's files would be lost with "
+                f"the hosts and this machine do not share {where}, so a run's files would be lost with "
                 f"{loan.name}; use a folder that all hosts see, or --connection ssh"
             )
 
