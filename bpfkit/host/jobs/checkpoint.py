@@ -48,7 +48,8 @@ def changes(folder: RunFolder) -> CheckpointChanges:
     names = {name for name, stamp in now.items() if before.get(name) != stamp}
     written = {name: _describe(folder.checkpoint, name) for name in with_parents(names)}
     shutil.rmtree(folder.outbox, ignore_errors=True)
-    os.makedirs(folder.outbox)
+    folder.make()
+    os.mkdir(folder.outbox)
     for name, entry in written.items():
         if "digest" in entry:
             link_or_copy(f"{folder.checkpoint}/{name}", f"{folder.outbox}/{name_in_outbox(name)}")
