@@ -280,7 +280,10 @@ def methods(witness):
         stored, one = bpfkit.load("s", baseline="method=a"), bpfkit.load(run.parent)
     witness.note_keys("SweepReport.points", stored.points)
     witness.note_keys("SweepReport.curves()", stored.curves())
-    witness.note("Run", "attributes", _public(one))
+    # Of its attributes, the docs name only these. Others share their names with documented keys.
+    assert one.path == run.parent and (one.valid, one.exit_code, one.result["target"]) == (True, 0, "reached")
+    assert min(one.mean_step_ms, one.step_ms, one.time_to_target_s) > 0
+    assert (len(one.rows), one.curves()["loss"][0].value) == (1, 10)
 
 
 def report(witness):

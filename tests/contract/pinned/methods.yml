@@ -48,6 +48,3 @@ SweepReport.points:
     runs, samples_per_s, step_ms, step_time_ratio, target, throughput_ratio, time_to_target_ratio, time_to_target_s]
 SweepReport.curves():
   .[]: ['arg:method', metric, repeat, run, step, time_s, valid, value]
-Run:
-  attributes: [asked, checks, curves, exit_code, hosts, id, mean_step_ms, open, path, record, result, row, rows,
-    save, sites, slurm_job, step_ms, time_to_target_s, valid, warnings]

@@ -43,9 +43,9 @@ def test_a_job_runs_with_its_code_as_it_was_when_submitted(serve, tmp_path):
 def test_secrets_are_in_one_private_file_and_only_until_the_job_has_ended(serve):
     queue = serve("--slots", 1)
     queue.cli("drain", "localhost")
-    (queue.project / "job.sh").write_text('echo "refused $HF_TOKEN and $2"; exit 1')
+    (queue.project / "job.sh").write_text('echo "refused $LOGIN and $2"; exit 1')
     jobs = [
-        queue.submit("-e", f"HF_TOKEN=made-up-login{n}", "--", "sh", "job.sh", "--api-key", f"made-up-key{n}")
+        queue.submit("-e", f"LOGIN=made-up-login{n}", "--", "sh", "job.sh", "--api-key", f"made-up-key{n}")
         for n in (1, 2)
     ]
 
