@@ -70,5 +70,5 @@ def _of_its_part(host: Host, health: Health | None, job: Job) -> Iterator[Findin
     if host.shares_dir:
         yield Finding(host.name, _CHECK, "ok", f"runs are kept in {host.dir}, which this host sees too")
     else:
-        found = "no folder is shared, so files travel through srun, and are lost if the job ends first"
-        yield Finding(host.name, _CHECK, "warning", found, "work in a folder that all hosts see")
+        found = "no folder is shared with this host, so runs are refused: their files would end with the job"
+        yield Finding(host.name, _CHECK, "problem", found, "work in a folder that all hosts see")
