@@ -9,6 +9,8 @@ import threading
 from collections import deque
 from pathlib import Path
 
+from bpfkit.job.writing import wait_for_room
+
 _MOST_WAITING_BYTES = 32 << 20
 _PIECE_BYTES = 1 << 20
 
@@ -53,6 +55,13 @@ class Journal:
             self._is_behind = False
             with contextlib.suppress(OSError):
                 self._marker.unlink()
+
+    def finish(self) -> None:
+        """Flush for the last time, which waits for a full disk."""
+        self.flush()
+        if self._waiting and self._is_behind:
+            wait_for_room(self._path)
+            self.flush()
 
     def _write_first(self) -> None:
         if not self._waiting:

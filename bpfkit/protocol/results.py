@@ -74,7 +74,7 @@ class RankInfo(TypedDict, total=False):
     untimed_ms: float  # work that JAX had yet to do when a loop ended
     marks_steps: bool  # with `bpfkit.steps`
     exchanges_between_loops: bool  # of `bpfkit.steps`
-    has_graphed_steps: bool  # an update was captured in a CUDA graph, whose replays no hook sees
+    has_graphed_steps: bool  # an update is inside a CUDA graph or a compiled one, where no hook sees it
     lead_in_ms: float  # the part of its first step that came before the first pass
     ended_by: Literal["steps", "script"]
     ended_at: float

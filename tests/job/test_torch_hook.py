@@ -146,6 +146,34 @@ def test_the_hooks_change_nothing_that_torch_compile_makes(start):
     assert [step["samples"] for step in hooked.steps("rank0")] == [3] * 6
 
 
+def test_whole_graphs_stay_whole_around_ddp_and_around_an_update(start):
+    script = """
+        import torch, bpfkit
+
+        class Descent(torch.optim.Optimizer):
+            @torch.no_grad()
+            def step(self):
+                for weight in self.param_groups[0]["params"]:
+                    weight.sub_(1)
+
+        torch.distributed.init_process_group("gloo")
+        torch._dynamo.config.optimize_ddp = "python_reducer"
+        layer = torch.nn.Linear(4, 1)
+        torch.nn.init.zeros_(layer.bias)
+        whole = torch.compile(backend="eager", fullgraph=True)
+        model = whole(torch.nn.parallel.DistributedDataParallel(layer))
+        optimizer = Descent(layer.parameters(), {})
+        for update in (whole(optimizer.step), whole(lambda: optimizer.step())):
+            for _ in bpfkit.steps(range(3)):
+                model(torch.ones(2, 4)).sum().backward()
+                update()
+        print("bias", layer.bias.item())
+    """
+    host = start(script).ends()
+    assert "bias -6.0" in host.text("rank0.log")
+    assert len(host.steps("rank0")) == 6 and host.json("rank0.info.json")["has_graphed_steps"]
+
+
 def test_saving_in_the_background_and_drawing_twice_in_a_pass_are_counted_right(start):
     script = """
         import pickle, threading, time, torch, bpfkit

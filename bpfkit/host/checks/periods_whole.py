@@ -30,7 +30,8 @@ class PeriodsWhole(WholeRunCheck):
         ranks = evidence.timed_ranks
         if evidence.any_rank("has_graphed_steps") and not evidence.any_rank("marks_steps"):
             figures = STEP_TIME + (TO_TARGET if evidence.job["until"] else ())
-            yield withheld(figures, f"the job replays a CUDA graph, whose steps are not seen; {_MARK_THEM}")
+            why = "the job's updates are inside a CUDA graph or a compiled one, where they are not seen"
+            yield withheld(figures, f"{why}; {_MARK_THEM}")
         if silence := _lack_of_exchange(evidence):
             yield withheld(STEP_TIME, f"{silence} in the measured steps, {_way_to_an_exchange(evidence)}")
         if any(rank.account["unsure_ms"] > _NOTABLE_SHARE * rank.measured_ms for rank in ranks):

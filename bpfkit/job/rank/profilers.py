@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import shutil
 import sys
 from pathlib import Path
 from typing import Any, ContextManager
 
 from bpfkit.job.rank.clock import active_cuda
+from bpfkit.job.rank.script_profilers import SCRIPT_PROFILERS, JaxProfilerLock
 from bpfkit.job.writing import partial
 
 
 class ProfilerHook:
     """Starts and stops one kind of profiler, and marks each step for it."""
 
+    def is_taken_by_script(self) -> bool:
+        return False
+
     def prepare(self) -> None:
         """Do what is slow a step ahead of `start`, where it cannot disturb the first profiled step."""
+
+    def cancel(self) -> None:
+        """Undo `prepare`."""
 
     def start(self, stem: Path) -> None:
         raise NotImplementedError
@@ -29,14 +37,22 @@ class ProfilerHook:
 
 
 class TorchProfiler(ProfilerHook):
+    def is_taken_by_script(self) -> bool:
+        import torch
+
+        return SCRIPT_PROFILERS.is_any_entered or torch.autograd._profiler_enabled()
+
     def prepare(self) -> None:
         import torch
 
-        if torch.autograd._profiler_enabled():
-            raise RuntimeError("the script runs a torch profiler of its own")
         self._profiler = torch.profiler
         self._profile = torch.profiler.profile(record_shapes=True, **_sync_events(torch))
+        self._profile.belongs_to_bpfkit = True
         self._profile.prepare_trace()
+
+    def cancel(self) -> None:
+        self._profile.start_trace()
+        self._profile.stop_trace()
 
     def start(self, stem: Path) -> None:
         _drain_device()
@@ -91,6 +107,9 @@ class CudaProfiler(ProfilerHook):
 
 
 class JaxProfiler(ProfilerHook):
+    def is_taken_by_script(self) -> bool:
+        return _jax_state().profile_session is not None
+
     def start(self, stem: Path) -> None:
         import jax
 
@@ -100,6 +119,7 @@ class JaxProfiler(ProfilerHook):
             options["profiler_options"] = jax.profiler.ProfileOptions()
             options["profiler_options"].python_tracer_level = 0  # it would slow every Python call
         jax.profiler.start_trace(str(self._folder), **options)
+        _jax_state().lock = JaxProfilerLock(_jax_state().lock)
 
     def span(self, step: int) -> ContextManager[Any]:
         span: ContextManager[Any] = sys.modules["jax"].profiler.StepTraceAnnotation("train", step_num=step)
@@ -114,6 +134,10 @@ class JaxProfiler(ProfilerHook):
 
 
 HOOKS: dict[str, type[ProfilerHook]] = {"torch": TorchProfiler, "cuda": CudaProfiler, "jax": JaxProfiler}
+
+
+def _jax_state() -> Any:
+    return importlib.import_module("jax._src.profiler")._profile_state
 
 
 def _sync_events(torch: Any) -> dict[str, Any]:

@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bpfkit.job.rank.rank_settings import RankSettings, place, torch_group
-from bpfkit.job.writing import harmless, write_json
+from bpfkit.job.writing import harmless, wait_for_room, write_json
 
 _known: dict[str, object] = {}
 _stem: Path | None = None
+_unwritten: Path | None = None  # the file, while it lacks some of what is known
 
 
 @harmless
 def note(**facts: object) -> None:
     """Add to what is known of this rank, and write all of it down."""
-    global _stem
+    global _stem, _unwritten
     settings = RankSettings.read(os.environ)
     if settings is None or settings.background is not None:
         return
@@ -33,13 +34,26 @@ def note(**facts: object) -> None:
     # A group that has been left since still counts.
     _known["group_size"] = _group_size() or _known.get("group_size")
     _known["world_size"] = _known["group_size"] or place()[1]
-    write_json(_stem.with_suffix(".info.json"), _known)
+    _unwritten = _stem.with_suffix(".info.json")
+    write()
+
+
+def write() -> None:
+    """Write what is known, if a full disk has refused that so far."""
+    global _unwritten
+    if _unwritten:
+        with contextlib.suppress(OSError):
+            write_json(_unwritten, _known)
+            _unwritten = None
 
 
 def note_end(how: Literal["steps", "script"]) -> None:
     """Note that this rank has trained all that it will: it has had its `--steps`, or its script has ended."""
     if "ended_by" not in _known:
         note(ended_by=how, ended_at=time.time())
+    if _unwritten:
+        wait_for_room(_unwritten)
+        write()
 
 
 def _horovod_size() -> int | None:

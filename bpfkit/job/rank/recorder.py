@@ -142,7 +142,7 @@ class Recorder:
                 phase=phase,
                 samples=declared_samples or work.samples or settings.batch_size,
                 basis="declared" if declared_samples else "confirmed" if work.samples else None,
-                traced=self.count in phases.window,
+                traced=self.count in phases.window and not (self._window and self._window.has_given_way),
                 passes=work.passes,
                 fed=work.fed,
                 updates=self.updates,
@@ -160,6 +160,7 @@ class Recorder:
         if self.sharing != self._noted_sharing:
             self._noted_sharing = dataclasses.replace(self.sharing)
             rank_info.note(sharing=dataclasses.asdict(self.sharing), marks_steps=self.explicit)
+        rank_info.write()
         self._write_finished(wait=False)
 
     @harmless
@@ -203,7 +204,7 @@ class Recorder:
             if step.phase == "measured":
                 self._longest_ms = max(self._longest_ms, lap.ms)
         if self._log and wait:
-            self._log.flush()
+            self._log.finish()
 
 
 @functools.lru_cache(maxsize=None)

@@ -16,6 +16,8 @@ from collections import deque
 from typing import Any, Callable
 
 from bpfkit.job.rank import rank_info, recorder
+from bpfkit.job.rank.rank_settings import RankSettings
+from bpfkit.job.rank.script_profilers import SCRIPT_PROFILERS
 from bpfkit.job.rank.step_counter import StepCounter
 from bpfkit.job.writing import harmless
 
@@ -34,6 +36,9 @@ class Hooks:
         self._hook_loaders()
         with contextlib.suppress(AttributeError):  # another version's internals: samples are then withheld
             self._hook_passes()
+        settings = RankSettings.read(os.environ)
+        if settings and settings.profile_hook == "torch":
+            SCRIPT_PROFILERS.watch_torch(self._torch)
         if self._torch.distributed.is_available():
             self._hook_ddp()
             self._hook_first_send()
@@ -51,11 +56,13 @@ class Hooks:
         counter, base = self._counter, self._torch.optim.Optimizer
         initialise = base.__init__
         updating, done = self._untraced(counter.updating), self._untraced(counter.done_updating)
-        updated = self._untraced(counter.updated)
+        updated, is_compiling = self._untraced(counter.updated), _is_compiling_of(self._torch)
 
         def counted(step: Any, optimizer_of: Callable[..., Any]) -> Any:
             @functools.wraps(step)
             def counted_step(*args: Any, **kwargs: Any) -> Any:
+                if is_compiling() and _must_stay_one_graph():
+                    return step(*args, **kwargs)
                 updating()
                 try:
                     result = step(*args, **kwargs)
@@ -135,8 +142,7 @@ class Hooks:
     def _around(self, owner: Any, name: str, enter: Callable[..., None], *, only_outermost: bool) -> None:
         """Tell the counter of each call of a function, and leave what torch.compile makes of it unchanged."""
         torch, counter, function = self._torch, self._counter, getattr(owner, name)
-        is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
-        thread = threading.get_ident
+        is_compiling, thread = _is_compiling_of(torch), threading.get_ident
         plain = harmless(enter), harmless(counter.leaving)
         untraced = self._untraced(enter), self._untraced(counter.leaving)
 
@@ -176,6 +182,24 @@ class Hooks:
             return group.send(*args, **kwargs)
 
         groups.send = send_and_unhook
+
+
+def _is_compiling_of(torch: Any) -> Callable[[], bool]:
+    asks = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    return asks or getattr(torch._utils, "is_compiling", bool)
+
+
+def _must_stay_one_graph() -> bool:
+    """Tell, while an update is being compiled, whether the break in its graph that counts it is forbidden."""
+    tracer = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx()
+    if tracer.one_graph or getattr(tracer, "error_on_graph_break", False):
+        rank_info.note(has_graphed_steps=True)
+        return True
+    return False
+
+
+# torch.compile calls such a function once, and does not trace it. Its decorator would import the compiler.
+vars(_must_stay_one_graph)["_dynamo_marked_constant"] = True
 
 
 def _never_compile(frames: Any, function: Any) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from bpfkit.job.rank.profilers import ProfilerHook
-from bpfkit.job.writing import say
+from bpfkit.job.rank.script_profilers import SCRIPT_PROFILERS
+from bpfkit.job.writing import say, wait_for_room
 
 
 class Window:
@@ -20,6 +21,7 @@ class Window:
     """
 
     def __init__(self, profiler: ProfilerHook, first: int, last: int, stem: Callable[[], Path]) -> None:
+        self.has_given_way = False  # to a profiler of the script's own
         self._profiler = profiler
         self._first = first
         self._last = last
@@ -40,14 +42,18 @@ class Window:
             self.close()
             return
         with self._reporting():
+            if self._stem is None and self._profiler.is_taken_by_script():
+                self._give_way()
+                return
             if not self._prepared:
+                self._pid = os.getpid()
                 self._profiler.prepare()
                 self._prepared = True
+                SCRIPT_PROFILERS.give_way = self._give_way
             if step < self._first:
                 return
             if self._stem is None:
                 self._stem = self._find_stem()
-                self._pid = os.getpid()
                 self._profiler.start(self._stem)
                 self._swap_sigterm(signal.SIG_DFL, self._on_sigterm)
             self._span.enter_context(self._profiler.span(step))
@@ -65,11 +71,24 @@ class Window:
         unfinished = self._step
         with self._reporting():
             self.leave_step()
+            wait_for_room(self._stem)
             self._profiler.stop(self._stem, unfinished)
         self._exporting = False
         self._swap_sigterm(self._on_sigterm, signal.SIG_DFL)
         if self._terminated:
             _die_of_sigterm()
+
+    def _give_way(self) -> None:
+        if self._closed or (self._prepared and self._pid != os.getpid()):
+            return
+        self.has_given_way = True
+        outcome = "the trace from this rank ends here" if self._stem else "no trace from this rank"
+        say(f"{outcome}: the script runs a profiler of its own, whose traces `bpfkit report` reads too")
+        self.close()
+        if self._prepared and not self._stem:
+            with self._reporting():
+                self._profiler.cancel()
+        self._closed = True
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
