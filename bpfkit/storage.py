@@ -5,11 +5,13 @@ import glob
 import io
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from bpfkit.common import locks
+from bpfkit.common.full_disk import when_there_is_room
 
 Row = Mapping[str, object] | Sequence[object]
 
@@ -50,6 +52,8 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -62,12 +66,16 @@ def drafts_of(path: Path) -> list[Path]:
 
 def write_atomically(path: Path, data: str | bytes) -> None:
     """Write a file so that it is whole or as it was, even after a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+
+    def write() -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as file:
             file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())
+
+    try:
+        when_there_is_room(write)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
@@ -78,7 +86,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Row]) -> str:
     writer = csv.writer(text)
     for row in (columns, *rows):
         cells = [row.get(column) for column in columns] if isinstance(row, Mapping) else row
-        writer.writerow(map(_cell, cells))
+        writer.writerow(map(csv_cell, cells))
     return text.getvalue()
 
 
@@ -86,7 +94,7 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     write_atomically(path, csv_text(columns, rows))
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and value.lstrip(" ").startswith(_STARTS_A_FORMULA):

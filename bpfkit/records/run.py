@@ -1,6 +1,5 @@
 """A run: its folder, and the contents of its run.json."""
 
-import csv
 import json
 import shlex
 from collections.abc import Iterable, Mapping
@@ -10,11 +9,11 @@ from typing import Any, Self, cast
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
-from bpfkit.records import metrics, results
+from bpfkit.records import metrics, results, results_table
 from bpfkit.records.conditions import Conditions, conditions_of
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.records.withheld import as_cell
-from bpfkit.storage import csv_text, locked, write_atomically
+from bpfkit.storage import write_atomically
 
 Row = dict[str, Any]  # of a table whose columns depend on the kinds and axes that there are
 
@@ -43,9 +42,10 @@ _FIRST_COLUMNS = (
     *_RESULT_COLUMNS,
     "reason",
     "command",
+    "gpu_power_w",
+    "mean_step_ms",
+    "warnings",
 )
-_NEXT_COLUMNS = ("gpu_power_w", "mean_step_ms", "warnings")
-_ADDED_WHEN_NEEDED = (*metrics.TARGET_COLUMNS, "slurm_job", "withheld")
 
 
 class Run:
@@ -209,34 +209,11 @@ class Run:
 
     def add_to_results(self) -> None:
         """Append the run's row to results.csv, once. Rows of deleted runs and the user's own edits stay."""
-        if "sweep" in self.record:
-            return  # the table beside it is the sweep's own
-        path, row = self.path.parent / "results.csv", self.row()
-        with locked(path), path.open("r+", newline="", errors="backslashreplace") as table:
-            before = table.read()
-            if not before:
-                table.write(csv_text(list(dict.fromkeys([*_FIRST_COLUMNS, *_NEXT_COLUMNS, *row])), [row]))
-            elif self.id not in before:
-                heading, *earlier = before.split("\n")
-                columns, added = _columns_under(heading, row)
-                if added:
-                    table.seek(0)
-                    longer = f"{heading.rstrip()},{csv_text(added, []).rstrip()}\r"
-                    table.write("\n".join([longer, *earlier]))
-                table.write("" if before.endswith("\n") else "\r\n")
-                table.write(csv_text([*columns, *added], [row]).partition("\n")[2])
+        if "sweep" not in self.record:  # the table beside a sweep's run is the sweep's own
+            results_table.add_row(self.path.parent / results_table.FILE_NAME, self.row(), _FIRST_COLUMNS)
 
 
 def step_key(runs: Iterable[Run]) -> str:
     """Name the step time that runs are compared by: the mean, unless an older one stored only its median."""
     has_only_median = any(run.step_ms and "mean_step_ms" not in run.result for run in runs)
     return "step_ms" if has_only_median else "mean_step_ms"
-
-
-def _columns_under(heading: str, row: Row) -> tuple[list[str], list[str]]:
-    """Find the columns that a table has, and those that it must gain to hold this row."""
-    names = next(csv.reader([heading]), [])
-    if tuple(names[: len(_FIRST_COLUMNS)]) != _FIRST_COLUMNS:  # its user has rearranged it
-        return list(_FIRST_COLUMNS), []
-    optional = (name for name in row if name.startswith(metrics.COLUMN_PREFIX) or name in _ADDED_WHEN_NEEDED)
-    return names, [name for name in optional if name not in names and row[name] not in (None, "")]

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from bpfkit.config.job import Collect
-from bpfkit.errors import BpfkitError
+from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.checks import BREAKDOWN
 from bpfkit.host.conditions.watcher import undo_overdue
 from bpfkit.host.jobs.stop import interrupt_job
@@ -152,7 +152,10 @@ def add_trace_results(run: Run, listener: Listener = SILENT) -> "Analysis | None
         }
         add_check(run.result, [("", analysis.trust)])
         run.save()
-    run.add_to_results()
+    try:
+        run.add_to_results()
+    except InputError as error:  # no fault of the run's
+        listener.note(str(error))
     return analysis
 
 

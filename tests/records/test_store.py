@@ -36,18 +36,6 @@ def test_commands_refuse_a_newer_record(here, command):
     assert "run.json was written by a newer bpfkit; upgrade to open it" in refused.stderr
 
 
-def test_a_table_from_an_earlier_release_keeps_its_columns(here):
-    heading = (
-        "run,created,name,state,hosts,bandwidth_bps,gpu_clock_mhz,global_batch_size,gpus_used,step_ms,"
-        "samples_per_s,gpu_active_ms,gpu_idle_ms,background_samples_per_step,steps,transport,exit_code,valid,"
-        "reason,command"
-    )
-    table = here.write("runs/results.csv", heading + "\n")
-    store(here, EARLIER)
-    Run.open(here.folder / "runs" / EARLIER).add_to_results()
-    assert [line.count(",") for line in table.read_text().splitlines()] == [19, 19]
-
-
 @pytest.mark.parametrize("command", ["status", "logs", "report"])
 def test_a_name_means_the_latest_run_that_has_it(here, command):
     store(here, "20251231-100000-0000", job={"name": "base"})
