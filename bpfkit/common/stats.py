@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def percentile(values: Iterable[float], percent: float) -> float:
@@ -10,7 +10,10 @@ def percentile(values: Iterable[float], percent: float) -> float:
 
     It is always one of the values, never a blend of two.
     """
-    ordered = sorted(values)
+    return percentile_of_sorted(sorted(values), percent)
+
+
+def percentile_of_sorted(ordered: Sequence[float], percent: float) -> float:
     return ordered[round(percent / 100 * (len(ordered) - 1))]
 
 

@@ -15,8 +15,8 @@ from bpfkit.host import processes
 from bpfkit.host.channel import MARK
 
 if TYPE_CHECKING:
+    from bpfkit.host.jobs.step_table import Steps
     from bpfkit.protocol.hosts import HostSettings, Nothing
-    from bpfkit.protocol.results import StepLine
     from bpfkit.protocol.samples import CoreLoad, CoreSpell, CoreUse, Sample
 
 Key = TypeVar("Key")
@@ -215,15 +215,11 @@ def _throttled_ms(pid: int) -> float:
     return 0
 
 
-def span_of(steps: Sequence[StepLine]) -> tuple[float, float]:
-    return steps[0]["end"] - steps[0]["ms"] / 1000, steps[-1]["end"]
-
-
-def spells_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> list[tuple[CoreSpell, float]]:
+def spells_during(steps: Steps, samples: Sequence[Sample]) -> list[tuple[CoreSpell, float]]:
     """List the spells that overlap these steps, each with the share of it that does."""
     if not steps:
         return []
-    began, ended = span_of(steps)
+    began, ended = steps.began, steps.ended
     return [
         (spell, overlap_s / (spell["ended"] - spell["began"]))
         for sample in samples
@@ -232,7 +228,7 @@ def spells_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> list[
     ]
 
 
-def use_during(steps: Sequence[StepLine], samples: Sequence[Sample]) -> CoreUse | None:
+def use_during(steps: Steps, samples: Sequence[Sample]) -> CoreUse | None:
     """Average the spells over these steps. None if there are none, or if the kernel counts no waiting."""
     spells = [
         (spell, part) for spell, part in spells_during(steps, samples) if spell["waited_ms"] is not None

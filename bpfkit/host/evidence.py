@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import AnyKind, kind_named
 from bpfkit.host.jobs.periods import CHATTER_BYTES
+from bpfkit.host.jobs.step_table import NO_STEPS, Steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import ProfilerSpec
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
         RankInfo,
         RankSharing,
         RankSteps,
-        StepLine,
     )
     from bpfkit.protocol.samples import GpuReading, Reading, Sample, Traffic
 
@@ -100,7 +100,7 @@ class RunEvidence(NamedTuple):
     @property
     def most_sent_bytes(self) -> int | None:
         """The most that a host sent in a measured step, if the kernel's count holds the job's traffic."""
-        if any(result["transport"] == "rdma" for result in self.results.values()):
+        if any(result["transport"] in ("rdma", "nvlink") for result in self.results.values()):
             return None
         counts = [rank.account["most_sent_bytes"] for rank in self.ranks]
         return max((count for count in counts if count is not None), default=None)
@@ -129,7 +129,7 @@ class Evidence(NamedTuple):
     host_count: int
     has_ended: bool = False
     at_start: Sequence[Reading] = ()  # the conditions that it began under, kept where the job cannot write
-    step_lines: Sequence[StepLine] = ()  # of its first rank
+    logged_steps: Steps = NO_STEPS  # of its first rank
     spans_hosts: bool = False  # whether that rank joined a group with ranks of other hosts
     untimed_ms: float = 0
     has_target: bool = False
@@ -137,17 +137,17 @@ class Evidence(NamedTuple):
     profiler: ProfilerSpec | None = None
 
     @property
-    def measured_steps(self) -> list[StepLine]:
-        return [line for line in self.step_lines if line["phase"] == "measured"]
+    def measured_steps(self) -> Steps:
+        return self.logged_steps.in_phase("measured")
 
     @property
-    def timed_steps(self) -> Sequence[StepLine]:
+    def timed_steps(self) -> Steps:
         """The steps that some figure times: the measured ones, or all on the way to a target."""
-        return self.step_lines if self.has_target else self.measured_steps
+        return self.logged_steps if self.has_target else self.measured_steps
 
     @property
-    def traced_steps(self) -> list[StepLine]:
-        return [line for line in self.step_lines if line.get("traced")]
+    def traced_steps(self) -> Steps:
+        return self.logged_steps.where(self.logged_steps["traced"])
 
     @property
     def has_gpus(self) -> bool:

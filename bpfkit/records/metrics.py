@@ -1,13 +1,15 @@
 """A job's own metrics: in its result, as columns, and as curves."""
 
+from bisect import bisect_right
 from pathlib import Path
 from typing import NamedTuple
 
 from bpfkit.common.files import read_json_lines
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.metrics import COLUMN_PREFIX as COLUMN_PREFIX
-from bpfkit.host.jobs.metrics import StepTimes, counted_metrics, reached_target, read_metric_lines
+from bpfkit.host.jobs.metrics import counted_metrics, reached_target, read_metric_lines
 from bpfkit.host.jobs.metrics import host_at_target as host_at_target
+from bpfkit.host.jobs.step_table import Steps
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.metrics import Learning, RecordedMetric
 from bpfkit.protocol.record import RunResult
@@ -72,10 +74,16 @@ def read_curve(folder: Path, name: str, metric: RecordedMetric) -> list[MetricPo
     if metric.get("is_undated"):
         return []
     stem = f"{folder}/hosts/{metric['host']}/rank{metric['rank']}"
-    steps = StepTimes(read_json_lines(f"{stem}.steps.jsonl"))  # older runs have no step with a printed value
+    steps = Steps.of(read_json_lines(f"{stem}.steps.jsonl"))
+
+    def last_step_before(time: float) -> int:
+        """Date a value of an older run, whose printed values have no step."""
+        ended = bisect_right(steps["end"], time)
+        return steps["step"][ended - 1] if ended else 0
+
     return [
         MetricPoint(
-            step=steps.step_at(line.time) if line.step is None else line.step,
+            step=last_step_before(line.time) if line.step is None else line.step,
             time_s=round(max(line.time - metric["origin"], 0), 6),
             value=float(line.value),
         )

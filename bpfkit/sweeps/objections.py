@@ -61,7 +61,7 @@ def objections(run: Run, point: Point, data_path: str | None) -> Iterator[str]:
 def add_observations(run: Run) -> None:
     """Note a run's length and peak traffic. A limit counts its own bytes, and else the host does."""
     logs: list[list[Sample]] = [
-        read_json_lines(f"{run.path}/hosts/{h['name']}/samples.jsonl") for h in run.hosts
+        list(read_json_lines(f"{run.path}/hosts/{h['name']}/samples.jsonl")) for h in run.hosts
     ]
     limited: Counter[tuple[str, str]] = Counter()
     for seen in run.record["conditions"]:

@@ -3,6 +3,7 @@
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
 from bpfkit.host.jobs.step_summary import summarise_steps
+from bpfkit.host.jobs.step_table import Steps
 from bpfkit.records.record import whole_job
 from bpfkit.records.results import add_results
 from tests.harness.shapes import job_state, recorded_host, run_record
@@ -26,7 +27,7 @@ def rank_info(group_size=None, **sharing):
 def host_result(*ranks, evidence=None, **fields):
     """Make one host's reply. A rank is its info, or a pair of that and its step lines."""
     pairs = [rank if isinstance(rank, tuple) else (rank, step_lines({"ms": 100})) for rank in ranks]
-    summaries = [summarise_steps(number, lines, info) for number, (info, lines) in enumerate(pairs)]
+    summaries = [summarise_steps(number, Steps.of(lines), info) for number, (info, lines) in enumerate(pairs)]
     unmeasured = ("background_samples_per_step", "transport", "backend", "versions", "core_use")
     return {
         **job_state(),

@@ -8,6 +8,7 @@ import pytest
 
 from bpfkit.host import processes
 from bpfkit.host.cores import CoreMeter, parse_core_times, use_during
+from bpfkit.host.jobs.step_table import Steps
 from tests.harness import eventually
 
 BURN = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"]
@@ -92,7 +93,7 @@ def spell(began, ended, waiting, **fields):
     return {"began": began, "ended": ended, "cores": "0x4"} | nothing | counts | fields
 
 
-STEPS = [{"end": 11, "ms": 500}, {"end": 12, "ms": 1000}]
+STEPS = Steps.of([{"end": 11, "ms": 500}, {"end": 12, "ms": 1000}])
 
 
 def test_only_the_time_of_the_steps_counts():

@@ -55,17 +55,17 @@ def _share_on_the_wire(sent: int, rate_bps: float, evidence: Evidence) -> float:
     """Find the share of the measured steps, or else of the run, for which a real link would be busy."""
     seconds = evidence.samples[-1]["time"] - evidence.samples[0]["time"]
     steps = evidence.measured_steps
-    if steps and all("sent_bytes" in step for step in steps):
-        sent = min(sent, sum(step["sent_bytes"] for step in steps))
-        seconds = sum(step["ms"] for step in steps) / 1000
+    if steps and steps.has("sent_bytes"):
+        sent = min(sent, sum(steps["sent_bytes"]))
+        seconds = sum(steps["ms"]) / 1000
     return 8 * sent / rate_bps / seconds if seconds else 0
 
 
 def _share_of_head_starts(rate_bps: float, evidence: Evidence) -> float:
     """Find the most that the bucket can have spared the steps: a large message gains it only once."""
     steps = evidence.measured_steps
-    collectives = sum(step.get("collectives", 0) for step in steps)
+    collectives = sum(steps["collectives"])
     if not collectives:
         return 1
-    messages = collectives * 2 * (evidence.host_count - 1)  # as in a ring's all-reduce
-    return 1000 * messages * Bucket(round(rate_bps)).head_start_s / sum(step["ms"] for step in steps)
+    messages: int = collectives * 2 * (evidence.host_count - 1)  # as in a ring's all-reduce
+    return 1000 * messages * Bucket(round(rate_bps)).head_start_s / float(sum(steps["ms"]))

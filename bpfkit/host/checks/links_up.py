@@ -8,7 +8,6 @@ from bpfkit.host.checks import Doubt, EachHostCheck, failed
 from bpfkit.host.checks._disturbance import Disturbance
 from bpfkit.host.conditions.delays.quantities import LOSS
 from bpfkit.host.conditions.links import BANDWIDTH
-from bpfkit.host.cores import span_of
 from bpfkit.host.evidence import Evidence
 
 _BY_CHANCE = 1e-3  # the share of healthy runs under loss that may be taken for an outage
@@ -24,7 +23,8 @@ class LinksUp(Disturbance, EachHostCheck):
         return evidence.host_count > 1 and bool(evidence.timed_steps)
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
-        began, ended = span_of(evidence.timed_steps)
+        steps = evidence.timed_steps
+        began, ended = steps.began, steps.ended
         read = [(sample["time"], sample["links"]) for sample in evidence.samples if "links" in sample]
         for (earlier, before), (later, after) in zip(read, read[1:]):
             if after["carrier_changes"] > before["carrier_changes"] and earlier < ended and later > began:

@@ -23,7 +23,7 @@ class ProfilerCameLast(EachHostCheck):
             )
         elif not profiler.get("hook"):
             yield unchecked("bpfkit does not turn this profiler on and off itself")
-        elif evidence.has_gpus and evidence.measured_steps[-1]["step"] > evidence.traced_steps[0]["step"]:
+        elif evidence.has_gpus and evidence.measured_steps["step"][-1] > evidence.traced_steps["step"][0]:
             yield withheld(
                 STEP_TIME,
                 "the measured steps came after the profiled ones, and a GPU's profiler slows every launch "

@@ -21,8 +21,9 @@ class StepsAddUp(EachHostCheck):
         return bool(evidence.measured_steps)
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
-        first, *rest = evidence.measured_steps
-        timed_ms = sum(line["ms"] for line in rest)
+        steps = evidence.measured_steps
+        rest = steps.after(1)
+        timed_ms = sum(rest["ms"])
         allowed_ms = _TOLERANCE * timed_ms + _JITTER_MS
         if evidence.untimed_ms > allowed_ms:
             yield failed(
@@ -32,24 +33,24 @@ class StepsAddUp(EachHostCheck):
         if not rest:
             yield unchecked("only one step was measured")
             return
-        missing = rest[-1]["step"] - first["step"] - len(rest)
+        missing = steps["step"][-1] - steps["step"][0] - len(rest)
         if missing > 0:
             yield withheld(STEP_TIME, f"the log has a gap of {counted(missing, 'step')}; run the job again")
         if missing:  # fewer than none if a rank has begun anew, which `ran_once` tells of
             return
-        wall_ms = 1000 * (rest[-1]["end"] - first["end"])
+        wall_ms = 1000 * (steps.ended - steps["end"][0])
         outside_ms = wall_ms - timed_ms
         # A GPU that is behind the host at either end shifts its steps against the wall clock.
-        if outside_ms < -allowed_ms - rest[-1].get("late_ms", 0):
+        if outside_ms < -allowed_ms - steps["late_ms"][-1]:
             yield withheld(
                 STEP_TIME,
                 f"the steps took {format_milliseconds(timed_ms)}, and the wall clock says "
                 f"{format_milliseconds(wall_ms)}. The host's clock may have been set back; run it again",
             )
-        elif outside_ms > allowed_ms + first.get("late_ms", 0):
+        elif outside_ms > allowed_ms + steps["late_ms"][0]:
             share = f"{outside_ms / wall_ms:.0%} of the measured time passed between loops of bpfkit.steps()"
-            in_pauses = sum(line.get("sent_in_pause_bytes", 0) for line in rest)
-            if in_pauses > max(sum(line.get("sent_bytes", 0) for line in rest), LITTLE_BYTES):
+            in_pauses = sum(rest["sent_in_pause_bytes"])
+            if in_pauses > max(sum(rest["sent_bytes"]), LITTLE_BYTES):
                 yield failed(
                     f"{share}, and most traffic ({format_size(in_pauses)}) was sent there, so the step time "
                     "lacks it. Move that exchange into the loop"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import list_folder, read_if_there, read_json, read_json_lines
@@ -123,7 +123,7 @@ def _was_kept_to_sockets(folder: RunFolder) -> bool:
     started = folder.started()
     if not started or not started.get("sockets_only"):
         return False
-    samples: list[Sample] = read_json_lines(folder.samples_file)
+    samples: Iterable[Sample] = read_json_lines(folder.samples_file)
     sent = [sample["data_interface"]["sent_bytes"] for sample in samples if "data_interface" in sample]
     return bool(sent) and sent[-1] - sent[0] > _BUSY_BYTES
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import read_json, read_json_lines
@@ -12,12 +13,13 @@ from bpfkit.host import cores
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.evidence import Evidence
-from bpfkit.host.jobs import data_path
+from bpfkit.host.jobs import checkpoint, data_path
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.judgement import judge
-from bpfkit.host.jobs.metrics import summarise_metrics, target_reached
+from bpfkit.host.jobs.metrics import Landmarks, summarise_metrics, target_reached
 from bpfkit.host.jobs.state import state_of
-from bpfkit.host.jobs.step_summary import summarise_steps
+from bpfkit.host.jobs.step_summary import StepSummary, summarise_steps
+from bpfkit.host.jobs.step_table import NO_STEPS, Steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
@@ -30,43 +32,51 @@ _SETTLES_WITHIN_S = 30
 def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     folder = RunFolder(host, request["run"])
     state = _state_once_sampled(folder)
-    steps = _step_logs(folder, "rank")
-    background = [line for lines in _step_logs(folder, "background").values() for line in lines]
     infos = _rank_infos(folder)
     info: RankInfo = infos[min(infos)] if infos else {}
-    summaries_of_steps = []
-    for rank, lines in steps.items():
-        told = infos.get(rank, {})
-        if lines and lines[0].get("step") == 1:
-            lines[0]["ms"] += told.get("lead_in_ms", 0)
-        summaries_of_steps.append(summarise_steps(rank, lines, told))
-    first_ranks_steps = next(iter(steps.values()), [])
+    summaries_of_steps: list[StepSummary] = []
+    landmarks, first_ranks_steps = {}, NO_STEPS
+    # Only one rank's steps are in memory at a time, and the first rank's stay.
+    for rank, path in reversed(folder.numbered("rank", ".steps.jsonl").items()):
+        del first_ranks_steps
+        first_ranks_steps = Steps.of(_with_lead_in(read_json_lines(path), infos.get(rank, {})))
+        summaries_of_steps.insert(0, summarise_steps(rank, first_ranks_steps, infos.get(rank, {})))
+        landmarks[rank] = Landmarks.of(first_ranks_steps)
+    background = (
+        line
+        for path in folder.numbered("background", ".steps.jsonl").values()
+        for line in read_json_lines(path)
+    )
     document = folder.launch_document()
     until = document.get("until") if document else None
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
         samples=[line for line in read_json_lines(folder.samples_file) if "rdma_bytes" in line],
         data_path=data_path.by_logs(folder),
-        steps=max(map(len, steps.values()), default=0),
+        steps=max((summary.figures["steps"] for summary in summaries_of_steps), default=0),
         host_count=len(document["hosts"]) if document else 0,
         has_ended=state["state"] == "exited",
         at_start=(read_json(folder.at_start_file) or {}).get("at_start", []),
-        step_lines=first_ranks_steps,
+        logged_steps=first_ranks_steps,
         spans_hosts=(info.get("group_size") or 0) > len(infos),
         untimed_ms=info.get("untimed_ms", 0),
         has_target=bool(until),
         backend=info.get("backend"),
         profiler=document.get("profiler") if document else None,
     )
-    metrics = summarise_metrics(folder, steps, state["started"] or 0)
+    metrics = summarise_metrics(folder, landmarks, state["started"] or 0)
+    reached = None
+    if until:
+        has_resumed = checkpoint.was_restored(folder)
+        reached = target_reached(state, metrics.get(until["metric"]), landmarks, has_resumed=has_resumed)
     return {
         **state,
         "metrics": metrics,
-        "reached": target_reached(state, metrics.get(until["metric"]), steps) if until else None,
+        "reached": reached,
         **judge(evidence),
         "ranks": [summary.figures for summary in summaries_of_steps],
         "accounts": [summary.account for summary in summaries_of_steps],
-        "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *steps}},
+        "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *landmarks}},
         "core_use": cores.use_during(evidence.timed_steps, evidence.samples),
         "was_told_to_stop": _was_told_to_stop(folder),
         "ending": folder.ending(),
@@ -78,17 +88,28 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     }
 
 
-def background_per_step(foreground: list[StepLine], background: list[StepLine]) -> float | None:
+def background_per_step(foreground: Steps, background: Iterable[StepLine]) -> float | None:
     """Count the background job's samples for each measured step of the job itself."""
-    measured = [line for line in foreground if line["phase"] == "measured"]
-    if not measured or not background:
+    measured = foreground.in_phase("measured")
+    if not measured:
         return None
-    first, last = measured[0]["end"] - measured[0]["ms"] / 1000, measured[-1]["end"]
-    counts = [line.get("samples") for line in background if first <= line["end"] <= last]
-    if None in counts or not any(line.get("samples") for line in background):
-        return None
-    samples = sum(filter(None, counts))
-    return round(samples / (measured[-1]["step"] - measured[0]["step"] + 1), 2)
+    began, ended = measured.began, measured.ended
+    samples, is_counted = 0, False
+    for line in background:
+        is_counted |= bool(line.get("samples"))
+        if began <= line["end"] <= ended:
+            if line.get("samples") is None:
+                return None
+            samples += line["samples"] or 0
+    step_count: int = measured["step"][-1] - measured["step"][0] + 1
+    return round(samples / step_count, 2) if is_counted else None
+
+
+def _with_lead_in(lines: Iterable[StepLine], info: RankInfo) -> Iterator[StepLine]:
+    for index, line in enumerate(lines):
+        if index == 0 and line.get("step") == 1:
+            line["ms"] += info.get("lead_in_ms", 0)
+        yield line
 
 
 def _was_told_to_stop(folder: RunFolder) -> bool:
@@ -112,7 +133,3 @@ def _state_once_sampled(folder: RunFolder) -> JobState:
 def _rank_infos(folder: RunFolder) -> dict[int, RankInfo]:
     paths = folder.numbered("rank", ".info.json")
     return {rank: info for rank, path in paths.items() if (info := read_json(path))}
-
-
-def _step_logs(folder: RunFolder, role: str) -> dict[int, list[StepLine]]:
-    return {rank: read_json_lines(path) for rank, path in folder.numbered(role, ".steps.jsonl").items()}

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 import math
-from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from bpfkit.common.files import list_folder, read_json
+from bpfkit.common.files import list_folder, read_json, read_json_lines
 from bpfkit.host.jobs.folders import RunFolder
+from bpfkit.host.jobs.step_table import Steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import JobState, ProfilerSpec
     from bpfkit.protocol.metrics import Gap, MetricSummary, OutputAccount, RecordedMetric, TargetReached
-    from bpfkit.protocol.results import HostResult, StepLine
+    from bpfkit.protocol.results import HostResult
 
 COLUMN_PREFIX = "metric:"
 UNREAD = (
@@ -34,22 +33,20 @@ class MetricLine(NamedTuple):
 
 
 def read_metric_lines(path: str) -> Iterator[MetricLine]:
-    with suppress(FileNotFoundError), open(path, "rb") as lines:
-        for line in lines:
-            with suppress(ValueError):  # a full disk has cut it short
-                yield MetricLine(**json.loads(line))
+    return (MetricLine(**line) for line in read_json_lines(path))
 
 
-class StepTimes:
-    """Tells which of a rank's steps had ended at a time."""
+class Landmarks(NamedTuple):
+    """The moments in a rank's steps that its metrics are dated by."""
 
-    def __init__(self, steps: Sequence[StepLine]) -> None:
-        self._steps = steps
-        self._ends = [line["end"] for line in steps]
+    first_step: int | None = None
+    began: float | None = None
+    profiled_from: float | None = None
 
-    def step_at(self, time: float) -> int:
-        ended = bisect_right(self._ends, time)
-        return self._steps[ended - 1]["step"] if ended else 0
+    @classmethod
+    def of(cls, steps: Steps) -> Landmarks:
+        profiled = steps.in_phase("profiled")
+        return cls(steps["step"][0], steps.began, profiled.began if profiled else None) if steps else cls()
 
 
 def output_account(folder: RunFolder) -> OutputAccount | None:
@@ -58,12 +55,12 @@ def output_account(folder: RunFolder) -> OutputAccount | None:
 
 
 def summarise_metrics(
-    folder: RunFolder, steps: Mapping[int, Sequence[StepLine]], started: float
+    folder: RunFolder, landmarks: Mapping[int, Landmarks], started: float
 ) -> dict[str, MetricSummary]:
     """Sum each metric up, as the lowest rank here that gave it has it."""
     summaries: dict[str, MetricSummary] = {}
     for rank, path in folder.numbered("rank", ".metrics.jsonl").items():
-        origin = _began(steps[rank][0]) if steps.get(rank) else started
+        origin = landmarks.get(rank, Landmarks()).began or started
         for line in read_metric_lines(path):
             summary = summaries.setdefault(
                 line.name, {"rank": rank, "last": "nan", "count": 0, "origin": origin}
@@ -76,17 +73,11 @@ def summarise_metrics(
         if gap := _lost_values(folder, name, summary, is_printed):
             summary["gap"] = gap
         if document and (profiler := document.get("profiler")):
-            profiled = (
-                _began(line) for line in steps.get(summary["rank"], ()) if line["phase"] == "profiled"
-            )
-            since = started if _runs_throughout(profiler) else next(profiled, None)
+            profiled_from = landmarks.get(summary["rank"], Landmarks()).profiled_from
+            since = started if _runs_throughout(profiler) else profiled_from
             if since is not None:
                 summary["profiled_from"] = since
     return summaries
-
-
-def _began(line: StepLine) -> float:
-    return line["end"] - line["ms"] / 1000
 
 
 def _runs_throughout(profiler: ProfilerSpec) -> bool:
@@ -127,12 +118,12 @@ def _lost_values(folder: RunFolder, name: str, summary: MetricSummary, is_printe
 
 
 def target_reached(
-    state: JobState, summary: MetricSummary | None, steps: Mapping[int, Sequence[StepLine]]
+    state: JobState, summary: MetricSummary | None, landmarks: Mapping[int, Landmarks], *, has_resumed: bool
 ) -> TargetReached | None:
     sighting = state["sighting"]
     if not summary or not sighting or sighting["time"] is None:
         return None
-    time, own_steps = sighting["time"], steps.get(sighting["rank"], ())
+    time = sighting["time"]
     reached: TargetReached = {
         "step": sighting["step"] or 0,
         "time_s": round(max(time - summary["origin"], 0), 3),
@@ -142,7 +133,7 @@ def target_reached(
         reached["doubt"] = "gap"
     elif sighting["step"] is None:
         reached["doubt"] = "undated"
-    elif not own_steps or own_steps[0]["step"] != 1:
+    elif has_resumed or landmarks.get(sighting["rank"], Landmarks()).first_step != 1:
         reached["doubt"] = "no origin"
     elif summary.get("profiled_from", math.inf) < time:
         reached["doubt"] = "profiled"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Sequence
 from itertools import groupby
-from statistics import fmean, median
-from typing import TYPE_CHECKING, NamedTuple, cast
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
 
-from bpfkit.common.stats import percentile
+from bpfkit.host.jobs.step_table import Distribution, Steps
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import RareWork, StepLine
+    from bpfkit.protocol.results import RareWork
 
 CHATTER_BYTES = 32 << 10  # what logs and SSH may add to a step
 _NEGLIGIBLE_SHARE = 0.02  # of the measured time
@@ -26,12 +27,9 @@ class Signal(NamedTuple):
     slack: float = 0
     fewest: int = 2  # bursts that show a period
 
-    def values(self, steps: Sequence[StepLine]) -> list[float]:
-        return [cast(float, line.get(self.key, 0)) for line in steps]
-
     def bar(self, values: Sequence[float]) -> float:
         """The most that a plain step has."""
-        return self.factor * percentile(values, 10) + self.slack
+        return self.factor * _plain(values) + self.slack
 
 
 BYTES = Signal("sent_bytes", "an exchange", 1.5, CHATTER_BYTES)
@@ -40,50 +38,59 @@ WORK = (Signal("updates", "a further optimizer's update"), Signal("passes", "a f
 _TIME = Signal("ms", "a slow step", 2, fewest=3)  # two slow steps may be chance
 
 
-class Burst(NamedTuple):
-    start: int  # an index into the steps
-    extra_ms: float
+class Bursts(NamedTuple):
+    starts: Sequence[int]  # as indexes into the steps
+    extra_ms: Sequence[float]
 
 
 class Window(NamedTuple):
-    steps: Sequence[StepLine]
+    steps: Steps
     rare_work: RareWork | None = None  # if there is some of which the steps hold no whole period
 
 
-def whole_periods(steps: Sequence[StepLine]) -> Window:
+def whole_periods(steps: Steps) -> Window:
     """Keep the last steps that are a whole number of periods."""
-    negligible_ms = _NEGLIGIBLE_SHARE * sum(line["ms"] for line in steps)
-    period, explained = 1, set()
+    negligible_ms = _NEGLIGIBLE_SHARE * sum(steps["ms"])
+    period, is_explained = 1, bytearray(len(steps) + 1)
     for signal in (COLLECTIVES, *WORK, BYTES, _TIME):
-        bursts = list(_bursts(signal, steps))
-        costs = [burst.extra_ms for burst in bursts if burst.start not in explained]
+        starts, extra_ms = _bursts(signal, steps)
+        costs = array("d", (ms for start, ms in zip(starts, extra_ms) if not is_explained[start]))
         if not costs or fmean(costs) <= negligible_ms:
             continue
-        gap = _regular_gap([burst.start for burst in bursts], len(steps), signal.fewest)
+        gap = _regular_gap(starts, len(steps), signal.fewest)
         common = gap and period * gap // math.gcd(period, gap)
         if common and common <= len(steps):
             period = common
             # A send returns before its bytes have left, so they and their time may fall into the next step.
-            explained |= {burst.start + lag for burst in bursts for lag in (-1, 0, 1)}
+            for start in starts:
+                is_explained[start - 1] = is_explained[start] = is_explained[start + 1] = True
         elif signal is not _TIME:
             enough = common or math.ceil(1.25 * len(steps) * fmean(costs) / negligible_ms)
-            at = [steps[burst.start]["step"] for burst in bursts]
-            return Window(steps, {"what": signal.meaning, "at": at[:5], "count": len(at), "needs": enough})
-    return Window(steps[len(steps) % period :])
+            at = [steps["step"][start] for start in starts[:5]]
+            return Window(steps, {"what": signal.meaning, "at": at, "count": len(starts), "needs": enough})
+    return Window(steps.after(len(steps) % period))
 
 
-def _bursts(signal: Signal, steps: Sequence[StepLine]) -> Iterator[Burst]:
+def _plain(values: Sequence[float]) -> float:
+    return Distribution(values).percentile(10)
+
+
+def _bursts(signal: Signal, steps: Steps) -> Bursts:
     """Find each stretch of steps in which a signal is near its top, and the time that it added."""
-    values = signal.values(steps)
+    values, times = steps[signal.key], steps["ms"]
     if signal is COLLECTIVES and (least := min(values)):
         # In its second step, DDP has a few more, by which the ranks agree on their buckets.
-        values = [least if line["step"] == 2 else value for line, value in zip(steps, values)]
-    bar = max(signal.bar(values), (percentile(values, 10) + max(values)) / 2)
-    usual_ms = median(line["ms"] for line, value in zip(steps, values) if value <= bar)
+        values = array("I", (least if step == 2 else value for step, value in zip(steps["step"], values)))
+    starts, extra_ms = array("I"), array("d")
+    if min(values) == max(values):
+        return Bursts(starts, extra_ms)
+    bar = max(signal.bar(values), (_plain(values) + max(values)) / 2)
+    usual_ms = Distribution(ms for ms, value in zip(times, values) if value <= bar).median
     for is_burst, stretch in groupby(range(len(steps)), lambda index: values[index] > bar):
         if is_burst:
-            indexes = list(stretch)
-            yield Burst(indexes[0], sum(steps[index]["ms"] - usual_ms for index in indexes))
+            starts.append(first := next(stretch))
+            extra_ms.append(times[first] - usual_ms + sum(times[index] - usual_ms for index in stretch))
+    return Bursts(starts, extra_ms)
 
 
 def _regular_gap(starts: Sequence[int], count: int, fewest: int) -> int | None:

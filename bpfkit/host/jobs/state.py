@@ -103,7 +103,7 @@ def state_of(folder: RunFolder) -> JobState:
         "step": int(step[1]) if step else None,
         "failure": _failure(folder, ending, vanished),
         "preemptible": os.path.exists(f"{folder.out}/preemptible"),
-        "manual": [{**rank, "env": {**started["env"], **rank["env"]}} for rank in manual],
+        "manual": manual,
         "timed_out": bool(ending and ending.get("timed_out")),
         "notices": folder.notices(),
         "sighting": read_json(f"{folder.control}/target.json"),
@@ -124,7 +124,7 @@ def state_of(folder: RunFolder) -> JobState:
 
 def _last_sign_of_life(folder: RunFolder, started: Started) -> Ending:
     """Date the end of a job that nothing outlived."""
-    samples: list[Sample] = read_json_lines(folder.samples_file)
+    samples: list[Sample] = list(read_json_lines(folder.samples_file))
     return {
         "exit_code": KILLED,
         "reason": "killed",

@@ -2,6 +2,7 @@ import pytest
 
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from bpfkit.host.jobs.step_table import Steps
 from tests.harness.judging import host_result, objections, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample, traffic
 
@@ -41,7 +42,9 @@ def test_a_job_that_sends_next_to_nothing_has_not_bypassed_the_limit():
 def result_under(samples, data_path="socket"):
     steps = step_lines(*[{"ms": 100, "sent_bytes": MB}] * 10)
     samples[-1]["last"] = True
-    evidence = Evidence(samples, data_path, steps=10, host_count=2, step_lines=steps, spans_hosts=True)
+    evidence = Evidence(
+        samples, data_path, steps=10, host_count=2, logged_steps=Steps.of(steps), spans_hosts=True
+    )
     return result_of(*[host_result((rank_info(2), steps), evidence=evidence)] * 2)
 
 

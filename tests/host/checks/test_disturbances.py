@@ -6,6 +6,7 @@ import pytest
 
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
+from bpfkit.host.jobs.step_table import Steps
 from tests.harness.cores import core_use
 from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import sample
@@ -91,7 +92,7 @@ def links_state(at=105, timeouts=0, seconds=0, flaps=0, **condition):
     lines = [sample(at - 0.5, links=before), sample(at, links=seen)]
     for line in lines:
         line["conditions"][0] |= condition
-    evidence = Evidence(lines, "socket", 1, 2, step_lines=step_lines({"ms": 10_000}))
+    evidence = Evidence(lines, "socket", 1, 2, logged_steps=Steps.of(step_lines({"ms": 10_000})))
     return CHECKS["links_up"].results(evidence)[0]["state"]
 
 
@@ -120,5 +121,5 @@ def test_an_outage_counts_during_the_steps_and_beyond_what_the_conditions_explai
 def test_a_freeze_in_the_warm_up_counts_only_on_the_way_to_a_target(has_target, state):
     steps = step_lines({"ms": 5000, "phase": "warmup"}, {"ms": 100})
     frozen = sample(103, core_spells=[{"began": 102, "ended": 103, "frozen": True}])
-    evidence = Evidence([frozen], None, 2, 1, step_lines=steps, has_target=has_target)
+    evidence = Evidence([frozen], None, 2, 1, logged_steps=Steps.of(steps), has_target=has_target)
     assert CHECKS["never_frozen"].results(evidence)[0]["state"] == state

@@ -5,6 +5,7 @@ import pytest
 from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from bpfkit.host.jobs.step_table import Steps
 from tests.harness.cores import core_use
 from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample
@@ -41,7 +42,7 @@ def result(steps=(*[STEP] * 10, TRACED), group_size=2, reply=(), **changes):
     lines = step_lines(*steps)
     seen = {"samples": samples(), "has_ended": True, "profiler": {"hook": "torch"}, "spans_hosts": True}
     evidence = Evidence(
-        data_path="socket", steps=len(lines), host_count=2, step_lines=lines, **seen | changes
+        data_path="socket", steps=len(lines), host_count=2, logged_steps=Steps.of(lines), **seen | changes
     )
     host = host_result(
         (rank_info(group_size), lines),

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from bpfkit.host.jobs.step_summary import summarise_steps
+from bpfkit.host.jobs.step_table import Steps
 from tests.harness.judging import host_result, rank_info, result_of, step_lines
 
 MB = 10**6
@@ -11,7 +12,8 @@ MB = 10**6
 
 def test_warm_up_and_the_profiled_window_are_left_out():
     steps = [("warmup", 900), ("profiled", 500), ("measured", 12), ("measured", 10), ("measured", 11)]
-    figures = summarise_steps(0, step_lines(*({"phase": phase, "ms": ms} for phase, ms in steps)), {}).figures
+    lines = step_lines(*({"phase": phase, "ms": ms} for phase, ms in steps))
+    figures = summarise_steps(0, Steps.of(lines), {}).figures
     assert (figures["steps"], figures["measured_steps"], figures["step_ms"]) == (5, 3, 11)
 
 
@@ -44,7 +46,9 @@ def test_validation_is_left_out_and_an_exchange_beside_it_is_not(marks_steps, me
     validated = plain | {"ms": 260, "asides": 3, "aside_ms": 200}  # its loader took the rest
     both = exchange | {"ms": 360, "asides": 3, "aside_ms": 250}
     lines = step_lines(*([plain] * 4 + [validated] + [plain] * 4 + [exchange] + [plain] * 9 + [both]) * 2)
-    assert summarise_steps(0, lines, {"marks_steps": marks_steps}).figures["mean_step_ms"] == mean_ms
+    assert (
+        summarise_steps(0, Steps.of(lines), {"marks_steps": marks_steps}).figures["mean_step_ms"] == mean_ms
+    )
 
 
 def test_a_rank_that_waits_for_anothers_validation_does_not_set_the_time():
@@ -87,4 +91,5 @@ def test_work_that_no_step_holds_withholds_the_time(fact, advice):
 
 def test_slow_steps_that_come_by_chance_are_no_period():
     times = [260, 260, 100, 100, 300, *[100] * 32, 250, 100, 100]
-    assert summarise_steps(0, step_lines(*({"ms": ms} for ms in times)), {}).figures["measured_steps"] == 40
+    steps = Steps.of(step_lines(*({"ms": ms} for ms in times)))
+    assert summarise_steps(0, steps, {}).figures["measured_steps"] == 40
