@@ -13,7 +13,7 @@ import click
 
 from bpfkit import __version__
 from bpfkit.cli.arguments import own_arguments
-from bpfkit.cli.output import fail
+from bpfkit.cli.output import fail, outlast_a_full_disk
 from bpfkit.errors import BpfkitError
 
 # Section of --help -> module -> its commands.
@@ -119,6 +119,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     as_json = "--json" in args[: args.index("--") if "--" in args else None]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a job's log may hold what this terminal cannot show
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            outlast_a_full_disk(stream)
     signal.signal(signal.SIGTERM, _interrupt)
     atexit.register(gc.freeze)  # a last search for garbage would add a tenth to a short command
     try:  # --sbatch repeats the arguments in the batch job

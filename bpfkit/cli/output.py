@@ -1,5 +1,6 @@
 """Printing. Results go to stdout; progress, notes and errors go to stderr."""
 
+import io
 import json
 import os
 import sys
@@ -9,11 +10,19 @@ from typing import NoReturn
 import click
 
 from bpfkit.common.format import MISSING
+from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.ui.fitting import bands, styled_lines, terminal_width, wrapped
 from bpfkit.ui.table import GAP, labelled_lines, text_columns
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
+
+
+def outlast_a_full_disk(stream: io.TextIOWrapper) -> None:
+    """Have a stream wait for room. In a batch job it leads to a file, and its error would end the run."""
+    file = getattr(stream.buffer, "raw", stream.buffer)
+    if isinstance(file, io.FileIO):
+        vars(file)["write"] = lambda data: when_there_is_room(lambda: io.FileIO.write(file, data))
 
 
 def print_json(value: object) -> None:

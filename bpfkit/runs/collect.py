@@ -1,6 +1,5 @@
 """Brings a run's files back from all hosts at once, and removes them there when asked."""
 
-import errno
 import gzip
 import io
 import tarfile
@@ -13,6 +12,7 @@ from typing import Any, cast
 import msgspec
 
 from bpfkit.common.format import counted, first_few, format_size
+from bpfkit.common.full_disk import is_full, when_there_is_room
 from bpfkit.config.host import Host
 from bpfkit.config.job import Collect
 from bpfkit.errors import Problem
@@ -61,16 +61,23 @@ def fetch(
     if dry_run or not total["files"]:
         return Replies(amounts).with_failures(listed.failed)
 
-    def fetch_from(host: Host, advance: Advance) -> Fetched:
+    def fetch_what_is_missing(host: Host, advance: Advance) -> None:
         folder, compression = destination / host.name, listed.ok[host.name]["compression"]
         unpack.drop_abandoned_drafts(folder)
-        files = missing[host.name]
+        files = unpack.missing_files(folder, missing[host.name])
         if host.shares_dir:
             files = unpack.take_directly(listed.ok[host.name], files, folder, advance)
         for batch in unpack.batches(files):
             request: SendRequest = {**source, "files": batch, "compression": compression}
             with closing(cluster.download(host, send_files, request)) as pieces:
                 _receive(pieces, compression, folder, advance)
+
+    def fetch_from(host: Host, advance: Advance) -> Fetched:
+        try:
+            when_there_is_room(lambda: fetch_what_is_missing(host, advance))
+        except OSError as error:
+            fix = "make room, and collect again" if is_full(error) else "collect again"
+            raise Problem(f"could not write to {destination / host.name}: {error.strerror}", fix) from None
         return amounts[host.name]
 
     label = f"collecting {counted(total['files'], 'file')}, {format_size(total['bytes'])}"
@@ -116,10 +123,6 @@ def _receive(pieces: Iterator[bytes], compression: str, folder: Path, advance: A
             packed.read()  # up to the host's word that it packed everything
     except (zstandard.ZstdError, zlib.error, gzip.BadGzipFile, EOFError, tarfile.TarError) as error:
         raise Problem(f"the files arrived damaged ({error})", "collect again") from None
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = "make room, and collect again" if is_full else "collect again"
-        raise Problem(f"could not write to {folder}: {error.strerror}", fix) from None
 
 
 def write_archive(run: Run) -> Path:

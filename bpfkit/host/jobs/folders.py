@@ -7,7 +7,7 @@ import re
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import list_folder, own_folder, read_if_there, read_json
+from bpfkit.common.files import list_folder, make_folder, own_folder, read_if_there, read_json
 from bpfkit.errors import BadInput
 from bpfkit.host import locks, processes
 from bpfkit.host.users import caller_name, caller_uid
@@ -28,7 +28,7 @@ def store_path(host: HostSettings) -> str:
 def store(host: HostSettings, *names: str) -> str:
     """Make a folder in the user's private store, unless it is there."""
     path = os.path.join(own_folder(store_path(host), 0o700), *names)
-    os.makedirs(path, exist_ok=True)
+    make_folder(path)
     return path
 
 

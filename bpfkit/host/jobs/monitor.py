@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.common.files import write_json
+from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.errors import Problem
 from bpfkit.host import network, nvidia, processes, rdma
 from bpfkit.host.conditions.info import summary
@@ -61,6 +63,7 @@ class Sampler:
         self.link_watch = LinkWatch(self.interface, {h["address"]: h["name"] for h in self.other_machines})
         self.counts_throttling = True  # until the driver turns out to be too old
         self.gpus_due = self.gpu_users_due = 0.0
+        self.unwritten = b""  # the samples that a full disk has refused so far
 
     def take_first(self, variables: Mapping[str, str]) -> None:
         """Sample just before the job starts, with these variables."""
@@ -73,7 +76,8 @@ class Sampler:
         sample["rdma_offered"] = rdma.offered_adapters(variables)
         # The job may empty its output folder, and the samples with it.
         write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})
-        self._append(sample)
+        self._add(sample)
+        when_there_is_room(self._write)
 
     def take(self, job: ProcessId) -> None:
         """Sample, and keep that only if the job outlived it: at its end, its conditions go by design."""
@@ -82,7 +86,8 @@ class Sampler:
         self._add_gpus(sample, has_started=True)
         if processes.is_alive(job):
             self.last_entries = entries
-            self._append(sample)
+            self._add(sample)
+            self._write()
 
     def read_cores(self, job: ProcessId) -> float:
         """Add a spell for the next sample, and return how long to rest after that much work."""
@@ -113,7 +118,8 @@ class Sampler:
             if not awaited or time.time() > ended_at + _LAST_READINGS_WITHIN_S:
                 break
             time.sleep(_POLL_S)
-        self._append({**self._counters(entries), "time": ended_at, "last": True})
+        self._add({**self._counters(entries), "time": ended_at, "last": True})
+        when_there_is_room(self._write)
 
     def _has_more_to_say(self, entry: Entry, ended_at: float) -> bool:
         has_stale_count = entry.get("bytes") is not None and entry["observed"] < ended_at
@@ -198,10 +204,14 @@ class Sampler:
             return []
         return [user for user in users if user["run"] != self.folder.run]
 
-    def _append(self, sample: Sample) -> None:
-        with open(self.folder.samples_file, "a") as file:
-            file.write(json.dumps({**sample, "core_spells": self.core_spells}) + "\n")
+    def _add(self, sample: Sample) -> None:
+        self.unwritten += json.dumps({**sample, "core_spells": self.core_spells}).encode() + b"\n"
         self.core_spells = []
+
+    def _write(self) -> None:
+        with open(self.folder.samples_file, "ab", buffering=0) as file:
+            while self.unwritten:
+                self.unwritten = self.unwritten[file.write(self.unwritten) :]
 
 
 def _gpu_reading(gpu: Gpu, throttled_s: float | None) -> GpuReading:
@@ -274,6 +284,11 @@ def _forget_secrets(folder: RunFolder) -> None:
     """Take the job's variables and commands out of the files that outlive it."""
     with folder.locked():
         if started := folder.started():
-            write_json(folder.started_file, {**started, "env": {}})
+            write_json(folder.started_file, {**started, "env": {}, "network_variables": {}})
         if document := folder.launch_document():
+            if profiler := document["profiler"]:  # its placeholders tell which steps it has slowed
+                variables = profiler.get("env", {}).items()
+                profiler["env"] = {name: "".join(re.findall(r"\{\w+\}", value)) for name, value in variables}
             write_json(folder.launch_file, {**document, "command": [], "background": [], "mpi_key": None})
+        with suppress(FileNotFoundError):
+            os.unlink(f"{folder.out}/manual.json")

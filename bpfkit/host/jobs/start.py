@@ -8,7 +8,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import write_file, write_json
+from bpfkit.common.files import make_folder, write_file, write_json
 from bpfkit.errors import Problem
 from bpfkit.host import numa, slurm_step, topology
 from bpfkit.host.conditions.info import conditions_in_force
@@ -150,10 +150,10 @@ def lay_out_files(launch: Launch, library: dict[str, str]) -> None:
     for name, source in library.items():
         path = f"{launch.library}/{name}"
         if not os.path.exists(path):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            make_folder(os.path.dirname(path))
             write_file(path, source, 0o644)
-    os.makedirs(folder.out, exist_ok=True)
-    os.makedirs(folder.control, exist_ok=True)
+    make_folder(folder.out)
+    make_folder(folder.control)
     trees.copy_out(folder.host, launch.job.tree or {}, folder.work)
     checkpoint.restore(folder, launch.job.resumes_from or {})
 

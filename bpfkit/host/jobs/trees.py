@@ -8,9 +8,11 @@ import os
 import shutil
 import time
 import zlib
+from functools import partial
 from typing import TYPE_CHECKING
 
-from bpfkit.common.files import list_folder
+from bpfkit.common.files import list_folder, make_folder
+from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.errors import Problem
 from bpfkit.host.jobs.folders import store
 
@@ -38,14 +40,20 @@ def put_blob(host: HostSettings, request: BlobPieces) -> Nothing:
     blobs = store(host, "blobs")
     for piece in request["pieces"]:
         draft = f"{blobs}/.{piece['digest']}.{os.getpid()}.part"
-        with open(draft, "ab" if piece["offset"] else "wb") as file:
-            file.write(zlib.decompress(base64.b64decode(piece["data"])))
+        data = zlib.decompress(base64.b64decode(piece["data"]))
+        when_there_is_room(partial(_write_at, draft, piece["offset"], data))
         if piece["last"]:
             if digest_of(draft) != piece["digest"]:
                 os.unlink(draft)
                 raise Problem(f"{piece['name']} changed while it was being sent", "try again")
             os.replace(draft, f"{blobs}/{piece['digest']}")
     return {}
+
+
+def _write_at(path: str, offset: int, data: bytes) -> None:
+    with open(path, "ab") as file:
+        file.truncate(offset)
+        file.write(data)
 
 
 def digest_of(path: str) -> str:
@@ -58,14 +66,14 @@ def digest_of(path: str) -> str:
 
 def copy_out(host: HostSettings, tree: Manifest, destination: str) -> None:
     blobs = store(host, "blobs")
-    os.makedirs(destination, exist_ok=True)
+    make_folder(destination)
     for name, entry in tree.items():
         path = os.path.join(destination, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        make_folder(os.path.dirname(path))
         if "link" in entry:
             os.symlink(entry["link"], path)
         else:
-            shutil.copyfile(f"{blobs}/{entry['digest']}", path)
+            when_there_is_room(partial(shutil.copyfile, f"{blobs}/{entry['digest']}", path))
             os.chmod(path, 0o755 if entry["executable"] else 0o644)
 
 

@@ -19,7 +19,7 @@ from bpfkit.job.journal import Journal, Tail
 from bpfkit.job.launch_spec import PlannedProcess, Spec
 from bpfkit.job.launcher.printed_values import Patterns, Stream, Value
 from bpfkit.job.rank.metric_log import metric_line
-from bpfkit.job.writing import write_json
+from bpfkit.job.writing import wait_for_room, write_json
 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 _LOWER_RANKS_FOLLOW_WITHIN_S = 2.0  # with their first value, which then counts instead
@@ -81,6 +81,7 @@ class MetricWatch:
         for values in self._undated.values():
             for rank, value in values:
                 self._store(rank, value)
+        wait_for_room(self._spec.control / "output.json")
         while self.look():
             pass
         # mpirun brings the other hosts' output into the first host's log.

@@ -21,7 +21,7 @@ from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
 from bpfkit.job.launcher.slurm_step import StepWatch
-from bpfkit.job.writing import say, write_json
+from bpfkit.job.writing import say, wait_for_room, write_json
 
 _TICK_S = 0.2
 _STOPPING_TICK_S = 0.05
@@ -29,7 +29,7 @@ _SURVEY_EVERY_S = 2.0
 _HURRIED_GRACE_S = 1.0
 _UNKILLABLE_AFTER_S = 30.0
 _LAST_READING_S = 30.0
-_HURRIED_LAST_READING_S = 3.0
+_HURRIED_LAST_READING_S = 1.0
 _NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
@@ -54,12 +54,16 @@ def main(arguments: Sequence[str]) -> int:
     except (LaunchError, OSError, ValueError, KeyError) as error:
         say(f"cannot read {arguments[0]}: {error!r}")
         return 2
-    if spec.mpi_key:  # the file outlives the job, and the key must not
-        file = Path(arguments[0])
-        write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None})
     supervisor = Supervisor(spec)
-    ending = supervisor.run()
+    with log_space.room_for_the_end(spec.control):
+        if spec.mpi_key:  # the file outlives the job, and the key must not
+            file = Path(arguments[0])
+            write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None})
+        ending = supervisor.run()
     told = {**ending._asdict(), "time": time.time(), "teardown_crashes": supervisor.teardown_crashes}
+    wait_for_room(spec.out / "exit.json")
+    if supervisor.failure:
+        write_json(spec.out / "failure.json", supervisor.failure)
     write_json(spec.out / "exit.json", told)
     return ending.exit_code
 
@@ -82,6 +86,7 @@ class Signals:
 class Supervisor:
     def __init__(self, spec: Spec) -> None:
         self.teardown_crashes: list[int | None] = []  # the ranks that crashed after their training
+        self.failure: dict[str, object] | None = None
         self._spec = spec
         self._signals = Signals()
         self._children = Children()
@@ -288,9 +293,9 @@ class Supervisor:
     def _fail(self, rank: int | None, log: str, code: int) -> None:
         if self._ending is None:
             self._ending = _ending_now(code, "failed")
+            self.failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
             with contextlib.suppress(OSError):  # a full disk must not keep the others running
-                failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
-                write_json(self._spec.out / "failure.json", failure)
+                write_json(self._spec.out / "failure.json", self.failure)
         self._terminate(self._spec.stop_grace_s)
 
     def _terminate(self, grace_s: float) -> None:

@@ -46,7 +46,7 @@ def _log_one(path: Path, name: str, value: Any, step: int) -> None:
 @functools.lru_cache(maxsize=None)
 def _journal(path: Path) -> Journal:
     journal = Journal(path)
-    atexit.register(journal.flush)
+    atexit.register(journal.finish)
     return journal
 
 

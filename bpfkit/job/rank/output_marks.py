@@ -62,7 +62,7 @@ class _Copy:
 
     def open(self, path: Path, steps_before: int) -> None:
         self.journal, self._pid = Journal(path), os.getpid()
-        atexit.register(self.journal.flush)
+        atexit.register(self.journal.finish)
         while self._early:
             stream, at, text = self._early.popleft()
             self.journal.add((stream, steps_before, at, text))

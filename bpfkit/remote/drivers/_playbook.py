@@ -1,6 +1,5 @@
 """The one wrapper around ansible-runner. Each call has a private folder of its own, which is then deleted."""
 
-import json
 import math
 import os
 import re
@@ -104,7 +103,7 @@ class Playbook:
         # Suppressing the runner's own files keeps the password off the disk, but drops `settings=` too.
         settings = {"pexpect_timeout": 0.1, "suppress_output_file": False}
         (self._folder / "env").mkdir()
-        (self._folder / "env/settings").write_text(json.dumps(settings))
+        write_json(f"{self._folder}/env/settings", settings)
         runner = ansible_runner.run(
             private_data_dir=str(self._folder),
             project_dir=os.getcwd(),  # where the user's ansible.cfg is
@@ -148,7 +147,7 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
         if way is None:
             raise BpfkitError(f"{host.name}: Ansible cannot reach a host over {host.transport}")
         hosts[host.name] = _literal(way)
-    (folder / "hosts.json").write_text(json.dumps({_GROUP: {"hosts": hosts}}))
+    write_json(f"{folder}/hosts.json", {_GROUP: {"hosts": hosts}})
     extra = {
         **_literal(variables),
         "bpfkit_exchange": str(folder),
@@ -156,7 +155,7 @@ def _write_inputs(folder: Path, inventory: Inventory, variables: Mapping[str, st
         # Not --limit: templating this warms Jinja up once, where each host's worker would do so again.
         "bpfkit_hosts": _GROUP,
     }
-    (folder / "variables.json").write_text(json.dumps(extra))
+    write_json(f"{folder}/variables.json", extra)
     sources = [*inventory.ansible_sources, str(folder / "hosts.json")]
     return [*(f"--inventory={source}" for source in sources), f"-e@{folder}/variables.json"]
 

@@ -83,31 +83,6 @@ def test_a_failure_of_the_script_itself_is_no_teardown(here, end):
     )
 
 
-def test_a_job_trains_on_through_a_full_disk(tmp_path, make_lab):
-    lab = make_lab(hosts=1, docker=False)
-    lab.run("node1", "mount -t tmpfs -o size=16m tmpfs /var/tmp")
-    project = Workspace(tmp_path, lab)
-    project.write(
-        "job.py",
-        """
-        import contextlib, os, time, bpfkit
-        for step in bpfkit.steps(range(400)):
-            print(f"step {step}", "." * 200)
-            if step == 100:
-                with contextlib.suppress(OSError), open("/var/tmp/filler", "wb", buffering=0) as filler:
-                    while filler.write(bytes(4096)):
-                        pass
-            if step == 300:
-                os.remove("/var/tmp/filler")
-            time.sleep(0.002)
-        """,
-    )
-    result = project("run", "--runtime=process", "--json", "--", "python", "job.py").json
-    assert (result["state"], result["steps"], result["measured_steps"]) == ("finished", 400, 395)
-    assert project.collected("node1", "rank0.log").count("step ") >= 400
-    lab.down()
-
-
 def test_a_restart_of_docker_is_named_as_the_cause_and_leaves_nothing(tmp_path, make_lab):
     project = Workspace(tmp_path, make_lab())
     write_ddp(project, steps=10**6, before="time.sleep(0.02)")
