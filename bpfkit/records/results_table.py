@@ -68,7 +68,7 @@ def _append(table: _Table, row: Mapping[str, object]) -> bool:
     for cells in filter(None, table.rows):
         cells.extend([""] * (len(columns) - len(cells)))
     listed = (cells[columns.index("run")] for cells in table.rows if cells and cells is not table.heading)
-    if csv_cell(row["run"]) in listed:
+    if _text(row["run"], ".") in listed:
         return False
     numbers = (cell for cells in table.rows for cell in cells if re.fullmatch(r"-?\d+,\d+", cell))
     decimal_mark = "," if table.separator != "," and any(numbers) else "."
