@@ -128,7 +128,7 @@ def test_the_time_limit_counts_all_of_a_jobs_runs(serve):
     assert "was not reached" in job["detail"]
 
 
-@pytest.mark.parametrize("has_hook", [True])
+@pytest.mark.parametrize("has_hook", [True, False])
 def test_a_resumed_job_ends_at_its_target_and_has_no_time_to_it(serve, has_hook):
     by_itself = """
         import os, pathlib, time
