@@ -170,6 +170,7 @@ def _interrupt(follower: Follower) -> None:
         follower.until_it_ends(_INTERRUPT_TAKES_S)
     except KeyboardInterrupt:
         pass
+    follower.logs = None  # it may be far behind, and is collected anyway
     follower.stop_the_rest(AT_ONCE_S)
 
 

@@ -25,7 +25,7 @@ def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
     """Give the batch, or why it is withheld."""
     ranks, per_rank, whole = evidence.ranks, evidence.job["batch_size"], evidence.job["global_batch_size"]
     counts = [rank.figures["steps"] for rank in ranks]
-    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts):
+    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts) and not _some_ran_on(evidence):
         return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
     uncounted = [rank for rank in ranks if rank.account["basis"] is None]
     if not all(rank.account["are_alike"] for rank in uncounted):
@@ -47,6 +47,13 @@ def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
     if per_rank and uncounted:
         return GlobalBatch(per_rank * len(ranks), per_rank * len(ranks))
     return _sum_of(ranks)
+
+
+def _some_ran_on(evidence: RunEvidence) -> bool:
+    """Tell whether ranks that kept one pace were merely stopped one after the other, at the target."""
+    paces = [rank.figures.get("mean_step_ms") or 0 for rank in evidence.ranks]
+    has_reached = any(result["reached"] for result in evidence.results.values())
+    return has_reached and 0 < max(paces) <= (1 + 2 * _LEAST_UNEVEN) * min(paces)
 
 
 def _confirmed(evidence: RunEvidence) -> GlobalBatch | str:

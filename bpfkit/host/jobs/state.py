@@ -76,7 +76,8 @@ def follow_job(host: HostSettings, request: FollowRequest) -> Followed:
         awaited = folder.live_process()
         settled = awaited is None
         if pattern:
-            _send_logs(folder, pattern, offsets, to_the_end=settled or not request["wait_s"])
+            is_last = settled or not request["wait_s"]
+            _send_logs(folder, pattern, offsets, until=None if is_last else deadline)
         left_s = deadline - time.monotonic()
         if awaited is None or left_s <= 0 or os.path.exists(folder.failure_file) != had_failed:
             return {**state_of(folder), "settled": settled}
@@ -153,26 +154,29 @@ def _ended_by_itself(ending: Ending | None) -> bool:
     return bool(ending and ending["reason"] in ("finished", "failed") and ending["exit_code"] != TERMINATED)
 
 
-def _send_logs(folder: RunFolder, pattern: str, offsets: dict[str, int], *, to_the_end: bool) -> None:
+def _send_logs(folder: RunFolder, pattern: str, offsets: dict[str, int], *, until: float | None) -> None:
+    """Send all that is new, or whole lines `until` a time: a job may print faster than its reader reads."""
     for name in list_folder(folder.out):
         if re.fullmatch(pattern, name) and os.path.isfile(f"{folder.out}/{name}"):
-            offsets[name] = _send_lines(folder, name, offsets.get(name, 0), to_the_end)
+            offsets[name] = _send_lines(folder, name, offsets.get(name, 0), until)
 
 
-def _send_lines(folder: RunFolder, name: str, offset: int, to_the_end: bool) -> int:
+def _send_lines(folder: RunFolder, name: str, offset: int, until: float | None) -> int:
     """Send a log's new lines, and return the offset that was reached. Half a line waits for its rest."""
     with open(f"{folder.out}/{name}", "rb") as log:
         while True:
             log.seek(offset)
             data = log.read(_PIECE_BYTES)
             end_of_lines = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-            if end_of_lines or not (to_the_end or len(data) == _PIECE_BYTES):
+            if end_of_lines or not (until is None or len(data) == _PIECE_BYTES):
                 data = data[:end_of_lines]
             if not data:
                 return offset
             offset += len(data)
             piece: LogPiece = {"log": name, "offset": offset, "text": data.decode(errors="replace")}
             channel.send_event(piece)
+            if until is not None and time.monotonic() > until:
+                return offset
 
 
 def _last_lines(path: str, count: int) -> str:

@@ -72,6 +72,12 @@ def test_a_hang_in_the_first_step_is_no_finding(here):
     assert not result["valid"] and "no step at all, in <module> (job.py:9)" in result["reasons"][1]
 
 
+def test_the_time_limit_holds_under_endless_output_and_a_pattern_that_never_ends(here):
+    write_job(here, logging="sys.stdout.write(('a' * 40 + '!\\n') * 2000)")
+    result = run(here, "--metric=other=((?:a+)+)$", "--timeout=2s", check=False).json
+    assert (result["state"], result["valid"]) == ("stopped", False)
+
+
 UNREADABLE = "'1.2k' if step == {} else 10 / step"
 NATIVE = "os.write(1, b'own: %f\\n' % loss)"
 OWN = ["--metric", r"loss=own: (\S+)"]

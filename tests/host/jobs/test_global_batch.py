@@ -86,3 +86,10 @@ def test_ranks_that_go_at_their_own_pace_have_no_common_step():
     logs = (step_lines(*[{"ms": ms}] * (2000 // ms)) for ms in (100, 50))
     result = result_of(*(host_result((rank_info(2), lines)) for lines in logs))
     assert result["withheld"]["samples_per_s"].endswith("from 20 to 40 steps; give --steps 20")
+
+
+@pytest.mark.parametrize(("other_ms", "samples_per_s"), [(100, 160), (50, None)])
+def test_a_rank_may_run_on_after_the_target_at_the_same_pace(other_ms, samples_per_s):
+    logs = step_lines(*[{"ms": 100}] * 20), step_lines(*[{"ms": other_ms}] * 40)
+    hosts = (host_result((rank_info(2), lines), reached={"step": 20, "time_s": 2}) for lines in logs)
+    assert result_of(*hosts)["samples_per_s"] == pytest.approx(samples_per_s)
