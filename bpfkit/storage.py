@@ -41,7 +41,7 @@ def locked(path: Path, *, wait: bool = True, holder: str | None = None, mode: in
     with locks.holding(str(path), mode, while_held) as handle:
         if holder is not None:
             os.ftruncate(handle, 0)
-            os.write(handle, holder.encode())
+            when_there_is_room(lambda: os.write(handle, holder.encode()))
             os.fsync(handle)  # so that other machines can read it
         yield
 

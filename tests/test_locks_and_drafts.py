@@ -124,6 +124,22 @@ def test_where_no_claim_can_be_made_it_takes_flock_to_hold_the_lock(tmp_path, re
         pass
 
 
+def test_a_lock_waits_for_room_for_its_file_and_its_claim(tmp_path, monkeypatch, no_flock):
+    real_open, refused = os.open, []
+
+    def open_at_the_second_try(path, flags, *rest, **options):
+        if flags & os.O_CREAT and path not in refused:
+            refused.append(path)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_open(path, flags, *rest, **options)
+
+    monkeypatch.setattr(os, "open", open_at_the_second_try)
+    with locked(tmp_path / "lock"):
+        assert (
+            sorted(os.listdir(tmp_path)) == sorted(map(os.path.basename, refused)) == [".lock.held", "lock"]
+        )
+
+
 def test_a_draft_replaces_the_file_only_on_success(tmp_path):
     path = tmp_path / "file[1]"
     with replacing(path) as draft:

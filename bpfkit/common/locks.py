@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from bpfkit.common.files import read_if_there
+from bpfkit.common.full_disk import when_there_is_room
 
 LAPSES_AFTER_S = 30.0
 _TOUCH_EVERY_S = 1.0
@@ -36,13 +37,20 @@ def holding(path: str, mode: int, while_held: Callable[[], object] = lambda: Non
     `while_held` is called again and again while a live process has the lock, and raises to give up.
     """
     with ExitStack() as held:
-        handle = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR | os.O_CREAT, mode)
+        flags = os.O_RDONLY if os.path.isdir(path) else os.O_RDWR | os.O_CREAT
+        handle = when_there_is_room(lambda: os.open(path, flags, mode))
         held.callback(os.close, handle)
         has_flock = _flock(handle, while_held)
         folder, name = os.path.split(os.path.realpath(path))
-        # A full disk, or a folder that we may not write, must not stop what `flock` alone allows.
-        with suppress(*[OSError] if has_flock else []):
+
+        def claim() -> None:
             held.enter_context(_claiming(os.path.join(folder, f".{name}.held"), while_held))
+
+        if has_flock:
+            with suppress(OSError):  # a full disk, or a folder that we may not write, must not stop it
+                claim()
+        else:
+            when_there_is_room(claim)
         yield handle
 
 

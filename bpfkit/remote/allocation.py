@@ -4,11 +4,13 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from bpfkit.common.defaults import SLURM_FOLDER
+from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.config.host import Host, Inventory
 from bpfkit.config.project import Project
 from bpfkit.host.slurm_step import survey_step
@@ -55,6 +57,7 @@ def _marked(folders: Sequence[Path]) -> Iterator[dict[str, Path]]:
         for folder in folders:
             existing = next(filter(os.path.isdir, (folder, *folder.parents)))
             with suppress(OSError):
-                mark = removals.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".bpfkit-"))
+                make = partial(tempfile.NamedTemporaryFile, dir=existing, prefix=".bpfkit-")
+                mark = removals.enter_context(when_there_is_room(make))
                 marks[mark.name] = folder
         yield marks
