@@ -260,6 +260,7 @@ def _monitor(sampler: Sampler, started: Started) -> None:
 def clear_up(folder: RunFolder, started: Started) -> None:
     """Remove what a job leaves, and write its end down if the launcher was killed before it could."""
     ending, now = folder.ending(), time.time()
+    was_stopped = os.path.exists(folder.cancelled_file)  # asked first, as a stop soon follows any failure
     with suppress(OSError, Problem):
         _forget_secrets(folder)
     runtime = RUNTIMES[started["runtime"]]
@@ -267,7 +268,7 @@ def clear_up(folder: RunFolder, started: Started) -> None:
     if ending is None:
         ending = {
             "exit_code": remains.exit_code or KILLED,
-            "reason": "stopped" if os.path.exists(folder.cancelled_file) else "killed",
+            "reason": "stopped" if was_stopped else "killed",
             "time": now,
         }
     if remains.has_container:
