@@ -20,14 +20,15 @@ def is_full(error: OSError) -> bool:
 def when_there_is_room(write: Callable[[], Written]) -> Written:
     """Repeat a write for as long as a full disk refuses it, up to the patience. It must be safe to repeat."""
     global _refused_since
+    since = None
     while True:
         try:
             written = write()
         except OSError as error:
             if not is_full(error):
                 raise
-            _refused_since = _refused_since or time.monotonic()
-            if time.monotonic() > _refused_since + PATIENCE_S:
+            _refused_since = since = since or _refused_since or time.monotonic()
+            if time.monotonic() > since + PATIENCE_S:
                 raise
             time.sleep(0.1)
         else:

@@ -24,7 +24,8 @@ _HARMLESS_VARIABLE = re.compile(
 
 # Names are matched in snake_case.
 _SUSPECT_NAME = re.compile(
-    r"secret|passw|passphrase|credential|(api|access|private)key|webhook|connection_string"
+    r"secret|passw|passphrase|credential|(api|access|private)_?key|wandbkey|sshpass|webhook|connection_string"
+    r"|(^|_)(token|key)_(hf|wandb|github|gitlab)$"
     r"|(token|authorization|cookie|(^|_)(key|auth|pass|pwd|pw|pat|dsn|jwt|bearer|creds))_?\d*$"
 )
 _CREDENTIAL_NAME = re.compile(
@@ -33,13 +34,14 @@ _CREDENTIAL_NAME = re.compile(
 )
 _TOKEN_OF_A_MODEL = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|stop|start|end|max|min|per|num)_token$")
 _SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}")
-_RANDOM = re.compile(r"(?<![/\w])[\w-]*[A-Za-z0-9]{16}|^[0-9a-f]{8}(-[0-9a-f]{4}){3}-")
+_WORD = re.compile(r"[a-z]{1,8}")
+_RANDOM = re.compile(r"(?<![/\w])[\w-]*[A-Za-z0-9]{24}|^[0-9a-f]{8}(-[0-9a-f]{4}){3}-")
 
 # Credentials by their form. The group is what is hidden.
 _FORMS = [
     re.compile(form, re.DOTALL)
     for form in (
-        r"://([^\s/]+|[^\s/:]+:(?!\d+/)[^\s@]+)@",
+        r"://([^\s/]+|[^\s/:]+:(?!\d+/)[^\s@]+)@(?!sha256:)",
         r"(?i)\?((?:[^\s?'\"]*&)?(?:[\w-]+-)?(?:sig|signature)=[^\s'\"]+)",  # with its date of expiry
         r"(?:://hooks\.[\w.-]+|/webhooks?)/([^\s'\"]+)",
         r"(?i)(?:\bbearer|authorization\W{1,4}(?:basic|token)) +([^\s'\"]+)",
@@ -51,15 +53,19 @@ _FORMS = [
         r"(-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z))",
     )
 ]
-# What leads to a value: NAME=, "name": and name: as in JSON, YAML and headers, or a flag or a.b and a space.
-_NAME = re.compile(r"""(?<![\w.-])(?:([\w.-]+)(?:\\?["'])?(?: ?= ?|: ?)|((?:-|\w+\.)[\w.-]+) +(?!-))""")
+# What leads to a value: NAME=, "name": and name: as in JSON, YAML and headers; or a flag, a.b or a_b.
+_NAME = re.compile(
+    r"""(?<![\w.-])(?:([\w.-]+)(?:\\?["']\]?)?[ \t]*[=:][ \t]*|((?:-|\w+[._])[\w.-]+)(?:[ \t]|\\\n)++(?!-))"""
+)
 _VALUE = re.compile(r"""\\?"(?:\\[^"]|[^"\\])*\\?"|'[^']*'|(?:(?!,[\w.-]+[=:])[^\s;&"'])+""")
 _REST_OF_A_QUOTE = re.compile(r"""[^"']+""")
 
 _CREDENTIAL_FILE = re.compile(
     r"\.(ssh|aws|azure|gnupg|kube|envrc|netrc|git-credentials|pypirc|npmrc|pgpass|s3cfg|boto|vault-token)"
     r"|\.env(\.(?!example$|sample$|template$).+)?|id_(rsa|dsa|ecdsa|ed25519)(?!.*\.(pub|py)$).*"
-    r"|.+\.(pem|p12|pfx|ppk|keytab)|(kaggle|credentials|client_secret.*|service[_-]account.*)\.json"
+    r"|(?!(ca|cert|chain|fullchain)[\w-]*(?<!key)\.pem$).+\.(pem|p12|pfx|ppk|keytab|key|env)"
+    r"|(.*[_.-])?(hf|wandb|api|access|github)[_-](token|key)\.txt|token\.txt"
+    r"|(kaggle|credentials|client_secret.*|service[_-]account.*)\.json"
     r"|\.?secrets\.(env|json|toml|ya?ml)|\.(hf|wandb)[_-](token|key)"
 )
 
@@ -81,6 +87,8 @@ def without_secrets(value: T, seal: Seal | None = None) -> T:
         if isinstance(item, Mapping):
             if key == "env":
                 return {name: _variable(name, str(text), seal) for name, text in item.items()}
+            if key == "metrics":  # patterns
+                return dict(item)
             return {name: copy(inner, name) for name, inner in item.items()}
         if isinstance(item, list | tuple):
             return [
@@ -160,7 +168,8 @@ def _by_form(text: str) -> Iterator[_Secret]:
 def _by_name(name: str, value: str, start: int) -> Iterator[_Secret]:
     if value and _is_suspect(name):
         is_named_so = _CREDENTIAL_NAME.search(_snake_case(name)) or name.endswith("_TOKEN")
-        is_sure = (is_named_so and not _SWITCH.fullmatch(value)) or _RANDOM.search(value)
+        is_a_setting = _SWITCH.fullmatch(value) or (name.lstrip("-") == "token" and _WORD.fullmatch(value))
+        is_sure = (is_named_so and not is_a_setting) or _RANDOM.search(value)
         yield _Secret(start, start + len(value), bool(is_sure))
 
 

@@ -10,9 +10,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from bpfkit.common.files import read_if_there
 from bpfkit.common.format import first_few
 from bpfkit.errors import InputError
-from bpfkit.records.redaction import is_credential_file
+from bpfkit.records.redaction import is_credential, is_credential_file
 from bpfkit.records.run import Run
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class CodeFiles:
                 continue
             is_ignored = our_verdict is None and (only_tracked or bool(_is_ignored(path, is_folder, rules)))
             leads_on = is_folder and is_ignored and _holds_what_is_asked_for(path, ours)
-            if is_credential_file(path.name) and not _is_asked_for(path, is_folder, ours):
+            if _may_hold_credentials(path) and not _is_asked_for(path, is_folder, ours):
                 self._credentials.append(str(path.relative_to(self.folder)))
             elif is_ignored and path not in self._tracked and not leads_on:
                 self._ignored_by_git.append(path)
@@ -131,6 +132,12 @@ def is_listed_in_bpfkitignore(folder: Path, name: str) -> bool:
     """Ask about a path that no walk reaches. An absolute one is listed as it is."""
     ours = (rule.spec for rule in _rules_in(folder) if rule.file.name == _OURS)
     return any(spec.match_file(name) for spec in ours)
+
+
+def _may_hold_credentials(path: Path) -> bool:
+    if path.name == "bpfkit.yml":
+        return is_credential(path.name, read_if_there(str(path)))
+    return is_credential_file(path.name)
 
 
 def _is_asked_for(path: Path, is_folder: bool, ours: list[Rule]) -> bool:

@@ -54,7 +54,7 @@ class SweepCode:
         self.digests = self._look()
         if changed := [name for name in self._changed(known) if name not in self._suspects]:
             return _worded(changed)
-        known.code = self.digests | known.code
+        known.code = {n: digest for n, digest in self.digests.items() if n not in self._suspects} | known.code
         known.is_job_writing = True
         return []
 
@@ -67,10 +67,18 @@ class SweepCode:
         for name, stamp in self._suspects.items():
             if name in self._live and self._live[name]["modified_ns"] != stamp["modified_ns"]:
                 known.code[name] = NO_CODE
+        named = self._words_of_programs(known.code) | self._named
+        for name in known.code:
+            if self._is_gone(name) and not _is_program(name) and name not in named and not self._inputs.tree:
+                known.code[name] = NO_CODE  # as when the job clears out old checkpoints
         changed = self._changed(known)
-        known.code = {name: _if_program(name, digest) for name, digest in self.digests.items()} | known.code
+        known.code = {name: NO_CODE for name in self.digests if name not in changed} | known.code
         known.is_job_writing = False
-        edited = [n for n in changed if n in self._suspects or n not in self._live or _is_program(n)]
+        edited = [
+            name
+            for name in changed
+            if name in self._suspects or name not in self._live or (_is_program(name) and name in known.code)
+        ]
         self._suspects = {name: self._live[name] for name in changed if name not in edited}
         return _worded(edited)
 
@@ -163,8 +171,11 @@ class SweepCode:
             path if is_one_copy else f"{path} on {host}": stamp
             for host, reply in (replies.all() if is_first else replies.ok).items()
             for path, stamp in reply["files"].items()
-            if not path.endswith("/bpfkit.yml") and not is_listed_in_bpfkitignore(self._folder, path)
+            if not self._is_bpfkits_own(path) and not is_listed_in_bpfkitignore(self._folder, path)
         }
+
+    def _is_bpfkits_own(self, path: str) -> bool:
+        return path.endswith("/bpfkit.yml") or Path(path).is_relative_to(self._project.runs_dir.resolve())
 
     def _is_aside(self, name: str) -> bool:
         try:
@@ -186,10 +197,6 @@ def _words_in(path: str, digest: str) -> set[str]:
     paths = (word for word in set(re.findall(r"[\w./-]+", text)) if word.endswith(PROGRAMS + SETTINGS))
     imports = re.findall(r"\b(?:import|from) +([\w.]+)", text)
     return {*map(os.path.normpath, paths), *(f"{module.replace('.', '/')}.py" for module in imports)}
-
-
-def _if_program(name: str, digest: str) -> str:
-    return digest if _is_program(name) else NO_CODE
 
 
 def _worded(names: list[str]) -> list[str]:

@@ -47,7 +47,29 @@ def test_secrets_are_left_out_and_settings_are_not():
     cleaned = without_secrets({"env": secret | plain, "command": command})
     assert cleaned["env"] == dict.fromkeys(secret, "<hidden>") | plain
     assert cleaned["command"] == [*command[:2], "<hidden>", "--api_key=<hidden>", *command[4:]]
-    line = "export WANDB_API_KEY='a b'; train logger.api_key=c --token d --max_token_len 512"
+    line = "export WANDB_API_KEY='a b'; train logger.api_key=c --token d9 --max_token_len 512"
     assert without_secrets(line) == (
         "export WANDB_API_KEY=<hidden>; train logger.api_key=<hidden> --token <hidden> --max_token_len 512"
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --api-key \\\n  Zq81",
+        "train --api-key\tZq81",
+        """train '{"api_key" :  "Zq81"}'""",
+        """python -c 'os.environ["WANDB_API_KEY"]="Zq81"'""",
+        "train --api-key-wandb Zq81 --token_hf Zq81 --api-keys Zq81",
+        "WANDBKEY=Zq81 SSHPASS=Zq81 aws configure set aws_secret_access_key Zq81",
+    ],
+)
+def test_a_secret_is_hidden_however_the_line_is_laid_out(line):
+    assert "Zq81" not in without_secrets(["bash", "-c", line])[2]
+
+
+def test_what_only_resembles_a_secret_is_kept_or_compared():
+    plain = {"image": "docker://ubuntu@sha256:" + "0a" * 32, "metrics": {"loss": r"loss/token: (\S+)"}}
+    assert without_secrets(plain) == plain
+    assert "<hidden:4>" in without_secrets(["--token", "mean"], lambda text: len(text))
+    assert "<hidden:18>" in without_secrets(["--dataset-key", "OpenWebTextCorpus2"], lambda text: len(text))

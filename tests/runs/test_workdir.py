@@ -94,6 +94,14 @@ def test_a_command_that_names_local_code_gets_it(tmp_path, command, needed):
     assert workdir.names_a_file_in(tmp_path, command) is needed
 
 
+@pytest.mark.parametrize(("setting", "sent"), [("HF_TOKEN: abcd", []), ("LR: '3'", ["bpfkit.yml"])])
+def test_the_settings_stay_behind_if_they_hold_a_credential(tmp_path, setting, sent):
+    (tmp_path / "bpfkit.yml").write_text(f"env:\n  {setting}\n")
+    for name in ("prod.env", "hf_token.txt", "wandb.key", "cacert.pem"):
+        (tmp_path / name).touch()
+    assert sorted(workdir.code_tree(tmp_path, tmp_path / "runs").entries) == [*sent, "cacert.pem"]
+
+
 def test_credentials_stay_behind_and_are_named_unless_they_are_asked_for_by_name(tmp_path):
     kept = ["conf/.env", ".env.local", ".git-credentials", "id_rsa", ".ssh/config", "tls.pem"]
     for name in (*kept, ".env.example", "id_rsa.pub", "secrets.py"):

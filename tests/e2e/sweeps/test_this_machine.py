@@ -90,6 +90,21 @@ def test_a_setting_that_is_edited_or_added_is_a_change_and_the_jobs_output_is_no
         sweep(variables={"X": [1, 2, 3]})
 
 
+WRITER = """
+    import os, shutil
+    shutil.rmtree("out", ignore_errors=True)
+    for name in ("named.py", "un" + "named.py"):
+        open(name, "w").write("x = " + os.environ["X"])
+"""
+
+
+def test_a_job_may_write_programs_and_clear_out_its_old_output(here, sweep):
+    here.write("job.py", WRITER)
+    here.write("out/checkpoint-500/config.json", "{}")
+    report = sweep(variables={"X": [1, 2, 3]}, env={"PYTHONPATH": str(here.folder)})
+    assert [row["valid"] for row in report.rows] == [True] * 3
+
+
 def test_a_run_during_which_a_setting_was_edited_does_not_count(here, sweep):
     here.write("job.py", READER)
     here.write("conf/base.json", "1")
