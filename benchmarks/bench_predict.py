@@ -12,8 +12,8 @@ from benchmarks.timing import busy_cores, verdict
 from bpfkit.lab import Lab
 from bpfkit.records.run import Run
 from bpfkit.traces.analysis import measure, read_model
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.prediction import Condition, predict_point, refuse_if_unfit
-from bpfkit.traces.replay.program import NotReplayable
 from tests.harness.zoo import JOBS, Zoo
 
 MBIT = 1e6

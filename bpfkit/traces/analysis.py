@@ -13,8 +13,10 @@ from bpfkit.host.checks import BREAKDOWN
 from bpfkit.protocol.record import RecordedCondition
 from bpfkit.protocol.results import CheckResult, CheckState
 from bpfkit.records.run import Run
-from bpfkit.traces import hotspots, rank_rows, trust
-from bpfkit.traces.bandwidth import (
+from bpfkit.traces import trust
+from bpfkit.traces.all_ranks import rank_rows
+from bpfkit.traces.all_ranks.algorithms import Range
+from bpfkit.traces.all_ranks.bandwidth import (
     Transfers,
     busiest_link_bps,
     bytes_per_step,
@@ -22,27 +24,35 @@ from bpfkit.traces.bandwidth import (
     overall_bus_bps,
     transfers_of,
 )
-from bpfkit.traces.file_summary import FileSummary, SummaryOptions
-from bpfkit.traces.readers import READERS
-from bpfkit.traces.recording import (
+from bpfkit.traces.all_ranks.recording import (
     Recording,
     compile_patterns,
     coverage_notes,
     nothing_to_read,
     read_recording,
 )
-from bpfkit.traces.replay.algorithms import Range
-from bpfkit.traces.replay.faults import faults_as_refusals
+from bpfkit.traces.all_ranks.rows import (
+    Arrivals,
+    Breakdown,
+    CollectiveRow,
+    Hotspot,
+    RankRow,
+    StallRow,
+    StepRow,
+)
+from bpfkit.traces.all_ranks.stages import stall_rows
+from bpfkit.traces.all_ranks.stragglers import find_arrivals
+from bpfkit.traces.all_ranks.waiting import find_stalls
+from bpfkit.traces.files.sources import Sources, open_sources
+from bpfkit.traces.files.step_logs import LoggedStep
+from bpfkit.traces.one_rank import hotspots
+from bpfkit.traces.one_rank.faults import faults_as_refusals
+from bpfkit.traces.one_rank.file_summary import FileSummary, SummaryOptions
+from bpfkit.traces.one_rank.program import NotReplayable
+from bpfkit.traces.one_rank.timeline import StepTimeline
+from bpfkit.traces.readers import READERS
 from bpfkit.traces.replay.model import Model
-from bpfkit.traces.replay.program import NotReplayable
-from bpfkit.traces.rows import Arrivals, Breakdown, CollectiveRow, Hotspot, RankRow, StallRow, StepRow
-from bpfkit.traces.sources import Sources, open_sources
 from bpfkit.traces.spans import UNKNOWN
-from bpfkit.traces.stages import stall_rows
-from bpfkit.traces.step_logs import LoggedStep
-from bpfkit.traces.stragglers import find_arrivals
-from bpfkit.traces.timeline import StepTimeline
-from bpfkit.traces.waiting import find_stalls
 
 
 @dataclass(frozen=True)

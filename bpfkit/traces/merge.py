@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from bpfkit.errors import InputError
+from bpfkit.traces.all_ranks.recording import nothing_to_read, read_recording, worker_count
 from bpfkit.traces.analysis import no_such_steps
-from bpfkit.traces.file_summary import FileSummary, SummaryOptions
+from bpfkit.traces.files.sources import open_sources
+from bpfkit.traces.one_rank.file_summary import FileSummary, SummaryOptions
 from bpfkit.traces.readers import MERGED_KEY
-from bpfkit.traces.recording import nothing_to_read, read_recording, worker_count
 from bpfkit.traces.rewrite import Part, Written, pack, write_part
-from bpfkit.traces.sources import open_sources
 from bpfkit.workers import map_in_workers
 
 FORMAT = 1

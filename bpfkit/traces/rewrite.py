@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
-from bpfkit.traces.chunks import GZIP_WINDOW
-from bpfkit.traces.events import LATEST_US, LONGEST_RECORDING_US, ChromeEvent, to_ns
+from bpfkit.traces.decoding.chunks import GZIP_WINDOW
+from bpfkit.traces.decoding.events import LATEST_US, LONGEST_RECORDING_US, ChromeEvent, to_ns
+from bpfkit.traces.decoding.stream import UNDECODABLE
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.readers import READERS, Reader
 from bpfkit.traces.spans import ON_DEVICE, Numbering, Trace, Track
-from bpfkit.traces.stream import UNDECODABLE
 
 FLOW_PHASES = ("s", "t", "f")
 Pid = int | str

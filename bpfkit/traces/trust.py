@@ -9,10 +9,10 @@ from bpfkit.host.checks.profiler_came_last import ProfilerCameLast
 from bpfkit.host.jobs.periods import CHATTER_BYTES
 from bpfkit.protocol.results import CheckResult
 from bpfkit.records.run import Run
-from bpfkit.traces.file_summary import FileSummary
-from bpfkit.traces.replay.algorithms import Range
+from bpfkit.traces.all_ranks.algorithms import Range
+from bpfkit.traces.files.sources import Sources
+from bpfkit.traces.one_rank.file_summary import FileSummary
 from bpfkit.traces.replay.model import LEAST_HOST_WORK
-from bpfkit.traces.sources import Sources
 
 NAME = "traces_trusted"
 

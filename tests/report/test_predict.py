@@ -112,7 +112,7 @@ def test_a_report_withholds_the_critical_path_of_traces_that_do_not_replay(tmp_p
 
 
 def test_a_fault_in_the_replay_costs_only_the_critical_path(run, monkeypatch):
-    monkeypatch.setattr("bpfkit.traces.file_summary.program_of", lambda _: [][0])
+    monkeypatch.setattr("bpfkit.traces.one_rank.file_summary.program_of", lambda _: [][0])
     report = bpfkit.analyze(run, workers=1)
     assert "IndexError" in report.critical_path_withheld
     assert report.mean.step_ms == 100

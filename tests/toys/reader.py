@@ -7,10 +7,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from bpfkit.traces.events import Event, TableBuilder
+from bpfkit.traces.decoding.events import Event, TableBuilder
+from bpfkit.traces.decoding.stream import NotATrace
 from bpfkit.traces.readers import CommPatterns, Head, Reader
 from bpfkit.traces.spans import Collective, SpanKind, StepSpan, Trace, TraceOrigin
-from bpfkit.traces.stream import NotATrace
 
 KINDS = {"step": SpanKind.STEP, "compute": SpanKind.OPERATOR, "all_reduce": SpanKind.HOST_COMM}
 

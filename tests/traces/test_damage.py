@@ -9,8 +9,8 @@ import pytest
 import zstandard
 
 from bpfkit import InputError, analyze
-from bpfkit.traces import chunks, stream
 from bpfkit.traces.analysis import measure
+from bpfkit.traces.decoding import chunks, stream
 from bpfkit.traces.merge import merge
 from tests.traces import synthetic
 from tests.traces.synthetic import document, gpu_events, span, write

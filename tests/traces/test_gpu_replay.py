@@ -5,8 +5,8 @@ import random
 import pytest
 
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.gpu_events import work_of
-from bpfkit.traces.replay.program import NotReplayable, Work
+from bpfkit.traces.one_rank.gpu_events import work_of
+from bpfkit.traces.one_rank.program import NotReplayable, Work
 from tests.traces.pipelines import SEND_RECV, Nccl, gpipe
 from tests.traces.played_gpu import COMPUTE, SIDE, PlayedGpu
 from tests.traces.synthetic import START_US, span, write_job

@@ -36,7 +36,7 @@ def test_a_small_archive_that_holds_gigabytes_is_refused_by_name(tmp_path, compr
 
 
 def test_a_zip_and_a_lone_trace_have_the_same_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("bpfkit.traces.inflation.Allowance.__init__.__defaults__", (MIB,))
+    monkeypatch.setattr("bpfkit.traces.decoding.inflation.Allowance.__init__.__defaults__", (MIB,))
     event = b'{"ph": "X", "cat": "cpu_op", "name": "a", "pid": 1, "tid": 1, "ts": 1, "dur": 1},'
     trace = b'{"schemaVersion": 1, "traceEvents": [' + event * 100_000
     (tmp_path / "rank0.json.zst").write_bytes(zstandard.compress(trace))

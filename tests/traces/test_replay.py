@@ -6,9 +6,9 @@ import random
 import pytest
 
 from bpfkit.traces.analysis import read_model
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.prediction import Condition, knee_bps, predict_point
-from bpfkit.traces.replay.program import NotReplayable
 from bpfkit.traces.replay.wire import Wire, head_start_ns
 from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import write_run

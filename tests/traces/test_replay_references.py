@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import pytest
 
+from bpfkit.traces.all_ranks.algorithms import Shape, bytes_out_of_a_host
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.algorithms import Shape, bytes_out_of_a_host
+from bpfkit.traces.one_rank.program import NotReplayable, Work
 from bpfkit.traces.replay.costs import CLOCK_SHARES, stretch_at
-from bpfkit.traces.replay.program import NotReplayable, Work
 
 GIB = 1 << 30
 REPLAYED = [

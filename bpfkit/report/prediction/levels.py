@@ -8,9 +8,9 @@ from bpfkit.config.axes import Level, Point, axis_of
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 from bpfkit.sweeps import grid
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.prediction import Condition, recorded_condition
-from bpfkit.traces.replay.program import NotReplayable
 
 BANDWIDTH, LATENCY, CLOCK, HOSTS = COLUMNS = Condition._fields
 MOST_POINTS = 1000

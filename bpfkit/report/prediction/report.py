@@ -14,10 +14,10 @@ from bpfkit.report.prediction import levels
 from bpfkit.report.prediction.levels import BANDWIDTH, COLUMNS
 from bpfkit.sweeps import grid
 from bpfkit.traces.analysis import read_model
+from bpfkit.traces.files.sources import locate
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay import prediction
 from bpfkit.traces.replay.model import Model
-from bpfkit.traces.replay.program import NotReplayable
-from bpfkit.traces.sources import locate
 from bpfkit.ui import notebook
 from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table, figure_columns

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bpfkit.common.format import format_microseconds, format_milliseconds
 from bpfkit.report.run.verdict import PART_LABELS, PART_NAMES, Parts
 from bpfkit.traces.analysis import TimelineRow
-from bpfkit.traces.step_logs import LoggedStep
+from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.ui.html import Html, tag
 
 # The chart of step times, and its margins.

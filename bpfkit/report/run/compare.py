@@ -22,8 +22,8 @@ from bpfkit.report.run.verdict import (
     parts_of_step,
 )
 from bpfkit.storage import write_atomically
+from bpfkit.traces.all_ranks.rows import Hotspot
 from bpfkit.traces.analysis import Analysis
-from bpfkit.traces.rows import Hotspot
 from bpfkit.ui import html, notebook
 from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns

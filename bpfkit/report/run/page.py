@@ -7,8 +7,8 @@ from bpfkit.common.format import numbered
 from bpfkit.report.run import charts, replayed, tables
 from bpfkit.report.run.verdict import parts_of_rank, verdict
 from bpfkit.traces.analysis import Analysis
+from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.traces.replay.what_if import WhatIf
-from bpfkit.traces.step_logs import LoggedStep
 from bpfkit.ui import html
 from bpfkit.ui.html import Html, section, tag
 

@@ -13,10 +13,18 @@ from bpfkit.report.run.page import report_page
 from bpfkit.report.run.text import report_cell, report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
 from bpfkit.storage import csv_text, write_atomically
+from bpfkit.traces.all_ranks.bandwidth import single
+from bpfkit.traces.all_ranks.rows import (
+    Arrivals,
+    CollectiveRow,
+    Hotspot,
+    RankRow,
+    StallRow,
+    StepRow,
+    StepTime,
+)
 from bpfkit.traces.analysis import Analysis, measure
-from bpfkit.traces.bandwidth import single
 from bpfkit.traces.replay.what_if import rank_changes
-from bpfkit.traces.rows import Arrivals, CollectiveRow, Hotspot, RankRow, StallRow, StepRow, StepTime
 
 FORMAT = 1
 TOP = 10

@@ -18,8 +18,8 @@ from bpfkit.common.format import (
 from bpfkit.common.stats import percentile
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.report.run.verdict import format_range
+from bpfkit.traces.all_ranks.rows import Breakdown, Hotspot
 from bpfkit.traces.analysis import Analysis, mean_of
-from bpfkit.traces.rows import Breakdown, Hotspot
 from bpfkit.ui.table import Column, Table, cell, figure_columns, text_columns
 
 BREAKDOWN = {

@@ -13,11 +13,11 @@ from bpfkit.common.format import (
     printable,
 )
 from bpfkit.records.withheld import by_reason
+from bpfkit.traces.all_ranks.algorithms import Range
+from bpfkit.traces.all_ranks.rows import Breakdown, RankRow, StallRow
+from bpfkit.traces.all_ranks.stragglers import ENOUGH_STEPS
 from bpfkit.traces.analysis import Analysis, mean_of
-from bpfkit.traces.messages import POINT_TO_POINT
-from bpfkit.traces.replay.algorithms import Range
-from bpfkit.traces.rows import Breakdown, RankRow, StallRow
-from bpfkit.traces.stragglers import ENOUGH_STEPS
+from bpfkit.traces.decoding.messages import POINT_TO_POINT
 
 NOTABLE_SHARE = 0.25
 AT_THE_LIMIT = 0.8

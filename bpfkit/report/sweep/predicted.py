@@ -11,9 +11,9 @@ from bpfkit.report.prediction.levels import BANDWIDTH, CLOCK, COLUMNS, HOSTS, LA
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Repeats
 from bpfkit.traces.analysis import read_model
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.prediction import PredictedPoint, caveats, predict_point, refuse_if_unfit
-from bpfkit.traces.replay.program import NotReplayable
 
 MOST_JOBS = 8  # Each needs a run's traces read.
 _MOST_TRIES = 5

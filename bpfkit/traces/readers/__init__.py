@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from bpfkit.common.registry import Registered, Registry
-from bpfkit.traces.events import ChromeEvent, Event, events_of_spans
+from bpfkit.traces.decoding.events import ChromeEvent, Event, events_of_spans
+from bpfkit.traces.decoding.stream import EventStream, NotATrace
 from bpfkit.traces.spans import Trace
-from bpfkit.traces.stream import EventStream, NotATrace
 
 HEAD_BYTES = 4096
 MERGED_KEY = "bpfkitMerge"  # Marks the output of `bpfkit merge`.

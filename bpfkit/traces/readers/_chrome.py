@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
-from bpfkit.traces.events import ChromeEvent, Event
+from bpfkit.traces.decoding.events import ChromeEvent, Event
+from bpfkit.traces.decoding.stream import EventStream
 from bpfkit.traces.readers import CommPatterns, Reader
 from bpfkit.traces.spans import Trace
-from bpfkit.traces.stream import EventStream
 
 
 class ChromeReader(Reader):

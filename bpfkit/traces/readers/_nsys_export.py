@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bpfkit.traces.decoding.stream import NotATrace
 from bpfkit.traces.spans import Track
-from bpfkit.traces.stream import NotATrace
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpfkit.traces.events import count
-from bpfkit.traces.messages import UNNAMED, op_in
+from bpfkit.traces.decoding.events import count
+from bpfkit.traces.decoding.messages import UNNAMED, op_in
 from bpfkit.traces.readers._nsys_export import Export
 from bpfkit.traces.spans import UNKNOWN, Collective, Ints, SpanKind, Trace
 

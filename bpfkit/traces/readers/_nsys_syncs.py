@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
-from bpfkit.traces.device_steps import SyncRecord
+from bpfkit.traces.decoding.device_steps import SyncRecord
 from bpfkit.traces.readers._nsys_export import EVENTS, SYNCS, Export, stream_track
 from bpfkit.traces.spans import Track
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bpfkit.traces.events import Event, count
-from bpfkit.traces.messages import UNNAMED, op_in, tensor_bytes
+from bpfkit.traces.decoding.events import Event, count
+from bpfkit.traces.decoding.messages import UNNAMED, op_in, tensor_bytes
 from bpfkit.traces.spans import UNKNOWN, Collective, Ints, Mask, SpanKind, Trace
 
 CALLS_PER_COLLECTIVE = 3

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bpfkit.traces.messages import POINT_TO_POINT, UNNAMED
+from bpfkit.traces.decoding.messages import POINT_TO_POINT, UNNAMED
 from bpfkit.traces.readers._torch_collectives import Message
 from bpfkit.traces.spans import UNKNOWN, Endpoint, Ints, Mask, Peer, Route, SpanKind, Trace, TraceOrigin
 

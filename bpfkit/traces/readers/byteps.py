@@ -3,11 +3,11 @@
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from bpfkit.traces.events import Event, TableBuilder, infer_steps, is_timed, to_ns
+from bpfkit.traces.decoding.events import Event, TableBuilder, infer_steps, is_timed, to_ns
+from bpfkit.traces.decoding.stream import EventStream
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.spans import Collective, SpanKind, Trace, TraceOrigin
-from bpfkit.traces.stream import EventStream
 
 WHOLE = "PUSH_PULL"
 TRANSFERS = ("REDUCE", "PUSH", "PULL", "BROADCAST", "PCIE_REDUCE")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
-from bpfkit.traces.messages import op_in, tensor_bytes
+from bpfkit.traces.decoding.events import Args, Event, TableBuilder, count, infer_steps, is_timed, to_ns
+from bpfkit.traces.decoding.messages import op_in, tensor_bytes
+from bpfkit.traces.decoding.stream import EventStream
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.spans import UNKNOWN, Collective, SpanKind, Trace, TraceOrigin
-from bpfkit.traces.stream import EventStream
 
 _TRANSFER = re.compile(r"(NCCL|MPI|GLOO|CCL|DDL|MLSL)_")
 _OPERATIONS = ("ALLREDUCE", "ALLGATHER", "BROADCAST", "ALLTOALL", "REDUCESCATTER")

@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from bpfkit.traces.device_steps import bound_by_device, link_launches
-from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count, is_timed, to_ns
-from bpfkit.traces.kernel_names import communicates
-from bpfkit.traces.messages import op_in
+from bpfkit.traces.decoding.device_steps import bound_by_device, link_launches
+from bpfkit.traces.decoding.events import ChromeEvent, Event, TableBuilder, count, is_timed, to_ns
+from bpfkit.traces.decoding.kernel_names import communicates
+from bpfkit.traces.decoding.messages import op_in
+from bpfkit.traces.decoding.stream import EventStream
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.spans import UNKNOWN, Collective, Mask, SpanKind, StepSpan, Trace, TraceOrigin, Track
-from bpfkit.traces.stream import EventStream
 
 EVENT_LIMIT = 1_000_000
 

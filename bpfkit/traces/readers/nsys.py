@@ -7,9 +7,15 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from bpfkit.traces.chunks import Damage, read_chunks
-from bpfkit.traces.device_steps import bound_by_device, link_launches, link_syncs, mark_blocking_copies
-from bpfkit.traces.kernel_names import communicates
+from bpfkit.traces.decoding.chunks import Damage, read_chunks
+from bpfkit.traces.decoding.device_steps import (
+    bound_by_device,
+    link_launches,
+    link_syncs,
+    mark_blocking_copies,
+)
+from bpfkit.traces.decoding.kernel_names import communicates
+from bpfkit.traces.decoding.stream import NotATrace
 from bpfkit.traces.readers import CommPatterns, Head, Reader
 from bpfkit.traces.readers._nsys_export import (
     CALLS,
@@ -36,7 +42,6 @@ from bpfkit.traces.spans import (
     TraceOrigin,
     Track,
 )
-from bpfkit.traces.stream import NotATrace
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"

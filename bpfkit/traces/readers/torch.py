@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bpfkit.traces.device_steps import (
+from bpfkit.traces.decoding.device_steps import (
     SyncRecord,
     bound_by_device,
     launches_without_kernels,
@@ -15,8 +15,9 @@ from bpfkit.traces.device_steps import (
     link_syncs,
     mark_blocking_copies,
 )
-from bpfkit.traces.events import ChromeEvent, Event, TableBuilder, count
-from bpfkit.traces.kernel_names import communicates
+from bpfkit.traces.decoding.events import ChromeEvent, Event, TableBuilder, count
+from bpfkit.traces.decoding.kernel_names import communicates
+from bpfkit.traces.decoding.stream import EventStream
 from bpfkit.traces.readers import CommPatterns, Head
 from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
@@ -31,7 +32,6 @@ from bpfkit.traces.spans import (
     Trace,
     TraceOrigin,
 )
-from bpfkit.traces.stream import EventStream
 
 OPERATORS = {"cpu_op", "operator", ""}
 COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}

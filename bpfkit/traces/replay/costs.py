@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpfkit.host.conditions.bucket import Bucket
-from bpfkit.traces.replay.algorithms import NOTICE, Shape, bytes_out_of_a_host, round_trips
+from bpfkit.traces.all_ranks.algorithms import NOTICE, Shape, bytes_out_of_a_host, round_trips
+from bpfkit.traces.one_rank.program import Work
 from bpfkit.traces.replay.graph import Graph, Transfer
-from bpfkit.traces.replay.program import Work
 from bpfkit.traces.replay.wire import Wire, alone_ns, head_start_ns
 
 # The share of a kernel's time that follows the core clock: the least, the likeliest and the most.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.traces.channels import Channel
-from bpfkit.traces.file_summary import FileSummary
-from bpfkit.traces.matching import MatchedCollective
-from bpfkit.traces.replay.algorithms import NOTICE, Shape, bytes_out_of_a_host
-from bpfkit.traces.replay.program import Joint, JointKey, NotReplayable, Program, Work
+from bpfkit.traces.all_ranks.algorithms import NOTICE, Shape, bytes_out_of_a_host
+from bpfkit.traces.all_ranks.channels import Channel
+from bpfkit.traces.all_ranks.matching import MatchedCollective
+from bpfkit.traces.one_rank.file_summary import FileSummary
+from bpfkit.traces.one_rank.program import Joint, JointKey, NotReplayable, Program, Work
 from bpfkit.traces.replay.wire import alone_ns
 
 _SOCKET_HOLDS_BYTES = 1 << 20  # gloo's sender goes on once the kernel has taken its message.

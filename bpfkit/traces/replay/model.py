@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from bpfkit.records.run import Run
-from bpfkit.traces.channels import Channel
-from bpfkit.traces.file_summary import FileSummary
-from bpfkit.traces.matching import MatchedCollective
-from bpfkit.traces.replay.algorithms import Range, bytes_of_the_busiest_host
+from bpfkit.traces.all_ranks.algorithms import Range, bytes_of_the_busiest_host
+from bpfkit.traces.all_ranks.channels import Channel
+from bpfkit.traces.all_ranks.matching import MatchedCollective
+from bpfkit.traces.one_rank.file_summary import FileSummary
+from bpfkit.traces.one_rank.program import NotReplayable, Program
 from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, transfer_costs
 from bpfkit.traces.replay.graph import build_graph
-from bpfkit.traces.replay.program import NotReplayable, Program
 from bpfkit.traces.replay.simulation import Simulator, Timing
 
 MOST_ERROR_PCT = 5.0

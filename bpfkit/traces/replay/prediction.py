@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
+from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
-from bpfkit.traces.replay.program import NotReplayable
 
 KNEE_WITHIN = 0.1  # Of the step on an endless link.
 _LEAST_DOUBT = 0.03

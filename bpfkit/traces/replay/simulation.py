@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bpfkit.traces.one_rank.program import NotReplayable, Work
 from bpfkit.traces.replay.costs import Cost
 from bpfkit.traces.replay.graph import Graph
-from bpfkit.traces.replay.program import NotReplayable, Work
 from bpfkit.traces.replay.wire import Wire
 
 _BY_TRANSFER = -1

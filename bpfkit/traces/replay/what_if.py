@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from bpfkit.traces.one_rank.program import NotReplayable, Work
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.prediction import (
@@ -15,7 +16,6 @@ from bpfkit.traces.replay.prediction import (
     refuse_without_a_network,
     scenario_of,
 )
-from bpfkit.traces.replay.program import NotReplayable, Work
 
 
 class Gain(msgspec.Struct, frozen=True):

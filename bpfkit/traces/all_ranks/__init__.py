@@ -1,0 +1,1 @@
+"""What the files of a job show together."""

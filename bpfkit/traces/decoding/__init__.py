@@ -1,0 +1,1 @@
+"""A file's bytes, as events and as the names that profilers use."""

@@ -1,0 +1,1 @@
+"""What the user named, as the files to read."""
