@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-NOTICE = "notice"  # A few bytes, which still queue behind all that their host is sending.
+CLEAR_TO_SEND = "clear_to_send"  # A few bytes, which queue behind all that their host is sending.
 
 _GLOO_SEGMENT_BYTES = 1 << 20
 _ROOTED = ("broadcast", "reduce")
-_MESSAGES = ("send", "recv", "send_recv", NOTICE)
+_MESSAGES = ("send", "recv", "send_recv", CLEAR_TO_SEND)
 _WHOLE_ON_EACH_LINK = (*_ROOTED, "send", "recv", "send_recv")
 # How many times each member passes on the shares of all the others.
 _ROUNDS_OF_SHARES = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.rows import StallRow
-from bpfkit.traces.all_ranks.stragglers import CPU_LUCK, last_on_time, surely_matters
+from bpfkit.traces.all_ranks.stragglers import NOISE_ALLOWANCE, last_on_time, surely_matters
 from bpfkit.traces.all_ranks.waiting import Stalls
 from bpfkit.traces.one_rank.file_summary import FileSummary
 
@@ -74,7 +74,7 @@ def _slow_ranks(stalls: dict[FileSummary, Stalls]) -> set[int]:
     for rows in (rows for rows in by_step.values() if len(rows) > 1):
         ranks, length, own, compute = np.array(rows).T
         usual_own, usual_compute = np.sort([own, compute])[:, last_on_time(len(ranks))]
-        luck = np.clip(compute - usual_compute, 0, CPU_LUCK * usual_compute)
-        for rank, share in zip(ranks.tolist(), (own - usual_own - luck) / max(length.max(), 1), strict=True):
+        noise = np.clip(compute - usual_compute, 0, NOISE_ALLOWANCE * usual_compute)
+        for rank, share in zip(ranks.tolist(), (own - usual_own - noise) / max(length.max(), 1), strict=True):
             shares[rank].append(share)
     return {rank for rank, each_step in shares.items() if surely_matters(np.array(each_step))}

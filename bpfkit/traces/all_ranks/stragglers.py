@@ -15,7 +15,7 @@ from bpfkit.traces.one_rank.file_summary import FileSummary
 from bpfkit.traces.spans import UNKNOWN, Ints, step_numbers
 
 MATTERS = 0.05  # The share of a step that a straggler must cost.
-CPU_LUCK = 0.5  # How much longer equal work can take on a CPU that other programs use too.
+NOISE_ALLOWANCE = 0.5  # How much longer equal work can take on a CPU that other programs use too.
 CHANCE = 0.01
 ENOUGH_STEPS = 3
 # Student's t at 99%, by degrees of freedom.
@@ -30,7 +30,7 @@ class _Spent(NamedTuple):
     cpu_compute: int
 
 
-class _RollCall(NamedTuple):
+class _Arrivals(NamedTuple):
     """When each of `ranks` (rows) reached each collective (columns) of one step."""
 
     step: tuple[int, int]  # The profiling cycle, and the step's number.
@@ -51,7 +51,7 @@ def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]
     last = Counter[int]()
     by_chance = defaultdict[int, float](float)  # How often each rank would be last if all were alike.
     by_step = defaultdict(list)
-    for roll in (*_roll_calls_of_matches(summaries, matches), *_roll_calls_of_ready_times(summaries)):
+    for roll in (*_arrivals_of_matches(summaries, matches), *_arrivals_of_ready_times(summaries)):
         alone_last = (roll.times == roll.times.max(axis=0)).sum(axis=0) == 1
         last.update(np.array(roll.ranks)[roll.times.argmax(axis=0)[alone_last]].tolist())
         for rank in roll.ranks:
@@ -60,17 +60,17 @@ def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]
         if len(roll.spent) == len(roll.ranks):
             by_step[roll.step].append(roll)
     delays = defaultdict(list)
-    for rolls in by_step.values():
-        for rank, delay in _delays(rolls).items():
+    for arrivals in by_step.values():
+        for rank, delay in _delays(arrivals).items():
             delays[rank].append(delay)
     return [
         _judge(rank, attended[rank], last[rank], by_chance[rank], delays[rank]) for rank in sorted(attended)
     ]
 
 
-def _roll_calls_of_matches(
+def _arrivals_of_matches(
     summaries: list[FileSummary], matches: list[MatchedCollective]
-) -> Iterator[_RollCall]:
+) -> Iterator[_Arrivals]:
     spent = {}
     cycles = {}
     files = Counter[int]()
@@ -84,10 +84,10 @@ def _roll_calls_of_matches(
             cycle = cycles[match.members[0]]
             for step, times in _by_step(match.step, match.on_common_clock()[0]):
                 known = [spent[member][step] for member in match.members if step in spent[member]]
-                yield _RollCall((cycle, step), ranks, known, times)
+                yield _Arrivals((cycle, step), ranks, known, times)
 
 
-def _roll_calls_of_ready_times(summaries: list[FileSummary]) -> Iterator[_RollCall]:
+def _arrivals_of_ready_times(summaries: list[FileSummary]) -> Iterator[_Arrivals]:
     """Take arrivals from the files that themselves record when every rank was ready."""
     for cycle, summary in enumerate(summaries):
         if summary.ready is not None:
@@ -95,7 +95,7 @@ def _roll_calls_of_ready_times(summaries: list[FileSummary]) -> Iterator[_RollCa
             spent = _spent_by_step(summary)
             for step, times in _by_step(steps, summary.ready.T):
                 known = [spent[step]] * len(times) if step in spent else []
-                yield _RollCall((cycle, step), list(range(len(times))), known, times)
+                yield _Arrivals((cycle, step), list(range(len(times))), known, times)
 
 
 def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
@@ -125,31 +125,33 @@ def last_on_time(count: int) -> int:
     return (count - 2) // 2
 
 
-def _delays(rolls: list[_RollCall]) -> dict[int, _Delay]:
+def _delays(arrivals: list[_Arrivals]) -> dict[int, _Delay]:
     """Work out what each rank cost the others in one step."""
-    cost = _lateness(rolls)
-    luck = defaultdict[int, float](float)
+    cost = _lateness(arrivals)
+    noise = defaultdict[int, float](float)
     length = {}
     felt: dict[int, int] = {}
-    for roll in rolls:
+    for roll in arrivals:
         middle = last_on_time(len(roll.ranks))
         usual_compute = sorted(spent.cpu_compute for spent in roll.spent)[middle]
         exposures = sorted((spent.exposed for spent in roll.spent if spent.exposed is not None), reverse=True)
         longest = max(spent.length for spent in roll.spent)
         for rank, spent in zip(roll.ranks, roll.spent, strict=True):
             length[rank] = longest
-            luck[rank] = max(luck[rank], min(spent.cpu_compute - usual_compute, CPU_LUCK * usual_compute))
+            noise[rank] = max(
+                noise[rank], min(spent.cpu_compute - usual_compute, NOISE_ALLOWANCE * usual_compute)
+            )
             if spent.exposed is not None and len(exposures) == len(roll.ranks):
                 felt[rank] = max(felt.get(rank, 0), exposures[middle] - spent.exposed)
     # One lag shows at every collective that runs beside compute, but the others stand still for it only once.
     cost |= {rank: min(cost[rank], most) for rank, most in felt.items()}
-    return {rank: _Delay(cost[rank], cost[rank] - luck[rank], length[rank]) for rank in cost}
+    return {rank: _Delay(cost[rank], cost[rank] - noise[rank], length[rank]) for rank in cost}
 
 
-def _lateness(rolls: list[_RollCall]) -> dict[int, int]:
+def _lateness(arrivals: list[_Arrivals]) -> dict[int, int]:
     """Measure how long each rank was missing once the earlier half had arrived, less the usual time."""
     waits = defaultdict(list)
-    for roll in rolls:
+    for roll in arrivals:
         middle = np.sort(roll.times, axis=0)[last_on_time(len(roll.ranks))]
         for rank, times in zip(roll.ranks, roll.times, strict=True):
             waits[rank].append([middle, np.maximum(times, middle)])

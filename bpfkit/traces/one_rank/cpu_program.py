@@ -8,7 +8,14 @@ import numpy as np
 
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank.hotspots import ONLY_WAIT
-from bpfkit.traces.one_rank.program import Joint, JointKey, NotReplayable, Program, Work, steps_to_replay
+from bpfkit.traces.one_rank.program import (
+    NotReplayable,
+    Program,
+    SyncPoint,
+    SyncPointKey,
+    Work,
+    steps_to_replay,
+)
 from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
 
 _CLOSED_LATE_NS = 6_000_000  # A worker may close its span this long after the main thread has gone on.
@@ -21,7 +28,7 @@ _GUESSED = (
 class _Part(NamedTuple):
     """The rank's part in a transfer, in recorded times."""
 
-    key: JointKey
+    key: SyncPointKey
     called: int
     start: int
     waits_from: int
@@ -183,7 +190,7 @@ def _join(program: Program, parts: list[_Part], point_at: dict[int, int]) -> Non
     worker_free: dict[int, tuple[int, int]] = {}
     for part in parts:
         end = min(part.key[1], max(part.resumes, part.start))
-        joint = program.joints[part.key] = Joint(program.new_point(), program.new_point(), end)
+        sync_point = program.sync_points[part.key] = SyncPoint(program.new_point(), program.new_point(), end)
         if part.is_from_main:
             causes = [(part.called, point_at[part.called])]
         else:  # A callback of the collective that ended last.
@@ -194,9 +201,9 @@ def _join(program: Program, parts: list[_Part], point_at: dict[int, int]) -> Non
             causes.append(worker_free[part.worker])
         delay = max(part.start - max(time for time, _ in causes), 0)
         for _, point in causes:
-            program.link(point, joint.arrives, {Work.HOST: delay})
-        program.link(joint.done, point_at[part.resumes])
-        ended.append((end, joint.done))
+            program.link(point, sync_point.arrives, {Work.HOST: delay})
+        program.link(sync_point.done, point_at[part.resumes])
+        ended.append((end, sync_point.done))
         ended.sort()
         if part.worker is not None:
-            worker_free[part.worker] = end, joint.done
+            worker_free[part.worker] = end, sync_point.done

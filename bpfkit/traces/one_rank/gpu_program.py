@@ -9,7 +9,14 @@ from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank.gpu_events import GpuEvents, containing
 from bpfkit.traces.one_rank.gpu_host import HostWaits, host_waits
 from bpfkit.traces.one_rank.gpu_streams import Starts, explain_starts
-from bpfkit.traces.one_rank.program import Joint, JointKey, NotReplayable, Program, Work, steps_to_replay
+from bpfkit.traces.one_rank.program import (
+    NotReplayable,
+    Program,
+    SyncPoint,
+    SyncPointKey,
+    Work,
+    steps_to_replay,
+)
 from bpfkit.traces.spans import UNKNOWN, Ints, SpanKind, Trace
 
 Lengths = NDArray[np.float64]  # A row for each edge or event, and a column for each sort of work.
@@ -96,8 +103,8 @@ class _Host:
 
 def _add_streams(program: Program, events: GpuEvents, starts: Starts, host: _Host, awaited: Ints) -> Ints:
     """Fold each run of events that meets no other lane into one point. Return each event's point."""
-    joints = _transfers(events)
-    transfers = np.array(list(joints.values()), dtype=np.int64)
+    sync_points = _transfers(events)
+    transfers = np.array(list(sync_points.values()), dtype=np.int64)
     work = np.zeros((len(events), len(Work)))
     work[np.arange(len(events)), events.work] = events.end - events.start
     work[transfers] = 0
@@ -115,8 +122,8 @@ def _add_streams(program: Program, events: GpuEvents, starts: Starts, host: _Hos
     reached[order] = _new_points(program, len(run_ends))[run]
     ends = reached.copy()
     ends[transfers] = _new_points(program, len(transfers))
-    for key, event in joints.items():
-        program.joints[key] = Joint(int(reached[event]), int(ends[event]), int(events.end[event]))
+    for key, event in sync_points.items():
+        program.sync_points[key] = SyncPoint(int(reached[event]), int(ends[event]), int(events.end[event]))
 
     queued = np.flatnonzero(opens & (events.previous != UNKNOWN))
     _link(program, ends[events.previous[queued]], reached[queued], work[queued])
@@ -138,7 +145,7 @@ def _decisive(rivals: Ints, on_host: Lengths, on_gpu: Lengths) -> Iterator[Ints]
         yield np.maximum.reduceat(np.where(is_longest, places, 0), firsts)
 
 
-def _transfers(events: GpuEvents) -> dict[JointKey, int]:
+def _transfers(events: GpuEvents) -> dict[SyncPointKey, int]:
     trace, kernels = events.trace, np.flatnonzero(events.communicates)
     known = {(one.start, one.end) for one in trace.collectives}
     known |= {(one.start, one.end) for one in trace.endpoints}

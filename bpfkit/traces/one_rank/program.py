@@ -33,7 +33,7 @@ class Edge(NamedTuple):
     work: dict[Work, float]  # in nanoseconds
 
 
-class Joint(NamedTuple):
+class SyncPoint(NamedTuple):
     """A rank's part in a transfer. It is ready at the point `arrives`, and has its result at `done`."""
 
     arrives: int
@@ -41,20 +41,20 @@ class Joint(NamedTuple):
     end: int  # When it had its result in the recording. Its span may have been closed later.
 
 
-JointKey = tuple[int, int]  # The start and the end of a `Collective` or an `Endpoint`.
+SyncPointKey = tuple[int, int]  # The start and the end of a `Collective` or an `Endpoint`.
 
 
 @dataclass
 class Program:
     """A graph of points in time. Each comes when all of its edges allow. Point 0 begins the first step.
 
-    No edge of the program leads to a joint's `done`. The transfer does, which needs the other ranks.
+    No edge of the program leads to a sync point's `done`. The transfer does, which needs the other ranks.
     """
 
     steps: list[StepSpan]  # As they were recorded, one after the other.
     point_count: int = 1
     edges: list[Edge] = field(default_factory=list)
-    joints: dict[JointKey, Joint] = field(default_factory=dict)
+    sync_points: dict[SyncPointKey, SyncPoint] = field(default_factory=dict)
     step_ends: list[int] = field(default_factory=list)  # A point for each step.
     is_data_parallel: bool = False  # As far as the trace alone shows.
     guesses: list[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpfkit.host.conditions.bucket import Bucket
-from bpfkit.traces.all_ranks.algorithms import NOTICE, Shape, bytes_out_of_a_host, round_trips
+from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape, bytes_out_of_a_host, round_trips
 from bpfkit.traces.one_rank.program import Work
 from bpfkit.traces.replay.graph import Graph, Transfer
 from bpfkit.traces.replay.wire import Wire, alone_ns, head_start_ns
@@ -57,7 +57,7 @@ class Cost(NamedTuple):
     wire_ns: float
     after_ns: float
     floor_ns: float
-    most_queued_ns: float = 0  # Of a notice, which has no bytes to speak of.
+    most_queued_ns: float = 0  # Of a clear-to-send, which has no bytes to speak of.
     head_start_ns: float = 0
 
 
@@ -97,7 +97,7 @@ def transfer_costs(
         else:
             overhead_ns *= _overhead_growth(recorded, scenario)
         after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
-        if transfer.shape.op == NOTICE:
+        if transfer.shape.op == CLEAR_TO_SEND:
             costs.append(Cost(0, 5e5 * scenario.latency_ms, 0, _queue_ns(scenario.bandwidth_bps)))
         elif scenario.overlaps_latency:
             costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns), head_start_ns=head_start))
@@ -150,12 +150,12 @@ def calibrate(transfers: Sequence[Transfer], recorded: Scenario) -> list[Calibra
     if math.isfinite(recorded.bandwidth_bps):
         for index, calibration in _under_the_limit(transfers, recorded):
             calibrations[index] = calibration or calibrations[index]._replace(floor_ns=0)
-        _take_out_queued_notices(transfers, calibrations)
+        _take_out_queued_clear_to_sends(transfers, calibrations)
     return calibrations
 
 
-def _take_out_queued_notices(transfers: Sequence[Transfer], calibrations: list[Calibration]) -> None:
-    """A message's excess may be its notice's time in a queue, which a run works out anew. Keep the least."""
+def _take_out_queued_clear_to_sends(transfers: Sequence[Transfer], calibrations: list[Calibration]) -> None:
+    """A message's excess may be its clear-to-send's wait, which a run works out anew. Keep the least."""
     by_shape = defaultdict(list)
     for index, one in enumerate(transfers):
         if one.shape.op == "send" and not one.shape.on_gpus and one.shape.hosts > 1:

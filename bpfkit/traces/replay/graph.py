@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.traces.all_ranks.algorithms import NOTICE, Shape, bytes_out_of_a_host
+from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape, bytes_out_of_a_host
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.one_rank.file_summary import FileSummary
-from bpfkit.traces.one_rank.program import Joint, JointKey, NotReplayable, Program, Work
+from bpfkit.traces.one_rank.program import NotReplayable, Program, SyncPoint, SyncPointKey, Work
 from bpfkit.traces.replay.wire import alone_ns
 
 _SOCKET_HOLDS_BYTES = 1 << 20  # gloo's sender goes on once the kernel has taken its message.
@@ -51,7 +51,7 @@ class Graph:
 
 class _Member(NamedTuple):
     summary: FileSummary
-    joint: Joint  # With the graph's points, and on its clock.
+    sync_point: SyncPoint  # With the graph's points, and on its clock.
     start: float
 
 
@@ -79,8 +79,10 @@ class _Builder:
         self._hosts = hosts
         self._limit_bps = limit_bps
         self._works: list[dict[Work, float]] = []
-        self._open: dict[tuple[FileSummary, JointKey], _Member] = {}
-        self._carriers: set[tuple[FileSummary, JointKey]] = set()  # One kernel may carry several messages.
+        self._open: dict[tuple[FileSummary, SyncPointKey], _Member] = {}
+        self._carriers: set[tuple[FileSummary, SyncPointKey]] = (
+            set()
+        )  # One kernel may carry several messages.
         programs = {summary: _program_of(summary) for summary in summaries}
         if len({len(program.steps) for program in programs.values()}) > 1:
             raise NotReplayable("the ranks' traces hold different steps; profile all ranks in one run")
@@ -117,18 +119,20 @@ class _Builder:
 
     def _add_collective(self, members: list[_Member], shape: Shape, links: tuple[str, ...]) -> None:
         began = max(member.start for member in members)
-        staying = [member for member in members if member.joint.end >= began] or members
-        ends = [member.joint.end for member in staying]
+        staying = [member for member in members if member.sync_point.end >= began] or members
+        ends = [member.sync_point.end for member in staying]
         # Once its bytes can have passed, a member that ends later was slow to wake, or its last hop stalled.
         passed = began + alone_ns(max(bytes_out_of_a_host(shape), 0), self._limit_bps)
         ended = min(max(passed, min(ends)), max(ends))
         ready, over = self._new_point(), self._new_point()
         for member in members:
-            self._link(member.joint.arrives, ready)
+            self._link(member.sync_point.arrives, ready)
             if member in staying:
-                self._link(over, member.joint.done, max(member.joint.end - ended, 0), Work.LATE_END)
+                self._link(over, member.sync_point.done, max(member.sync_point.end - ended, 0), Work.LATE_END)
             else:  # As a broadcast's root can.
-                self._link(member.joint.arrives, member.joint.done, member.joint.end - member.start)
+                self._link(
+                    member.sync_point.arrives, member.sync_point.done, member.sync_point.end - member.start
+                )
         is_matched = len(members) > 1 or shape.ranks == 1
         self._graph.transfers.append(
             Transfer(ready, over, shape, links, began, max(ended, began), True, is_matched)
@@ -147,21 +151,23 @@ class _Builder:
             sender, receiver = self._open[channel.sender, sent], self._open[channel.receiver, received]
             self._carriers |= {(channel.sender, sent), (channel.receiver, received)}
             ready, over = self._new_point(), self._new_point()
-            self._link(sender.joint.arrives, ready)
+            self._link(sender.sync_point.arrives, ready)
             is_told = not on_gpus and source != target
-            self._link(self._notice(receiver, target) if is_told else receiver.joint.arrives, ready)
-            self._link(over, receiver.joint.done)
-            self._link(ready if not on_gpus and size <= _SOCKET_HOLDS_BYTES else over, sender.joint.done)
+            self._link(
+                self._clear_to_send(receiver, target) if is_told else receiver.sync_point.arrives, ready
+            )
+            self._link(over, receiver.sync_point.done)
+            self._link(ready if not on_gpus and size <= _SOCKET_HOLDS_BYTES else over, sender.sync_point.done)
             began = max(sender.start, receiver.start)
             shape = Shape("send", size, 2, len({source, target}), on_gpus)
-            ended = max(receiver.joint.end, began)
+            ended = max(receiver.sync_point.end, began)
             self._graph.transfers.append(Transfer(ready, over, shape, (source,), began, ended, timed, True))
 
-    def _notice(self, receiver: _Member, host: str) -> int:
+    def _clear_to_send(self, receiver: _Member, host: str) -> int:
         """Add the word that the receiver is ready, which gloo's sender waits for. Return its arrival."""
         ready, over = self._new_point(), self._new_point()
-        self._link(receiver.joint.arrives, ready)
-        shape, at = Shape(NOTICE, 0, 2, 2, on_gpus=False), receiver.start
+        self._link(receiver.sync_point.arrives, ready)
+        shape, at = Shape(CLEAR_TO_SEND, 0, 2, 2, on_gpus=False), receiver.start
         self._graph.transfers.append(Transfer(ready, over, shape, (host,), at, at, False, True))
         return over
 
@@ -169,7 +175,11 @@ class _Builder:
         graph = self._graph
         # Nothing is known of these but how long they took.
         for member in self._take([key for key in self._open if key not in self._carriers]):
-            self._link(member.joint.arrives, member.joint.done, max(member.joint.end - member.start, 0))
+            self._link(
+                member.sync_point.arrives,
+                member.sync_point.done,
+                max(member.sync_point.end - member.start, 0),
+            )
         graph.work = np.zeros((len(self._works), len(Work)))
         for edge, work in enumerate(self._works):
             for sort, length in work.items():
@@ -186,13 +196,13 @@ class _Builder:
             graph.targets.append(base + target)
             graph.owners.append(owner)
             self._works.append(work)
-        for key, (arrives, done, end) in program.joints.items():
+        for key, (arrives, done, end) in program.sync_points.items():
             self._open[summary, key] = _Member(
-                summary, Joint(base + arrives, base + done, end - zero), key[0] - zero
+                summary, SyncPoint(base + arrives, base + done, end - zero), key[0] - zero
             )
         graph.last_ends.append(base + program.step_ends[-1])
 
-    def _take(self, wanted: Iterable[tuple[FileSummary, JointKey]]) -> Iterator[_Member]:
+    def _take(self, wanted: Iterable[tuple[FileSummary, SyncPointKey]]) -> Iterator[_Member]:
         return (self._open.pop(key) for key in wanted if key in self._open)
 
     def _host_of(self, summary: FileSummary) -> str:

@@ -42,7 +42,7 @@ class _Layout(NamedTuple):
     begins: dict[int, int]  # The transfer that begins there.
 
 
-class _Flight:
+class _SimulationRun:
     """One run through a graph."""
 
     def __init__(self, graph: Graph, layout: _Layout, lengths: list[float], costs: Sequence[Cost]) -> None:
@@ -111,13 +111,13 @@ class Simulator:
             self._layout.awaited[target] += 1
 
     def run(self, work: NDArray[np.float64], costs: Sequence[Cost]) -> Timing:
-        flight = _Flight(self._graph, self._layout, work.sum(axis=1).tolist(), costs)
-        flight.to_the_end()
-        if any(flight.awaited[point] for point in self._graph.last_ends):
+        run = _SimulationRun(self._graph, self._layout, work.sum(axis=1).tolist(), costs)
+        run.to_the_end()
+        if any(run.awaited[point] for point in self._graph.last_ends):
             raise NotReplayable(
                 "the ranks' transfers wait for each other in a circle, so some are mismatched"
             )
-        return Timing(flight.times, flight.causes, work)
+        return Timing(run.times, run.causes, work)
 
     def step_ms(self, timing: Timing) -> float:
         """From when the last rank began its first step until the last has ended its last."""
