@@ -64,8 +64,13 @@ class PlayedGpu:
     def sync_device(self):
         self.call("cudaDeviceSynchronize", max(self._free.values()))
 
-    def all_reduce(self, us, size):
-        told = {"Collective name": "allreduce", "In msg nelems": size // 4, "dtype": "Float", "Group size": 2}
+    def all_reduce(self, us, size, ranks=2):
+        told = {
+            "Collective name": "allreduce",
+            "In msg nelems": size // 4,
+            "dtype": "Float",
+            "Group size": ranks,
+        }
         with self.inside("record_param_comms", "cpu_op"):
             self.wait(COMM, self.mark(COMPUTE))
             self.kernel(us, ALL_REDUCE, COMM, **told)

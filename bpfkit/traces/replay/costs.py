@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpfkit.host.conditions.bucket import Bucket
-from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape, bytes_out_of_a_host, round_trips
+from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape
 from bpfkit.traces.one_rank.program import Work
 from bpfkit.traces.replay.graph import Graph, Transfer
+from bpfkit.traces.replay.nccl_choice import Algorithm
 from bpfkit.traces.replay.wire import Wire, alone_ns, head_start_ns
 
 # The share of a kernel's time that follows the core clock: the least, the likeliest and the most.
@@ -38,7 +39,9 @@ class Scenario(NamedTuple):
     loads_data: bool = True
     has_stragglers: bool = True
     clock_guess: int = 1  # Which of `CLOCK_SHARES`.
-    as_tree: bool = False
+    algorithm: Algorithm = Algorithm.USUAL
+    recorded_algorithm: Algorithm = Algorithm.USUAL
+    ceiling_ratio: float = 1  # The most that the hosts can send in a second, over what they did.
     overhead_follows_rate: bool = False  # Whether what a limit's transfers took beyond their bytes does.
     overlaps_latency: bool = False
 
@@ -92,8 +95,9 @@ def transfer_costs(
     for transfer, (floor_ns, overhead_ns, bytes_ratio) in zip(graph.transfers, calibrations, strict=True):
         sent, growth, hop_growth, delay_ns = ratios[transfer.shape]
         wire_ns = alone_ns(sent * bytes_ratio, scenario.bandwidth_bps)
-        if floor_ns:  # Its overhead is that of its hops, and the rest is the hosts' own ceiling.
-            floor_ns = (floor_ns - overhead_ns) * growth + overhead_ns * hop_growth
+        if floor_ns:  # The overhead grows with the hops, and the rest of the recorded time with the bytes.
+            speedup = scenario.ceiling_ratio if sent else 1
+            floor_ns = (floor_ns - overhead_ns) * growth / speedup + overhead_ns * hop_growth
         else:
             overhead_ns *= _overhead_growth(recorded, scenario)
         after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
@@ -124,15 +128,15 @@ def _traffic(shape: Shape, recorded: Scenario, scenario: Scenario) -> tuple[floa
         ranks=round(shape.ranks * scenario.hosts_ratio),
         hosts=round(shape.hosts * scenario.hosts_ratio),
     )
-    (sent_then, hops_then), (sent, hops) = (
-        (bytes_out_of_a_host(one, as_tree=scenario.as_tree), round_trips(one, as_tree=scenario.as_tree))
-        for one in (shape._replace(size=max(shape.size, 0)), now)
-    )
+    then = shape._replace(size=max(shape.size, 0))
+    sent_then, hops_then = recorded.algorithm.bytes_out(then), recorded.algorithm.round_trips(then)
+    sent, hops = scenario.algorithm.bytes_out(now), scenario.algorithm.round_trips(now)
     delay_ns = 1e6 * (hops * scenario.latency_ms - hops_then * recorded.latency_ms)
     return sent, sent / sent_then if sent_then else 1, hops / hops_then if hops_then else 1, delay_ns
 
 
 def calibrate(transfers: Sequence[Transfer], recorded: Scenario) -> list[Calibration]:
+    round_trips = recorded.algorithm.round_trips
     by_shape = defaultdict(list)
     for one in transfers:
         if one.is_timed:
@@ -171,7 +175,7 @@ def _under_the_limit(
     transfers: Sequence[Transfer], recorded: Scenario
 ) -> Iterator[tuple[int, Calibration | None]]:
     """Compare each busy period of the links with its bytes. Its transfers do not share quite equally."""
-    for period in _busy_periods(transfers, recorded.bandwidth_bps):
+    for period in _busy_periods(transfers, recorded):
         timed = [index for index in period if transfers[index].is_timed]
         if not timed:
             yield from ((index, None) for index in period)
@@ -183,9 +187,21 @@ def _under_the_limit(
         yield from ((index, Calibration(0, max(excess, 0), ratio)) for index in period)
 
 
-def _busy_periods(transfers: Sequence[Transfer], limit_bps: float) -> Iterator[dict[int, float]]:
+def share_of_the_limit(transfers: Sequence[Transfer], recorded: Scenario) -> float:
+    """Divide the time that the transfers' bytes need at the recorded limit by the time that they took."""
+    needed = took = 0.0
+    for period in _busy_periods(transfers, recorded):
+        if timed := [index for index in period if transfers[index].is_timed]:
+            began = min(transfers[index].recorded_ready for index in period)
+            needed += max(period[index] for index in timed) - began
+            took += max(transfers[index].recorded_over for index in timed) - began
+    return needed / took if took else 0
+
+
+def _busy_periods(transfers: Sequence[Transfer], recorded: Scenario) -> Iterator[dict[int, float]]:
     """Send the transfers at their recorded times. Yield those that met on a link, each with its end."""
-    crossing = [index for index, one in enumerate(transfers) if bytes_out_of_a_host(one.shape) > 0]
+    limit_bps, bytes_out = recorded.bandwidth_bps, recorded.algorithm.bytes_out
+    crossing = [index for index, one in enumerate(transfers) if bytes_out(one.shape) > 0]
     crossing.sort(key=lambda index: transfers[index].recorded_ready)
     wire, ends = Wire(), {}
     for index in crossing:
@@ -193,7 +209,7 @@ def _busy_periods(transfers: Sequence[Transfer], limit_bps: float) -> Iterator[d
         while wire.next_end() <= one.recorded_ready:
             flow = wire.end_next()
             ends[flow] = wire.now
-        length_ns = alone_ns(bytes_out_of_a_host(one.shape), limit_bps)
+        length_ns = alone_ns(bytes_out(one.shape), limit_bps)
         wire.begin(index, one.recorded_ready, length_ns, one.links, head_start_ns(limit_bps))
     while len(ends) < len(crossing):
         flow = wire.end_next()

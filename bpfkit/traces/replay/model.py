@@ -2,17 +2,20 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from bpfkit.records.run import Run
 from bpfkit.traces.all_ranks.algorithms import Range, bytes_of_the_busiest_host
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
+from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.traces.one_rank.file_summary import FileSummary
 from bpfkit.traces.one_rank.program import NotReplayable, Program
-from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, transfer_costs
+from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, share_of_the_limit, transfer_costs
 from bpfkit.traces.replay.graph import build_graph
+from bpfkit.traces.replay.nccl_choice import Algorithm, distinct_algorithms, narrow_down
 from bpfkit.traces.replay.simulation import Simulator, Timing
 
 MOST_ERROR_PCT = 5.0
@@ -29,6 +32,7 @@ class Model:
         matches: Sequence[MatchedCollective],
         channels: Sequence[Channel],
         run: Run | None,
+        step_logs: Mapping[int, Sequence[LoggedStep]] | None = None,
     ) -> None:
         # Of a rank's several files, the last is the furthest from warm-up.
         self.summaries = list({summary.rank: summary for summary in summaries}.values())
@@ -41,7 +45,11 @@ class Model:
         self.graph = build_graph(
             self.summaries, matches, channels, self.rank_hosts, self.recorded.bandwidth_bps
         )
-        self._calibrations = calibrate(self.graph.transfers, self.recorded)
+        self.algorithms = self._possible_algorithms(step_logs or {})  # The likeliest is first.
+        self.recorded = self.recorded_with(self.algorithms[0])
+        self._calibrations = {
+            one: calibrate(self.graph.transfers, self.recorded_with(one)) for one in self.algorithms
+        }
         self._simulator = Simulator(self.graph)
         self._steps: dict[Scenario, float] = {}
         self._replay = self._timing(self.recorded)
@@ -69,6 +77,13 @@ class Model:
         if self.host_count is None or any(min(shape.size, shape.ranks) < 0 for shape, _ in sent):
             return None
         return bytes_of_the_busiest_host(sent, self.graph.step_count)
+
+    @property
+    def is_over_tcp(self) -> bool:
+        return self.run is not None and self.run.result.get("transport") == "socket"
+
+    def recorded_with(self, algorithm: Algorithm) -> Scenario:
+        return self.recorded._replace(algorithm=algorithm, recorded_algorithm=algorithm)
 
     def refuse_if_it_misses(self) -> None:
         on_gpus = any(summary.on_gpu for summary in self.summaries)
@@ -99,8 +114,30 @@ class Model:
         return self.recorded._replace(host_work_ratio=1 - share * (1 - LEAST_HOST_WORK))
 
     def _timing(self, scenario: Scenario) -> Timing:
-        costs = transfer_costs(self.graph, self._calibrations, self.recorded, scenario)
-        return self._simulator.run(edge_work(self.graph, self.recorded, scenario), costs)
+        recorded = self.recorded_with(scenario.recorded_algorithm)
+        costs = transfer_costs(self.graph, self._calibrations[recorded.algorithm], recorded, scenario)
+        return self._simulator.run(edge_work(self.graph, recorded, scenario), costs)
+
+    def _possible_algorithms(self, step_logs: Mapping[int, Sequence[LoggedStep]]) -> list[Algorithm]:
+        """Over TCP, the bytes that the hosts sent tell which one ran. Under a limit, so do the times."""
+        transfers = self.graph.transfers
+        possible = distinct_algorithms({one.shape for one in transfers})
+        counts = [[step.sent_bytes or 0 for step in log if step.traced] for log in step_logs.values()]
+        sent = max((statistics.fmean(own) for own in counts if own), default=0)
+        if len(possible) > 1 and self.is_over_tcp and sent:
+            possible = narrow_down(possible, lambda one: self._most_bytes_per_step(one) / sent)
+        if len(possible) > 1 and math.isfinite(self.recorded.bandwidth_bps):
+            possible = narrow_down(
+                possible, lambda one: share_of_the_limit(transfers, self.recorded_with(one))
+            )
+        return possible
+
+    def _most_bytes_per_step(self, algorithm: Algorithm) -> float:
+        by_host: dict[str, float] = defaultdict(float)
+        for one in self.graph.transfers:
+            for host in one.links:
+                by_host[host] += algorithm.bytes_out(one.shape)
+        return max(by_host.values()) / self.graph.step_count
 
     def _rank_hosts(self) -> list[str | None]:
         if self.run:

@@ -9,6 +9,7 @@ from bpfkit.common.format import format_rate
 from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
+from bpfkit.traces.replay.nccl_choice import Algorithm
 
 KNEE_WITHIN = 0.1  # Of the step on an endless link.
 _LEAST_DOUBT = 0.03
@@ -78,13 +79,17 @@ def predict_point(model: Model, condition: Condition) -> PredictedPoint:
 
 def scenario_of(model: Model, condition: Condition) -> Scenario:
     was = recorded_condition(model)
-    if condition[:2] != was[:2] or condition.hosts not in (None, was.hosts):
+    has_other_links = condition.bandwidth_bps != was.bandwidth_bps or condition.latency_ms != was.latency_ms
+    has_other_hosts = condition.hosts not in (None, was.hosts)
+    if has_other_links or has_other_hosts:
         refuse_without_a_network(model)
     return model.unprofiled._replace(
         bandwidth_bps=condition.bandwidth_bps or math.inf,
         latency_ms=condition.latency_ms or 0,
         clock_ratio=_clock_ratio(model, condition.gpu_clock_mhz),
         hosts_ratio=_hosts_ratio(model, condition.hosts),
+        # NCCL chooses by the hosts and their adapters, and knows nothing of a limit.
+        algorithm=Algorithm.USUAL if has_other_hosts else model.recorded.algorithm,
     )
 
 
@@ -127,8 +132,9 @@ def _other_readings(model: Model, scenario: Scenario) -> Iterator[Scenario]:
     yield scenario._replace(host_work_ratio=1)
     if scenario.clock_ratio != 1:
         yield from (scenario._replace(clock_guess=guess) for guess in (0, 2))
-    if any(transfer.shape.on_gpus for transfer in model.graph.transfers):
-        yield scenario._replace(as_tree=True)
+    for then in model.algorithms:
+        for now in [then] if scenario.hosts_ratio == 1 else [Algorithm.RING, Algorithm.TREE]:
+            yield scenario._replace(recorded_algorithm=then, algorithm=now)
     if scenario.latency_ms > recorded.latency_ms:
         yield scenario._replace(overlaps_latency=True)
     if math.isfinite(recorded.bandwidth_bps):
