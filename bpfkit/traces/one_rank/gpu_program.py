@@ -21,7 +21,6 @@ from bpfkit.traces.spans import UNKNOWN, Ints, SpanKind, Trace
 
 Lengths = NDArray[np.float64]  # A row for each edge or event, and a column for each sort of work.
 
-_SORTS = list(Work)
 # A launch gets an edge if it is the one that holds its run up, were the GPU's work so many times as long.
 _GPU_RATIOS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 100)
 _NOTABLE_SHARE = 0.01
@@ -52,17 +51,17 @@ def gpu_program(trace: Trace) -> Program:
     host = _Host(program, trace, waits, host_ends)
     lasts = np.array([events.last_launched(on_it, host_ends) for on_it in events.streams.values()])
     ends = _add_streams(program, events, starts, host, np.append(waits.awaited, lasts[lasts != UNKNOWN]))
-    _link(program, ends[waits.awaited], host.point_at(waits.resumes))
+    program.edges.add_all(ends[waits.awaited], host.point_at(waits.resumes))
 
     step_ends = _new_points(program, len(steps))
     program.step_ends = step_ends.tolist()
-    _link(program, host.point_at(host_ends), step_ends)
+    program.edges.add_all(host.point_at(host_ends), step_ends)
     for last in lasts:
-        _link(program, ends[last[last != UNKNOWN]], step_ends[last != UNKNOWN])
+        program.edges.add_all(ends[last[last != UNKNOWN]], step_ends[last != UNKNOWN])
     # The host's head start helps once, and would not in a longer run.
     whole = host.work_between(np.array([host_steps[0].start]), host_ends[-1:])
     if host_steps[0].start < began and whole.sum() <= steps[-1].end - began:
-        _link(program, np.array([0]), step_ends[-1:], whole)
+        program.edges.add_all(np.array([0]), step_ends[-1:], whole)
 
     if starts.is_guess:
         program.guesses.append(_GUESSED)
@@ -81,7 +80,7 @@ class _Host:
         self._loading = Blocks.covering(trace.start[loads], trace.end[loads]) - self._idle
         self._times = times = np.unique(np.concatenate([[began], waits.resumes, step_ends]).clip(began))
         self._points = points = np.append(0, _new_points(program, len(times) - 1))
-        _link(program, points[:-1], points[1:], self.work_between(times[:-1], times[1:]))
+        program.edges.add_all(points[:-1], points[1:], self.work_between(times[:-1], times[1:]))
 
     def point_at(self, times: Ints) -> Ints:
         """Find the last point by each time."""
@@ -126,13 +125,13 @@ def _add_streams(program: Program, events: GpuEvents, starts: Starts, host: _Hos
         program.sync_points[key] = SyncPoint(int(reached[event]), int(ends[event]), int(events.end[event]))
 
     queued = np.flatnonzero(opens & (events.previous != UNKNOWN))
-    _link(program, ends[events.previous[queued]], reached[queued], work[queued])
-    _link(program, ends[starts.awaited], reached[starts.waiting], work[starts.waiting])
+    program.edges.add_all(ends[events.previous[queued]], reached[queued], work[queued])
+    program.edges.add_all(ends[starts.awaited], reached[starts.waiting], work[starts.waiting])
     sources, on_host = host.point_at(events.issued), host.work_until(events.sent, events.issued)
     rivals = np.cumsum(opens[order] | (np.diff(sources[order], prepend=0) != 0)) - 1
     launches = order[np.unique(np.concatenate(list(_decisive(rivals, on_host[order], work[order]))))]
     work[:, Work.LAUNCH] += starts.launch_ns - starts.gap_ns
-    _link(program, sources[launches], reached[launches], on_host[launches] + work[launches])
+    program.edges.add_all(sources[launches], reached[launches], on_host[launches] + work[launches])
     return ends
 
 
@@ -158,9 +157,3 @@ def _transfers(events: GpuEvents) -> dict[SyncPointKey, int]:
 def _new_points(program: Program, count: int) -> Ints:
     program.point_count += count
     return np.arange(program.point_count - count, program.point_count)
-
-
-def _link(program: Program, sources: Ints, targets: Ints, work: Lengths | None = None) -> None:
-    rows = [()] * len(sources) if work is None else work.tolist()
-    for source, target, row in zip(sources.tolist(), targets.tolist(), rows, strict=True):
-        program.link(source, target, {sort: ns for sort, ns in zip(_SORTS, row, strict=False) if ns})

@@ -1,10 +1,14 @@
 """What one rank did in its profiled steps, with the waiting taken out."""
 
+from array import array
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from bpfkit.traces.spans import StepSpan
+import numpy as np
+from numpy.typing import NDArray
+
+from bpfkit.traces.spans import Ints, StepSpan
 
 MOST_COLLECTIVES = 400  # A longer recording is cut to its last steps, which say the same.
 FEWEST_STEPS = 3
@@ -25,12 +29,30 @@ class Work(IntEnum):
     LATE_END = 9  # How much longer a member stays in a collective, once its bytes can have passed.
 
 
-class Edge(NamedTuple):
-    """`target` comes no sooner than this much work after `source`."""
+class Edges:
+    """Each target comes no sooner than some work after its source. There are many, so they are columns."""
 
-    source: int
-    target: int
-    work: dict[Work, float]  # in nanoseconds
+    def __init__(self) -> None:
+        self.sources, self.targets, self._work = array("q"), array("q"), array("d")
+
+    @property
+    def work(self) -> NDArray[np.float64]:
+        """Give a row for each edge, of its nanoseconds of each sort of work."""
+        return np.array(self._work).reshape(-1, len(Work))
+
+    def add(self, source: int, target: int, work: dict[Work, float]) -> None:
+        row = [0.0] * len(Work)
+        for sort, length in work.items():
+            row[sort] = length
+        self.sources.append(source)
+        self.targets.append(target)
+        self._work.extend(row)
+
+    def add_all(self, sources: Ints, targets: Ints, work: NDArray[np.float64] | None = None) -> None:
+        work = np.zeros((len(sources), len(Work))) if work is None else work
+        self.sources.frombytes(sources.astype(np.int64).tobytes())
+        self.targets.frombytes(targets.astype(np.int64).tobytes())
+        self._work.frombytes(work.astype(np.float64).tobytes())
 
 
 class SyncPoint(NamedTuple):
@@ -53,7 +75,7 @@ class Program:
 
     steps: list[StepSpan]  # As they were recorded, one after the other.
     point_count: int = 1
-    edges: list[Edge] = field(default_factory=list)
+    edges: Edges = field(default_factory=Edges)
     sync_points: dict[SyncPointKey, SyncPoint] = field(default_factory=dict)
     step_ends: list[int] = field(default_factory=list)  # A point for each step.
     is_data_parallel: bool = False  # As far as the trace alone shows.
@@ -64,7 +86,7 @@ class Program:
         return self.point_count - 1
 
     def link(self, source: int, target: int, work: dict[Work, float] | None = None) -> None:
-        self.edges.append(Edge(source, target, work or {}))
+        self.edges.add(source, target, work or {})
 
 
 class NotReplayable(Exception):

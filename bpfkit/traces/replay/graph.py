@@ -11,7 +11,7 @@ from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape, bytes_out_o
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.one_rank.file_summary import FileSummary
-from bpfkit.traces.one_rank.program import NotReplayable, Program, SyncPoint, SyncPointKey, Work
+from bpfkit.traces.one_rank.program import Edges, NotReplayable, Program, SyncPoint, SyncPointKey, Work
 from bpfkit.traces.replay.wire import alone_ns
 
 _SOCKET_HOLDS_BYTES = 1 << 20  # gloo's sender goes on once the kernel has taken its message.
@@ -78,7 +78,7 @@ class _Builder:
         self._graph = graph = Graph(ranks=[summary.rank for summary in summaries])
         self._hosts = hosts
         self._limit_bps = limit_bps
-        self._works: list[dict[Work, float]] = []
+        self._edges = Edges()
         self._open: dict[tuple[FileSummary, SyncPointKey], _Member] = {}
         self._carriers: set[tuple[FileSummary, SyncPointKey]] = (
             set()
@@ -180,10 +180,8 @@ class _Builder:
                 member.sync_point.done,
                 max(member.sync_point.end - member.start, 0),
             )
-        graph.work = np.zeros((len(self._works), len(Work)))
-        for edge, work in enumerate(self._works):
-            for sort, length in work.items():
-                graph.work[edge, sort] = length
+        graph.sources, graph.targets = self._edges.sources.tolist(), self._edges.targets.tolist()
+        graph.work = self._edges.work
         return graph
 
     def _add_program(self, owner: int, summary: FileSummary, program: Program) -> None:
@@ -191,11 +189,9 @@ class _Builder:
         base = graph.point_count
         graph.point_count += program.point_count
         self._link(0, base, program.steps[0].start - zero, Work.UNEXPLAINED)
-        for source, target, work in program.edges:
-            graph.sources.append(base + source)
-            graph.targets.append(base + target)
-            graph.owners.append(owner)
-            self._works.append(work)
+        own = program.edges
+        self._edges.add_all(base + np.array(own.sources), base + np.array(own.targets), own.work)
+        graph.owners += [owner] * len(own.sources)
         for key, (arrives, done, end) in program.sync_points.items():
             self._open[summary, key] = _Member(
                 summary, SyncPoint(base + arrives, base + done, end - zero), key[0] - zero
@@ -214,11 +210,8 @@ class _Builder:
         return self._graph.point_count - 1
 
     def _link(self, source: int, target: int, length: float = 0, sort: Work = Work.UNEXPLAINED) -> None:
-        graph = self._graph
-        graph.sources.append(source)
-        graph.targets.append(target)
-        graph.owners.append(-1)
-        self._works.append({sort: length})
+        self._edges.add(source, target, {sort: length})
+        self._graph.owners.append(-1)
 
 
 def _program_of(summary: FileSummary) -> Program:
