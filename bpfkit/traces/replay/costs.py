@@ -38,7 +38,7 @@ class Scenario(NamedTuple):
     host_work_ratio: float = 1
     loads_data: bool = True
     has_stragglers: bool = True
-    clock_guess: int = 1  # Which of `CLOCK_SHARES`.
+    clock_guess: float = 1  # A place in `CLOCK_SHARES`, from 0 to 2.
     algorithm: Algorithm = Algorithm.USUAL
     recorded_algorithm: Algorithm = Algorithm.USUAL
     ceiling_ratio: float = 1  # The most that the hosts can send in a second, over what they did.
@@ -76,7 +76,8 @@ def edge_work(graph: Graph, recorded: Scenario, scenario: Scenario) -> NDArray[n
     ratios[Work.DATA] *= scenario.loads_data
     ratios[Work.LATE_END] = _overhead_growth(recorded, scenario)
     for sort, shares in CLOCK_SHARES.items():
-        ratios[sort] = stretch_at(scenario.clock_ratio, shares[scenario.clock_guess])
+        share = float(np.interp(scenario.clock_guess, (0, 1, 2), shares))
+        ratios[sort] = stretch_at(scenario.clock_ratio, share)
     work: NDArray[np.float64] = graph.work * ratios
     if not scenario.has_stragglers:
         owners = np.array(graph.owners)
