@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
 import shutil
 import sys
 from pathlib import Path
 from typing import Any, ContextManager
 
 from bpfkit.job.rank.clock import active_cuda
+from bpfkit.job.rank.gloo_marks import GROUP_OF_THREAD, marking_waits, metadata
 from bpfkit.job.rank.script_profilers import SCRIPT_PROFILERS, JaxProfilerLock
 from bpfkit.job.writing import partial
 
@@ -57,12 +59,19 @@ class TorchProfiler(ProfilerHook):
     def start(self, stem: Path) -> None:
         _drain_device()
         self._profile.start_trace()
+        self._marks = contextlib.ExitStack()
+        if GROUP_OF_THREAD and not active_cuda():
+            for key, value in metadata().items():
+                self._profile.add_metadata_json(key, json.dumps(value))
+            with contextlib.suppress(AttributeError):  # another version's internals: waits are then inferred
+                self._marks.enter_context(marking_waits(sys.modules["torch"]))
 
     def span(self, step: int) -> ContextManager[Any]:
         span: ContextManager[Any] = self._profiler.record_function(f"ProfilerStep#{step}")
         return span
 
     def stop(self, stem: Path, unfinished_step: int | None) -> None:
+        self._marks.close()
         self._profile.stop_trace()
         path = stem.with_suffix(".pt.trace.json")
         draft = partial(path)

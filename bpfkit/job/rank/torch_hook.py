@@ -15,7 +15,8 @@ import time
 from collections import deque
 from typing import Any, Callable
 
-from bpfkit.job.rank import rank_info, recorder
+from bpfkit.job.rank import gloo_marks, rank_info, recorder
+from bpfkit.job.rank.compiler import never_compile
 from bpfkit.job.rank.rank_settings import RankSettings
 from bpfkit.job.rank.script_profilers import SCRIPT_PROFILERS
 from bpfkit.job.rank.step_counter import StepCounter
@@ -39,6 +40,8 @@ class Hooks:
         settings = RankSettings.read(os.environ)
         if settings and settings.profile_hook == "torch":
             SCRIPT_PROFILERS.watch_torch(self._torch)
+            with contextlib.suppress(AttributeError):  # another version's internals: groups are then unnamed
+                gloo_marks.note_threads_of_groups(self._torch.distributed.distributed_c10d)
         if self._torch.distributed.is_available():
             self._hook_ddp()
             self._hook_first_send()
@@ -158,7 +161,7 @@ class Hooks:
             finally:
                 leaving()
 
-        _never_compile(torch._C._dynamo.eval_frame, watched)
+        never_compile(torch, watched)
         setattr(owner, name, watched)
 
     def _hook_ddp(self) -> None:
@@ -200,16 +203,6 @@ def _must_stay_one_graph() -> bool:
 
 # torch.compile calls such a function once, and does not trace it. Its decorator would import the compiler.
 vars(_must_stay_one_graph)["_dynamo_marked_constant"] = True
-
-
-def _never_compile(frames: Any, function: Any) -> None:
-    """Have torch.compile pass over a function's own frames, but not over those of what it calls."""
-    code = function.__code__
-    if hasattr(frames, "skip_code"):  # torch before 2.7
-        frames.skip_code(code)
-    else:
-        actions = frames._FrameAction
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
 
 
 def _hook_process_group(initialise: Any) -> None:
