@@ -80,6 +80,7 @@ class Program:
     step_ends: list[int] = field(default_factory=list)  # A point for each step.
     is_data_parallel: bool = False  # As far as the trace alone shows.
     guesses: list[str] = field(default_factory=list)
+    unawaited_transfers: int = 0  # On a GPU, those whose result the trace shows nobody waiting for.
 
     def new_point(self) -> int:
         self.point_count += 1

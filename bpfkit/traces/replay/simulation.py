@@ -126,9 +126,20 @@ class Simulator:
 
     def critical_path(self, timing: Timing) -> dict[str, float]:
         """Give the milliseconds of a step by kind, along the chain of work that set its length."""
+        by_owner, on_links = self._walk_back(timing)
+        kinds = _by_kind(by_owner.sum(axis=0))
+        return kinds | {"transfer": kinds["transfer"] + on_links}
+
+    def critical_path_by_rank(self, timing: Timing) -> dict[int, dict[str, float]]:
+        """Give each rank's own work on that chain. Transfers are nobody's."""
+        by_owner, _ = self._walk_back(timing)
+        return {rank: _by_kind(by_owner[owner]) for owner, rank in enumerate(self._graph.ranks)}
+
+    def _walk_back(self, timing: Timing) -> tuple[NDArray[np.float64], float]:
+        """Give a step's milliseconds of work, with a row for each owner and one for none, and on links."""
         graph, times = self._graph, timing.times
         ready_of = {transfer.over: transfer.ready for transfer in graph.transfers}
-        by_work, on_links = np.zeros(len(Work)), 0.0
+        by_owner, on_links = np.zeros((len(graph.ranks) + 1, len(Work))), 0.0
         point = max(graph.last_ends, key=times.__getitem__)
         while times[point] > graph.began:
             edge = timing.causes[point]
@@ -137,9 +148,13 @@ class Simulator:
             if edge == _BY_TRANSFER:
                 on_links += counted
             elif counted:
-                by_work += timing.work[edge] * counted / (times[point] - times[before])
+                by_owner[graph.owners[edge]] += timing.work[edge] * counted / (times[point] - times[before])
             point = before
-        kinds = dict.fromkeys(_KINDS.values(), 0.0) | {"transfer": on_links}
-        for sort, kind in _KINDS.items():
-            kinds[kind] += float(by_work[sort])
-        return {kind: length / graph.step_count / 1e6 for kind, length in kinds.items()}
+        return by_owner / graph.step_count / 1e6, on_links / graph.step_count / 1e6
+
+
+def _by_kind(by_work: NDArray[np.float64]) -> dict[str, float]:
+    kinds = dict.fromkeys(_KINDS.values(), 0.0)
+    for sort, kind in _KINDS.items():
+        kinds[kind] += float(by_work[sort])
+    return kinds
