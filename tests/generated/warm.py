@@ -4,6 +4,7 @@
 """
 
 import atexit
+import importlib
 import json
 import os
 import select
@@ -14,10 +15,10 @@ import threading
 import traceback
 
 
-def serve(path):
+def serve(path, module="tests.generated.job"):
     import torch._dynamo  # noqa: F401
 
-    from tests.generated import job
+    job = importlib.import_module(module)
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as server:
