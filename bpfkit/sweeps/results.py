@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bpfkit.common.stats import students_t
 from bpfkit.config.axes import Level, Point
 from bpfkit.config.axes.cpus_per_gpu import CoresPerGpu
 from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
@@ -62,8 +63,6 @@ _COLUMNS = (
     "unequal",
     "slurm_job",
 )
-# Student's t for a 95% interval, by degrees of freedom from 1.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
 class Estimate(NamedTuple):
@@ -74,8 +73,7 @@ class Estimate(NamedTuple):
 def estimate(values: Sequence[float]) -> Estimate | None:
     if len(values) < 2:
         return Estimate(values[0], None) if values else None
-    freedom = len(values) - 1
-    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.1 / freedom**2
+    t = students_t(len(values) - 1)
     return Estimate(statistics.fmean(values), t * statistics.stdev(values) / math.sqrt(len(values)))
 
 
