@@ -227,3 +227,10 @@ def test_a_file_that_cannot_be_read_says_why_and_spares_the_others(tmp_path, spo
     analysis = measure(tmp_path)
     assert len(analysis.ranks) == 2
     assert any(note.startswith("bad: skipped") and message in note for note in analysis.notes)
+
+
+def test_a_kernel_with_no_end_gets_a_note(tmp_path):
+    path = two_ranks(tmp_path / "rank0.sqlite")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = NULL WHERE rowid = 1")
+    assert "rank0.sqlite: kernels and copies with no end that were left out: 1" in measure(path).notes

@@ -94,3 +94,17 @@ def test_links_are_followed_once(tmp_path):
     analysis = measure(job)
     assert [row.steps for row in analysis.ranks] == [4, 4]
     assert analysis.notes == ["gone.json: skipped, it cannot be read (No such file or directory)"]
+
+
+def test_the_earlier_version_that_collect_keeps_is_not_read(tmp_path):
+    write_run(tmp_path, gpu_events())
+    write(tmp_path / "hosts/node0/rank0.pt.trace.json.~1~", document(gpu_events(steps=3)[0]))
+    analysis = measure(tmp_path)
+    assert ([row.steps for row in analysis.ranks], analysis.notes) == ([4, 4], [])
+
+
+@pytest.mark.parametrize("part", ["hosts", "hosts/node1", "hosts/node1/rank1.pt.trace.json"])
+def test_a_part_of_a_run_finds_the_record_above_it(tmp_path, part):
+    analysis = measure(write_run(tmp_path, gpu_events(), offsets=(0, 2)) / part)
+    last = analysis.ranks[-1]
+    assert (last.host, last.measured_step_ms, last.clock_offset_us) == ("node1", 9, 2_000_000)

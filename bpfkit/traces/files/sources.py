@@ -22,11 +22,12 @@ _OUR_OTHER_FILES = re.compile(
     r"(launcher|sshd|rank\d+|background.*)\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
     r"|samples\.jsonl|background.*\.steps\.jsonl|.*\.metrics\.jsonl"
 )
+_BACKUP = re.compile(r".*\.~\d+~")  # `collect` keeps a file's earlier version so, as GNU's numbered backups.
 
 
 @dataclass(frozen=True)
 class TraceFile:
-    name: PurePosixPath  # As users see it: relative to what they named.
+    name: PurePosixPath  # As users see it: relative to its run, or else to what they named.
     path: Path
     # Of a file that holds several ranks: which process is meant, and how many come before it.
     process: int = 0
@@ -53,7 +54,7 @@ def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
     sources = Sources(locate(named))
     path = sources.path
     if path.is_dir():
-        _sort_out(sources, dict(_walk(path, sources.notes)))
+        _sort_out(sources, _with_their_run(path, dict(_walk(path, sources.notes))))
     elif not path.is_file():
         raise InputError(f"{path} is a pipe or a device; save it to a file first")
     elif is_archive(path):
@@ -64,8 +65,23 @@ def open_sources(named: str | os.PathLike[str] | None) -> Iterator[Sources]:
     elif _STEP_LOG.match(path.name):
         _sort_out(sources, {PurePosixPath(path.name): path})
     else:
-        sources.files.append(TraceFile(PurePosixPath(path.name), path))
+        for name, file in _with_their_run(path.parent, {PurePosixPath(path.name): path}).items():
+            if file == path:
+                sources.files.append(TraceFile(name, file))
+            else:
+                sources.run = _read_run(file, sources.notes)
     yield sources
+
+
+def _with_their_run(folder: Path, files: dict[PurePosixPath, Path]) -> dict[PurePosixPath, Path]:
+    """If `folder` lies within a run's `hosts`, add the run's record, and name the files as the run does."""
+    folder = folder.resolve()
+    for above in (folder, *folder.parents):
+        record = above.parent / RUN_RECORD
+        if above.name == "hosts" and record.is_file():
+            within = PurePosixPath(folder.relative_to(above.parent))
+            return {PurePosixPath(RUN_RECORD): record} | {within / name: file for name, file in files.items()}
+    return files
 
 
 def locate(named: str | os.PathLike[str] | None) -> Path:
@@ -127,7 +143,7 @@ def _sort_out(sources: Sources, files: dict[PurePosixPath, Path]) -> None:
             sources.step_logs.setdefault(int(log[1]), []).extend(steps)
             if unreadable:
                 sources.notes.append(f"{name}: unreadable lines that were left out: {unreadable}")
-        elif _OUR_OTHER_FILES.fullmatch(name.name):
+        elif _OUR_OTHER_FILES.fullmatch(name.name) or _BACKUP.fullmatch(name.name):
             continue
         elif not any(reader.repeats_a_trace(name, names) for reader in readers):
             sources.files.append(TraceFile(name, files[name]))

@@ -65,6 +65,11 @@ class Export:
         rest = f"WHERE {owner} = ? AND end IS NOT NULL AND {condition} ORDER BY start, end DESC"
         return self.select(table, f"start, end, {columns}", rest, process)
 
+    def count_without_end(self, table: str, process: int) -> int:
+        """Count a process's work on the GPU that `spans` leaves out."""
+        rest = f"WHERE {_PROCESS.format('globalPid')} = ? AND end IS NULL"
+        return int(next(self.select(table, "count(*)", rest, process), (0,))[0])
+
     def processes(self) -> list[int]:
         """List the processes that ran kernels, in the order of the GPUs on which they ran most."""
         columns = f"count(*), {_PROCESS.format('globalPid')}, deviceId"

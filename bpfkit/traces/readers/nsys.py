@@ -144,6 +144,9 @@ class _Table:
         )
         if not timed.all():
             trace.notes.append(f"spans with an impossible time that were left out: {np.sum(~timed):,}")
+        tables = KERNELS, GRAPHS, COPIES, FILLS
+        if endless := sum(self._export.count_without_end(table, self._process) for table in tables):
+            trace.notes.append(f"kernels and copies with no end that were left out: {endless:,}")
         calls = [call._replace(start=call.start + zero, end=call.end + zero) for call in self._nccl_calls]
         return trace, correlation, calls
 
