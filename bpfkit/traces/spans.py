@@ -87,7 +87,7 @@ class Sync(NamedTuple):
 
     call: int  # Its row.
     waiter: int  # A track, or UNKNOWN for the host.
-    awaited: int  # A track.
+    awaited: int  # A track, or UNKNOWN for a stream that did no work.
     launched_before: int
 
 

@@ -6,20 +6,26 @@ from itertools import count
 
 from tests.traces.synthetic import ALL_REDUCE, START_US, span
 
-COMPUTE, COMM, SIDE = 7, 20, 24
+COMPUTE, COMM, SIDE, EMPTY = 7, 20, 24, 30
 CALL_US, LAUNCH_US, GAP_US, QUEUE_DEPTH = 4, 5, 1, 1024
 
 
 class PlayedGpu:
     def __init__(self, records_syncs=False):
-        self.events, self.now, self.records_syncs = [], START_US, records_syncs
+        self._events, self.now, self.records_syncs = [], START_US, records_syncs
         self._ids, self._free, self._ends = count(1), defaultdict(int), []
+
+    @property
+    def events(self):
+        """Kineto omits the waits of a stream that did no work (its `logDeferredEvents`)."""
+        worked = {one["tid"] for one in self._events if one["cat"] in ("kernel", "gpu_memcpy")}
+        return [one for one in self._events if one["name"] != "Stream Wait Event" or one["tid"] in worked]
 
     @contextmanager
     def inside(self, name, cat="user_annotation", **args):
         began = self.now
         yield
-        self.events.append(span(cat, name, began, self.now - began, **args))
+        self._events.append(span(cat, name, began, self.now - began, **args))
 
     def work(self, us, name="aten::mm"):
         with self.inside(name, "cpu_op"):
@@ -64,7 +70,7 @@ class PlayedGpu:
     def sync_device(self):
         self.call("cudaDeviceSynchronize", max(self._free.values()))
 
-    def all_reduce(self, us, size, ranks=2):
+    def all_reduce(self, us, size, ranks=2, caller=COMPUTE):
         told = {
             "Collective name": "allreduce",
             "In msg nelems": size // 4,
@@ -72,9 +78,14 @@ class PlayedGpu:
             "Group size": ranks,
         }
         with self.inside("record_param_comms", "cpu_op"):
-            self.wait(COMM, self.mark(COMPUTE))
+            self.wait(COMM, self.mark(caller))
             self.kernel(us, ALL_REDUCE, COMM, **told)
             return self.mark(COMM)
+
+    def relay(self, mark):
+        """Pass a wait on through a stream that does nothing else, as a future's callback does."""
+        self.wait(EMPTY, mark)
+        return self.mark(EMPTY)
 
     def play(self, step, steps=4):
         for number in range(steps):
@@ -87,13 +98,13 @@ class PlayedGpu:
         return (max(self.now, *self._ends) - START_US) / 1e3
 
     def _run(self, cat, name, stream, start, us, link, args):
-        self.events.append(span(cat, name, start, us, 0, stream, stream=stream, correlation=link, **args))
+        self._events.append(span(cat, name, start, us, 0, stream, stream=stream, correlation=link, **args))
         self._free[stream] = start + us
         self._ends.append(start + us)
 
     def _record(self, name, stream, link, mark=None):
         if self.records_syncs:
             args = {"wait_on_stream": mark[0], "wait_on_cuda_event_record_corr_id": mark[2]} if mark else {}
-            self.events.append(
+            self._events.append(
                 span("cuda_sync", name, self.now, 0, 0, stream, stream=stream, correlation=link, **args)
             )

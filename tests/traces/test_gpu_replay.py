@@ -8,7 +8,7 @@ from bpfkit.traces.analysis import read_model
 from bpfkit.traces.one_rank.gpu_events import work_of
 from bpfkit.traces.one_rank.program import NotReplayable, Work
 from tests.traces.pipelines import SEND_RECV, Nccl, gpipe
-from tests.traces.played_gpu import COMPUTE, SIDE, PlayedGpu
+from tests.traces.played_gpu import COMPUTE, EMPTY, SIDE, PlayedGpu
 from tests.traces.synthetic import START_US, span, write_job
 from tests.traces.test_device_steps import queued_steps, recorded
 
@@ -68,8 +68,9 @@ def test_a_random_job_is_predicted_as_it_plays(tmp_path, seed, records_syncs):
         assert predicted_ms(model, **changes) == pytest.approx(played_ms(truth), rel=0.02), changes
 
 
+@pytest.mark.parametrize("records_syncs", [False, True])
 @pytest.mark.parametrize("shows_the_wait", [True, False])
-def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path, shows_the_wait):
+def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path, shows_the_wait, records_syncs):
     def step(gpu):
         gpu.kernel(10_000)
         mark = gpu.all_reduce(1000, BUCKET_BYTES)
@@ -79,11 +80,86 @@ def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path, shows_the_wai
         with gpu.inside("Optimizer.step#SGD.step"):
             gpu.kernel(20_000)
 
-    model = model_of(tmp_path, step)
+    model = model_of(tmp_path, step, records_syncs)
     assert model.replay_ms == pytest.approx(60, rel=0.01)
     assert predicted_ms(model, bandwidth_bps=10e9) == pytest.approx(60, rel=0.01)
     assert predicted_ms(model, bandwidth_bps=1e9) == pytest.approx(10 + GIGABIT_US / 1e3 + 20, rel=0.01)
     assert bool(model.programs[0].guesses) != shows_the_wait
+    assert model.programs[0].unawaited_transfers == (STEPS if records_syncs and not shows_the_wait else 0)
+
+
+def prefetching(comm_us):
+    """As FSDP does, each layer's transfer is called and awaited through a stream with no kernels."""
+
+    def fetch(gpu):
+        gpu.wait(SIDE, gpu.mark(COMPUTE))
+        gpu.kernel(100, "copy_in", SIDE)
+        gpu.relay(gpu.mark(SIDE))
+        return gpu.relay(gpu.all_reduce(comm_us, BUCKET_BYTES, caller=EMPTY))
+
+    def step(gpu):
+        fetched = fetch(gpu)
+        for layers_left in reversed(range(8)):
+            gpu.wait(COMPUTE, fetched)
+            gpu.kernel(100, "copy_out")
+            if layers_left:
+                fetched = fetch(gpu)
+            gpu.kernel(10_000)
+        gpu.kernel(160_000)
+        with gpu.inside("Optimizer.step#SGD.step"):
+            gpu.kernel(5000)
+        gpu.sync_stream()
+
+    return step
+
+
+def hooked(comm_us):
+    """Each bucket's callback waits at once on a stream of its own, and compute waits for that one later."""
+
+    def step(gpu):
+        marks = []
+        for _ in range(3):
+            gpu.kernel(10_000)
+            marks.append(gpu.relay(gpu.all_reduce(comm_us, BUCKET_BYTES)))
+            gpu.kernel(5000, "relu")
+            gpu.kernel(5000)
+        for mark in marks:
+            gpu.wait(COMPUTE, mark)
+            gpu.kernel(8000)
+        gpu.kernel(50_000)
+        with gpu.inside("Optimizer.step#SGD.step"):
+            gpu.kernel(20_000)
+
+    return step
+
+
+@pytest.mark.parametrize("gbit", [1, 5, 12])
+@pytest.mark.parametrize("job", [prefetching, hooked])
+def test_a_wait_through_a_stream_with_no_kernels_bites_on_a_slower_link(tmp_path, job, gbit):
+    model = model_of(tmp_path, job(2000), records_syncs=True)
+    truth_ms = played_ms(job(GIGABIT_US / gbit))
+    assert predicted_ms(model, bandwidth_bps=gbit * 1e9) == pytest.approx(truth_ms, rel=0.02)
+    assert model.programs[0].unawaited_transfers == 0
+
+
+@pytest.mark.parametrize("waiter", ["the host", "the next step", "a later transfer's user"])
+def test_a_transfer_that_is_waited_for_in_another_way_is_no_guess(tmp_path, waiter):
+    marks = []
+
+    def step(gpu):
+        if waiter == "the next step" and marks:
+            gpu.wait(COMPUTE, marks.pop())
+        gpu.kernel(10_000)
+        marks.append(gpu.all_reduce(1000, BUCKET_BYTES))
+        gpu.kernel(10_000)
+        if waiter == "the host":
+            gpu.sync_device()
+        elif waiter == "a later transfer's user":
+            gpu.wait(COMPUTE, gpu.all_reduce(1000, BUCKET_BYTES))
+        with gpu.inside("Optimizer.step#SGD.step"):
+            gpu.kernel(5000)
+
+    assert model_of(tmp_path, step, records_syncs=True).programs[0].unawaited_transfers == 0
 
 
 @pytest.mark.parametrize(("host_us", "kernel_us", "faster_ms"), [(100, 1000, 25), (1000, 100, 50)])

@@ -36,6 +36,7 @@ def test_a_real_trace_replays_within_3_percent(shared_data, name):
     path = model.critical_path()
     assert abs(model.error_pct) < 3
     assert sum(path.values()) == pytest.approx(model.replay_ms)
+    assert not any(program.unawaited_transfers for program in model.programs)
     assert path["other"] < 0.05 * model.replay_ms  # Kept delays would make any graph replay well.
 
 

@@ -47,7 +47,7 @@ def link_launches(trace: Trace, correlation: Ints) -> Ints:
 
 
 def link_syncs(trace: Trace, correlation: Ints, records: Sequence[SyncRecord]) -> None:
-    """Keep the records whose calls and streams are in the trace."""
+    """Keep the records whose calls and waiters are in the trace."""
     if not records:
         return
     calls = np.flatnonzero(trace.of(SpanKind.LAUNCH, SpanKind.HOST_WAIT) & (correlation >= 0))
@@ -55,9 +55,9 @@ def link_syncs(trace: Trace, correlation: Ints, records: Sequence[SyncRecord]) -
     tracks: dict[Track | None, int] = {track: number for number, track in enumerate(trace.tracks)}
     tracks[None] = UNKNOWN
     trace.syncs = [
-        Sync(rows[call], tracks[waiter], tracks[awaited], int(trace.start[rows[marked_by]]))
+        Sync(rows[call], tracks[waiter], tracks.get(awaited, UNKNOWN), int(trace.start[rows[marked_by]]))
         for call, waiter, awaited, marked_by in records
-        if call in rows and marked_by in rows and waiter in tracks and awaited in tracks
+        if call in rows and marked_by in rows and waiter in tracks
     ]
 
 

@@ -60,7 +60,8 @@ def _blocking_calls(events: GpuEvents) -> Iterator[tuple[Ints, Ints]]:
     for_all = on_threads & (containing(trace, "DeviceSynchronize", "CtxSynchronize") | frees)
     calls = np.flatnonzero(for_all)
     named, waiters, streams, recorded = np.array(trace.syncs, dtype=np.int64).reshape(-1, 4).T
-    by_host = (waiters == UNKNOWN) & on_threads[named]
+    # A record that names a stream with no work does not tell what that stream waited for.
+    by_host = (waiters == UNKNOWN) & on_threads[named] & np.isin(streams, events.stream)
     for stream, on_it in events.streams.items():
         yield calls, events.last_launched(on_it, trace.start[calls])
         chosen = by_host & (streams == stream)

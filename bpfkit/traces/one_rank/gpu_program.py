@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank.gpu_events import GpuEvents, containing
 from bpfkit.traces.one_rank.gpu_host import HostWaits, host_waits
-from bpfkit.traces.one_rank.gpu_streams import Starts, explain_starts
+from bpfkit.traces.one_rank.gpu_streams import Starts, explain_starts, records_waits
 from bpfkit.traces.one_rank.program import (
     NotReplayable,
     Program,
@@ -47,7 +47,8 @@ def gpu_program(trace: Trace) -> Program:
     program = Program(
         steps, is_data_parallel=bool(containing(trace, "DistributedDataParallel.forward").any())
     )
-    starts, waits = explain_starts(events), host_waits(events)
+    waits = host_waits(events)
+    starts = explain_starts(events, waits)
     host = _Host(program, trace, waits, host_ends)
     lasts = np.array([events.last_launched(on_it, host_ends) for on_it in events.streams.values()])
     ends = _add_streams(program, events, starts, host, np.append(waits.awaited, lasts[lasts != UNKNOWN]))
@@ -63,7 +64,9 @@ def gpu_program(trace: Trace) -> Program:
     if host_steps[0].start < began and whole.sum() <= steps[-1].end - began:
         program.edges.add_all(np.array([0]), step_ends[-1:], whole)
 
-    if starts.is_guess:
+    if records_waits(events):  # Without records, whole traces have such transfers too.
+        program.unawaited_transfers = starts.guessed_users
+    if starts.guessed_users:
         program.guesses.append(_GUESSED)
     if starts.unexplained_ns.sum() > _NOTABLE_SHARE * (steps[-1].end - began):
         program.guesses.append(_UNEXPLAINED)

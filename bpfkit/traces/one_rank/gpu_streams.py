@@ -7,8 +7,10 @@ import numpy as np
 
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank.gpu_events import GpuEvents, containing
+from bpfkit.traces.one_rank.gpu_host import HostWaits
 from bpfkit.traces.spans import UNKNOWN, Ints, Mask, SpanKind
 
+# An idle GPU starts a kernel 7 to 12 us after its call, and a queued one 1 to 2 us after the last.
 _OVERLAP_NS = 5_000  # An event may seem to start this long before what it waited for has ended.
 _WOKEN_WITHIN_NS = 15_000
 _LATE_NS = 50_000
@@ -23,14 +25,14 @@ class Starts(NamedTuple):
     launch_ns: int  # From a call to its event, on an idle stream.
     gap_ns: int  # From one event to the next that was queued.
     unexplained_ns: Ints  # For each event.
-    is_guess: bool  # The trace does not show where some transfers are waited for.
+    guessed_users: int  # Of transfers that the trace shows nobody waiting for.
 
 
-def explain_starts(events: GpuEvents) -> Starts:
+def explain_starts(events: GpuEvents, host: HostWaits) -> Starts:
     """Use the profiler's records, or else the order of the calls; and timing only for what is left."""
-    pairs, guessed = _recorded(events), list[_Pair]()
-    if not pairs:
-        pairs, guessed = _uses_of_transfers(events)
+    pairs = _recorded(events)
+    inferred, guessed = _users_of_transfers(events, pairs)
+    pairs += inferred
     pairs += _inputs_of_transfers(events, {waiting for _, waiting in pairs})
     awaited, waiting = np.array(pairs + guessed, dtype=np.int64).reshape(-1, 2).T
     holds = _is_possible(events, awaited, waiting)
@@ -47,7 +49,15 @@ def explain_starts(events: GpuEvents) -> Starts:
     woken = _is_possible(events, cause, late) & (events.start[late] - events.end[cause] <= _WOKEN_WITHIN_NS)
     delay[late[woken]] = 0
     awaited, waiting = np.append(awaited, cause[woken]), np.append(waiting, late[woken])
-    return Starts(awaited, waiting, launch_ns, gap_ns, np.where(delay > _LATE_NS, delay, 0), bool(guessed))
+    pairs += zip(cause[woken].tolist(), late[woken].tolist(), strict=True)
+    unexplained_ns = np.where(delay > _LATE_NS, delay, 0)
+    unawaited = _count_unawaited(events, guessed, pairs, host)
+    return Starts(awaited, waiting, launch_ns, gap_ns, unexplained_ns, unawaited)
+
+
+def records_waits(events: GpuEvents) -> bool:
+    """Tell whether the profiler recorded which stream waits for which."""
+    return any(sync.waiter != UNKNOWN for sync in events.trace.syncs)
 
 
 def _usual(lengths: Ints, most: int) -> int:
@@ -62,12 +72,24 @@ def _is_possible(events: GpuEvents, awaited: Ints, waiting: Ints) -> Mask:
     return possible
 
 
-def _recorded(events: GpuEvents) -> list[_Pair]:
-    calls, waiters, others, recorded = np.array(events.trace.syncs, dtype=np.int64).reshape(-1, 4).T
-    awaited, waiting = np.full((2, len(calls)), UNKNOWN)
+def _sync_columns(events: GpuEvents) -> Ints:
+    return np.array(events.trace.syncs, dtype=np.int64).reshape(-1, 4).T
+
+
+def _next_on_streams(events: GpuEvents, streams: Ints, times: Ints) -> Ints:
+    """Find the first event that was launched on each stream after its time, or UNKNOWN."""
+    found = np.full(len(streams), UNKNOWN)
     for stream, on_it in events.streams.items():
-        awaited[others == stream] = events.last_launched(on_it, recorded[others == stream])
-        waiting[waiters == stream] = events.next_launched(on_it, events.trace.start[calls[waiters == stream]])
+        found[streams == stream] = events.next_launched(on_it, times[streams == stream])
+    return found
+
+
+def _recorded(events: GpuEvents) -> list[_Pair]:
+    calls, waiters, others, marked = _sync_columns(events)
+    awaited = np.full(len(calls), UNKNOWN)
+    for stream, on_it in events.streams.items():
+        awaited[others == stream] = events.last_launched(on_it, marked[others == stream])
+    waiting = _next_on_streams(events, waiters, events.trace.start[calls])
     return [pair for pair in zip(awaited.tolist(), waiting.tolist(), strict=True) if UNKNOWN not in pair]
 
 
@@ -78,32 +100,77 @@ def _inputs_of_transfers(events: GpuEvents, settled: set[int]) -> list[_Pair]:
     return [pair for pair in zip(inputs.tolist(), transfers.tolist(), strict=True) if pair[1] not in settled]
 
 
-def _uses_of_transfers(events: GpuEvents) -> tuple[list[_Pair], list[_Pair]]:
-    """Give each call that waits the oldest open transfer. Guess that the optimizer needs those left over."""
-    trace, others = events.trace, np.flatnonzero(~events.communicates)
-    transfers = np.flatnonzero(events.communicates & ~np.isin(events.stream, events.stream[others]))
-    if not len(transfers):
+def _users_of_transfers(events: GpuEvents, recorded: list[_Pair]) -> tuple[list[_Pair], list[_Pair]]:
+    """Find who waits for each transfer that no record names. Return what the trace shows, and guesses."""
+    compute_streams = events.stream[~events.communicates]
+    transfers = np.flatnonzero(events.communicates & ~np.isin(events.stream, compute_streams))
+    named = [awaited for awaited, waiting in recorded if not events.communicates[waiting]]
+    unnamed = np.setdiff1d(transfers, named)
+    if not len(unnamed):
         return [], []
-    calls = _calls_that_wait(events)
+    if records_waits(events):
+        shown = _through_empty_streams(events, unnamed)
+        unnamed, calls = np.setdiff1d(unnamed, [awaited for awaited, _ in shown]), np.empty(0, dtype=np.int64)
+    else:
+        shown, calls = [], _calls_that_wait(events)
+    by_order, guessed = _by_order_of_calls(events, unnamed, calls)
+    return shown + by_order, guessed
+
+
+def _through_empty_streams(events: GpuEvents, transfers: Ints) -> list[_Pair]:
+    """A wait for a stream with no work is for the last transfer that was launched before its event.
+
+    FSDP and DDP's hooks wait so. Kineto omits that stream's own waits, so the chain cannot be followed.
+    """
+    calls, waiters, others, marked = _sync_columns(events)
+    awaited = events.last_launched(np.flatnonzero(events.communicates), marked)
+    waiting = _next_on_streams(events, waiters, events.trace.start[calls])
+    chosen = ~np.isin(others, events.stream) & np.isin(awaited, transfers) & ~events.communicates[waiting]
+    chosen &= _is_possible(events, awaited, waiting)
+    return list(zip(awaited[chosen].tolist(), waiting[chosen].tolist(), strict=True))
+
+
+def _by_order_of_calls(events: GpuEvents, transfers: Ints, calls: Ints) -> tuple[list[_Pair], list[_Pair]]:
+    """Give each call that waits the oldest open transfer. Guess that the optimizer needs those left over."""
+    trace = events.trace
     deadlines = trace.start[containing(trace, "Optimizer.step") | trace.of(SpanKind.STEP)]
     times = np.append(calls, deadlines)
     order = np.argsort(times, kind="stable")
-    users = events.next_launched(others, times[order])
-    launched = np.searchsorted(events.issued[transfers], times[order])
-    in_time = (events.start[users] + _OVERLAP_NS).tolist()
-    ends, open_, seen = events.end[transfers].tolist(), deque[int](), 0
+    users = events.next_launched(np.flatnonzero(~events.communicates), times[order])
+    launched_by_then = np.searchsorted(events.issued[transfers], times[order])
+    open_transfers, seen = deque[int](), 0
     shown, guessed = list[_Pair](), list[_Pair]()
-    for is_call, user, count, latest in zip(
-        order < len(calls), users.tolist(), launched, in_time, strict=True
-    ):
-        open_.extend(range(seen, count))
-        seen = count
-        over = (place for place in open_ if ends[place] <= latest and user != UNKNOWN)
-        for place in [next(over, UNKNOWN)] if is_call else list(over):
-            if place != UNKNOWN:
-                open_.remove(place)
-                (shown if is_call else guessed).append((int(transfers[place]), user))
+    for is_call, user, launched in zip(order < len(calls), users.tolist(), launched_by_then, strict=True):
+        if user == UNKNOWN:
+            break
+        open_transfers.extend(transfers[seen:launched].tolist())
+        seen = launched
+        over = [one for one in open_transfers if events.end[one] <= events.start[user] + _OVERLAP_NS]
+        for transfer in over[:1] if is_call else over:
+            open_transfers.remove(transfer)
+            (shown if is_call else guessed).append((transfer, user))
     return shown, guessed
+
+
+def _count_unawaited(events: GpuEvents, guessed: list[_Pair], shown: list[_Pair], host: HostWaits) -> int:
+    """Count the guesses that nothing bears out. A wait for a later event on a transfer's stream does."""
+    by_gpu = np.array(shown, dtype=np.int64).reshape(-1, 2)
+    by_gpu = by_gpu[~events.communicates[by_gpu[:, 1]]]
+    awaited = np.append(by_gpu[:, 0], host.awaited)
+    since = np.append(events.issued[by_gpu[:, 1]], host.resumes)
+    streams = events.stream[awaited]
+    unawaited = [
+        transfer
+        for transfer, user in guessed
+        if not np.any(
+            (streams == events.stream[transfer]) & (awaited >= transfer) & (since <= events.issued[user])
+        )
+    ]
+    # If only the last step has any, they are waited for after the recording's end.
+    steps = events.trace.steps
+    if len(steps) > 1 and np.all(events.issued[unawaited] >= steps[-1].start):
+        return 0
+    return len(unawaited)
 
 
 def _calls_that_wait(events: GpuEvents) -> Ints:
