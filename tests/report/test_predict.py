@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.journal import Journal
 from bpfkit.sweeps.results import Results
+from bpfkit.traces.one_rank.faults import ReplayBug
 from tests.harness.commands import in_process
 from tests.harness.shapes import gpu_identity, recorded_condition, run_result
 from tests.report.made import BANDWIDTH
@@ -113,8 +115,9 @@ def test_a_report_withholds_the_critical_path_of_traces_that_do_not_replay(tmp_p
 
 def test_a_fault_in_the_replay_costs_only_the_critical_path(run, monkeypatch):
     monkeypatch.setattr("bpfkit.traces.one_rank.file_summary.program_of", lambda _: [][0])
-    report = bpfkit.analyze(run, workers=1)
-    assert "IndexError" in report.critical_path_withheld
+    with pytest.warns(ReplayBug, match="Traceback"):
+        report = bpfkit.analyze(run, workers=1)
+    assert re.search("IndexError.*a bug in bpfkit", report.critical_path_withheld)
     assert report.mean.step_ms == 100
 
 
