@@ -105,7 +105,7 @@ def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | 
 
 def predict(
     path: StrPath | None = None,
-    *,
+    *others: StrPath,
     bandwidth: Levels = None,
     latency: Levels = None,
     gpu_clock: Levels = None,
@@ -115,13 +115,14 @@ def predict(
 ) -> "Prediction":
     """Do what `bpfkit predict` does, with lists for axes: `bandwidth=[1, 10, None]`. Nothing is run.
 
-    What is not given stays as recorded. If the recording cannot tell, `BpfkitError` says why.
+    `others` are further runs of the job, under other conditions. What is not given stays as recorded.
+    If the runs cannot tell, `BpfkitError` says why.
     """
     from bpfkit.report.prediction.levels import COLUMNS
     from bpfkit.report.prediction.report import predict_from
 
     given = zip(COLUMNS, map(with_words, (bandwidth, latency, gpu_clock, num_hosts)), strict=True)
-    return predict_from(path, dict(given), comm=comm, workers=workers)
+    return predict_from([path, *others], dict(given), comm=comm, workers=workers)
 
 
 class _Lines(Listener):

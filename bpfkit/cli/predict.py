@@ -7,7 +7,7 @@ from bpfkit.cli.report import comm_option, workers_option
 
 
 @click.command()
-@click.argument("path", required=False)
+@click.argument("paths", nargs=-1, metavar="[RUN]...")
 @click.option(
     "--bandwidth",
     "bandwidth_bps",
@@ -22,20 +22,22 @@ from bpfkit.cli.report import comm_option, workers_option
 @workers_option
 @json_option
 def predict(
-    path: str | None, comm: tuple[str, ...], workers: int | None, as_json: bool, **axes: tuple[str, ...]
+    paths: tuple[str, ...], comm: tuple[str, ...], workers: int | None, as_json: bool, **axes: tuple[str, ...]
 ) -> None:
-    """Predict a step under other conditions, from one profiled run.
+    """Predict a step under other conditions, from a profiled run.
 
     \b
         bpfkit predict --bandwidth 1,10,unlimited --num-hosts 2,8
+        bpfkit predict PROFILED_RUN OTHER_RUN
 
-    PATH is a run (by default the latest), or any folder, archive or file of traces. What is not given stays
-    as recorded. With nothing given, a range of bandwidths is predicted. No host is touched.
+    RUN is by default the latest. Any folder, archive or file of traces will do for one. Further runs of the
+    job under other conditions, profiled or not, narrow the ranges. What is not given stays as recorded.
+    With nothing given, a range of bandwidths is predicted. No host is touched.
     """
     from bpfkit.report.prediction.report import predict_from
 
     given = {column: listed or None for column, listed in axes.items()}
-    prediction = predict_from(path, given, comm=comm, workers=workers)
+    prediction = predict_from(paths or [None], given, comm=comm, workers=workers)
     if as_json:
         print_json(prediction.to_dict())
     else:

@@ -243,7 +243,9 @@ def _bytes_per_step(summaries: list[FileSummary], transfers: list[Transfers]) ->
 
 def _model_of(recording: Recording, sources: Sources) -> Model:
     with faults_as_refusals():
-        return Model(recording.summaries, recording.matches, recording.channels, sources.run)
+        return Model(
+            recording.summaries, recording.matches, recording.channels, sources.run, sources.step_logs
+        )
 
 
 def _faithful_replay(recording: Recording, sources: Sources) -> Model | str:

@@ -14,17 +14,18 @@ def step_ms_at(bandwidth_bps):
     return 80 + max(20, 1000 * SENT_BITS / PAYLOAD_SHARE / bandwidth_bps if bandwidth_bps else 0)
 
 
-def events(late_ms=0, steps=4):
-    """Each rank loads data for 30 ms, computes for 50 and all-reduces for 20. Rank 1 may be late."""
+def events(late_ms=0, steps=4, transfer_ms=20):
+    """Each rank loads data for 30 ms, computes for 50 and all-reduces. Rank 1 may be late."""
     ranks, late = [[], []], 1000 * late_ms
+    step_us = 80_000 + round(1000 * transfer_ms) + late
     shapes = {"Input Dims": [[250_000]], "Input type": ["float"]}
     for step in range(steps):
-        now = START_US + (100_000 + late) * step
+        now = START_US + step_us * step
         for rank, own in enumerate(ranks):
             called = now + 79_980 + rank * late
-            over = now + 99_990 + late
+            over = now + step_us - 10
             own += [
-                span("user_annotation", f"ProfilerStep#{step}", now, 100_000 + late),
+                span("user_annotation", f"ProfilerStep#{step}", now, step_us),
                 span("user_annotation", "enumerate(DataLoader)#_Iter.__next__", now, 30_000),
                 span("cpu_op", "aten::mm", now + 30_000, called - now - 30_000),
                 span("cpu_op", "c10d::allreduce_", called, 10),

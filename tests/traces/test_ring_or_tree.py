@@ -17,7 +17,7 @@ def wire_ms(times, bps):
     return 8000 * times * SIZE / bps * 1514 / 1448
 
 
-def recorded(folder, transfer_ms, limit_bps=None, sent_bytes=None, transport="rdma"):
+def recorded(folder, transfer_ms, limit_bps=None, sent_bytes=None, transport="rdma", profiled=True):
     def step(gpu):
         with gpu.inside("DistributedDataParallel.forward"):
             gpu.kernel(50_000)
@@ -31,11 +31,13 @@ def recorded(folder, transfer_ms, limit_bps=None, sent_bytes=None, transport="rd
     for host in hosts:
         for rank in host["ranks"]:
             out = folder / "hosts" / host["name"]
-            write(out / f"rank{rank}.json", document(events, rank, 8))
+            if profiled:
+                write(out / f"rank{rank}.json", document(events, rank, 8))
             write(out / f"rank{rank}.steps.jsonl", json.dumps(line | {"sent_bytes": sent_bytes}).encode())
     limits = [recorded_condition("tc", host["name"], limit_bps) for host in hosts if limit_bps]
     result = run_result(step_ms=COMPUTE_MS + transfer_ms, transport=transport)
-    write(folder / "run.json", run_record("r", hosts, result=result) | {"conditions": limits})
+    job = {"command": ["python", "train.py"], "profile": "torch" if profiled else None}
+    write(folder / "run.json", run_record(folder.name, hosts, result=result, conditions=limits, job=job))
     return folder
 
 
@@ -49,11 +51,48 @@ def test_two_hosts_take_a_tree_unless_the_recording_tells(tmp_path, gbit):
 @pytest.mark.parametrize("times", [TREE, RING])
 def test_under_a_limit_the_times_tell(tmp_path, times):
     run = recorded(tmp_path, wire_ms(times, 10 * GBIT), limit_bps=10 * GBIT)
-    for point in bpfkit.predict(run, bandwidth=[1, 25], workers=1).points:
+    for point in bpfkit.predict(run, bandwidth=[1, 5], workers=1).points:
         assert point["step_ms"] == pytest.approx(
             COMPUTE_MS + wire_ms(times, point["bandwidth_bps"]), rel=0.02
         )
         assert point["high_ms"] - point["low_ms"] < 0.2 * point["step_ms"]
+
+
+@pytest.mark.parametrize("times", [TREE, RING])
+def test_over_tcp_the_hosts_sent_bytes_tell(tmp_path, times):
+    run = recorded(tmp_path, 60, sent_bytes=round(1.02 * times * SIZE), transport="socket")
+    (point,) = bpfkit.predict(run, bandwidth=[1], workers=1).points
+    assert point["step_ms"] == pytest.approx(COMPUTE_MS + wire_ms(times, GBIT), rel=0.02)
+    assert point["high_ms"] - point["low_ms"] < 0.1 * point["step_ms"]
+
+
+@pytest.mark.parametrize("times", [TREE, RING])
+def test_the_run_that_predict_names_tells(tmp_path, times):
+    first = recorded(tmp_path / "first", 4)
+    alone = bpfkit.predict(first, bandwidth=[1, 25], workers=1)
+    assert alone.next_run == "bpfkit run --limit node0,node1 --bandwidth 1gbit -- python train.py"
+    second = recorded(tmp_path / "second", wire_ms(times, GBIT), limit_bps=GBIT, profiled=False)
+    both = bpfkit.predict(first, second, bandwidth=[0.5, 25], workers=1)
+    for point in both.points:
+        assert point["step_ms"] == pytest.approx(
+            COMPUTE_MS + wire_ms(times, point["bandwidth_bps"]), rel=0.02
+        )
+        assert point["high_ms"] - point["low_ms"] < 0.1 * point["step_ms"]
+    assert both.next_run is None
+
+
+def test_a_recording_over_tcp_gives_no_step_for_a_faster_network(tmp_path):
+    run = recorded(tmp_path, wire_ms(TREE, 12 * GBIT), sent_bytes=SIZE, transport="socket")
+    prediction = bpfkit.predict(run, bandwidth=[10, 100, None], workers=1)
+    slower, faster, as_it_was = prediction.points
+    assert slower["step_ms"] == pytest.approx(COMPUTE_MS + wire_ms(TREE, 10 * GBIT), rel=0.02)
+    assert (faster["step_ms"], slower["withheld"], as_it_was["withheld"]) == (None, None, None)
+    assert "over TCP and reached 12 Gbit/s" in faster["withheld"]
+    assert (
+        faster["low_ms"] < COMPUTE_MS + wire_ms(TREE, 100 * GBIT) < as_it_was["step_ms"] < faster["high_ms"]
+    )
+    assert "withheld" in next(line for line in repr(prediction).splitlines() if "100 Gbit/s" in line)
+    assert all(point["step_ms"] for point in bpfkit.predict(run, workers=1).points)
 
 
 def test_the_algorithm_is_chosen_anew_for_more_hosts(tmp_path):

@@ -50,7 +50,8 @@ def bandwidths_around(knee_bps: float | None, recorded_bps: float | None) -> gri
 def condition_at(model: Model, point: Point) -> Condition:
     """Make the condition of a point. What the point does not name stays as it was recorded."""
     was = recorded_condition(model)
-    if point.get(CLOCK, True) is None and _had_a_set_clock(model):
+    leaves_the_clock_to_the_cards = CLOCK in point and point[CLOCK] is None
+    if leaves_the_clock_to_the_cards and _had_a_set_clock(model):
         raise NotReplayable(
             "its GPU clock was set, so the clock that the cards would choose is not known; "
             "name a clock in MHz, or profile a run without --gpu-clock"

@@ -13,7 +13,7 @@ from bpfkit.sweeps.results import Repeats
 from bpfkit.traces.analysis import read_model
 from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.model import Model
-from bpfkit.traces.replay.prediction import PredictedPoint, caveats, predict_point, refuse_if_unfit
+from bpfkit.traces.replay.prediction import PredictedPoint, Predictor, refuse_if_unfit
 
 MOST_JOBS = 8  # Each needs a run's traces read.
 _MOST_TRIES = 5
@@ -42,6 +42,7 @@ class Forecast:
     def __init__(self, run: Run, source: Point, points: Sequence[Repeats], step_column: str) -> None:
         self._model: Model = read_model(run.path)
         refuse_if_unfit(self._model)
+        self._predictor = Predictor([self._model])
         self.run, self.source = run, source
         self.replay_error_pct = round(self._model.error_pct, 2) + 0.0  # never -0.0
         self.points: list[Beside] = []
@@ -60,11 +61,11 @@ class Forecast:
         self.refusals = list(dict.fromkeys(refusals))
         if refusals and all(one.is_source for one in self.points):
             raise NotReplayable(refusals[0])
-        self.caveats = list(caveats(self._model, [one.predicted.condition for one in self.points]))
+        self.caveats = list(self._predictor.caveats([one.predicted.condition for one in self.points]))
 
     def at(self, point: Point) -> PredictedPoint:
         changed = {axis: level for axis, level in point.items() if level != self.source[axis]}
-        return predict_point(self._model, condition_at(self._model, changed))
+        return self._predictor.point(condition_at(self._model, changed))
 
     @property
     def tested(self) -> list[Beside]:

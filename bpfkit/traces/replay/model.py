@@ -17,7 +17,9 @@ from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, share_of_
 from bpfkit.traces.replay.graph import build_graph
 from bpfkit.traces.replay.nccl_choice import Algorithm, distinct_algorithms, narrow_down
 from bpfkit.traces.replay.simulation import Simulator, Timing
+from bpfkit.traces.replay.wire import PAYLOAD_SHARE
 
+# Published replays are within 3 to 5% of their recordings: Lumos (MLSys 2025) and dPRO (MLSys 2022).
 MOST_ERROR_PCT = 5.0
 MOST_ERROR_ON_GPUS_PCT = 3.0
 LEAST_HOST_WORK = 0.5  # The profiler is taken to double the host's work at most.
@@ -82,6 +84,18 @@ class Model:
     def is_over_tcp(self) -> bool:
         return self.run is not None and self.run.result.get("transport") == "socket"
 
+    @cached_property
+    def reached_bps(self) -> float:
+        """The rate of the fastest transfer between hosts, with its headers. Endless if a limit hid it."""
+        rates = [
+            8e9 * sent / PAYLOAD_SHARE / (one.recorded_over - one.recorded_ready)
+            for one in self.graph.transfers
+            if one.is_timed
+            and one.recorded_over > one.recorded_ready
+            and (sent := self.recorded.algorithm.bytes_out(one.shape)) > 0
+        ]
+        return max(rates) if rates and math.isinf(self.recorded.bandwidth_bps) else math.inf
+
     def recorded_with(self, algorithm: Algorithm) -> Scenario:
         return self.recorded._replace(algorithm=algorithm, recorded_algorithm=algorithm)
 
@@ -101,6 +115,9 @@ class Model:
     def critical_path(self) -> dict[str, float]:
         """Give the replayed step's milliseconds by kind."""
         return self._simulator.critical_path(self._replay)
+
+    def critical_path_by_rank(self) -> dict[int, dict[str, float]]:
+        return self._simulator.critical_path_by_rank(self._replay)
 
     @cached_property
     def unprofiled(self) -> Scenario:

@@ -1,21 +1,18 @@
 """A step under other conditions, with its range; or the reason why this recording cannot tell."""
 
 import math
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bpfkit.common.format import format_rate
+from bpfkit.records.run import Run
 from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
-from bpfkit.traces.replay.model import Model
-from bpfkit.traces.replay.nccl_choice import Algorithm
+from bpfkit.traces.replay.evidence import WORST_MODEL_ERROR, Evidence, MeasuredStep
+from bpfkit.traces.replay.model import MOST_ERROR_PCT, Model
 
 KNEE_WITHIN = 0.1  # Of the step on an endless link.
-_LEAST_DOUBT = 0.03
-_SURE_OF_A_FASTER_LIMIT = 0.8  # The share of it that hosts which were never seen that fast may reach.
 _DATA_PARALLEL_OPS = ("all_reduce", "broadcast", "barrier")
-_SPREAD_PER_DEVIATION = 1.48
 
 
 class Condition(NamedTuple):
@@ -44,15 +41,27 @@ def recorded_condition(model: Model) -> Condition:
     )
 
 
+def condition_of(run: Run) -> Condition:
+    levels = run.conditions.levels
+    return Condition(
+        levels["bandwidth_bps"].tightest or None,
+        levels["latency_ms"].tightest or None,
+        run.result.get("clock_mhz") or levels["gpu_clock_mhz"].alike,
+        len(run.hosts),
+    )
+
+
 def refuse_if_unfit(model: Model) -> None:
     """Refuse a recording from which no condition can be predicted."""
+    if model.run:
+        refuse_if_unfit_run(model.run)
     model.refuse_if_it_misses()
-    run = model.run
-    if run is None:
-        return
+
+
+def refuse_if_unfit_run(run: Run) -> None:
     if run.valid is False:
         raise NotReplayable(
-            f"the run is not valid ({run.result['reasons'][0]}); mend that, and profile it again"
+            f"the run is not valid ({run.result['reasons'][0]}); fix that, and profile it again"
         )
     if how := run.conditions.uneven_links:
         raise NotReplayable(
@@ -62,96 +71,158 @@ def refuse_if_unfit(model: Model) -> None:
         raise NotReplayable("packets were dropped on purpose, which is not modelled; profile a run under tc")
 
 
-def _unexplained_ms(model: Model) -> float:
-    """Find how far the graph is from the steps that ran without the profiler."""
-    measured_ms = model.run.step_time_ms if model.run else None
-    return abs(model.step_ms(model.unprofiled) - measured_ms) if measured_ms else 0
+class Ceiling(NamedTuple):
+    """A point's rate is beyond what the hosts were seen to send, and that holds its step back."""
+
+    reached_bps: float
+    is_tcp: bool
+    unhindered_ms: float  # The step, if the hosts sent at the point's rate.
+
+
+class Predictor:
+    """Predicts from a job's recordings, each of which is held against the steps of all its other `runs`."""
+
+    def __init__(self, models: Sequence[Model], runs: Sequence[Run] = ()) -> None:
+        self.runs = runs
+        self.unused_recordings: dict[str, str] = {}  # By run, why it cannot explain the others.
+        self._evidence: list[Evidence] = []
+        for model in models:
+            own = model.run.id if model.run else ""
+            try:
+                self._evidence.append(
+                    Evidence(model, [_measured(model, run) for run in runs if run.id != own])
+                )
+            except NotReplayable as reason:
+                self.unused_recordings[own] = str(reason)
+        if not self._evidence:
+            raise NotReplayable(next(iter(self.unused_recordings.values())))
+        self.model = self._evidence[0].model  # What a condition leaves open stays as it was in this one.
+
+    def point(self, condition: Condition) -> PredictedPoint:
+        evidence, scenario = self._nearest(condition)
+        return PredictedPoint(condition, *evidence.estimate(scenario))
+
+    def source_of(self, condition: Condition) -> Model:
+        return self._nearest(condition)[0].model
+
+    def ceiling_at(self, condition: Condition) -> Ceiling | None:
+        evidence, scenario = self._nearest(condition)
+        model, rate_bps = evidence.model, scenario.bandwidth_bps
+        reached_bps = min(model.reached_bps, evidence.reading.ceiling_bps)
+        if not reached_bps < rate_bps < math.inf:
+            return None
+        held = evidence.reading.applied_to(scenario, model.recorded)
+        freed = held._replace(bandwidth_bps=rate_bps, ceiling_ratio=rate_bps / reached_bps)
+        share = model.step_ms(freed) / model.step_ms(held)
+        if share > 1 - MOST_ERROR_PCT / 100:
+            return None
+        is_tcp = model.is_over_tcp and all(run.result.get("transport") != "rdma" for run in self.runs)
+        return Ceiling(reached_bps, is_tcp, share * evidence.step_ms(scenario))
+
+    def knee_bps(self, condition: Condition) -> float | None:
+        """Find the lowest bandwidth at which a step is within a tenth of the fastest. None if any will do."""
+        evidence, fastest = self._nearest(condition._replace(bandwidth_bps=None))
+        enough_ms = (1 + KNEE_WITHIN) * evidence.step_ms(fastest)
+
+        def is_enough(bps: float) -> bool:
+            return evidence.step_ms(fastest._replace(bandwidth_bps=bps)) <= enough_ms
+
+        low, high = 1e5, 1e13
+        if is_enough(low):
+            return None
+        while high / low > 1.05:
+            middle = math.sqrt(low * high)
+            low, high = (low, middle) if is_enough(middle) else (middle, high)
+        return float(f"{high:.2g}")
+
+    @property
+    def highest_limit_bps(self) -> float | None:
+        """None if some run had no limit."""
+        limits = [one.bandwidth_bps for one in self._seen]
+        return max(filter(None, limits)) if all(limits) else None
+
+    def caveats(self, conditions: Sequence[Condition]) -> Iterator[str]:
+        """Say what the points rest on that the runs do not show."""
+        models = [evidence.model for evidence in self._evidence]
+        yield from dict.fromkeys(guess for model in models for one in model.programs for guess in one.guesses)
+        limit_bps = self.highest_limit_bps
+        if limit_bps and any((one.bandwidth_bps or math.inf) > limit_bps for one in conditions):
+            yield (
+                f"points above {format_rate(limit_bps)} are a best case, as the limit hid the hosts' own "
+                "ceiling; a run with no limit would show that"
+            )
+        if not all(transfer.is_matched for model in models for transfer in model.graph.transfers):
+            yield "some ranks have no trace, so waiting for them counts as transfer at every point"
+        if self.model.host_count is None:
+            yield "the traces do not name every rank's host, so a rank is taken to have a link of its own"
+        clocks = {one.gpu_clock_mhz for one in self._seen}
+        if len(clocks) == 1 and any(one.gpu_clock_mhz not in (None, *clocks) for one in conditions):
+            yield "one run cannot show how much of each kernel follows the clock, so the range is wide"
+        host_counts = {one.hosts for one in self._seen}
+        if any(one.hosts not in (None, *host_counts) for one in conditions):
+            yield "each rank keeps its batch, and new hosts are taken to be like the recorded ones"
+
+    @property
+    def _seen(self) -> list[Condition]:
+        return [condition_of(run) for run in self.runs] or [recorded_condition(self.model)]
+
+    def _nearest(self, condition: Condition) -> tuple[Evidence, Scenario]:
+        """Of the recordings that can tell of a condition, choose the one that it changes least."""
+        if len(self._evidence) > 1:
+            condition = condition._replace(
+                gpu_clock_mhz=condition.gpu_clock_mhz or self.model.clock_mhz,
+                hosts=condition.hosts or self.model.host_count,
+            )
+        able, refusals = [], []
+        for evidence in self._evidence:
+            try:
+                able.append((evidence, scenario_of(evidence.model, condition)))
+            except NotReplayable as reason:
+                refusals.append(reason)
+        if not able:
+            raise refusals[0]
+        if len(able) == 1:
+            return able[0]
+        return min(able, key=lambda pair: pair[0].distance(pair[1], pair[0].model.unprofiled))
+
+
+def _measured(model: Model, run: Run) -> MeasuredStep:
+    assert model.run and run.step_time_ms
+    condition = condition_of(run)
+    if not any(summary.on_gpu for summary in model.summaries):
+        condition = condition._replace(gpu_clock_mhz=None)
+    try:
+        scenario = scenario_of(model, condition)
+    except NotReplayable as reason:
+        raise NotReplayable(f"run {model.run.id} cannot be compared with run {run.id}: {reason}") from None
+    # A code folder also holds outputs and notes. So if its files differ, the step must confirm the job.
+    digests = {code["digest"] for one in (model.run, run) if (code := one.record["code"])}
+    return MeasuredStep(run.id, scenario, run.step_time_ms, WORST_MODEL_ERROR if len(digests) <= 1 else 0)
 
 
 def predict_point(model: Model, condition: Condition) -> PredictedPoint:
-    scenario = scenario_of(model, condition)
-    step_ms = model.step_ms(scenario)
-    others = [step_ms, *map(model.step_ms, _other_readings(model, scenario))]
-    margin = (_LEAST_DOUBT + abs(model.error_pct) / 100) * step_ms
-    margin += _noise_ms(model, scenario) + _unexplained_ms(model)
-    return PredictedPoint(condition, step_ms, max(min(others) - margin, 0), max(others) + margin)
+    return Predictor([model]).point(condition)
+
+
+def knee_bps(model: Model, condition: Condition) -> float | None:
+    return Predictor([model]).knee_bps(condition)
+
+
+def caveats(model: Model, conditions: Sequence[Condition]) -> Iterator[str]:
+    return Predictor([model]).caveats(conditions)
 
 
 def scenario_of(model: Model, condition: Condition) -> Scenario:
     was = recorded_condition(model)
     has_other_links = condition.bandwidth_bps != was.bandwidth_bps or condition.latency_ms != was.latency_ms
-    has_other_hosts = condition.hosts not in (None, was.hosts)
-    if has_other_links or has_other_hosts:
+    if has_other_links or condition.hosts not in (None, was.hosts):
         refuse_without_a_network(model)
     return model.unprofiled._replace(
         bandwidth_bps=condition.bandwidth_bps or math.inf,
         latency_ms=condition.latency_ms or 0,
         clock_ratio=_clock_ratio(model, condition.gpu_clock_mhz),
         hosts_ratio=_hosts_ratio(model, condition.hosts),
-        # NCCL chooses by the hosts and their adapters, and knows nothing of a limit.
-        algorithm=Algorithm.USUAL if has_other_hosts else model.recorded.algorithm,
     )
-
-
-def knee_bps(model: Model, condition: Condition) -> float | None:
-    """Find the lowest bandwidth at which a step is within a tenth of the fastest. None if any will do."""
-    scenario = scenario_of(model, condition._replace(bandwidth_bps=None))
-    enough_ms = (1 + KNEE_WITHIN) * model.step_ms(scenario)
-    low, high = 1e5, 1e13
-    if model.step_ms(scenario._replace(bandwidth_bps=low)) <= enough_ms:
-        return None
-    while high / low > 1.05:
-        middle = math.sqrt(low * high)
-        is_enough = model.step_ms(scenario._replace(bandwidth_bps=middle)) <= enough_ms
-        low, high = (low, middle) if is_enough else (middle, high)
-    return float(f"{high:.2g}")
-
-
-def caveats(model: Model, conditions: list[Condition]) -> Iterator[str]:
-    """Say what the points rest on that the recording does not show."""
-    was = recorded_condition(model)
-    yield from dict.fromkeys(guess for program in model.programs for guess in program.guesses)
-    if was.bandwidth_bps and any((one.bandwidth_bps or math.inf) > was.bandwidth_bps for one in conditions):
-        yield (
-            f"points above {format_rate(was.bandwidth_bps)} are a best case, as the limit hid the hosts' own "
-            "ceiling; a profiled run with no limit would show that"
-        )
-    if not all(transfer.is_matched for transfer in model.graph.transfers):
-        yield "some ranks have no trace, so waiting for them counts as transfer, and is kept at every point"
-    if model.host_count is None:
-        yield "the traces do not name every rank's host, so a rank is taken to have a link of its own"
-    if any(one.gpu_clock_mhz not in (None, was.gpu_clock_mhz) for one in conditions):
-        yield "one run cannot show how much of each kernel follows the clock, so the range is wide"
-    if any(one.hosts not in (None, was.hosts) for one in conditions):
-        yield "each rank keeps its batch, and new hosts are taken to be like the recorded ones"
-
-
-def _other_readings(model: Model, scenario: Scenario) -> Iterator[Scenario]:
-    """Yield the scenario as it is if what the recording cannot settle falls another way."""
-    recorded = model.recorded
-    yield scenario._replace(host_work_ratio=1)
-    if scenario.clock_ratio != 1:
-        yield from (scenario._replace(clock_guess=guess) for guess in (0, 2))
-    for then in model.algorithms:
-        for now in [then] if scenario.hosts_ratio == 1 else [Algorithm.RING, Algorithm.TREE]:
-            yield scenario._replace(recorded_algorithm=then, algorithm=now)
-    if scenario.latency_ms > recorded.latency_ms:
-        yield scenario._replace(overlaps_latency=True)
-    if math.isfinite(recorded.bandwidth_bps):
-        yield scenario._replace(overhead_follows_rate=True)
-    if scenario.bandwidth_bps > recorded.bandwidth_bps:
-        reached = (
-            _SURE_OF_A_FASTER_LIMIT * scenario.bandwidth_bps if math.isfinite(scenario.bandwidth_bps) else 0
-        )
-        yield scenario._replace(bandwidth_bps=max(reached, recorded.bandwidth_bps))
-
-
-def _noise_ms(model: Model, scenario: Scenario) -> float:
-    """Allow for the few steps that were recorded, and for the slowest of more ranks being slower."""
-    steps_ms = [step / 1e6 for step in model.graph.recorded_steps_ns]
-    usual_ms = statistics.median(steps_ms)  # Medians, since work that comes every few steps is no noise.
-    spread = _SPREAD_PER_DEVIATION * statistics.median(abs(step - usual_ms) for step in steps_ms)
-    return spread * (2 / math.sqrt(len(steps_ms)) + math.log2(max(scenario.hosts_ratio, 1)))
 
 
 def refuse_without_a_network(model: Model) -> None:
