@@ -135,7 +135,8 @@ class Prediction:
             f"{format_milliseconds(self.recorded_step_ms)}, over {steps}."
         )
         known = _described(Condition(**self.recorded))
-        recorded = f"{f'Run {self.run}' if self.other_runs else 'It'} was recorded with {known}."
+        subject = f"Run {self.run}" if self.other_runs else "It"
+        recorded = f"{subject} was recorded with {known}."
         if self.run is None:
             recorded = f"Traces alone show no limit, so they are taken to be from {known}."
         if self.measured_step_ms:

@@ -31,7 +31,7 @@ ONE_HOST = "its ranks share a host, so the limit does not apply"
 NO_HOSTS = "the traces do not say which hosts took part"
 RING_OR_TREE = "it is a range, as the traces do not say whether NCCL used a ring or a tree"
 
-_NARROW = 1.03  # The ends of such a range are as good as one figure.
+_NARROW = 1.03  # A range whose ends are within 3% is given as one figure.
 
 
 class Transfers(NamedTuple):
@@ -128,6 +128,7 @@ def _under(limit: float | None, rate: Range) -> Range:
 
 
 def single(figure: Range | None) -> float | None:
+    """Give a narrow range as one figure, and a wide one as None."""
     return figure.low if figure and figure.high <= _NARROW * figure.low else None
 
 
@@ -149,9 +150,9 @@ def collective_rows(transfers: list[Transfers], limit_bps: float | None) -> list
         # Under a limit, groups that differ in their hosts differ in their speed.
         leaving = Range.of(partial(_leaving, one)) if limit_bps and one.shape else None
         alike[one.op, one.group_size, one.bus_factor, leaving].append(one)
-    rows = [
-        row for (*_, leaving), series in alike.items() for row in _rows_by_size(series, leaving, limit_bps)
-    ]
+    rows: list[CollectiveRow] = []
+    for (_op, _group_size, _bus_factor, leaving), series in alike.items():
+        rows += _rows_by_size(series, leaving, limit_bps)
     return sorted(rows, key=lambda row: -row.total_us)
 
 
@@ -179,9 +180,8 @@ def _rows_by_size(
             message_bps = 8e9 * size_bytes / transfer_ns
             bus_bps = round(message_bps * factor)
             if limit_bps and leaving and leaving.high:
-                share = _under(
-                    100, Range(*(round(100 * message_bps * end / limit_bps, 1) for end in leaving))
-                )
+                low, high = (round(100 * message_bps * times / limit_bps, 1) for times in leaving)
+                share = _under(100, Range(low, high))
                 if single(share) is None:
                     unavailable["limit_pct"] = RING_OR_TREE
             elif limit_bps:

@@ -61,7 +61,7 @@ class GpuEvents:
             sent = np.where(call == UNKNOWN, issued, np.minimum(trace.end[call], start))
             streams.append(np.stack([rows, call, trace.track[rows], issued, sent, start.clip(began), end]))
         table = np.concatenate(streams, axis=1)
-        *_, issued, _, _, end = table
+        _row, _call, _stream, issued, _sent, _start, end = table
         kept = np.flatnonzero((end > began) & (issued < issued_before))
         return cls(trace, *table[:, kept[np.argsort(issued[kept], kind="stable")]])
 

@@ -9,7 +9,7 @@ from bpfkit.traces.one_rank.gpu_events import GpuEvents, containing
 from bpfkit.traces.spans import UNKNOWN, Ints, SpanKind
 
 QUEUE_DEPTH = 1024  # CUDA's. A trace that shows a deeper queue sets its own.
-_FULL_SHARE = 0.9  # Calls that launch nothing take places too.
+_FULL_SHARE = 0.9  # The queue is full before its depth, as calls that launch nothing are queued too.
 _LAUNCHES_PER_EDGE = 128
 _SKEW_NS = 20_000  # A call may seem to return this long before what it waited for has ended.
 _QUEUED_COPY_NS = 100_000

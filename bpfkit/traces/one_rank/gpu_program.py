@@ -21,7 +21,7 @@ from bpfkit.traces.spans import UNKNOWN, Ints, SpanKind, Trace
 
 Lengths = NDArray[np.float64]  # A row for each edge or event, and a column for each sort of work.
 
-# A launch gets an edge if it is the one that holds its run up, were the GPU's work so many times as long.
+# Most launches never delay the GPU. One gets an edge if it would with the GPU's work scaled by one of these.
 _GPU_RATIOS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 100)
 _NOTABLE_SHARE = 0.01
 _GUESSED = "the trace does not show where some transfers are waited for, so that is put before the optimizer"
@@ -59,7 +59,7 @@ def gpu_program(trace: Trace) -> Program:
     program.edges.add_all(host.point_at(host_ends), step_ends)
     for last in lasts:
         program.edges.add_all(ends[last[last != UNKNOWN]], step_ends[last != UNKNOWN])
-    # The host's head start helps once, and would not in a longer run.
+    # A host that began ahead of its GPU gains that lead only once, so all of its work bounds the steps.
     whole = host.work_between(np.array([host_steps[0].start]), host_ends[-1:])
     if host_steps[0].start < began and whole.sum() <= steps[-1].end - began:
         program.edges.add_all(np.array([0]), step_ends[-1:], whole)

@@ -277,6 +277,8 @@ def _hosts_ratio(model: Model, hosts: int | None) -> float:
 def _is_data_parallel(model: Model) -> bool:
     if all(program.is_data_parallel for program in model.programs):
         return True
-    result = model.run.result if model.run else None
-    batches = [rank["batch_size"] or 0 for rank in result.get("ranks", [])] if result else []
-    return result is not None and result.get("global_batch_size") == sum(batches)
+    if model.run is None:
+        return False
+    # Ranks that split a model share their batch, so their batches add up to more than the global one.
+    batches = [rank["batch_size"] or 0 for rank in model.run.result.get("ranks", [])]
+    return model.run.result.get("global_batch_size") == sum(batches)

@@ -1,7 +1,9 @@
 import re
+import shlex
 
 import pytest
 
+from bpfkit.report.prediction.next_run import command_for
 from bpfkit.traces.analysis import read_model
 from bpfkit.traces.replay.prediction import Condition, predict_point
 
@@ -13,3 +15,11 @@ def test_a_real_job_on_a_slow_link_is_predicted_to_take_its_gradients_time(on_la
     slow, slower = (predict_point(model, Condition(bps, None, None, None)).step_ms for bps in (2e6, 1e6))
     # Each of two hosts sends all of the gradients once, with 66 bytes of headers for each 1448.
     assert slower - slow == pytest.approx(8000 * gradient_bytes * 1514 / 1448 * (1 / 1e6 - 1 / 2e6), rel=0.01)
+
+    # The command that `predict` names runs as it is typed, and is taken for a run of the same job.
+    profiled, rate = on_lab.latest, 80 * gradient_bytes
+    on_lab(*shlex.split(command_for(model.run, Condition(rate, None, None, None)))[1:])
+    both = on_lab.json("predict", profiled, on_lab.latest, f"--bandwidth={rate}bit")
+    (second,), (point,) = both["other_runs"], both["points"]
+    assert second["bandwidth_bps"] == rate
+    assert point["step_ms"] == pytest.approx(second["measured_step_ms"], rel=0.001)
