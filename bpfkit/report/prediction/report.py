@@ -21,7 +21,7 @@ from bpfkit.ui.layout import layout
 from bpfkit.ui.table import Table, figure_columns
 
 FORMAT = 1
-_NEXT_RUN = "This run would narrow the widest range most. Afterwards, name both runs to `predict`:"
+_NEXT_RUN = "This run would narrow the widest range most. Afterwards, give it to `predict` as a further RUN:"
 
 
 class Prediction:

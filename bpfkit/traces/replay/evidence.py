@@ -35,6 +35,9 @@ class Evidence:
     def __init__(self, model: Model, measured: Sequence[MeasuredStep] = ()) -> None:
         self.model = model
         self._measured = measured
+        own_ms = model.run.step_time_ms if model.run else None
+        # How much longer than the graph the recording's own measured steps were.
+        self._unexplained_ms = own_ms - model.step_ms(model.unprofiled) if own_ms else 0
         self._readings = open_readings(model, [one.scenario for one in measured])
         for one in measured:
             self._refuse_if_unexplained(one)
@@ -54,7 +57,7 @@ class Evidence:
             if away := self.distance(scenario, one.scenario):
                 span = self.distance(one.scenario, self.model.unprofiled)
                 margin_ms += weight * abs(residual) * step_ms * away / (away + span)
-        return Estimate(step_ms, max(min(steps_ms) - margin_ms, 0), max(steps_ms) + margin_ms)
+        return Estimate(step_ms, *_span(steps_ms, own_weight * self._unexplained_ms, margin_ms))
 
     def step_ms(self, scenario: Scenario) -> float:
         """Give the estimate's step alone."""
@@ -94,22 +97,20 @@ class Evidence:
         return [weight / sum(weights) for weight in weights]
 
     def _recordings_doubt_ms(self, scenario: Scenario, step_ms: float) -> float:
-        """Allow for the replay's error, the few steps that were recorded, and the steps that were not."""
+        """Allow for the replay's error, and for the few steps that were recorded."""
         model = self.model
         steps_ms = [step / 1e6 for step in model.graph.recorded_steps_ns]
         usual_ms = statistics.median(steps_ms)  # Medians, since work that comes every few steps is no noise.
         deviation_ms = _MAD_TO_DEVIATION * statistics.median(abs(step - usual_ms) for step in steps_ms)
         noise_ms = _STANDARD_ERRORS * deviation_ms / math.sqrt(len(steps_ms))
         noise_ms += deviation_ms * math.log2(max(scenario.hosts_ratio, 1))  # The slowest of more is slower.
-        measured_ms = model.run.step_time_ms if model.run else None
-        unexplained_ms = abs(model.step_ms(model.unprofiled) - measured_ms) if measured_ms else 0
-        return abs(model.error_pct) / 100 * step_ms + noise_ms + unexplained_ms
+        return abs(model.error_pct) / 100 * step_ms + noise_ms
 
     def _refuse_if_unexplained(self, measured: MeasuredStep) -> None:
         _, scenario, step_ms, slack = measured
         simulated = [self._simulated_ms(reading, scenario) for reading in self._readings]
         margin_ms = (_MODEL_ERROR + slack) * step_ms + self._recordings_doubt_ms(scenario, step_ms)
-        low_ms, high_ms = max(min(simulated) - margin_ms, 0), max(simulated) + margin_ms
+        low_ms, high_ms = _span(simulated, self._unexplained_ms, margin_ms)
         if not low_ms <= step_ms <= high_ms:
             why = "the replay lacks something that this job does" if slack else "its code's files differ"
             raise NotReplayable(
@@ -117,3 +118,9 @@ class Evidence:
                 f"{low_ms:.1f} to {high_ms:.1f}. It was disturbed, or {why}; "
                 "run it again, or measure with `bpfkit sweep`"
             )
+
+
+def _span(steps_ms: Sequence[float], unexplained_ms: float, margin_ms: float) -> tuple[float, float]:
+    """Span the steps, with and without the time that the graph does not explain, and add a margin."""
+    low_ms = min(steps_ms) + min(unexplained_ms, 0) - margin_ms
+    return max(low_ms, 0), max(steps_ms) + max(unexplained_ms, 0) + margin_ms

@@ -17,9 +17,9 @@ def test_a_real_job_on_a_slow_link_is_predicted_to_take_its_gradients_time(on_la
     assert slower - slow == pytest.approx(8000 * gradient_bytes * 1514 / 1448 * (1 / 1e6 - 1 / 2e6), rel=0.01)
 
     # The command that `predict` names runs as it is typed, and is taken for a run of the same job.
-    profiled, rate = on_lab.latest, 80 * gradient_bytes
+    profiled, rate = on_lab.latest, 300 * 10**6
     on_lab(*shlex.split(command_for(model.run, Condition(rate, None, None, None)))[1:])
-    both = on_lab.json("predict", profiled, on_lab.latest, f"--bandwidth={rate}bit")
+    both = on_lab("predict", profiled, on_lab.latest, f"--bandwidth={rate}bit", "--json").json
     (second,), (point,) = both["other_runs"], both["points"]
     assert second["bandwidth_bps"] == rate
     assert point["step_ms"] == pytest.approx(second["measured_step_ms"], rel=0.001)
