@@ -115,7 +115,9 @@ def test_a_container_asks_for_exactly_the_chosen_gpus(make_lab, tmp_path):
         [host] = site("start", "--gpus", chosen, "--dry-run", "--json", "--", "true").json["hosts"]
         _, _, *words = shlex.split(host["commands"][-1])
         # The run's folders do not exist after a dry run.
-        create = shlex.join(word for word in words if not word.startswith(("--detach", "--mount")))
+        create = shlex.join(
+            word for word in words if not word.startswith(("--detach", "--mount", "--env-file"))
+        )
         asked = site.lab.run("node1", f"docker inspect $(docker create {create})").stdout
         [request] = json.loads(asked)[0]["HostConfig"]["DeviceRequests"]
         assert (request["DeviceIDs"], request["Count"]) == (list(expected), 0)

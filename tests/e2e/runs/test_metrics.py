@@ -151,8 +151,8 @@ def test_each_metric_has_its_own_column(here):
         write_job(here, steps=2, logging=logging)
         run(here)
     with (here.folder / "runs/results.csv").open(newline="") as table:
-        cells = [(row["metric:loss"] or None, row["metric:val/acc"]) for row in csv.DictReader(table)]
-    assert cells == [(None, None), ("5.0", None), (None, "0.5")]
+        cells = [(row["metric:loss"], row["metric:val/acc"]) for row in csv.DictReader(table)]
+    assert cells == [("", ""), ("5.0", ""), ("", "0.5")]
 
 
 def test_a_sweep_has_the_time_of_each_point(here):
