@@ -14,7 +14,8 @@ from bpfkit.traces.all_ranks.channels import Channel, match_messages
 from bpfkit.traces.all_ranks.clocks import align_clocks
 from bpfkit.traces.all_ranks.groups import count_members
 from bpfkit.traces.all_ranks.matching import MatchedCollective, match_collectives
-from bpfkit.traces.files.sources import Sources, TraceFile
+from bpfkit.traces.files.sources import Sources
+from bpfkit.traces.files.trace_file import TraceFile
 from bpfkit.traces.one_rank.file_summary import FileSummary, SummaryOptions, summarise_file
 from bpfkit.workers import map_in_workers, usable_cores
 

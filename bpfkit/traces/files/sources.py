@@ -15,6 +15,7 @@ from bpfkit.records.run import Run
 from bpfkit.records.store import NoSuchRun, RunStore
 from bpfkit.traces.files.archives import is_archive, unpack
 from bpfkit.traces.files.step_logs import LoggedStep, read_step_log
+from bpfkit.traces.files.trace_file import TraceFile
 from bpfkit.traces.readers import READERS
 
 _STEP_LOG = re.compile(r"rank(\d+)\.steps\.jsonl$")
@@ -23,20 +24,6 @@ _OUR_OTHER_FILES = re.compile(
     r"|samples\.jsonl|background.*\.steps\.jsonl|.*\.metrics\.jsonl"
 )
 _BACKUP = re.compile(r".*\.~\d+~")  # `collect` keeps a file's earlier version so, as GNU's numbered backups.
-
-
-@dataclass(frozen=True)
-class TraceFile:
-    name: PurePosixPath  # As users see it: relative to its run, or else to what they named.
-    path: Path
-    # Of a file that holds several ranks: which process is meant, and how many come before it.
-    process: int = 0
-    place: int = 0
-
-    @property
-    def host(self) -> str | None:
-        folders = self.name.parts[:-1]
-        return folders[folders.index("hosts") + 1] if "hosts" in folders[:-1] else None
 
 
 @dataclass

@@ -10,7 +10,7 @@ from bpfkit.errors import InputError
 from bpfkit.traces.decoding.device_steps import count_lost_kernels
 from bpfkit.traces.decoding.inflation import TooInflated
 from bpfkit.traces.decoding.stream import NotATrace
-from bpfkit.traces.files.sources import TraceFile
+from bpfkit.traces.files.trace_file import TraceFile
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank import breakdown, hotspots
 from bpfkit.traces.one_rank.faults import faults_as_refusals
