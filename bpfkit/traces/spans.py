@@ -101,6 +101,8 @@ class TraceOrigin:
     host: str | None = None
     base_ns: int = 0
     groups: dict[str, Sequence[int]] = field(default_factory=dict)  # The ranks of each that it belongs to.
+    group_of_thread: dict[str, str] = field(default_factory=dict)  # For gloo's worker threads, by their ids.
+    tcp_wmem_max: int | None = None  # The most that a socket's send buffer can grow to on its host.
 
 
 @dataclass

@@ -109,13 +109,15 @@ def find_collectives(
     """
 
     @cache
-    def combine(*numbers: int) -> tuple[str, int, str, int, int]:
+    def combine(track: int, *numbers: int) -> tuple[str, int, str, int, int]:
         accounts = [messages[number] for number in numbers if number != UNKNOWN]
         best = max(accounts, key=lambda account: (account.size != UNKNOWN, account.input_size != UNKNOWN))
         op = next((account.op for account in (best, *accounts) if account.op != UNNAMED), UNNAMED)
-        members = best.group_size if best.group_size > 0 else usual_group
+        group, members = best.group, best.group_size if best.group_size > 0 else usual_group
+        if (name := trace.origin.group_of_thread.get(str(trace.tracks[track][1]))) in trace.origin.groups:
+            group, members = name, len(trace.origin.groups[name])
         size = best.size if best.size != UNKNOWN else _whole_size(op, best.input_size, members)
-        return op, size, best.group, members, best.sequence
+        return op, size, group, members, best.sequence
 
     rows = np.flatnonzero(transfers)
     # The calls come first: they say `all_to_all` where the kernel says `SendRecv`.
@@ -125,7 +127,7 @@ def find_collectives(
     found = []
     scattering = _all_reduces_that_scatter(trace, messages, told)
     for row, numbers, (start, end, issued) in zip(rows.tolist(), accounts, times, strict=True):
-        op, size, group, members, sequence = combine(*numbers)
+        op, size, group, members, sequence = combine(int(trace.track[row]), *numbers)
         one = Collective(op, start, end, issued, size, group, members, sequence)
         found.append(one._replace(op="reduce_scatter", runs_as=op) if row in scattering else one)
     return found

@@ -48,7 +48,8 @@ def find_endpoints(
 
 
 def _moments_of_activity(trace: Trace, on_thread: Mask) -> Ints:
-    rows = on_thread & trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.HOST_COMM)
+    marked_waits = trace.named({name for name in trace.names if name.startswith("Wait#")})
+    rows = on_thread & (trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.HOST_COMM) | marked_waits)
     return np.sort(np.append(trace.start[rows], trace.end[rows]))
 
 

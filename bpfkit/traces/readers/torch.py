@@ -147,6 +147,7 @@ def _origin(format_name: str, stream: EventStream[Event]) -> TraceOrigin:
     world_size = count(info.get("world_size"))
     host = stream.field("host_name")
     base = stream.field("baseTimeNanoseconds")
+    threads, tcp_wmem_max = stream.field("group_of_thread"), count(stream.field("tcp_wmem_max"))
     return TraceOrigin(
         format_name,
         rank=rank if rank >= 0 else None,
@@ -154,6 +155,10 @@ def _origin(format_name: str, stream: EventStream[Event]) -> TraceOrigin:
         host=host if isinstance(host, str) and host.isprintable() else None,
         base_ns=base if isinstance(base, int) and 0 <= base < 4 * 10**18 else 0,
         groups=_groups(stream, world_size),
+        group_of_thread={tid: str(name) for tid, name in threads.items()}
+        if isinstance(threads, dict)
+        else {},
+        tcp_wmem_max=tcp_wmem_max if tcp_wmem_max > 0 else None,
     )
 
 
