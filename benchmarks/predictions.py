@@ -17,6 +17,7 @@ import bpfkit
 from benchmarks.timing import busy_cores, verdict
 from bpfkit.lab import Lab
 from bpfkit.records.run import Run
+from bpfkit.traces.files.step_logs import read_step_log
 from tests.harness.commands import ROOT
 from tests.harness.zoo import Zoo
 
@@ -63,6 +64,12 @@ class Point(NamedTuple):
 REFUSED = Point(100, is_in_range=False, width_pct=100)
 
 
+def logged_step_ms(run: Run) -> float:
+    """Take the mean of all ranks' measured steps. Each benchmark measures whole periods of its jobs."""
+    logs = [read_step_log(path)[0] for path in run.path.glob("hosts/*/rank*.steps.jsonl")]
+    return statistics.fmean(step.ms for log in logs for step in log if step.phase == "measured")
+
+
 def judge(label: str, sources: Sequence[Run], measured: Run, **condition: object) -> Point:
     """Predict a measured run from others. A refusal counts as an error of 100%."""
     try:
@@ -70,9 +77,9 @@ def judge(label: str, sources: Sequence[Run], measured: Run, **condition: object
     except bpfkit.BpfkitError as reason:
         print(f"  {label}: refused: {reason}", flush=True)
         return REFUSED
-    (row,), true_ms = prediction.rows, measured.mean_step_ms
-    if true_ms is None:
-        print(f"  {label}: not measured: {measured.withheld}", flush=True)
+    (row,), true_ms = prediction.rows, logged_step_ms(measured)
+    if row["step_ms"] is None:
+        print(f"  {label}: withheld", flush=True)
         return REFUSED
     step_ms, low_ms, high_ms = row["step_ms"], row["low_ms"], row["high_ms"]
     error_pct, is_in_range = 100 * (step_ms / true_ms - 1), low_ms <= true_ms <= high_ms

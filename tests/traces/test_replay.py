@@ -130,7 +130,7 @@ def test_properties_of_a_random_job(tmp_path, seed):
     steps = [step_at(model, rate) for rate in rates]
     assert steps == sorted(steps, reverse=True)
     ring_ms = wire_ms(2 * size * (ranks - 1) / ranks, 20 * MBIT)
-    assert step_at(model, 20 * MBIT) == pytest.approx(max(compute_ms) + ring_ms + 1, abs=TRANSFER_MS + 0.1)
+    assert step_at(model, 20 * MBIT) == pytest.approx(max(compute_ms) + ring_ms + 1, rel=0.005)
 
 
 def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path):
@@ -195,20 +195,14 @@ def test_what_cannot_be_known_is_refused(tmp_path, compute_ms, condition, reason
 
 
 def test_flows_share_only_the_links_that_they_have_in_common():
-    wire, burst = Wire(), 2e6
-    wire.begin(0, 0, 100 + burst, ["a"], burst)
-    wire.begin(1, 0, 300, ["a"], burst)
-    wire.begin(2, 0, 150 + burst, ["b"], burst)
-    assert [(wire.end_next(), wire.now) for _ in range(3)] == [(2, 150), (0, 200), (1, 400)]
+    wire, ends = Wire(), {}
+    for name, (alone_ns, link) in enumerate([(100, "a"), (300, "a"), (150, "b")]):
+        wire.send(alone_ns, [link], lambda name=name: ends.update({name: wire.now}))
+    wire.run()
+    assert ends == {2: 150, 0: 200, 1: 400}
 
 
 def test_the_head_start_is_what_the_lab_shows():
     """Half of what an exchange of 250 kB gained there, in ms."""
     found = [head_start_ns(mbit * MBIT) / 1e6 for mbit in (10, 100, 200, 500, 1000)]
     assert found == pytest.approx([0, 0.31, 0.23, 0, 0.75], abs=0.1)
-
-
-def test_word_that_a_receiver_is_ready_waits_behind_its_own_data():
-    wire = Wire()
-    wire.begin(0, 0, 500, ["a"], 0)
-    assert (wire.backlog_ns(100, "a"), wire.backlog_ns(100, "b")) == (400, 0)

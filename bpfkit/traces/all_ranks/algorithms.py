@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-CLEAR_TO_SEND = "clear_to_send"  # A few bytes, which queue behind all that their host is sending.
-
-_GLOO_SEGMENT_BYTES = 1 << 20
+_GLOO_SEGMENT_BYTES = 1 << 20  # kMaxSegmentSize, in gloo/allreduce.h
 _ROOTED = ("broadcast", "reduce")
-_MESSAGES = ("send", "recv", "send_recv", CLEAR_TO_SEND)
-_WHOLE_ON_EACH_LINK = (*_ROOTED, "send", "recv", "send_recv")
+_MESSAGES = ("send", "recv", "send_recv")
+_WHOLE_ON_EACH_LINK = (*_ROOTED, *_MESSAGES)
 # How many times each member passes on the shares of all the others.
 _ROUNDS_OF_SHARES = {
     "all_reduce": 2,
@@ -80,6 +78,11 @@ def bytes_of_the_busiest_host(transfers: Iterable[tuple[Shape, Iterable[str]]], 
     return Range.of(most)
 
 
+def gloo_segments(size: int, ranks: int) -> int:
+    """Count the segments into which gloo cuts an all-reduce. Each rank has as many, and at least two."""
+    return ranks * max(2, math.ceil(size / _GLOO_SEGMENT_BYTES / ranks))
+
+
 def round_trips(shape: Shape, *, as_tree: bool = False) -> float:
     """Count the round trips between hosts that follow one another."""
     op, size, ranks, hosts, on_gpus = shape
@@ -93,7 +96,7 @@ def round_trips(shape: Shape, *, as_tree: bool = False) -> float:
         return 0.5 if op == "all_to_all" else (hosts - 1) / 2
     # gloo sends only once it has heard that the receiver is ready, and has two segments under way at most.
     if op == "all_reduce":
-        segments_per_rank = max(2, math.ceil(size / _GLOO_SEGMENT_BYTES / ranks))
+        segments_per_rank = gloo_segments(size, ranks) // ranks
         return 2 * math.ceil(segments_per_rank * (ranks - 1) / 2)
     if op in (*_ROOTED, "barrier"):
         return math.ceil(math.log2(hosts))

@@ -25,6 +25,7 @@ class Channel:
     receiver: FileSummary
     sends: Endpoints
     receives: Endpoints
+    group: str  # Its name, if the traces give one.
 
     @property
     def size(self) -> Ints:
@@ -78,7 +79,8 @@ def match_messages(summaries: list[FileSummary]) -> tuple[list[Channel], list[Ma
         unmatched[sending], unmatched[receiving] = ~sent, ~received
         if sent.any():
             sides = sending.endpoints.chosen(sent), receiving.endpoints.chosen(received)
-            channels.append(Channel(sending.summary, receiving.summary, *sides))
+            group = min(peer.group for peer in sending.route.peers if peer.rank == receiving.summary.rank)
+            channels.append(Channel(sending.summary, receiving.summary, *sides, group))
     return channels, [_alone(side, left) for side, left in unmatched.items() if left.any()]
 
 

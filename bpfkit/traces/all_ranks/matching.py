@@ -32,6 +32,7 @@ class MatchedCollective:
     start: Ints
     end: Ints
     runs_as: str  # The operation whose traffic it makes: gloo reduce-scatters by an all-reduce.
+    group: str = ""  # Its name, if the traces give one.
 
     def on_common_clock(self) -> tuple[Ints, Ints]:
         offsets = np.array([[member.clock_offset] for member in self.members])
@@ -89,4 +90,6 @@ def _match(key: SeriesKey, parts: list[_Share], ids: Ints | None) -> MatchedColl
     known = np.maximum((size != UNKNOWN).sum(axis=0), 1)
     mean_size = np.where(size.max(axis=0) == UNKNOWN, UNKNOWN, np.maximum(size, 0).sum(axis=0) // known)
     members = [summary for summary, _ in parts]
-    return MatchedCollective(key.op, key.group_size, members, step[0], mean_size, start, end, key.runs_as)
+    return MatchedCollective(
+        key.op, key.group_size, members, step[0], mean_size, start, end, key.runs_as, key.group
+    )

@@ -1,6 +1,12 @@
-"""The program of a rank that computes on the CPU. gloo's waits leave only a hole in the main thread."""
+"""The program of a rank that computes on the CPU.
 
-from bisect import bisect_right
+bpfkit's profiler marks the waits that Python makes. Any other leaves only a hole in the main thread.
+"""
+
+import re
+from bisect import bisect_right, insort
+from collections import defaultdict
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +19,7 @@ from bpfkit.traces.one_rank.program import (
     Program,
     SyncPoint,
     SyncPointKey,
+    ThreadPool,
     Work,
     steps_to_replay,
 )
@@ -20,9 +27,24 @@ from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
 
 _CLOSED_LATE_NS = 6_000_000  # A worker may close its span this long after the main thread has gone on.
 _REAL_HOLE_NS = 300_000
+_GLOO_THREADS = 2  # For each group: the default of ProcessGroupGloo::Options.
+_CALL_MARK = re.compile(r"Collective#(\d+)(?: root (\d{1,9}))?")
 _GUESSED = (
     "the trace does not show where some collectives are waited for, so that is put before the optimizer"
 )
+
+
+class _Wait(NamedTuple):
+    start: int
+    end: int
+    is_guess: bool = False
+
+
+class _MarkedCall(NamedTuple):
+    start: int
+    end: int
+    root: int | None
+    wait: _Wait | None
 
 
 class _Part(NamedTuple):
@@ -35,6 +57,7 @@ class _Part(NamedTuple):
     resumes: int
     worker: int | None = None  # The track of the thread that runs it.
     is_from_main: bool = True
+    root: int | None = None
 
 
 class _MainThread:
@@ -58,23 +81,51 @@ class _MainThread:
         working = self._covered(busy) - self._covered(self._named(*ONLY_WAIT))
         holes = Blocks(trace.start.min(keepdims=True), trace.end.max(keepdims=True)) - working
         self._hole_starts, self._hole_ends = holes.start, holes.end
+        self._marked_calls = self._read_marks()
 
-    def wait_for(self, called: int, end: int) -> tuple[int, int, bool]:
-        """Find from when to when the thread waited for a collective, and whether that is a guess."""
+    def marked_call(self, called: int) -> _MarkedCall | None:
+        place = bisect_right(self._marked_calls, called, key=lambda call: call.start) - 1
+        return self._marked_calls[place] if place >= 0 and called <= self._marked_calls[place].end else None
+
+    def wait_for(self, called: int, end: int) -> _Wait:
+        """Find when the thread waited for a collective that was called and ended at these times."""
+        if (call := self.marked_call(called)) and call.wait:
+            return _Wait(call.wait.start, min(max(end, call.wait.start), call.wait.end))
         if self.has_ddp and self._is_in_backward(called):
             backward_end = self._end_of_backward(called)
-            return *(self._hole_at(end, backward_end, 0) or (max(end, backward_end),) * 2), False
-        after_call = min(int(np.searchsorted(self._hole_starts, called)), len(self._hole_starts) - 1)
-        start, resumed = int(self._hole_starts[after_call]), int(self._hole_ends[after_call])
-        if resumed >= end or (end - resumed < min(_CLOSED_LATE_NS, resumed - start)):
-            return start, max(start, min(end, resumed)), False
-        if hole := self._hole_at(end, called, _REAL_HOLE_NS):
-            return *hole, False
+            needed = max(end, backward_end)
+            return self._hole_at(end, backward_end, 0) or _Wait(needed, needed)
+        return (
+            self._hole_after(called, end) or self._hole_at(end, called, _REAL_HOLE_NS) or self._next_use(end)
+        )
+
+    def _read_marks(self) -> list[_MarkedCall]:
+        trace, calls = self._trace, []
+        rows = np.flatnonzero(self._named("Collective#", "Wait#"))
+        spans: dict[str, _Wait] = {}
+        for row in rows[np.argsort(trace.start[rows])]:  # Only the first wait for a result can hold it up.
+            spans.setdefault(trace.names[trace.name[row]], _Wait(int(trace.start[row]), int(trace.end[row])))
+        for name, span in spans.items():
+            if mark := _CALL_MARK.fullmatch(name):
+                root = int(mark[2]) if mark[2] else None
+                calls.append(_MarkedCall(span.start, span.end, root, spans.get(f"Wait#{mark[1]}")))
+        return calls
+
+    def _hole_after(self, called: int, end: int) -> _Wait | None:
+        """Give the hole that follows a call, if it lasts until the transfer's end. Then the call blocked."""
+        place = min(int(np.searchsorted(self._hole_starts, called)), len(self._hole_starts) - 1)
+        start, resumed = int(self._hole_starts[place]), int(self._hole_ends[place])
+        if resumed >= end or end - resumed < min(_CLOSED_LATE_NS, resumed - start):
+            return _Wait(start, max(start, min(end, resumed)))
+        return None
+
+    def _next_use(self, end: int) -> _Wait:
+        """Place a wait that cost nothing before the next operator that is known to wait, or the optimizer."""
         used, stepped = _next(self._use_starts, end), _next(self._optimizer_starts, end)
         needed = min(filter(None, (used, stepped)), default=end)
-        return needed, needed, needed != used
+        return _Wait(needed, needed, is_guess=needed != used)
 
-    def _hole_at(self, end: int, earliest: int, shortest: int) -> tuple[int, int] | None:
+    def _hole_at(self, end: int, earliest: int, shortest: int) -> _Wait | None:
         """Find the longest hole that a transfer's end may have closed."""
         recent = int(np.searchsorted(self._hole_ends, end - _CLOSED_LATE_NS))
         first = max(recent, int(np.searchsorted(self._hole_starts, earliest)))
@@ -83,7 +134,7 @@ class _MainThread:
         if not len(starts) or (ends - starts).max() < shortest:
             return None
         longest = (ends - starts).argmax()
-        return int(starts[longest]), int(ends[longest])
+        return _Wait(int(starts[longest]), int(ends[longest]))
 
     def _is_in_backward(self, time: int) -> bool:
         """Tell whether DDP's reducer is at work. It waits for all buckets only once backward is over."""
@@ -131,7 +182,7 @@ def cpu_program(trace: Trace) -> Program:
     times |= {part.called for part in parts if part.is_from_main}
     point_at = _chain(program, main, sorted(times), parts)
     program.step_ends = [point_at[step.end] for step in steps]
-    _join(program, parts, point_at)
+    _join(program, parts, point_at, _pools(trace, parts))
     return program
 
 
@@ -156,17 +207,15 @@ def _collectives(trace: Trace, main: _MainThread, program: Program) -> list[_Par
         if place < 0:
             continue  # It was called before the recording began.
         called, is_from_main = int(trace.start[calls[place]]), bool(main.rows[calls[place]])
-        # A hook's later collectives are waited for with the one that began its chain.
-        begun = (
-            called
-            if is_from_main or not parts
-            else next((part.called for part in reversed(parts) if part.is_from_main), called)
-        )
+        begun = called
+        if not is_from_main:  # A hook's later collectives are waited for with the one that began its chain.
+            begun = next((part.called for part in reversed(parts) if part.is_from_main), called)
         waits_from, resumes, is_guess = main.wait_for(begun, one.end)
         if is_guess and _GUESSED not in program.guesses:
             program.guesses.append(_GUESSED)
-        key = one.start, one.end
-        parts.append(_Part(key, called, one.start, waits_from, resumes, worker_at[one.start], is_from_main))
+        key, worker, marked = (one.start, one.end), worker_at[one.start], main.marked_call(called)
+        root = marked.root if marked else None
+        parts.append(_Part(key, called, one.start, waits_from, resumes, worker, is_from_main, root))
     return parts
 
 
@@ -185,25 +234,60 @@ def _chain(program: Program, main: _MainThread, times: list[int], parts: list[_P
     return dict(zip(times, points, strict=True))
 
 
-def _join(program: Program, parts: list[_Part], point_at: dict[int, int]) -> None:
+@dataclass
+class _Pool:
+    """A group's worker threads, which take its collectives in order."""
+
+    workers: set[int] = field(default_factory=set)  # Their tracks.
+    users: list[SyncPoint] = field(default_factory=list)
+    last_start: int = 0
+    last_ends: list[int] = field(default_factory=list)  # One for each thread that has had work, in order.
+
+    @property
+    def threads(self) -> int:
+        return max(len(self.workers), _GLOO_THREADS)
+
+    @property
+    def was_free(self) -> int:
+        """When it could take the next, in the recording."""
+        return max(self.last_start, self.last_ends[0] if len(self.last_ends) == self.threads else 0)
+
+    def add(self, start: int, sync_point: SyncPoint) -> None:
+        self.users.append(sync_point)
+        self.last_start = start
+        self.last_ends = sorted([*self.last_ends, sync_point.end])[-self.threads :]
+
+
+def _pools(trace: Trace, parts: list[_Part]) -> dict[int, _Pool]:
+    """Give each worker's track its pool. Where the trace names no groups, all share one."""
+    by_group, by_worker = defaultdict[str | None, _Pool](_Pool), {}
+    for worker in {part.worker for part in parts if part.worker is not None}:
+        by_worker[worker] = by_group[trace.origin.group_of_thread.get(str(trace.tracks[worker][1]))]
+        by_worker[worker].workers.add(worker)
+    return by_worker
+
+
+def _join(program: Program, parts: list[_Part], point_at: dict[int, int], pools: dict[int, _Pool]) -> None:
+    """Give each part its sync point, between its call and its wait."""
     ended: list[tuple[int, int]] = []  # Each earlier part's end with its point, in order.
-    worker_free: dict[int, tuple[int, int]] = {}
     for part in parts:
         end = min(part.key[1], max(part.resumes, part.start))
-        sync_point = program.sync_points[part.key] = SyncPoint(program.new_point(), program.new_point(), end)
+        awaited = part.waits_from if part.worker is None else 0
+        sync_point = SyncPoint(program.new_point(), program.new_point(), end, awaited, part.root)
+        program.sync_points[part.key] = sync_point
         if part.is_from_main:
-            causes = [(part.called, point_at[part.called])]
+            asked, cause = part.called, point_at[part.called]
         else:  # A callback of the collective that ended last.
-            causes = ended[: bisect_right(ended, (part.called, program.point_count))][-1:] or [
-                (part.called, 0)
-            ]
-        if part.worker in worker_free:
-            causes.append(worker_free[part.worker])
-        delay = max(part.start - max(time for time, _ in causes), 0)
-        for _, point in causes:
-            program.link(point, sync_point.arrives, {Work.HOST: delay})
-        program.link(sync_point.done, point_at[part.resumes])
-        ended.append((end, sync_point.done))
-        ended.sort()
+            earlier = bisect_right(ended, (part.called, program.point_count))
+            asked, cause = ended[earlier - 1] if earlier else (part.called, 0)
         if part.worker is not None:
-            worker_free[part.worker] = end, sync_point.done
+            pool = pools[part.worker]
+            asked = max(asked, pool.was_free)
+            if pool.users:
+                program.link(pool.users[-1].arrives, sync_point.arrives)
+            pool.add(part.start, sync_point)
+        program.link(cause, sync_point.arrives, {Work.HOST: max(part.start - asked, 0)})
+        program.link(sync_point.done, point_at[part.resumes])
+        insort(ended, (end, sync_point.done))
+    distinct = {id(pool): pool for pool in pools.values()}.values()
+    program.pools = [ThreadPool(pool.threads, pool.users) for pool in distinct]

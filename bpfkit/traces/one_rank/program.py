@@ -61,6 +61,15 @@ class SyncPoint(NamedTuple):
     arrives: int
     done: int
     end: int  # When it had its result in the recording. Its span may have been closed later.
+    awaited: int = 0  # From when it was waited for, if it may have been over long before `end`.
+    root: int | None = None  # A broadcast's, as a place in its group.
+
+
+class ThreadPool(NamedTuple):
+    """Each of these sync points needs a thread, from when it arrives until it is done."""
+
+    threads: int
+    users: list[SyncPoint]
 
 
 SyncPointKey = tuple[int, int]  # The start and the end of a `Collective` or an `Endpoint`.
@@ -77,6 +86,7 @@ class Program:
     point_count: int = 1
     edges: Edges = field(default_factory=Edges)
     sync_points: dict[SyncPointKey, SyncPoint] = field(default_factory=dict)
+    pools: list[ThreadPool] = field(default_factory=list)
     step_ends: list[int] = field(default_factory=list)  # A point for each step.
     is_data_parallel: bool = False  # As far as the trace alone shows.
     guesses: list[str] = field(default_factory=list)

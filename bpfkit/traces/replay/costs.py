@@ -1,20 +1,18 @@
-"""What each edge and each transfer takes under a scenario. The recording calibrates the transfers."""
+"""What each edge and each transfer takes under a scenario."""
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.host.conditions.bucket import Bucket
-from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape
+from bpfkit.traces.all_ranks.algorithms import Shape
 from bpfkit.traces.one_rank.program import Work
-from bpfkit.traces.replay.graph import Graph, Transfer
+from bpfkit.traces.replay.graph import Graph
 from bpfkit.traces.replay.nccl_choice import Algorithm
-from bpfkit.traces.replay.wire import Wire, alone_ns, head_start_ns
+from bpfkit.traces.replay.sockets import TCP_GUESSES, Exchange, Path, Tcp
+from bpfkit.traces.replay.wire import alone_ns, head_start_ns
 
 # The share of a kernel's time that follows the core clock: the least, the likeliest and the most.
 CLOCK_SHARES = {
@@ -23,8 +21,6 @@ CLOCK_SHARES = {
     Work.OTHER_KERNEL: (0.15, 0.5, 0.95),
 }
 ON_THE_HOST = [Work.HOST, Work.DATA, Work.OPERATOR]
-_LEAST_OF_THE_BYTES = 0.7  # Bursts and large packets explain no more than the rest.
-_SLOWEST_ROUND_TRIP_NS = 0.5e6  # Within a data centre, with the hosts' own handling of it.
 
 
 class Scenario(NamedTuple):
@@ -44,24 +40,42 @@ class Scenario(NamedTuple):
     ceiling_ratio: float = 1  # The most that the hosts can send in a second, over what they did.
     overhead_follows_rate: bool = False  # Whether what a limit's transfers took beyond their bytes does.
     overlaps_latency: bool = False
+    tcp: Tcp = TCP_GUESSES[0]
 
 
 class Calibration(NamedTuple):
     """How one recorded transfer differs from its bytes at the recorded limit."""
 
-    floor_ns: float  # With no limit, it took this long.
-    overhead_ns: float
-    bytes_ratio: float = 1
+    floor_ns: float  # What it took with no limit, or 0 if it was recorded under one.
+    overhead_ns: float  # The part of its time that does not depend on its bytes.
+    bytes_ratio: float = 1  # Below 1 if it passed the limit sooner than its bytes should have.
+    excesses_ns: Sequence[float] = ()  # Of an exchange: what each party took beyond its messages.
 
 
-class Cost(NamedTuple):
+class FlowCost(NamedTuple):
     """It is over `after_ns` after its bytes have left, and no sooner than `floor_ns` after it began."""
 
     wire_ns: float
     after_ns: float
     floor_ns: float
-    most_queued_ns: float = 0  # Of a clear-to-send, which has no bytes to speak of.
-    head_start_ns: float = 0
+    head_start_ns: float
+
+
+class ExchangeCost(NamedTuple):
+    path: Path
+    after_ns: list[float]  # For each party, from its last message until it is done.
+
+
+Cost = FlowCost | ExchangeCost
+
+
+class _Change(NamedTuple):
+    """How a shape of transfer differs from its recording."""
+
+    wire_ns: float  # What its bytes now need.
+    bytes_growth: float
+    hop_growth: float
+    delay_ns: float  # What the change of latency adds to its hops.
 
 
 def stretch_at(clock_ratio: float, share: float) -> float:
@@ -91,26 +105,57 @@ def edge_work(graph: Graph, recorded: Scenario, scenario: Scenario) -> NDArray[n
 def transfer_costs(
     graph: Graph, calibrations: Sequence[Calibration], recorded: Scenario, scenario: Scenario
 ) -> list[Cost]:
-    ratios = {shape: _traffic(shape, recorded, scenario) for shape in {one.shape for one in graph.transfers}}
-    costs, head_start = [], head_start_ns(scenario.bandwidth_bps)
-    for transfer, (floor_ns, overhead_ns, bytes_ratio) in zip(graph.transfers, calibrations, strict=True):
-        sent, growth, hop_growth, delay_ns = ratios[transfer.shape]
-        wire_ns = alone_ns(sent * bytes_ratio, scenario.bandwidth_bps)
-        if floor_ns:  # The overhead grows with the hops, and the rest of the recorded time with the bytes.
-            speedup = scenario.ceiling_ratio if sent else 1
-            floor_ns = (floor_ns - overhead_ns) * growth / speedup + overhead_ns * hop_growth
-        else:
-            overhead_ns *= _overhead_growth(recorded, scenario)
-        after_ns = overhead_ns * hop_growth * (1 if transfer.shape.on_gpus else scenario.host_work_ratio)
-        if transfer.shape.op == CLEAR_TO_SEND:
-            costs.append(Cost(0, 5e5 * scenario.latency_ms, 0, _queue_ns(scenario.bandwidth_bps)))
-        elif scenario.overlaps_latency:
-            costs.append(Cost(wire_ns, after_ns, max(floor_ns, delay_ns), head_start_ns=head_start))
-        else:
-            costs.append(
-                Cost(wire_ns, max(after_ns + delay_ns, 0), floor_ns + delay_ns, head_start_ns=head_start)
-            )
-    return costs
+    changes = {shape: _change(shape, recorded, scenario) for shape in {one.shape for one in graph.transfers}}
+    path = path_between_hosts(graph, scenario)
+    return [
+        _exchange_cost(path, calibration, changes[one.shape], recorded, scenario)
+        if isinstance(one.runs_as, Exchange)
+        else _flow_cost(one.shape, calibration, changes[one.shape], recorded, scenario)
+        for one, calibration in zip(graph.transfers, calibrations, strict=True)
+    ]
+
+
+def _flow_cost(
+    shape: Shape, calibration: Calibration, change: _Change, recorded: Scenario, scenario: Scenario
+) -> FlowCost:
+    floor_ns, overhead_ns, bytes_ratio, _ = calibration
+    wire_ns, head_start = change.wire_ns * bytes_ratio, head_start_ns(scenario.bandwidth_bps)
+    if floor_ns:  # The overhead grows with the hops, and the rest of the recorded time with the bytes.
+        speedup = scenario.ceiling_ratio if shape.hosts > 1 and shape.size > 0 else 1
+        floor_ns = (floor_ns - overhead_ns) * change.bytes_growth / speedup + overhead_ns * change.hop_growth
+    else:
+        overhead_ns *= _overhead_growth(recorded, scenario)
+    after_ns = overhead_ns * change.hop_growth * (1 if shape.on_gpus else scenario.host_work_ratio)
+    if scenario.overlaps_latency:
+        return FlowCost(wire_ns, after_ns, max(floor_ns, change.delay_ns), head_start)
+    return FlowCost(wire_ns, max(after_ns + change.delay_ns, 0), floor_ns + change.delay_ns, head_start)
+
+
+def _exchange_cost(
+    path: Path, calibration: Calibration, change: _Change, recorded: Scenario, scenario: Scenario
+) -> ExchangeCost:
+    """On another number of hosts the recorded members stand for all, with more bytes and longer hops."""
+    path = path._replace(bytes_ratio=change.bytes_growth, one_way_ns=path.one_way_ns * change.hop_growth)
+    if math.isfinite(recorded.bandwidth_bps):
+        growth = _overhead_growth(recorded, scenario) * change.hop_growth
+        return ExchangeCost(path, [excess * growth for excess in calibration.excesses_ns])
+    after_ns = []
+    for excess in calibration.excesses_ns:
+        # Handling the hops adds to the wire's time. The bytes go at the pace of the hosts or of the limit.
+        hops_ns = min(excess, calibration.overhead_ns)
+        unlimited_ns = (excess - hops_ns) * change.bytes_growth / scenario.ceiling_ratio
+        after_ns.append(hops_ns * change.hop_growth + max(unlimited_ns - change.wire_ns, 0))
+    return ExchangeCost(path, after_ns)
+
+
+def path_between_hosts(graph: Graph, scenario: Scenario) -> Path:
+    return Path(
+        ns_per_byte=8e9 / scenario.bandwidth_bps,
+        one_way_ns=1e6 * scenario.latency_ms / 2,
+        head_start_ns=head_start_ns(scenario.bandwidth_bps),
+        buffer_bytes=min(scenario.tcp.buffer_bytes, graph.tcp_wmem_max),
+        queued_bytes=scenario.tcp.queued_bytes,
+    )
 
 
 def _overhead_growth(recorded: Scenario, scenario: Scenario) -> float:
@@ -118,12 +163,7 @@ def _overhead_growth(recorded: Scenario, scenario: Scenario) -> float:
     return recorded.bandwidth_bps / scenario.bandwidth_bps if follows else 1
 
 
-def _queue_ns(limit_bps: float) -> float:
-    return 8e9 * Bucket(round(limit_bps)).queue_bytes / limit_bps if math.isfinite(limit_bps) else 0
-
-
-def _traffic(shape: Shape, recorded: Scenario, scenario: Scenario) -> tuple[float, float, float, float]:
-    """Give a shape's bytes, their growth, the growth of its hops, and the time that latency adds to it."""
+def _change(shape: Shape, recorded: Scenario, scenario: Scenario) -> _Change:
     now = shape._replace(
         size=round(max(shape.size, 0) * scenario.bytes_ratio),
         ranks=round(shape.ranks * scenario.hosts_ratio),
@@ -133,96 +173,5 @@ def _traffic(shape: Shape, recorded: Scenario, scenario: Scenario) -> tuple[floa
     sent_then, hops_then = recorded.algorithm.bytes_out(then), recorded.algorithm.round_trips(then)
     sent, hops = scenario.algorithm.bytes_out(now), scenario.algorithm.round_trips(now)
     delay_ns = 1e6 * (hops * scenario.latency_ms - hops_then * recorded.latency_ms)
-    return sent, sent / sent_then if sent_then else 1, hops / hops_then if hops_then else 1, delay_ns
-
-
-def calibrate(transfers: Sequence[Transfer], recorded: Scenario) -> list[Calibration]:
-    round_trips = recorded.algorithm.round_trips
-    by_shape = defaultdict(list)
-    for one in transfers:
-        if one.is_timed:
-            by_shape[one.shape].append(_length(one))
-    per_round_trip = min(
-        (min(lengths) / hops for shape, lengths in by_shape.items() if (hops := round_trips(shape))),
-        default=0,
-    )
-    per_round_trip = min(per_round_trip, _SLOWEST_ROUND_TRIP_NS + 1e6 * recorded.latency_ms)
-    calibrations = []
-    for one in transfers:
-        usual = statistics.median(by_shape.get(one.shape) or [per_round_trip])
-        length = _length(one) if one.is_timed else min(_length(one), usual)
-        calibrations.append(Calibration(length, min(length, per_round_trip * round_trips(one.shape))))
-    if math.isfinite(recorded.bandwidth_bps):
-        for index, calibration in _under_the_limit(transfers, recorded):
-            calibrations[index] = calibration or calibrations[index]._replace(floor_ns=0)
-        _take_out_queued_clear_to_sends(transfers, calibrations)
-    return calibrations
-
-
-def _take_out_queued_clear_to_sends(transfers: Sequence[Transfer], calibrations: list[Calibration]) -> None:
-    """A message's excess may be its clear-to-send's wait, which a run works out anew. Keep the least."""
-    by_shape = defaultdict(list)
-    for index, one in enumerate(transfers):
-        if one.shape.op == "send" and not one.shape.on_gpus and one.shape.hosts > 1:
-            by_shape[one.shape].append(index)
-    for alike in by_shape.values():
-        excesses = sorted(calibrations[index].overhead_ns for index in alike if transfers[index].is_timed)
-        unqueued = excesses[len(excesses) // 4] if excesses else 0
-        for index in alike:
-            calibrations[index] = calibrations[index]._replace(overhead_ns=unqueued)
-
-
-def _under_the_limit(
-    transfers: Sequence[Transfer], recorded: Scenario
-) -> Iterator[tuple[int, Calibration | None]]:
-    """Compare each busy period of the links with its bytes. Its transfers do not share quite equally."""
-    for period in _busy_periods(transfers, recorded):
-        timed = [index for index in period if transfers[index].is_timed]
-        if not timed:
-            yield from ((index, None) for index in period)
-            continue
-        began = min(transfers[index].recorded_ready for index in period)
-        modelled = max(period[index] for index in timed) - began
-        excess = max(transfers[index].recorded_over for index in timed) - began - modelled
-        ratio = max(1 + min(excess, 0) / modelled, _LEAST_OF_THE_BYTES) if modelled else 1
-        yield from ((index, Calibration(0, max(excess, 0), ratio)) for index in period)
-
-
-def share_of_the_limit(transfers: Sequence[Transfer], recorded: Scenario) -> float:
-    """Divide the time that the transfers' bytes need at the recorded limit by the time that they took."""
-    needed = took = 0.0
-    for period in _busy_periods(transfers, recorded):
-        if timed := [index for index in period if transfers[index].is_timed]:
-            began = min(transfers[index].recorded_ready for index in period)
-            needed += max(period[index] for index in timed) - began
-            took += max(transfers[index].recorded_over for index in timed) - began
-    return needed / took if took else 0
-
-
-def _busy_periods(transfers: Sequence[Transfer], recorded: Scenario) -> Iterator[dict[int, float]]:
-    """Send the transfers at their recorded times. Yield those that met on a link, each with its end."""
-    limit_bps, bytes_out = recorded.bandwidth_bps, recorded.algorithm.bytes_out
-    crossing = [index for index, one in enumerate(transfers) if bytes_out(one.shape) > 0]
-    crossing.sort(key=lambda index: transfers[index].recorded_ready)
-    wire, ends = Wire(), {}
-    for index in crossing:
-        one = transfers[index]
-        while wire.next_end() <= one.recorded_ready:
-            flow = wire.end_next()
-            ends[flow] = wire.now
-        length_ns = alone_ns(bytes_out(one.shape), limit_bps)
-        wire.begin(index, one.recorded_ready, length_ns, one.links, head_start_ns(limit_bps))
-    while len(ends) < len(crossing):
-        flow = wire.end_next()
-        ends[flow] = wire.now
-    periods: dict[tuple[str, ...], dict[int, float]] = {}
-    for index in crossing:
-        one = transfers[index]
-        if one.links in periods and max(periods[one.links].values()) <= one.recorded_ready:
-            yield periods.pop(one.links)
-        periods.setdefault(one.links, {})[index] = ends[index]
-    yield from periods.values()
-
-
-def _length(transfer: Transfer) -> float:
-    return transfer.recorded_over - transfer.recorded_ready
+    growths = sent / sent_then if sent_then else 1, hops / hops_then if hops_then else 1
+    return _Change(alone_ns(sent, scenario.bandwidth_bps), *growths, delay_ns)

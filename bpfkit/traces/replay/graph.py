@@ -1,27 +1,43 @@
 """Joins the ranks' programs into one graph, at the transfers that they share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.traces.all_ranks.algorithms import CLEAR_TO_SEND, Shape, bytes_out_of_a_host
-from bpfkit.traces.all_ranks.channels import Channel
+from bpfkit.traces.all_ranks.algorithms import Shape, bytes_out_of_a_host, gloo_segments
+from bpfkit.traces.all_ranks.channels import BRIEFLY, Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.one_rank.file_summary import FileSummary
-from bpfkit.traces.one_rank.program import Edges, NotReplayable, Program, SyncPoint, SyncPointKey, Work
+from bpfkit.traces.one_rank.program import (
+    Edges,
+    NotReplayable,
+    Program,
+    SyncPoint,
+    SyncPointKey,
+    ThreadPool,
+    Work,
+)
+from bpfkit.traces.replay.gloo import ALGORITHMS, script_of
+from bpfkit.traces.replay.sockets import Exchange, Party
 from bpfkit.traces.replay.wire import alone_ns
 
-_SOCKET_HOLDS_BYTES = 1 << 20  # gloo's sender goes on once the kernel has taken its message.
+_DEFAULT_GROUP = "0"  # torch's name for the group of all ranks.
+_TCP_WMEM_MAX = 4 << 20  # Linux's default: the last value of net.ipv4.tcp_wmem.
+_MOST_MESSAGES = 20_000  # It bounds a simulation's time. Collectives that would exceed it become flows.
 
 
-class Transfer(NamedTuple):
-    """It begins at the point `ready`, when its last member has arrived, and leads to the point `over`."""
+class Flow(NamedTuple):
+    """A transfer as a whole. It begins at the point `ready`, with its last member, and leads to `over`."""
 
     ready: int
     over: int
+
+
+class Transfer(NamedTuple):
+    runs_as: Flow | Exchange
     shape: Shape
     links: tuple[str, ...]  # The hosts that it leaves.
     recorded_ready: float
@@ -37,9 +53,7 @@ class Graph:
     point_count: int = 1
     sources: list[int] = field(default_factory=list)
     targets: list[int] = field(default_factory=list)
-    work: NDArray[np.float64] = field(
-        default_factory=lambda: np.empty((0, len(Work)))
-    )  # A row for each edge.
+    work: NDArray[np.float64] = field(default_factory=lambda: Edges().work)  # A row for each edge.
     owners: list[int] = field(default_factory=list)  # Each edge's place in `ranks`, or -1.
     transfers: list[Transfer] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
@@ -47,6 +61,45 @@ class Graph:
     step_count: int = 0
     began: float = 0  # When the last rank began its first step.
     recorded_steps_ns: list[float] = field(default_factory=list)  # Between the last ranks' ends.
+    first_starts: list[int] = field(default_factory=list)  # Each rank's point at the start of its first step.
+    pools: list[ThreadPool] = field(default_factory=list)
+    tcp_wmem_max: int = _TCP_WMEM_MAX
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        return [one.runs_as for one in self.transfers if isinstance(one.runs_as, Exchange)]
+
+    def twice(self) -> "Graph":
+        """Give a graph in which each rank goes through its steps again. The second lap's edges come last."""
+        shift = self.point_count
+        starts = dict(zip(self.first_starts, self.last_ends, strict=True))
+        sources = [
+            source + shift if source else starts[target]
+            for source, target in zip(self.sources, self.targets, strict=True)
+        ]
+        transfers = [one._replace(runs_as=_shifted(one.runs_as, shift)) for one in self.transfers]
+        return replace(
+            self,
+            point_count=2 * shift,
+            sources=self.sources + sources,
+            targets=self.targets + [target + shift for target in self.targets],
+            transfers=self.transfers + transfers,
+            last_ends=[point + shift for point in self.last_ends],
+            pools=[pool._replace(users=pool.users + _moved(pool.users, shift)) for pool in self.pools],
+        )
+
+
+_Placed = TypeVar("_Placed", SyncPoint, Party)
+
+
+def _moved(placed: Iterable[_Placed], shift: int) -> list[_Placed]:
+    return [one._replace(arrives=one.arrives + shift, done=one.done + shift) for one in placed]
+
+
+def _shifted(runs_as: Flow | Exchange, shift: int) -> Flow | Exchange:
+    if isinstance(runs_as, Flow):
+        return Flow(runs_as.ready + shift, runs_as.over + shift)
+    return runs_as._replace(parties=tuple(_moved(runs_as.parties, shift)))
 
 
 class _Member(NamedTuple):
@@ -80,9 +133,8 @@ class _Builder:
         self._limit_bps = limit_bps
         self._edges = Edges()
         self._open: dict[tuple[FileSummary, SyncPointKey], _Member] = {}
-        self._carriers: set[tuple[FileSummary, SyncPointKey]] = (
-            set()
-        )  # One kernel may carry several messages.
+        # One kernel may carry several messages.
+        self._carriers: set[tuple[FileSummary, SyncPointKey]] = set()
         programs = {summary: _program_of(summary) for summary in summaries}
         if len({len(program.steps) for program in programs.values()}) > 1:
             raise NotReplayable("the ranks' traces hold different steps; profile all ranks in one run")
@@ -102,6 +154,8 @@ class _Builder:
         graph.recorded_steps_ns = np.diff(latest).astype(float).tolist()
         for owner, (summary, program) in enumerate(programs.items()):
             self._add_program(owner, summary, program)
+        graph.tcp_wmem_max = min(summary.origin.tcp_wmem_max or _TCP_WMEM_MAX for summary in summaries)
+        self._most_collectives = max(sum(len(pool.users) for pool in one.pools) for one in programs.values())
 
     def add_collectives(self, match: MatchedCollective) -> None:
         ranks = max(match.group_size, len(match.members))
@@ -115,9 +169,46 @@ class _Builder:
             keys = zip(match.start[:, column].tolist(), match.end[:, column].tolist(), strict=True)
             if members := list(self._take(zip(match.members, keys, strict=True))):
                 shape = Shape(match.runs_as, size, ranks if match.group_size > 0 else -1, hosts, on_gpus)
-                self._add_collective(members, shape, tuple(sorted(places)))
+                if in_order := self._in_gloos_order(members, shape):
+                    self._add_exchange(in_order, shape, tuple(sorted(places)), match.group)
+                else:
+                    self._add_flow(members, shape, tuple(sorted(places)))
 
-    def _add_collective(self, members: list[_Member], shape: Shape, links: tuple[str, ...]) -> None:
+    def _in_gloos_order(self, members: list[_Member], shape: Shape) -> list[_Member] | None:
+        """Give a collective's members by their places in gloo's algorithm, if its messages can be played."""
+        if shape.on_gpus or shape.op not in ALGORITHMS or not 1 < len(members) == shape.ranks:
+            return None
+        if shape.size < 0 and shape.op != "barrier":
+            return None
+        most_messages = 2 * (shape.ranks - 1) * gloo_segments(shape.size, shape.ranks)  # An all-reduce's.
+        if most_messages * self._most_collectives > _MOST_MESSAGES:
+            return None
+        members = sorted(members, key=lambda member: member.summary.rank)
+        if shape.op != "broadcast":
+            return members
+        root, *others = {member.sync_point.root for member in members}
+        return None if root is None or others else members[root:] + members[:root]
+
+    def _add_exchange(self, members: list[_Member], shape: Shape, links: tuple[str, ...], group: str) -> None:
+        began = max(member.start for member in members)
+        parties = tuple(
+            Party(
+                own.arrives,
+                own.done,
+                summary.rank,
+                self._host_of(summary),
+                script_of(shape.op, place, shape.ranks, max(shape.size, 0)),
+                start,
+                own.end,
+                is_timed=own.end - own.awaited >= BRIEFLY * (own.awaited - began) or not own.awaited,
+            )
+            for place, (summary, own, start) in enumerate(members)
+        )
+        last = max(parties[1:], key=lambda party: party.recorded_end)
+        exchange, ended = Exchange(group or _DEFAULT_GROUP, parties), max(last.recorded_end, began)
+        self._graph.transfers.append(Transfer(exchange, shape, links, began, ended, last.is_timed, True))
+
+    def _add_flow(self, members: list[_Member], shape: Shape, links: tuple[str, ...]) -> None:
         began = max(member.start for member in members)
         staying = [member for member in members if member.sync_point.end >= began] or members
         ends = [member.sync_point.end for member in staying]
@@ -135,7 +226,7 @@ class _Builder:
                 )
         is_matched = len(members) > 1 or shape.ranks == 1
         self._graph.transfers.append(
-            Transfer(ready, over, shape, links, began, max(ended, began), True, is_matched)
+            Transfer(Flow(ready, over), shape, links, began, max(ended, began), True, is_matched)
         )
 
     def add_messages(self, channel: Channel) -> None:
@@ -150,26 +241,17 @@ class _Builder:
                 continue
             sender, receiver = self._open[channel.sender, sent], self._open[channel.receiver, received]
             self._carriers |= {(channel.sender, sent), (channel.receiver, received)}
-            ready, over = self._new_point(), self._new_point()
-            self._link(sender.sync_point.arrives, ready)
-            is_told = not on_gpus and source != target
-            self._link(
-                self._clear_to_send(receiver, target) if is_told else receiver.sync_point.arrives, ready
-            )
-            self._link(over, receiver.sync_point.done)
-            self._link(ready if not on_gpus and size <= _SOCKET_HOLDS_BYTES else over, sender.sync_point.done)
-            began = max(sender.start, receiver.start)
             shape = Shape("send", size, 2, len({source, target}), on_gpus)
+            if not on_gpus:
+                self._add_exchange([sender, receiver], shape, (source,), channel.group)
+                continue
+            flow = Flow(self._new_point(), self._new_point())
+            for side in (sender, receiver):
+                self._link(side.sync_point.arrives, flow.ready)
+                self._link(flow.over, side.sync_point.done)
+            began = max(sender.start, receiver.start)
             ended = max(receiver.sync_point.end, began)
-            self._graph.transfers.append(Transfer(ready, over, shape, (source,), began, ended, timed, True))
-
-    def _clear_to_send(self, receiver: _Member, host: str) -> int:
-        """Add the word that the receiver is ready, which gloo's sender waits for. Return its arrival."""
-        ready, over = self._new_point(), self._new_point()
-        self._link(receiver.sync_point.arrives, ready)
-        shape, at = Shape(CLEAR_TO_SEND, 0, 2, 2, on_gpus=False), receiver.start
-        self._graph.transfers.append(Transfer(ready, over, shape, (host,), at, at, False, True))
-        return over
+            self._graph.transfers.append(Transfer(flow, shape, (source,), began, ended, timed, True))
 
     def finish(self) -> Graph:
         graph = self._graph
@@ -192,10 +274,11 @@ class _Builder:
         own = program.edges
         self._edges.add_all(base + np.array(own.sources), base + np.array(own.targets), own.work)
         graph.owners += [owner] * len(own.sources)
-        for key, (arrives, done, end) in program.sync_points.items():
-            self._open[summary, key] = _Member(
-                summary, SyncPoint(base + arrives, base + done, end - zero), key[0] - zero
-            )
+        for key, moved in zip(program.sync_points, _moved(program.sync_points.values(), base), strict=True):
+            on_our_clock = moved._replace(end=moved.end - zero, awaited=max(moved.awaited - zero, 0))
+            self._open[summary, key] = _Member(summary, on_our_clock, key[0] - zero)
+        graph.pools += [pool._replace(users=_moved(pool.users, base)) for pool in program.pools]
+        graph.first_starts.append(base)
         graph.last_ends.append(base + program.step_ends[-1])
 
     def _take(self, wanted: Iterable[tuple[FileSummary, SyncPointKey]]) -> Iterator[_Member]:

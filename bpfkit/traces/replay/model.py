@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bpfkit.records.run import Run
 from bpfkit.traces.all_ranks.algorithms import Range, bytes_of_the_busiest_host
 from bpfkit.traces.all_ranks.channels import Channel
@@ -13,10 +16,11 @@ from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.traces.one_rank.file_summary import FileSummary
 from bpfkit.traces.one_rank.program import NotReplayable, Program
-from bpfkit.traces.replay.costs import Scenario, calibrate, edge_work, share_of_the_limit, transfer_costs
+from bpfkit.traces.replay.calibration import calibrate, recorded_tcp, share_of_the_limit
+from bpfkit.traces.replay.costs import Cost, Scenario, edge_work, transfer_costs
 from bpfkit.traces.replay.graph import build_graph
 from bpfkit.traces.replay.nccl_choice import Algorithm, distinct_algorithms, narrow_down
-from bpfkit.traces.replay.simulation import Simulator, Timing
+from bpfkit.traces.replay.simulation import Simulator
 from bpfkit.traces.replay.wire import PAYLOAD_SHARE
 
 # Published replays are within 3 to 5% of their recordings: Lumos (MLSys 2025) and dPRO (MLSys 2022).
@@ -47,14 +51,13 @@ class Model:
         self.graph = build_graph(
             self.summaries, matches, channels, self.rank_hosts, self.recorded.bandwidth_bps
         )
+        self.recorded = self.recorded._replace(tcp=recorded_tcp(self.graph, self.recorded))
         self.algorithms = self._possible_algorithms(step_logs or {})  # The likeliest is first.
         self.recorded = self.recorded_with(self.algorithms[0])
-        self._calibrations = {
-            one: calibrate(self.graph.transfers, self.recorded_with(one)) for one in self.algorithms
-        }
+        self._calibrations = {one: calibrate(self.graph, self.recorded_with(one)) for one in self.algorithms}
         self._simulator = Simulator(self.graph)
         self._steps: dict[Scenario, float] = {}
-        self._replay = self._timing(self.recorded)
+        self._replay = self._simulator.run(*self._lengths(self.recorded))
         self.recorded_ms = statistics.fmean(self.graph.recorded_steps_ns) / 1e6
         self.replay_ms = self._simulator.step_ms(self._replay)
         self.error_pct = 100 * (self.replay_ms / self.recorded_ms - 1)
@@ -109,7 +112,7 @@ class Model:
 
     def step_ms(self, scenario: Scenario) -> float:
         if scenario not in self._steps:
-            self._steps[scenario] = self._simulator.step_ms(self._timing(scenario))
+            self._steps[scenario] = self._simulator.steady_step_ms(*self._lengths(scenario))
         return self._steps[scenario]
 
     def critical_path(self) -> dict[str, float]:
@@ -130,10 +133,10 @@ class Model:
         share = min((self.replay_ms - measured_ms) / most_saved, 1) if most_saved > 0 else 0
         return self.recorded._replace(host_work_ratio=1 - share * (1 - LEAST_HOST_WORK))
 
-    def _timing(self, scenario: Scenario) -> Timing:
+    def _lengths(self, scenario: Scenario) -> tuple[NDArray[np.float64], list[Cost]]:
         recorded = self.recorded_with(scenario.recorded_algorithm)
         costs = transfer_costs(self.graph, self._calibrations[recorded.algorithm], recorded, scenario)
-        return self._simulator.run(edge_work(self.graph, recorded, scenario), costs)
+        return edge_work(self.graph, recorded, scenario), costs
 
     def _possible_algorithms(self, step_logs: Mapping[int, Sequence[LoggedStep]]) -> list[Algorithm]:
         """Over TCP, the bytes that the hosts sent tell which one ran. Under a limit, so do the times."""

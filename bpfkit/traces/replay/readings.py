@@ -10,6 +10,7 @@ import numpy as np
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.nccl_choice import Algorithm
+from bpfkit.traces.replay.sockets import TCP_GUESSES, Tcp
 
 # The grids on which a further run settles a figure. They set only the resolution.
 _CLOCK_GUESSES = np.linspace(0, 2, 9).tolist()
@@ -25,6 +26,7 @@ class Reading(NamedTuple):
     algorithm_on_other_hosts: Algorithm
     overlaps_latency: bool
     overhead_follows_rate: bool
+    tcp: Tcp
     ceiling_bps: float  # The most that the hosts can send, which a limit hides.
 
     def applied_to(self, scenario: Scenario, recorded: Scenario) -> Scenario:
@@ -39,6 +41,7 @@ class Reading(NamedTuple):
             algorithm=self.algorithm_on_other_hosts if has_other_hosts else self.recorded_algorithm,
             overlaps_latency=self.overlaps_latency and scenario.latency_ms > recorded.latency_ms,
             overhead_follows_rate=self.overhead_follows_rate,
+            tcp=self.tcp if scenario.bandwidth_bps != recorded.bandwidth_bps else recorded.tcp,
         )
 
 
@@ -55,6 +58,7 @@ def open_readings(model: Model, measured: Sequence[Scenario]) -> list[Reading]:
         list(Algorithm) if on_gpus else [Algorithm.USUAL],
         [False, True],
         [False, True] if math.isfinite(limit_bps) else [False],
+        dict.fromkeys([model.recorded.tcp, *TCP_GUESSES]) if model.graph.exchanges else [model.recorded.tcp],
         dict.fromkeys([math.inf, *(times * limit_bps for times in ceilings)]),
     )
     return list(itertools.starmap(Reading, answers))

@@ -1,65 +1,105 @@
-"""The hosts' outgoing links. Transfers that use one at the same time get equal shares of it."""
+"""The hosts' outgoing links, and the clock of a simulation. Connections that use a link get equal shares."""
 
+import heapq
+import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 
 from bpfkit.host.conditions.bucket import Bucket
 
-PAYLOAD_SHARE = 1448 / 1514  # tc counts the headers of each packet.
+# At an MTU of 1500, with TCP's timestamps. tc counts the headers of Ethernet, IP and TCP.
+SEGMENT_BYTES, HEADER_BYTES = 1448, 66
+PAYLOAD_SHARE = SEGMENT_BYTES / (SEGMENT_BYTES + HEADER_BYTES)
+
+Event = Callable[[], object]
+
+
+@dataclass
+class _Connection:
+    """Its bytes are counted as the time that they would need with the links to themselves."""
+
+    links: Sequence[Hashable]
+    sent_ns: float = 0
+    given_ns: float = 0
+    marks: list[tuple[float, int, Event]] = field(default_factory=list)  # A heap of what follows which byte.
 
 
 class Wire:
-    """Times are nanoseconds, and must be given in order."""
+    """Times are nanoseconds. Events of one instant happen in the order in which they were asked for."""
 
     def __init__(self) -> None:
         self.now = 0.0
-        self._left: dict[int, float] = {}  # For each flow, the time that it would need alone.
-        self._links: dict[int, Sequence[Hashable]] = {}
+        self._order = itertools.count()
+        self._timers: list[tuple[float, int, Event]] = []
+        self._busy: dict[Hashable, _Connection] = {}
         self._users = Counter[Hashable]()
         self._idle_since: dict[Hashable, float] = {}
 
-    def begin(
-        self, flow: int, at: float, alone_ns: float, links: Sequence[Hashable], head_start_ns: float
-    ) -> None:
-        """Start a flow. It gains the time for which its links were idle, up to `head_start_ns`."""
-        self._advance(at)
-        saved_up = min(
-            0 if self._users[link] else min(self.now - self._idle_since.get(link, -math.inf), head_start_ns)
-            for link in links
-        )
-        self._left[flow] = max(alone_ns - saved_up, 0)
-        self._links[flow] = links
-        self._users.update(links)
+    def at(self, time: float, event: Event) -> None:
+        heapq.heappush(self._timers, (time, next(self._order), event))
 
-    def backlog_ns(self, at: float, link: Hashable) -> float:
-        """Tell how long a link needs for what it has been given."""
-        self._advance(at)
-        return sum(left for flow, left in self._left.items() if link in self._links[flow])
+    def after(self, delay_ns: float, event: Event) -> None:
+        self.at(self.now + delay_ns, event)
 
-    def next_end(self) -> float:
-        return min(
-            (self.now + left * self._sharers(flow) for flow, left in self._left.items()), default=math.inf
-        )
+    def send(self, alone_ns: float, links: Sequence[Hashable], then: Event, name: Hashable = None) -> None:
+        """Have an event follow once a connection has sent this much more. With no name, it is a new one."""
+        if alone_ns <= 0:
+            self.after(0, then)
+            return
+        name = name or object()
+        if name not in self._busy:
+            self._busy[name] = _Connection(links)
+            self._users.update(links)
+        connection = self._busy[name]
+        connection.given_ns = max(connection.given_ns, connection.sent_ns + alone_ns)
+        heapq.heappush(connection.marks, (connection.sent_ns + alone_ns, next(self._order), then))
 
-    def end_next(self) -> int:
-        """Go on to the next end, and tell which flow that is."""
-        self._advance(self.next_end())
-        flow = min(self._left, key=self._left.__getitem__)  # It has nothing left.
-        del self._left[flow]
-        for link in self._links.pop(flow):
-            self._users[link] -= 1
-            self._idle_since[link] = self.now
-        return flow
+    def saved_up_ns(self, links: Sequence[Hashable], head_start_ns: float) -> float:
+        """Tell what a message gains from the time for which its links were idle."""
+        if any(self._users[link] for link in links):
+            return 0
+        return min(head_start_ns, *(self.now - self._idle_since.get(link, -math.inf) for link in links))
 
-    def _advance(self, to: float) -> None:
-        passed = max(to - self.now, 0)
-        for flow, left in self._left.items():
-            self._left[flow] = max(left - passed / self._sharers(flow), 0)
-        self.now += passed
+    def backlog_ns(self, name: Hashable) -> float:
+        """Tell how long a connection alone would need for what it has been given."""
+        connection = self._busy.get(name)
+        return connection.given_ns - connection.sent_ns if connection else 0
 
-    def _sharers(self, flow: int) -> int:
-        return max(self._users[link] for link in self._links[flow])
+    def queued_ns(self, link: Hashable, most_ns: float) -> float:
+        """Tell how long a link's queue is, if each connection has this much in it at most."""
+        users = (one for one in self._busy.values() if link in one.links)
+        return sum(min(one.given_ns - one.sent_ns, most_ns) for one in users)
+
+    def run(self) -> None:
+        """Go from event to event until none is left."""
+        while self._timers or self._busy:
+            if self._timers and self._timers[0][0] <= self.now:
+                heapq.heappop(self._timers)[2]()
+            else:
+                self._advance()
+
+    def _advance(self) -> None:
+        """Go on to the next timer or mark."""
+        sharers = {name: max(self._users[link] for link in one.links) for name, one in self._busy.items()}
+        due = {
+            name: self.now + (one.marks[0][0] - one.sent_ns) * sharers[name]
+            for name, one in self._busy.items()
+        }
+        next_timer = self._timers[0][0] if self._timers else math.inf
+        then, self.now = self.now, min([next_timer, *due.values()])
+        for name, connection in list(self._busy.items()):
+            if due[name] <= self.now:
+                connection.sent_ns = connection.marks[0][0]
+            else:
+                connection.sent_ns += (self.now - then) / sharers[name]
+            while connection.marks and connection.marks[0][0] <= connection.sent_ns:
+                self.after(0, heapq.heappop(connection.marks)[2])
+            if not connection.marks:
+                del self._busy[name]
+                self._users.subtract(connection.links)
+                self._idle_since |= dict.fromkeys(connection.links, self.now)
 
 
 def head_start_ns(limit_bps: float) -> float:
