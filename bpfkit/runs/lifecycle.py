@@ -189,7 +189,7 @@ def _analyse(run: Run, listener: Listener) -> "Analysis | None":
 
     try:
         with listener.progress(Task("reading the traces")):
-            return measure(run.path, with_replay=False, afresh=True)
+            return measure(run.path, afresh=True)
     except BpfkitError as error:
         listener.note(str(error))
         return None

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -41,7 +42,7 @@ from bpfkit.traces.all_ranks.rows import (
     StepRow,
 )
 from bpfkit.traces.all_ranks.stages import stall_rows
-from bpfkit.traces.all_ranks.stragglers import find_arrivals
+from bpfkit.traces.all_ranks.stragglers import find_stragglers
 from bpfkit.traces.all_ranks.waiting import find_stalls
 from bpfkit.traces.files.sources import Sources, open_sources
 from bpfkit.traces.files.step_logs import LoggedStep
@@ -53,6 +54,8 @@ from bpfkit.traces.one_rank.timeline import StepTimeline
 from bpfkit.traces.readers import READERS
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.spans import UNKNOWN
+
+NO_SUMS = "sums over the recording would lack the kernels that the profiler lost"
 
 
 @dataclass(frozen=True)
@@ -89,27 +92,38 @@ class Analysis:
     notes: list[str]
     lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
     trust: CheckResult | None  # None if there is no trace.
+    doubt: str | None  # Why the traces cannot be trusted. At most a part of the breakdown is then given.
+    has_sums: bool  # Totals and tables that add up over the recording would lack what the profiler lost.
     replay: Model | str  # One that matches the recording, or the reason that there is none.
-
-    @property
-    def doubt(self) -> str | None:
-        """Why the traces cannot be trusted."""
-        return trust.doubt_of(self.trust)
 
     @property
     def withheld(self) -> dict[str, str]:
         """The reason for each of the run's figures that is withheld."""
         stored = self.run.withheld if self.run else {}
         others = {key: why for key, why in stored.items() if not (self.trust and key in BREAKDOWN)}
-        return others | (dict.fromkeys(BREAKDOWN, self.doubt) if self.doubt else {})
+        if not (self.doubt and self.trust):
+            return others
+        # Even if the record's figures are all confirmed, a doubt takes those that only a report has.
+        return others | dict.fromkeys(self.trust.get("withholds", ("bus_bps", "critical_path")), self.doubt)
 
     @property
+    def model_to_predict_from(self) -> Model | str:
+        """The replay, or the reason that nothing can be predicted."""
+        if isinstance(self.replay, str):
+            return self.replay
+        return trust.doubt_of_predictions(self.replay.summaries) or self.replay
+
+    @cached_property
     def critical_path(self) -> CriticalPath | None:
         model = self.replay
         if isinstance(model, str):
             return None
         kinds = {kind: round(ms, 3) for kind, ms in model.critical_path().items()}
         return CriticalPath(round(model.replay_ms, 3), round(model.error_pct, 2) + 0.0, kinds)  # never -0.0
+
+    @property
+    def critical_path_by_rank(self) -> dict[int, dict[str, float]]:
+        return {} if isinstance(self.replay, str) else self.replay.critical_path_by_rank()
 
     @property
     def mean(self) -> Breakdown:
@@ -119,11 +133,6 @@ class Analysis:
     @property
     def stragglers(self) -> list[int]:
         return [row.rank for row in self.arrivals if row.straggler]
-
-    @property
-    def late_ranks(self) -> list[int]:
-        """The ranks that hold others up, at collectives or at messages."""
-        return sorted({*self.stragglers, *(row.rank for row in self.stalls if row.slow)})
 
     @property
     def limit_bps(self) -> float | None:
@@ -162,14 +171,13 @@ def measure(
     comm: str | Iterable[str] = (),
     timeline_step: int | None = None,
     workers: int | None = None,
-    with_replay: bool = True,
     afresh: bool = False,
 ) -> Analysis:
     """Work out every figure. Raise InputError if there is neither a trace nor a run under `path`.
 
     `afresh` judges the traces again, even if the run's record has judged them.
     """
-    options = SummaryOptions(compile_patterns(comm), timeline_step, with_program=with_replay)
+    options = SummaryOptions(compile_patterns(comm), timeline_step, with_program=True)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
     if not (recording.summaries or sources.run or any(sources.step_logs.values())):
@@ -177,32 +185,45 @@ def measure(
     notes = _keep_one_profiler(recording)
     transfers = transfers_of(recording.matches, recording.channels, sources.run)
     checked = _trust(recording, transfers, sources, afresh=afresh or bool(options.comm))
-    doubt = trust.doubt_of(checked)
+    whole = recording.whole_steps
+    doubt = trust.doubt_of(checked) or whole.doubt
+    confirmed = whole.confirmed if doubt == whole.doubt else frozenset()
+    withheld = dict.fromkeys(rank_rows.TOTALS, NO_SUMS) if whole.lost else {}
+    if doubt:
+        figures = (*rank_rows.PER_STEP, *rank_rows.TOTALS)
+        withheld = {name: doubt for name in figures if name not in confirmed}
+    elif whole.lost:
+        notes.append(f"totals and the tables of kernels, operators and collectives are withheld: {NO_SUMS}")
     limit_bps = sources.run.conditions.limit_bps if sources.run else None
-    # Nothing is worked out from traces in doubt. The timeline only shows what they hold.
+    # Nothing else is worked out from traces in doubt. The timeline only shows what they hold.
     sound = Recording([], [], [], []) if doubt else recording
     summaries, matches, channels = sound.summaries, sound.matches, sound.channels
     transfers = [] if doubt else transfers
+    stalls = find_stalls(summaries, matches, channels)
+    arrivals = find_stragglers(summaries, matches, channels, stalls)
+    summed = [] if whole.lost else summaries
     return Analysis(
         path=sources.path,
         profiler=recording.summaries[0].reader.name if recording.summaries else None,
         run=sources.run,
-        ranks=_ranks(recording.summaries, sources, doubt),
-        steps=[row for summary in summaries for row in rank_rows.step_rows(summary)],
-        kernels=_hotspots(summary.kernels for summary in summaries),
-        operators=_hotspots(summary.operators for summary in summaries),
-        collectives=collective_rows(transfers, limit_bps),
+        ranks=_ranks(recording.summaries, sources, withheld),
+        steps=[row for summary in recording.summaries if confirmed for row in rank_rows.step_rows(summary)],
+        kernels=_hotspots(summary.kernels for summary in summed),
+        operators=_hotspots(summary.operators for summary in summed),
+        collectives=[] if whole.lost else collective_rows(transfers, limit_bps),
         bus_bps=overall_bus_bps(transfers),
         link_bps=busiest_link_bps(transfers, limit_bps),
         bytes_per_step=_bytes_per_step(summaries, transfers),
-        arrivals=find_arrivals(summaries, matches),
-        stalls=stall_rows(find_stalls(summaries, matches, channels), channels),
+        arrivals=arrivals,
+        stalls=stall_rows(stalls, channels, {row.rank for row in arrivals if row.straggler}),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
         timeline=_timeline(recording.summaries, timeline_step),
         notes=[*recording.notes, *notes, *coverage_notes(recording.summaries)],
         lacks_communication=_lacks_communication(summaries),
         trust=checked,
-        replay=doubt or (_faithful_replay(recording, sources) if with_replay else "no replay was asked for"),
+        doubt=doubt,
+        has_sums=not (doubt or whole.lost),
+        replay=doubt or _faithful_replay(recording, sources),
     )
 
 
@@ -217,7 +238,10 @@ def read_model(
         raise nothing_to_read(sources, recording)
     _keep_one_profiler(recording)
     transfers = transfers_of(recording.matches, recording.channels, sources.run)
-    if doubt := trust.doubt_of(_trust(recording, transfers, sources, afresh=bool(options.comm))):
+    checked = _trust(recording, transfers, sources, afresh=bool(options.comm))
+    if doubt := trust.doubt_of(checked) or recording.whole_steps.doubt:
+        raise NotReplayable(doubt)
+    if doubt := trust.doubt_of_predictions(recording.summaries):
         raise NotReplayable(doubt)
     return _model_of(recording, sources)
 
@@ -229,9 +253,10 @@ def _trust(
     if not recording.summaries:
         return None
     stored = [one for one in sources.run.checks if one["name"] == trust.NAME] if sources.run else []
-    if stored and not afresh:
+    whole = recording.whole_steps
+    if stored and not (afresh or whole.doubt):
         return stored[0]
-    return trust.check(recording.summaries, _bytes_per_step(recording.summaries, transfers), sources)
+    return trust.check(recording.summaries, whole, _bytes_per_step(recording.summaries, transfers), sources)
 
 
 def _bytes_per_step(summaries: list[FileSummary], transfers: list[Transfers]) -> Range | None:
@@ -286,7 +311,7 @@ def _keep_one_profiler(recording: Recording) -> list[str]:
     ]
 
 
-def _ranks(summaries: list[FileSummary], sources: Sources, doubt: str | None) -> list[RankRow]:
+def _ranks(summaries: list[FileSummary], sources: Sources, withheld: dict[str, str]) -> list[RankRow]:
     run = sources.run
     measured_ms = run.step_time_by_rank_ms if run else {}
     rows = {
@@ -295,7 +320,7 @@ def _ranks(summaries: list[FileSummary], sources: Sources, doubt: str | None) ->
         if log
     }
     for rank, files in groupby(summaries, key=lambda summary: summary.rank):
-        rows[rank] = rank_rows.traced_rank(list(files), measured_ms.get(rank), doubt)
+        rows[rank] = rank_rows.traced_rank(list(files), measured_ms.get(rank), withheld)
     return [rows[rank] for rank in sorted(rows)]
 
 
@@ -335,6 +360,6 @@ def _timeline(summaries: list[FileSummary], wanted: int | None) -> list[Timeline
 
 
 def no_such_steps(wanted: Iterable[int], summaries: list[FileSummary]) -> InputError:
-    recorded = {step.number for summary in summaries for step in summary.steps} - {UNKNOWN}
+    recorded = {number for summary in summaries for number in summary.census.number.tolist()} - {UNKNOWN}
     found = f"have steps {min(recorded)} to {max(recorded)}" if recorded else "mark no steps"
     return InputError(f"there is no step {min(wanted)}: the traces {found}")

@@ -53,7 +53,7 @@ def merge(
     if not output.parent.is_dir() or output.is_dir():
         raise InputError(f"{output}: name a file in a folder that exists")
     with open_sources(path) as sources:
-        recording = read_recording(sources, SummaryOptions(), workers, keep_helpers=True)
+        recording = read_recording(sources, SummaryOptions(), workers, keep_all=True)
         if not recording.summaries:
             raise nothing_to_read(sources, recording)
         inputs = [sources.path, *(summary.source.path for summary in recording.summaries)]

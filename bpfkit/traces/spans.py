@@ -163,10 +163,20 @@ class Numbering(dict[K, int]):
         return number
 
 
-def step_numbers(steps: list[StepSpan], times: Ints) -> Ints:
-    """Find the step that each time falls in, or UNKNOWN. `steps` are in order of start."""
+def step_places(steps: list[StepSpan], times: Ints) -> Ints:
+    """Find the place of the step that each time falls in, or UNKNOWN. `steps` are in order of start."""
     if not steps:
         return np.full(len(times), UNKNOWN)
-    numbers, starts, ends = np.array(steps).T
-    index = np.searchsorted(starts, times, side="right") - 1
-    return np.where((index >= 0) & (times < ends[index]), numbers[index], UNKNOWN)
+    _, starts, ends = np.array(steps).T
+    places = np.searchsorted(starts, times, side="right") - 1
+    return np.where(times < ends[places], places, UNKNOWN)
+
+
+def step_numbers(steps: list[StepSpan], times: Ints) -> Ints:
+    """Find the number of the step that each time falls in, or UNKNOWN."""
+    return np.array([*(step.number for step in steps), UNKNOWN])[step_places(steps, times)]
+
+
+def sum_by_step(steps: list[StepSpan], times: Ints, amounts: Ints | None = None) -> Ints:
+    """Add up, for each step, the amounts at the times that fall in it. Without amounts, count the times."""
+    return np.bincount(step_places(steps, times) + 1, amounts, len(steps) + 1)[1:].astype(np.int64)

@@ -10,29 +10,38 @@ from bpfkit.host.jobs.periods import CHATTER_BYTES
 from bpfkit.protocol.results import CheckResult
 from bpfkit.records.run import Run
 from bpfkit.traces.all_ranks.algorithms import Range
+from bpfkit.traces.all_ranks.whole_steps import WholeSteps
 from bpfkit.traces.files.sources import Sources
 from bpfkit.traces.one_rank.file_summary import FileSummary
+from bpfkit.traces.one_rank.program import Program
 from bpfkit.traces.replay.model import LEAST_HOST_WORK
 
 NAME = "traces_trusted"
 
+# Ratios beyond which two accounts of a step differ by more than noise, or than packets' headers.
 _TIMES_APART = 1.25
 _TIMES_APART_ON_SHARED_CORES = 2  # Other work is then part of the experiment, and comes and goes.
 _BYTES_APART = 1.5
 _WHOLE_PERIODS = "Give more --profile-steps: a multiple of the period, if some work comes every few steps"
 
 
-def check(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> CheckResult:
+def check(
+    summaries: Sequence[FileSummary], whole: WholeSteps, shown: Range | None, sources: Sources
+) -> CheckResult:
     """Judge one profiler's files. `shown` is the bytes that they show leaving a host in a step."""
     run = sources.run
-    if why := next(_doubts(summaries, shown, sources), None):
+    why = next(_doubts(summaries, shown, sources), None) if whole.confirmed else whole.doubt
+    unconfirmed = tuple(key for key in BREAKDOWN if key.replace("gpu_idle", "idle") not in whole.confirmed)
+    if why:
         found = withheld(BREAKDOWN, why)
+    elif whole.doubt:
+        found = withheld(unconfirmed, whole.doubt)
     elif not (run and run.step_time_ms):
         found = unchecked("there are no measured steps to compare the profiled ones with")
     elif len(run.hosts) > 1 and not (shown and (_rdma_bytes(run) or _sent_bytes(sources, traced=True))):
         found = unchecked("the traces' bytes cannot be compared with the hosts' own count")
     else:
-        found = Doubt("held", "the traces are whole, and their steps are like the measured ones")
+        found = Doubt("held", "the steps that count are whole, and like the measured ones")
     return found.as_result(NAME)
 
 
@@ -40,12 +49,18 @@ def doubt_of(checked: CheckResult | None) -> str | None:
     return checked["detail"] if checked and "withholds" in checked else None
 
 
-def _doubts(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> Iterator[str]:
-    if lost := sum(summary.lost_kernels for summary in summaries):
-        yield (
-            f"the traces lack {counted(lost, 'kernel')} that the job launched. "
-            "Profile again, with fewer --profile-steps"
+def doubt_of_predictions(summaries: Sequence[FileSummary]) -> str | None:
+    """A wait that cost nothing leaves the recorded figures right, but decides what a slower link costs."""
+    programs = [summary.program for summary in summaries if isinstance(summary.program, Program)]
+    if unawaited := sum(program.unawaited_transfers for program in programs):
+        return (
+            f"the traces show nobody waiting for {counted(unawaited, 'transfer')}, so they do not tell how "
+            "much of a longer one would be hidden; profile the job under the tightest limit that matters"
         )
+    return None
+
+
+def _doubts(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> Iterator[str]:
     if shown and any(summary.moves_on_gpu for summary in summaries):
         shown = shown._replace(high=2 * shown.high)  # NCCL's LL protocol sends a flag beside each word.
     yield from _over_sockets(shown, sources)

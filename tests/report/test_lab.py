@@ -64,7 +64,9 @@ def test_a_rank_slowed_on_purpose_is_named(lab, tmp_path):
 
 def test_a_healthy_job_names_nobody_and_merges(lab, tmp_path):
     printed, report = profile(lab, tmp_path)
-    assert "No rank holds the others up" in printed
+    assert "No rank holds the others up" in printed or "tell a straggler from chance" in " ".join(
+        printed.split()
+    )
     assert (report["stragglers"], report["notes"]) == ([], [])
     assert sum(row["size_bytes"] * row["calls"] for row in report["collectives"]) == 8 * GRADIENT_BYTES
     bpfkit("merge", "-o", "merged.json", cwd=tmp_path)

@@ -8,16 +8,76 @@ from bpfkit.report.run.text import print_summary
 from bpfkit.traces.analysis import measure
 from tests.harness.commands import in_process
 from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
-from tests.traces.synthetic import cpu_events, gpu_events, timed_rank, write, write_job, write_run
+from tests.traces.played_gpu import COMPUTE, PlayedGpu
+from tests.traces.synthetic import (
+    START_US,
+    cpu_events,
+    gpu_events,
+    span,
+    timed_rank,
+    write,
+    write_job,
+    write_run,
+)
 
 
 def test_a_healthy_job(tmp_path):
     assert analyze(write_job(tmp_path, gpu_events())).verdict == [
         "A step takes 10 ms: 50% compute, 20% exposed communication, 5% memory copies, 25% idle.",
-        "The GPU often waits for the host: look at data loading, synchronisation and small kernels.",
+        "It is bound by the host: that is 100% of the critical path.",
+        "Look at Python code, synchronisation and the number of small kernels.",
         "No rank holds the others up.",
         "Collectives move at 8 Gbit/s (bus bandwidth).",
     ]
+
+
+def played(folder, *hosts_us, kernels_us=9000, comm_us=100, syncs=True):
+    """Each rank's host launches a step's kernels bit by bit, in so many microseconds."""
+
+    def events(host_us):
+        def step(gpu):
+            for _ in range(10):
+                gpu.work(host_us / 10)
+                gpu.kernel(kernels_us / 10)
+            gpu.wait(COMPUTE, gpu.all_reduce(comm_us, 10**6))
+            gpu.kernel(10)
+            if syncs:
+                gpu.sync_device()
+
+        return PlayedGpu().play(step, 6).events
+
+    return analyze(write_job(folder, list(map(events, hosts_us))))
+
+
+@pytest.mark.parametrize(
+    ("job", "kind", "said"),
+    [
+        ({"host_us": 1000}, "compute", "It is bound by compute on the GPU: "),
+        ({"host_us": 10_000, "syncs": False}, "host", "It is bound by the host: "),
+        ({"host_us": 1000, "comm_us": 20_000}, "transfer", "Communication holds it back: "),
+    ],
+    ids=["compute", "a busy GPU that waits for its host", "communication"],
+)
+def test_the_verdict_names_the_largest_part_of_the_critical_path(tmp_path, job, kind, said):
+    report = played(tmp_path, *[job["host_us"]] * 2, **{key: job[key] for key in job.keys() - {"host_us"}})
+    path = report.critical_path
+    assert report.verdict[1].startswith(said)
+    assert f"{path.ms_by_kind[kind] / path.step_ms:.0%} of the critical path" in report.verdict[1]
+
+
+def test_without_a_path_a_busy_gpu_is_not_called_the_bound(tmp_path):
+    events = [span("kernel", "gemm", START_US + 1000 * at, 900, 0, 7, stream=7) for at in range(10)]
+    assert analyze(write_job(tmp_path, [events])).verdict[1:] == [
+        "There is no critical path to tell what bounds it."
+    ]
+
+
+def test_a_rank_that_is_late_only_once_is_neither_named_nor_denied(tmp_path):
+    report = analyze(write_job(tmp_path, gpu_events(delay=lambda rank, step: 20_000 * rank * (step == 6))))
+    assert report.stragglers == []
+    assert any(
+        line.startswith("Rank 1 keeps the others waiting for 5 ms a step, ") for line in report.verdict
+    )
 
 
 def test_a_straggler_and_its_cause(tmp_path):
@@ -31,7 +91,7 @@ def test_a_straggler_and_its_cause(tmp_path):
 def test_a_run_at_its_limit(tmp_path):
     limit = [recorded_condition("tc", "node0", 2.1e9, measured=2e9)]
     report = analyze(write_run(tmp_path, cpu_events(), conditions=limit))
-    assert "Communication holds it back: compute hides 25% of it." in report.verdict
+    assert report.verdict[1].endswith("what bounds it. Communication stalls it for 30% of the time.")
     assert (
         "Collectives move at 2 Gbit/s, 95% of the 2.1 Gbit/s limit, so the limit sets their pace."
         in report.verdict

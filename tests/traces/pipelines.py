@@ -50,6 +50,7 @@ class Nccl:
     def message(self, op, peer, start, end):
         self.call(op, peer, start)
         self.kernel(SEND_RECV, 20, start + 0.25, end - start - 0.25)
+        self.events.append(span("cuda_runtime", "cudaDeviceSynchronize", start + 0.3, end - start - 0.3))
 
 
 def gpipe(work_us, transfer_us, microbatches=4, steps=4, writer=Gloo, ranks=None):

@@ -97,7 +97,8 @@ def test_malformed_events_are_repaired(tmp_path, old, new, name, note):
 
 def test_only_the_hopeless_event_is_lost(tmp_path):
     analysis, notes = read(tmp_path, WHOLE.replace(b'"name": "relu"', b"\x00\x00 ]:", 1))
-    assert "lack 1 kernel " in analysis.doubt
+    assert [row.compute_ms for row in analysis.steps] == [5] * 28
+    assert "step 5 is left out, as the profiler lost kernels" in notes
     assert "left out: 1" in notes
 
 

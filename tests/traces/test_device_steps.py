@@ -62,9 +62,7 @@ def test_steps_that_the_gpu_had_not_finished_are_left_out(tmp_path):
     events = queued_steps(6, compute=6000, comm=4000, hidden=0, host=1000, syncs_every=100)
     analysis = measure(write_job(tmp_path, [[e for e in events if e["ts"] < START_US + 25_000]]))
     assert [row.step_ms for row in analysis.steps] == pytest.approx([10, 10], rel=0.01)
-    assert analysis.notes == [
-        "worker0.json: last steps that are not counted, as the GPU had not finished them: 4"
-    ]
+    assert analysis.notes[0] == "steps 2-5 are left out, as the recording ended before the GPU had finished"
 
 
 def test_the_gpu_bounds_the_steps_of_jax(tmp_path):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import bpfkit
 from bpfkit.traces.analysis import read_model
 from bpfkit.traces.one_rank.gpu_events import work_of
 from bpfkit.traces.one_rank.program import NotReplayable, Work
@@ -80,12 +81,17 @@ def test_a_wait_that_cost_nothing_bites_on_a_slower_link(tmp_path, shows_the_wai
         with gpu.inside("Optimizer.step#SGD.step"):
             gpu.kernel(20_000)
 
+    if records_syncs and not shows_the_wait:
+        with pytest.raises(NotReplayable, match="nobody waiting for 8 transfers"):
+            model_of(tmp_path, step, records_syncs)
+        report = bpfkit.analyze(tmp_path, what_if=True)
+        assert (report.mean.step_ms, report.what_if.changes) == (pytest.approx(60, rel=0.01), [])
+        return
     model = model_of(tmp_path, step, records_syncs)
     assert model.replay_ms == pytest.approx(60, rel=0.01)
     assert predicted_ms(model, bandwidth_bps=10e9) == pytest.approx(60, rel=0.01)
     assert predicted_ms(model, bandwidth_bps=1e9) == pytest.approx(10 + GIGABIT_US / 1e3 + 20, rel=0.01)
     assert bool(model.programs[0].guesses) != shows_the_wait
-    assert model.programs[0].unawaited_transfers == (STEPS if records_syncs and not shows_the_wait else 0)
 
 
 def prefetching(comm_us):
@@ -307,7 +313,8 @@ def test_lost_and_mistimed_spans_give_no_cycle_and_no_negative_work(tmp_path, se
     try:
         model = read_model(write_job(tmp_path, [events]), workers=1)
     except NotReplayable as reason:
-        assert lost == 0.9 and "circle" not in str(reason)
+        is_by_the_check = any(sign in str(reason) for sign in ("traces lack", "were cut", "nobody waiting"))
+        assert is_by_the_check or (lost == 0.9 and "circle" not in str(reason))
     else:
         assert model.graph.work.min() > -1
         assert sum(model.critical_path().values()) == pytest.approx(model.replay_ms)

@@ -38,6 +38,7 @@ def rows(path):
 @pytest.mark.parametrize("name", SETS)
 def test_totals_and_kernels_agree_with_hta(traces, name):
     analysis = measure(traces / "kineto" / (f"{name}.pt.trace.json.gz" if "/" in name else name))
+    assert not analysis.doubt and "left out, as" not in " ".join(analysis.notes)
     reference = traces / "reference" / name / "exact"
     expected = zip(rows(reference / "temporal.csv"), rows(reference / "overlap.csv"), strict=True)
     for rank, (temporal, overlap) in zip(analysis.ranks, expected, strict=True):

@@ -43,7 +43,7 @@ def test_an_archive_cut_short(tmp_path):
     shutil.make_archive(tmp_path / "a", "tar", write_job(tmp_path / "job", gpu_events(steps=40)))
     data = (tmp_path / "a.tar").read_bytes()
     analysis = measure(write(tmp_path / "a.tar", data[: len(data) * 4 // 5]))
-    assert analysis.ranks[0].steps == 40 > analysis.ranks[1].steps > 0
+    assert 40 > analysis.ranks[0].steps == analysis.ranks[1].steps > 0
     assert "archive is damaged" in analysis.notes[0]
 
 

@@ -10,7 +10,7 @@ from bpfkit.host.checks import BREAKDOWN, STEP_TIME
 from bpfkit.records.run import Run
 from bpfkit.runs.lifecycle import add_trace_results
 from tests.report.replayable import events
-from tests.traces.synthetic import gpu_events, write_job, write_run
+from tests.traces.synthetic import gpu_events, write_run
 
 SHOWN = 10**6  # A ring of two sends the whole megabyte out of each host.
 SILENT = [[one for one in own if "reduce" not in one["name"]] for own in events()]
@@ -75,7 +75,7 @@ DOUBTS = {
     "a host sent 488.3 KiB a step by RDMA": {"sent": (0, 0), "rdma_bytes": 5 * SHOWN},
     "they took 100 ms each, and the measured ones 140 ms": {"step_ms": 140},
     "they took 100 ms each, and the measured ones 40 ms": {"step_ms": 40},
-    "the traces lack 2 kernels": {"traces": [without_kernels(own, slice(5, 6)) for own in gpu_events()]},
+    "the traces lack 8 kernels": {"traces": [without_kernels(own, slice(0, 12, 3)) for own in gpu_events()]},
     "half a period": withheld_by("steps_measured"),
 }
 
@@ -147,10 +147,3 @@ def test_collecting_again_changes_the_answer_only_if_the_files_have_changed(tmp_
     add_trace_results(run)
     assert [check["state"] for check in run.checks if check["name"] == "traces_trusted"] == ["held"]
     assert (run.withheld, run.result["exposed_comm_ms"]) == ({}, pytest.approx(20, rel=0.01))
-
-
-@pytest.mark.parametrize("lost", [slice(4), slice(4, 8), slice(-6, None), slice(None)], ids=str)
-def test_a_gpu_whose_kernels_were_lost_is_not_called_idle(tmp_path, lost):
-    report = bpfkit.analyze(write_job(tmp_path, [without_kernels(gpu_events()[0], lost)]))
-    assert (report.mean.step_ms, report.mean.idle_ms) == (None, None)
-    assert ["the traces lack" in sentence for sentence in report.verdict] == [True]

@@ -98,7 +98,9 @@ def test_ranks_that_are_late_in_turn_do_not_make_the_network_slow(tmp_path):
     assert [row.network_ms for row in report.stalls] == [
         2.75
     ] * 4  # Its relu hides 1 ms only when it is last.
-    assert report.verdict[1].startswith("Ranks wait for each other in turn, and not for the network")
+    assert "Ranks wait for each other's work 54% of the time: look for uneven work." in report.verdict
+    assert "No rank holds the others up." in report.verdict
+    assert "ommunication holds" not in " ".join(report.verdict)
 
 
 @pytest.mark.parametrize("seed", range(20))

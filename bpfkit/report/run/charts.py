@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from bpfkit.common.format import format_microseconds, format_milliseconds
-from bpfkit.report.run.verdict import PART_LABELS, PART_NAMES, Parts
+from bpfkit.report.run.parts import PART_LABELS, PART_NAMES, Parts
 from bpfkit.traces.analysis import TimelineRow
 from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.ui.html import Html, tag

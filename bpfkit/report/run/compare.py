@@ -13,14 +13,9 @@ from bpfkit.common.format import MISSING, format_milliseconds, format_number, fo
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.records.withheld import by_reason
 from bpfkit.report.run import charts, tables
+from bpfkit.report.run.parts import PART_LABELS, mean_overlap_pct, parts_of_step
 from bpfkit.report.run.report import FORMAT, TOP, Report, rows_as_csv
-from bpfkit.report.run.verdict import (
-    PART_LABELS,
-    joined_reasons,
-    mean_overlap_pct,
-    measured_step_ms,
-    parts_of_step,
-)
+from bpfkit.report.run.verdict import joined_reasons, measured_step_ms
 from bpfkit.storage import write_atomically
 from bpfkit.traces.all_ranks.rows import Hotspot
 from bpfkit.traces.analysis import Analysis
@@ -111,7 +106,7 @@ def _conditions(analysis: Analysis) -> str:
 def _stragglers(analysis: Analysis) -> str:
     if analysis.doubt:
         return "unknown"
-    return numbered("rank", analysis.late_ranks) if analysis.late_ranks else "none"
+    return numbered("rank", analysis.stragglers) if analysis.stragglers else "none"
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,7 +130,7 @@ class Comparison:
     def changes(self) -> list[Difference]:
         a, b = _figures(self.a), _figures(self.b)
         found = [_change("figures", name, a.get(name), b.get(name)) for name in FIGURES]
-        are_traced = all(one.profiler and not one.doubt for one in (self.a, self.b))
+        are_traced = all(one.profiler and one.has_sums for one in (self.a, self.b))
         if are_traced and bool(self.a.steps) == bool(self.b.steps):
             before, after = _per_step(self.a), _per_step(self.b)
             found += [
@@ -184,7 +179,7 @@ class Comparison:
     def _circumstances(self) -> Iterator[str]:
         if self.a.run and self.b.run and _conditions(self.a) != _conditions(self.b):
             yield f"A ran with {_conditions(self.a)}, and B with {_conditions(self.b)}."
-        if self.a.late_ranks or self.b.late_ranks:
+        if self.a.stragglers or self.b.stragglers:
             yield f"Stragglers: {_stragglers(self.a)} in A, {_stragglers(self.b)} in B."
 
     def _tables(self, top: int) -> list[Table]:

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from bpfkit.common.format import numbered
 from bpfkit.report.run import charts, replayed, tables
-from bpfkit.report.run.verdict import parts_of_rank, verdict
+from bpfkit.report.run.parts import parts_of_rank
+from bpfkit.report.run.verdict import verdict
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.files.step_logs import LoggedStep
 from bpfkit.traces.replay.what_if import WhatIf
@@ -22,7 +23,7 @@ def report_page(analysis: Analysis, top: int, what_if: WhatIf | None) -> str:
     return html.document(
         tables.title(analysis),
         html.remarks([shlex.join(run.record["job"]["command"])] if run else []),
-        html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.late_ranks)),
+        html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
         _breakdown(analysis),
         html.table_sections(replayed.tables(analysis, what_if)),
         _timeline(analysis),
@@ -38,7 +39,7 @@ def _breakdown(analysis: Analysis) -> Html:
     if not (analysis.profiler and table.rows):
         return Html()
     stacks = [
-        charts.Stack(f"rank {rank.rank}", parts, late=rank.rank in analysis.late_ranks)
+        charts.Stack(f"rank {rank.rank}", parts, late=rank.rank in analysis.stragglers)
         for rank in analysis.ranks
         if (parts := parts_of_rank(rank))
     ]
@@ -48,7 +49,7 @@ def _breakdown(analysis: Analysis) -> Html:
 def _timeline(analysis: Analysis) -> Html:
     if not analysis.timeline:
         return Html()
-    late = analysis.late_ranks
+    late = analysis.stragglers
     number = analysis.timeline[0].timeline.step.number
     chosen = sorted(analysis.timeline, key=lambda row: row.rank not in late)[:MOST_TIMELINE_RANKS]
     remark = "Point at a bar for its name. For every span, open the output of `bpfkit merge` in Perfetto."
@@ -73,4 +74,4 @@ def _step_times(analysis: Analysis) -> Html:
     folded = Html()
     if 0 < len(table.rows) <= MOST_STEP_ROWS:
         folded = tag("details", tag("summary", table.title), html.table_body(table))
-    return section("Step times, a line for each rank", charts.step_chart(logs, analysis.late_ranks), folded)
+    return section("Step times, a line for each rank", charts.step_chart(logs, analysis.stragglers), folded)

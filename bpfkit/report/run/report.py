@@ -69,7 +69,7 @@ class Report:
         self.operators = analysis.operators
         self.critical_path = analysis.critical_path
         self.critical_path_withheld = analysis.replay if isinstance(analysis.replay, str) else None
-        self.what_if = rank_changes(analysis.replay) if what_if else None
+        self.what_if = rank_changes(analysis.model_to_predict_from) if what_if else None
         self.withheld = analysis.withheld
         self.warnings = analysis.warnings
         self.notes = analysis.notes

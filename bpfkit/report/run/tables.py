@@ -81,7 +81,8 @@ def ranks(analysis: Analysis) -> Table:
         [str(rank.rank), rank.host or MISSING, *_figures(rank), cell(rank.overlap_pct, format_percent)]
         for rank in analysis.ranks
     ]
-    reasons = [rank.unavailable for rank in analysis.ranks if analysis.profiler]
+    # The verdict has the reason for a doubt.
+    reasons = [rank.unavailable for rank in analysis.ranks if analysis.profiler and not analysis.doubt]
     footnotes = _why_missing(reasons, [*BREAKDOWN, "overlap_pct"])
     columns = [Column("rank"), Column("host", is_text=True), *figure_columns(*BREAKDOWN.values(), "overlap")]
     return Table("Mean step of each rank (ms)", columns, rows, footnotes)
@@ -153,7 +154,7 @@ def arrivals(analysis: Analysis) -> Table:
     rows = [
         [
             str(row.rank),
-            f"{row.times_last:,} of {row.collectives:,}",
+            f"{row.times_last:,} of {row.collectives:,}" if row.collectives else MISSING,
             cell(row.delay_ms, format_milliseconds),
             cell(row.delay_pct, format_percent),
             "straggler" if row.straggler else "",
@@ -161,7 +162,7 @@ def arrivals(analysis: Analysis) -> Table:
         for row in analysis.arrivals
     ]
     columns = figure_columns("rank", "last at", "delay per step", "of the step") + text_columns("")
-    return Table("Who arrives last", columns, rows)
+    return Table("Who keeps the others waiting", columns, rows)
 
 
 def stalls(analysis: Analysis) -> Table:

@@ -26,17 +26,18 @@ def step_rows(summary: FileSummary) -> list[StepRow]:
     unavailable = _unavailable([summary])
     rows = []
     for step in summary.step_times:
-        hidden = step.compute + step.comm - step.compute_or_comm
-        overlap = _percent(hidden, step.comm) if summary.no_compute is None else None
+        overlap = _percent(step.hidden_comm, step.comm) if summary.no_compute is None else None
         figures = _known(_per_step([step]), unavailable)
         rows.append(StepRow(rank=summary.rank, step=step.number, overlap_pct=overlap, **figures))
     return rows
 
 
-def traced_rank(summaries: Sequence[FileSummary], measured_ms: float | None, doubt: str | None) -> RankRow:
-    """Build a rank's row from the summaries of all its files."""
+def traced_rank(
+    summaries: Sequence[FileSummary], measured_ms: float | None, withheld: dict[str, str]
+) -> RankRow:
+    """Build a rank's row from the summaries of all its files. `withheld` has the reason for each figure."""
     first = summaries[0]
-    unavailable = dict.fromkeys((*PER_STEP, *TOTALS), doubt) if doubt else _unavailable(summaries)
+    unavailable = _unavailable(summaries) | withheld
     steps = [step for summary in summaries for step in summary.step_times]
     totals = Totals(*map(sum, zip(*(summary.totals for summary in summaries), strict=True)))
     figures = {
@@ -85,16 +86,7 @@ def untraced_rank(
 
 def _per_step(steps: Sequence[StepTimes]) -> dict[str, float | None]:
     whole = StepTimes(*map(sum, zip(*steps, strict=True)))
-    nanoseconds = {
-        "step_ms": whole.length,
-        "compute_ms": whole.compute,
-        "exposed_comm_ms": whole.compute_or_comm - whole.compute,
-        "memory_ms": whole.busy - whole.compute_or_comm,
-        "idle_ms": whole.length - whole.busy,
-        "comm_ms": whole.comm,
-        "gpu_active_ms": whole.device_active,
-    }
-    return {name: round(total / len(steps)) / 1e6 for name, total in nanoseconds.items()}
+    return {name: round(total / len(steps)) / 1e6 for name, total in whole.breakdown.items()}
 
 
 def _unavailable(summaries: Sequence[FileSummary]) -> dict[str, str]:

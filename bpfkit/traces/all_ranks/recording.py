@@ -3,24 +3,25 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from bpfkit.common.format import first_few, listed
+from bpfkit.common.format import counted, first_few, listed
 from bpfkit.errors import InputError
 from bpfkit.records.run import Run
 from bpfkit.traces.all_ranks.channels import Channel, match_messages
 from bpfkit.traces.all_ranks.clocks import align_clocks
 from bpfkit.traces.all_ranks.groups import count_members
 from bpfkit.traces.all_ranks.matching import MatchedCollective, match_collectives
+from bpfkit.traces.all_ranks.whole_steps import WholeSteps, choose_whole_steps
 from bpfkit.traces.files.sources import Sources
 from bpfkit.traces.files.trace_file import TraceFile
-from bpfkit.traces.one_rank.file_summary import FileSummary, SummaryOptions, summarise_file
+from bpfkit.traces.one_rank.file_summary import FileSummary, SummaryOptions, summarise_again, summarise_file
 from bpfkit.workers import map_in_workers, usable_cores
 
-WORTH_WORKERS_BYTES = 20 << 20
-USUAL_COMPRESSION = 15
+WORTH_WORKERS_BYTES = 20 << 20  # Starting a process takes as long as reading this much.
+USUAL_COMPRESSION = 15  # The low end of what real traces pack by.
 MOST_WORKERS = 16
 NAMES_IN_A_NOTE = 5
 NO_RANK = "it is not from one of the job's ranks; name it alone to report on it"
@@ -34,6 +35,7 @@ class Recording:
     matches: list[MatchedCollective]
     channels: list[Channel]
     notes: list[str]
+    whole_steps: WholeSteps = field(default_factory=WholeSteps)
 
 
 def compile_patterns(patterns: str | Iterable[str]) -> tuple[re.Pattern[str], ...]:
@@ -44,7 +46,7 @@ def compile_patterns(patterns: str | Iterable[str]) -> tuple[re.Pattern[str], ..
 
 
 def worker_count(files: Iterable[TraceFile], asked: int | None) -> int:
-    """Choose how many processes read the files. Starting one takes as long as reading 20 MB."""
+    """Choose how many processes read the files."""
     if asked:
         return asked
     total_bytes = 0
@@ -56,9 +58,9 @@ def worker_count(files: Iterable[TraceFile], asked: int | None) -> int:
 
 
 def read_recording(
-    sources: Sources, options: SummaryOptions, workers: int | None, *, keep_helpers: bool = False
+    sources: Sources, options: SummaryOptions, workers: int | None, *, keep_all: bool = False
 ) -> Recording:
-    """Read every file. Those of processes that are no ranks are left out, unless `keep_helpers`."""
+    """Read every file. Flawed steps, and processes that are no ranks, are left out unless `keep_all`."""
     files = sources.files
     results = map_in_workers(partial(summarise_file, options), files, worker_count(files, workers))
     remarks = [
@@ -66,18 +68,38 @@ def read_recording(
     ]
     read = [summary for result in results if not isinstance(result, str) for summary in result]
     summaries = _without_copies(read, remarks)
-    if not keep_helpers:
+    if not keep_all:
         helpers = _of_helpers(summaries, sources.run)
         remarks += [(helper.source, f"skipped, {NO_RANK}") for helper in helpers]
         summaries = [summary for summary in summaries if summary not in helpers]
     _assign_ranks(summaries, sources.run)
     summaries.sort(key=lambda summary: (summary.rank, summary.start))
+    whole_steps = WholeSteps() if keep_all else choose_whole_steps(summaries)
+    summaries = _with_only(whole_steps.kept, summaries, options, workers)
     count_members(summaries, sources.run)
     channels, without_partner = match_messages(summaries)
     matches = [*match_collectives(summaries), *without_partner]
     clock_notes = align_clocks(summaries, matches, channels, sources.run)
     remarks += [(summary.source, note) for summary in summaries for note in summary.notes]
-    return Recording(summaries, matches, channels, [*sources.notes, *_by_remark(remarks), *clock_notes])
+    notes = [*sources.notes, *_by_remark(remarks), *whole_steps.notes, *clock_notes]
+    return Recording(summaries, matches, channels, notes, whole_steps)
+
+
+def _with_only(
+    kept: dict[FileSummary, frozenset[int]],
+    summaries: list[FileSummary],
+    options: SummaryOptions,
+    workers: int | None,
+) -> list[FileSummary]:
+    """Read the files again that lose some steps. Which those are is known only once all were read."""
+    if not kept:
+        return summaries
+    wanted = [(summary.source, steps) for summary, steps in kept.items()]
+    workers = worker_count((summary.source for summary in kept), workers)
+    again = dict(zip(kept, map_in_workers(partial(summarise_again, options), wanted, workers), strict=True))
+    for old, new in again.items():
+        new.rank, new.host, new.notes = old.rank, old.host, old.notes
+    return [again.get(summary, summary) for summary in summaries]
 
 
 def nothing_to_read(sources: Sources, recording: Recording) -> InputError:
@@ -86,7 +108,7 @@ def nothing_to_read(sources: Sources, recording: Recording) -> InputError:
 
 
 def _without_copies(summaries: list[FileSummary], remarks: list[tuple[TraceFile, str]]) -> list[FileSummary]:
-    """Keep only the fullest of a trace and its own .gz or .tmp, which would count twice."""
+    """A trace beside its own .gz or .tmp would count twice, so keep the one with the most spans."""
     fullest: dict[tuple[str, int, int], FileSummary] = {}
     for summary in sorted(summaries, key=lambda summary: -summary.spans):
         name = re.sub(r"(\.gz|\.zst|\.tmp)+$", "", str(summary.source.name))
@@ -203,7 +225,7 @@ def coverage_notes(summaries: list[FileSummary]) -> list[str]:
         notes.append(f"ranks with several files, whose figures cover them all: {several}")
     if unlaunched := sum(summary.unlaunched for summary in summaries):
         notes.append(
-            f"{unlaunched:,} GPU events were launched before the recording began; "
-            "they count in the steps, but not in the totals or the kernel table"
+            f"{counted(unlaunched, 'GPU event')} from launches before the recording began: "
+            "such work counts in the steps, but not in the totals or the kernel table"
         )
     return notes

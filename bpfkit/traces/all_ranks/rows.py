@@ -83,7 +83,7 @@ class CollectiveRow(Struct, frozen=True, kw_only=True):
 
 
 class Arrivals(Struct, frozen=True, kw_only=True):
-    """How one rank arrives at collectives.
+    """How one rank arrives at collectives and messages.
 
     `delay_ms` is how much longer than most ranks it keeps the others waiting in a step.
     """

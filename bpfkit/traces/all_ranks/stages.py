@@ -1,4 +1,4 @@
-"""The stages of a pipeline, and which of them is slow."""
+"""The stages of a pipeline, and what each rank waits for."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,7 +7,6 @@ import numpy as np
 
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.rows import StallRow
-from bpfkit.traces.all_ranks.stragglers import NOISE_ALLOWANCE, last_on_time, surely_matters
 from bpfkit.traces.all_ranks.waiting import Stalls
 from bpfkit.traces.one_rank.file_summary import FileSummary
 
@@ -36,16 +35,16 @@ def find_stages(channels: list[Channel]) -> dict[int, int]:
     return stages if len(widths) > 1 and len(set(widths.values())) == 1 else {}
 
 
-def stall_rows(stalls: dict[FileSummary, Stalls], channels: list[Channel]) -> list[StallRow]:
-    files = defaultdict(list)
-    for summary in stalls:
-        files[summary.rank].append(summary)
+def stall_rows(stalls: dict[FileSummary, Stalls], channels: list[Channel], slow: set[int]) -> list[StallRow]:
+    """Leave out the ranks whose compute is unknown, as only that tells a stall from a hidden transfer."""
+    by_rank = defaultdict(list)
+    for summary, stall in stalls.items():
+        if summary.no_compute is None:
+            by_rank[summary.rank].append(stall)
     stages = find_stages(channels)
-    passing_messages = {one.rank for channel in channels for one in (channel.sender, channel.receiver)}
-    slow = _slow_ranks({summary: one for summary, one in stalls.items() if summary.rank in passing_messages})
     rows = []
-    for rank, own in sorted(files.items()):
-        whole = Stalls(*np.concatenate([stalls[summary] for summary in own], axis=1))
+    for rank, of_files in sorted(by_rank.items()):
+        whole = Stalls(*np.concatenate(of_files, axis=1))
         rows.append(
             StallRow(
                 rank=rank,
@@ -58,23 +57,3 @@ def stall_rows(stalls: dict[FileSummary, Stalls], channels: list[Channel]) -> li
             )
         )
     return rows
-
-
-def _slow_ranks(stalls: dict[FileSummary, Stalls]) -> set[int]:
-    """Find the ranks whose own part of a step is surely longer than most ranks'."""
-    by_step = defaultdict(list)
-    cycles = Counter[int]()
-    for summary, stall in stalls.items():
-        on_cpu = [0 if summary.on_gpu else step.compute for step in summary.step_times]
-        on_cpu = on_cpu or [0 if summary.on_gpu else summary.totals.compute]
-        for step, *spent in zip(summary.windows, stall.length, stall.own, on_cpu, strict=True):
-            by_step[cycles[summary.rank], step.number].append((summary.rank, *spent))
-        cycles[summary.rank] += 1
-    shares = defaultdict(list)
-    for rows in (rows for rows in by_step.values() if len(rows) > 1):
-        ranks, length, own, compute = np.array(rows).T
-        usual_own, usual_compute = np.sort([own, compute])[:, last_on_time(len(ranks))]
-        noise = np.clip(compute - usual_compute, 0, NOISE_ALLOWANCE * usual_compute)
-        for rank, share in zip(ranks.tolist(), (own - usual_own - noise) / max(length.max(), 1), strict=True):
-            shares[rank].append(share)
-    return {rank for rank, each_step in shares.items() if surely_matters(np.array(each_step))}

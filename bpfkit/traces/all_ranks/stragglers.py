@@ -1,193 +1,175 @@
-"""Who arrives last at collectives, and whether that is more than chance and costs enough to matter."""
+"""Finds the slow ranks: those that wait less than the others, by more than chance and by enough to matter."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bpfkit.common.stats import students_t
+from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.all_ranks.rows import Arrivals
+from bpfkit.traces.all_ranks.waiting import Stalls
 from bpfkit.traces.intervals import Blocks
 from bpfkit.traces.one_rank.file_summary import FileSummary
-from bpfkit.traces.spans import UNKNOWN, Ints, step_numbers
+from bpfkit.traces.spans import Ints, step_numbers
 
-MATTERS = 0.05  # The share of a step that a straggler must cost.
-NOISE_ALLOWANCE = 0.5  # How much longer equal work can take on a CPU that other programs use too.
-CHANCE = 0.01
-ENOUGH_STEPS = 3
-# Student's t at 99%, by degrees of freedom.
-T_99 = {2: 6.96, 3: 4.54, 4: 3.75, 5: 3.36, 6: 3.14, 8: 2.90, 10: 2.76, 15: 2.60, 30: 2.46, 120: 2.36}
+LEAST_DELAY = 0.05  # The share of a step that a straggler must cost.
+ENOUGH_STEPS = 3  # For a confidence interval.
+_NOISE_ALLOWANCE = 0.5  # How much longer equal work can take on a CPU that other programs use too.
+_SIGNIFICANCE = 0.01  # Of the binomial test, which stands in where the steps are too few.
 
 
-class _Spent(NamedTuple):
-    """One rank's step. `exposed` is None where the profiler sees no compute."""
+class _Step(NamedTuple):
+    """One rank's step, in nanoseconds."""
 
+    rank: int
     length: int
-    exposed: int | None
+    ahead: int  # It was at a transfer that another rank had not reached.
+    stalled: int  # It stood still for a transfer.
     cpu_compute: int
 
 
-class _Arrivals(NamedTuple):
-    """When each of `ranks` (rows) reached each collective (columns) of one step."""
-
-    step: tuple[int, int]  # The profiling cycle, and the step's number.
-    ranks: list[int]
-    spent: list[_Spent]  # Short of a rank's if the collectives lie between its steps.
-    times: Ints
-
-
 class _Delay(NamedTuple):
+    """What a rank cost the others in one step, in nanoseconds."""
+
     cost: int
-    beyond_luck: float
+    beyond_noise: float
     step_length: int
 
 
-def find_arrivals(summaries: list[FileSummary], matches: list[MatchedCollective]) -> list[Arrivals]:
+class _Attendance:
+    """Counts each rank's collectives, and those at which it arrived last."""
+
+    def __init__(self) -> None:
+        self.collectives = Counter[int]()
+        self.last = Counter[int]()
+        self._last_by_chance = defaultdict[int, float](float)
+
+    def add(self, ranks: Sequence[int], times: Ints) -> None:
+        """`times` has a row for each rank, and a column for each collective."""
+        has_one_last = (times == times.max(axis=0)).sum(axis=0) == 1
+        self.last.update(np.array(ranks)[times.argmax(axis=0)[has_one_last]].tolist())
+        for rank in ranks:
+            self.collectives[rank] += times.shape[1]
+            self._last_by_chance[rank] += times.shape[1] / len(ranks)
+
+    def is_usually_last(self, rank: int) -> bool:
+        last, tries = self.last[rank], self.collectives[rank]
+        if 2 * last <= tries:
+            return False
+        return _binomial_tail(last, tries, self._last_by_chance[rank] / tries) < _SIGNIFICANCE
+
+
+def find_stragglers(
+    summaries: list[FileSummary],
+    matches: list[MatchedCollective],
+    channels: list[Channel],
+    stalls: dict[FileSummary, Stalls],
+) -> list[Arrivals]:
     """Judge each rank that could be compared with another."""
-    attended = Counter[int]()
-    last = Counter[int]()
-    by_chance = defaultdict[int, float](float)  # How often each rank would be last if all were alike.
-    by_step = defaultdict(list)
-    for roll in (*_arrivals_of_matches(summaries, matches), *_arrivals_of_ready_times(summaries)):
-        alone_last = (roll.times == roll.times.max(axis=0)).sum(axis=0) == 1
-        last.update(np.array(roll.ranks)[roll.times.argmax(axis=0)[alone_last]].tolist())
-        for rank in roll.ranks:
-            attended[rank] += roll.times.shape[1]
-            by_chance[rank] += roll.times.shape[1] / len(roll.ranks)
-        if len(roll.spent) == len(roll.ranks):
-            by_step[roll.step].append(roll)
+    attendance = _Attendance()
+    groups = [[channel.sender, channel.receiver] for channel in channels if channel.clocks_known]
+    passing_messages = {file.rank for pair in groups for file in pair}
+    for match in matches:
+        if len(match.members) > 1 and all(member.clock_known for member in match.members):
+            attendance.add([member.rank for member in match.members], match.on_common_clock()[0])
+            groups.append(match.members)
+    steps = [step for files in _connected(groups) for step in _steps_of_files(files, stalls)]
+    for summary in summaries:
+        if summary.ready is not None and summary.ready.shape[1] > 1:
+            attendance.add(range(summary.ready.shape[1]), summary.ready.T)
+            steps += _steps_of_ready_times(summary, summary.ready)
     delays = defaultdict(list)
-    for arrivals in by_step.values():
-        for rank, delay in _delays(arrivals).items():
-            delays[rank].append(delay)
+    for step in steps:
+        for own, delay in zip(step, _delays(step), strict=True):
+            delays[own.rank].append(delay)
     return [
-        _judge(rank, attended[rank], last[rank], by_chance[rank], delays[rank]) for rank in sorted(attended)
+        _judge(rank, delays[rank], attendance, passes_messages=rank in passing_messages)
+        for rank in sorted(attendance.collectives.keys() | passing_messages)
     ]
 
 
-def _arrivals_of_matches(
-    summaries: list[FileSummary], matches: list[MatchedCollective]
-) -> Iterator[_Arrivals]:
-    spent = {}
-    cycles = {}
-    files = Counter[int]()
-    for summary in summaries:
-        spent[summary] = _spent_by_step(summary)
-        cycles[summary] = files[summary.rank]
-        files[summary.rank] += 1
-    for match in matches:
-        if len(match.members) > 1 and all(member.clock_known for member in match.members):
-            ranks = [member.rank for member in match.members]
-            cycle = cycles[match.members[0]]
-            for step, times in _by_step(match.step, match.on_common_clock()[0]):
-                known = [spent[member][step] for member in match.members if step in spent[member]]
-                yield _Arrivals((cycle, step), ranks, known, times)
+def _connected(groups: Iterable[list[FileSummary]]) -> list[set[FileSummary]]:
+    """Join the groups that share a file. Only within one do ranks wait for each other."""
+    joined: list[set[FileSummary]] = []
+    for group in set(map(frozenset, groups)):
+        apart = [other for other in joined if other.isdisjoint(group)]
+        joined = [*apart, set(group).union(*(other for other in joined if not other.isdisjoint(group)))]
+    return joined
 
 
-def _arrivals_of_ready_times(summaries: list[FileSummary]) -> Iterator[_Arrivals]:
-    """Take arrivals from the files that themselves record when every rank was ready."""
-    for cycle, summary in enumerate(summaries):
-        if summary.ready is not None:
-            steps = step_numbers(summary.steps, summary.ready.max(axis=1))
-            spent = _spent_by_step(summary)
-            for step, times in _by_step(steps, summary.ready.T):
-                known = [spent[step]] * len(times) if step in spent else []
-                yield _Arrivals((cycle, step), list(range(len(times))), known, times)
+def _steps_of_files(files: set[FileSummary], stalls: dict[FileSummary, Stalls]) -> list[list[_Step]]:
+    by_number = defaultdict(list)
+    for file in files:
+        stall = stalls[file]
+        stalled = stall.ahead if file.no_compute else stall.network + stall.waiting
+        compute = [step.compute for step in file.step_times] or [file.totals.compute]
+        cpu_compute = np.zeros_like(stalled) if file.on_gpu else compute
+        rows = np.column_stack([stall.length, stall.ahead, stalled, cpu_compute]).tolist()
+        for window, row in zip(file.windows, rows, strict=True):
+            if window.end > window.start:
+                by_number[window.number].append(_Step(file.rank, *row))
+    return [step for step in by_number.values() if len(step) > 1]
 
 
-def _by_step(steps: Ints, times: Ints) -> Iterator[tuple[int, Ints]]:
-    order = np.argsort(steps, kind="stable")
-    numbers, firsts = np.unique(steps[order], return_index=True)
-    return zip(numbers.tolist(), np.split(times[:, order], firsts[1:], axis=1), strict=True)
+def _steps_of_ready_times(summary: FileSummary, ready: Ints) -> Iterator[list[_Step]]:
+    """Take the steps from a file that records when each rank (column) was ready for each collective."""
+    last = ready.max(axis=1)
+    windows = np.array(summary.windows)
+    _, start, end = windows[np.isin(windows[:, 0], step_numbers(summary.steps, last))].T
+    ahead = np.array([Blocks.covering(own, last).length_within(start, end) for own in ready.T])
+    for length, times in zip((end - start).tolist(), ahead.T.tolist(), strict=True):
+        if length:
+            yield [_Step(rank, length, time, time, 0) for rank, time in enumerate(times)]
 
 
-def _spent_by_step(summary: FileSummary) -> dict[int, _Spent]:
-    def spent(length: int, compute: int, compute_or_comm: int) -> _Spent:
-        exposed = None if summary.no_compute else compute_or_comm - compute
-        return _Spent(length, exposed, 0 if summary.on_gpu else compute)
-
-    steps = {
-        step.number: spent(step.length, step.compute, step.compute_or_comm) for step in summary.step_times
-    }
-    whole = summary.totals
-    steps = steps or {UNKNOWN: spent(whole.extent, whole.compute, whole.compute_or_comm)}
-    return {number: step for number, step in steps.items() if step.length}
+def _delays(step: list[_Step]) -> list[_Delay]:
+    _, length, ahead, stalled, compute = np.array(step).T
+    # A lag shows at every transfer that runs beside compute, but the others stand still for it only once.
+    cost = np.minimum(_excess(-ahead), _excess(-stalled))
+    slower = _excess(compute)
+    noise = np.clip(slower, 0, _NOISE_ALLOWANCE * (compute - slower))
+    return [_Delay(*row, int(length.max())) for row in zip(cost, cost - noise, strict=True)]
 
 
-def last_on_time(count: int) -> int:
-    """Give the last place of the earlier half, which stands for a rank that is on time.
-
-    The second last would not do, as it could share the last one's slow host.
-    """
-    return (count - 2) // 2
-
-
-def _delays(arrivals: list[_Arrivals]) -> dict[int, _Delay]:
-    """Work out what each rank cost the others in one step."""
-    cost = _lateness(arrivals)
-    noise = defaultdict[int, float](float)
-    length = {}
-    felt: dict[int, int] = {}
-    for roll in arrivals:
-        middle = last_on_time(len(roll.ranks))
-        usual_compute = sorted(spent.cpu_compute for spent in roll.spent)[middle]
-        exposures = sorted((spent.exposed for spent in roll.spent if spent.exposed is not None), reverse=True)
-        longest = max(spent.length for spent in roll.spent)
-        for rank, spent in zip(roll.ranks, roll.spent, strict=True):
-            length[rank] = longest
-            noise[rank] = max(
-                noise[rank], min(spent.cpu_compute - usual_compute, NOISE_ALLOWANCE * usual_compute)
-            )
-            if spent.exposed is not None and len(exposures) == len(roll.ranks):
-                felt[rank] = max(felt.get(rank, 0), exposures[middle] - spent.exposed)
-    # One lag shows at every collective that runs beside compute, but the others stand still for it only once.
-    cost |= {rank: min(cost[rank], most) for rank, most in felt.items()}
-    return {rank: _Delay(cost[rank], cost[rank] - noise[rank], length[rank]) for rank in cost}
+def _excess(values: Ints) -> Ints:
+    """Subtract from each value the lower median of the others, so that even half of the ranks can be slow."""
+    middle = (len(values) - 2) // 2
+    low, high = np.sort(values)[middle : middle + 2]
+    excess: Ints = values - np.where(values > low, low, high)
+    return excess
 
 
-def _lateness(arrivals: list[_Arrivals]) -> dict[int, int]:
-    """Measure how long each rank was missing once the earlier half had arrived, less the usual time."""
-    waits = defaultdict(list)
-    for roll in arrivals:
-        middle = np.sort(roll.times, axis=0)[last_on_time(len(roll.ranks))]
-        for rank, times in zip(roll.ranks, roll.times, strict=True):
-            waits[rank].append([middle, np.maximum(times, middle)])
-    late = {rank: Blocks.covering(*np.concatenate(spans, axis=1)).length for rank, spans in waits.items()}
-    low, high = sorted(late.values())[last_on_time(len(late)) :][:2]
-    return {rank: time - (low if time > low else high) for rank, time in late.items()}
-
-
-def surely_matters(shares: NDArray[np.float64]) -> bool:
-    """Tell whether a delay's share of each step matters: with confidence, or else in each of few steps."""
-    if len(shares) < ENOUGH_STEPS:
-        return bool(len(shares) and shares.min() >= MATTERS)
-    t = np.interp(len(shares) - 1, list(T_99), list(T_99.values()))
-    return bool(shares.mean() - t * shares.std(ddof=1) / math.sqrt(len(shares)) >= MATTERS)
-
-
-def _judge(rank: int, attended: int, last: int, by_chance: float, delays: list[_Delay]) -> Arrivals:
-    """Decide whether a rank is a straggler: by its cost over many steps, or else by how often it is last."""
-    cost, beyond_luck, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
-    shares = np.clip(beyond_luck / length, -1, 1)
-    straggler = surely_matters(shares)
-    if straggler and len(shares) < ENOUGH_STEPS:
-        straggler = last > attended / 2 and _odds_of_at_least(last, attended, by_chance / attended) < CHANCE
+def _judge(rank: int, delays: list[_Delay], attendance: _Attendance, *, passes_messages: bool) -> Arrivals:
+    cost, beyond_noise, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
+    shares = np.clip(beyond_noise / length, -1, 1)
+    if len(shares) >= ENOUGH_STEPS:
+        is_straggler = _lower_confidence_bound(shares) >= LEAST_DELAY
+    else:
+        is_always_late = bool(delays) and shares.min() >= LEAST_DELAY
+        is_straggler = is_always_late and (passes_messages or attendance.is_usually_last(rank))
     return Arrivals(
         rank=rank,
-        collectives=attended,
-        times_last=last,
+        collectives=attendance.collectives[rank],
+        times_last=attendance.last[rank],
         delay_ms=round(max(0.0, float(cost.mean())) / 1e6, 6) if delays else None,
         delay_pct=round(max(0.0, float(100 * cost.sum() / length.sum())), 2) if delays else None,
         steps=len(delays),
-        straggler=straggler,
+        straggler=bool(is_straggler),
     )
 
 
-def _odds_of_at_least(hits: int, tries: int, odds: float) -> float:
-    """Sum the upper tail of the binomial distribution."""
+def _lower_confidence_bound(values: NDArray[np.float64]) -> float:
+    standard_error = values.std(ddof=1) / math.sqrt(len(values))
+    return float(values.mean() - students_t(len(values) - 1) * standard_error)
+
+
+def _binomial_tail(hits: int, tries: int, odds: float) -> float:
+    """Give the probability of at least so many hits."""
 
     def log_of_exactly(k: int) -> float:
         ways = math.lgamma(tries + 1) - math.lgamma(k + 1) - math.lgamma(tries - k + 1)

@@ -31,6 +31,7 @@ class Stalls(NamedTuple):
     length: Ints
     network: Ints
     waiting: Ints
+    ahead: Ints  # It was at a transfer that another rank had not reached, whether or not it stood still.
 
     @property
     def own(self) -> Ints:
@@ -47,12 +48,13 @@ def find_stalls(
         return {}
     waits = Waits(*map(np.concatenate, zip(*found, strict=True)))
     stalled = [summary.stalled.less(summary.clock_offset) for summary in summaries]
-    network = _on_the_network(stalled, Waits(*(column[waits.end > waits.start] for column in waits)))
-    return {
-        summaries[place]: _per_step(summaries[place], stalled[place], network[place])
-        for place in np.unique(waits.waiter).tolist()
-        if summaries[place].no_compute is None
-    }
+    waiters = np.unique(waits.waiter).tolist()
+    waits = Waits(*(column[waits.end > waits.start] for column in waits))
+    ahead = [Blocks.covering(waits.start[:0], waits.end[:0])] * len(summaries)
+    for waiter, rows in _rows_by(waits.waiter).items():
+        ahead[waiter] = Blocks.covering(waits.start[rows], waits.end[rows])
+    network = _on_the_network(stalled, ahead, waits)
+    return {summaries[at]: _per_step(summaries[at], stalled[at], network[at], ahead[at]) for at in waiters}
 
 
 def _at_collectives(matches: list[MatchedCollective], places: dict[FileSummary, int]) -> Iterator[Waits]:
@@ -89,24 +91,25 @@ def _at_messages(channels: list[Channel], places: dict[FileSummary, int]) -> Ite
             yield Waits(receiver, sender, receives.awaited, np.minimum(sends.start, receives.end))
 
 
-def _on_the_network(stalled: list[Blocks], waits: Waits) -> list[Blocks]:
-    """Find when each file stalls for a transfer: its own, or one that holds up the rank that it waits for."""
-    network = list(stalled)
-    for waiter, rows in _rows_by(waits.waiter).items():
-        network[waiter] -= Blocks.covering(waits.start[rows], waits.end[rows])
+def _on_the_network(stalled: list[Blocks], ahead: list[Blocks], waits: Waits) -> list[Blocks]:
+    """Find when each file stalls for a transfer: its own, or one that holds up the rank that it waits for.
+
+    Such time is passed on from each rank to those that wait for it, until none gains any.
+    """
+    network = [stall - early for stall, early in zip(stalled, ahead, strict=True)]
     waits_for = _rows_by(waits.awaited)
-    news = dict(enumerate(network))
-    while news:
+    gained = dict(enumerate(network))
+    while gained:
         passed_on = defaultdict(list)
-        for awaited in news.keys() & waits_for.keys():
+        for awaited in gained.keys() & waits_for.keys():
             rows = waits_for[awaited]
-            window, start, end = news[awaited].pieces_within(waits.start[rows], waits.end[rows])
+            window, start, end = gained[awaited].pieces_within(waits.start[rows], waits.end[rows])
             for waiter, own in _rows_by(waits.waiter[rows[window]]).items():
                 passed_on[waiter].append([start[own], end[own]])
-        news = {}
+        gained = {}
         for waiter, pieces in passed_on.items():
             if new := (Blocks.covering(*np.concatenate(pieces, axis=1)) & stalled[waiter]) - network[waiter]:
-                news[waiter] = new
+                gained[waiter] = new
                 network[waiter] |= new
     return network
 
@@ -117,7 +120,8 @@ def _rows_by(keys: Ints) -> dict[int, Ints]:
     return dict(zip(distinct.tolist(), np.split(order, firsts)[1:], strict=True))
 
 
-def _per_step(summary: FileSummary, stalled: Blocks, network: Blocks) -> Stalls:
+def _per_step(summary: FileSummary, stalled: Blocks, network: Blocks, ahead: Blocks) -> Stalls:
     start, end = np.array(summary.windows).T[1:] - summary.clock_offset
     on_network = network.length_within(start, end)
-    return Stalls(end - start, on_network, stalled.length_within(start, end) - on_network)
+    waiting = stalled.length_within(start, end) - on_network
+    return Stalls(end - start, on_network, waiting, ahead.length_within(start, end))

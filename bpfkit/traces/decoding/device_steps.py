@@ -16,7 +16,6 @@ from bpfkit.traces.spans import (
     Sync,
     Trace,
     Track,
-    step_numbers,
 )
 
 QUEUED_NS = 1_000_000  # An idle GPU starts a kernel within microseconds of its launch.
@@ -68,26 +67,6 @@ def mark_blocking_copies(trace: Trace, launch: Ints) -> None:
     trace.kind[calls[trace.kind[calls] == SpanKind.LAUNCH]] = SpanKind.HOST_WAIT
 
 
-def launches_without_kernels(trace: Trace) -> Ints:
-    """Find when kernels were launched that the profiler did not record."""
-    if trace.launch is None:
-        return np.empty(0, dtype=np.int64)
-    launches_kernel = np.array(["LaunchKernel" in name for name in trace.names])[trace.name]
-    lost = trace.of(SpanKind.LAUNCH) & launches_kernel
-    lost[trace.launch[trace.launch != UNKNOWN]] = False
-    times: Ints = trace.start[lost]
-    return times
-
-
-def count_lost_kernels(trace: Trace) -> int:
-    """Count those that the figures lack. With no steps, the figures run from the first kernel to the last."""
-    lost = launches_without_kernels(trace)
-    if trace.steps:
-        return int(np.sum(step_numbers(trace.steps, lost) != UNKNOWN))
-    issued = trace.issued[trace.of(*DEVICE_WORK) & (trace.issued != UNKNOWN)]
-    return int(np.sum((lost > issued.min()) & (lost < issued.max()))) if len(issued) else len(lost)
-
-
 def bound_by_device(trace: Trace, correlation: Ints, launch: Ints) -> None:
     """Move each edge of a step to when all the work launched before it had ended, if that is later."""
     work = np.flatnonzero(trace.of(*DEVICE_WORK))
@@ -99,10 +78,14 @@ def bound_by_device(trace: Trace, correlation: Ints, launch: Ints) -> None:
         return
     launched = launched[np.argsort(trace.issued[launched])]
     backlog = _backlog(trace, work[launch[work] == UNKNOWN], launched, correlation)
-    free = trace.end[backlog].max() if len(backlog) else _end_of_unseen_backlog(trace, launched, launch)
-    done = np.maximum.accumulate(np.append(free, trace.end[launched]))
-    number, *host_edges = np.array(trace.steps).T
-    start, end = np.maximum(host_edges, done[np.searchsorted(trace.issued[launched], host_edges)])
+    free = trace.end[backlog].max(initial=_end_of_unseen_backlog(trace, launched, launch))
+    done_after = np.maximum.accumulate(np.append(free, trace.end[launched]))  # By the number of launches.
+
+    def on_device(host_times: Ints) -> Ints:
+        return np.maximum(host_times, done_after[np.searchsorted(trace.issued[launched], host_times)])
+
+    number, host_start, host_end = np.array(trace.steps).T
+    start, end = on_device(host_start), on_device(host_end)
     trace.device_steps = list(map(StepSpan, number.tolist(), start.tolist(), end.tolist()))
 
 

@@ -23,6 +23,23 @@ class StepTimes(NamedTuple):
     comm: int
     device_active: int
 
+    @property
+    def breakdown(self) -> dict[str, int]:
+        """The nanoseconds of each field of `Breakdown`, in its order."""
+        return {
+            "step_ms": self.length,
+            "compute_ms": self.compute,
+            "exposed_comm_ms": self.compute_or_comm - self.compute,
+            "memory_ms": self.busy - self.compute_or_comm,
+            "idle_ms": self.length - self.busy,
+            "comm_ms": self.comm,
+            "gpu_active_ms": self.device_active,
+        }
+
+    @property
+    def hidden_comm(self) -> int:
+        return self.compute + self.comm - self.compute_or_comm
+
 
 class Totals(NamedTuple):
     """Nanoseconds from the first kernel to the last, by Holistic Trace Analysis's definitions."""

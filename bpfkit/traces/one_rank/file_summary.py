@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bpfkit.errors import InputError
-from bpfkit.traces.decoding.device_steps import count_lost_kernels
 from bpfkit.traces.decoding.inflation import TooInflated
 from bpfkit.traces.decoding.stream import NotATrace
 from bpfkit.traces.files.trace_file import TraceFile
@@ -16,6 +15,7 @@ from bpfkit.traces.one_rank import breakdown, hotspots
 from bpfkit.traces.one_rank.faults import faults_as_refusals
 from bpfkit.traces.one_rank.program import NotReplayable, Program
 from bpfkit.traces.one_rank.programs import program_of
+from bpfkit.traces.one_rank.step_census import StepCensus, only_steps, take_census
 from bpfkit.traces.one_rank.timeline import StepTimeline, step_timeline
 from bpfkit.traces.readers import READERS, CommPatterns, Reader, reader_for
 from bpfkit.traces.spans import (
@@ -86,7 +86,7 @@ class FileSummary:
     no_compute: str | None
     no_comm: str | None
     unlaunched: int
-    lost_kernels: int
+    census: StepCensus  # Of all its steps, also those that are left out.
     kernels: hotspots.Tallies
     operators: hotspots.Tallies
     series: dict[SeriesKey, Series]
@@ -152,13 +152,31 @@ def summarise_file(options: SummaryOptions, source: TraceFile) -> list[FileSumma
         return f"it cannot be read ({error.strerror})"
 
 
-def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> FileSummary:
-    series, shares = _series(trace)
+def summarise_again(options: SummaryOptions, wanted: tuple[TraceFile, frozenset[int]]) -> FileSummary:
+    """Summarise some steps of a rank that `summarise_file` has read."""
+    source, steps = wanted
+    trace = reader_for(source.path).read_process(source.path, source.process, options.comm)
+    return _summarise(trace, source, options, steps)
+
+
+def _summarise(
+    trace: Trace, source: TraceFile, options: SummaryOptions, steps: frozenset[int] | None = None
+) -> FileSummary:
     work = breakdown.find_work(trace)
     unlaunched = breakdown.unlaunched(trace)
     step_times = breakdown.step_times(trace, work)
+    census = take_census(trace, step_times)
+    recorded = trace.timed_steps
+    counted = np.ones(len(trace.start), dtype=np.bool_)
+    if steps:
+        trace = only_steps(trace, steps)
+        step_times = [step for step in step_times if step.number in steps]
+        counted = (trace.issued >= trace.steps[0].start) & (trace.issued < trace.steps[-1].end)
+    series, shares = _series(trace)
     windows = trace.timed_steps or [breakdown.whole_recording(trace, work)]
-    drawn = _step_to_draw(windows, options.timeline_step if trace.steps else None)
+    drawn: StepSpan | None = windows[len(windows) // 2]
+    if recorded and options.timeline_step is not None:
+        drawn = next((step for step in recorded if step.number == options.timeline_step), None)
     return FileSummary(
         source,
         trace.origin,
@@ -173,9 +191,9 @@ def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> File
         no_compute=breakdown.why_compute_is_unknown(trace, step_times),
         no_comm=trace.no_comm,
         unlaunched=int(unlaunched.sum()),
-        lost_kernels=count_lost_kernels(trace),
-        kernels=hotspots.kernels(trace, ~unlaunched),
-        operators=hotspots.operators(trace),
+        census=census,
+        kernels=hotspots.kernels(trace, counted & ~unlaunched),
+        operators=hotspots.operators(trace, counted),
         series=series,
         shares=shares,
         endpoints=_endpoints(trace),
@@ -185,12 +203,6 @@ def _summarise(trace: Trace, source: TraceFile, options: SummaryOptions) -> File
         notes=trace.notes,
         program=_program_or_reason(trace) if options.with_program else None,
     )
-
-
-def _step_to_draw(steps: list[StepSpan], wanted: int | None) -> StepSpan | None:
-    if wanted is None:
-        return steps[len(steps) // 2]
-    return next((step for step in steps if step.number == wanted), None)
 
 
 def _series(trace: Trace) -> tuple[dict[SeriesKey, Series], dict[SeriesKey, Ints]]:

@@ -15,6 +15,7 @@ KERNEL_KINDS = {
     SpanKind.DEVICE_COPY: "memory",
 }
 ONLY_WAIT = ("_c10d_functional::wait_tensor", "c10d_functional::wait_tensor")
+_ROUNDING_NS = 1000  # Older traces round to a microsecond.
 
 
 class Tally(NamedTuple):
@@ -37,7 +38,7 @@ def kernels(trace: Trace, counted: Mask) -> Tallies:
     return _tally(trace, trace.of(*KERNEL_KINDS) & counted, trace.end - trace.start)
 
 
-def operators(trace: Trace) -> Tallies:
+def operators(trace: Trace, counted: Mask) -> Tallies:
     listed = trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL, SpanKind.COMM_PHASE, SpanKind.HOST_COMM)
     length = trace.end - trace.start
     # A transfer's span is the network's time and the peers', so beside operators it has none of its own.
@@ -54,16 +55,17 @@ def operators(trace: Trace) -> Tallies:
     if transfers.any():
         in_flight = Blocks.covering(trace.start[transfers], trace.end[transfers])
         own -= may_wait(trace) * without_children(in_flight.length_within(trace.start, trace.end))
-    return _tally(trace, listed, np.where(transfers | trace.named(ONLY_WAIT), 0, np.maximum(own, 0)))
+    own[transfers | trace.named(ONLY_WAIT)] = 0
+    return _tally(trace, listed & counted, np.maximum(own, 0))
 
 
 def _families(trace: Trace, mask: Mask) -> Ints:
-    """List the chosen rows that lie within another, above the rows that they lie in."""
+    """Pair each chosen row that lies within another with its parent. Give the children, then the parents."""
     families = [np.empty((2, 0), dtype=np.int64)]
     for rows in trace.by_track(mask):
         parent = _parents(trace.start[rows], trace.end[rows])
         children, parents = rows[parent >= 0], rows[parent[parent >= 0]]
-        nested = trace.end[children] <= trace.end[parents] + 1000  # Older traces round to a microsecond.
+        nested = trace.end[children] <= trace.end[parents] + _ROUNDING_NS
         families.append(np.stack([children[nested], parents[nested]]))
     return np.concatenate(families, axis=1)
 
@@ -73,6 +75,7 @@ def _parents(start: Ints, end: Ints) -> Ints:
     size = len(start)
     position = np.arange(size)
     depth = position - np.searchsorted(np.sort(end), start, side="right")
+    # A parent is the latest earlier span that is one level up. One sorted key holds the level and the place.
     by_depth = np.sort(depth * size + position)
     latest_above = by_depth[np.searchsorted(by_depth, (depth - 1) * size + position) - 1]
     return np.where(depth > 0, latest_above % size, -1)

@@ -8,7 +8,7 @@ import numpy as np
 from bpfkit.traces.one_rank.breakdown import Work
 from bpfkit.traces.spans import Mask, StepSpan, Trace
 
-RESOLUTION = 800
+RESOLUTION = 800  # Slices of a step: about one for each pixel of the page.
 
 
 class Bar(msgspec.Struct, frozen=True, gc=False):

@@ -10,7 +10,6 @@ import numpy as np
 from bpfkit.traces.decoding.device_steps import (
     SyncRecord,
     bound_by_device,
-    launches_without_kernels,
     link_launches,
     link_syncs,
     mark_blocking_copies,
@@ -23,9 +22,7 @@ from bpfkit.traces.readers._chrome import ChromeReader
 from bpfkit.traces.readers._torch_collectives import Message, describe, find_collectives
 from bpfkit.traces.readers._torch_endpoints import find_endpoints
 from bpfkit.traces.spans import (
-    DEVICE_WORK,
     UNKNOWN,
-    Ints,
     Numbering,
     SpanKind,
     StepSpan,
@@ -91,7 +88,6 @@ class TorchReader(ChromeReader):
         trace.collectives = find_collectives(trace, transfers, *accounts, launch, usual_group)
         trace.no_comm = _why_comm_is_unknown(trace)
         _note_overruns(trace)
-        _drop_unfinished_steps(trace, launch)
         bound_by_device(trace, correlation, launch)
         return trace
 
@@ -108,7 +104,8 @@ def _classify(comm: CommPatterns, event: Event) -> SpanKind:
         return SpanKind.HOST_WAIT if "Synchronize" in name else SpanKind.LAUNCH
     if category == "cuda_sync" and count(event.args.stream) == UNKNOWN:
         return SpanKind.OTHER  # The host waits, and no stream does.
-    if category in ("kernel", "cuda_sync", *COPIES) or count(event.args.stream) != UNKNOWN:
+    on_a_stream = category != "cpu_op" and count(event.args.stream) != UNKNOWN  # Triton's operators name one.
+    if category in ("kernel", "cuda_sync", *COPIES) or on_a_stream:
         return SpanKind.DEVICE_COMM if chosen else _device_kind(category, name)
     if _STEP.match(name):
         return SpanKind.STEP
@@ -210,17 +207,3 @@ def _note_overruns(trace: Trace) -> None:
     streams = trace.by_track(trace.of(SpanKind.KERNEL))
     if overruns := sum(np.sum(trace.end[rows[:-1]] - trace.start[rows[1:]] > OVERRUN_NS) for rows in streams):
         trace.notes.append(f"kernels that overrun the next on their stream, so may be too long: {overruns:,}")
-
-
-def _drop_unfinished_steps(trace: Trace, launch: Ints) -> None:
-    """Leave out the last steps if the recording ended while the GPU still had their kernels in its queue."""
-    if (launch == UNKNOWN).all():
-        return
-    lost = launches_without_kernels(trace)
-    lost = lost[lost > trace.start[launch[launch != UNKNOWN]].max()]
-    if not len(lost) or trace.end[trace.of(*DEVICE_WORK)].max(initial=0) < lost.min():
-        return
-    whole = [step for step in trace.steps if step.end <= lost.min()]
-    if whole and (unfinished := len(trace.steps) - len(whole)):
-        trace.notes.append(f"last steps that are not counted, as the GPU had not finished them: {unfinished}")
-        trace.steps = whole
