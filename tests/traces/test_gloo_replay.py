@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.gloo import ALGORITHMS, Action, script_of
+from bpfkit.traces.replay.gloo import ALGORITHMS, Action, Instruction, script_of
 from bpfkit.traces.replay.sockets import Exchange, Party, Path, Playing
 from bpfkit.traces.replay.wire import Wire
 from tests.traces.test_replay import MBIT, STEPS, Rank, step_at, wire_ms
@@ -126,6 +126,23 @@ def test_a_group_of_one_rank_sends_nothing(tmp_path):
     threads = {"group_of_thread": lambda rank: {"2": "0", "4": f"{rank + 1}"}}
     model = job(tmp_path, 2, 10, step, pg_config=groups, **threads)
     assert step_at(model, RATE) == approx(10 + wire_ms(MB, RATE), rel=0.01)
+
+
+@pytest.mark.parametrize(("is_whole", "segments"), [(False, 50), (True, 2 * 45)])
+def test_a_message_arrives_with_the_merged_packet_that_holds_its_end(is_whole, segments):
+    """A merged packet has 45 segments. The first message has 50, and a long one follows it."""
+    sends = Instruction(Action.SEND, 1, 50 * 1448), Instruction(Action.SEND, 1, MB)
+    receives = *[Instruction(Action.RECEIVE, 0)] * 2, Instruction(Action.WAIT_FOR_RECEIVE)
+    parties = [Party(0, 0, n, f"host{n}", script, 0, 0, True) for n, script in enumerate([sends, receives])]
+    wire, ends = Wire(), {}
+    path = Path(1, 0, 0, 4 * MB, 0, keeps_packets_whole=is_whole)
+    playing = Playing(
+        Exchange("0", tuple(parties)), path, wire, lambda place: ends.setdefault(place, wire.now)
+    )
+    playing.go_on(0)
+    playing.go_on(1)
+    wire.run()
+    assert ends[1] == approx(segments * 1514, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -12,7 +12,7 @@ from bpfkit.traces.one_rank.program import Work
 from bpfkit.traces.replay.graph import Graph
 from bpfkit.traces.replay.nccl_choice import Algorithm
 from bpfkit.traces.replay.sockets import TCP_GUESSES, Exchange, Path, Tcp
-from bpfkit.traces.replay.wire import alone_ns, head_start_ns
+from bpfkit.traces.replay.wire import alone_ns, head_start_ns, keeps_packets_whole
 
 # The share of a kernel's time that follows the core clock: the least, the likeliest and the most.
 CLOCK_SHARES = {
@@ -155,6 +155,7 @@ def path_between_hosts(graph: Graph, scenario: Scenario) -> Path:
         head_start_ns=head_start_ns(scenario.bandwidth_bps),
         buffer_bytes=min(scenario.tcp.buffer_bytes, graph.tcp_wmem_max),
         queued_bytes=scenario.tcp.queued_bytes,
+        keeps_packets_whole=keeps_packets_whole(scenario.bandwidth_bps),
     )
 
 

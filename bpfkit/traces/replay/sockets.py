@@ -12,10 +12,11 @@ from functools import partial
 from typing import NamedTuple
 
 from bpfkit.traces.replay.gloo import Action, Script
-from bpfkit.traces.replay.wire import HEADER_BYTES, SEGMENT_BYTES, Wire
+from bpfkit.traces.replay.wire import HEADER_BYTES, SEGMENT_BYTES, Event, Wire
 
 _PREAMBLE_BYTES = 48  # gloo puts it before a message. It is all of a clear-to-send or a request-to-send.
 _GSO_BYTES = 1 << 16  # The largest packet that Linux's TCP hands to a queue.
+_MERGED_WIRE_BYTES = _GSO_BYTES // SEGMENT_BYTES * (SEGMENT_BYTES + HEADER_BYTES)
 # Linux's tcp_sndbuf_expand gives a socket 8 kB for each segment of its window, here of two such packets.
 _LEAST_BUFFER_BYTES = 8192 * 2 * _GSO_BYTES // SEGMENT_BYTES
 
@@ -61,6 +62,7 @@ class Path(NamedTuple):
     buffer_bytes: float
     queued_bytes: float
     bytes_ratio: float = 1
+    keeps_packets_whole: bool = False  # Whether a merged packet arrives in one piece.
 
 
 _WITHIN_A_HOST = Path(0, 0, 0, 0, 0)
@@ -102,7 +104,7 @@ class Playing:
             self._write_if_cleared(sender, receiver)
 
         if ahead_ns := wire.backlog_ns(connection):
-            wire.send(ahead_ns, [host], partial(wire.after, path.one_way_ns, arrive), connection)
+            self._deliver(ahead_ns, receiver, sender, arrive)
         else:
             queued_ns = wire.queued_ns(host, path.queued_bytes * path.ns_per_byte)
             wire.after(
@@ -120,7 +122,21 @@ class Playing:
         sent = partial(self._complete, sender, Action.WAIT_FOR_SEND)
         received = partial(self._complete, receiver, Action.WAIT_FOR_RECEIVE)
         wire.send(ahead_ns + own_ns - buffer_ns, [host], sent, connection)
-        wire.send(ahead_ns + own_ns, [host], partial(wire.after, path.one_way_ns, received), connection)
+        self._deliver(ahead_ns + own_ns, sender, receiver, received)
+
+    def _deliver(self, ahead_ns: float, source: int, target: int, then: Event) -> None:
+        """Have an event follow the arrival of a byte, which is this far back in its connection."""
+        wire, (path, host, connection) = self._wire, self._route(source, target)
+
+        def finish_its_packet() -> None:
+            # While the link is busy, TCP's autocorking fills a packet up with what is written next.
+            rest_ns = 0.0
+            if path.keeps_packets_whole:
+                to_its_end_ns = -wire.sent_ns(connection) % (_MERGED_WIRE_BYTES * path.ns_per_byte)
+                rest_ns = min(to_its_end_ns, wire.backlog_ns(connection))
+            wire.send(rest_ns, [host], partial(wire.after, path.one_way_ns, then), connection)
+
+        wire.send(ahead_ns, [host], finish_its_packet, connection)
 
     def _complete(self, place: int, wait: Action) -> None:
         self._completed[place, wait] += 1

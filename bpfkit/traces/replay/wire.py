@@ -62,6 +62,10 @@ class Wire:
             return 0
         return min(head_start_ns, *(self.now - self._idle_since.get(link, -math.inf) for link in links))
 
+    def sent_ns(self, name: Hashable) -> float:
+        """Tell how much a connection has sent since it was last idle."""
+        return self._busy[name].sent_ns if name in self._busy else 0
+
     def backlog_ns(self, name: Hashable) -> float:
         """Tell how long a connection alone would need for what it has been given."""
         connection = self._busy.get(name)
@@ -105,6 +109,10 @@ class Wire:
 def head_start_ns(limit_bps: float) -> float:
     """Tell how much of a message an idle tc limit lets through at once."""
     return 1e9 * Bucket(round(limit_bps)).head_start_s if math.isfinite(limit_bps) else 0
+
+
+def keeps_packets_whole(limit_bps: float) -> bool:
+    return math.isfinite(limit_bps) and not Bucket(round(limit_bps)).cuts_packets_up
 
 
 def alone_ns(size_bytes: float, limit_bps: float) -> float:
