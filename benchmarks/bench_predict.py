@@ -13,11 +13,11 @@ SECOND_RUN_MBIT = 200
 PREDICTED_MBIT = (50, 100, 400)
 # Warm-up, measured and profiled steps. DiLoCo's are whole periods.
 STEPS = {
-    "ddp_accumulation": (3, 8, 5),
-    "fsdp2": (2, 6, 4),
-    "tensor_parallel": (2, 5, 4),
-    "pipeline": (3, 10, 6),
-    "diloco": (8, 24, 16),
+    "ddp_accumulation": (3, 16, 8),
+    "fsdp2": (3, 12, 8),
+    "tensor_parallel": (3, 16, 8),
+    "pipeline": (3, 16, 8),
+    "diloco": (8, 48, 16),
 }
 
 
