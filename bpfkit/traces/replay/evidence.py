@@ -51,12 +51,12 @@ class Evidence:
         own_weight, *weights = self._weights(scenario)
         steps_ms = [self._corrected_ms(one, scenario, weights) for one in self._readings]
         step_ms = self._corrected_ms(self.reading, scenario, weights)
-        margin_ms = _MODEL_ERROR * step_ms + own_weight * self._recordings_doubt_ms(scenario, step_ms)
-        for one, weight, residual in zip(self._measured, weights, self._residuals(self.reading), strict=True):
-            # A run's correction is certain at that run, and less so the farther a point is from it.
-            if away := self.distance(scenario, one.scenario):
-                span = self.distance(one.scenario, self.model.unprofiled)
-                margin_ms += weight * abs(residual) * step_ms * away / (away + span)
+        remoteness = [self._remoteness(scenario, one) for one in self._measured]
+        # Only close to a run does its measured step take the place of the recording's doubts.
+        doubt_share = min(own_weight + min(remoteness, default=0), 1)
+        margin_ms = _MODEL_ERROR * step_ms + doubt_share * self._recordings_doubt_ms(scenario, step_ms)
+        corrections = zip(self._residuals(self.reading), weights, remoteness, strict=True)
+        margin_ms += step_ms * sum(abs(residual) * min(weight, far) for residual, weight, far in corrections)
         return Estimate(step_ms, *_span(steps_ms, own_weight * self._unexplained_ms, margin_ms))
 
     def step_ms(self, scenario: Scenario) -> float:
@@ -73,6 +73,11 @@ class Evidence:
             scenario._replace(hosts_ratio=other.hosts_ratio),
         )
         return sum(abs(math.log(self._simulated_ms(self.reading, moved) / here_ms)) for moved in moves)
+
+    def _remoteness(self, scenario: Scenario, measured: MeasuredStep) -> float:
+        """It is 0 at a run, a half as far from it as the recording is, and nears 1 beyond."""
+        away = self.distance(scenario, measured.scenario)
+        return away / (away + self.distance(measured.scenario, self.model.unprofiled)) if away else 0
 
     def _simulated_ms(self, reading: Reading, scenario: Scenario) -> float:
         return self.model.step_ms(reading.applied_to(scenario, self.model.recorded))

@@ -14,7 +14,7 @@ from bpfkit.traces.replay.sockets import TCP_GUESSES, Tcp
 
 # The grids on which a further run settles a figure. They set only the resolution.
 _CLOCK_GUESSES = np.linspace(0, 2, 9).tolist()
-_CEILINGS_OVER_THE_LIMIT = np.geomspace(1024, 1, 41).tolist()
+_CEILINGS_OVER_THE_LIMIT = np.geomspace(1024, 1, 21).tolist()
 
 
 class Reading(NamedTuple):
