@@ -109,7 +109,7 @@ def code(digest):
         ({"result": run_result(withheld={"step_ms": "half a period"})}, "withheld: half a period"),
         ({"result": None}, "no measured step"),
         ({"step_ms": 2 * step_ms_at(50 * M)}, "where the traces allow"),
-        ({"step_ms": 1.1 * step_ms_at(50 * M), "code": code("b")}, "its code's files differ"),
+        ({"step_ms": 1.15 * step_ms_at(50 * M), "code": code("b")}, "its code's files differ"),
     ],
 )
 def test_a_further_run_that_does_not_belong_is_refused(tmp_path, changes, said):

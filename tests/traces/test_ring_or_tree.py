@@ -63,7 +63,7 @@ def test_over_tcp_the_hosts_sent_bytes_tell(tmp_path, times):
     run = recorded(tmp_path, 60, sent_bytes=round(1.02 * times * SIZE), transport="socket")
     (point,) = bpfkit.predict(run, bandwidth=[1], workers=1).points
     assert point["step_ms"] == pytest.approx(COMPUTE_MS + wire_ms(times, GBIT), rel=0.02)
-    assert point["high_ms"] - point["low_ms"] < 0.1 * point["step_ms"]
+    assert point["high_ms"] - point["low_ms"] < 0.2 * point["step_ms"]
 
 
 @pytest.mark.parametrize("times", [TREE, RING])
@@ -77,7 +77,7 @@ def test_the_run_that_predict_names_tells(tmp_path, times):
         assert point["step_ms"] == pytest.approx(
             COMPUTE_MS + wire_ms(times, point["bandwidth_bps"]), rel=0.02
         )
-        assert point["high_ms"] - point["low_ms"] < 0.1 * point["step_ms"]
+        assert point["high_ms"] - point["low_ms"] < 0.2 * point["step_ms"]
     assert both.next_run is None
 
 

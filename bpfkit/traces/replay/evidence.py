@@ -12,6 +12,7 @@ from bpfkit.traces.replay.readings import Reading, open_readings
 
 _MODEL_ERROR = 0.03  # The mean error that benchmarks/bench_predict.py allows the model.
 WORST_MODEL_ERROR = 0.15  # And the worst.
+_MARGIN = 2 * _MODEL_ERROR  # Nine of ten normal errors are within 2.06 times their mean size.
 _MAD_TO_DEVIATION = 1.4826  # 1 / the normal distribution's third quartile (Rousseeuw and Croux, 1993).
 _STANDARD_ERRORS = 2  # About 95% of a normal distribution.
 
@@ -54,7 +55,7 @@ class Evidence:
         remoteness = [self._remoteness(scenario, one) for one in self._measured]
         # Only close to a run does its measured step take the place of the recording's doubts.
         doubt_share = min(own_weight + min(remoteness, default=0), 1)
-        margin_ms = _MODEL_ERROR * step_ms + doubt_share * self._recordings_doubt_ms(scenario, step_ms)
+        margin_ms = _MARGIN * step_ms + doubt_share * self._recordings_doubt_ms(scenario, step_ms)
         corrections = zip(self._residuals(self.reading), weights, remoteness, strict=True)
         margin_ms += step_ms * sum(abs(residual) * min(weight, far) for residual, weight, far in corrections)
         return Estimate(step_ms, *_span(steps_ms, own_weight * self._unexplained_ms, margin_ms))
@@ -114,7 +115,7 @@ class Evidence:
     def _refuse_if_unexplained(self, measured: MeasuredStep) -> None:
         _, scenario, step_ms, slack = measured
         simulated = [self._simulated_ms(reading, scenario) for reading in self._readings]
-        margin_ms = (_MODEL_ERROR + slack) * step_ms + self._recordings_doubt_ms(scenario, step_ms)
+        margin_ms = (_MARGIN + slack) * step_ms + self._recordings_doubt_ms(scenario, step_ms)
         low_ms, high_ms = _span(simulated, self._unexplained_ms, margin_ms)
         if not low_ms <= step_ms <= high_ms:
             why = "the replay lacks something that this job does" if slack else "its code's files differ"
