@@ -25,8 +25,10 @@ from bpfkit.traces.one_rank.program import (
 )
 from bpfkit.traces.spans import Ints, Mask, SpanKind, Trace
 
-_CLOSED_LATE_NS = 6_000_000  # A worker may close its span this long after the main thread has gone on.
-_REAL_HOLE_NS = 300_000
+# These two only place waits that have no mark. A worker may close its span after the main thread has gone on,
+# by as much as the scheduler's latency (Linux's sched_latency_ns).
+_CLOSED_LATE_NS = 6_000_000
+_REAL_HOLE_NS = 300_000  # A shorter hole is taken for Python's own time between two operators.
 _GLOO_THREADS = 2  # For each group: the default of ProcessGroupGloo::Options.
 _CALL_MARK = re.compile(r"Collective#(\d+)(?: root (\d{1,9}))?")
 _GUESSED = (
