@@ -13,7 +13,7 @@ from benchmarks.predictions import Point, Recordings, errors_are_within, judge, 
 from bpfkit.records.run import Run
 from tests.harness.commands import ROOT, eventually
 
-SEEDS = "0-19"
+SEEDS = "62835-62854"  # Drawn at random once the model was final.
 WARMUP, MEASURED, PROFILED = 3, 8, 6
 SOCKET = "/tmp/warm"
 # Importing torch takes longer than a job, so each host forks its ranks from a process that has done so.
