@@ -15,6 +15,7 @@ _KERNEL = re.compile(r"Launch\w*Kernel|GraphLaunch")
 _GRAPH = re.compile("GraphLaunch")
 _COPY = re.compile("Memcpy")
 _MEMSET = re.compile("Memset")
+_ANY_WORK = re.compile("|".join(call.pattern for call in (_KERNEL, _COPY, _MEMSET)))
 _BEGIN_CAPTURE = re.compile("StreamBeginCapture")
 _END_CAPTURE = re.compile("StreamEndCapture")
 
@@ -46,10 +47,11 @@ class Launches:
         self._trace = trace
         launch = np.empty(0, dtype=np.int64) if trace.launch is None else trace.launch[trace.of(*DEVICE_WORK)]
         records = np.bincount(launch[launch != UNKNOWN], minlength=len(trace.start))
-        is_call = trace.of(SpanKind.LAUNCH, SpanKind.HOST_WAIT) & self._named(_KERNEL, _COPY, _MEMSET)
-        rows = np.flatnonzero((records > 0) | (is_call & (trace.launch is not None)))
+        calls = np.flatnonzero(trace.of(SpanKind.LAUNCH, SpanKind.HOST_WAIT) | (records > 0))
+        should_launch = self._named(calls, _ANY_WORK) & (trace.launch is not None)
+        rows = calls[should_launch | (records[calls] > 0)]
         rows = rows[np.argsort(trace.start[rows], kind="stable")]
-        self._rows = rows[(records[rows] > 0) | ~self._is_captured(trace.start[rows])]
+        self._rows = rows[(records[rows] > 0) | ~self._is_captured(trace.start[rows], calls)]
         self._times = trace.start[self._rows]
         self._records = records[self._rows]
         self._lacks_kernel = self._bare(_KERNEL)
@@ -77,19 +79,24 @@ class Launches:
         ends = np.array([step.end for step in steps])
         return Losses(launches, pattern, lost, self._follows_a_loss(lost), ends > self._queued_since())
 
-    def _named(self, *patterns: re.Pattern[str]) -> Mask:
-        return self._trace.named({name for one in patterns for name in filter(one.search, self._trace.names)})
+    def _named(self, rows: Ints, pattern: re.Pattern[str]) -> Mask:
+        """Choose among some rows. Only their names are searched, as a kernel's can be very long."""
+        names = self._trace.name[rows]
+        matches = np.zeros(len(self._trace.names), dtype=np.bool_)
+        for name in np.flatnonzero(np.bincount(names)).tolist():
+            matches[name] = bool(pattern.search(self._trace.names[name]))
+        return matches[names]
 
     def _bare(self, pattern: re.Pattern[str]) -> Mask:
         """Choose the launches of some name that have no record at all."""
         bare: Mask = self._records == 0
-        return bare & self._named(pattern)[self._rows] if bare.any() else bare
+        return bare & self._named(self._rows, pattern) if bare.any() else bare
 
-    def _is_captured(self, times: Ints) -> Mask:
+    def _is_captured(self, times: Ints, calls: Ints) -> Mask:
         """Choose the times at which launches only went into a CUDA graph."""
         trace = self._trace
-        begins = np.sort(trace.start[self._named(_BEGIN_CAPTURE)])
-        ends = np.append(np.sort(trace.end[self._named(_END_CAPTURE)]), trace.end.max())
+        begins = np.sort(trace.start[calls[self._named(calls, _BEGIN_CAPTURE)]])
+        ends = np.append(np.sort(trace.end[calls[self._named(calls, _END_CAPTURE)]]), trace.end.max())
         captures = Blocks.covering(begins, ends[np.searchsorted(ends, begins)])
         return captures.length_within(times, times + 1) > 0
 
@@ -99,7 +106,8 @@ class Launches:
         launching = np.zeros(len(trace.tracks), dtype=np.bool_)
         launching[trace.track[self._rows]] = True
         rows = trace.of(SpanKind.OPERATOR, SpanKind.COMM_CALL) & launching[trace.track]
-        return sum_by_step(trace.steps, trace.start[rows], _hashes(trace.name[rows]))
+        hashes = _hashes(np.arange(len(trace.names), dtype=np.int32))
+        return sum_by_step(trace.steps, trace.start[rows], hashes[trace.name[rows]])
 
     def _lost_copies(self, pattern: Ints) -> Ints:
         """A copy or a memset of no bytes has no record either, but the same holds in all like steps."""
@@ -108,7 +116,7 @@ class Launches:
         lost = sum_by_step(steps, self._times[self._bare(_COPY)])
         if not (memsets.any() or lost.any()):
             return lost
-        copies = sum_by_step(steps, self._times[self._named(_COPY)[self._rows]])
+        copies = sum_by_step(steps, self._times[self._named(self._rows, _COPY)])
         for alike in _groups(pattern):
             is_regular = len(alike) > 1 and not np.ptp(lost[alike])
             if is_regular and lost[alike[0]] <= _MOST_EMPTY_COPIES * copies[alike[0]]:
@@ -118,7 +126,7 @@ class Launches:
 
     def _short_graphs(self, pattern: Ints, intact: Mask) -> Ints:
         """A graph's launch does not say how many kernels it has, so only the steps that are alike can."""
-        is_graph = self._named(_GRAPH)[self._rows]
+        is_graph = self._named(self._rows, _GRAPH)
         kernels = sum_by_step(self._trace.steps, self._times[is_graph], self._records[is_graph])
         is_short = np.zeros(len(pattern), dtype=np.int64)
         for alike in _groups(pattern) if is_graph.any() else ():
