@@ -8,7 +8,7 @@ import pytest
 from bpfkit.traces.analysis import read_model
 from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
-from bpfkit.traces.replay.prediction import Condition, knee_bps, predict_point
+from bpfkit.traces.replay.prediction import Condition, Predictor, predict_point
 from bpfkit.traces.replay.wire import Wire, head_start_ns
 from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import write_run
@@ -178,7 +178,7 @@ def test_without_its_straggler_a_job_goes_at_the_others_pace(tmp_path):
 def test_the_knee_is_where_a_tenth_is_lost(tmp_path):
     model = blocking(tmp_path, [98, 98], size=10**7)
     by_hand = 8000 * 1e7 * 1514 / 1448 / (10 + 0.5)  # half of the 1 ms is overhead
-    assert knee_bps(model, Condition(None, None, None, None)) == pytest.approx(by_hand, rel=0.1)
+    assert Predictor([model]).knee_bps(Condition(None, None, None, None)) == pytest.approx(by_hand, rel=0.1)
 
 
 @pytest.mark.parametrize(

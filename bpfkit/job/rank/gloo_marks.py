@@ -79,6 +79,6 @@ def marking_waits(torch: Any) -> Iterator[None]:
         for owner, name, mark in marks:
             undoing.callback(setattr, owner, name, vars(owner)[name])
             marked = mark(getattr(owner, name))
-            never_compile(torch, marked)
+            never_compile(torch, marked, nor_its_callees=True)
             setattr(owner, name, marked)
         yield

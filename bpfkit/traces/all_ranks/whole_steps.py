@@ -76,10 +76,8 @@ def _doubt(summaries: Sequence[FileSummary], lost: int) -> str:
     if Flaw.UNFINISHED in flaws and Flaw.LOST not in flaws:
         return f"{_WHY[Flaw.UNFINISHED]}, and too few steps are left to stand for the job. Profile more steps"
     others = ", and the whole steps are too few or too uneven to stand for the others" if len(flaws) else ""
-    return (
-        f"the traces lack {counted(lost, 'kernel')} that the job launched{others}. "
-        "Profile again, with fewer --profile-steps"
-    )
+    fewer = ", with fewer --profile-steps" if len(flaws) > len(summaries) else ""
+    return f"the traces lack {counted(lost, 'kernel')} that the job launched{others}. Profile again{fewer}"
 
 
 def _left_out(files: list[FileSummary], kept: frozenset[int]) -> list[str]:

@@ -118,7 +118,7 @@ class Launches:
             return lost
         copies = sum_by_step(steps, self._times[self._named(self._rows, _COPY)])
         for alike in _groups(pattern):
-            is_regular = len(alike) > 1 and not np.ptp(lost[alike])
+            is_regular = not np.ptp(lost[alike])
             if is_regular and lost[alike[0]] <= _MOST_EMPTY_COPIES * copies[alike[0]]:
                 lost[alike] = 0
             lost[alike] += memsets[alike] - memsets[alike].min()

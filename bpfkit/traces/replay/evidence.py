@@ -10,8 +10,8 @@ from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.readings import Reading, open_readings
 
-_MODEL_ERROR = 0.03  # The mean error that benchmarks/bench_predict.py allows the model.
-WORST_MODEL_ERROR = 0.15  # And the worst.
+_MODEL_ERROR = 0.03  # The mean error that benchmarks/bench_heldout.py allows the model.
+WORST_MODEL_ERROR = 0.15  # The worst that benchmarks/bench_predict.py allows it on real training.
 _MARGIN = 2 * _MODEL_ERROR  # Nine of ten normal errors are within 2.06 times their mean size.
 _MAD_TO_DEVIATION = 1.4826  # 1 / the normal distribution's third quartile (Rousseeuw and Croux, 1993).
 _STANDARD_ERRORS = 2  # About 95% of a normal distribution.
@@ -128,5 +128,7 @@ class Evidence:
 
 def _span(steps_ms: Sequence[float], unexplained_ms: float, margin_ms: float) -> tuple[float, float]:
     """Span the steps, with and without the time that the graph does not explain, and add a margin."""
-    low_ms = min(steps_ms) + min(unexplained_ms, 0) - margin_ms
-    return max(low_ms, 0), max(steps_ms) + max(unexplained_ms, 0) + margin_ms
+    least_ms = min(steps_ms)
+    # Downward the margin is a ratio, as no step takes no time.
+    low_ms = least_ms * math.exp((min(unexplained_ms, 0) - margin_ms) / least_ms)
+    return low_ms, max(steps_ms) + max(unexplained_ms, 0) + margin_ms

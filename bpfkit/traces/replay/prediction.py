@@ -204,14 +204,6 @@ def predict_point(model: Model, condition: Condition) -> PredictedPoint:
     return Predictor([model]).point(condition)
 
 
-def knee_bps(model: Model, condition: Condition) -> float | None:
-    return Predictor([model]).knee_bps(condition)
-
-
-def caveats(model: Model, conditions: Sequence[Condition]) -> Iterator[str]:
-    return Predictor([model]).caveats(conditions)
-
-
 def scenario_of(model: Model, condition: Condition) -> Scenario:
     was = recorded_condition(model)
     has_other_links = condition.bandwidth_bps != was.bandwidth_bps or condition.latency_ms != was.latency_ms

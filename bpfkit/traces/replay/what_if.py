@@ -10,7 +10,7 @@ from bpfkit.traces.one_rank.program import NotReplayable, Work
 from bpfkit.traces.replay.costs import Scenario
 from bpfkit.traces.replay.model import Model
 from bpfkit.traces.replay.prediction import (
-    caveats,
+    Predictor,
     recorded_condition,
     refuse_if_unfit,
     refuse_without_a_network,
@@ -109,7 +109,7 @@ def rank_changes(model: Model | str) -> WhatIf:
 
 def _caveats(model: Model, simulated: set[str]) -> list[str]:
     was = recorded_condition(model)
-    found = list(caveats(model, [was]))
+    found = list(Predictor([model]).caveats([was]))
     if was.bandwidth_bps and "twice_the_bandwidth" in simulated:
         found.append("twice the bandwidth is a best case, as the limit hid the hosts' own ceiling")
     if "top_clock" in simulated:
