@@ -84,7 +84,7 @@ def sweep(
 
 def load(name: StrPath | None = None, *, baseline: "Choice | None" = None) -> "ShownRun | SweepReport":
     """Open a stored sweep or run (by default the latest run), by its name or folder. Nothing is run."""
-    from bpfkit.report.sweep.report import find_sweeps
+    from bpfkit.report.sweep.finding import find_sweeps
 
     if found := find_sweeps([] if name is None else [name], baseline):
         return found
@@ -95,7 +95,7 @@ def load(name: StrPath | None = None, *, baseline: "Choice | None" = None) -> "S
 def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | SweepReport":
     """Do what `bpfkit report A B` does, for two runs or for several sweeps. Nothing is written."""
     from bpfkit.report.run.compare import Comparison
-    from bpfkit.report.sweep.report import find_sweeps
+    from bpfkit.report.sweep.finding import find_sweeps
     from bpfkit.traces.analysis import measure
 
     if len(names) < 2:

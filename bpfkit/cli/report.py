@@ -100,11 +100,10 @@ def report(
     changed from PATH to OTHER. For a sweep, draw its figures and page. Several sweeps are compared as
     methods.
     """
-    from bpfkit.cli.sweep import report_on_sweep
     from bpfkit.report.outputs import check_output
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.run.report import Report
-    from bpfkit.report.sweep.report import find_sweeps
+    from bpfkit.report.sweep.finding import find_sweeps
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
@@ -118,6 +117,8 @@ def report(
     if what_if and (sweep or others):
         raise InputError("--what-if is about one run; name a single run, or a folder of its traces")
     if sweep:
+        from bpfkit.cli.sweep import report_on_sweep
+
         report_on_sweep(sweep, html=html, csv=csv, as_json=as_json)
         return
     analysis = measure(path, **reading)

@@ -1,13 +1,11 @@
 """The results of a sweep, or of several, as Python values, text, JSON, figures and a page."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bpfkit.errors import InputError
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import tables
 from bpfkit.report.sweep.baseline import Choice
@@ -19,7 +17,6 @@ from bpfkit.report.sweep.records import curve_records, point_records
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.verdict import notes, verdict
 from bpfkit.storage import csv_text, write_atomically
-from bpfkit.sweeps.journal import Journal, is_sweep
 from bpfkit.sweeps.results import CSV_NAME, Results
 from bpfkit.ui.layout import layout
 
@@ -116,29 +113,3 @@ class SweepReport:
         from bpfkit.report.sweep.figures import draw
 
         write_atomically(Path(path), sweep_page(self._study, draw(self._study)))
-
-
-def find_sweeps(names: Sequence[str | os.PathLike[str]], baseline: Choice | None) -> SweepReport | None:
-    """Report on the sweeps that are named. None if they are something else, such as runs."""
-    folders = list(map(_folder_of, names))
-    found = [folder for folder in folders if folder]
-    if len(found) < len(names) and (found or len(names) > 2):
-        other = os.fspath(names[folders.index(None)])
-        raise InputError(f"{other} is not a sweep; compare two runs, or any number of sweeps")
-    if baseline and not found:
-        raise InputError("a baseline is a level of a sweep's axis; name a sweep, or leave the baseline out")
-    if not found:
-        return None
-    return SweepReport(*(Results(Journal.open(folder)) for folder in found), baseline=baseline)
-
-
-def _folder_of(named: str | os.PathLike[str]) -> Path | None:
-    """Find a sweep by its folder, its sweep.json or results.csv, or its name."""
-    from bpfkit.config.project import load_project
-
-    path = Path(named).expanduser()
-    if path.is_file() and path.name in ("sweep.json", CSV_NAME):
-        path = path.parent
-    elif not path.exists():
-        path = load_project().runs_dir / named
-    return path.resolve() if is_sweep(path) else None
