@@ -145,11 +145,16 @@ def test_a_further_run_that_has_lost_its_traces_still_gives_its_step(tmp_path):
 
 
 def test_the_named_run_repeats_the_jobs_own_settings(tmp_path):
-    job = {"command": ["sh", "-c", "echo $HOME"], "env": {"A": "b c"}, "steps": 30, "shared_cores": True}
+    job = {
+        "command": ["sh", "-c", "echo $HOME"],
+        "env": {"A": "b c", "B": "<hidden>"},
+        "steps": 30,
+        "shared_cores": True,
+    }
     folder = run_at(tmp_path, 50 * M, profiled=True, job=job, inventory=["my hosts.yml"])
     assert shlex.split(bpfkit.predict(folder, bandwidth=[1]).next_run) == [
         *("bpfkit", "run", "-i", "my hosts.yml", "--limit", "node0,node1", "--bandwidth", "1gbit"),
-        *("--env", "A=b c", "--steps", "30", "--shared-cores", "--", "sh", "-c", "echo $HOME"),
+        *("--env", "A=b c", "--env", "B", "--steps", "30", "--shared-cores", "--", "sh", "-c", "echo $HOME"),
     ]
 
 

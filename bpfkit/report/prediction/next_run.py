@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Run
 from bpfkit.traces.replay.prediction import Condition, PredictedPoint
 
@@ -73,7 +74,8 @@ def _job_flags(run: Run) -> Iterator[str]:
 def _as_typed(run: Run, key: str, value: object) -> list[str]:
     job = run.record["job"]
     if key == "env":
-        return [f"{name}={text}" for name, text in job["env"].items()]
+        # A bare name takes its value from the user's shell.
+        return [name if text == HIDDEN else f"{name}={text}" for name, text in job["env"].items()]
     if key == "mounts":
         return [
             f"{one['source']}:{one['target']}{':ro' if one.get('read_only') else ''}" for one in job["mounts"]

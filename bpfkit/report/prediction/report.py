@@ -57,8 +57,9 @@ class Prediction:
             *predictor.caveats(conditions),
             *given.notes,
         ]
-        # No run on these hosts narrows a point that is beyond their ceiling.
-        widest = next_run.widest([one for one, ceiling in zip(found, ceilings, strict=True) if not ceiling])
+        # No run on these hosts narrows a point that is beyond their ceiling, or that has been run.
+        within_reach = (one for one, ceiling in zip(found, ceilings, strict=True) if not ceiling)
+        widest = next_run.widest([one for one in within_reach if not predictor.has_seen(one.condition)])
         self.next_run = next_run.command_for(model.run, widest.condition) if model.run and widest else None
 
     def __repr__(self) -> str:

@@ -162,6 +162,11 @@ class Predictor:
         if any(one.hosts not in (None, *host_counts) for one in conditions):
             yield "each rank keeps its batch, and new hosts are taken to be like the recorded ones"
 
+    def has_seen(self, condition: Condition) -> bool:
+        was = recorded_condition(self.model)
+        clock_mhz, hosts = condition.gpu_clock_mhz or was.gpu_clock_mhz, condition.hosts or was.hosts
+        return condition._replace(gpu_clock_mhz=clock_mhz, hosts=hosts) in self._seen
+
     @property
     def _seen(self) -> list[Condition]:
         return [condition_of(run) for run in self.runs] or [recorded_condition(self.model)]
