@@ -247,3 +247,16 @@ def test_real_traces_that_lose_kernels(shared_data, tmp_path, name):
         found = dict(numbers_in(msgspec.structs.asdict(report.mean)))
         assert found == approx({path: right[path[0]] for path in found}, rel=0.03)
         assert report.withheld or "left out" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_copy_of_no_bytes_has_no_record_and_is_no_loss(tmp_path, steps):
+    def step(gpu):
+        for _ in range(12):
+            gpu.copy_from_host()
+        gpu.call("cudaMemcpyAsync")
+        gpu.kernel(5000)
+        gpu.sync_device()
+
+    (rank,) = bpfkit.analyze(write_job(tmp_path, [PlayedGpu().play(step, steps).events])).ranks
+    assert rank.compute_ms == approx(5)
