@@ -147,6 +147,11 @@ class Run:
         return self.record.get("slurm_job")
 
     @property
+    def had_lent_hosts(self) -> bool:
+        """Whether a scheduler chose its hosts, so that another run cannot ask for the same ones."""
+        return self.slurm_job is not None
+
+    @property
     def has_started(self) -> bool:
         """Whether every host has told of the job's start."""
         return "ranks" in self.hosts[0]
