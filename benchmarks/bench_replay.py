@@ -15,11 +15,12 @@ from benchmarks.timing import side_by_side, verdict
 POINTS = """
 import sys
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.prediction import Condition, predict_point, refuse_if_unfit
+from bpfkit.traces.replay.prediction import Condition, Predictor, refuse_if_unfit
 model = read_model(sys.argv[1])
 refuse_if_unfit(model)
+predictor = Predictor([model])
 for step in range(20):
-    print(predict_point(model, Condition(1e9 * 1.3**step, None, None, None)))
+    print(predictor.point(Condition(1e9 * 1.3**step, None, None, None)))
 """
 PATH = """
 import sys

@@ -12,7 +12,7 @@ from bpfkit.errors import InputError
 from bpfkit.traces.analysis import measure, read_model
 from bpfkit.traces.merge import merge
 from bpfkit.traces.readers import reader_for
-from bpfkit.traces.replay.prediction import Condition, predict_point
+from bpfkit.traces.replay.prediction import Condition, Predictor
 from bpfkit.traces.spans import UNKNOWN, SpanKind
 from tests.harness import bpfkit
 from tests.harness.shapes import recorded_condition, recorded_host, run_record, run_result
@@ -165,7 +165,7 @@ def test_a_run_under_nsys_can_be_replayed(tmp_path):
     record = run_record("r", hosts, result=run_result(step_ms=10.0)) | {"conditions": limits}
     write(tmp_path / "run.json", record)
     model = read_model(tmp_path)
-    steps_ms = [predict_point(model, Condition(bps, None, None, None)).step_ms for bps in (4e9, 2e9)]
+    steps_ms = [Predictor([model]).point(Condition(bps, None, None, None)).step_ms for bps in (4e9, 2e9)]
     assert steps_ms == pytest.approx([10, 12], rel=0.02)
 
 

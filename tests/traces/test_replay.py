@@ -8,7 +8,7 @@ import pytest
 from bpfkit.traces.analysis import read_model
 from bpfkit.traces.one_rank.program import NotReplayable
 from bpfkit.traces.replay.costs import Scenario
-from bpfkit.traces.replay.prediction import Condition, Predictor, predict_point
+from bpfkit.traces.replay.prediction import Condition, Predictor
 from bpfkit.traces.replay.wire import Wire, head_start_ns
 from tests.harness.shapes import recorded_condition
 from tests.traces.synthetic import write_run
@@ -113,7 +113,7 @@ def uneven(folder):
 
 
 def step_at(model, bps=None, latency_ms=None, hosts=None):
-    return predict_point(model, Condition(bps, latency_ms, None, hosts)).step_ms
+    return Predictor([model]).point(Condition(bps, latency_ms, None, hosts)).step_ms
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -155,7 +155,7 @@ def test_a_member_that_ends_late_is_still_in_the_transfer(tmp_path):
 
 
 def test_the_range_allows_that_a_late_end_follows_the_rate(tmp_path):
-    point = predict_point(uneven(tmp_path), Condition(100 * MBIT, None, None, None))
+    point = Predictor([uneven(tmp_path)]).point(Condition(100 * MBIT, None, None, None))
     assert point.step_ms == pytest.approx(10 + wire_ms(1e6, 100 * MBIT) + 10, rel=0.02)
     assert point.high_ms > 10 + wire_ms(1e6, 100 * MBIT) + 4 * 10
 
@@ -191,7 +191,7 @@ def test_the_knee_is_where_a_tenth_is_lost(tmp_path):
 )
 def test_what_cannot_be_known_is_refused(tmp_path, compute_ms, condition, reason):
     with pytest.raises(NotReplayable, match=reason):
-        predict_point(blocking(tmp_path, compute_ms, size=400), condition)
+        Predictor([blocking(tmp_path, compute_ms, size=400)]).point(condition)
 
 
 def test_flows_share_only_the_links_that_they_have_in_common():

@@ -205,10 +205,6 @@ def _measured(model: Model, run: Run) -> MeasuredStep:
     return MeasuredStep(run.id, scenario, run.step_time_ms, WORST_MODEL_ERROR if len(digests) <= 1 else 0)
 
 
-def predict_point(model: Model, condition: Condition) -> PredictedPoint:
-    return Predictor([model]).point(condition)
-
-
 def scenario_of(model: Model, condition: Condition) -> Scenario:
     was = recorded_condition(model)
     has_other_links = condition.bandwidth_bps != was.bandwidth_bps or condition.latency_ms != was.latency_ms

@@ -3,7 +3,7 @@
 import pytest
 
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.prediction import Condition, predict_point
+from bpfkit.traces.replay.prediction import Condition, Predictor
 
 JOB = """
 import time, torch, torch.distributed as dist
@@ -36,5 +36,5 @@ def test_groups_roots_and_waits_are_recorded(on_lab):
     # hides behind it.
     wire_ms = 8000 * 1514 / 1448
     rest_ms = model.step_ms(model.unprofiled) - 300
-    predicted_ms = predict_point(model, Condition(1e6, None, None, None)).step_ms
+    predicted_ms = Predictor([model]).point(Condition(1e6, None, None, None)).step_ms
     assert predicted_ms == pytest.approx(wire_ms + rest_ms, abs=150)

@@ -5,14 +5,14 @@ import pytest
 
 from bpfkit.report.prediction.next_run import command_for
 from bpfkit.traces.analysis import read_model
-from bpfkit.traces.replay.prediction import Condition, predict_point
+from bpfkit.traces.replay.prediction import Condition, Predictor
 
 
 def test_a_real_job_on_a_slow_link_is_predicted_to_take_its_gradients_time(on_lab):
     on_lab("run", "--gpus=none", "--steps=12", "--warmup=2", "--profile=torch", "--profile-steps=3")
     gradient_bytes = int(re.search(r"(\d+) bytes of gradients", on_lab.collected("node1", "rank0.log"))[1])
     model = read_model(on_lab.latest)
-    slow, slower = (predict_point(model, Condition(bps, None, None, None)).step_ms for bps in (2e6, 1e6))
+    slow, slower = (Predictor([model]).point(Condition(bps, None, None, None)).step_ms for bps in (2e6, 1e6))
     # Each of two hosts sends all of the gradients once, with 66 bytes of headers for each 1448.
     assert slower - slow == pytest.approx(8000 * gradient_bytes * 1514 / 1448 * (1 / 1e6 - 1 / 2e6), rel=0.01)
 
