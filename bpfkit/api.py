@@ -1,6 +1,7 @@
 """The command line's experiments, for Python programs."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ def run(
     *,
     inventory: StrPath | None = None,
     hosts: str | None = None,
+    emulate: int | None = None,
     config: StrPath | None = None,
     install: bool = False,
     force: bool = False,
@@ -43,7 +45,7 @@ def run(
     A job that fails is a result, with its `exit_code`. One that cannot be started raises `BpfkitError`.
     """
     project = load_project(Path(config) if config else None, {"command": command, **settings})
-    with patience(USUAL_PATIENCE_S), _cluster(project, inventory, hosts) as cluster:
+    with patience(USUAL_PATIENCE_S), _cluster(project, inventory, hosts, emulate) as cluster:
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
         follow_and_collect(cluster, started)
     return ShownRun(started.path, started.record)
@@ -54,6 +56,7 @@ def sweep(
     *,
     inventory: StrPath | None = None,
     hosts: str | None = None,
+    emulate: int | None = None,
     config: StrPath | None = None,
     install: bool = False,
     force: bool = False,
@@ -73,7 +76,7 @@ def sweep(
     project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
     options = StartOptions(install=install, force=force)
     listener = _Lines(progress) if progress else SILENT
-    with patience(project.sweep.patience_s), _cluster(project, inventory, hosts) as cluster:
+    with patience(project.sweep.patience_s), _cluster(project, inventory, hosts, emulate) as cluster:
         runner = Runner(cluster, project, options, listener, redo=redo)
         check_baseline(baseline, project.sweep.axes, runner.folder)
         results = runner.go()
@@ -133,5 +136,6 @@ class _Lines(Listener):
         self._say(text)
 
 
-def _cluster(project: Project, inventory: StrPath | None, hosts: str | None) -> Cluster:
-    return open_cluster(load_inventory(project, [os.fspath(inventory)] if inventory else [], hosts), project)
+def _cluster(project: Project, inventory: StrPath | None, hosts: str | None, emulate: int | None) -> Cluster:
+    listed = load_inventory(project, [os.fspath(inventory)] if inventory else [], hosts, emulate=emulate)
+    return open_cluster(listed, project, warnings.warn)

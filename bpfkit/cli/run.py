@@ -8,7 +8,7 @@ from bpfkit.cli import batch, summary
 from bpfkit.cli.batch import sbatch_option
 from bpfkit.cli.job_options import condition_options, job_options, split_flags
 from bpfkit.cli.output import dry_run_option
-from bpfkit.cli.target import Target, interface_option, on_hosts, patience_option
+from bpfkit.cli.target import Target, emulate_option, interface_option, on_hosts, patience_option
 from bpfkit.cli.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @on_hosts
+@emulate_option
 @interface_option
 @patience_option
 @dry_run_option

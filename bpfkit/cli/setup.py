@@ -9,7 +9,7 @@ import click
 
 from bpfkit.cli.job_options import job_flags
 from bpfkit.cli.output import dry_run_option, json_option, note, print_json, print_table
-from bpfkit.cli.target import Target, interface_option, on_hosts, parse_seconds
+from bpfkit.cli.target import Target, emulate_option, interface_option, on_hosts, parse_seconds
 from bpfkit.cli.terminal import Terminal, print_replies
 from bpfkit.common.format import plural
 from bpfkit.errors import InputError
@@ -66,6 +66,7 @@ def _after_init(*, has_hosts: bool) -> str:
 
 @click.command()
 @on_hosts
+@emulate_option
 @interface_option
 @job_flags("runtime", "image", "gpus")
 @click.option("--collective", is_flag=True, help="Also prove an all-reduce across all ranks.")

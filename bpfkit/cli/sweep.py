@@ -10,7 +10,7 @@ from bpfkit.cli.batch import sbatch_option
 from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
 from bpfkit.cli.report import baseline_option
-from bpfkit.cli.target import Target, interface_option, on_hosts, options
+from bpfkit.cli.target import Target, emulate_option, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 from bpfkit.common.format import counted
 from bpfkit.config.axes import all_axes
@@ -45,6 +45,7 @@ sweep_options = options(
 
 @click.command()
 @on_hosts
+@emulate_option
 @interface_option
 @dry_run_option
 @axis_options

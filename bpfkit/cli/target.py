@@ -28,6 +28,7 @@ class Target(NamedTuple):
     limit: str | None
     connection: str | None = None
     interface: str | None = None
+    emulate: str | None = None
 
     @property
     def names_hosts(self) -> bool:
@@ -43,7 +44,7 @@ class Target(NamedTuple):
     def inventory(self, project: "Project") -> "Inventory":
         from bpfkit.config.inventory import load_inventory
 
-        inventory = load_inventory(project, self.inventories, self.hosts, self.limit)
+        inventory = load_inventory(project, self.inventories, self.hosts, self.limit, emulate=self.emulate)
         for text in inventory.notes:
             note(f"note: {text}")
         return inventory
@@ -51,7 +52,7 @@ class Target(NamedTuple):
     def cluster(self, project: "Project") -> "Cluster":
         from bpfkit.remote.allocation import open_cluster
 
-        return open_cluster(self.inventory(project), project)
+        return open_cluster(self.inventory(project), project, note)
 
     def submission(self, name: str | None) -> "Submission | None":
         """Find what was submitted with --sbatch, if the name means that."""
@@ -135,6 +136,21 @@ def interface_option(command: Command) -> Command:
         return command(target._replace(interface=interface), **rest)
 
     return with_interface
+
+
+def emulate_option(command: Command) -> Command:
+    """Add --emulate to the `Target` of a command that sees its job to the end. It goes below `on_hosts`."""
+
+    @click.option("--emulate", metavar="N", help="Make N hosts on this machine, with no root.")
+    @functools.wraps(command)
+    def with_emulation(target: Target, emulate: str | None, **rest: Any) -> Any:
+        if emulate is not None and rest.get("sbatch") is not None:
+            raise InputError(
+                "--emulate makes hosts on one machine; run it under `srun -N 1`, not with --sbatch"
+            )
+        return command(target._replace(emulate=emulate), **rest)
+
+    return with_emulation
 
 
 def parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:

@@ -5,10 +5,11 @@ from typing import Literal
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from bpfkit.protocol.hosts import HostSettings
+from bpfkit.protocol.hosts import HostSettings, ProcessId
 
 # GPU indexes as nvidia-smi numbers them; () is none.
 Gpus = tuple[int, ...] | Literal["all"]
+EMULATED = "emulated"  # the transport
 
 
 class Mount(Struct, frozen=True):
@@ -37,6 +38,14 @@ class Allotment(Struct, frozen=True):
     shares_dir: bool = False  # whether this machine sees the host's `dir`
 
 
+class Emulation(Struct, frozen=True):
+    """An emulated host's part of this machine."""
+
+    holder: ProcessId  # of its namespaces
+    users_pid: int | None  # holds the user namespace that jobs run in; root needs none
+    cores: tuple[int, ...]
+
+
 class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An inventory sets the fields from `interface` on with variables named `bpfkit_<field>`."""
 
@@ -49,6 +58,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
     python: str = "python3"
     sudo_password: str | None = None  # from ansible_become_password; never stored
     slurm: Allotment | None = None
+    emulation: Emulation | None = None
     is_deputy: bool = False  # this machine works on the host's files, in a folder that they share
 
     interface: str | None = None
@@ -68,8 +78,16 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.transport == "local"
 
     @property
+    def is_emulated(self) -> bool:
+        return self.transport == EMULATED
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        return self.local or self.is_emulated
+
+    @property
     def shares_dir(self) -> bool:
-        return self.slurm is not None and self.slurm.shares_dir
+        return self.is_emulated or (self.slurm is not None and self.slurm.shares_dir)
 
     def deputy(self) -> "Host":
         return replace(self, transport="local", slurm=None, is_deputy=True)
@@ -89,6 +107,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "grace_s": self.grace_s,
             "slurm": {"job": self.slurm.job, "gpus": list(self.slurm.gpus)} if self.slurm else None,
             "is_deputy": self.is_deputy,
+            "is_emulated": self.is_emulated,
         }
 
 

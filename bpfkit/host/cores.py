@@ -23,6 +23,8 @@ Key = TypeVar("Key")
 # A helper is part of the experiment. Copies of the host program, and daemons, may also work for others.
 Role = Literal["job", "launcher", "helper", "copy", "daemon", "stranger"]
 
+HELPER = "bpfkit-packets"  # the name that the delay line and the serializer give themselves
+
 _LOAD_OVER_S = 0.5
 # What carries a job and its output. Their children are other people's.
 _DAEMONS = re.compile(r"(sshd|dockerd|containerd|conmon|slurmstepd)")
@@ -169,7 +171,7 @@ class CoreMeter:
             if pid in family:
                 yield pid, self._role_in_the_job(pid, fields), fields
                 continue
-            role = known.get(pid) or self._role_outside(pid, fields)
+            role = known.get(pid) or self._role_outside(pid)
             if role == "stranger":
                 self._strangers.add(pid)
                 continue
@@ -185,12 +187,18 @@ class CoreMeter:
             return "launcher"  # the ranks go on without it
         return "job"
 
-    def _role_outside(self, pid: int, fields: Sequence[str]) -> Role:
-        if MARK.decode() in read_if_there(f"/proc/{pid}/cmdline"):
-            return "helper" if int(fields[38]) == os.SCHED_FIFO else "copy"  # as only the delay line runs
-        if pid == self._starter or _DAEMONS.match(read_if_there(f"/proc/{pid}/comm")):
-            return "daemon"
-        return "stranger"
+    def _role_outside(self, pid: int) -> Role:
+        name = read_if_there(f"/proc/{pid}/comm")
+        if MARK.decode() in read_if_there(f"/proc/{pid}/cmdline") and _is_in_our_network(pid):
+            return "helper" if name == HELPER else "copy"
+        return "daemon" if pid == self._starter or _DAEMONS.match(name) else "stranger"
+
+
+def _is_in_our_network(pid: int) -> bool:
+    """Emulated hosts see each other's processes, and each must count only its own."""
+    with suppress(OSError):
+        return os.path.samefile(f"/proc/{pid}/net/dev", "/proc/self/net/dev")
+    return False
 
 
 def _growth(before: Mapping[Key, float], now: Mapping[Key, float]) -> dict[Key, float]:

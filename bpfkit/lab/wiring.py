@@ -1,47 +1,33 @@
-"""The wiring: a bridge for each network in the hub's namespace, and a veth from it to each host."""
+"""The lab's networks: the wiring of emulated hosts, with a router, a second network, rates and cuts."""
 
 from bpfkit.lab.lab_plan import LabHost, LabPlan
 from bpfkit.lab.lab_processes import Namespaces
+from bpfkit.remote.emulation.wiring import SWITCH, Cable, add_bridges, plug_in
 
 MANAGEMENT_NIC = "mgmt0"
-_BRIDGE = "switch"  # the one that logins come through
-_DATA_BRIDGE = "fabric"
+_DATA_BRIDGE = "fabric"  # beside the switch, which logins come through
 _UNSHAPED_BPS = 100 * 10**9  # what a data link with no rate says of itself
 _QUEUES = 4
 
 
 def start_hub(plan: LabPlan) -> Namespaces:
-    setup = [
-        "ip link set lo up",
-        # Without an address of its own, a bridge takes one from its ports, which a cut would change.
-        f"ip link add {_BRIDGE} address 02:00:00:00:00:01 up type bridge mcast_snooping 0",
-        f"ip address add {plan.hub_address}/24 dev {_BRIDGE}",
-        # A router with no way out answers "unreachable" at once, where a plain host would stay silent.
-        "echo 1 >/proc/sys/net/ipv4/ip_forward",
-        f"echo 300 >/proc/sys/net/ipv4/neigh/{_BRIDGE}/retrans_time_ms",
-    ]
-    if plan.options.management_bps:
-        setup.append(f"ip link add {_DATA_BRIDGE} up type bridge mcast_snooping 0")
-    return Namespaces.create("hub", plan.id, "\n".join(setup))
+    # A router with no way out answers "unreachable" at once, where a plain host would stay silent.
+    hub = Namespaces.create("hub", plan.id, "echo 1 >/proc/sys/net/ipv4/ip_forward")
+    add_bridges(hub, [SWITCH, _DATA_BRIDGE] if plan.options.management_bps else [SWITCH])
+    hub.run(
+        f"ip address add {plan.hub_address}/24 dev {SWITCH} && "
+        f"echo 300 >/proc/sys/net/ipv4/neigh/{SWITCH}/retrans_time_ms"
+    )
+    return hub
 
 
 def connect(plan: LabPlan, host: LabHost, hub: Namespaces, inside: Namespaces) -> None:
     options = plan.options
     nic = host.interface
-    count = _QUEUES if options.multiqueue else 1
-    queues = f"numtxqueues {count} numrxqueues {count}"
-    # The hub keeps the machine's /proc, so a path there names the host's namespace.
-    there = f"netns /proc/{inside.pid}/ns/net"
-    veths = [f"link add {host.name} {queues} up type veth peer name {nic} {queues} {there}"]
-    commands = ["link set lo up", f"address add {host.address}/24 dev {nic}", f"link set {nic} up"]
-    if options.management_bps:
-        veths.append(f"link add {_management_port(host)} up type veth peer name {MANAGEMENT_NIC} {there}")
-        commands.append(f"address add {host.login_address}/24 dev {MANAGEMENT_NIC}")
-        commands.append(f"link set {MANAGEMENT_NIC} up")
-    commands.append(f"route add default via {plan.hub_address}")
+    plug_in(hub, inside, _cables(plan, host))
+    commands = [f"route add default via {plan.hub_address}"]
     if host.address6:
         commands.append(f"address add {host.address6}/64 dev {nic} nodad")
-    hub.batch("ip", [*veths, *(f"link set {port} master {to}" for port, to in _bridges(plan, host).items())])
     inside.batch("ip", commands)
     if options.multiqueue:
         inside.batch("tc", [f"qdisc add dev {nic} root mq"])
@@ -61,8 +47,8 @@ def add_docker_bridge(inside: Namespaces) -> None:
 def set_plugged(plan: LabPlan, hub: Namespaces, host: LabHost, plugged: bool) -> None:
     """Take the host's ports off their bridges, or put them back. Its links stay up, and nobody is told."""
     commands = [
-        f"link set {port} master {bridge}" if plugged else f"link set {port} nomaster"
-        for port, bridge in _bridges(plan, host).items()
+        f"link set {cable.port} master {cable.bridge}" if plugged else f"link set {cable.port} nomaster"
+        for cable in _cables(plan, host)
     ]
     hub.batch("ip", [*commands, f"neighbour flush to {host.login_address}"])
 
@@ -71,11 +57,12 @@ def _management_port(host: LabHost) -> str:
     return f"{host.name}-m"
 
 
-def _bridges(plan: LabPlan, host: LabHost) -> dict[str, str]:
-    """Give the bridge of each of a host's ports in the hub."""
-    if plan.options.management_bps:
-        return {host.name: _DATA_BRIDGE, _management_port(host): _BRIDGE}
-    return {host.name: _BRIDGE}
+def _cables(plan: LabPlan, host: LabHost) -> list[Cable]:
+    data = Cable(host.name, host.interface, host.address, queues=_QUEUES if plan.options.multiqueue else 1)
+    if not plan.options.management_bps:
+        return [data]
+    management = Cable(_management_port(host), MANAGEMENT_NIC, host.login_address)
+    return [data._replace(bridge=_DATA_BRIDGE), management]
 
 
 def _show_as_card(inside: Namespaces, nic: str, rate_bps: int) -> None:

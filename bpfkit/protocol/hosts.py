@@ -52,6 +52,7 @@ class HostSettings(TypedDict):
     grace_s: NotRequired[float | None]
     slurm: NotRequired[SlurmPart | None]  # if the program runs in a step of a Slurm job
     is_deputy: NotRequired[bool]  # if it runs on another machine, which sees only the host's files
+    is_emulated: NotRequired[bool]  # if it is namespaces on the controller's machine, where root is to be had
 
 
 class StepRequest(TypedDict):

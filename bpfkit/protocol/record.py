@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec
+from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, ProcessId
 from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
 from bpfkit.protocol.metrics import Learning
 from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
@@ -54,6 +54,12 @@ class RecordedAllotment(TypedDict):
     shares_dir: bool
 
 
+class RecordedEmulation(TypedDict):
+    holder: ProcessId
+    users_pid: int | None
+    cores: list[int]
+
+
 class CutOff(TypedDict):
     """The end of a Slurm job's hold on its hosts."""
 
@@ -74,6 +80,7 @@ class Connection(TypedDict, total=False):
     dir: str
     grace_s: float
     slurm: RecordedAllotment
+    emulation: RecordedEmulation
 
 
 class ClockOffset(TypedDict):

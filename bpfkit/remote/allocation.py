@@ -1,8 +1,8 @@
-"""Opens a cluster, and finds a store for the hosts that Slurm has lent."""
+"""Opens a cluster: makes emulated hosts, and finds a store for those that Slurm has lent."""
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,14 +20,20 @@ from bpfkit.remote.cluster import Cluster
 _IN_THE_HOME = "~/.cache/bpfkit"
 
 
-def open_cluster(inventory: Inventory, project: Project) -> Cluster:
-    """Make a cluster. Hosts of a Slurm job first tell which GPUs they may use, and which folders we share.
+def open_cluster(inventory: Inventory, project: Project, note: Callable[[str], object]) -> Cluster:
+    cluster = Cluster(inventory)
+    if any(host.is_emulated for host in cluster.hosts):
+        from bpfkit.remote.emulation.hosts import emulating
+
+        return cluster.with_hosts(cluster.on_exit.enter_context(emulating(cluster.hosts, project.job, note)))
+    return _with_shared_store(cluster, project) if inventory.slurm else cluster
+
+
+def _with_shared_store(cluster: Cluster, project: Project) -> Cluster:
+    """Have the hosts of a Slurm job tell which GPUs they may use, and which folders we share.
 
     Their runs are kept in a shared folder, because their own disks are out of reach once the job has ended.
     """
-    cluster = Cluster(inventory)
-    if not inventory.slurm:
-        return cluster
     allotted = cluster.subset(host.name for host in cluster.hosts if host.slurm)
     usual = [project.runs_dir / SLURM_FOLDER, Path(_IN_THE_HOME).expanduser()]
     chosen = {host.dir: Path(os.path.expanduser(host.dir)) for host in allotted.hosts if host.dir}

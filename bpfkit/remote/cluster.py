@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import msgspec
@@ -65,13 +65,15 @@ class Cluster:
         self.inventory = inventory
         self.driver = driver
         self._logins = Logins(sudo_password, len(inventory.hosts))
+        self.on_exit = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for session in self._logins.sessions.values():
-            session.close()
+        with self.on_exit:
+            for session in self._logins.sessions.values():
+                session.close()
 
     @property
     def hosts(self) -> tuple[Host, ...]:
@@ -96,7 +98,7 @@ class Cluster:
 
     @property
     def is_this_machine(self) -> bool:
-        return all(host.local for host in self.hosts) and not self.inventory.ansible_sources
+        return all(host.is_on_this_machine for host in self.hosts) and not self.inventory.ansible_sources
 
     def subset(self, names: Iterable[str]) -> Self:
         by_name = {host.name: host for host in self.hosts}

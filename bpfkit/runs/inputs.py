@@ -95,7 +95,7 @@ def _from_our_environment(job: Job, host: Host) -> JobSpec:
 
 
 def _runs_in_place(job: Job, host: Host) -> bool:
-    return host.local and not RUNTIMES[job_spec.runtime_of(job, host)].is_container
+    return host.is_on_this_machine and not RUNTIMES[job_spec.runtime_of(job, host)].is_container
 
 
 def _code_folder(project: Project) -> Path:

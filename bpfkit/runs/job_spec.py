@@ -6,7 +6,7 @@ import msgspec
 
 from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import FOR_LAUNCHER
-from bpfkit.config.host import Host
+from bpfkit.config.host import Gpus, Host
 from bpfkit.config.job import Job, Wish
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import AnyKind, kind_for, quantities
@@ -27,9 +27,15 @@ def ask_of(kind: AnyKind, wish: Wish, job: Job, host: Host) -> Ask | None:
 
 def gpus_of(job: Job, host: Host) -> GpuChoice:
     """Give the job's choice of GPUs. None leaves it to the host's own setting."""
-    gpus = job.gpus_by_host.get(host.name, job.gpus)
+    gpus = job.gpus_by_host.get(host.name, _share_of(job, host) if host.is_emulated else job.gpus)
     gpus = transport_of(host).narrowed_gpus(host, gpus)
     return list(gpus) if isinstance(gpus, tuple) else gpus
+
+
+def _share_of(job: Job, host: Host) -> Gpus | None:
+    """Give an emulated host's part of the job's GPUs. Unless they were named, idle ones are left out."""
+    takes_one_each = job.gpus is None and job.launch == defaults.LAUNCH
+    return host.gpus[: job.nproc] if takes_one_each and isinstance(host.gpus, tuple) else host.gpus
 
 
 def runtime_of(job: Job, host: Host) -> str:

@@ -96,6 +96,8 @@ class Start:
         for host in cluster.hosts:
             refuse_conflicts(job_spec.asks_of(self.job, host))
             transport_of(host).check_job_command(self.job.command)
+            runtime = RUNTIMES[job_spec.runtime_of(self.job, host)]
+            transport_of(host).check_setup(runtime, list(map(kind_named, kinds)))
         permission.require_lasting_store(cluster)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
@@ -155,7 +157,7 @@ class Start:
                 **self.inputs.for_host(self.job, host),
                 "manual": self.options.manual,
                 "lease_s": self.options.lease_s,
-                "sockets_only": self.options.sockets_only,
+                "sockets_only": self.options.sockets_only or host.is_emulated,
                 "data_adapters_only": self.options.data_adapters_only,
             },
             "conditions": job_spec.asks_of(self.job, host),

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from bpfkit.common.parse import parse_integer
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.axes import axis_of
-from bpfkit.config.host import THIS_MACHINE, Inventory
+from bpfkit.config.host import EMULATED, THIS_MACHINE, Host, Inventory
 from bpfkit.config.inventory import allocation
 from bpfkit.config.inventory.ansible import Source, read_ansible
 from bpfkit.config.inventory.files import read_file
@@ -22,6 +24,7 @@ from bpfkit.config.text import no_such_file, shown
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
 
+MOST_EMULATED = 128
 _LOCALHOST = Listing([ListedHost(host.name, "this machine") for host in THIS_MACHINE.hosts])
 
 
@@ -32,11 +35,17 @@ def load_inventory(
     limit: str | None = None,
     *,
     may_be_slurms: bool = True,
+    emulate: int | str | None = None,
 ) -> Inventory:
-    """Read the first that is given of -i, -H, BPFKIT_INVENTORY and `hosts:`.
+    """Read the first that is given of --emulate, -i, -H, BPFKIT_INVENTORY and `hosts:`.
 
     With none, the hosts are those of the Slurm job that we are in, or else this machine.
     """
+    if emulate is not None:
+        named = {"-i": inventory or None, "-H": hosts, "--limit": limit}
+        if flag := next((flag for flag, given in named.items() if given is not None), None):
+            raise InputError(f"--emulate makes its own hosts, so leave {flag} out")
+        return _emulated(project, Value.of(emulate, "--emulate"))
     listing, connection, slurm_job = _listing(project, inventory, hosts), project.connection, None
     if listing is None and (connection == allocation.SRUN or (may_be_slurms and allocation.is_meant())):
         slurm_job, connection = allocation.running_job(), connection or allocation.SRUN
@@ -58,6 +67,12 @@ def load_inventory(
     listed = tuple(entry.name for entry in listing.entries)
     notes = notes_on_unused(entries)
     return Inventory(chosen, listing.ansible_sources, notes, listed, listing.groups, is_from_a_flag)
+
+
+def _emulated(project: Project, count: Value) -> Inventory:
+    names = [f"node{number + 1}" for number in range(count.parse(partial(parse_integer, most=MOST_EMULATED)))]
+    _check_named_hosts(project, Listing([ListedHost(name, count.place) for name in names]), flags_only=False)
+    return Inventory(tuple(Host(name=name, transport=EMULATED) for name in names), listed=tuple(names))
 
 
 def _check_named_hosts(project: Project, listing: Listing, *, flags_only: bool) -> None:

@@ -23,6 +23,7 @@ from bpfkit.errors import Problem
 from bpfkit.host import processes
 from bpfkit.host.conditions.ledger import FOLDER
 from bpfkit.host.conditions.own_work import remove_files
+from bpfkit.host.cores import HELPER
 
 _ANSWER_WITHIN_S = 5
 _MOST_PACKETS = 200_000
@@ -191,6 +192,8 @@ class Service(NamedTuple):
 
     def _serve(self, make_holder: Callable[[], Holder[Any]]) -> None:
         processes.leave_the_login_session()
+        with open("/proc/self/comm", "w") as name:
+            name.write(HELPER)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         gc.disable()  # it makes no cycles, and a collection would hold packets up

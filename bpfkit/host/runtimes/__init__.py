@@ -96,6 +96,7 @@ class Runtime(Registered):
     is_container: bool  # it has an image and mounts
     sets_limits = False  # it can hold a job to cores and memory
     installs_as_root = False
+    has_engine = True  # a program that makes the job's namespaces, so that it is not simply our child
     installs_in_store = False  # so hosts that share their store can share an install
 
     @property

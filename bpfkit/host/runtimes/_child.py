@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 class ChildRuntime(Runtime):
+    has_engine = False
     installs_in_store = True
 
     def layer_folder(self, host: HostSettings, name: str) -> str:

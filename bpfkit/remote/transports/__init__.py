@@ -5,7 +5,7 @@ The host program needs only standard input and output, so a transport is little 
 
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from bpfkit.common import defaults
 from bpfkit.common.registry import Registered, Registry
 from bpfkit.config.host import Gpus, Host
 from bpfkit.errors import BpfkitError, Problem
+from bpfkit.host.conditions.kinds import AnyKind
+from bpfkit.host.runtimes import Runtime
 from bpfkit.outages import Away
 from bpfkit.protocol.record import Context, CutOff
 from bpfkit.remote.wire import frames
@@ -81,6 +83,9 @@ class Transport(Registered):
 
     def check_job_command(self, command: Sequence[str]) -> None:
         """Refuse a command that cannot work on hosts that are reached this way."""
+
+    def check_setup(self, runtime: Runtime, kinds: Collection[AnyKind]) -> None:
+        """Refuse a runtime or a condition that cannot work there."""
 
     def narrowed_gpus(self, host: Host, choice: Gpus | None) -> Gpus | None:
         """Keep a job's choice to the GPUs that are ours. None leaves it to the host's own setting."""
