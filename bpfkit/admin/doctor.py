@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bpfkit.admin import slurm_findings
+from bpfkit.admin import emulation_findings, slurm_findings
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.admin.findings import Finding, from_problem
 from bpfkit.common.excerpt import excerpt
@@ -49,7 +49,9 @@ def examine(cluster: Cluster, project: Project, listener: Listener = SILENT) -> 
         findings += _way_in(host, (logins.failed | healths.failed).get(host.name))
         if host.name in healths.ok and "runtime" in healths.ok[host.name]["troubles"]:
             transport_of(host).log_out(host)  # joining the docker group counts only from the next login on
-    return sorted(findings, key=lambda finding: (finding.position, cluster.names.index(finding.host)))
+    findings += emulation_findings.diagnose(cluster, healths.ok)
+    places = [*cluster.names, emulation_findings.THIS_MACHINE]
+    return sorted(findings, key=lambda finding: (finding.position, places.index(finding.host)))
 
 
 def _way_in(host: Host, problem: Problem | None) -> list[Finding]:

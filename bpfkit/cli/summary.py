@@ -62,6 +62,7 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
     click.secho(f"\nrun {run.id}: {result['state']}", bold=True)
     lines = [
         ("ranks", _ranks(run)),
+        ("hosts", run.emulated and str(run.emulated)),
         ("sites", run.conditions.sites),
         ("unequal", "\n".join(run.conditions.inequalities)),
         ("step time", _step_time(result)),

@@ -43,7 +43,7 @@ class Emulation(Struct, frozen=True):
 
     holder: ProcessId  # of its namespaces
     users_pid: int | None  # holds the user namespace that jobs run in; root needs none
-    cores: tuple[int, ...]
+    cores: tuple[tuple[int, ...], ...]  # the hardware threads of each
 
 
 class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import processes
 from bpfkit.host.tools import Output, attempt, which
-from bpfkit.host.users import user_name
+from bpfkit.host.users import owner_name
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import Gpu, GpuChoice, GpuIdentity, GpuUser, SlurmPart
@@ -287,7 +287,7 @@ def users_of(chosen: Sequence[GpuIdentity]) -> list[GpuUser]:
         if uuid in indexes and pid.isdigit() and "nvidia-cuda-mps" not in name:
             run = processes.run_of(int(pid))
             uid = processes.owner_of(int(pid))  # after the run, so that one which ends in between is unknown
-            user = "an unknown user" if uid is None else user_name(uid)
+            user = owner_name(uid)
             found.append(
                 {"gpu": indexes[uuid], "pid": int(pid), "name": name, "uid": uid, "user": user, "run": run}
             )

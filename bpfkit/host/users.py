@@ -20,6 +20,11 @@ def is_a_person(uid: int) -> bool:
     return uid >= _FIRST_PERSON and uid != _NOBODY
 
 
+def owner_name(uid: int | None) -> str:
+    """Name a process's owner. From inside a user namespace, all other users look like nobody."""
+    return "an unknown user" if uid is None or uid == _NOBODY else user_name(uid)
+
+
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

@@ -57,7 +57,7 @@ class RecordedAllotment(TypedDict):
 class RecordedEmulation(TypedDict):
     holder: ProcessId
     users_pid: int | None
-    cores: list[int]
+    cores: list[list[int]]
 
 
 class CutOff(TypedDict):
@@ -167,6 +167,8 @@ class RunResult(Breakdown, Learning):
     backend: str | None
     transport: str | None
     ranks: list[RecordedRank]
+    emulated: NotRequired[bool]
+    ranks_share: NotRequired[list[str]]  # on emulated hosts: "cores" and "GPUs"
     after_tasks_failed: NotRequired[bool]
 
 

@@ -12,6 +12,7 @@ from bpfkit.protocol.results import HostResult
 from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import add_checks
+from bpfkit.records.emulation import Emulated, emulation_of
 from bpfkit.records.hangs import find_hang
 from bpfkit.records.metrics import learning_of
 from bpfkit.records.redaction import without_secrets
@@ -100,6 +101,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     failure = first_failure(results, hosts)
     reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence)]
     parts = results.values()
+    emulated = emulation_of(hosts)
     result: RunResult = {
         "state": next(
             (part["reason"] or "running" for part in parts if part["reason"] != "finished"), "finished"
@@ -120,13 +122,15 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "global_batch_size": batch.usual if batch else None,
         # Work over time. A median would hide work that comes seldom.
         "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch and mean_step_ms else None,
-        "gpus_used": sum(len(host.get("gpus", [])) for host in hosts),
+        "gpus_used": emulated.gpus if emulated else sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
-        "energy_j": _total([part["energy_j"] for part in parts]),
+        "energy_j": _energy_j(hosts, emulated) if is_complete else None,
         "background_samples_per_step": _total([part["background_samples_per_step"] for part in parts]),
         "backend": next(filter(None, (part["backend"] for part in parts)), None),
         "transport": "+".join(sorted({part["transport"] for part in parts if part["transport"]})) or None,
         "ranks": ranks,
+        "emulated": emulated is not None,
+        "ranks_share": emulated.shared if emulated else [],
     }
     learning: Learning = result
     learning.update(learning_of(evidence))
@@ -186,6 +190,16 @@ def _overrun(evidence: RunEvidence) -> list[str]:
 def _exit_code(results: Iterable[HostResult]) -> int | None:
     codes = [result["exit_code"] for result in results]
     return next((code for code in codes if code != 0), 0) if codes else None
+
+
+def _energy_j(hosts: Sequence[RecordedHost], emulated: Emulated | None) -> float | None:
+    """Count a GPU once, also where several emulated hosts have read its power."""
+    if emulated:
+        by_gpus = {tuple(gpu["uuid"] for gpu in host.get("gpus", [])): host for host in hosts}
+        if sum(map(len, by_gpus)) > emulated.gpus:  # their GPUs overlap only in part
+            return None
+        hosts = list(by_gpus.values())
+    return _total([host["energy_j"] for host in hosts])
 
 
 def _total(values: Sequence[float | None]) -> float | None:

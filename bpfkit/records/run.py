@@ -11,6 +11,7 @@ from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
 from bpfkit.records import metrics, results, results_table
 from bpfkit.records.conditions import Conditions, conditions_of
+from bpfkit.records.emulation import Emulated, emulation_of
 from bpfkit.records.record import FILE_NAME, read_record
 from bpfkit.records.withheld import as_cell
 from bpfkit.storage import write_atomically
@@ -152,6 +153,11 @@ class Run:
         return self.slurm_job is not None
 
     @property
+    def emulated(self) -> Emulated | None:
+        """If its hosts were emulated on one machine, how much of that they had."""
+        return emulation_of(self.hosts)
+
+    @property
     def has_started(self) -> bool:
         """Whether every host has told of the job's start."""
         return "ranks" in self.hosts[0]
@@ -210,6 +216,8 @@ class Run:
             "slurm_job": self.slurm_job,
             **metrics.columns_of(self.result),
             "withheld": as_cell(self.withheld),
+            "emulated": self.emulated is not None,
+            "ranks_share": ", ".join(self.result.get("ranks_share", [])),
         }
 
     def add_to_results(self) -> None:

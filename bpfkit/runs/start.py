@@ -193,7 +193,7 @@ class Start:
             self._pull(lacking)
             self.check()
         self.listener.relay(self._checks)
-        if self.options.says_network:
+        if self.options.says_network and not self.cluster.is_this_machine:
             for line in network_choice.notes(list(self._checks.values())):
                 self.listener.note(line)
         if self._has_conditions:

@@ -112,6 +112,8 @@ class Identity(msgspec.Struct, kw_only=True):
             if self.is_on_lent_hosts:
                 had = before.hosts[hosts[0]].get("hardware")
                 yield f"Slurm has given it another kind of host (it had {had})"
+            elif before.hosts[hosts[0]].get("emulated"):
+                yield f"it ran on emulated hosts, each with {before.hosts[hosts[0]]['hardware']}"
             else:
                 yield f"the inventory's settings have changed for {_some(hosts)}"
 
@@ -139,6 +141,8 @@ def identify(
     hosts = {host.name: host for host in inventory.hosts}
     taken = sites.by_turn(list(hosts), project.job.sites) if grid.HOSTS in axes else list(hosts)
     settings = {name: _settings_of(hosts[name]) for name in taken if name in survey}
+    for name in (name for name in settings if hosts[name].is_emulated):  # its share depends on their number
+        settings[name] |= {"gpus": None, "emulated": True, **_hardware_of(survey[name])}
     is_on_lent_hosts = loan_of(inventory.hosts) is not None
     if is_on_lent_hosts:
         settings = {

@@ -26,8 +26,9 @@ def on_one_network(
         return cluster
     earlier = _interfaces_so_far(journal)
     peers = list(survey.values())
-    for line in network_choice.notes(peers, earlier):
-        listener.note(line)
+    if not cluster.is_this_machine:
+        for line in network_choice.notes(peers, earlier):
+            listener.note(line)
     network = Topology(network_choice.with_interfaces(peers, earlier))
     try:
         interfaces = {peer["name"]: network.link(peer).interface for peer in network.peers}

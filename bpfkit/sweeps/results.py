@@ -14,7 +14,7 @@ from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
 from bpfkit.records.run import Row, Run, step_key
-from bpfkit.records.withheld import as_cell, is_withheld
+from bpfkit.records.withheld import is_withheld
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.grid import Trial
@@ -63,6 +63,7 @@ _COLUMNS = (
     "unequal",
     "slurm_job",
 )
+_LAST_COLUMNS = ("withheld", "emulated", "ranks_share")  # after those of the metrics
 
 
 class Estimate(NamedTuple):
@@ -123,11 +124,12 @@ class Results:
         )
         has_target = bool(self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
-        self.columns += [*added, "withheld"]
+        self.columns += [*added, *_LAST_COLUMNS]
         for row in self.rows:
             cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
             row |= {column: cells.get(column) for column in added}
-            row["withheld"] = as_cell(self._runs[row["run"]].withheld) if row["run"] else ""
+            own = self._runs[row["run"]].row() if row["run"] else {"withheld": ""}
+            row |= {column: own.get(column) for column in _LAST_COLUMNS}
 
     @property
     def varied(self) -> list[str]:

@@ -267,7 +267,7 @@ def test_valid_runs_whose_figures_are_withheld_are_neither_misses_nor_means(tmp_
     assert (unsure["target"], unsure["withheld_runs"], unsure["not_reached_runs"]) == ("withheld", 2, 0)
     assert {unsure[key] for key in ("step_ms", "samples_per_s", "time_to_target_s", "metric:loss")} == {None}
     assert {race["standing"] for race in report.first_to_target} == {"undecided"}
-    assert report.to_csv().splitlines()[0].endswith(",metric:loss,withheld")
+    assert ",metric:loss,withheld," in report.to_csv().splitlines()[0]
     said = " ".join(report.text().split())
     assert (said.count("values were lost"), "not reached" in said) == (1, False)
     assert "In 4 of the valid runs, the step time could not be confirmed" in report.methods

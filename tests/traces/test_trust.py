@@ -89,7 +89,7 @@ def test_a_doubt_withholds_the_same_figures_everywhere(tmp_path, said, is_stored
         stored = Run.open(run.path)
         assert [(stored.result[key], said in stored.withheld[key]) for key in BREAKDOWN] == [(None, True)] * 5
         (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
-        assert (list(row)[-1], row["withheld"].count(said), row["valid"]) == ("withheld", 1, "true")
+        assert (row["withheld"].count(said), row["valid"]) == (1, "true")
 
     report = bpfkit.analyze(run, what_if=True)
     assert said in report.withheld["exposed_comm_ms"]

@@ -12,7 +12,7 @@ from bpfkit.common.parse import parse_duration, parse_size
 from bpfkit.common.registry import module_names
 from bpfkit.common.spelling import closest, suggestion
 from bpfkit.config import commands, settings
-from bpfkit.config.host import Host, Slots
+from bpfkit.config.host import EMULATED, Host, Slots
 from bpfkit.config.inventory.listing import ListedHost
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
@@ -73,7 +73,8 @@ def _word(value: Value) -> str:
 
 def _transport(value: Value) -> str:
     name = value.holding(value.text().removeprefix("ansible.builtin.").removeprefix("ansible.legacy."))
-    chosen = name.choice([*module_names("bpfkit.remote.transports"), *_ALSO_SSH])
+    to_listed_hosts = (way for way in module_names("bpfkit.remote.transports") if way != EMULATED)
+    chosen = name.choice([*to_listed_hosts, *_ALSO_SSH])
     return "ssh" if chosen in _ALSO_SSH else chosen
 
 

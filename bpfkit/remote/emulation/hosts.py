@@ -23,7 +23,8 @@ def emulating(hosts: Sequence[Host], job: Job, note: Callable[[str], object]) ->
     if missing := requirements.missing_program():
         raise InputError(f"--emulate: {missing}")
     core_shares = shares.deal_cores(shares.cores_of(cores.usable()), len(hosts))
-    gpu_shares = shares.deal_gpus(_gpus_to_deal(job), len(hosts))
+    gpus = _gpus_to_deal(job)
+    gpu_shares = [None] * len(hosts) if gpus is None else shares.deal_gpus(gpus, len(hosts))
     with _keeper([host.name for host in hosts]) as made:
         if why := made["why_no_route"]:
             note(f"note: the emulated hosts have no route out, so the job can download nothing: {why}")
@@ -39,8 +40,8 @@ def emulating(hosts: Sequence[Host], job: Job, note: Callable[[str], object]) ->
         yield emulated
 
 
-def _gpus_to_deal(job: Job) -> list[int]:
-    """List the GPUs that the job would have on this machine alone."""
+def _gpus_to_deal(job: Job) -> list[int] | None:
+    """List the GPUs that the job would have on this machine alone. None if it has none to choose from."""
     (machine,) = THIS_MACHINE.hosts
     choice = transport_of(machine).narrowed_gpus(machine, job.gpus)
     if choice == ():
@@ -51,7 +52,7 @@ def _gpus_to_deal(job: Job) -> list[int]:
         ]
     except nvidia.NoGpu as absent:
         if choice is None:
-            return []
+            return None
         raise BadInput(f"the job asks for GPUs, but {absent}") from None
 
 

@@ -22,10 +22,9 @@ def deal_gpus(gpus: Sequence[int], hosts: int) -> list[tuple[int, ...]]:
     return list(map(tuple, equal_shares(gpus, hosts)))
 
 
-def deal_cores(cores: Sequence[Core], hosts: int) -> list[tuple[int, ...]]:
-    """Give each host the threads of whole cores. With too few, all hosts get all, so that none is slower."""
-    shares = equal_shares(cores, hosts) if len(cores) >= hosts else [cores] * hosts
-    return [tuple(sorted(thread for core in share for thread in core)) for share in shares]
+def deal_cores(cores: Sequence[Core], hosts: int) -> list[tuple[Core, ...]]:
+    """With too few cores, all hosts get all of them, so that none is slower than another."""
+    return list(map(tuple, equal_shares(cores, hosts) if len(cores) >= hosts else [cores] * hosts))
 
 
 def cores_of(threads: Iterable[int]) -> list[Core]:

@@ -51,8 +51,11 @@ class Emulated(Transport):
                 )
 
     def ansible_variables(self, host: Host) -> Mapping[str, str | int]:
-        python = shlex.join([*_way_in(host, as_root=False), sys.executable])
-        return {"ansible_connection": "local", "ansible_python_interpreter": python}
+        return {
+            "ansible_connection": "bpfkit_prefix",
+            "ansible_prefix_command": shlex.join(_way_in(host, as_root=False)),
+            "ansible_python_interpreter": sys.executable,
+        }
 
 
 def _is_up(host: Host) -> bool:
@@ -63,7 +66,7 @@ def _way_in(host: Host, *, as_root: bool) -> list[str]:
     emulation = host.emulation
     if not emulation or not _is_up(host):
         raise Gone(_ENDED)
-    words = ["taskset", "--cpu-list", ",".join(map(str, emulation.cores))]
+    words = ["taskset", "--cpu-list", ",".join(str(thread) for core in emulation.cores for thread in core)]
     words += entering(emulation.holder["pid"], OF_A_HOST)
     if emulation.users_pid and not as_root:
         return [*words, *entering(emulation.users_pid, ())]

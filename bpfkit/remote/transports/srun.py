@@ -110,11 +110,11 @@ class Srun(Transport):
 
     def ansible_variables(self, host: Host) -> Mapping[str, str | int]:
         return {
-            "ansible_connection": "bpfkit_srun",
-            "ansible_srun_command": shlex.join([*_step(host), "--unbuffered"]),
+            "ansible_connection": "bpfkit_prefix",
+            "ansible_prefix_command": shlex.join([*_step(host), "--unbuffered"]),
             # The second is how a controller that has just started refuses a step that was fine before.
-            "ansible_srun_repeat_on": f"{_FOUND_NO_CONTROLLER}|create step .*Memory required by task",
-            "ansible_srun_patience_s": round(patience_s()),
+            "ansible_prefix_repeat_on": f"{_FOUND_NO_CONTROLLER}|create step .*Memory required by task",
+            "ansible_prefix_patience_s": round(patience_s()),
             "ansible_python_interpreter": host.python,
         }
 

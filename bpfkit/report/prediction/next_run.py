@@ -39,7 +39,9 @@ def command_for(run: Run, condition: Condition) -> str:
     hosts = [host["name"] for host in run.hosts]
     count = condition.hosts or len(hosts)
     words = ["bpfkit", "run"] if count <= len(hosts) else ["bpfkit", "sweep", "--num-hosts", str(count)]
-    if not run.had_lent_hosts:
+    if run.emulated:
+        words = ["bpfkit", "run", "--emulate", str(count)]
+    elif not run.had_lent_hosts:
         words += [word for file in run.record["inventory"] for word in ("-i", file)]
         words += ["--limit", ",".join(hosts[:count])] if count <= len(hosts) else []
     words += [*_condition_flags(run, condition), *_job_flags(run)]

@@ -140,6 +140,8 @@ class Prediction:
         recorded = f"{subject} was recorded with {known}."
         if self.run is None:
             recorded = f"Traces alone show no limit, so they are taken to be from {known}."
+        if self._model.run and (emulated := self._model.run.emulated):
+            recorded += f" Its hosts were {emulated}."
         if self.measured_step_ms:
             recorded += f" The run's measured step took {format_milliseconds(self.measured_step_ms)}."
         if why := self.withheld.get("step_ms"):

@@ -111,6 +111,7 @@ def _facts(run: Run) -> dict[str, object]:
     return {
         **{f"`{key}`": job[key] or None for key in _SAME_SETTINGS},
         **{one.title: run.conditions.levels[one.field].alike or None for one in fixed},
+        "whether their hosts were emulated": run.emulated is not None,
         "their backend": run.result.get("backend"),
         "the ranks on a host": {len(host.get("ranks", [])) for host in run.hosts},
         "their GPUs": {gpu["name"] for host in run.hosts for gpu in host.get("gpus", [])},

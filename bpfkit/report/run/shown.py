@@ -32,6 +32,7 @@ class ShownRun(Run):
             "state": row["state"],
             "valid": {True: "yes", False: "NO", None: MISSING}[self.valid],
             "hosts": ", ".join(host["name"] for host in self.hosts),
+            "emulated": str(self.emulated or MISSING),
             **{quantity.title: cell(row[quantity.field], quantity.unit.format) for quantity in quantities()},
             "mean step": cell(self.mean_step_ms, format_milliseconds),
             "median step": cell(self.step_ms, format_milliseconds),

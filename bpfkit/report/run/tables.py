@@ -52,7 +52,8 @@ def title(analysis: Analysis) -> str:
         steps = max(rank.steps for rank in analysis.ranks if rank.files)
         traces = f"{analysis.profiler} traces"
         facts.append(f"{traces} of {counted(steps, 'step')}" if steps else traces)
-    return printable(f"{name}: {', '.join(facts)}")
+    emulated = f" (hosts {analysis.run.emulated})" if analysis.run and analysis.run.emulated else ""
+    return printable(f"{name}: {', '.join(facts)}{emulated}")
 
 
 def name_cell(name: str) -> str:

@@ -14,12 +14,12 @@ from bpfkit.report.sweep.curves import panels_of
 from bpfkit.report.sweep.drawing.heat_map import heat_map
 from bpfkit.report.sweep.drawing.lines import lines
 from bpfkit.report.sweep.drawing.rows import breakdown, spread
-from bpfkit.report.sweep.drawing.sheet import MOST_PANELS
+from bpfkit.report.sweep.drawing.sheet import MOST_PANELS, add_footnote
 from bpfkit.report.sweep.drawing.training import training
 from bpfkit.report.sweep.levels import SWEEP
 from bpfkit.report.sweep.measures import Measure
 from bpfkit.report.sweep.study import Study
-from bpfkit.report.sweep.tables import socket_remarks
+from bpfkit.report.sweep.tables import remarks_on_the_setup
 from bpfkit.sweeps import grid
 from bpfkit.ui.figure_style import Images, figure_style, render
 
@@ -50,7 +50,9 @@ def figures_of(study: Study) -> Iterator[Named]:
     if not study.points:
         return
     for name, caption, figure in _all_figures(study):
-        yield name, " ".join([caption, *socket_remarks(study)]), figure
+        if study.emulation:  # in the figure itself, which gets copied without its caption
+            add_footnote(figure, study.emulation)
+        yield name, " ".join([caption, *remarks_on_the_setup(study)]), figure
 
 
 def _all_figures(study: Study) -> Iterator[Named]:

@@ -35,6 +35,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     command = results.journal.state.identity.command_line
     count = _span([len(run.hosts) for run in runs], "host")
     yield f"We ran \u201c{command}\u201d on {count}, with {each}{'' if gpus else ' on CPUs'}."
+    yield from _emulation(runs)
 
     software = [
         f"{label} {found}"
@@ -55,6 +56,18 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     ):
         backends = listed(result["backend"] for result in linked)
         yield f"Hosts communicated {f'with {backends} ' if backends else ''}over {transports}."
+
+
+def _emulation(runs: Sequence[Run]) -> Iterator[str]:
+    emulated = list(filter(None, (run.emulated for run in runs)))
+    if not emulated:
+        return
+    yield "The hosts were emulated on one machine, as network namespaces joined by a virtual switch."
+    if sharing := listed(one.sharing for one in emulated):
+        where = "" if len({one.sharing for one in emulated}) == 1 else ", depending on the point"
+        yield f"{sharing}{where}, which can slow their compute."
+    else:
+        yield f"Each had its own cores{' and GPUs' if emulated[0].gpus else ''}."
 
 
 def _install(results: Results, runs: Sequence[Run]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from bpfkit.common.format import printable
 from bpfkit.config.axes import Level, Point, axis_of
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.records.emulation import remark_on
 from bpfkit.records.run import Run, step_key
 from bpfkit.report.sweep.baseline import Choice, read_baseline
 from bpfkit.report.sweep.levels import SWEEP, is_named, is_numeric
@@ -89,6 +90,11 @@ class Study:
             if len(run.hosts) > 1 and not run.conditions.levels[BANDWIDTH.field].asked
         ]
         return bool(unlimited) and all(run.record["job"]["sockets_only"] for run in unlimited)
+
+    @cached_property
+    def emulation(self) -> str | None:
+        """What must be said of its hosts, if any were emulated."""
+        return remark_on(run.emulated for run in self.runs)
 
     def has(self, column: str) -> bool:
         return any(one.has(column) for one in self.sweeps.values())

@@ -124,11 +124,11 @@ def runs(study: Study) -> Table:
     return Table("Every run", figure_columns(*map(study.title, study.axes), *header, "valid", "run"), rows)
 
 
-def socket_remarks(study: Study) -> list[str]:
+def remarks_on_the_setup(study: Study) -> list[str]:
     remark = (
         f"{OVER_SOCKETS} marks runs with no limit that were kept to TCP sockets, as the limited ones are."
     )
-    return [remark] if study.forced_sockets else []
+    return list(filter(None, [remark if study.forced_sockets else None, study.emulation]))
 
 
 def _footnotes(study: Study) -> Iterator[str]:
@@ -138,7 +138,7 @@ def _footnotes(study: Study) -> Iterator[str]:
         yield f"The target is {study.target}. A point has a mean time only if no repeat missed it."
     if len(study.metrics) > MOST_METRICS:
         yield f"results.csv has all {len(study.metrics)} metrics."
-    yield from socket_remarks(study)
+    yield from remarks_on_the_setup(study)
 
 
 def _of_points(

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from bpfkit.ui.figure_style import COLOURS, MARKERS
+from bpfkit.ui.figure_style import COLOURS, GREY, MARKERS
 
 COLUMN_INCHES = 3.4
 PAGE_INCHES = 7.0
@@ -47,6 +47,12 @@ class Sheet:
                 across = max(1, int(18 * width // (max(map(len, keys)) + 7)))
             self.figure.set_figheight(height + 0.16 * math.ceil(len(keys) / across))
             self.figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=across)
+
+
+def add_footnote(figure: Figure, text: str) -> None:
+    lines = textwrap.wrap(text, int(20 * figure.get_figwidth()))
+    figure.set_figheight(figure.get_figheight() + 0.04 + 0.1 * len(lines))
+    figure.supxlabel("\n".join(lines), fontsize=6, color=GREY)
 
 
 def wrapped(label: str, width: int) -> str:

@@ -1,4 +1,4 @@
-"""Lets the user's `before:` and `after:` tasks reach a host through srun. Each command is one step."""
+"""Lets the user's `before:` and `after:` tasks reach a host through a command such as srun or nsenter."""
 
 import re
 import shlex
@@ -9,28 +9,29 @@ from ansible.errors import AnsibleError
 from ansible.plugins.connection.local import Connection as LocalConnection
 
 DOCUMENTATION = """
-name: bpfkit_srun
-short_description: Run tasks in steps of a Slurm job
-description: The command line chooses this connection for the hosts of a Slurm allocation.
+name: bpfkit_prefix
+short_description: Run each task behind the words that lead to its host
+description: The command line chooses this connection for emulated hosts and those of a Slurm allocation.
 author: bpfkit
 extends_documentation_fragment:
   - connection_pipelining
 options:
-  srun_command:
-    description: The words that start a step on the host, as shell text.
+  prefix_command:
+    description: The words that run a command on the host, as shell text.
     type: str
     vars:
-      - name: ansible_srun_command
+      - name: ansible_prefix_command
   repeat_on:
     description: A pattern for what srun says when it has started no step, because Slurm's controller is away.
     type: str
     vars:
-      - name: ansible_srun_repeat_on
+      - name: ansible_prefix_repeat_on
   patience_s:
     description: For how many seconds such a step is tried again.
     type: int
+    default: 0
     vars:
-      - name: ansible_srun_patience_s
+      - name: ansible_prefix_patience_s
   become_success_timeout:
     description: How many seconds sudo may take, with the start of the step.
     type: int
@@ -44,12 +45,12 @@ _PAUSE_S = 2
 
 
 class Connection(LocalConnection):  # type: ignore[misc]
-    transport = "bpfkit_srun"
+    transport = "bpfkit_prefix"
 
     def exec_command(
         self, cmd: str, in_data: bytes | None = None, sudoable: bool = True
     ) -> tuple[int, bytes, bytes]:
-        step = f"exec {self.get_option('srun_command')} /bin/sh -c {shlex.quote(cmd)}"
+        step = f"exec {self.get_option('prefix_command')} /bin/sh -c {shlex.quote(cmd)}"
         deadline = time.monotonic() + self.get_option("patience_s")
 
         def is_worth_repeating(said: str) -> bool:
