@@ -69,6 +69,7 @@ class Attempts:
         if run is None or not run.has_started:
             self._call_off(attempt, "dropped")
             return
+        attempt.interrupted |= run.emulated is not None  # its hosts ended with that process
         if attempt.interrupted:
             self.halt(attempt)
         self.hosts_of(attempt).ask(confirm_job, RunRequest(run=run.id))

@@ -153,6 +153,18 @@ def test_nothing_is_left_after_sigkill_and_the_run_can_be_collected(project):
     assert not any(map(os.path.exists, stores))
 
 
+def test_a_killed_sweep_resumes_without_counting_a_failure(project):
+    project.write("steps.py", STEPS)
+    words = ("sweep", "--emulate", 2, "--name", "s", "--arg", "x=1", "--warmup", 1, "--separate-groups")
+    words += ("--retries", 0, "--", "python", "steps.py")
+    with project.spawn(*words) as command:
+        records = lambda: project.folder.glob("runs/s/*/run.json")  # noqa: E731
+        eventually(lambda: any('"ranks"' in file.read_text() for file in records()), interval=0.02)
+        command.signal_group(signal.SIGKILL)
+    (row,) = project(*words[:1], "--json", *words[1:]).json["rows"]
+    assert (row["valid"], row["tries"]) == (True, 1)
+
+
 def test_gpus_are_dealt_out_and_nccl_sees_separate_hosts(project):
     give_gpus(project, {}, {}, {}, {}, {})
     project.write("look.py", LOOK)

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bpfkit.common.format import (
+from bpfkit.common.format import listed, (
     MISSING,
     counted,
     format_microseconds,
@@ -48,12 +48,13 @@ NAME_COLUMN = Column("name", is_text=True, may_be_cut=True)
 def title(analysis: Analysis) -> str:
     name = f"Run {analysis.run.id}" if analysis.run else analysis.path.resolve().name
     facts = [counted(len(analysis.ranks), "rank")]
+    if emulated := analysis.run and analysis.run.emulated:
+        facts[0] += " on emulated hosts" + (f", sharing {listed(emulated.shared)}" if emulated.shared else "")
     if analysis.profiler:
         steps = max(rank.steps for rank in analysis.ranks if rank.files)
         traces = f"{analysis.profiler} traces"
         facts.append(f"{traces} of {counted(steps, 'step')}" if steps else traces)
-    emulated = f" (hosts {analysis.run.emulated})" if analysis.run and analysis.run.emulated else ""
-    return printable(f"{name}: {', '.join(facts)}{emulated}")
+    return printable(f"{name}: {', '.join(facts)}")
 
 
 def name_cell(name: str) -> str:
