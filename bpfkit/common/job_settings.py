@@ -115,7 +115,7 @@ SETTINGS = (
     Setting("gpus", "LIST", "The GPUs to use, such as 0,1 or 0-3, all or none."),
     _queued(
         "limiter",
-        help=f"What enforces the bandwidth.  [default: {defaults.LIMITER}]",
+        help=f"What enforces the bandwidth.  [default: {defaults.LIMITER}, or pace without root]",
         default=defaults.LIMITER,
     ),
     Setting(

@@ -80,7 +80,7 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     collect: Collect = Collect()
 
     wishes: dict[str, Wish] = {}  # by the quantity's key
-    limiter: str = defaults.LIMITER
+    limiter: str | None = None  # None leaves it to the hosts: tc, or pace where they give no root
     sites: dict[str, tuple[str, ...]] = {}  # each one's hosts
 
     @property
@@ -111,6 +111,7 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Spell the job as run.json and sweep.json have it, with a field for each quantity."""
         stored: dict[str, object] = msgspec.to_builtins(self)
         del stored["wishes"]
+        stored["limiter"] = self.limiter or defaults.LIMITER
         for quantity in quantities():
             stored[quantity.field] = self.wish(quantity).common
             if quantity.per_host:

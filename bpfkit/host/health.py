@@ -84,7 +84,7 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
 
 
 def try_sudo(host: HostSettings, request: Nothing) -> SudoReply:
-    return {"access": _sudo()}
+    return {"access": _sudo(), "has_tc": bool(which("tc"))}
 
 
 def _sudo() -> SudoAccess:

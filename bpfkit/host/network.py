@@ -6,6 +6,7 @@ import ipaddress
 import os
 import re
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.files import list_folder, read_if_there
@@ -84,13 +85,18 @@ def is_down(interface: str) -> bool:
 
 def traffic(interface: str | None = None) -> Traffic:
     """Count what has left and reached this host, or one interface of it, each byte once."""
+    sent, received = counters(["tx_bytes", "rx_bytes"], interface)
+    return {"sent_bytes": sent, "received_bytes": received}
+
+
+def counters(wanted: Sequence[str], interface: str | None = None) -> list[int]:
+    """Add up some of the kernel's statistics over all ports, or over those of one interface."""
     listed = physical_ports(interface) if interface else list_folder(_NET)
     names = [name for name in listed if name not in ("lo", DETOUR) and physical_ports(name) == [name]]
-
-    def total(counter: str) -> int:
-        return sum(int(read_if_there(f"{_NET}/{name}/statistics/{counter}") or 0) for name in names)
-
-    return {"sent_bytes": total("tx_bytes"), "received_bytes": total("rx_bytes")}
+    return [
+        sum(int(read_if_there(f"{_NET}/{name}/statistics/{counter}") or 0) for name in names)
+        for counter in wanted
+    ]
 
 
 def tcp_buffer_bytes() -> int | None:

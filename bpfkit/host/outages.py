@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,9 +22,10 @@ _LEAST_TIMEOUTS = 2  # in a row. One follows from a single lost packet, or from 
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO, _ESTABLISHED = 4, 20, 0x301, 2, 1
 _HEADER = struct.Struct("=IHHII")
 _REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, extensions, states
-_SOCKET = struct.Struct("=B23x16s28xI")  # family, remote address, inode
+_SOCKET = struct.Struct("=B3x4s16s16s24xII")  # family, ports, local and remote address, user, inode
 _ATTRIBUTE = struct.Struct("=HH")
 _TCP_INFO = struct.Struct("=2xB49xII")  # timeouts in a row; ms since data came, and an acknowledgement
+_BYTES_ACKED, _BYTES_SENT = 120, 200  # offsets in the same. Before Linux 4.19 there is only the first
 
 
 class Connection(NamedTuple):
@@ -31,6 +33,10 @@ class Connection(NamedTuple):
     inode: int
     timeouts: int
     silent_s: float
+    local_address: str = ""
+    ports: tuple[int, ...] = ()
+    uid: int = 0
+    sent_bytes: int = 0
 
 
 class LinkWatch:
@@ -99,14 +105,21 @@ def _replies(kernel: socket.socket) -> Iterator[bytes]:
 
 
 def _connection_in(reply: bytes) -> Connection | None:
-    family, packed, inode = _SOCKET.unpack_from(reply)
-    address = _plain(socket.inet_ntop(family, packed[:4] if family == socket.AF_INET else packed))
+    family, ports, *ends, uid, inode = _SOCKET.unpack_from(reply)
+    near, far = (
+        _plain(socket.inet_ntop(family, end[:4] if family == socket.AF_INET else end)) for end in ends
+    )
     at = _SOCKET.size
     while at < len(reply):
         length, sort = _ATTRIBUTE.unpack_from(reply, at)
         if sort == _INFO:
-            timeouts, *silent_ms = _TCP_INFO.unpack_from(reply, at + _ATTRIBUTE.size)
-            return Connection(address, inode, timeouts, min(silent_ms) / 1000)
+            info = reply[at + _ATTRIBUTE.size : at + length]
+            timeouts, *silent_ms = _TCP_INFO.unpack_from(info)
+            sent_at = _BYTES_SENT if len(info) > _BYTES_SENT else _BYTES_ACKED
+            sent = int.from_bytes(info[sent_at : sent_at + 8], sys.byteorder)
+            return Connection(
+                far, inode, timeouts, min(silent_ms) / 1000, near, struct.unpack("!HH", ports), uid, sent
+            )
         at += length + -length % 4
     return None
 

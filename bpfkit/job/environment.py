@@ -161,6 +161,7 @@ def _settings(spec: Spec) -> dict[str, str]:
         "BPFKIT_BATCH_SIZE": spec.batch_size,
         "BPFKIT_BACKEND": spec.backend,
         "BPFKIT_PRINTED": spec.printed if spec.metrics else None,
+        "BPFKIT_PACER": spec.pacing["name"] if spec.pacing else None,
         "BPFKIT_DATA_INTERFACE": spec.host.interface if len(spec.hosts) > 1 else None,
     }
     if spec.profiler is not None:

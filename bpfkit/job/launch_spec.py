@@ -41,6 +41,15 @@ class LeaseSpec(TypedDict):
     checkpoint_dir: str
 
 
+class PacingSpec(TypedDict):
+    """What only a job under the pace limiter has."""
+
+    name: str  # of the pacer's abstract Unix socket
+    rates_bps: dict[str, float]  # by address. Those with one rate share one budget
+    spared_ports: list[int]
+    last_counts: str  # the file that it leaves
+
+
 @dataclass(frozen=True)
 class JobHost:
     name: str
@@ -79,6 +88,7 @@ class Spec:
     timeout_s: float | None
     metrics: dict[str, str]  # patterns, by name
     until: TargetSpec | None
+    pacing: PacingSpec | None
 
     @classmethod
     def parse(cls, text: str) -> Spec:

@@ -70,6 +70,7 @@ class Disk(TypedDict):
 
 class SudoReply(TypedDict):
     access: SudoAccess
+    has_tc: bool
 
 
 class ExamineRequest(TypedDict):

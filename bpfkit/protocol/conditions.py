@@ -64,6 +64,18 @@ class Delayed(TypedDict):
     link_bps: NotRequired[int | None]
 
 
+class Paced(TypedDict):
+    """The pacer's counts so far."""
+
+    connections: int
+    bytes: int  # under the limit, with their headers
+    payload_bytes: int  # all that its connections sent, without headers
+    early_bytes: int  # those of them that left before it had the connection
+    borrowed_at: float  # when it last got a connection
+    ahead_s: float  # how much longer the job would have waited on a link
+    cpu_s: float
+
+
 class Observation(TypedDict, total=False):
     """What a kind saw when it last read a resource."""
 
@@ -73,6 +85,7 @@ class Observation(TypedDict, total=False):
     dropped_bytes: int
     held_back: int | None  # how often traffic had to wait for the limit
     delayed: Delayed
+    paced: Paced | None  # None if the pacer did not answer
     observed_from: float
 
 
@@ -126,6 +139,7 @@ class Scope(TypedDict, total=False):
     """What any request about conditions may say of the hosts and GPUs that it is about."""
 
     peers: Sequence[Probe]
+    run: str  # the conditions then last as long as its process
     gpus: GpuChoice
     env: dict[str, str]  # the project's, which may choose a traffic class
     force: bool
@@ -136,7 +150,6 @@ class SetRequest(Scope):
     """One change, as it is applied, confirmed and undone."""
 
     conditions: list[Ask]
-    run: NotRequired[str]  # the conditions then last as long as its `process`
     process: NotRequired[ProcessId]
     duration_s: NotRequired[float]
     replaces: NotRequired[list[str]]  # kinds of which the caller's other entries end

@@ -150,6 +150,13 @@ class Lease(TypedDict):
     checkpoint_dir: str
 
 
+class PacingSpec(TypedDict):
+    name: str  # of the pacer's abstract Unix socket
+    rates_bps: dict[str, float]  # by address. Those with one rate share one budget
+    spared_ports: list[int]
+    last_counts: str  # the file that it leaves
+
+
 class LaunchDocument(LauncherSettings):
     """launch.json, the launcher's instructions."""
 
@@ -168,6 +175,7 @@ class LaunchDocument(LauncherSettings):
     numa_cpus: list[list[int] | None]
     confirm_within_s: float
     lease: Lease | None
+    pacing: PacingSpec | None
     slurm_job: int | None
 
 
@@ -202,6 +210,7 @@ class Started(HostPart, Launched):
 class StartReply(Outcome):
     share: HostPart
     started: Started | None  # None in a dry run
+    conditions: NotRequired[list[Held]]  # in a dry run, those that the launcher would hold
 
 
 class Ending(TypedDict):

@@ -149,6 +149,7 @@ class RunResult(Breakdown, Learning):
     valid: bool
     reasons: list[str]
     checks: list[CheckResult]
+    limiter: NotRequired[str | None]  # what held the bandwidth; older records have it in `conditions`
     withheld: dict[str, str]  # why each of these figures is null, and what settles it
     step_ms: float | None
     mean_step_ms: NotRequired[float | None]  # older records have only the median

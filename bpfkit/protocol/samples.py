@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from bpfkit.protocol.conditions import Delayed, Held
+from bpfkit.protocol.conditions import Delayed, Held, Paced
 from bpfkit.protocol.hosts import GpuUser
 
 
@@ -13,6 +13,7 @@ class Reading(Held):
     dropped_bytes: int | None
     held_back: NotRequired[int | None]
     delayed: NotRequired[Delayed | None]
+    paced: NotRequired[Paced | None]
     observed_from: float | None
     observed: float | None
     free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
@@ -66,6 +67,14 @@ class LinkState(TypedDict):
     silences: list[Silence]
 
 
+class Payload(TypedDict):
+    """What the host of a paced job has sent so far, without headers."""
+
+    total_bytes: int
+    unrelated_bytes: int  # in TCP connections of other users, or with other ends than the paced hosts
+    own_bytes: int  # in the user's TCP connections with the paced hosts, as far as samples saw those
+
+
 class Sample(Traffic):
     """A line of samples.jsonl."""
 
@@ -76,6 +85,7 @@ class Sample(Traffic):
     conditions: list[Reading]
     core_spells: NotRequired[list[CoreSpell]]  # since the sample before
     links: NotRequired[LinkState]
+    payload: NotRequired[Payload]
     gpus: NotRequired[list[GpuReading]]
     strangers: NotRequired[list[GpuUser]]
     gpu_fault: NotRequired[str]

@@ -1,12 +1,14 @@
 """What a run's links and GPUs were set to, whether by its job or by hand. Pure."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple, cast
 
 from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.record import RunRecord
+from bpfkit.protocol.results import ProvenCondition
 from bpfkit.records import unequal
 
 
@@ -29,6 +31,7 @@ class Conditions(NamedTuple):
     inequalities: list[str]  # each setting that differed between hosts or links, in words
     uneven_links: str | None  # how the links differed from each other
     drops_packets: bool
+    limiter: str | None  # what held the bandwidth, if anything did
 
     @property
     def limit_bps(self) -> float | None:
@@ -52,7 +55,13 @@ def conditions_of(record: RunRecord) -> Conditions:
         inequalities=[f"{title}: {words}" for title, words in differences.items() if words],
         uneven_links="they differ between and within sites" if sites else _uneven_links(record, levels),
         drops_packets=any(kind_named(one["kind"]).drops_packets for one in seen),
+        limiter=limiter_in(seen),
     )
+
+
+def limiter_in(conditions: Iterable[ProvenCondition]) -> str | None:
+    kinds = {one["kind"] for one in conditions if kind_named(one["kind"]).quantity == BANDWIDTH}
+    return "+".join(sorted(kinds)) or None
 
 
 def _uneven_links(record: RunRecord, levels: dict[str, Level]) -> str | None:

@@ -12,6 +12,7 @@ from bpfkit.protocol.results import HostResult
 from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import add_checks
+from bpfkit.records.conditions import limiter_in
 from bpfkit.records.emulation import Emulated, emulation_of
 from bpfkit.records.hangs import find_hang
 from bpfkit.records.metrics import learning_of
@@ -128,6 +129,7 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "background_samples_per_step": _total([part["background_samples_per_step"] for part in parts]),
         "backend": next(filter(None, (part["backend"] for part in parts)), None),
         "transport": "+".join(sorted({part["transport"] for part in parts if part["transport"]})) or None,
+        "limiter": limiter_in(proven for part in parts for proven in part["conditions"]),
         "ranks": ranks,
         "emulated": emulated is not None,
         "ranks_share": emulated.shared if emulated else [],

@@ -300,6 +300,7 @@ def _ask_for_sudo_password(host: Host) -> str:
     if not password:
         raise InputError(
             f"{host.name}: sudo wants a password; "
-            "use a terminal, pipe it in, or set ansible_become_password in a vault"
+            "use a terminal, pipe it in, or set ansible_become_password in a vault. "
+            "A bandwidth limit needs none with --limiter pace"
         )
     return password

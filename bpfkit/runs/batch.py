@@ -12,7 +12,7 @@ from bpfkit.common.format import counted
 from bpfkit.config.host import Host
 from bpfkit.config.inventory.allocation import SRUN
 from bpfkit.config.project import Project
-from bpfkit.errors import BpfkitError
+from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.health import try_sudo
 from bpfkit.protocol.hosts import Nothing
 from bpfkit.runs import permission
@@ -29,11 +29,14 @@ _ENDS_WITHIN_S = 120
 
 def refuse_conditions(project: Project, *, swept: bool) -> None:
     """Judge by this host whether a batch job could set its conditions. It cannot ask for a password."""
-    if levels := permission.levels_in(project, swept=swept):
+    chosen = (project.sweep.limiter if swept else None) or project.job.limiter
+    levels = permission.levels_in(project, swept=swept)
+    if permission.needing_root(levels, chosen or permission.WITHOUT_ROOT):
         access = try_sudo({"name": "localhost"}, Nothing())["access"]
         if access not in ("root", "free"):
             lack = "sudo wants a password" if access == "password" else "you have no sudo"
-            raise permission.without_sudo(f"{lack} on this host (if the others differ, add --force)", levels)
+            finding = f"{lack} on this host (if the others differ, add --force)"
+            raise InputError(permission.without_sudo(finding, levels, chosen or permission.WITHOUT_ROOT))
 
 
 def sbatch_options(submission: Submission, given: Sequence[str]) -> list[str]:

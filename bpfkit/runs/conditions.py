@@ -29,7 +29,7 @@ from bpfkit.remote.drivers import changing
 from bpfkit.remote.replies import Replies
 from bpfkit.runs.job_spec import ask_of, gpus_of
 from bpfkit.runs.listener import SILENT, Listener
-from bpfkit.runs.permission import refuse_on_lent_hosts
+from bpfkit.runs.permission import Permission
 
 
 class Manner(NamedTuple):
@@ -92,7 +92,7 @@ def set_conditions(
 
     levels = {q: [wish.common] for name, wish in wishes.items() if wish and (q := KINDS[name].quantity)}
     if not manner.dry_run:
-        refuse_on_lent_hosts(cluster, levels, force=manner.force)
+        Permission(cluster).require(levels, kind.name, force=manner.force)
     with changing(cluster, changes.apply_conditions, dry_run=manner.dry_run) as change:
         if not manner.dry_run:
             cluster.become_root().all()

@@ -1,20 +1,27 @@
-"""What may be done on hosts that are lent, and what to do instead where it may not."""
+"""What may be done on some hosts, with root or without, and what to do instead where it may not."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
+from bpfkit.common import defaults
 from bpfkit.common.format import first_few, listed
 from bpfkit.config.axes import axis_of
 from bpfkit.config.project import Project
-from bpfkit.errors import InputError
-from bpfkit.host.conditions.kinds import quantities
+from bpfkit.errors import BpfkitError, InputError
+from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.health import try_sudo
+from bpfkit.protocol.admin import SudoReply
 from bpfkit.protocol.hosts import Nothing
 from bpfkit.remote.cluster import Cluster
+from bpfkit.remote.passwords import can_ask_for_password
 from bpfkit.remote.transports import loan_of
+from bpfkit.runs.listener import Listener
 
 Levels = Mapping[Quantity, Sequence[float | None]]
+WITHOUT_ROOT = "pace"  # the limiter
 
 
 def levels_in(project: Project, *, swept: bool) -> Levels:
@@ -42,29 +49,86 @@ def require_lasting_store(cluster: Cluster) -> None:
             )
 
 
-def refuse_on_lent_hosts(cluster: Cluster, levels: Levels, *, force: bool) -> None:
-    loan = cluster.loan
-    if not loan or not levels:
-        return
-    replies = cluster.ask(try_sudo, Nothing()).all()
-    if lacking := [name for name, reply in replies.items() if reply["access"] in ("absent", "refused")]:
-        raise without_sudo(f"you have no sudo on {first_few(lacking, 4)}", levels)
-    if not force and any(quantity.is_of_links for quantity in levels):
-        loan.refuse_neighbours(cluster.hosts, "a network limit holds for a whole host, and would slow")
+class Permission:
+    """Whether some hosts give root. They are asked once, with no prompt, and only if it matters."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def choose_limiter(self, levels: Levels, listener: Listener) -> str:
+        """Choose one limiter for all hosts: tc where they all allow it."""
+        if BANDWIDTH not in levels:
+            return defaults.LIMITER
+        without_tc = [name for name, reply in self._replies.items() if not reply["has_tc"]]
+        why = self._why_no_root() or (without_tc and f"there is no tc on {first_few(without_tc, 4)}")
+        if not why:
+            return defaults.LIMITER
+        if not needing_root(levels, WITHOUT_ROOT) or not self._why_no_root():  # or a refusal follows
+            listener.note(f"{why}, so the job's own sockets are paced (--limiter {WITHOUT_ROOT})")
+        return WITHOUT_ROOT
+
+    def require(self, levels: Levels, limiter: str | None, *, force: bool) -> None:
+        """Refuse what needs root where there is none, and what would slow the neighbours on lent hosts."""
+        rooted, loan = needing_root(levels, limiter), self._cluster.loan
+        if rooted and (finding := self._why_no_root()):
+            refusal = without_sudo(finding, levels, limiter, len(self._cluster.hosts))
+            raise InputError(refusal) if loan else BpfkitError(refusal)
+        if loan and not force and any(quantity.is_of_links for quantity in rooted):
+            loan.refuse_neighbours(
+                self._cluster.hosts, "a network limit holds for a whole host, and would slow"
+            )
+
+    @cached_property
+    def _replies(self) -> dict[str, SudoReply]:
+        return self._cluster.ask(try_sudo, Nothing()).all()
+
+    def _why_no_root(self) -> str | None:
+        access = {name: reply["access"] for name, reply in self._replies.items()}
+        if lacking := [name for name in access if access[name] in ("absent", "refused")]:
+            return f"you have no sudo on {first_few(lacking, 4)}"
+        cluster = self._cluster
+        if cluster.loan and not cluster.sudo_password and not can_ask_for_password():  # a batch job
+            locked = [h.name for h in cluster.hosts if access[h.name] == "password" and not h.sudo_password]
+            if locked:
+                return f"sudo wants a password on {first_few(locked, 4)}, and there is no terminal"
+        return None
 
 
-def without_sudo(finding: str, levels: Levels) -> InputError:
-    """Word the refusal, with the command that predicts what cannot be measured."""
-    titles = listed([quantity.title for quantity in levels])
+def needing_root(levels: Levels, limiter: str | None) -> Levels:
+    return {quantity: values for quantity, values in levels.items() if kind_for(quantity, limiter).needs_root}
+
+
+def without_sudo(finding: str, levels: Levels, limiter: str | None = None, hosts: int = 2) -> str:
+    """Word the refusal, with the commands that answer the question without root."""
+    rooted = needing_root(levels, limiter)
+    titles = listed([quantity.title for quantity in rooted])
     lines = [f"setting the {titles} needs root, and {finding}. Nothing was started."]
-    predictable = {q: values for q, values in levels.items() if q.is_predictable}
-    if predictable:
-        flags = (word for q, values in predictable.items() for word in (q.flag, _as_typed(q, values)))
-        lines.append(f"Run the job once with `--profile torch` and without {_flags_of(levels)}, and then:")
-        lines.append(f"  bpfkit predict {shlex.join(flags)}")
-    if others := {q: values for q, values in levels.items() if q not in predictable}:
+    of_links = {quantity: values for quantity, values in levels.items() if quantity.is_of_links}
+    if BANDWIDTH in rooted:
+        lines.append("Pacing limits the bandwidth of one job, and needs no root:")
+        lines.append(_command({BANDWIDTH: levels[BANDWIDTH]}, "--limiter", WITHOUT_ROOT))
+    if of_links.keys() - {BANDWIDTH}:
+        lines.append("Hosts that are emulated on one machine need no root:")
+        lines.append(_command(of_links, "--emulate", str(hosts)))
+    if predictable := {q: values for q, values in levels.items() if q.is_predictable}:
+        lines.append(
+            f"To predict it, run the job with `--profile torch` and without {_flags_of(rooted)}, and then:"
+        )
+        lines.append(f"  bpfkit predict {shlex.join(_words_of(predictable))}")
+    if others := {q: values for q, values in rooted.items() if q not in predictable}:
         lines.append(f"`bpfkit predict` cannot answer for {_flags_of(others)}.")
-    return InputError("\n".join(lines))
+    return "\n".join(lines)
+
+
+def _command(levels: Levels, *words: str) -> str:
+    verb = "sweep" if any(len(values) > 1 for values in levels.values()) else "run"
+    return f"  bpfkit {verb} {shlex.join([*words, *_words_of(levels)])}"
+
+
+def _words_of(levels: Levels) -> list[str]:
+    return [
+        word for quantity, values in levels.items() for word in (quantity.flag, _as_typed(quantity, values))
+    ]
 
 
 def _flags_of(levels: Levels) -> str:

@@ -12,7 +12,7 @@ from bpfkit.config.host import Host
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
-from bpfkit.host.conditions.kinds import kind_named, refuse_conflicts
+from bpfkit.host.conditions.kinds import any_needs_root, kind_named, refuse_conflicts
 from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
@@ -91,8 +91,9 @@ class Start:
             project, cluster.hosts, install=options.install, copy=options.code_copy
         )
         self._checks: dict[str, HostCheck] = {}
+        self._permission = permission.Permission(cluster)
+        self._levels = permission.levels_in(project, swept=False)
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
-        self._has_conditions = bool(kinds)
         for host in cluster.hosts:
             refuse_conflicts(job_spec.asks_of(self.job, host))
             transport_of(host).check_job_command(self.job.command)
@@ -104,19 +105,24 @@ class Start:
         if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
             raise InputError(objection)
 
+    @property
+    def _needs_root(self) -> bool:
+        return any(any_needs_root(job_spec.asks_of(self.job, host)) for host in self.cluster.hosts)
+
     def check(self) -> dict[str, HostCheck]:
         """Have each host check the mounts, the image, the GPUs and the ports."""
         self._checks = self.cluster.ask_each(check_job, self.request).all()
         return self._checks
 
     def dry_run(self) -> dict[str, PlannedStart]:
+        self._settle_limiter()
         self.check()
         cluster = self.cluster
         steps = [cluster.ask_each(pull_image, self._dry_request).all()]
         if self.options.install:
             steps.append(cluster.ask_each(install_job, self._dry_request).all())
         set_up = {}
-        if self._has_conditions:
+        if self._needs_root:
             set_up = cluster.ask_each(
                 apply_conditions, lambda host: self._set_request(host, dry_run=True)
             ).all()
@@ -130,22 +136,25 @@ class Start:
                 "changed": True,
                 "commands": [command for reply in replies for command in reply.get("commands", [])],
                 "notes": [note for reply in replies for note in reply.get("notes", [])],
-                "conditions": applied["conditions"] if applied else [],
+                "conditions": [*(applied["conditions"] if applied else []), *start.get("conditions", [])],
                 "in_force": applied["in_force"] if applied else [],
             }
         return plans
 
     def go(self) -> Run:
+        self._settle_limiter()
+        if not self.options.context:  # a sweep has asked once for all its runs
+            self._permission.require(self._levels, self.job.limiter, force=self.options.force)
         operations: list[Operation[Any, Any]] = []
         if self.options.install:
             operations.append(install_job)
-        if self._has_conditions:
+        if self._needs_root:
             operations.append(apply_conditions)
         with changing(self.cluster, *operations, start_job) as change:
             self._prepare()
             run = self._new_run()
             undone = conditions.undone_on_failure(self.cluster, list(self._checks.values()), self.listener)
-            with self._stopped_on_failure(run), undone if self._has_conditions else nullcontext():
+            with self._stopped_on_failure(run), undone if self._needs_root else nullcontext():
                 self._confirm(run, self._start_provisionally(change))
         return run
 
@@ -170,6 +179,11 @@ class Start:
     def with_library(request: JobRequest) -> JobRequest:
         return {**request, "library": bundle.job_library()}
 
+    def _settle_limiter(self) -> None:
+        if self.job.limiter is None:
+            limiter = self._permission.choose_limiter(self._levels, self.listener)
+            self.job = msgspec.structs.replace(self.job, limiter=limiter)
+
     def _dry_request(self, host: Host) -> JobRequest:
         return {**self.request(host), "dry_run": True}
 
@@ -184,9 +198,6 @@ class Start:
 
     def _prepare(self) -> None:
         """Do all that can be done before any host starts."""
-        if not self.options.context:  # a sweep has asked once for all its runs
-            levels = permission.levels_in(self.project, swept=False)
-            permission.refuse_on_lent_hosts(self.cluster, levels, force=self.options.force)
         if self.job.before:
             run_users_tasks(self.cluster, "before", self.job.before, self.run_id, self.listener)
         if lacking := [name for name, found in self.check().items() if found["missing_image"]]:
@@ -196,7 +207,7 @@ class Start:
         if self.options.says_network and not self.cluster.is_this_machine:
             for line in network_choice.notes(list(self._checks.values())):
                 self.listener.note(line)
-        if self._has_conditions:
+        if self._needs_root:
             self.cluster.become_root().all()
         if self.inputs.tree:
             self.inputs.tree.send(self.cluster, self.listener)
@@ -237,7 +248,7 @@ class Start:
         with self.listener.progress(Task("installing and starting" if self.options.install else "starting")):
             if self.options.install:
                 installed = self._install(change)
-            if self._has_conditions:
+            if self._needs_root:
                 applied = change.ask_each(apply_conditions, self._set_request).all()
             replies = change.ask_each(start_job, lambda host: self.with_library(self.request(host))).all()
         self.listener.relay(installed)
@@ -256,7 +267,7 @@ class Start:
         def tied_to_the_job(host: Host) -> SetRequest:
             return {**self._set_request(host), "process": starts[host.name]["process"]}
 
-        if self._has_conditions:
+        if self._needs_root:
             self.cluster.ask_each(confirm_conditions, tied_to_the_job).all()
         record.add_start(run.record, starts)
         run.save()

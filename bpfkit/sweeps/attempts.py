@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from bpfkit.common.format import format_duration
 from bpfkit.errors import BpfkitError, HostsError
 from bpfkit.host.conditions.changes import reset_conditions
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.jobs.start import confirm_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
 from bpfkit.outages import OutOfPatience
@@ -178,7 +179,8 @@ class Attempts:
         """Stop an attempt, and undo its unconfirmed conditions. Returns the hosts that were reached."""
         run, hosts = self._run_of(attempt), self.hosts_of(attempt)
         hosts = hosts.subset(hosts.ask(stop_job, StopRequest(run=attempt.run, patience_s=AT_ONCE_S)).ok)
-        if run and not run.result and any(run.record["sweep"]["conditions"].values()):
+        asked = run.record["sweep"]["conditions"].values() if run and not run.result else ()
+        if any(kind_named(kind).needs_root for kinds in asked for kind in kinds):
             hosts.become_root()
             hosts.ask(reset_conditions, ResetRequest(only_this_run=attempt.run))
         return hosts

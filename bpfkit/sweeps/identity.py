@@ -19,6 +19,7 @@ from bpfkit.protocol.record import RecordedHost
 from bpfkit.records.redaction import HIDDEN, digests_in, without_digests, without_secrets
 from bpfkit.remote.transports import loan_of
 from bpfkit.runs.inputs import JobInputs
+from bpfkit.runs.permission import WITHOUT_ROOT
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.digests import have_one_key, key_file, seal
 
@@ -43,6 +44,7 @@ class Identity(msgspec.Struct, kw_only=True):
     hidden: dict[str, str] = {}
     is_on_lent_hosts: bool = False  # Slurm gives others each time, so `hosts` has their hardware by position
     limits_small_messages: bool = False  # an earlier release's limits let up to 64 kB pass at once
+    was_limiter_open: bool = False  # the user named none, so the hosts decided
 
     @property
     def settings(self) -> Fields:
@@ -62,6 +64,11 @@ class Identity(msgspec.Struct, kw_only=True):
         self.images |= now.images
         self.code = now.code | self.code
         self.job["shared_cores"] = now.job["shared_cores"]
+
+    def goes_on_pacing(self, before: "Identity") -> bool:
+        """Tell whether to keep to the limiter that was chosen for lack of root, though hosts now give it."""
+        was_paced = before.job.get("limiter") == WITHOUT_ROOT
+        return was_paced and before.was_limiter_open and self.was_limiter_open
 
     def changes_since(self, before: "Identity") -> list[str]:
         """Word the changes in all but the code."""
@@ -93,6 +100,8 @@ class Identity(msgspec.Struct, kw_only=True):
             if key == "sites" and was and grid.HOSTS in self.axes and _have_only_grown(was, self.job[key]):
                 continue
             if key == "shared_cores" and not was:  # the runs so far would be valid with it too
+                continue
+            if key == "limiter" and self.goes_on_pacing(before):
                 continue
             if self.job[key] == before.job[key]:
                 yield f"`{key}` has changed in a part that is stored as {HIDDEN}"

@@ -63,7 +63,7 @@ _COLUMNS = (
     "unequal",
     "slurm_job",
 )
-_LAST_COLUMNS = ("withheld", "emulated", "ranks_share")  # after those of the metrics
+_LAST_COLUMNS = ("withheld", "emulated", "ranks_share", "limiter")  # after those of the metrics
 
 
 class Estimate(NamedTuple):

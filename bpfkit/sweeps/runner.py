@@ -14,6 +14,7 @@ from bpfkit.records.record import new_run_id
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs.code_files import left_behind
 from bpfkit.runs.listener import SILENT, Listener, Task
+from bpfkit.runs.permission import WITHOUT_ROOT
 from bpfkit.runs.start import StartOptions
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.attempts import Attempts
@@ -96,6 +97,9 @@ class Runner:
                     "Results must not mix: undo that to resume it, or choose another --name"
                 )
             before.extend(now)
+            if now.goes_on_pacing(before) and starter.job.limiter != WITHOUT_ROOT:
+                self.listener.note("the sweep began without root, so it goes on pacing the job's sockets")
+                starter.use_limiter(WITHOUT_ROOT)
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:

@@ -13,7 +13,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
 from bpfkit.host.conditions import sites
-from bpfkit.host.conditions.kinds import refuse_conflicts
+from bpfkit.host.conditions.kinds import any_needs_root, refuse_conflicts
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
@@ -57,7 +57,9 @@ class TrialStarter:
             options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
         )
         levels = permission.levels_in(self.project, swept=True)
-        permission.refuse_on_lent_hosts(self.cluster, levels, force=options.force)
+        allowed, is_limiter_open = permission.Permission(self.cluster), self.job.limiter is None
+        self.use_limiter(self.job.limiter or allowed.choose_limiter(levels, listener))
+        allowed.require(levels, self.job.limiter, force=options.force)
         self.inputs = read_inputs(self.project, self.cluster.hosts, options)
         # As it is now, when the code is read. By a late run, the checkout may have moved on.
         tree = self.inputs.tree
@@ -75,6 +77,11 @@ class TrialStarter:
             options.install,
             self.code.digests,
         )
+        self.identity.was_limiter_open = is_limiter_open
+
+    def use_limiter(self, limiter: str) -> None:
+        self.job = replace(self.job, limiter=limiter)
+        self.project = replace(self.project, job=self.job)
 
     def changes_since(self, before: Identity) -> list[str]:
         upgrade(before, self.identity, self.job)
@@ -150,7 +157,7 @@ class TrialStarter:
     def prepare(self, points: Sequence[Point]) -> None:
         """Ask for what needs a person while there is one, and send the code before it can be edited."""
         jobs = (self.vary(point).job for point in points)
-        if any(job_spec.asks_of(job, host) for job in jobs for host in self.cluster.hosts):
+        if any(any_needs_root(job_spec.asks_of(job, host)) for job in jobs for host in self.cluster.hosts):
             self.cluster.become_root().all()
         if self.inputs.tree:
             self.inputs.tree.send(self.cluster, self.listener.outer)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from bpfkit.host.checks import Doubt, EachHostCheck, unchecked, warning
 from bpfkit.host.checks._times import times_withheld
 from bpfkit.host.conditions.bucket import Bucket
-from bpfkit.host.conditions.kinds import MOST_HARM
+from bpfkit.host.conditions.kinds import MOST_HARM, AnyKind
 from bpfkit.host.conditions.links import BANDWIDTH, LITTLE_BYTES, distinct_values
 from bpfkit.host.evidence import Evidence
 
@@ -20,11 +20,11 @@ class LimitSetThePace(EachHostCheck):
     order = 65
 
     def applies(self, evidence: Evidence) -> bool:
-        return any(kind.quantity == BANDWIDTH for kind, _ in evidence.conditions())
+        return any(_has_a_queue(kind) for kind, _ in evidence.conditions())
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         for kind, readings in evidence.conditions():
-            if kind.quantity != BANDWIDTH:
+            if not _has_a_queue(kind):
                 continue
             first, last = readings[0], readings[-1]
             before, after = first.get("held_back"), last.get("held_back")
@@ -49,6 +49,11 @@ class LimitSetThePace(EachHostCheck):
                     "messages fit in the limit's head start, or the hosts cannot send that fast; give a "
                     "lower --bandwidth",
                 )
+
+
+def _has_a_queue(kind: AnyKind) -> bool:
+    """Pacing has none. Its own proof holds the time that the job waited against the bytes."""
+    return kind.quantity == BANDWIDTH and kind.needs_root
 
 
 def _share_on_the_wire(sent: int, rate_bps: float, evidence: Evidence) -> float:

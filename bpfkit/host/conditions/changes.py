@@ -12,7 +12,7 @@ from bpfkit.host import nvidia, topology
 from bpfkit.host.conditions import watcher
 from bpfkit.host.conditions.enforce import batches, end, end_after, end_overdue, enforce, plan, why_over
 from bpfkit.host.conditions.info import summaries
-from bpfkit.host.conditions.kinds import KINDS, kind_named
+from bpfkit.host.conditions.kinds import KINDS, any_needs_root, kind_named
 from bpfkit.host.conditions.ledger import Ledger, locked
 from bpfkit.host.timing import grace_s, refuse_if_late
 from bpfkit.host.tools import Command
@@ -36,7 +36,7 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
         if not request.get("dry_run"):
             end_overdue(ledger)
         with nvidia.one_reading():
-            entries = _entries_for(host, request)
+            entries = entries_for(host, request)
             if not entries:
                 return _reply(ledger)
             if not request.get("dry_run"):
@@ -66,7 +66,7 @@ def confirm_conditions(host: HostSettings, request: SetRequest) -> ConditionsCha
         return _reply(Ledger())
     with locked() as ledger:
         entries = ledger.of_change(topology.own_probe(host, request["peers"])["change"])
-        if request["conditions"] and (not entries or any(map(why_over, entries))):
+        if any_needs_root(request["conditions"]) and (not entries or any(map(why_over, entries))):
             raise Problem("the change lapsed or was reset before all hosts had confirmed it", "try again")
         for entry in entries:
             entry["confirmed"] = True
@@ -123,11 +123,13 @@ def reset_conditions(host: HostSettings, request: ResetRequest) -> ConditionsCha
         return reply
 
 
-def _entries_for(host: HostSettings, request: SetRequest) -> list[Entry]:
+def entries_for(host: HostSettings, request: SetRequest, *, needing_root: bool = True) -> list[Entry]:
+    """Spell out the conditions that go into the ledger, or else those that a job's launcher holds."""
     asks: dict[str, Ask] = {}
     for ask in request["conditions"]:
         for kind in (*kind_named(ask["kind"]).needs, ask["kind"]):
-            asks[kind] = ask
+            if kind_named(kind).needs_root == needing_root:
+                asks[kind] = ask
     return [
         {
             "change": topology.own_probe(host, request["peers"])["change"],

@@ -15,14 +15,17 @@ from bpfkit.common.files import write_json
 from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.errors import Problem
 from bpfkit.host import network, nvidia, processes, rdma
+from bpfkit.host.conditions.enforce import observe
 from bpfkit.host.conditions.info import summary
 from bpfkit.host.conditions.kinds import KINDS, kind_named
+from bpfkit.host.conditions.kinds.pace import pacing_of
 from bpfkit.host.conditions.ledger import Ledger
 from bpfkit.host.conditions.links import is_left_free
 from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
 from bpfkit.host.outages import LinkWatch
+from bpfkit.host.payload import PayloadMeter
 from bpfkit.host.runtimes import RUNTIMES, Remains
 from bpfkit.host.users import caller_name
 from bpfkit.host.waking import wake_for_run
@@ -49,8 +52,17 @@ _NOT_THE_JOBS_DOING: tuple[EndCode, ...] = ("it was reset", "its time was up")
 
 class Sampler:
     def __init__(
-        self, folder: RunFolder, share: HostPart, gpus: list[GpuIdentity], hosts: list[HostPart]
+        self,
+        folder: RunFolder,
+        share: HostPart,
+        gpus: list[GpuIdentity],
+        hosts: list[HostPart],
+        own_conditions: Sequence[Entry] = (),
     ) -> None:
+        """The launcher holds `own_conditions`, so no watcher reads them."""
+        self.own_conditions = own_conditions
+        pacing = pacing_of(own_conditions)
+        self.payload_meter = PayloadMeter(pacing, share["address"]) if pacing else None
         self.folder = folder
         self.interface = share["interface"]
         self.uuids = {gpu["uuid"] for gpu in gpus}
@@ -135,6 +147,8 @@ class Sampler:
         return found
 
     def _counters(self, entries: Sequence[Entry]) -> Sample:
+        for entry in self.own_conditions:
+            observe(entry)
         total = network.traffic()
         sample: Sample = {
             "time": time.time(),
@@ -143,8 +157,10 @@ class Sampler:
             "rdma_bytes": network.rdma_sent_bytes(),
             "data_interface": network.traffic(self.interface),
             "nfs": network.nfs_bytes(),
-            "conditions": list(map(self._reading, entries)),
+            "conditions": list(map(self._reading, [*entries, *self.own_conditions])),
         }
+        if self.payload_meter:
+            sample["payload"] = self.payload_meter.read()
         if self.other_machines:
             sample["links"] = self.link_watch.read(self.core_meter.family)
         return sample
@@ -159,6 +175,7 @@ class Sampler:
             "dropped_bytes": entry.get("dropped_bytes"),
             "held_back": entry.get("held_back"),
             "delayed": entry.get("delayed"),
+            "paced": entry.get("paced"),
             "observed_from": entry.get("observed_from"),
             "observed": entry.get("observed"),
             "free_links": [host["name"] for host in free if host["name"] not in own_site],

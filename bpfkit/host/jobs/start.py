@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from bpfkit.common.files import make_folder, write_file, write_json
 from bpfkit.errors import Problem
 from bpfkit.host import numa, slurm_step, topology
-from bpfkit.host.conditions.info import conditions_in_force
+from bpfkit.host.conditions.changes import entries_for
+from bpfkit.host.conditions.info import conditions_in_force, summaries
+from bpfkit.host.conditions.kinds.pace import pacing_of
 from bpfkit.host.jobs import assignment, checkpoint, data_path, install, monitor, trees
 from bpfkit.host.jobs.folders import RunFolder, store_path
 from bpfkit.host.jobs.spec import job_on
@@ -20,17 +22,22 @@ from bpfkit.host.timing import grace_s, refuse_if_late
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings, Outcome
-    from bpfkit.protocol.jobs import JobRequest, LaunchDocument, RunRequest, Started, StartReply
+    from bpfkit.protocol.jobs import JobRequest, LaunchDocument, PacingSpec, RunRequest, Started, StartReply
 
 
 def start_job(host: HostSettings, request: JobRequest) -> StartReply:
     launch, checked = launch_of(host, request), topology.own_probe(host, request["peers"])
     folder, runtime = launch.folder, RUNTIMES[launch.job.runtime]
-    document = launch_document(launch, checked["name"])
+    own_conditions = entries_for(
+        host,
+        {"run": request["run"], "conditions": request["conditions"], "peers": request["peers"]},
+        needing_root=False,
+    )
+    document = launch_document(launch, checked["name"], pacing_of(own_conditions))
     share, command = document["hosts"][document["host_index"]], runtime.command(launch)
     reply: StartReply = {"changed": True, "commands": [str(command)], "share": share, "started": None}
     if request.get("dry_run"):
-        return reply
+        return {**reply, "conditions": summaries(own_conditions)}
 
     folder.make()
     with folder.locked():
@@ -43,7 +50,7 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         _write_instructions(folder, document)
         if document["slurm_job"]:
             slurm_step.prepare_for_job(f"{folder.control}/step")
-        sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"])
+        sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"], own_conditions)
         sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
         try:
             launched = runtime.start(launch, command)
@@ -113,7 +120,7 @@ def launch_of(host: HostSettings, request: JobRequest) -> Launch:
     )
 
 
-def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
+def launch_document(launch: Launch, host_name: str, pacing: PacingSpec | None = None) -> LaunchDocument:
     job, folder, peers = launch.job, launch.folder, launch.peers
     index = [peer["name"] for peer in peers].index(host_name)
     shares = assignment.roster(peers)
@@ -140,6 +147,7 @@ def launch_document(launch: Launch, host_name: str) -> LaunchDocument:
         "numa_cpus": [near[rank % len(near)] for rank in range(peers[index]["nproc"])],
         "confirm_within_s": grace_s(folder.host),
         "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,
+        "pacing": pacing,
         "slurm_job": slurm["job"] if slurm else None,
     }
 

@@ -21,6 +21,7 @@ from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
 from bpfkit.job.launcher.slurm_step import StepWatch
+from bpfkit.job.pacing.pacer import PacerProcess
 from bpfkit.job.writing import say, wait_for_room, write_json
 
 _TICK_S = 0.2
@@ -106,10 +107,12 @@ class Supervisor:
     def run(self) -> JobExit:
         spec = self._spec
         environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
-        plan, metrics = LaunchPlan([]), None
+        plan, metrics, pacer = LaunchPlan([]), None, None
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
             plan = make_plan(spec, environ, cpus.usable_count())
+            if spec.pacing:  # first, so that it holds no pipe of the search for metrics open
+                pacer = PacerProcess(spec.pacing)
             if spec.metrics or spec.until:
                 spec.printed.mkdir(exist_ok=True)
                 ranks = [process for process in plan.processes if process.role is Role.RANK]
@@ -122,6 +125,8 @@ class Supervisor:
             self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
         finally:
             self._stop_everything()
+            if pacer:
+                pacer.finish()
             if metrics:
                 self._read_last_metrics(metrics)
             for process in plan.processes:

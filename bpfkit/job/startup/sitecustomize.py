@@ -68,5 +68,9 @@ if "BPFKIT_OUT" in os.environ and sys.hexversion >= 0x03080000:
         from bpfkit.job.rank.output_marks import COPY
 
         COPY.watch_streams()
+    if "BPFKIT_PACER" in os.environ:
+        from bpfkit.job.pacing.lending import Lender
+
+        Lender(os.environ["BPFKIT_PACER"])
 if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from bpfkit.common.files import read_json, write_json
 from bpfkit.errors import BadInput, Problem
-from bpfkit.host.conditions.kinds import kind_named, quantities
+from bpfkit.host.conditions.kinds import any_needs_root, kind_named, quantities
 from bpfkit.protocol.files import FileListing, SendRequest
 from bpfkit.protocol.frames import Call
 from bpfkit.protocol.hosts import HostSettings
@@ -85,7 +85,7 @@ class Play:
         return {
             "notes": peer.get("notes"),
             "missing_image": peer.get("missing_image"),
-            "has_conditions": bool(request.get("conditions")),
+            "has_conditions": any_needs_root(request.get("conditions", [])),
         }
 
     def _choose_run(self, request: Variables) -> Variables:

@@ -50,6 +50,8 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         level = conditions.levels[quantity.field]
         asked = level.asked or level.tightest
         yield f"their {quantity.title}", quantity.unit.format(asked) if asked else quantity.unset
+    if conditions.limiter:
+        yield "their limiter", conditions.limiter
     if run.has_started:
         yield "their size", counted(run.rank_count, "rank")
         yield (

@@ -106,8 +106,8 @@ argument_specs:
         description: The share of packets lost in each direction, such as 0.1%, or none.
       job_limiter:
         type: str
-        choices: [tc, mlnx, ip]
-        description: What enforces the bandwidth.
+        choices: [tc, mlnx, ip, pace]
+        description: What enforces the bandwidth. Only pace needs no root.
       job_sites:
         type: raw
         description: Sites with their hosts, or a list of groups. Links are then limited only between them.

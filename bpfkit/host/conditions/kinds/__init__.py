@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, NoReturn, TypeVar
 
 from bpfkit.common.registry import Registered, Registry
@@ -52,6 +52,7 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     data_path: DataPath | None = None  # the way that a job's traffic must take to meet it
     tools: ClassVar[Mapping[str, str]] = {}  # the programs that `doctor` looks for, each with its package
     needs: tuple[str, ...] = ()  # kinds that must be set first
+    needs_root = True  # if not, the job's launcher holds it, and it is in no ledger
     is_auxiliary = False  # only a means to other kinds: users are not shown it, and changes share it
     drops_packets = False  # which `predict` has no model of
     check_every_s = 1.0
@@ -202,6 +203,10 @@ def refuse_conflicts(asks: Sequence[Ask]) -> None:
         kind_named(ask["kind"]).refuse_beside(asks)
 
 
+def any_needs_root(asks: Iterable[Ask]) -> bool:
+    return any(kind_named(ask["kind"]).needs_root for ask in asks)
+
+
 def quantities() -> list[Quantity]:
     return list(dict.fromkeys(kind.quantity for kind in KINDS if kind.quantity))
 
@@ -210,7 +215,7 @@ def kinds_of(quantity: Quantity) -> list[AnyKind]:
     return [kind for kind in KINDS if kind.quantity == quantity]
 
 
-def kind_for(quantity: Quantity, limiter: str) -> AnyKind:
+def kind_for(quantity: Quantity, limiter: str | None) -> AnyKind:
     """Choose the kind that enforces a quantity. Where several can, `limiter` names the one."""
     first, *others = kinds_of(quantity)
     return next((kind for kind in others if kind.name == limiter), first)

@@ -1,0 +1,84 @@
+"""Training under `--limiter pace` beside the same job under tc, and what the pacer takes of a core."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.places import ROOT
+from benchmarks.timing import busy_cores, verdict
+from bpfkit.lab import Lab
+
+JOBS = os.environ.get("JOBS", "ddp_accumulation fsdp2 all_to_all").split()
+RANKS_PER_HOST = [int(count) for count in os.environ.get("RANKS", "1 2").split()]
+RATES_MBIT = [int(rate) for rate in os.environ.get("MBIT", "20 100").split()]
+STEPS = int(os.environ.get("STEPS", "16"))
+
+
+class Measured(NamedTuple):
+    step_ms: float  # by the job's own clock, so also where bpfkit withholds it
+    wire_ms: float  # the time on a link of the bytes that the busier host sent in a step
+    core_percent: float
+    doubts: list[str]
+
+
+def measure(lab: Lab, folder: Path, job: str, flags: list[str], mbit: int) -> Measured:
+    bpfkit = [sys.executable, "-m", "bpfkit", "-i", str(lab.inventory)]
+    words = ["run", "--json", "--shared-cores", "--warmup", "4", "--bandwidth", f"{mbit}mbit", *flags]
+    command = ["python", f"{job}.py", "--steps", str(STEPS + 4)]
+    done = subprocess.run([*bpfkit, *words, "--", *command], cwd=folder, capture_output=True, text=True)
+    result, run = json.loads(done.stdout), max(folder.glob("runs/2*"), key=os.path.getmtime)
+    steps_ms, sent, shares = [], [], [0.0]
+    for host in run.glob("hosts/*"):
+        steps = [line for line in _lines(min(host.glob("rank*.steps.jsonl"))) if line.get("step", 0) > 4]
+        steps_ms.append(statistics.fmean(step["ms"] for step in steps))
+        sent.append(statistics.fmean(step["sent_bytes"] for step in steps))
+        cpu_s = [
+            (sample["time"], seen["paced"]["cpu_s"])
+            for sample in _lines(host / "samples.jsonl")
+            for seen in sample["conditions"]
+            if seen["paced"] and steps[0]["end"] <= sample["time"] <= steps[-1]["end"]
+        ]
+        if len(cpu_s) > 1:
+            shares.append((cpu_s[-1][1] - cpu_s[0][1]) / (cpu_s[-1][0] - cpu_s[0][0]))
+    doubts = [*result["reasons"], *filter(None, [result["withheld"].get("step_ms")])]
+    return Measured(max(steps_ms), 8 * max(sent) / mbit / 1000, 100 * max(shares), doubts)
+
+
+def _lines(file: Path) -> list[dict]:
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def compare(lab: Lab, folder: Path, job: str, ranks: int, mbit: int) -> bool:
+    tc, paced = (
+        measure(lab, folder, job, ["--limiter", limiter, "--nproc", str(ranks)], mbit)
+        for limiter in ("tc", "pace")
+    )
+    print(f"{job}, {ranks} on a host, {mbit} Mbit/s: {tc.step_ms:.0f} ms under tc, {paced.step_ms:.0f} paced")
+    for doubt in [*tc.doubts, *paced.doubts]:
+        print(f"  {doubt}")
+    met = [
+        verdict("% off tc", abs(100 * paced.step_ms / tc.step_ms - 100), at_most=10),
+        verdict("times the time of its bytes", paced.step_ms / paced.wire_ms, at_least=1),
+        verdict("% of a core", paced.core_percent, at_most=3),
+    ]
+    return all(met) and not paced.doubts
+
+
+def main() -> bool:
+    with tempfile.TemporaryDirectory() as scratch, busy_cores():
+        folder = Path(scratch, "project")
+        shutil.copytree(ROOT / "tests/zoo", folder)
+        shutil.copy(ROOT / "benchmarks/all_to_all.py", folder)
+        try:
+            lab = Lab.up(Path(scratch, "lab"), docker=False)
+            cases = [(job, ranks, mbit) for mbit in RATES_MBIT for job in JOBS for ranks in RANKS_PER_HOST]
+            met = [compare(lab, folder, *case) for case in cases]
+            return all(met)
+        finally:
+            Lab.remove(Path(scratch, "lab"))

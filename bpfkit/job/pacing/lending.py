@@ -1,0 +1,54 @@
+"""A thread in each Python process of a paced job, which lends the pacer the sockets that it asks for.
+
+The pacer cannot take them itself, since Yama and Docker's seccomp profile forbid `pidfd_getfd`. The thread
+sleeps between requests, so it takes the GIL only when the process has a new socket.
+"""
+
+from __future__ import annotations
+
+import _thread
+import array
+import contextlib
+import os
+import signal
+import socket
+
+LEND = b"lend"  # a process's first message. To any other, the pacer answers with its counts
+MOST_AT_ONCE = 256
+
+
+def address_of(name: str) -> str:
+    """The address is abstract, so that it works where the run's folder is on NFS or has a long path."""
+    return f"\0{name}"
+
+
+class Lender:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._start()
+        os.register_at_fork(after_in_child=self._start_anew)
+
+    def _start_anew(self) -> None:
+        self._pacer.close()  # or the pacer would not see the parent end
+        self._start()
+
+    def _start(self) -> None:
+        """A process that cannot reach the pacer goes on, and the run's proof finds what it sends."""
+        with contextlib.suppress(OSError, RuntimeError):
+            self._pacer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            self._pacer.settimeout(None)  # whatever default the script has set
+            self._pacer.connect(address_of(self._name))
+            self._pacer.send(LEND)
+            _thread.start_new_thread(_serve, (self._pacer,))
+
+
+def _serve(pacer: socket.socket) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the script's threads
+    with contextlib.suppress(OSError):
+        while asked := pacer.recv(4 * MOST_AT_ONCE):
+            for number in array.array("i", asked):
+                packed = array.array("i", [number]).tobytes()
+                try:
+                    pacer.sendmsg([packed], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, packed)])
+                except OSError:  # it was closed meanwhile
+                    pacer.send(packed)
