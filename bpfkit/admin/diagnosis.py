@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from bpfkit.admin import comparison, libraries
 from bpfkit.admin.findings import Finding, Status, from_problem
-from bpfkit.common.format import format_duration
+from bpfkit.common.format import format_duration, listed
 from bpfkit.config.job import Job
 from bpfkit.errors import Problem
 from bpfkit.host import nvidia
@@ -14,6 +14,7 @@ from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health
 from bpfkit.protocol.hosts import Gpu
 from bpfkit.protocol.record import ClockOffset
+from bpfkit.runs.permission import WITHOUT_ROOT
 
 _QUICK_QUERY_S = 3
 _SUDO = {
@@ -34,6 +35,7 @@ def diagnose(
     for host, health in healths.items():
         findings.append(Finding(host, "python", "ok", health["python"]))
         findings.append(_sudo(host, health, job, are_lent))
+        findings += _limiter(host, health)
         findings += _tools(host, health, job)
         findings += _runtime(host, health)
         findings += libraries.diagnose(host, health, job, has_peers=len(healths) > 1)
@@ -64,11 +66,30 @@ def _sudo(host: str, health: Health, job: Job, are_lent: bool) -> Finding:
         why = health["troubles"]["sudo"]["found"]
     else:
         why = "there is no sudo" if access == "absent" else f"{user} may not use it"
-    status: Status = "problem" if any(job.wishes.values()) else "warning"
-    found = f"{why}, so jobs can run but no limit or clock can be set"
-    if are_lent:
-        return Finding(host, "sudo", status, found, "profile one run, and let `bpfkit predict` vary them")
-    return Finding(host, "sudo", status, found, f"ask the administrator to give {user} sudo")
+    limiter = job.limiter or WITHOUT_ROOT
+    wanted = [q.title for q in quantities() if job.wish(q) and kind_for(q, limiter).needs_root]
+    if not wanted:
+        return Finding(host, "sudo", "ok", f"{why}, which only tc, latency, loss and GPU settings need")
+    fix = f"use --limiter {WITHOUT_ROOT} for the bandwidth, and --emulate or `bpfkit predict` for the rest"
+    if not are_lent:
+        fix += f", or ask the administrator to give {user} sudo"
+    return Finding(host, "sudo", "problem", f"{why}, so the job's {listed(wanted)} cannot be set", fix)
+
+
+def _limiter(host: str, health: Health) -> Iterator[Finding]:
+    """Say which limiter a bandwidth gets on this host, if the user names none."""
+    if health["probe"]["loopback"] != "lo":
+        return
+    if why := _why_not_tc(health):
+        yield Finding(host, "limiter", "ok", f"{WITHOUT_ROOT}, on the job's own sockets, because {why}")
+    else:
+        yield Finding(host, "limiter", "ok", f"tc; {WITHOUT_ROOT} works too, and needs no root")
+
+
+def _why_not_tc(health: Health) -> str | None:
+    if health["sudo"] in ("absent", "refused"):
+        return "there is no root"
+    return "there is no tc (package iproute2)" if "tc" in health["missing_tools"] else None
 
 
 def _tools(host: str, health: Health, job: Job) -> Iterator[Finding]:
@@ -80,9 +101,10 @@ def _tools(host: str, health: Health, job: Job) -> Iterator[Finding]:
         yield Finding(
             host, "tools", status, "without ip, the data interface cannot be found", "install iproute2"
         )
+    limiter = job.limiter or (WITHOUT_ROOT if _why_not_tc(health) else None)
     for quantity in quantities():
         status = "problem" if job.wish(quantity) else "warning"
-        for tool, package in kind_for(quantity, job.limiter).tools.items():
+        for tool, package in kind_for(quantity, limiter).tools.items():
             if tool in health["missing_tools"]:
                 found = f"without {tool}, no {quantity.title} can be set"
                 yield Finding(host, "tools", status, found, f"install {package}")

@@ -12,7 +12,7 @@ from bpfkit.runs.permission import levels_in, without_sudo
 
 
 def refusal(**flags):
-    return str(without_sudo("you have none", levels_in(load_project(None, as_overrides(flags)), swept=True)))
+    return without_sudo("you have none", levels_in(load_project(None, as_overrides(flags)), swept=True))
 
 
 def test_the_quantities_that_claim_to_be_predictable_are_those_that_predict_takes():

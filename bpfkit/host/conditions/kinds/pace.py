@@ -62,16 +62,14 @@ class Pace(SocketLimit["PaceSetting", Optional["Paced"], "Nothing"]):
 
     def read(self, resource: str, setting: PaceSetting) -> Paced | None:
         """Ask the pacer, or read what it left. None if it has yet to start, or was killed."""
-        counts: Paced | None
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as pacer:
                 pacer.settimeout(_ANSWERS_WITHIN_S)
                 pacer.connect("\0" + setting["pacer"]["name"])
                 pacer.send(b"count")
-                counts = json.loads(pacer.recv(4096))
+                return cast("Paced", json.loads(pacer.recv(4096)))
         except (OSError, ValueError):
-            counts = read_json(setting["pacer"]["last_counts"])
-        return counts
+            return cast("Paced | None", read_json(setting["pacer"]["last_counts"]))
 
     def way_back(self, resource: str, state: Paced | None) -> Nothing:
         return {}
