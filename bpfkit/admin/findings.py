@@ -8,7 +8,7 @@ from bpfkit.errors import Problem
 
 Status = Literal["ok", "warning", "problem"]
 
-_BEFORE_THE_RUNTIME = ("slurm", "ssh", "python", "sudo", "emulate", "tools")
+_BEFORE_THE_RUNTIME = ("slurm", "ssh", "python", "sudo", "limiter", "emulate", "tools")
 _AFTER_THE_RUNTIME = (
     "image",
     "libraries",

@@ -72,7 +72,7 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
         "links": {name: _link(name) for name in probed["addresses"]},
         "rdma": _rdma(nccl_settings),
         "runtime_name": runtime.name,
-        "sudo": look_at("sudo", _sudo),
+        "sudo": look_at("sudo", lambda: _sudo(host)),
         "has_sudo_rs": look_at("sudo", _has_sudo_rs),
         "runtime": health,
         "libraries": found_libraries,
@@ -84,12 +84,12 @@ def examine(host: HostSettings, request: ExamineRequest) -> Health:
 
 
 def try_sudo(host: HostSettings, request: Nothing) -> SudoReply:
-    return {"access": _sudo(), "has_tc": bool(which("tc"))}
+    return {"access": _sudo(host), "has_tc": bool(which("tc"))}
 
 
-def _sudo() -> SudoAccess:
+def _sudo(host: HostSettings) -> SudoAccess:
     """Try sudo without a prompt. -v tells those who may not use it at all from those who need a password."""
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 or host.get("is_emulated"):  # there, root is that of a user namespace
         return "root"
     if not which("sudo"):
         return "absent"

@@ -218,6 +218,7 @@ class Run:
             "withheld": as_cell(self.withheld),
             "emulated": self.emulated is not None,
             "ranks_share": ", ".join(self.result.get("ranks_share", [])),
+            "limiter": conditions.limiter,
         }
 
     def add_to_results(self) -> None:

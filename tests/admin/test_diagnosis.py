@@ -7,7 +7,7 @@ import pytest
 
 from bpfkit.admin.diagnosis import diagnose
 from bpfkit.admin.libraries import has_kernels_for
-from bpfkit.config.job import Job
+from bpfkit.config.job import Job, Wish
 from bpfkit.errors import Problem
 from bpfkit.host import health, nvidia
 from tests.harness import ROOT, shapes
@@ -68,8 +68,7 @@ def unwell(*hosts, **job):
         ({"libraries": COMPLETE | {"has_verbs": False}}, "libraries", "warning", "no libibverbs"),
         ({"libraries": COMPLETE | {"has_compiler": False}}, "libraries", "warning", "no C compiler"),
         ({"libraries": None}, "libraries", "warning", "the image is not here"),
-        ({"sudo": "absent"}, "sudo", "warning", "jobs can run"),
-        ({"missing_tools": ["tc"]}, "tools", "warning", "without tc"),
+        ({"missing_tools": ["ip"]}, "tools", "warning", "without ip"),
         ({"conditions": [shapes.held(owner="bo")]}, "conditions", "warning", "bo's"),
     ],
 )
@@ -77,6 +76,25 @@ def test_only_the_odd_host_is_blamed(change, check, status, said):
     (finding,) = unwell(host(1, **change), host(2), host(3))
     assert (finding.host, finding.check, finding.status) == ("gpu1", check, status)
     assert said in finding.found and finding.fix
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [({}, "tc;"), ({"sudo": "refused"}, "no root"), ({"missing_tools": ["tc"]}, "no tc")],
+)
+def test_a_bandwidth_can_be_limited_on_any_host_and_the_limiter_is_named(change, said):
+    (health, clock), limited = host(1, **change), {"bandwidth": Wish(10**9)}
+    findings = diagnose({"gpu1": health}, {"gpu1": clock}, Job(wishes=limited))
+    assert {finding.status for finding in findings} == {"ok"}
+    assert said in next(finding.found for finding in findings if finding.check == "limiter")
+
+
+@pytest.mark.parametrize(
+    "job", [{"wishes": {"latency": Wish(20)}}, {"wishes": {"bandwidth": Wish(10**9)}, "limiter": "tc"}]
+)
+def test_missing_root_is_a_problem_only_for_what_needs_it(job):
+    (finding,) = unwell(host(1, sudo="absent"), host(2), **job)
+    assert (finding.check, finding.status) == ("sudo", "problem") and "--emulate" in finding.fix
 
 
 def test_libibverbs_matters_as_much_as_rdma_does():

@@ -59,6 +59,7 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "timeout_s": None,
         "metrics": {},
         "until": None,
+        "pacing": None,
         "slurm_job": None,
         **changes,
     }

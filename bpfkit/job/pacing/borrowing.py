@@ -43,6 +43,10 @@ class Borrower:
         self._spec = spec
         self._passed_over: set[int] = set()  # inodes
 
+    @property
+    def is_asking(self) -> bool:
+        return any(process.unanswered for process in self.processes.values())
+
     def ask_for_new(self, held: Collection[int]) -> None:
         seen: set[int] = set()
         for process in self.processes.values():

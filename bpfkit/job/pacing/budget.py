@@ -7,10 +7,10 @@ waits for its bytes as long as it would on the link, however many sockets carry 
 
 from __future__ import annotations
 
-PACKET_BYTES = 64 << 10  # the kernel paces merged packets, and not frames
+_PACKET_BYTES = 64 << 10  # the kernel paces merged packets, and not frames
 _SHORTEST_ROUND_S = 0.02
 _MOST_DEBT = 16  # in rounds. It bounds how long a socket can be held up
-_MOST_CREDIT = 0.2  # in rounds. It makes up for late timers
+_MOST_CREDIT = 0.2  # in rounds. It makes up for late timers, with a little more than the rate
 
 
 class Budget:
@@ -37,14 +37,22 @@ class Budget:
         # Only new bytes are forgiven, and not an old debt that fewer senders could not have run up.
         most_s = max(_MOST_DEBT * self._round_s, self.debt_s)
         self.forgiven_s += max(debt_s - most_s, 0)
-        self.debt_s = min(max(debt_s, -_MOST_CREDIT * _SHORTEST_ROUND_S), most_s)
+        self.debt_s = min(max(debt_s, -_MOST_CREDIT * self._round_s), most_s)
 
     @property
     def share(self) -> float:
-        """The rate for each socket, at which one more round of packets pays the debt off."""
-        return self.rate / self._senders * self._round_s / (self._round_s + self.debt_s)
+        """The rate for each socket, at which one more round of packets pays the debt off.
+
+        The kernel itself has each sender wait for the packet that it has just sent.
+        """
+        overdue_s = max(self.debt_s - self._packets_s, -_MOST_CREDIT * self._round_s)
+        return self.rate / self._senders * self._round_s / (self._round_s + overdue_s)
+
+    @property
+    def _packets_s(self) -> float:
+        """The time in which each sender gets a packet out."""
+        return self._senders * _PACKET_BYTES / self.rate
 
     @property
     def _round_s(self) -> float:
-        """The time in which each sender gets a packet out."""
-        return max(self._senders * PACKET_BYTES / self.rate, _SHORTEST_ROUND_S)
+        return max(self._packets_s, _SHORTEST_ROUND_S)

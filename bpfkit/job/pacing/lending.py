@@ -13,13 +13,24 @@ import os
 import signal
 import socket
 
-LEND = b"lend"  # a process's first message. To any other, the pacer answers with its counts
+# What a caller says first. To anything else, the pacer answers with its counts.
+LEND, CATCH_UP = b"lend", b"catch up"
+_CATCHES_UP_WITHIN_S = 1
 MOST_AT_ONCE = 256
 
 
 def address_of(name: str) -> str:
     """The address is abstract, so that it works where the run's folder is on NFS or has a long path."""
     return f"\0{name}"
+
+
+def wait_for_pacer(name: str) -> None:
+    """Return once the pacer has all the connections that are open now."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as pacer:
+        pacer.settimeout(_CATCHES_UP_WITHIN_S)
+        pacer.connect(address_of(name))
+        pacer.send(CATCH_UP)
+        pacer.recv(1)
 
 
 class Lender:

@@ -19,14 +19,14 @@ from bpfkit.job.launch_spec import PacingSpec
 from bpfkit.job.pacing.borrowing import Borrower, Process, connections_opened
 from bpfkit.job.pacing.budget import Budget
 from bpfkit.job.pacing.connection import Connection
-from bpfkit.job.pacing.lending import LEND, address_of
+from bpfkit.job.pacing.lending import CATCH_UP, LEND, address_of
 from bpfkit.job.writing import say, wait_for_room, write_json
 
 _BALANCE_EVERY_S = 0.002
 _TEND_EVERY_S = 0.02
 _SEARCH_WITHIN_S = 1.0
 _CORE_SHARE = 0.02  # the pacer rests longer where it would take more
-_QUIET_AFTER_S = 2.0  # such a connection is only read when all are tended
+_QUIET_AFTER_S = 10.0  # such a connection is only read when all are tended
 _CREDENTIALS = struct.Struct("=iII")
 
 
@@ -68,6 +68,7 @@ class Pacer:
         self._returned: dict[int, int] = {}  # the payload of those that another process may still have
         self._poll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
+        self._catching_up: list[socket.socket] = []  # the lines of ranks that wait for a search's end
         self._counts: Counter[str] = Counter()
         self._borrowed_at = 0.0
         self._balanced_at = self._changed_at = self._search_at = time.monotonic()
@@ -82,6 +83,8 @@ class Pacer:
             rest_s = max(_BALANCE_EVERY_S if self._lively else _TEND_EVERY_S, cost_s / _CORE_SHARE)
             for descriptor, _ in self._poll.poll(rest_s):
                 self._handlers[descriptor]()
+            while self._catching_up and not self._borrower.is_asking:
+                self._hang_up(self._catching_up[0])
             now = time.monotonic()
             if now >= tend_at:
                 self._tend(now)
@@ -137,6 +140,8 @@ class Pacer:
     def _hang_up(self, line: socket.socket) -> None:
         self._poll.unregister(line)
         del self._handlers[line.fileno()]
+        if line in self._catching_up:
+            self._catching_up.remove(line)
         self._borrower.processes.pop(line.fileno(), None)
         line.close()
 
@@ -155,7 +160,12 @@ class Pacer:
 
     def _greet(self, line: socket.socket, pid: int) -> None:
         with contextlib.suppress(OSError):
-            if line.recv(16) == LEND:
+            said = line.recv(16)
+            if said == CATCH_UP:
+                self._borrower.ask_for_new(self._held)
+                self._catching_up.append(line)
+                return
+            if said == LEND:
                 process = self._borrower.processes[line.fileno()] = Process(line, pid)
                 self._on(line, lambda: self._borrow_from(process))
                 return

@@ -18,6 +18,7 @@ class RankSettings:
     profile_hook: str | None = None
     batch_size: int | None = None
     data_interface: str | None = None  # known if the job has other hosts
+    pacer: str | None = None  # its name, under the pace limiter
     background: int | None = None  # the rank that this copy of the background command runs beside
 
     @classmethod
@@ -37,6 +38,7 @@ class RankSettings:
             profile_hook=environ.get("BPFKIT_PROFILE_HOOK"),
             batch_size=number("BPFKIT_BATCH_SIZE"),
             data_interface=environ.get("BPFKIT_DATA_INTERFACE"),
+            pacer=environ.get("BPFKIT_PACER"),
             background=number("BPFKIT_BACKGROUND"),
         )
 

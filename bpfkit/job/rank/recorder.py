@@ -13,6 +13,7 @@ import time
 from typing import NoReturn
 
 from bpfkit.job.journal import Journal
+from bpfkit.job.pacing.lending import wait_for_pacer
 from bpfkit.job.phases import Phases
 from bpfkit.job.rank import leaving, rank_info
 from bpfkit.job.rank.clock import StepClock, wait_for_jax
@@ -134,6 +135,8 @@ class Recorder:
         phase = phases.of(self.count)
         if is_last or phase != phases.of(self.count + 1):
             wait_for_jax()  # so that each phase's time holds its own work, and no other's
+        if settings.pacer and phase == "warmup":
+            wait_for_pacer(settings.pacer)  # however short the warm-up, its connections are paced after it
         work = self.samples.take()
         self.clock.lap(
             RecordedStep(

@@ -18,7 +18,19 @@ def runs_on(lab):
 def test_healthy_hosts_fold_into_one_row_a_check_and_sudo_never_prompts(on_shared_hosts):
     done = on_shared_hosts("doctor", "--gpus", "none")
     rows = [line.split()[:3] for line in done.stdout.splitlines()[1:]]
-    checks = ["ssh", "python", "sudo", "docker", "image", "gpus", "interface", "rdma", "disk", "clock"]
+    checks = [
+        "ssh",
+        "python",
+        "sudo",
+        "limiter",
+        "docker",
+        "image",
+        "gpus",
+        "interface",
+        "rdma",
+        "disk",
+        "clock",
+    ]
     assert rows == [[check, "ok", "node1,node2"] for check in checks]
     assert "needs a password" in done.stdout and "password" not in done.stderr
 
@@ -32,7 +44,7 @@ def test_every_problem_of_every_host_is_listed_with_its_fix(make_lab, pytestconf
         "node4": {"ansible_python_interpreter": "python2.5"},
     }
     (tmp_path / "hosts.yml").write_text(yaml.safe_dump(inventory))
-    (tmp_path / "bpfkit.yml").write_text("hosts: hosts.yml\nbandwidth: 1\nmounts: [/srv/data]\n")
+    (tmp_path / "bpfkit.yml").write_text("hosts: hosts.yml\nlatency: 1ms\nmounts: [/srv/data]\n")
     for name, state in {
         "node1": {"gpus": [{"pids": [1]}]},
         "node3": {"gpus": [{}], "fault": "mismatch"},

@@ -180,7 +180,7 @@ def test_a_locked_key_fails_at_once_with_the_next_step(on_lab):
 def test_no_sudo_and_no_python_each_get_their_own_message(tmp_path, make_lab):
     workspace = Workspace(tmp_path, make_lab(docker=False, user="ada", sudo="none"))
     done = workspace("tc", "add", "1", input=f"{workspace.lab.password}\n", check=False)
-    assert (done.returncode, "this needs root" in done.stderr) == (1, True)
+    assert (done.returncode, "--limiter pace" in done.stderr) == (1, True)
     workspace.write(
         "hosts.yml", workspace.lab.inventory.read_text() + "    ansible_python_interpreter: /no/python\n"
     )

@@ -9,6 +9,7 @@ import pexpect
 import pytest
 
 from tests.harness import OFFLINE_PIP, SLEEP, STANDINS, TIMEOUT_S, Workspace, eventually, write_wheel
+from tests.harness.pacing import assert_held_to_the_rate, run_senders
 
 pytestmark = pytest.mark.full
 
@@ -59,6 +60,12 @@ def project(tmp_path, hosts):
         listed = project("exec", "--json", "--", "podman", "ps", "--all", "--quiet").json
         assert [host["stdout"] for host in listed["hosts"]] == ["", ""]
     assert project.hosts.everywhere("! grep -rlsF '(secret)' /var/tmp/bpfkit-*/runs") == ["", ""]
+
+
+def test_the_jobs_sockets_are_paced(project):
+    done = run_senders(project, "--limiter", "pace", check=False)
+    assert not [reason for reason in done.json["reasons"] if "pace limit" in reason]
+    assert_held_to_the_rate(project)
 
 
 def test_two_hosts_train_and_are_profiled(project, site):

@@ -88,6 +88,22 @@ def test_conditions_are_refused_with_the_prediction_that_answers_them(student, w
     assert not (student.folder / "runs").exists()
 
 
+def test_a_batch_job_sweeps_three_rates_in_apptainer_by_pacing(student):
+    job = "--image /opt/lab/bpfkit-lab.sif --shared-cores --warmup 3 --steps 15 -- python train.py"
+    sweep = f"--name s --repeats 1 --bandwidth 20mbit,40mbit,80mbit {job}"
+    student.run(f"bpfkit sweep --sbatch '--nodes 2' {sweep}")
+    student.run("bpfkit wait")
+    with (student.folder / "runs/s/results.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    assert [(row["limiter"], row["valid"], row["reason"]) for row in rows] == [("pace", "true", "")] * 3
+    for row in rows:
+        wire_ms = 1000 * GRADIENT_BITS / float(row["bandwidth_bps"])
+        assert 50 + wire_ms < float(row["mean_step_ms"]) < 2.5 * (50 + wire_ms)
+    assert {host["runtime"] for record in student.records("s/*") for host in record["hosts"]} == {"apptainer"}
+    assert "pacing of the job's own TCP sockets" in " ".join(student.run("bpfkit report s").stdout.split())
+    assert not student.leftovers()
+
+
 def test_slurms_refusal_is_shown_as_it_is(student):
     said = student.run("sbatch --partition nope --wrap true", check=False).stderr
     refused = student.run("bpfkit run --sbatch '--partition nope'", check=False)
