@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from bpfkit.admin import comparison, libraries
 from bpfkit.admin.findings import Finding, Status, from_problem
+from bpfkit.common import defaults
 from bpfkit.common.format import format_duration, listed
 from bpfkit.config.job import Job
 from bpfkit.errors import Problem
 from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.admin import Health
 from bpfkit.protocol.hosts import Gpu
@@ -89,7 +91,9 @@ def _limiter(host: str, health: Health) -> Iterator[Finding]:
 def _why_not_tc(health: Health) -> str | None:
     if health["sudo"] in ("absent", "refused"):
         return "there is no root"
-    return "there is no tc (package iproute2)" if "tc" in health["missing_tools"] else None
+    tools = kind_for(BANDWIDTH, defaults.LIMITER).tools
+    missing = (tool for tool in tools if tool in health["missing_tools"])
+    return next((f"there is no {tool} (package {tools[tool]})" for tool in missing), None)
 
 
 def _tools(host: str, health: Health, job: Job) -> Iterator[Finding]:

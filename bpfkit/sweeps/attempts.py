@@ -179,7 +179,7 @@ class Attempts:
         """Stop an attempt, and undo its unconfirmed conditions. Returns the hosts that were reached."""
         run, hosts = self._run_of(attempt), self.hosts_of(attempt)
         hosts = hosts.subset(hosts.ask(stop_job, StopRequest(run=attempt.run, patience_s=AT_ONCE_S)).ok)
-        asked = run.record["sweep"]["conditions"] if run and not run.result else {}
+        asked: dict[str, list[str]] = run.record["sweep"]["conditions"] if run and not run.result else {}
         if any(kind_named(kind).needs_root for kinds in asked.values() for kind in kinds):
             hosts.become_root()
             hosts.ask(reset_conditions, ResetRequest(only_this_run=attempt.run))

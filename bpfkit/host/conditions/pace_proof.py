@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.common.format import format_size
-from bpfkit.host.conditions.kinds import MOST_HARM
+from bpfkit.host.conditions.kinds import MOST_HARM, kind_named
 
 if TYPE_CHECKING:
     from bpfkit.host.evidence import Evidence
@@ -102,5 +102,5 @@ def _moments(samples: list[Sample]) -> Iterator[Moment]:
     for index, sample in enumerate(samples):
         for seen in sample["conditions"]:
             paced = seen.get("paced") or (_NOT_STARTED if index == 0 else None)
-            if seen["kind"] == "pace" and paced:
+            if paced and not kind_named(seen["kind"]).needs_root:
                 yield Moment(sample["time"], paced, sample["payload"], seen["value"])
