@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bpfkit.common.format import listed, (
+from bpfkit.common.format import (
     MISSING,
     counted,
     format_microseconds,
@@ -13,6 +13,7 @@ from bpfkit.common.format import listed, (
     format_percent,
     format_rate,
     format_size,
+    listed,
     printable,
 )
 from bpfkit.common.stats import percentile
