@@ -45,6 +45,5 @@ def _shares(hosts: Sequence[Host]) -> Iterator[Finding]:
 
 
 def _dealt_to(host: Host) -> list[str]:
-    cores = host.emulation.cores if host.emulation else ()
-    parts = [numbered("core", sorted(thread for core in cores for thread in core))]
+    parts = [numbered("core", host.cores)]
     return [*parts, numbered("GPU", host.gpus)] if host.gpus and isinstance(host.gpus, tuple) else parts

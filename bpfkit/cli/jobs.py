@@ -225,7 +225,7 @@ def ls(target: Target, last: int | None, as_json: bool) -> None:
 def _cells(run: Run) -> list[object]:
     row = run.row()
     amounts = ", ".join(q.unit.format(row[q.field]) for q in quantities() if row[q.field])
-    remarks = [key for key in ("sites", "unequal") if row[key]]
+    remarks = [key for key in ("emulated", "sites", "unequal") if row[key]]
     conditions = f"{amounts} ({', '.join(remarks)})".lstrip() if remarks else amounts or None
     figures = [
         "withheld" if key in run.withheld else cell(figure, "{:.1f}".format)

@@ -86,6 +86,11 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.local or self.is_emulated
 
     @property
+    def cores(self) -> list[int]:
+        """The hardware threads that an emulated host was dealt."""
+        return sorted(thread for core in self.emulation.cores for thread in core) if self.emulation else []
+
+    @property
     def shares_dir(self) -> bool:
         return self.is_emulated or (self.slurm is not None and self.slurm.shares_dir)
 

@@ -1,6 +1,6 @@
 """Whether a run's hosts were emulated on one machine, and what its ranks had to share there. Pure."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from bpfkit.common.format import counted, listed
@@ -11,13 +11,7 @@ class Emulated(NamedTuple):
     ranks: int
     cores: int  # physical ones, of all its hosts together
     gpus: int
-
-    @property
-    def shared(self) -> list[str]:
-        """Name what there was too little of for each rank to have its own."""
-        return [
-            name for name, count in (("cores", self.cores), ("GPUs", self.gpus)) if 0 < count < self.ranks
-        ]
+    shared: list[str]  # "cores" and "GPUs", where some rank did not have its own
 
     @property
     def sharing(self) -> str | None:
@@ -33,11 +27,20 @@ def emulation_of(hosts: Sequence[RecordedHost]) -> Emulated | None:
     parts = [part for host in hosts if (part := (host["connection"] or {}).get("emulation"))]
     if not parts:
         return None
-    return Emulated(
-        ranks=sum(len(host.get("ranks", [])) for host in hosts),
-        cores=len({tuple(core) for part in parts for core in part["cores"]}),
-        gpus=len({gpu["uuid"] for host in hosts for gpu in host.get("gpus", [])}),
-    )
+    ranks = [len(host.get("ranks", [])) for host in hosts]
+    cores = [{tuple(core) for core in part["cores"]} for part in parts]
+    gpus = [{gpu["uuid"] for gpu in host.get("gpus", [])} for host in hosts]
+    shared = [name for name, held in (("cores", cores), ("GPUs", gpus)) if _are_shared(held, ranks)]
+    return Emulated(sum(ranks), _count(cores), _count(gpus), shared)
+
+
+def _count(by_host: Sequence[Set[object]]) -> int:
+    return len({thing for held in by_host for thing in held})
+
+
+def _are_shared(by_host: Sequence[Set[object]], ranks: Sequence[int]) -> bool:
+    is_short = any(0 < len(held) < count for held, count in zip(by_host, ranks, strict=True))
+    return is_short or _count(by_host) < sum(map(len, by_host))
 
 
 def remark_on(runs: Iterable[Emulated | None]) -> str | None:

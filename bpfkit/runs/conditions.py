@@ -51,7 +51,7 @@ class Changed(Outcome):
 def require_two_hosts(cluster: Cluster) -> None:
     if len(cluster.hosts) < 2:
         raise InputError(
-            "a network limit needs two hosts or more; list them with -i or -H, or try it on `bpfkit lab up`"
+            "a network limit needs two hosts or more; list them with -i or -H, or run with --emulate 2"
         )
 
 

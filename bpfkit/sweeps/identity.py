@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from bpfkit.common.format import first_few
+from bpfkit.common.format import counted, first_few, listed
 from bpfkit.config.axes import axis_of
 from bpfkit.config.host import Host, Inventory
 from bpfkit.config.project import Project
@@ -150,8 +150,9 @@ def identify(
     hosts = {host.name: host for host in inventory.hosts}
     taken = sites.by_turn(list(hosts), project.job.sites) if grid.HOSTS in axes else list(hosts)
     settings = {name: _settings_of(hosts[name]) for name in taken if name in survey}
-    for name in (name for name in settings if hosts[name].is_emulated):  # its share depends on their number
-        settings[name] |= {"gpus": None, "emulated": True, **_hardware_of(survey[name])}
+    for name in (name for name in settings if hosts[name].is_emulated):
+        share = _share_of(hosts[name], inventory, survey[name])
+        settings[name] |= {"gpus": None, "emulated": True, "hardware": share}
     is_on_lent_hosts = loan_of(inventory.hosts) is not None
     if is_on_lent_hosts:
         settings = {
@@ -184,6 +185,20 @@ def _hardware_of(host: HostCheck) -> Fields:
     gpus = Counter(gpu["name"] for gpu in host["gpus"])
     parts = [f"{host['cores']} cores of {host['processor']}", *(f"{n} x {name}" for name, n in gpus.items())]
     return {"hardware": " and ".join(parts)}
+
+
+def _share_of(host: Host, inventory: Inventory, found: HostCheck) -> str:
+    """Word what an emulated host has of the machine, which depends on how many there are."""
+    others = [other for other in inventory.hosts if other != host]
+    on_its_cores = sum(other.cores == host.cores for other in others)
+    on_its_gpus = sum(bool(host.gpus) and other.gpus == host.gpus for other in others)
+    sharing = [
+        f"its {what} with {counted(count, 'other')}"
+        for what, count in (("cores", on_its_cores), ("GPUs", on_its_gpus))
+        if count
+    ]
+    hardware: str = _hardware_of(found)["hardware"]
+    return f"{hardware}, sharing {listed(sharing)}" if sharing else hardware
 
 
 def _as_stored(value: Fields) -> Fields:

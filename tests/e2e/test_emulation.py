@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,12 @@ def read(project, name):
     return json.loads((project.folder / name).read_text())
 
 
+def marked(project):
+    """Give all that the project's commands start a variable by which it can be found."""
+    project.env["MARK"] = uuid.uuid4()
+    return f"MARK={project.env['MARK']}"
+
+
 def give_gpus(project, *gpus):
     state = project.write("gpus.json", json.dumps({"gpus": gpus}))
     state.chmod(0o666)
@@ -120,8 +127,7 @@ def test_two_emulations_at_once_each_have_their_own_network(project):
 
 
 def test_nothing_is_left_after_sigkill_and_the_run_can_be_collected(project):
-    mark = f"MARK={uuid.uuid4()}"
-    project.env["MARK"] = mark.partition("=")[2]
+    mark = marked(project)
     project.write(
         "stubborn.py",
         """
@@ -153,6 +159,17 @@ def test_nothing_is_left_after_sigkill_and_the_run_can_be_collected(project):
     assert not any(map(os.path.exists, stores))
 
 
+def test_the_job_ends_even_if_the_keeper_is_killed_too(project):
+    mark = marked(project)
+    with project.spawn("run", "--emulate", 2, "--", "sh", "-c", "touch up$RANK; exec sleep 600") as command:
+        eventually(lambda: len(list(project.folder.glob("up?"))) == 2)
+        commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in live_processes_with(mark)}
+        (keeper,) = (pid for pid, words in commands.items() if "emulation.keeper" in words)
+        os.kill(keeper, signal.SIGKILL)
+        command.signal_group(signal.SIGKILL)
+    eventually(lambda: not live_processes_with(mark), timeout=20)
+
+
 def test_a_killed_sweep_resumes_without_counting_a_failure(project):
     project.write("steps.py", STEPS)
     words = ("sweep", "--emulate", 2, "--name", "s", "--arg", "x=1", "--warmup", 1, "--separate-groups")
@@ -168,18 +185,26 @@ def test_a_killed_sweep_resumes_without_counting_a_failure(project):
 def test_gpus_are_dealt_out_and_nccl_sees_separate_hosts(project):
     give_gpus(project, {}, {}, {}, {}, {})
     project.write("look.py", LOOK)
-    project.env |= {"NCCL_HOSTID": "all-alike", "CUDA_VISIBLE_DEVICES": "1,2,3,4"}
+    project.env |= {
+        "NCCL_HOSTID": "all-alike",
+        "GLOO_SOCKET_IFNAME": "ib0",
+        "CUDA_VISIBLE_DEVICES": "1,2,3,4",
+    }
     result = project("run", "--emulate", 2, "--json", "--", "python", "look.py").json
     envs = [read(project, f"seen{rank}.json")["env"] for rank in range(4)]
 
     assert [env["CUDA_VISIBLE_DEVICES"] for env in envs] == ["1,2", "1,2", "3,4", "3,4"]
     assert [env["NCCL_HOSTID"] for env in envs] == ["node1", "node1", "node2", "node2"]
-    assert envs[0]["NCCL_NET"] == "Socket"
+    assert (envs[0]["NCCL_NET"], envs[0]["GLOO_SOCKET_IFNAME"]) == ("Socket", "eth0")
     assert envs[0].keys().isdisjoint(["NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE"])
     assert result["gpus_used"] == 4 and "GPUs" not in result["ranks_share"]
 
     project("run", "--emulate", 2, "--gpus", "0,4", "--", "python", "look.py")
     assert [[gpu["index"] for gpu in host["gpus"]] for host in project.record()["hosts"]] == [[0], [4]]
+
+    project.write("bpfkit.yml", "gpus: {node1: [3, 4]}\n")
+    project("run", "--emulate", 2, "--", "python", "look.py")
+    assert [[gpu["index"] for gpu in host["gpus"]] for host in project.record()["hosts"]] == [[3, 4], [1, 2]]
 
 
 def test_a_shared_gpu_counts_once_and_is_told_of_everywhere(project):
@@ -204,6 +229,9 @@ def test_a_shared_gpu_counts_once_and_is_told_of_everywhere(project):
 
     resumed = project("sweep", "--emulate", 3, *flags, "--", "python", "steps.py", check=False)
     assert resumed.returncode == 2 and "hosts have changed" in resumed.stderr
+    give_gpus(project, {}, {})
+    resumed = project("sweep", "--emulate", 2, *flags, "--", "python", "steps.py", check=False)
+    assert resumed.returncode == 2 and "GPUs with 1 other" in resumed.stderr
 
 
 def test_somebody_elses_process_on_a_gpu_is_seen(project):
@@ -227,8 +255,7 @@ def test_the_route_out_reaches_a_server_on_this_machine(here, tmp_path, program)
     other = "slirp4netns" if program == "pasta" else "pasta"
     here.write(f"bin/{other}", "#!/bin/sh\nexit 1\n").chmod(0o755)
     here.env["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
-    mark = f"MARK={uuid.uuid4()}"
-    here.env["MARK"] = mark.partition("=")[2]
+    mark = marked(here)
 
     class Hello(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -268,6 +295,8 @@ def test_a_job_without_a_route_out_is_told_so(here, tmp_path):
         (("--emulate", "2", "--runtime", "docker"), "docker would start the job outside"),
         (("--emulate", "2", "--gpu-clock", "900"), "cannot set the GPU clock"),
         (("--emulate", "2", "--bandwidth", "1", "--limiter", "mlnx"), "cannot set the bandwidth with mlnx"),
+        (("--emulate", "2", "-e", "NCCL_HOSTID=x"), "its own NCCL_HOSTID"),
+        (("--emulate", "2", "--connection", "srun"), "leave --connection out"),
         (("--emulate", "1", "--bandwidth", "1"), "two hosts"),
     ],
 )

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bpfkit.records.emulation import emulation_of
 from bpfkit.remote.emulation import requirements, shares
 
 HOSTS = st.integers(1, 64)
@@ -57,3 +58,19 @@ def test_a_refusal_is_traced_to_its_setting(monkeypatch, settings, cause):
     )
     said = "unshare: write failed /proc/self/uid_map: Operation not permitted"
     assert cause in requirements.explain(said).found
+
+
+@pytest.mark.parametrize(
+    ("hosts", "shared"),
+    [
+        ([(1, [0, 1]), (1, [2, 3])], []),
+        ([(1, [0, 1]), (1, [0, 1])], ["cores"]),
+        ([(3, [0, 1]), (1, [2, 3])], ["cores"]),
+    ],
+)
+def test_ranks_share_cores_if_hosts_overlap_or_one_has_too_few(hosts, shared):
+    recorded = [
+        {"ranks": [0] * ranks, "connection": {"emulation": {"cores": [[core] for core in cores]}}}
+        for ranks, cores in hosts
+    ]
+    assert emulation_of(recorded).shared == shared

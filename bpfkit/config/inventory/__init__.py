@@ -43,6 +43,8 @@ def load_inventory(
     """
     if emulate is not None:
         named = {"-i": inventory or None, "-H": hosts, "--limit": limit}
+        if project.places.get("connection") == "--connection":
+            named["--connection"] = project.connection
         if flag := next((flag for flag, given in named.items() if given is not None), None):
             raise InputError(f"--emulate makes its own hosts, so leave {flag} out")
         return _emulated(project, Value.of(emulate, "--emulate"))

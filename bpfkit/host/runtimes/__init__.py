@@ -129,7 +129,7 @@ class Runtime(Registered):
         if (job.cpus or job.memory_bytes) and not self.sets_limits:
             raise BadInput(
                 "only a container of Docker or Podman can be held to `cpus` and `memory`",
-                "use --runtime docker or podman, or drop the limit",
+                "drop the limit, or use --runtime docker or podman on real hosts",
             )
 
     @abstractmethod

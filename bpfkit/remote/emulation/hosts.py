@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from bpfkit.config.host import THIS_MACHINE, Emulation, Host
+from bpfkit.config.host import THIS_MACHINE, Emulation, Gpus, Host
 from bpfkit.config.job import Job
-from bpfkit.errors import BadInput, InputError
+from bpfkit.errors import BadInput, BpfkitError, InputError
 from bpfkit.host import cores, nvidia, processes
 from bpfkit.remote.emulation import keeper, requirements, shares
 from bpfkit.remote.transports import transport_of
@@ -22,22 +22,50 @@ def emulating(hosts: Sequence[Host], job: Job, note: Callable[[str], object]) ->
     """Make these hosts, and yield them with the way into each."""
     if missing := requirements.missing_program():
         raise InputError(f"--emulate: {missing}")
-    core_shares = shares.deal_cores(shares.cores_of(cores.usable()), len(hosts))
-    gpus = _gpus_to_deal(job)
-    gpu_shares = [None] * len(hosts) if gpus is None else shares.deal_gpus(gpus, len(hosts))
-    with _keeper([host.name for host in hosts]) as made:
+    names = [host.name for host in hosts]
+    if fixed := next((variable for variable in _variables_of(names[0]) if variable in job.env), None):
+        raise InputError(f"--emulate gives each host its own {fixed}, so take it out of the job's variables")
+    core_shares = dict(
+        zip(names, shares.deal_cores(shares.cores_of(cores.usable()), len(names)), strict=True)
+    )
+    gpu_shares = _gpu_shares(names, job)
+    with _keeper(names) as made:
         if why := made["why_no_route"]:
             note(f"note: the emulated hosts have no route out, so the job can download nothing: {why}")
-        emulated = []
-        for host, its_cores, its_gpus in zip(hosts, core_shares, gpu_shares, strict=True):
+
+        def as_made(host: Host) -> Host:
             its = made["hosts"][host.name]
-            emulation = Emulation(processes.identify(its["pid"]), made["users_pid"], its_cores)
-            # NCCL would otherwise go by the name, unless the user's own variable made all hosts one.
-            env = {"NCCL_HOSTID": host.name}
-            emulated.append(
-                replace(host, address=its["address"], emulation=emulation, gpus=its_gpus, env=env)
+            return replace(
+                host,
+                address=its["address"],
+                emulation=Emulation(
+                    processes.identify(its["pid"]), made["users_pid"], core_shares[host.name]
+                ),
+                gpus=gpu_shares.get(host.name),
+                env=_variables_of(host.name),
             )
-        yield emulated
+
+        yield list(map(as_made, hosts))
+
+
+def _variables_of(name: str) -> dict[str, str]:
+    """Replace those of the user's shell, which are meant for the real machine."""
+    return {
+        "NCCL_HOSTID": name,
+        "NCCL_SOCKET_IFNAME": f"={keeper.INTERFACE}",
+        "GLOO_SOCKET_IFNAME": keeper.INTERFACE,
+    }
+
+
+def _gpu_shares(names: Sequence[str], job: Job) -> dict[str, Gpus]:
+    """Deal the job's GPUs out among the hosts for which it names none."""
+    named = job.gpus_by_host
+    others, gpus = [name for name in names if name not in named], _gpus_to_deal(job)
+    if gpus is None or not others:
+        return dict(named)
+    taken = {gpu for choice in named.values() if isinstance(choice, tuple) for gpu in choice}
+    free = [gpu for gpu in gpus if gpu not in taken] or gpus
+    return {**named, **dict(zip(others, shares.deal_gpus(free, len(others)), strict=True))}
 
 
 def _gpus_to_deal(job: Job) -> list[int] | None:
@@ -68,6 +96,8 @@ def _keeper(names: Sequence[str]) -> Iterator[keeper.Made]:
         assert process.stdout is not None
         try:
             said = process.stdout.readline()
+            if not said:
+                raise BpfkitError("--emulate: the program that makes the hosts has ended early")
             if not said.startswith("{"):
                 raise InputError(f"--emulate: {requirements.explain(said.strip())}")
             yield json.loads(said)

@@ -23,6 +23,7 @@ from bpfkit.host.channel import MARK
 from bpfkit.remote.emulation import namespaces, route_out, wiring
 from bpfkit.remote.emulation.namespaces import Members, Namespaces
 
+INTERFACE = "eth0"
 _SUBNET = "198.51.100"  # reserved for documentation
 _CLEARS_UP_WITHIN_S = 1
 _POLL_S = 0.1
@@ -56,7 +57,7 @@ class Keeper:
 
         def make(name: str) -> None:
             host = self._held(namespaces.create_host(self.hub, _setup_script(name, known_names)))
-            wiring.plug_in(self.hub, host, [wiring.Cable(name, "eth0", addresses[name])])
+            wiring.plug_in(self.hub, host, [wiring.Cable(name, INTERFACE, addresses[name])])
             made["hosts"][name] = {"address": addresses[name], "pid": host.pid}
             try:
                 self.children.append(route_out.connect(host.pid))
@@ -99,10 +100,10 @@ def main(parent: int, names: Sequence[str]) -> None:
 
 def _setup_script(name: str, known_names: str) -> str:
     """Write what gives a host its own name, its own view of the network, and its own ledger in /run."""
-    hosts_file = known_names + read_if_there("/etc/hosts")
     resolver = [line for line in read_if_there("/etc/resolv.conf").splitlines() if "nameserver" not in line]
     resolver.append(f"nameserver {route_out.NAME_SERVER}")
-    # The new /run is put together under /tmp, which it covers only meanwhile.
+    # The new /run is put together under /tmp, which it covers only meanwhile. The folders that
+    # hold users' files keep their real paths, and all else is a link.
     return f"""
         hostname {name}
         mount -n -t tmpfs -o mode=755 run /tmp
@@ -111,11 +112,15 @@ def _setup_script(name: str, known_names: str) -> str:
         mount -n --rbind /sys /tmp/.sys
         mount -n --move /tmp /run
         cd /run
-        for entry in .machine/*; do [ ! -e "$entry" ] || ln -s "$entry" .; done
+        for files in user media; do
+            [ ! -d .machine/$files ] || mount -n -o X-mount.mkdir --rbind .machine/$files $files
+        done
+        for entry in .machine/*; do [ -e "${{entry#*/}}" ] || ln -s "$entry" .; done
         rm -f bpfkit xtables.lock
         mount -n -t sysfs sysfs /sys
         mount -n --rbind .sys/fs /sys/fs
-        printf '%s\\n' {shlex.quote(hosts_file)} >.hosts
+        printf %s {shlex.quote(known_names)} >.hosts
+        [ ! -e /etc/hosts ] || cat /etc/hosts >>.hosts
         printf '%s\\n' {shlex.join(resolver)} >.resolv.conf
         for file in hosts resolv.conf; do [ ! -e /etc/$file ] || mount -n --bind .$file /etc/$file; done"""
 
@@ -123,5 +128,7 @@ def _setup_script(name: str, known_names: str) -> str:
 if __name__ == "__main__":
     try:
         main(int(sys.argv[1]), sys.argv[2:])
+    except BrokenPipeError:  # the command has ended meanwhile
+        os._exit(0)
     except Problem as problem:
         print(problem)

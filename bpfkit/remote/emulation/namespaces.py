@@ -6,6 +6,7 @@ and gives the user their own id back. Jobs run in that one, so they cannot chang
 
 import fcntl
 import os
+import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,10 @@ from bpfkit.host.tools import require, run
 
 _NS_GET_PARENT = 0xB702
 OF_A_HOST = ("--net", "--mount", "--uts")
+# For when the keeper is killed too, as by `killall -9 python`.
+_END_THE_HOSTS_PROCESSES = (
+    "cd /proc; for pid in [0-9]*; do [ $pid != $$ ] && [ $pid/ns/net -ef $$/ns/net ] && kill -9 $pid; done"
+)
 
 
 def entering(pid: int, kinds: Sequence[str]) -> list[str]:
@@ -30,11 +35,12 @@ class Namespaces(NamedTuple):
     holder: "subprocess.Popen[str]"
 
     @classmethod
-    def create(cls, command: Sequence[str], setup: str = "") -> "Namespaces":
+    def create(cls, command: Sequence[str], setup: str = "", at_the_end: str = "") -> "Namespaces":
         """Run the shell text `setup` behind a command that ends with `unshare` and its options."""
         pipe = subprocess.PIPE
+        hold = shlex.join(["sh", "-c", f"read _; {at_the_end}"])
         holder = subprocess.Popen(
-            [*command, "sh", "-ec", f"{setup}\nexec cat >/dev/null 2>&1"],
+            [*command, "sh", "-ec", f"{setup}\nexec {hold} >/dev/null 2>&1"],
             stdin=pipe,
             stdout=pipe,
             stderr=subprocess.STDOUT,
@@ -60,7 +66,11 @@ def create_hub() -> Namespaces:
 
 def create_host(hub: Namespaces, setup: str) -> Namespaces:
     """What the machine mounts later, as an automounter does, appears on the host too."""
-    return Namespaces.create([*entering(hub.pid, ()), "unshare", *OF_A_HOST, "--propagation=slave"], setup)
+    return Namespaces.create(
+        [*entering(hub.pid, ()), "unshare", *OF_A_HOST, "--propagation=slave"],
+        setup,
+        _END_THE_HOSTS_PROCESSES,
+    )
 
 
 def create_users_own(hub: Namespaces) -> Namespaces:

@@ -16,9 +16,9 @@ def equal_shares(things: Sequence[T], hosts: int) -> list[Sequence[T]]:
 
 
 def deal_gpus(gpus: Sequence[int], hosts: int) -> list[tuple[int, ...]]:
-    """With too few GPUs, each host gets one, and neighbours share it."""
+    """With too few GPUs, each host gets one in turn, so that a run on the first few hosts shares least."""
     if 0 < len(gpus) < hosts:
-        return [(gpus[host * len(gpus) // hosts],) for host in range(hosts)]
+        return [(gpus[host % len(gpus)],) for host in range(hosts)]
     return list(map(tuple, equal_shares(gpus, hosts)))
 
 

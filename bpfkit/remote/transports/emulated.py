@@ -66,7 +66,7 @@ def _way_in(host: Host, *, as_root: bool) -> list[str]:
     emulation = host.emulation
     if not emulation or not _is_up(host):
         raise Gone(_ENDED)
-    words = ["taskset", "--cpu-list", ",".join(str(thread) for core in emulation.cores for thread in core)]
+    words = ["taskset", "--cpu-list", ",".join(map(str, host.cores))]
     words += entering(emulation.holder["pid"], OF_A_HOST)
     if emulation.users_pid and not as_root:
         return [*words, *entering(emulation.users_pid, ())]

@@ -38,6 +38,8 @@ class Prediction:
         self.replay_error_pct = round(model.error_pct, 2) + 0.0  # never -0.0
         self.measured_step_ms = model.run.step_time_ms if model.run else None
         self.withheld = model.run.withheld if model.run else {}
+        emulated = model.run.emulated if model.run else None
+        self.emulated, self.ranks_share = emulated is not None, emulated.shared if emulated else []
         self.bytes_per_step_range = model.bytes_per_step
         self._at_knee = {axis: one[0] for axis, one in axes.items() if len(one) == 1 and axis != BANDWIDTH}
         self.knee_bps, self._knee_sentence = self._knee()

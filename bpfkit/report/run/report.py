@@ -96,6 +96,8 @@ class Report:
             "run": run.id if run else None,
             "valid": run.valid if run else None,
             "reasons": run.result.get("reasons", []) if run else [],
+            "emulated": bool(run and run.emulated),
+            "ranks_share": run.result.get("ranks_share", []) if run else [],
             "profiler": self._analysis.profiler,
         }
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}

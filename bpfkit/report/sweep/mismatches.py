@@ -43,7 +43,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     """List what a fair comparison holds equal. What a run does not know is left out."""
     conditions = run.conditions
     yield "their hosts", first_few(sorted(host["name"] for host in run.hosts), 64)
-    yield "their kind of hosts", "emulated" if run.emulated else "real"
+    yield "their kind of hosts", str(run.emulated or "real")
     yield "their target", str(target_of(run) or "none")
     yield "their sites", "; ".join(sorted(conditions.sites.split("; "))) or "none"
     for quantity in quantities():
