@@ -1,4 +1,7 @@
-"""Training under `--limiter pace` beside the same job under tc, and what the pacer takes of a core."""
+"""Training under `--limiter pace` beside the same job under tc, and what the pacer takes of a core.
+
+The variables JOBS, RANKS and MBIT each choose some of the cases.
+"""
 
 import json
 import os
@@ -16,8 +19,8 @@ from bpfkit.lab import Lab
 
 JOBS = os.environ.get("JOBS", "ddp_accumulation fsdp2 all_to_all").split()
 RANKS_PER_HOST = [int(count) for count in os.environ.get("RANKS", "1 2").split()]
-RATES_MBIT = [int(rate) for rate in os.environ.get("MBIT", "20 100").split()]
-STEPS = int(os.environ.get("STEPS", "16"))
+RATES_MBIT = [int(rate) for rate in os.environ.get("MBIT", "20 100 1000").split()]
+WARMUP = 3
 
 
 class Measured(NamedTuple):
@@ -29,13 +32,14 @@ class Measured(NamedTuple):
 
 def measure(lab: Lab, folder: Path, job: str, flags: list[str], mbit: int) -> Measured:
     bpfkit = [sys.executable, "-m", "bpfkit", "-i", str(lab.inventory)]
-    words = ["run", "--json", "--shared-cores", "--warmup", "4", "--bandwidth", f"{mbit}mbit", *flags]
-    command = ["python", f"{job}.py", "--steps", str(STEPS + 4)]
+    words = ["run", "--json", "--shared-cores", f"--warmup={WARMUP}", "--bandwidth", f"{mbit}mbit", *flags]
+    steps_measured = min(max(mbit // 6, 6), 40)  # a few seconds
+    command = ["python", f"{job}.py", "--steps", str(WARMUP + steps_measured)]
     done = subprocess.run([*bpfkit, *words, "--", *command], cwd=folder, capture_output=True, text=True)
     result, run = json.loads(done.stdout), max(folder.glob("runs/2*"), key=os.path.getmtime)
     steps_ms, sent, shares = [], [], [0.0]
     for host in run.glob("hosts/*"):
-        steps = [line for line in _lines(min(host.glob("rank*.steps.jsonl"))) if line.get("step", 0) > 4]
+        steps = [line for line in _lines(min(host.glob("rank*.steps.jsonl"))) if line.get("step", 0) > WARMUP]
         steps_ms.append(statistics.fmean(step["ms"] for step in steps))
         sent.append(statistics.fmean(step["sent_bytes"] for step in steps))
         cpu_s = [

@@ -46,6 +46,7 @@ class PacingSpec(TypedDict):
 
     name: str  # of the pacer's abstract Unix socket
     rates_bps: dict[str, float]  # by address. Those with one rate share one budget
+    incoming_bps: dict[str, float]  # the rates at which some of them are paced towards this host
     spared_ports: list[int]
     last_counts: str  # the file that it leaves
 

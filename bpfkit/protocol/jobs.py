@@ -100,6 +100,7 @@ class HostCheck(Probe):
     free_ports: list[int]
     kinds_in_force: list[str]
     kinds_asked: list[str]
+    asked: NotRequired[list[Ask]]
     mpi_key: KeyPair | None
     notes: list[str]
 
@@ -153,6 +154,7 @@ class Lease(TypedDict):
 class PacingSpec(TypedDict):
     name: str  # of the pacer's abstract Unix socket
     rates_bps: dict[str, float]  # by address. Those with one rate share one budget
+    incoming_bps: dict[str, float]  # the rates at which some of them are paced towards this host
     spared_ports: list[int]
     last_counts: str  # the file that it leaves
 

@@ -31,13 +31,13 @@ class Host:
                     self.free_at[index] = max(self.free_at[index], self.now) + packet / self.budget.share
                     done[index] = self.now
             self.now += TICK_S
-            self.budget.account(TICK_S, sent, sum(map(bool, left)))
+            self.budget.account(TICK_S, sent, [PACKET for size in left if size])
         return done
 
     def rest(self, seconds):
         for _ in range(round(seconds / TICK_S)):
             self.now += TICK_S
-            self.budget.account(TICK_S, 0, 0)
+            self.budget.account(TICK_S, 0, [])
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -63,6 +63,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "free_ports": _free_ports(request["run"], job.port),
         "kinds_in_force": sorted({held["kind"] for held in lasting}),
         "kinds_asked": [ask["kind"] for ask in request["conditions"]],
+        "asked": request["conditions"],
         "mpi_key": _new_key() if job.launch == "mpi" else None,
         "notes": notes if request["install"] else notes + install.remarks(host, job, image),
     }

@@ -77,7 +77,8 @@ class Borrower:
             peer = self._peer_of(duplicate)
             if peer in self._spec["rates_bps"]:
                 path = f"{process.folder}/{array.array('i', packed)[0]}"
-                return Connection(duplicate, peer, path), self._spec["rates_bps"][peer]
+                connection = Connection(duplicate, peer, path, self._spec["incoming_bps"].get(peer))
+                return connection, self._spec["rates_bps"][peer]
             self._passed_over.add(found.st_ino)
         duplicate.close()
         return None

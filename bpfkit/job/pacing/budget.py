@@ -7,7 +7,9 @@ waits for its bytes as long as it would on the link, however many sockets carry 
 
 from __future__ import annotations
 
-_PACKET_BYTES = 64 << 10  # the kernel paces merged packets, and not frames
+from typing import Sequence
+
+PACKET_BYTES = 64 << 10  # the kernel paces merged packets, and not frames
 _SHORTEST_ROUND_S = 0.02
 _MOST_DEBT = 16  # in rounds. It bounds how long a socket can be held up
 _MOST_CREDIT = 0.2  # in rounds. It makes up for late timers, with a little more than the rate
@@ -21,6 +23,7 @@ class Budget:
         self.debt_s = 0.0
         self.forgiven_s = 0.0  # what the job has gained for good
         self._senders = 1
+        self._round_bytes = PACKET_BYTES
         self._was_waiting = False
 
     @property
@@ -28,11 +31,12 @@ class Budget:
         """How much longer the job would have waited on a link, so far."""
         return self.forgiven_s + self.debt_s
 
-    def account(self, seconds: float, sent: float, waiting: int) -> None:
-        """Note what was sent in the last `seconds`, and how many sockets now wait for their turn."""
+    def account(self, seconds: float, sent: float, waiting: Sequence[int]) -> None:
+        """Note what was sent in the last `seconds`. `waiting` has each waiting socket's packet size."""
         waited_s = seconds * (self._was_waiting + bool(waiting)) / 2
         self._was_waiting = bool(waiting)
-        self._senders = max(waiting, 1)
+        self._round_bytes = sum(waiting) or self._round_bytes // self._senders
+        self._senders = max(len(waiting), 1)
         debt_s = self.debt_s + sent / self.rate - waited_s
         # Only new bytes are forgiven, and not an old debt that fewer senders could not have run up.
         most_s = max(_MOST_DEBT * self._round_s, self.debt_s)
@@ -51,7 +55,7 @@ class Budget:
     @property
     def _packets_s(self) -> float:
         """The time in which each sender gets a packet out."""
-        return self._senders * _PACKET_BYTES / self.rate
+        return self._round_bytes / self.rate
 
     @property
     def _round_s(self) -> float:

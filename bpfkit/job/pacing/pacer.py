@@ -101,14 +101,13 @@ class Pacer:
         seconds, self._balanced_at = now - self._balanced_at, now
         for budget in self._budgets.values():
             own = [connection for connection, its_budget in held if its_budget is budget]
-            sent = waiting = 0
+            sent = 0
             for connection in own:
                 self._counts["payload_bytes"] -= connection.payload_bytes
                 sent += connection.read(now)
                 self._counts["payload_bytes"] += connection.payload_bytes
-                waiting += connection.is_waiting
             self._counts["bytes"] += sent
-            budget.account(seconds, sent, waiting)
+            budget.account(seconds, sent, [one.packet_bytes for one in own if one.is_waiting])
             share = budget.share
             for connection in own:
                 connection.pace(share)
@@ -124,6 +123,8 @@ class Pacer:
                 self._returned[connection.inode] = connection.payload_bytes
                 connection.socket.close()
                 self._changed_at = self._search_at = now
+        for connection, _ in self._held.values():
+            connection.narrow_window()
         self._lively = [pair for pair in self._held.values() if now < pair[0].active_at + _QUIET_AFTER_S]
         opened = connections_opened()
         if opened != self._opened:
@@ -186,6 +187,7 @@ class Pacer:
             return
         connection.read(time.monotonic())
         connection.pace(budget.share)
+        connection.narrow_window()
         early = connection.payload_bytes - self._returned.pop(connection.inode, 0)
         self._counts.update(payload_bytes=early, early_bytes=early, connections=1)
         self._borrowed_at = time.time()

@@ -27,7 +27,7 @@ _WHY_REFUSED = {
     ),
     **dict.fromkeys(
         ("wishes", "sites", "between", *(quantity.key for quantity in quantities())),
-        "a condition needs root on the hosts, and can slow other people's jobs",
+        "a condition is for an experiment, which needs the hosts to itself; use `bpfkit run` or `sweep`",
     ),
     **dict.fromkeys(("gpus", "nproc"), "the queue gives it --gpus N, with one rank on each"),
     "cpus": "the queue shares out the cores, or gives it --cpus-per-gpu",

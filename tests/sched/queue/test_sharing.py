@@ -70,7 +70,7 @@ def test_the_server_checks_what_a_home_made_client_sends(serve, tmp_path):
         ({"submission": {"job": {**job, "after": "tasks.yml"}}}, "Ansible tasks"),
         ({"submission": {"job": {**job, "bandwidth_bps": 10**6}}}, "unknown field `bandwidth_bps`"),
         ({"submission": {"job": {**job, "timeout_s": -1}}}, "not a time limit"),
-        ({"submission": {"job": {**job, "wishes": {"gpu_clock": {"common": 900}}}}}, "needs root"),
+        ({"submission": {"job": {**job, "wishes": {"gpu_clock": {"common": 900}}}}}, "for an experiment"),
         ({"submission": {"job": {**job, "workdir": str(tmp_path)}}}, "cannot carry `workdir`"),
         ({"submission": {"job": {**job, "install": {"requirements": "r.txt"}}}}, "cannot carry `install`"),
         ({"submission": {"job": {**job, "runtime": "docker"}}}, "the queue uses process"),

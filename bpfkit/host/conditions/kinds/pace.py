@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Optional, cast
 
 from bpfkit.common.files import read_json
@@ -15,7 +15,7 @@ from bpfkit.errors import Problem
 from bpfkit.host import topology
 from bpfkit.host.conditions.kinds import Proof, kind_named
 from bpfkit.host.conditions.ledger import Ledger
-from bpfkit.host.conditions.links import BANDWIDTH, SocketLimit, value_towards
+from bpfkit.host.conditions.links import BANDWIDTH, SocketLimit
 from bpfkit.host.conditions.pace_proof import Stretch
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.tools import Command
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from bpfkit.host.conditions.links import PeerSetting
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Entry, Observation, Paced, Scope
-    from bpfkit.protocol.hosts import HostSettings, Nothing
-    from bpfkit.protocol.jobs import PacingSpec
+    from bpfkit.protocol.hosts import HostSettings, Nothing, Probe
+    from bpfkit.protocol.jobs import HostCheck, PacingSpec
     from bpfkit.protocol.samples import Reading
 
     class PaceSetting(PeerSetting):
@@ -52,9 +52,18 @@ class Pace(SocketLimit["PaceSetting", Optional["Paced"], "Nothing"]):
                 )
         setting = self.checked_rate(ask, host, {**scope, "force": True})  # it slows nobody else
         own = topology.own_probe(host, scope["peers"])
+        outgoing, incoming = {}, {}
+        for peer in cast("Sequence[HostCheck]", scope["peers"]):
+            addresses = _addresses_of(peer, own)
+            if rate := _rate_towards(ask, peer["name"]):
+                outgoing.update(dict.fromkeys(addresses, rate))
+            for theirs in peer.get("asked", []):
+                if theirs["kind"] == self.name and (rate := _rate_towards(theirs, own["name"])):
+                    incoming.update(dict.fromkeys(addresses, rate))
         pacer: PacingSpec = {
             "name": f"bpfkit-pacer-{own['change']}",
-            "rates_bps": _rates_by_address(setting, host, scope),
+            "rates_bps": outgoing,
+            "incoming_bps": incoming,
             "spared_ports": setting["spared_ports"],
             "last_counts": f"{RunFolder(host, scope['run']).control}/paced.json",
         }
@@ -117,12 +126,11 @@ def pacing_of(entries: Iterable[Entry]) -> PacingSpec | None:
     return next((setting["pacer"] for setting in settings if "pacer" in setting), None)
 
 
-def _rates_by_address(setting: PeerSetting, host: HostSettings, scope: Scope) -> dict[str, float]:
-    """Cover all of a host's addresses, since a job may reach it by its name, on another network."""
-    rates = {}
-    for peer in scope["peers"]:
-        addresses = [address for listed in peer["addresses"].values() for address in listed]
-        if covered := [address for address in addresses if address in setting["peers"]]:
-            rates.update(dict.fromkeys(addresses, value_towards(setting, covered[0])))
-    own = topology.own_probe(host, scope["peers"])["addresses"].values()
-    return {address: rate for address, rate in rates.items() if all(address not in one for one in own)}
+def _rate_towards(ask: Ask, host: str) -> float | None:
+    return ask["towards"].get(host) if "towards" in ask else ask["value"]
+
+
+def _addresses_of(peer: Probe, own: Probe) -> list[str]:
+    """List all, since a job may reach a host by its name, on another network. Docker's is on every host."""
+    theirs, ours = ({one for listed in host["addresses"].values() for one in listed} for host in (peer, own))
+    return sorted(theirs - ours)
