@@ -56,7 +56,9 @@ class Lender:
 def _serve(pacer: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the script's threads
     with contextlib.suppress(OSError):
-        while asked := pacer.recv(4 * MOST_AT_ONCE):
+        inode = os.fstat(pacer.fileno()).st_ino
+        # A daemon closes all its descriptors, and our number may then be one of its own.
+        while (asked := pacer.recv(4 * MOST_AT_ONCE)) and os.fstat(pacer.fileno()).st_ino == inode:
             for number in array.array("i", asked):
                 packed = array.array("i", [number]).tobytes()
                 try:

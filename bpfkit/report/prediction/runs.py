@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.common.format import printable
+from bpfkit.common.format import listed, printable
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.records.run import Run
@@ -85,6 +85,8 @@ def _runs_of_one_job(paths: Sequence[Path]) -> dict[Path, Run]:
             if runs:
                 _refuse_another_job(run, runs[paths[0]])
         runs[path] = run
+    if len(limiters := {run.conditions.limiter or "" for run in runs.values()} - {""}) > 1:
+        raise InputError(f"the runs were limited by {listed(sorted(limiters))}; name runs of one limiter")
     return runs
 
 
