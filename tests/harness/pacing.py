@@ -1,7 +1,6 @@
 """Running tests/harness/senders.py under the pace limiter."""
 
 import json
-import statistics
 from pathlib import Path
 
 from tests.harness.senders import BYTES
@@ -17,11 +16,16 @@ def run_senders(project, *flags, job=(), check=True):
     return project("run", "--json", *flags, "--", "python", "senders.py", *job, check=check)
 
 
-def senders_step_ms(project):
-    lines = map(json.loads, project.collected("node1", "rank0.steps.jsonl").splitlines())
-    return statistics.fmean(line["ms"] for line in lines if line.get("step", 0) > 2)
+def ms_per_message(project):
+    """The first host's time for one rank's step, over all of its ranks' measured steps."""
+    logs = project.latest.glob("hosts/node1/rank*.steps.jsonl")
+    lines = (json.loads(line) for log in logs for line in log.read_text().splitlines())
+    steps = [line for line in lines if line["phase"] == "measured"]
+    began = min(1000 * step["end"] - step["ms"] for step in steps)
+    return (max(1000 * step["end"] for step in steps) - began) / len(steps)
 
 
-def assert_held_to_the_rate(project, senders=1):
+def assert_held_to_the_rate(project, wire_ms=WIRE_MS):
     """The upper bound leaves room for a busy machine, and none for a budget that is split in two."""
-    assert 0.95 < senders_step_ms(project) / (senders * WIRE_MS) < 1.7
+    ratio = ms_per_message(project) / wire_ms
+    assert 0.95 < ratio < 1.7, ratio

@@ -13,8 +13,8 @@ from tests.harness.pacing import (
     SOURCE,
     WIRE_MS,
     assert_held_to_the_rate,
+    ms_per_message,
     run_senders,
-    senders_step_ms,
 )
 
 PACE = ("--limiter", "pace")
@@ -55,7 +55,7 @@ def test_one_host_without_root_makes_all_pace_and_ranks_share_one_budget(me):
         done = run_senders(me, "--nproc", "2", job=["--sockets", "3", "--hold-gil"], check=False)
     assert "you have no sudo on node2, so the job's own sockets are paced" in done.stderr
     assert (done.json["limiter"], me.record()["job"]["limiter"], bypasses(done)) == ("pace", "pace", [])
-    assert_held_to_the_rate(me, senders=2)
+    assert_held_to_the_rate(me)
 
 
 def test_it_works_in_docker_and_in_a_forked_process(on_lab):
@@ -67,7 +67,7 @@ def test_it_works_in_docker_and_in_a_forked_process(on_lab):
 
 def test_traffic_inside_a_host_is_not_paced(me):
     run_senders(me, *PACE, "--nproc", "2", job=["--way", "inside"], check=False)
-    assert senders_step_ms(me) < WIRE_MS / 2
+    assert ms_per_message(me) < WIRE_MS / 2
 
 
 @pytest.mark.parametrize(("way", "said"), [("udp", "by UDP"), ("child", "a program that is not Python")])
@@ -92,7 +92,7 @@ def test_a_colleagues_traffic_is_neither_slowed_nor_held_against_the_run(me, col
 
 def test_a_host_has_its_own_rate(me):
     run_senders(me, *PACE, "--bandwidth", f"1gbit,node1={MBIT // 2}mbit", check=False)
-    assert_held_to_the_rate(me, senders=2)
+    assert_held_to_the_rate(me, 2 * WIRE_MS)
 
 
 def test_what_needs_root_is_refused_with_the_commands_that_need_none(me):

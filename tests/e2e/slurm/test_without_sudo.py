@@ -100,7 +100,8 @@ def test_a_batch_job_sweeps_three_rates_in_apptainer_by_pacing(student):
         wire_ms = 1000 * GRADIENT_BITS / float(row["bandwidth_bps"])
         assert 50 + wire_ms < float(row["mean_step_ms"]) < 2.5 * (50 + wire_ms)
     assert {host["runtime"] for record in student.records("s/*") for host in record["hosts"]} == {"apptainer"}
-    assert "pacing of the job's own TCP sockets" in " ".join(student.run("bpfkit report s").stdout.split())
+    student.run("bpfkit report s")
+    assert "own TCP sockets (SO_MAX_PACING_RATE)" in (student.folder / "runs/s/report.html").read_text()
     assert not student.leftovers()
 
 

@@ -53,7 +53,10 @@ class Pace(SocketLimit["PaceSetting", Optional["Paced"], "Nothing"]):
         setting = self.checked_rate(ask, host, {**scope, "force": True})  # it slows nobody else
         own = topology.own_probe(host, scope["peers"])
         outgoing, incoming = {}, {}
-        for peer in cast("Sequence[HostCheck]", scope["peers"]):
+        peers = cast("Sequence[HostCheck]", scope["peers"])
+        # More ranks wait behind each other's merged packets in a link's queue, so theirs stay merged.
+        is_one_pair = sum(peer["nproc"] for peer in peers) == 2
+        for peer in peers:
             addresses = _addresses_of(peer, own)
             if rate := _rate_towards(ask, peer["name"]):
                 outgoing.update(dict.fromkeys(addresses, rate))
@@ -63,7 +66,7 @@ class Pace(SocketLimit["PaceSetting", Optional["Paced"], "Nothing"]):
         pacer: PacingSpec = {
             "name": f"bpfkit-pacer-{own['change']}",
             "rates_bps": outgoing,
-            "incoming_bps": incoming,
+            "incoming_bps": incoming if is_one_pair else {},
             "spared_ports": setting["spared_ports"],
             "last_counts": f"{RunFolder(host, scope['run']).control}/paced.json",
         }
