@@ -10,6 +10,7 @@ BIN := $(VENV)/bin
 FOLDER := $(or $(value PWD),$(CURDIR))
 quoted = '$(subst ','\'',$(1))'
 BPFKIT := cd $(call quoted,$(FOLDER)) && $(call quoted,$(CURDIR))/$(BIN)/bpfkit
+WITH_VENV := PATH=$(call quoted,$(CURDIR))/$(BIN):"$$PATH"
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
 # Without cached bytecode, every command of a test or a benchmark would compile bpfkit anew.
@@ -23,11 +24,12 @@ BENCH_PACKAGES := $(LAB_PACKAGES) $(CLUSTER_PACKAGES) iperf3 pdsh rsync
 VERBS := run sweep start status logs wait stop collect clean report doctor reset
 CONDITIONS := gpu-info gpu-reset tc-info tc-reset mlnx-info mlnx-reset ip-info ip-reset net-check
 
-.PHONY: help install demo check test test-full test-gpu soak test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
+.PHONY: help install demo demo-lab check test test-full test-gpu soak test-tools lint lint-python lint-ansible bench tc-add mlnx-add ip-add ip-rate gpu-set gpu-power $(VERBS) $(CONDITIONS)
 
 help:
 	@echo "make install   bpfkit, into $(VENV)"
-	@echo "make demo      a bandwidth sweep of real training, on two hosts made on this machine"
+	@echo "make demo      a bandwidth sweep of real training, on two emulated hosts: no root"
+	@echo "make demo-lab  the same on two hosts of the lab, with sshd and Docker: as root"
 	@echo "make check     the linters and the quick tests, in about a minute: no lab and no root"
 	@echo "make test      the linters and all tests but those of test-full, test-gpu and soak"
 	@echo "make test-full the long tests: the zoo, Slurm, Podman, Apptainer, and netem under QEMU"
@@ -42,8 +44,12 @@ help:
 install: $(VENV)/.installed
 
 demo: $(VENV)/.demo
+	@scripts/network-tools $(VENV)
+	@$(WITH_VENV) $(BIN)/python scripts/demo.py
+
+demo-lab: $(VENV)/.demo
 	@scripts/apt-install $(LAB_PACKAGES)
-	@$(BIN)/python scripts/demo.py
+	@$(BIN)/python scripts/demo.py --lab
 
 check: $(VENV)/.dev
 	@$(MAKE) --no-print-directory --jobs 2 lint
@@ -51,7 +57,8 @@ check: $(VENV)/.dev
 
 test: $(BIN)/python
 	@$(MAKE) --no-print-directory --jobs 2 lint test-tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu and not soak" $(ARGS)
+	@scripts/network-tools $(VENV)
+	$(WITH_VENV) $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --durations=20 -m "not full and not gpu and not soak" $(ARGS)
 
 # Two workers, since many of these tests spend their time waiting for a deadline.
 test-full: $(VENV)/.dev
@@ -68,7 +75,8 @@ soak: $(VENV)/.dev
 
 # One test at a time, because bpfkit refuses a GPU that is in use.
 test-gpu: $(VENV)/.dev
-	JOB_PYTHON="$(JOB_PYTHON)" $(BIN)/python -m pytest -m gpu tests/gpu $(ARGS)
+	@scripts/network-tools $(VENV)
+	$(WITH_VENV) JOB_PYTHON="$(JOB_PYTHON)" $(BIN)/python -m pytest -m gpu tests/gpu $(ARGS)
 
 test-tools:
 	@scripts/apt-install $(TEST_PACKAGES)
@@ -83,7 +91,7 @@ lint-python: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 lint-ansible: $(VENV)/.dev
-	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONWARNINGS=ignore ansible-lint --offline -q playbooks roles </dev/null 2>&1
+	$(WITH_VENV) PYTHONWARNINGS=ignore ansible-lint --offline -q playbooks roles </dev/null 2>&1
 
 bench: $(VENV)/.dev
 	@scripts/apt-install $(BENCH_PACKAGES)
@@ -111,9 +119,7 @@ gpu-power: install
 	@$(BPFKIT) gpu power $(call need,W,250) $(ARGS)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bpfkit needs Python 3.11 or later; name one with PYTHON=...")'
-	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install $(notdir $(PYTHON))-venv
-	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+	@scripts/make-venv $(PYTHON) $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing bpfkit and its dependencies into $(VENV)"
