@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 JOB_PYTHON = os.environ.get("JOB_PYTHON") or sys.executable
+SCRIPT = Path(__file__).with_name("timed_ddp.py")
+GRADIENT_BYTES = {"cuda": 4 * 4 * (4096 + 1) * 4096, "cpu": 4 * 4 * (512 + 1) * 512}
 
 
 @dataclass(frozen=True)

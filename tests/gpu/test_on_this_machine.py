@@ -9,11 +9,9 @@ import pytest
 from bpfkit.admin.libraries import has_kernels_for
 from bpfkit.host import libraries, nvidia
 from bpfkit.host.jobs.spec import HostJob
+from tests.gpu.conftest import GRADIENT_BYTES, SCRIPT
 
 pytestmark = pytest.mark.slow
-
-SCRIPT = Path(__file__).with_name("timed_ddp.py")
-GRADIENT_BYTES = {"cuda": 4 * 4 * (4096 + 1) * 4096, "cpu": 4 * 4 * (512 + 1) * 512}
 
 
 def train(here, device, *flags):
