@@ -58,6 +58,7 @@ class Delayed(TypedDict):
     lost: int
     overflowed: int
     late_s: float
+    stalled_s: NotRequired[float]  # for which a late serializer left the link idle
     # Only a latency, a jitter and a loss have these.
     is_uniform: NotRequired[bool]  # whether all peers have the same value
     tcp_buffer_bytes: NotRequired[int | None]

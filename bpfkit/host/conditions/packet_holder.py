@@ -24,12 +24,12 @@ from bpfkit.host import processes
 from bpfkit.host.conditions.ledger import FOLDER
 from bpfkit.host.conditions.own_work import remove_files
 from bpfkit.host.cores import HELPER
+from bpfkit.host.punctual import CoreWaits, make_punctual
 
 _ANSWER_WITHIN_S = 5
 _MOST_PACKETS = 200_000
 _BUFFER_BYTES = 128 << 20
 _READS_IN_A_ROW = 64
-_PRIORITY = 10
 
 # From linux/netfilter/nfnetlink_queue.h.
 _NETLINK_NETFILTER, _SO_RCVBUFFORCE = 12, 33
@@ -80,6 +80,17 @@ class Queue(ABC):
     def due(self, now: float, length: int) -> float:
         """Tell when a packet that arrives now may go on."""
 
+    def admit(self, packet: int, length: int, arrived: float, unsure_s: float) -> None:
+        """Take in a packet, which may have arrived up to `unsure_s` sooner."""
+        self.waiting.append((self.due(arrived, length), packet))
+        self.late_s += unsure_s
+
+    def release(self, now: float) -> int:
+        due, packet = self.waiting.popleft()
+        self.packets += 1
+        self.late_s += now - due
+        return packet
+
     def is_lost(self) -> bool:
         return False
 
@@ -89,9 +100,7 @@ class Queue(ABC):
         for _ in range(_READS_IN_A_ROW):
             if not self.waiting or self.waiting[0][0] > now:
                 break
-            due, packet = self.waiting.popleft()
-            self.packets += 1
-            self.late_s += now - due
+            packet = self.release(now)
             if self.is_lost():
                 self.lost += 1
                 messages.append(self._drop + packet.to_bytes(4, "big"))
@@ -108,11 +117,15 @@ class Holder(ABC, Generic[QueueT]):
 
     def __init__(self) -> None:
         self.kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
-        with suppress(PermissionError):  # in a container; an overflow is counted either way
+        try:
             self.kernel.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+        except PermissionError:  # in a user namespace, where net.core.rmem_max is the most
+            self.kernel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         self.kernel.bind((0, 0))
         self.queues: dict[int, QueueT] = {}
         self.caught_up = time.monotonic()  # when the kernel last had no packet to tell of
+        self._was_woken_by_a_packet = False
+        self._core_waits = CoreWaits()
 
     @abstractmethod
     def report(self) -> object:
@@ -139,15 +152,25 @@ class Holder(ABC, Generic[QueueT]):
                 wait: float | None = 0
             else:
                 wait = max(min(dues) - time.monotonic(), 0) if dues else None
-            ready = select.select([self.kernel, listener], [], [], wait)[0]
-            if wait != 0 or self.kernel not in ready:
-                self.caught_up = time.monotonic()
+            ready = self._wait(listener, wait)
             for queue in self.queues.values():
                 if queue.waiting and (verdicts := queue.verdicts(time.monotonic())):
                     self.kernel.send(verdicts)
             if listener in ready:
                 with suppress(OSError), listener.accept()[0] as asker:
                     asker.sendall(json.dumps(self.report()).encode())
+
+    def _wait(self, listener: socket.socket, seconds: float | None) -> list[socket.socket]:
+        """Wait for a packet or a question, and note when we were woken: a busy core runs us later."""
+        began = time.monotonic()
+        waited_before_s = self._core_waits.total_s()
+        ready = select.select([self.kernel, listener], [], [], seconds)[0]
+        woken = max(time.monotonic() - (self._core_waits.total_s() - waited_before_s), began)
+        if seconds != 0 or self.kernel not in ready:
+            self.caught_up = woken
+        is_early = seconds is None or woken < began + seconds
+        self._was_woken_by_a_packet = is_early and ready == [self.kernel]
+        return ready
 
     def _read_arrivals(self) -> bool:
         """Take in new packets, and tell whether there were any."""
@@ -161,9 +184,11 @@ class Holder(ABC, Generic[QueueT]):
                 continue
             if _TYPE.unpack_from(message, _TYPE_AT)[0] == _PACKET:
                 number, packet = _QUEUE_AND_ID.unpack_from(message, _QUEUE_AT)
-                queue, now = self.queues[number], time.monotonic()
-                queue.waiting.append((queue.due(now, _length(message) if queue.needs_lengths else 0), packet))
-                queue.late_s += now - self.caught_up  # the longest that it can have waited to be read
+                queue = self.queues[number]
+                arrived = self.caught_up if self._was_woken_by_a_packet else time.monotonic()
+                self._was_woken_by_a_packet = False
+                length = _length(message) if queue.needs_lengths else 0
+                queue.admit(packet, length, arrived, arrived - self.caught_up)
         return True
 
 
@@ -197,8 +222,7 @@ class Service(NamedTuple):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         gc.disable()  # it makes no cycles, and a collection would hold packets up
-        with suppress(OSError):  # without it the process may be late, which it counts
-            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
+        make_punctual()
         os.umask(0o077)
         remove_files(self._socket_file)
         listener = socket.socket(socket.AF_UNIX)

@@ -8,6 +8,7 @@ so a sender is pushed back as by a slow NIC.
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -46,6 +47,23 @@ class WireQueue(Queue):
         super().__init__(number)
         self._bucket = bucket
         self._free_at = 0.0
+        self.stalled_s = 0.0
+        self._passages: deque[tuple[float, float]] = deque()  # each packet's soonest due, and its wire time
+        self._busy_until = 0.0  # the qdisc, with the packets that were released
+
+    def admit(self, packet: int, length: int, arrived: float, unsure_s: float) -> None:
+        idle_s = max(arrived - self._free_at, 0)
+        super().admit(packet, length, arrived, unsure_s)
+        soonest = self.waiting[-1][0] - min(unsure_s, idle_s)
+        self._passages.append((soonest, self._bucket.seconds_for(length + _ETHERNET_HEADER)))
+
+    def release(self, now: float) -> int:
+        """Also count the time that the link has lost, beyond what the bucket's spare tokens make up for."""
+        bucket, (soonest, wire_s) = self._bucket, self._passages.popleft()
+        spare_s = bucket.seconds_for(bucket.size_bytes - bucket.packet_bytes)
+        self.stalled_s += max(now - spare_s - max(soonest, self._busy_until), 0)
+        self._busy_until = max(self._busy_until, now - spare_s) + wire_s
+        return super().release(now)
 
     def due(self, now: float, length: int) -> float:
         """Hold a packet until the part that the bucket passes at once would have crossed a real link."""
@@ -62,9 +80,13 @@ class _Holder(Holder[WireQueue]):
         for number, bucket in buckets.items():
             self.serve(WireQueue(number, bucket))
 
-    def report(self) -> tuple[int, float]:
+    def report(self) -> Counts:
         queues = self.queues.values()
-        return sum(queue.packets for queue in queues), sum(queue.late_s for queue in queues)
+        return Counts(
+            packets=sum(queue.packets for queue in queues),
+            late_s=sum(queue.late_s for queue in queues),
+            stalled_s=sum(queue.stalled_s for queue in queues),
+        )
 
 
 class Serializer:
@@ -117,12 +139,9 @@ class Serializer:
             fault = self._service.why_silent()
         elif missing := buckets.keys() - overflowed.keys():
             fault = f"the kernel has not given the serializer NFQUEUE {min(missing)}"
-        packets, late_s = report or (0, 0)
         dropped = sum(overflowed.get(number, 0) for number in buckets)
         removal = [command for chain in chains for command in chain.removal]
-        return Found(
-            layout, fault, Counts(packets=packets, overflowed=dropped, late_s=late_s), removal + ending
-        )
+        return Found(layout, fault, Counts(*report or ())._replace(overflowed=dropped), removal + ending)
 
     def creation(self, layout: Layout) -> list[Command]:
         return [

@@ -9,7 +9,7 @@ import pytest
 from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.delays.delay_line import LaneQueue
 from bpfkit.host.conditions.delays.layout import Counts, Lane
-from bpfkit.host.conditions.delays.proof import fell_behind
+from bpfkit.host.conditions.delays.proof import fell_behind, serializer_fell_behind
 from bpfkit.host.conditions.serializer import Serializer, WireQueue
 from tests.harness.shapes import held
 
@@ -61,6 +61,24 @@ def test_the_serializer_and_a_token_bucket_together_are_a_link(seed):
             tokens = min(tokens + (start - left) * bytes_per_s, bucket.size_bytes)
             left, tokens = start + max(frame - tokens, 0) / bytes_per_s, max(tokens - frame, 0)
         assert left == pytest.approx(link_free, abs=1e-6)
+
+
+@pytest.mark.parametrize(("away_ms", "said"), [(0, None), (0.2, None), (4, "longer than the limit asks")])
+def test_a_serializer_that_leaves_the_link_idle_is_an_objection(away_ms, said):
+    """Each packet takes 1 ms, and follows when the last has left. Every fortieth waits for a core."""
+    rate, frame, count = 500 * 10**6, 62_500, 4000
+    queue, now = WireQueue(1, Bucket(rate)), 0
+    for packet in range(count):
+        queue.admit(packet, frame - 14, now, 0)
+        now += 0.001 + (0 if packet % 40 else away_ms / 1000)
+        queue.release(now)
+    assert queue.stalled_s == pytest.approx(now - count / 1000, abs=100 * 0.00026)
+
+    counts = {"packets": count, "lost": 0, "overflowed": 0, "late_s": queue.late_s}
+    last = {"value": rate, "bytes": count * frame, "delayed": {**counts, "stalled_s": queue.stalled_s}}
+    first = {"value": rate, "bytes": 0, "delayed": dict.fromkeys(counts, 0)}
+    found = "".join(serializer_fell_behind([first, last]))
+    assert said in found if said else not found
 
 
 def test_only_the_slow_links_between_sites_are_serialized_and_those_of_one_rate_share_a_queue():

@@ -64,6 +64,7 @@ class Counts(NamedTuple):
     lost: int = 0  # on purpose
     overflowed: int = 0
     late_s: float = 0  # beyond the mean delay that was asked for, summed over the packets
+    stalled_s: float = 0  # for which a late serializer left the link idle
 
 
 class Found(NamedTuple):

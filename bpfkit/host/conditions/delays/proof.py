@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.common.format import counted, format_milliseconds, format_rate, format_size
+from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.delays.layout import Counts
 from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
 from bpfkit.host.conditions.delays.quantities import JITTER, LATENCY
-from bpfkit.host.conditions.kinds import kind_named
+from bpfkit.host.conditions.kinds import MOST_HARM, kind_named
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
 
@@ -22,6 +23,9 @@ _LATE_MS, _LATE_SHARE = 2, 0.1
 FEW_PACKETS = 100  # one hiccup would decide their mean
 _BUFFER_PER_BYTE_IN_FLIGHT = 2  # the kernel's own records take up to half
 _GET_NETEM = "set a lower bandwidth, or load the kernel's sch_netem module and ask for no jitter"
+_LEAVE_A_CORE = "leave each host a core that the job does not keep busy, or set a lower bandwidth"
+_SERIALIZER_LATE_MS = 1  # its mean, unless a frame takes longer
+_ONE_HICCUP_S = 0.05
 
 
 def _lowest(quantity: Quantity, in_force: Sequence[Held]) -> float | None:
@@ -51,6 +55,7 @@ def growth(readings: Sequence[Reading]) -> Counts:
         lost=max(last["lost"] - first["lost"], 0),
         overflowed=max(last["overflowed"] - first["overflowed"], 0),
         late_s=last["late_s"] - first["late_s"],
+        stalled_s=last.get("stalled_s", 0) - first.get("stalled_s", 0),
     )
 
 
@@ -74,8 +79,11 @@ def too_fast_for_the_line(held: Held, limit_bps: float | None, peak_bps: float |
 def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator[str]:
     is_line = held["delayed_by"] == "nfqueue"
     if grown.overflowed:
-        who = "the delay line" if is_line else "netem's queue"
-        yield f"{who} overflowed, and dropped {counted(grown.overflowed, 'packet')}; set a lower bandwidth"
+        dropped = f"overflowed, and dropped {counted(grown.overflowed, 'packet')}"
+        if is_line:
+            yield f"the delay line {dropped}; {_LEAVE_A_CORE}. Without root, net.core.rmem_max is its buffer"
+        else:
+            yield f"netem's queue {dropped}; set a lower bandwidth"
     allowed_ms = max(_LATE_MS, _LATE_SHARE * latency_among(in_force))
     if grown.packets < FEW_PACKETS or abs(late_ms(grown)) <= allowed_ms:
         return
@@ -88,8 +96,23 @@ def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator
     else:
         yield (
             f"the delay line fell behind: it made the mean round trip up to {off} longer than asked; "
-            f"{_GET_NETEM}"
+            f"{_LEAVE_A_CORE}"
         )
+
+
+def serializer_fell_behind(readings: Sequence[Reading]) -> Iterator[str]:
+    grown, bucket = growth(readings), Bucket(round(readings[0]["value"]))
+    mean_late_ms = 1000 * grown.late_s / max(grown.packets, FEW_PACKETS)
+    wire_s = bucket.seconds_for((readings[-1]["bytes"] or 0) - (readings[0]["bytes"] or 0))
+    if grown.overflowed:
+        harm = f"it dropped {counted(grown.overflowed, 'packet')}"
+    elif mean_late_ms > max(_SERIALIZER_LATE_MS, 1000 * bucket.seconds_for(bucket.mtu)):
+        harm = f"packets left {format_milliseconds(round(mean_late_ms, 1))} late on average"
+    elif wire_s and grown.stalled_s > max(MOST_HARM * wire_s, _ONE_HICCUP_S):
+        harm = f"the traffic took up to {grown.stalled_s / wire_s:.0%} longer than the limit asks"
+    else:
+        return
+    yield f"the tc limit's serializer fell behind: {harm}; {_LEAVE_A_CORE}"
 
 
 def small_buffers(latency_ms: float, rate_bps: float | None, buffer_bytes: int | None) -> Iterator[str]:
