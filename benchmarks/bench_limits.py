@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.timing import side_by_side, verdict
+from benchmarks.timing import percent_off, side_by_side, verdict
 from bpfkit.host.conditions.delays.nfqueue import HIGHEST_BPS
 from bpfkit.lab import Lab
 from tests.harness.wire import Wire, on_the_wire_ms
@@ -61,15 +61,13 @@ class Bench:
         links = json.loads(self.bpfkit("net", "check", "--seconds", str(SECONDS), "--json"))["links"]
         return all(
             [
-                verdict("iperf3, % off the limit", _percent_off(one_way, mbit * 1e6), at_most=7),
-                verdict("iperf3 both ways at once, % off", _percent_off(both_ways, mbit * 1e6), at_most=7),
+                verdict("iperf3, % off the limit", percent_off(one_way, mbit * 1e6), at_most=7),
+                verdict("iperf3 both ways at once, % off", percent_off(both_ways, mbit * 1e6), at_most=7),
                 verdict(
-                    "the same with TCP timestamps off, % off", _percent_off(untimed, mbit * 1e6), at_most=7
+                    "the same with TCP timestamps off, % off", percent_off(untimed, mbit * 1e6), at_most=7
                 ),
-                verdict("timestamps off, % off timestamps on", _percent_off(untimed, both_ways), at_most=2),
-                verdict(
-                    "net check, % off iperf3", _percent_off(links[0]["measured_bps"], one_way), at_most=5
-                ),
+                verdict("timestamps off, % off timestamps on", percent_off(untimed, both_ways), at_most=2),
+                verdict("net check, % off iperf3", percent_off(links[0]["measured_bps"], one_way), at_most=5),
             ]
         )
 
@@ -108,8 +106,8 @@ class Bench:
         [one_way], both_ways = self.iperf3_bps("--parallel", "4"), min(self.iperf3_bps("--bidir"))
         return all(
             [
-                verdict("iperf3, % off the limit", _percent_off(one_way, 100e6), at_most=7),
-                verdict("iperf3 both ways at once, % off", _percent_off(both_ways, 100e6), at_most=7),
+                verdict("iperf3, % off the limit", percent_off(one_way, 100e6), at_most=7),
+                verdict("iperf3 both ways at once, % off", percent_off(both_ways, 100e6), at_most=7),
             ]
         )
 
@@ -122,14 +120,10 @@ class Bench:
         [most] = self.iperf3_bps("--parallel", "8")
         return all(
             [
-                verdict("iperf3, % off the limit", _percent_off(limited, HIGHEST_BPS), at_most=7),
+                verdict("iperf3, % off the limit", percent_off(limited, HIGHEST_BPS), at_most=7),
                 verdict("with no limit, times that rate", most / HIGHEST_BPS, at_least=1.5),
             ]
         )
-
-
-def _percent_off(value: float, reference: float) -> float:
-    return 100 * abs(value / reference - 1)
 
 
 def control_is_spared(free: Bench, limited: Bench) -> bool:

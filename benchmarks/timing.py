@@ -27,6 +27,10 @@ def side_by_side(
     return medians
 
 
+def percent_off(value: float, reference: float) -> float:
+    return 100 * abs(value / reference - 1)
+
+
 def verdict(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> bool:
     met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
     target = f"at most {at_most:g}" if at_most is not None else f"at least {at_least:g}"
