@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from bpfkit.common.files import read_if_there
-from bpfkit.common.format import format_milliseconds, format_rate, listed
+from bpfkit.common.format import format_rate, listed
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host.conditions import serializer
 from bpfkit.host.conditions.bucket import USUAL_MTU, Bucket
@@ -48,7 +48,6 @@ _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20}
 _SHAPERS = ("tbf", "netem", "cake", "htb", "hfsc")
 _ACK_SIZES = [32, 20]  # bytes of TCP header, with timestamps and without
-_MOST_LATE_MS = 1  # the serializer's mean, unless a frame takes longer
 
 
 class IpVersion(NamedTuple):
@@ -233,6 +232,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
                 "lost": 0,
                 "overflowed": counts.overflowed,
                 "late_s": counts.late_s,
+                "stalled_s": counts.stalled_s,
             }
         return seen
 
@@ -241,15 +241,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         proof = super().prove(readings, evidence)
         if not all(seen.get("delayed") for seen in readings):
             return proof
-        grown, bucket = lateness.growth(readings), Bucket(round(readings[0]["value"]))
-        late_ms = 1000 * grown.late_s / max(grown.packets, lateness.FEW_PACKETS)
-        if not grown.overflowed and late_ms <= max(_MOST_LATE_MS, 1000 * bucket.seconds_for(bucket.mtu)):
-            return proof
-        behind = (
-            f"the tc limit's serializer fell behind: packets left {format_milliseconds(round(late_ms, 1))} "
-            f"late on average, and {grown.overflowed:,} were dropped. Leave it a core"
-        )
-        return proof._replace(objections=[*proof.objections, behind])
+        return proof._replace(objections=[*proof.objections, *lateness.serializer_fell_behind(readings)])
 
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         link = link_details(held, host, scope)
