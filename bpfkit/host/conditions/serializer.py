@@ -52,9 +52,9 @@ class WireQueue(Queue):
         self._busy_until = 0.0  # the qdisc, with the packets that were released
 
     def admit(self, packet: int, length: int, arrived: float, unsure_s: float) -> None:
-        idle_s = max(arrived - self._free_at, 0)
+        unsure_s = min(unsure_s, max(arrived - self._free_at, 0))  # a busy link holds it anyway
         super().admit(packet, length, arrived, unsure_s)
-        soonest = self.waiting[-1][0] - min(unsure_s, idle_s)
+        soonest = self.waiting[-1][0] - unsure_s
         self._passages.append((soonest, self._bucket.seconds_for(length + _ETHERNET_HEADER)))
 
     def release(self, now: float) -> int:
