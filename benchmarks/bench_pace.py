@@ -1,6 +1,6 @@
 """Training under `--limiter pace` beside the same job under tc, and what the pacer takes of a core.
 
-The variables JOBS, RANKS and MBIT each choose some of the cases.
+The variables JOBS, RANKS and MBIT each choose some of the cases, and REPEATS says how often each runs.
 """
 
 import json
@@ -20,6 +20,7 @@ from bpfkit.lab import Lab
 JOBS = os.environ.get("JOBS", "ddp_accumulation fsdp2 all_to_all").split()
 RANKS_PER_HOST = [int(count) for count in os.environ.get("RANKS", "1 2").split()]
 RATES_MBIT = [int(rate) for rate in os.environ.get("MBIT", "20 100 1000").split()]
+REPEATS = int(os.environ.get("REPEATS", "3"))
 WARMUP = 3
 
 
@@ -59,19 +60,23 @@ def _lines(file: Path) -> list[dict]:
 
 
 def compare(lab: Lab, folder: Path, job: str, ranks: int, mbit: int) -> bool:
-    tc, paced = (
-        measure(lab, folder, job, ["--limiter", limiter, "--nproc", str(ranks)], mbit)
-        for limiter in ("tc", "pace")
-    )
-    print(f"{job}, {ranks} on a host, {mbit} Mbit/s: {tc.step_ms:.0f} ms under tc, {paced.step_ms:.0f} paced")
-    for doubt in [*tc.doubts, *paced.doubts]:
-        print(f"  {doubt}")
+    runs: dict[str, list[Measured]] = {"tc": [], "pace": []}
+    for _ in range(REPEATS):
+        for limiter, measured in runs.items():
+            measured.append(measure(lab, folder, job, ["--limiter", limiter, "--nproc", str(ranks)], mbit))
+    print(f"{job}, {ranks} on a host, {mbit} Mbit/s")
+    for limiter, measured in runs.items():
+        print(f"  {limiter}, ms a step: {', '.join(f'{run.step_ms:.1f}' for run in measured)}")
+        for doubt in (doubt for run in measured for doubt in run.doubts):
+            print(f"    {doubt}")
+    tc_ms, paced_ms = (statistics.median(run.step_ms for run in measured) for measured in runs.values())
+    paced = runs["pace"]
     met = [
-        verdict("% off tc", abs(100 * paced.step_ms / tc.step_ms - 100), at_most=10),
-        verdict("times the time of its bytes", paced.step_ms / paced.wire_ms, at_least=1),
-        verdict("% of a core", paced.core_percent, at_most=3),
+        verdict("% off tc", abs(100 * paced_ms / tc_ms - 100), at_most=10),
+        verdict("times the time of its bytes", min(run.step_ms / run.wire_ms for run in paced), at_least=1),
+        verdict("% of a core", max(run.core_percent for run in paced), at_most=3),
     ]
-    return all(met) and not paced.doubts
+    return all(met) and not any(run.doubts for run in paced)
 
 
 def main() -> bool:
