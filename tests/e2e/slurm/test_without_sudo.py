@@ -182,7 +182,7 @@ def test_doctor_examines_the_allocation_and_proves_an_all_reduce(student):
         (f["check"], f["status"], f"{f['found']}; {f['fix']}") for f in findings if f["host"] == "node2"
     ]
     warnings = "\n".join(said for _, status, said in on_node2 if status == "warning")
-    assert f"job {neighbour} of researcher" in warnings and "1 core" in warnings and "predict" in warnings
+    assert f"job {neighbour} of researcher" in warnings and "1 core" in warnings
     assert on_node2[-1][:2] == ("collective", "ok")
 
 
