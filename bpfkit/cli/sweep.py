@@ -35,6 +35,7 @@ axis_options = options(
 )
 sweep_options = options(
     click.option("--repeats", metavar="N", help="Runs per point.  [default: 1]"),
+    click.option("--seed-arg", metavar="NAME", help="The job's argument for its seed. Repeat K gets K."),
     click.option("--seed", metavar="N", help="For the order of the runs.  [default: 0]"),
     click.option("--retries", metavar="N", help="Further tries after a run fails.  [default: 1]"),
     click.option("--patience", metavar="TIME", help="How long to wait for hosts, or quiet.  [default: 30m]"),

@@ -7,14 +7,22 @@ from msgspec.structs import replace
 
 from bpfkit.common.parse import parse_duration
 from bpfkit.config.axes import Level, PerHostAxis, all_axes
+from bpfkit.config.axes.arguments import Arguments
 from bpfkit.config.settings import Keys, read_fields, read_limiter, read_name
 from bpfkit.config.value import Value
 from bpfkit.outages import USUAL_PATIENCE_S
+
+
+def _argument_name(value: Value) -> str:
+    Arguments().check_name(value.text(), value)
+    return value.text()
+
 
 _SETTINGS: Keys = {
     "name": ("name", read_name),
     "repeats": ("repeats", lambda value: value.integer(1, 10_000)),
     "seed": ("seed", lambda value: value.integer(0, 2**63 - 1)),
+    "seed_arg": ("seed_arg", _argument_name),
     "timeout": ("timeout_s", lambda value: value.parse(parse_duration)),
     "patience": ("patience_s", lambda value: value.parse(parse_duration)),
     "retries": ("retries", lambda value: value.integer(0, 100)),
@@ -26,7 +34,8 @@ SWEEP_KEYS = (*_SETTINGS, *(axis.key for axis in all_axes()))
 class Sweep(Struct, frozen=True, kw_only=True):
     name: str | None = None
     repeats: int = 1
-    seed: int = 0
+    seed: int = 0  # of the order of the runs
+    seed_arg: str | None = None  # the job's argument that gets the repeat's number
     timeout_s: float | None = None  # per run; None takes the job's, or else an hour
     patience_s: float = USUAL_PATIENCE_S  # with hosts that are out of reach or busy, and with their scheduler
     retries: int = 1
@@ -40,6 +49,12 @@ def read_sweep(given: Mapping[str, Value]) -> Sweep:
         if axis.key in given:
             axes |= axis.read(given[axis.key])
     sweep = convert(read_fields(given, _SETTINGS), Sweep)
+    if sweep.seed_arg:
+        names = (column.removeprefix(Arguments.column) for column in axes if Arguments().owns(column))
+        if sweep.seed_arg.lstrip("-") in (name.lstrip("-") for name in names):
+            given["seed_arg"].fail(
+                f"{sweep.seed_arg!r} is also an axis. Leave the axis out, and give --repeats for more seeds"
+            )
     return replace(sweep, axes={column: levels for column, levels in axes.items() if levels})
 
 

@@ -38,6 +38,7 @@ class Identity(msgspec.Struct, kw_only=True):
     hosts: dict[str, Fields]  # the inventory's settings, in the order in which points take the hosts
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
+    seed_arg: str | None = None
     sealed: Fields = {}  # what `job` shows only in part, with digests in place of the hidden settings
     is_job_writing: bool = False  # a run has begun whose files are not in `code` yet
     salt: str = ""  # this and `hidden` are of earlier releases
@@ -93,6 +94,8 @@ class Identity(msgspec.Struct, kw_only=True):
     def _job_changes(self, before: "Identity") -> Iterator[str]:
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
+        if self.seed_arg != before.seed_arg:
+            yield f"its --seed-arg was {before.seed_arg or 'not given'}"
         now = self.settings
         for key, was in before.settings.items():
             if now.get(key, was) == was:
@@ -162,6 +165,7 @@ def identify(
     identity = Identity(
         axes=list(axes),
         job={},
+        seed_arg=project.sweep.seed_arg,
         hosts=settings,
         limits_small_messages=True,
         is_on_lent_hosts=is_on_lent_hosts,

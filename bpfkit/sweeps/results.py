@@ -1,12 +1,9 @@
 """A sweep's tables, made from its journal and its runs' records."""
 
-import math
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bpfkit.common.stats import students_t
 from bpfkit.config.axes import Level, Point
 from bpfkit.config.axes.cpus_per_gpu import CoresPerGpu
 from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
@@ -17,6 +14,7 @@ from bpfkit.records.run import Row, Run, step_key
 from bpfkit.records.withheld import is_withheld
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
+from bpfkit.sweeps.estimates import Estimate, compare, estimate
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal
 
@@ -66,18 +64,6 @@ _COLUMNS = (
 _LAST_COLUMNS = ("withheld", "emulated", "ranks_share", "limiter")  # after those of the metrics
 
 
-class Estimate(NamedTuple):
-    mean: float
-    margin: float | None  # half of the 95% confidence interval; one run gives none
-
-
-def estimate(values: Sequence[float]) -> Estimate | None:
-    if len(values) < 2:
-        return Estimate(values[0], None) if values else None
-    t = students_t(len(values) - 1)
-    return Estimate(statistics.fmean(values), t * statistics.stdev(values) / math.sqrt(len(values)))
-
-
 class Repeats(NamedTuple):
     """A point, and its rows."""
 
@@ -87,12 +73,22 @@ class Repeats(NamedTuple):
     def values(self, column: str, *, valid: bool = True) -> list[float]:
         return [row[column] for row in self.rows if row["valid"] == valid and row[column] is not None]
 
+    def by_seed(self, column: str) -> dict[object, float]:
+        """Give the valid runs' values. A run that got no seed stands under its own id."""
+        valid = (row for row in self.rows if row["valid"] and row[column] is not None)
+        return {row["seed"] or row["run"]: row[column] for row in valid}
+
     def withholds(self, column: str) -> bool:
         return any(row["valid"] and is_withheld(row, column) for row in self.rows)
 
     def estimate(self, column: str, convert: Callable[[float], float] = float) -> Estimate | None:
         """Estimate a column's mean over the valid runs."""
         return estimate([convert(value) for value in self.values(column)])
+
+
+def _speeds_per_host(repeats: Repeats) -> dict[object, float]:
+    totals = repeats.by_seed("samples_per_s")
+    return {seed: total / repeats.rows[0]["hosts"] for seed, total in totals.items()}
 
 
 class Results:
@@ -124,12 +120,13 @@ class Results:
         )
         has_target = bool(self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
-        self.columns += [*added, *_LAST_COLUMNS]
+        self.columns += [*added, *_LAST_COLUMNS, "seed"]
         for row in self.rows:
             cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
             row |= {column: cells.get(column) for column in added}
             own = self._runs[row["run"]].row() if row["run"] else {"withheld": ""}
             row |= {column: own.get(column) for column in _LAST_COLUMNS}
+            row["seed"] = row["repeat"] if self.journal.state.identity.seed_arg else None
 
     @property
     def varied(self) -> list[str]:
@@ -178,26 +175,21 @@ class Results:
 
     def efficiency(self, repeats: Repeats) -> Estimate | None:
         """Estimate the throughput per host, as a share of that on the fewest hosts."""
-        here, there = estimate(self._speeds_per_host(repeats)), self._baseline(repeats)
-        if not here or not there:
+        fewest = self._on_fewest_hosts(repeats)
+        if not fewest or not (here := _speeds_per_host(repeats)) or not (there := _speeds_per_host(fewest)):
             return None
-        ratio = here.mean / there.mean
-        if here == there or here.margin is None or there.margin is None:
-            return Estimate(ratio, None)
-        return Estimate(ratio, ratio * math.hypot(here.margin / here.mean, there.margin / there.mean))
+        return Estimate(1.0) if repeats is fewest else compare([(here, there)])[0].ratio
 
     def invalid_efficiencies(self, repeats: Repeats) -> list[float]:
-        there = self._baseline(repeats)
-        return [speed / there.mean for speed in self._speeds_per_host(repeats, valid=False)] if there else []
+        fewest = self._on_fewest_hosts(repeats)
+        there = estimate(list(_speeds_per_host(fewest).values())) if fewest else None
+        totals = repeats.values("samples_per_s", valid=False)
+        return [total / repeats.rows[0]["hosts"] / there.mean for total in totals] if there else []
 
-    def _baseline(self, repeats: Repeats) -> Estimate | None:
+    def _on_fewest_hosts(self, repeats: Repeats) -> Repeats | None:
         if grid.HOSTS not in self.varied:
             return None
-        fewest = self.at({**repeats.point, grid.HOSTS: self.axes[grid.HOSTS][0]})
-        return estimate(self._speeds_per_host(fewest)) if fewest else None
-
-    def _speeds_per_host(self, repeats: Repeats, *, valid: bool = True) -> list[float]:
-        return [total / repeats.rows[0]["hosts"] for total in repeats.values("samples_per_s", valid=valid)]
+        return self.at({**repeats.point, grid.HOSTS: self.axes[grid.HOSTS][0]})
 
     def write(self) -> None:
         write_csv(self.csv, self.columns, self.rows)

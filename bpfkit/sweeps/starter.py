@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bpfkit.config.axes import Point, Variation, axis_of
-from bpfkit.config.axes.arguments import Arguments
+from bpfkit.config.axes.arguments import Arguments, with_arguments
 from bpfkit.config.host import Host
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project
@@ -106,11 +106,15 @@ class TrialStarter:
                 for host in cluster.hosts
             ),
         }
-        project = replace(self.project, job=job, runs_dir=folder)
+        project = replace(self.project, job=self._seeded(job, trial.repeat), runs_dir=folder)
         options = replace(
             self.options, run_id=run_id, code=self._code, context={"sweep": note}, says_network=False
         )
         return Start(cluster, project, options, self.listener, self.inputs)
+
+    def _seeded(self, job: Job, repeat: int) -> Job:
+        name = self.project.sweep.seed_arg
+        return replace(job, command=with_arguments(job.command, {name: str(repeat)})) if name else job
 
     def check(self, points: Sequence[Point]) -> None:
         """Try every level on all the hosts and GPUs that it may meet. Levels share their dry runs."""
@@ -137,7 +141,7 @@ class TrialStarter:
 
     def dry_run(self, point: Point) -> None:
         job, hosts = self.vary(point)
-        start = self._dry_start(job, self.cluster.subset(hosts), self.options)
+        start = self._dry_start(self._seeded(job, 1), self.cluster.subset(hosts), self.options)
         start.dry_run()
         # A GPU's setting may be on another GPU than the job's, so only the links are judged here.
         if not any(axis_of(column).needs_link for column in point):

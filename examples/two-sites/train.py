@@ -28,8 +28,8 @@ def draw(chain: torch.Tensor, count: int, generator: torch.Generator) -> tuple[t
     return words, torch.multinomial(chain[words], 1, generator=generator).squeeze(1)
 
 
-def make_model() -> nn.Module:
-    torch.manual_seed(0)
+def make_model(seed: int) -> nn.Module:
+    torch.manual_seed(seed)
     hidden = [nn.Linear(WIDTH, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU()]
     return nn.Sequential(nn.Embedding(WORDS, WIDTH), *hidden, nn.Linear(HIDDEN, WORDS))
 
@@ -54,22 +54,23 @@ class Diloco:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", choices=["ddp", "powersgd", "diloco"], default="ddp")
-    method = parser.parse_args().method
+    parser.add_argument("--seed", type=int, default=0, help="of the first weights and of the batches")
+    args = parser.parse_args()
     dist.init_process_group("gloo")
 
-    model = trained = make_model()
-    diloco = Diloco(model) if method == "diloco" else None
+    model = trained = make_model(args.seed)
+    diloco = Diloco(model) if args.method == "diloco" else None
     if not diloco:
         # One bucket, because on gloo the hook's collectives for two buckets can start in either order.
         trained = DistributedDataParallel(model, bucket_cap_mb=100)
-    if method == "powersgd":
+    if args.method == "powersgd":
         state = PowerSGDState(None, matrix_approximation_rank=4, start_powerSGD_iter=2)
         trained.register_comm_hook(state, powerSGD_hook)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-4)
 
     chain = make_chain()
-    held_out = draw(chain, 1024, torch.Generator().manual_seed(1000))
-    own_text = torch.Generator().manual_seed(dist.get_rank())
+    held_out = draw(chain, 1024, torch.Generator().manual_seed(1))
+    own_text = torch.Generator().manual_seed(1000 * (args.seed + 1) + dist.get_rank())
     for step in bpfkit.steps(range(1, 301), samples=BATCH):
         words, following = draw(chain, BATCH, own_text)
         nn.functional.cross_entropy(trained(words), following).backward()

@@ -3,7 +3,9 @@
 import json
 import math
 
+import numpy as np
 import pytest
+import scipy.stats
 
 import bpfkit
 from bpfkit.host.checks import STEP_TIME, TO_TARGET, withheld
@@ -56,7 +58,8 @@ def test_a_crossing_is_bracketed_and_ringed_where_the_lines_meet(tmp_path):
 
 
 def test_noise_widens_a_bracket_and_then_hides_the_crossing(tmp_path):
-    wider = SweepReport(race(tmp_path / "a", apart_ms=40))  # a difference must exceed 141 ms
+    close_in_the_middle = STEP_MS | {"ddp": {G: 900, 10 * G: 290, None: 100}}
+    wider = SweepReport(race(tmp_path / "a", apart_ms=10, step_ms=close_in_the_middle))
     assert {(one["low"], one["high"]) for one in wider.crossings} == {(G, None)}
     assert [one["standing"] for one in wider.first_to_target] == ["clear", "within noise", "clear"]
     assert SweepReport(race(tmp_path / "b", apart_ms=70)).crossings == []
@@ -139,8 +142,9 @@ def test_the_loss_and_the_heat_map_show_a_run_that_blew_up(tmp_path):
 def test_ratios_are_to_the_baseline_at_the_same_setting(tmp_path, baseline):
     points = SweepReport(race(tmp_path), baseline=baseline).points
     assert [point["time_to_target_ratio"] for point in points] == pytest.approx([1, 1, 1, 1 / 3, 1.5, 3])
-    margin = 4.303 / math.sqrt(3)
-    assert points[5]["step_time_ratio_ci"] == pytest.approx(3 * math.hypot(margin / 300, margin / 100))
+    welch = scipy.stats.ttest_ind(np.log([299, 300, 301]), np.log([99, 100, 101]), equal_var=False)
+    interval = points[5]["step_time_ratio_low"], points[5]["step_time_ratio_high"]
+    assert interval == pytest.approx(np.exp(welch.confidence_interval()))
 
 
 @pytest.mark.parametrize("baseline", [["ddp", "bandwidth=unlimited"], {"method": "ddp", "bandwidth": None}])

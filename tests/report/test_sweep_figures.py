@@ -33,7 +33,7 @@ def test_a_curve_has_the_valid_runs_means_and_intervals_and_marks_the_invalid(re
     assert list(one_host[0].get_ydata()) == [100, 100, 100]
     assert list(two_hosts[0].get_ydata()) == [200, 109.5, 100]
     (_, low), (_, high) = two_hosts[2][0].get_segments()[0]
-    assert (high - low) / 2 == pytest.approx(4.303 / math.sqrt(3))
+    assert (high - low) / 2 == pytest.approx(4.303 / math.sqrt(3), rel=1e-3)
     assert [list(line.get_ydata()) for line in plot.lines if line.get_marker() == "x"] == [[111]]
     assert [label.get_text() for label in plot.get_xticklabels()] == ["1", "10", "unlimited"]
     assert list(figures["scaling_efficiency_vs_hosts"].axes[0].containers[0][0].get_ydata()) == pytest.approx(

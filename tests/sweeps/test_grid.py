@@ -9,9 +9,9 @@ from bpfkit.config.job import Job, Wish
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
 from bpfkit.sweeps import grid
+from bpfkit.sweeps.estimates import estimate
 from bpfkit.sweeps.grid import Trial, vary
 from bpfkit.sweeps.journal import Attempt, is_settled
-from bpfkit.sweeps.results import estimate
 from bpfkit.sweeps.runner import time_left
 from tests.harness import shapes
 
@@ -104,7 +104,8 @@ def test_a_sweep_that_makes_no_sense_is_refused(sweep, said):
 @pytest.mark.parametrize(("count", "t"), [(2, 12.706), (3, 4.303), (12, 2.201), (21, 2.086), (121, 1.980)])
 def test_intervals_are_students(count, t):
     values = [0.0] * (count - 1) + [float(count)]  # a mean of 1, with a standard error of 1
-    assert estimate(values) == pytest.approx((1, t), abs=0.002)
+    assert estimate(values, can_be_negative=True) == pytest.approx((1, 1 - t, 1 + t), abs=0.002)
+    assert estimate(values) == pytest.approx((1, 0, 1 + t), abs=0.002)
 
 
 def attempt(outcome, point=None, **fields):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from bpfkit.config.axes import Level, Point
 from bpfkit.report.sweep.levels import is_numeric
-from bpfkit.report.sweep.measures import Measure, is_clearly_below, times
+from bpfkit.report.sweep.measures import Measure, times
+from bpfkit.report.sweep.significance import compared
 from bpfkit.report.sweep.study import Study
-from bpfkit.sweeps.results import Estimate
 
 
 class Crossing(NamedTuple):
@@ -54,20 +54,9 @@ def along(study: Study, axis: str, measure: Measure) -> Iterator[Crossing]:
     if method is None or axis == method or not is_numeric(study.axes[axis]):
         return
     for setting in study.settings(axis, method):
-        curves = {
-            rival: {
-                level: found
-                for level in study.axes[axis]
-                if (repeats := study.at({**setting, axis: level, method: rival}))
-                and (found := measure.read(repeats).estimate)
-            }
-            for rival in study.axes[method]
-        }
-        for a, b in itertools.combinations(curves, 2):
+        for pair in itertools.combinations(study.axes[method], 2):
             leads = (
-                _lead(level, {a: at, b: curves[b][level]})
-                for level, at in curves[a].items()
-                if level in curves[b]
+                _lead(study, measure, {**setting, axis: level}, axis, pair) for level in study.axes[axis]
             )
             for low, high in itertools.pairwise(filter(None, leads)):
                 if low.faster != high.faster:
@@ -77,10 +66,11 @@ def along(study: Study, axis: str, measure: Measure) -> Iterator[Crossing]:
                     )
 
 
-def _lead(level: Level, pair: dict[Level, Estimate]) -> _Lead | None:
+def _lead(study: Study, measure: Measure, at: Point, axis: str, pair: tuple[Level, Level]) -> _Lead | None:
     """Find the faster of two. A level where their repeats cannot tell them apart is on neither side."""
-    (faster, least), (_, most) = sorted(pair.items(), key=lambda item: item[1].mean)
-    if is_clearly_below(least, most):
-        return _Lead(level, faster, is_clear=True)
-    is_single = least.margin is None or most.margin is None
-    return _Lead(level, faster, is_clear=False) if is_single and least.mean < most.mean else None
+    assert study.method_axis
+    first, second = (study.at({**at, study.method_axis: method}) for method in pair)
+    found = compared(study, measure, first, second)
+    if not found or found.ratio.mean == 1 or (found.p is not None and not found.is_clear):
+        return None
+    return _Lead(at[axis], pair[0] if found.ratio.mean < 1 else pair[1], found.is_clear)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bpfkit.common.format import listed, printable
 from bpfkit.config.axes import slug
 from bpfkit.report.prediction.levels import COLUMNS
-from bpfkit.report.sweep import crossings, measures
+from bpfkit.report.sweep import crossings, measures, significance
 from bpfkit.report.sweep.curves import panels_of
 from bpfkit.report.sweep.drawing.heat_map import heat_map
 from bpfkit.report.sweep.drawing.lines import lines
@@ -69,7 +69,7 @@ def _all_figures(study: Study) -> Iterator[Named]:
     if study.baseline:
         free = [axis for axis in study.varied if axis not in study.baseline]
         for measure, axis in itertools.product(times, free or study.varied):
-            yield _against_axis(study, axis, measures.against_baseline(study, measure))
+            yield _against_axis(study, axis, significance.against_baseline(study, measure))
     if len(study.varied) > 1:
         across, up = (conditions if len(conditions) > 1 else _methods_last(study))[:2]
         yield from (_heat_map(study, across, up, measure) for measure in times)

@@ -1,24 +1,29 @@
-"""What is compared between points, such as a step's time, and the noise that a comparison must clear."""
+"""What is compared between points, such as a step's time."""
 
-import math
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from bpfkit.report.sweep import targets
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.targets import Misses
-from bpfkit.sweeps.results import Estimate, Repeats, estimate
+from bpfkit.sweeps.estimates import Estimate, Sample, estimate
+from bpfkit.sweeps.results import Repeats
 
 
 class Reading(NamedTuple):
     """One measure at one point. Where a repeat missed the target, the others give no estimate."""
 
     estimate: Estimate | None
-    values: Sequence[float] = ()  # of the valid runs
+    by_seed: Sample = MappingProxyType({})  # the values of the valid runs
     invalid: Sequence[float] = ()  # what the invalid runs measured
     unmeasured: bool = False  # a run was invalid, and has nothing to draw
     misses: Misses = Misses()
     is_withheld: bool = False  # in some valid run
+
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_seed.values())
 
 
 class Measure(NamedTuple):
@@ -39,9 +44,11 @@ def of_column(
     name: str, title: str, unit: str, column: str, convert: Callable[[float], float] = float
 ) -> Measure:
     def read(repeats: Repeats) -> Reading:
-        values, invalid = ([convert(v) for v in repeats.values(column, valid=kind)] for kind in (True, False))
+        by_seed = {seed: convert(value) for seed, value in repeats.by_seed(column).items()}
+        invalid = list(map(convert, repeats.values(column, valid=False)))
         unmeasured = _invalid_runs(repeats) > len(invalid)
-        return Reading(estimate(values), values, invalid, unmeasured, is_withheld=repeats.withholds(column))
+        found = estimate(list(by_seed.values()))
+        return Reading(found, by_seed, invalid, unmeasured, is_withheld=repeats.withholds(column))
 
     return Measure(name, title, unit, read)
 
@@ -59,11 +66,12 @@ def throughput(study: Study) -> Measure:
 def time_to_target(study: Study) -> Measure:
     def read(repeats: Repeats) -> Reading:
         reached = [row for row in repeats.rows if targets.outcome_of(row) == targets.REACHED]
-        values = [row[targets.TIME] for row in reached if row["valid"]]
+        by_seed = repeats._replace(rows=reached).by_seed(targets.TIME)
         invalid = [row[targets.TIME] for row in reached if not row["valid"]]
         unmeasured = any(not row["valid"] and not targets.outcome_of(row) for row in repeats.rows)
         misses = targets.misses_of(repeats)
-        return Reading(None if misses else estimate(values), values, invalid, unmeasured, misses)
+        found = None if misses else estimate(list(by_seed.values()))
+        return Reading(found, by_seed, invalid, unmeasured, misses)
 
     return Measure("time_to_target", f"Time to {study.target or 'target'}", "s", read)
 
@@ -72,7 +80,7 @@ def scaling_efficiency(study: Study) -> Measure:
     def read(repeats: Repeats) -> Reading:
         results, own = study.source_of(repeats)
         invalid = results.invalid_efficiencies(own)
-        return Reading(results.efficiency(own), (), invalid, _invalid_runs(own) > len(invalid))
+        return Reading(results.efficiency(own), {}, invalid, _invalid_runs(own) > len(invalid))
 
     return Measure("scaling_efficiency", "Scaling efficiency", None, read, is_relative=True, is_percent=True)
 
@@ -94,36 +102,6 @@ def measured(study: Study) -> list[Measure]:
         if _is_measured(study, "energy_j"):
             found.append(of_column("energy", "GPU energy per run", "kJ", "energy_j", lambda j: j / 1000))
     return found
-
-
-def against_baseline(study: Study, measure: Measure) -> Measure:
-    """Divide a measure by that of the baseline, at the same levels of the other axes."""
-
-    def read(repeats: Repeats) -> Reading:
-        own, baseline = measure.read(repeats), study.baseline_of(repeats)
-        there = measure.read(baseline).estimate if baseline else None
-        if not there or not there.mean:
-            return Reading(None, misses=own.misses, is_withheld=own.is_withheld)
-        ratio = own.estimate and (Estimate(1.0, None) if baseline is repeats else _ratio(own.estimate, there))
-        values, invalid = ([value / there.mean for value in each] for each in (own.values, own.invalid))
-        return own._replace(estimate=ratio, values=values, invalid=invalid)
-
-    title = f"{measure.title} relative to {study.describe(study.baseline)}"
-    return Measure(f"{measure.name}_ratio", title, None, read, is_relative=True)
-
-
-def is_clearly_below(a: Estimate, b: Estimate) -> bool:
-    """Whether the 95% interval of the difference lies wholly on one side. A single run shows nothing."""
-    if a.margin is None or b.margin is None:
-        return False
-    return b.mean - a.mean > math.hypot(a.margin, b.margin)
-
-
-def _ratio(here: Estimate, there: Estimate) -> Estimate:
-    ratio = here.mean / there.mean
-    if here.margin is None or there.margin is None:
-        return Estimate(ratio, None)
-    return Estimate(ratio, math.hypot(here.margin, ratio * there.margin) / there.mean)
 
 
 def _is_measured(study: Study, column: str) -> bool:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from bpfkit.config.axes import Level, Point
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import targets
-from bpfkit.report.sweep.measures import is_clearly_below, time_to_target
+from bpfkit.report.sweep.measures import time_to_target
+from bpfkit.report.sweep.significance import compared
 from bpfkit.report.sweep.study import Study
-from bpfkit.sweeps.results import Estimate, Repeats
+from bpfkit.sweeps.estimates import Estimate, as_keys
+from bpfkit.sweeps.results import Repeats
 
 
 class Standing(StrEnum):
@@ -26,16 +28,16 @@ class Race(NamedTuple):
     leader: Level = None  # the least mean, among the methods whose repeats all reached the target
     time: Estimate | None = None
     rivals: tuple[Level, ...] = ()  # those that keep the lead from being clear
+    repeats_to_settle: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        mean, margin = self.time or (None, None)
         return {
             "setting": self.setting,
             "standing": self.standing.value,
             "leader": self.leader,
-            targets.TIME: mean,
-            f"{targets.TIME}_ci": margin,
+            **as_keys(targets.TIME, self.time),
             "rivals": list(self.rivals),
+            "repeats_to_settle": self.repeats_to_settle,
         }
 
 
@@ -52,8 +54,8 @@ def races(study: Study) -> list[Race]:
 
 
 def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> Race:
-    read = time_to_target(study).read
-    readings = {rival: read(repeats) for rival, repeats in field.items() if repeats}
+    measure = time_to_target(study)
+    readings = {rival: measure.read(repeats) for rival, repeats in field.items() if repeats}
     means = {rival: reading.estimate for rival, reading in readings.items() if reading.estimate}
     if not means:
         unknown = tuple(rival for rival, reading in readings.items() if reading.misses.withheld)
@@ -67,10 +69,15 @@ def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> R
     )
     if unsettled:
         return Race(setting, Standing.UNDECIDED, leader, time, unsettled)
-    close = tuple(rival for rival, other in means.items() if not is_clearly_below(time, other))
-    if time.margin is None or any(means[rival].margin is None for rival in close):
-        return Race(setting, Standing.SINGLE_RUNS, leader, time, close)
-    return Race(setting, Standing.WITHIN_NOISE if close else Standing.CLEAR, leader, time, close)
+    leads = {rival: compared(study, measure, field[leader], field[rival]) for rival in means}
+    close = {rival: lead for rival, lead in leads.items() if not (lead and lead.is_clearly_below)}
+    if time.low is None or any(means[rival].low is None for rival in close):
+        return Race(setting, Standing.SINGLE_RUNS, leader, time, tuple(close))
+    if not close:
+        return Race(setting, Standing.CLEAR, leader, time)
+    needed = [lead.repeats_to_settle if lead else None for lead in close.values()]
+    enough = None if None in needed else max(filter(None, needed))
+    return Race(setting, Standing.WITHIN_NOISE, leader, time, tuple(close), enough)
 
 
 def _soonest_s(study: Study, repeats: Repeats | None) -> float:

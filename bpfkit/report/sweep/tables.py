@@ -6,11 +6,12 @@ from functools import partial
 from bpfkit.common.format import MISSING, format_number, format_rate, listed, shortened
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
-from bpfkit.report.sweep import measures, predicted_text, targets
+from bpfkit.report.sweep import measures, predicted_text, significance, targets
 from bpfkit.report.sweep.measures import Measure
 from bpfkit.report.sweep.races import Race, Standing, races
 from bpfkit.report.sweep.study import OVER_SOCKETS, Study
-from bpfkit.sweeps.results import Estimate, Repeats
+from bpfkit.sweeps.estimates import Estimate
+from bpfkit.sweeps.results import Repeats
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
 MOST_METRICS = 4
@@ -68,7 +69,7 @@ def ratios(study: Study) -> Table:
         own, baseline = measure.read(repeats), study.baseline_of(repeats)
         if own.estimate and baseline and (misses := measure.read(baseline).misses):
             return "baseline withheld" if misses.withheld else "baseline missed"
-        return _reading(measures.against_baseline(study, measure), repeats)
+        return _reading(significance.against_baseline(study, measure), repeats)
 
     cells: list[Cells] = [
         (one.name.replace("_", " "), partial(ratio, one)) for one in measures.measured(study)
@@ -176,7 +177,7 @@ def _last_value(metric: str, repeats: Repeats) -> str:
         return words if count == last.runs else f"{words} in {count} of {last.runs}"
     if last.estimate is None:
         return _why_none(repeats, COLUMN_PREFIX + metric)
-    mean, margin = last.estimate
+    mean, margin = last.estimate.mean, last.estimate.margin
     return targets.format_metric(mean) + ("" if margin is None else f" \u00b1 {margin:.2g}")
 
 

@@ -9,7 +9,8 @@ from bpfkit.common.format import counted, listed, printable
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row, Run
 from bpfkit.records.withheld import is_withheld
-from bpfkit.sweeps.results import Estimate, Repeats, estimate
+from bpfkit.sweeps.estimates import Estimate, estimate
+from bpfkit.sweeps.results import Repeats
 
 TIME = "time_to_target_s"
 REACHED, NOT_REACHED, DIVERGED = "reached", "not reached", "diverged"
@@ -104,7 +105,9 @@ def last_value(repeats: Repeats, metric: str) -> LastValue:
     logged = [(float(row[column]), row["valid"]) for row in repeats.rows if row.get(column) is not None]
     finite = [value for value, valid in logged if valid and math.isfinite(value)]
     others = [value for value, _ in logged if not math.isfinite(value)]
-    return LastValue(None if others else estimate(finite), others, len(finite) + len(others))
+    return LastValue(
+        None if others else estimate(finite, can_be_negative=True), others, len(finite) + len(others)
+    )
 
 
 def format_metric(value: float) -> str:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfkit.common.stats import students_t
 from bpfkit.traces.all_ranks.channels import Channel
 from bpfkit.traces.all_ranks.matching import MatchedCollective
 from bpfkit.traces.all_ranks.rows import Arrivals
@@ -148,7 +147,7 @@ def _judge(rank: int, delays: list[_Delay], attendance: _Attendance, *, passes_m
     cost, beyond_noise, length = np.array(delays, dtype=np.float64).reshape(-1, 3).T
     shares = np.clip(beyond_noise / length, -1, 1)
     if len(shares) >= ENOUGH_STEPS:
-        is_straggler = _lower_confidence_bound(shares) >= LEAST_DELAY
+        is_straggler = shares.mean() >= LEAST_DELAY and _lower_confidence_bound(shares) >= LEAST_DELAY
     else:
         is_always_late = bool(delays) and shares.min() >= LEAST_DELAY
         is_straggler = is_always_late and (passes_messages or attendance.is_usually_last(rank))
@@ -164,8 +163,10 @@ def _judge(rank: int, delays: list[_Delay], attendance: _Attendance, *, passes_m
 
 
 def _lower_confidence_bound(values: NDArray[np.float64]) -> float:
+    from scipy.special import stdtrit  # slow to import, and most runs have no late rank
+
     standard_error = values.std(ddof=1) / math.sqrt(len(values))
-    return float(values.mean() - students_t(len(values) - 1) * standard_error)
+    return float(values.mean() - stdtrit(len(values) - 1, 0.975) * standard_error)
 
 
 def _binomial_tail(hits: int, tries: int, odds: float) -> float:

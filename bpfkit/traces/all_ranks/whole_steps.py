@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpfkit.common.format import counted, numbered
-from bpfkit.common.stats import students_t
 from bpfkit.traces.all_ranks.rows import Breakdown
 from bpfkit.traces.one_rank.breakdown import StepTimes
 from bpfkit.traces.one_rank.file_summary import FileSummary
@@ -182,11 +181,13 @@ def _mean_of_all_steps(figures: Floats, flaws: Ints, patterns: Ints) -> tuple[Fl
     freedom = int(whole.sum() - np.count_nonzero(whole))
     if not freedom or flawed[whole == 0].any():
         return figures.mean(axis=0), np.full(len(_FIGURES), np.inf)
+    from scipy.special import stdtrit  # slow to import, and most traces are whole
+
     sums = np.zeros((len(whole), len(_FIGURES)))
     np.add.at(sums, patterns[is_whole], figures[is_whole])
     usual = (sums / whole[:, np.newaxis])[patterns]
     deviation = np.sqrt(np.sum((figures - usual)[is_whole] ** 2, axis=0) / freedom)
-    margin = students_t(freedom) * deviation * np.sqrt(np.sum(flawed + flawed**2 / whole))
+    margin = stdtrit(freedom, 0.975) * deviation * np.sqrt(np.sum(flawed + flawed**2 / whole))
     # The flawed steps' time is known. What the whole ones do not explain of it may belong to any part.
     ran = ~is_whole & (flaws != Flaw.UNFINISHED)
     length = _FIGURES.index("step_ms")

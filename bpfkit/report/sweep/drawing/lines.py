@@ -127,8 +127,8 @@ def _set_heights(
     for one in readings:
         heights += one.invalid
         if one.estimate:
-            mean, margin = one.estimate
-            heights += [mean, mean + min(margin or 0, mean)]
+            mean, _, high = one.estimate
+            heights += [mean, min(high or mean, 2 * mean)]
         else:
             heights += one.values
     if may_be_log and not measure.is_percent and needs_log_scale(heights):
