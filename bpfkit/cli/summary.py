@@ -8,7 +8,7 @@ import click
 from bpfkit.cli import phrases
 from bpfkit.cli.output import note, note_error, print_json, print_labelled, shown_path
 from bpfkit.cli.terminal import print_commands
-from bpfkit.common.format import counted, numbered, printable
+from bpfkit.common.format import counted, format_size, numbered, printable
 from bpfkit.errors import fold
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.record import RunResult
@@ -68,6 +68,8 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
         ("step time", _step_time(result)),
         ("steps", _unlike_steps(result)),
         ("throughput", _throughput(result)),
+        ("sent", _sent(result)),
+        ("GPU energy", _energy(result)),
         ("metrics", _metrics(result)),
         ("target", describe_outcome(run.record["job"]["until"], result)),
         ("GPU time", _gpu_time(result)),
@@ -120,9 +122,22 @@ def _unlike_steps(result: RunResult) -> str | None:
 
 
 def _throughput(result: RunResult) -> str | None:
-    if not result["samples_per_s"]:
-        return None
-    return f"{result['samples_per_s']:,.1f} samples/s at a global batch of {result['global_batch_size']}"
+    parts = []
+    if samples := result["samples_per_s"]:
+        parts.append(f"{samples:,.1f} samples/s at a global batch of {result['global_batch_size']}")
+    if tokens := result.get("tokens_per_s"):
+        parts.append(f"{tokens:,.0f} tokens/s")
+    return "; ".join(parts)
+
+
+def _sent(result: RunResult) -> str | None:
+    sent = result.get("sent_bytes_per_step")
+    return None if sent is None else f"{format_size(sent)} per step and host"
+
+
+def _energy(result: RunResult) -> str:
+    figures = {"per step": result.get("energy_j_per_step"), "to the target": result.get("energy_j_to_target")}
+    return ", ".join(f"{joules:,.1f} J {what}" for what, joules in figures.items() if joules)
 
 
 def _metrics(result: RunResult) -> str:

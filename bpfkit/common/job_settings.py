@@ -106,6 +106,7 @@ SETTINGS = (
         "All ranks' samples in a step, with shared ones counted once.",
         parse_integer,
     ),
+    _queued("tokens_per_sample", "N", "A sample's tokens, for tokens a second.", parse_integer),
     _queued("separate_groups", None, "The ranks need not join one process group.", parse_boolean, False),
     _queued("shared_cores", None, "Other work on the cores is meant to be there.", parse_boolean, False),
     _launched("command", default=list(defaults.SAMPLE_COMMAND)),

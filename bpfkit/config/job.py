@@ -72,6 +72,7 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     warmup: int = defaults.WARMUP
     batch_size: int | None = None
     global_batch_size: int | None = None
+    tokens_per_sample: int | None = None
     separate_groups: bool = False
     shared_cores: bool = False
     timeout_s: float | None = None  # from the start of its processes

@@ -12,7 +12,7 @@ from bpfkit.host.jobs.step_table import NO_STEPS, Steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import ProfilerSpec
-    from bpfkit.protocol.record import RecordedJob
+    from bpfkit.protocol.record import RecordedHost, RecordedJob
     from bpfkit.protocol.results import (
         DataPath,
         HostResult,
@@ -60,6 +60,7 @@ class RunEvidence(NamedTuple):
 
     job: RecordedJob
     results: Mapping[str, HostResult]  # by host
+    hosts: Sequence[RecordedHost] = ()
 
     @property
     def infos(self) -> list[RankInfo]:

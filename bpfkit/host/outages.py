@@ -26,6 +26,7 @@ _SOCKET = struct.Struct("=B3x4s16s16s24xII")  # family, ports, local and remote 
 _ATTRIBUTE = struct.Struct("=HH")
 _TCP_INFO = struct.Struct("=2xB49xII")  # timeouts in a row; ms since data came, and an acknowledgement
 _BYTES_ACKED, _BYTES_SENT = 120, 200  # offsets in the same. Before Linux 4.19 there is only the first
+_SEGMENTS_SENT, _DATA_SEGMENTS_SENT = 136, 156
 
 
 class Connection(NamedTuple):
@@ -37,6 +38,7 @@ class Connection(NamedTuple):
     ports: tuple[int, ...] = ()
     uid: int = 0
     sent_bytes: int = 0
+    sent_acks: int = 0  # segments without data
 
 
 class LinkWatch:
@@ -57,7 +59,7 @@ class LinkWatch:
         return {
             "carrier_changes": sum(int(count or 0) for count in changes),
             "timeouts": timeouts,
-            "silences": silences(found, _sockets_of(job), self._peers) if self._has_stalled_one else [],
+            "silences": silences(found, sockets_of(job), self._peers) if self._has_stalled_one else [],
         }
 
 
@@ -117,8 +119,13 @@ def _connection_in(reply: bytes) -> Connection | None:
             timeouts, *silent_ms = _TCP_INFO.unpack_from(info)
             sent_at = _BYTES_SENT if len(info) > _BYTES_SENT else _BYTES_ACKED
             sent = int.from_bytes(info[sent_at : sent_at + 8], sys.byteorder)
+            segments, with_data = (
+                int.from_bytes(info[offset : offset + 4], sys.byteorder)
+                for offset in (_SEGMENTS_SENT, _DATA_SEGMENTS_SENT)
+            )
+            silent_s, both_ports = min(silent_ms) / 1000, struct.unpack("!HH", ports)
             return Connection(
-                far, inode, timeouts, min(silent_ms) / 1000, near, struct.unpack("!HH", ports), uid, sent
+                far, inode, timeouts, silent_s, near, both_ports, uid, sent, segments - with_data
             )
         at += length + -length % 4
     return None
@@ -131,7 +138,7 @@ def _plain(address: str) -> str:
     return address.rpartition(":")[2] if "." in address else address
 
 
-def _sockets_of(pids: Iterable[int]) -> set[int]:
+def sockets_of(pids: Iterable[int]) -> set[int]:
     inodes = set()
     for path in (f"/proc/{pid}/fd/{name}" for pid in pids for name in list_folder(f"/proc/{pid}/fd")):
         with suppress(OSError):

@@ -37,6 +37,7 @@ class RecordedJob(LauncherSettings):
     profile: str | None
     profiler: ProfilerSpec | None
     global_batch_size: int | None
+    tokens_per_sample: int | None
     separate_groups: bool
     shared_cores: bool
     collect: CollectPatterns
@@ -161,6 +162,11 @@ class RunResult(Breakdown, Learning):
     global_batch_size: int | None
     samples_per_s: float | None
     samples_withheld: NotRequired[str | None]  # why the run has no `samples_per_s`
+    # Older records lack these four.
+    tokens_per_s: NotRequired[float | None]
+    sent_bytes_per_step: NotRequired[float | None]  # the mean over the hosts
+    energy_j_per_step: NotRequired[float | None]
+    energy_j_to_target: NotRequired[float | None]
     gpus_used: int
     clock_mhz: float | None
     energy_j: float | None

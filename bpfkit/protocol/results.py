@@ -10,6 +10,7 @@ from bpfkit.protocol.samples import CoreUse
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma", "nvlink"]
 Basis = Literal["declared", "confirmed"]  # by `bpfkit.steps`, or by the sampler and the model together
+Span = list[float]  # its start and its end, on a host's clock
 CheckState = Literal["held", "failed", "warning", "unchecked"]
 
 
@@ -39,6 +40,7 @@ class StepLine(TypedDict):
     phase: str
     samples: int | None
     basis: NotRequired[Basis]
+    tokens: NotRequired[int]
     traced: NotRequired[bool]
     passes: NotRequired[int]  # backward
     fed: NotRequired[int]  # the sizes of the batches that were drawn last before those passes, added up
@@ -117,6 +119,25 @@ class RankAccount(TypedDict):
     collectives_in_all: int | None
     most_sent_bytes: int | None  # in a step, by its host
     restarted_after: int | None
+    has_tokens: bool  # in any of its steps
+    # These three are of the steps that its means cover.
+    tokens_per_step: float | None  # if each has some
+    sent_bytes: int | None  # by its host
+    spans: list[Span]  # their time, without the validation and pauses that the step time leaves out
+
+
+class OtherTraffic(TypedDict):
+    """What the `sent_bytes` of a host's first rank holds that is not the job's, and what it lacks."""
+
+    foreign_bytes: float
+    unsure_bytes: float  # by how much that may be off
+    bypassed_bytes: float
+
+
+class PowerReading(TypedDict):
+    began: float
+    ended: float
+    watts: dict[str, float | None]  # by the GPU's index
 
 
 class CheckResult(TypedDict):
@@ -132,6 +153,7 @@ class Judgement(TypedDict):
     conditions: list[ProvenCondition]
     checks: list[CheckResult]
     energy_j: float | None
+    power: list[PowerReading]
     clock_mhz: float | None
     rdma_bytes: int
 
@@ -141,6 +163,7 @@ class HostResult(JobState, Judgement):
     accounts: list[RankAccount]  # in the order of `ranks`
     infos: dict[str, RankInfo]  # by rank, for each that joined a group or took a step
     core_use: CoreUse | None
+    other_traffic: OtherTraffic | None
     was_told_to_stop: bool  # before anything else had ended it
     ending: Ending | None
     metrics: dict[str, MetricSummary]

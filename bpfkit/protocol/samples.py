@@ -75,6 +75,13 @@ class Payload(TypedDict):
     own_bytes: int  # in the user's TCP connections with the paced hosts, as far as samples saw those
 
 
+class TrafficSplit(TypedDict):
+    """Where the count of the job's interface has differed so far from what the job sent."""
+
+    foreign_bytes: int  # that others sent through it
+    bypassed_bytes: int  # that the job sent through another
+
+
 class Sample(Traffic):
     """A line of samples.jsonl."""
 
@@ -86,7 +93,9 @@ class Sample(Traffic):
     core_spells: NotRequired[list[CoreSpell]]  # since the sample before
     links: NotRequired[LinkState]
     payload: NotRequired[Payload]
+    split: NotRequired[TrafficSplit]
     gpus: NotRequired[list[GpuReading]]
+    gpus_read: NotRequired[float]  # when nvidia-smi had answered
     strangers: NotRequired[list[GpuUser]]
     gpu_fault: NotRequired[str]
     # Only the first sample has these five.

@@ -12,6 +12,14 @@ from bpfkit.records.metrics import COLUMN_PREFIX
 
 _GRAVEST_FIRST: tuple[CheckState, ...] = ("failed", "warning", "unchecked", "held")
 
+# A figure that a run has is withheld with the one that it follows from.
+_FOLLOWS_FROM = {
+    "tokens_per_s": "mean_step_ms",
+    "sent_bytes_per_step": "mean_step_ms",
+    "energy_j_per_step": "mean_step_ms",
+    "energy_j_to_target": "time_to_target_s",
+}
+
 Finding = tuple[str, CheckResult]  # with its host, or with "" if it is of the whole run
 
 
@@ -28,6 +36,14 @@ def add_checks(result: RunResult, evidence: RunEvidence) -> None:
             ]
         if found:
             add_check(result, found, len(evidence.results))
+    withhold_what_follows(result)
+
+
+def withhold_what_follows(result: RunResult) -> None:
+    figures, withheld = cast(dict[str, object], result), result["withheld"]
+    for figure, basis in _FOLLOWS_FROM.items():
+        if basis in withheld and (figures.get(figure) is not None or figure in withheld):
+            figures[figure], withheld[figure] = None, withheld[basis]
 
 
 def add_check(result: RunResult, found: Sequence[Finding], host_count: int = 1) -> None:

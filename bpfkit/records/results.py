@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
+from bpfkit.host.jobs import energy, sent_bytes, tokens
 from bpfkit.host.jobs.global_batch import GlobalBatch, global_batch
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.metrics import Learning
@@ -70,7 +71,7 @@ def add_results(record: RunRecord, replies: Mapping[str, HostResult], cut_off: C
     record["conditions"] = [
         {"host": name, **proven} for name, result in results.items() for proven in result["conditions"]
     ]
-    result = record["result"] = _combined(record["hosts"], RunEvidence(record["job"], results))
+    result = record["result"] = _combined(RunEvidence(record["job"], results, record["hosts"]))
     if cut_off and cancelled is not None:
         _note_cancellation(record["hosts"], result, cut_off["why"])
 
@@ -87,8 +88,8 @@ def _note_cancellation(hosts: Sequence[RecordedHost], result: RunResult, why: st
         result.update({"state": "cancelled", "exit_code": TERMINATED})
 
 
-def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult:
-    results = evidence.results
+def _combined(evidence: RunEvidence) -> RunResult:
+    hosts, results = evidence.hosts, evidence.results
     ranks: list[RecordedRank] = [
         {**rank, "host": name} for name, result in results.items() for rank in result["ranks"]
     ]
@@ -103,6 +104,12 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     reasons = [*_mishaps(hosts, results, failure), *_overrun(evidence)]
     parts = results.values()
     emulated = emulation_of(hosts)
+    step_s = mean_step_ms / 1000 if mean_step_ms and is_complete else None
+    step_tokens = _known(tokens.tokens_per_step(evidence)) if tokens.are_declared(evidence) else None
+    step_bytes = (
+        _known(sent_bytes.sent_bytes_per_step(evidence)) if sent_bytes.are_counted(evidence) else None
+    )
+    watts = _known(energy.watts_in_steps(evidence))
     result: RunResult = {
         "state": next(
             (part["reason"] or "running" for part in parts if part["reason"] != "finished"), "finished"
@@ -123,6 +130,10 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
         "global_batch_size": batch.usual if batch else None,
         # Work over time. A median would hide work that comes seldom.
         "samples_per_s": round(1000 * batch.mean / mean_step_ms, 2) if batch and mean_step_ms else None,
+        "tokens_per_s": round(step_tokens / step_s, 2) if step_tokens and step_s else None,
+        "sent_bytes_per_step": step_bytes if is_complete else None,
+        "energy_j_per_step": round(watts * step_s, 4) if watts and step_s else None,
+        "energy_j_to_target": _known(energy.joules_to_target(evidence)),
         "gpus_used": emulated.gpus if emulated else sum(len(host.get("gpus", [])) for host in hosts),
         "clock_mhz": min(filter(None, (part["clock_mhz"] for part in parts)), default=None),
         "energy_j": _energy_j(hosts, emulated) if is_complete else None,
@@ -143,6 +154,11 @@ def _combined(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> RunResult
     elif not is_complete:
         result["state"] = "unknown"
     return result
+
+
+def _known(figure: float | str | None) -> float | None:
+    """A text is why it is withheld, which its check tells."""
+    return None if isinstance(figure, str) else figure
 
 
 def _mean_step_ms(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> float | None:

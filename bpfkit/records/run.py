@@ -18,6 +18,7 @@ from bpfkit.storage import write_atomically
 
 Row = dict[str, Any]  # of a table whose columns depend on the kinds and axes that there are
 
+UNIT_COLUMNS = ("tokens_per_s", "sent_bytes_per_step", "energy_j_per_step", "energy_j_to_target")
 _RESULT_COLUMNS = (
     "global_batch_size",
     "gpus_used",
@@ -219,6 +220,7 @@ class Run:
             "emulated": self.emulated is not None,
             "ranks_share": ", ".join(self.result.get("ranks_share", [])),
             "limiter": conditions.limiter,
+            **{key: result.get(key) for key in UNIT_COLUMNS},
         }
 
     def add_to_results(self) -> None:

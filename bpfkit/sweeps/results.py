@@ -10,7 +10,7 @@ from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
-from bpfkit.records.run import Row, Run, step_key
+from bpfkit.records.run import UNIT_COLUMNS, Row, Run, step_key
 from bpfkit.records.withheld import is_withheld
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
@@ -120,12 +120,12 @@ class Results:
         )
         has_target = bool(self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
-        self.columns += [*added, *_LAST_COLUMNS, "seed"]
+        self.columns += [*added, *_LAST_COLUMNS, "seed", *UNIT_COLUMNS]
         for row in self.rows:
             cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
             row |= {column: cells.get(column) for column in added}
             own = self._runs[row["run"]].row() if row["run"] else {"withheld": ""}
-            row |= {column: own.get(column) for column in _LAST_COLUMNS}
+            row |= {column: own.get(column) for column in (*_LAST_COLUMNS, *UNIT_COLUMNS)}
             row["seed"] = row["repeat"] if self.journal.state.identity.seed_arg else None
 
     @property

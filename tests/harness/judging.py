@@ -2,6 +2,7 @@
 
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
+from bpfkit.host.jobs.sent_bytes import other_traffic
 from bpfkit.host.jobs.step_summary import summarise_steps
 from bpfkit.host.jobs.step_table import Steps
 from bpfkit.records.record import whole_job
@@ -9,9 +10,9 @@ from bpfkit.records.results import add_results
 from tests.harness.shapes import job_state, recorded_host, run_record
 
 
-def step_lines(*steps):
+def step_lines(*steps, began=100.0):
     """Number steps that follow each other. Each is a dict with `ms`, and `pause_ms` is the time before it."""
-    lines, now = [], 100.0
+    lines, now = [], began
     for number, step in enumerate(steps, 1):
         now += (step["ms"] + step.get("pause_ms", 0)) / 1000
         lines.append(
@@ -35,6 +36,9 @@ def host_result(*ranks, evidence=None, **fields):
         **judge(evidence or Evidence([], None, 0, 1)),
         "ranks": [summary.figures for summary in summaries],
         "accounts": [summary.account for summary in summaries],
+        "other_traffic": other_traffic(evidence.samples, summaries[0].account)
+        if evidence and ranks
+        else None,
         "infos": {str(number): info for number, (info, _) in enumerate(pairs)},
         "was_told_to_stop": False,
         "ending": None,
@@ -44,9 +48,9 @@ def host_result(*ranks, evidence=None, **fields):
     }
 
 
-def result_of(*hosts, **job):
+def result_of(*hosts, each_host=(), **job):
     replies = {f"node{number}": host for number, host in enumerate(hosts)}
-    record = run_record("r", [recorded_host(name) for name in replies], job=whole_job(job))
+    record = run_record("r", [recorded_host(name, **dict(each_host)) for name in replies], job=whole_job(job))
     add_results(record, replies)
     return record["result"]
 

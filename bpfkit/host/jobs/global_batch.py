@@ -24,9 +24,8 @@ class GlobalBatch(NamedTuple):
 def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
     """Give the batch, or why it is withheld."""
     ranks, per_rank, whole = evidence.ranks, evidence.job["batch_size"], evidence.job["global_batch_size"]
-    counts = [rank.figures["steps"] for rank in ranks]
-    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts) and not _some_ran_on(evidence):
-        return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
+    if uneven := uneven_steps(evidence):
+        return uneven
     uncounted = [rank for rank in ranks if rank.account["basis"] is None]
     if not all(rank.account["are_alike"] for rank in uncounted):
         return f"the steps differ in their passes or their batches, so no one size fits; {_MARK_THE_LOOP}"
@@ -42,11 +41,22 @@ def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
     is_declared = per_rank or all(rank.account["basis"] == "declared" for rank in ranks)
     if isinstance(confirmed, GlobalBatch) or not is_declared:
         return confirmed
-    if doubt := _silence(evidence) or _sign_of_sharing(evidence):
+    if doubt := doubt_of_adding_up(evidence):
         return f"{doubt}; {_GIVE_GLOBAL}"
     if per_rank and uncounted:
         return GlobalBatch(per_rank * len(ranks), per_rank * len(ranks))
     return _sum_of(ranks)
+
+
+def uneven_steps(evidence: RunEvidence) -> str | None:
+    counts = [rank.figures["steps"] for rank in evidence.ranks]
+    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts) and not _some_ran_on(evidence):
+        return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
+    return None
+
+
+def doubt_of_adding_up(evidence: RunEvidence) -> str | None:
+    return _silence(evidence) or _sign_of_sharing(evidence)
 
 
 def _some_ran_on(evidence: RunEvidence) -> bool:

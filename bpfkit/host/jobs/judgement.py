@@ -8,6 +8,7 @@ from bpfkit.common.stats import median_or_none
 from bpfkit.host.checks import CHECKS, EachHostCheck
 from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.evidence import Evidence
+from bpfkit.host.jobs.energy import power_readings
 
 if TYPE_CHECKING:
     from bpfkit.protocol.results import Judgement, ProvenCondition
@@ -22,6 +23,7 @@ def judge(evidence: Evidence) -> Judgement:
         ],
         "checks": [checked for check in checks for checked in check.results(evidence)],
         "energy_j": _energy_j(evidence.samples),
+        "power": power_readings(evidence.samples),
         "clock_mhz": median_or_none(gpu["clock_mhz"] for gpu in evidence.busy_readings() if gpu["clock_mhz"]),
         "rdma_bytes": sum(evidence.rdma_bytes.values()),
     }

@@ -17,6 +17,7 @@ from bpfkit.host.jobs import checkpoint, data_path
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.judgement import judge
 from bpfkit.host.jobs.metrics import Landmarks, summarise_metrics, target_reached
+from bpfkit.host.jobs.sent_bytes import other_traffic
 from bpfkit.host.jobs.state import state_of
 from bpfkit.host.jobs.step_summary import StepSummary, summarise_steps
 from bpfkit.host.jobs.step_table import NO_STEPS, Steps
@@ -69,13 +70,15 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     if until:
         has_resumed = checkpoint.was_restored(folder)
         reached = target_reached(state, metrics.get(until["metric"]), landmarks, has_resumed=has_resumed)
+    accounts = [summary.account for summary in summaries_of_steps]
     return {
         **state,
         "metrics": metrics,
         "reached": reached,
         **judge(evidence),
         "ranks": [summary.figures for summary in summaries_of_steps],
-        "accounts": [summary.account for summary in summaries_of_steps],
+        "accounts": accounts,
+        "other_traffic": other_traffic(evidence.samples, accounts[0]) if accounts else None,
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *landmarks}},
         "core_use": cores.use_during(evidence.timed_steps, evidence.samples),
         "was_told_to_stop": _was_told_to_stop(folder),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import random
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -25,7 +26,7 @@ from bpfkit.host.cores import CoreMeter
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.state import KILLED
 from bpfkit.host.outages import LinkWatch
-from bpfkit.host.payload import PayloadMeter
+from bpfkit.host.payload import PayloadMeter, TrafficSplitter
 from bpfkit.host.runtimes import RUNTIMES, Remains
 from bpfkit.host.users import caller_name
 from bpfkit.host.waking import wake_for_run
@@ -73,6 +74,8 @@ class Sampler:
         self.core_spells: list[CoreSpell] = []  # that are in no sample yet
         self.core_reading_s = 0.0
         self.link_watch = LinkWatch(self.interface, {h["address"]: h["name"] for h in self.other_machines})
+        self.splitter = TrafficSplitter(self.interface, share["address"]) if self.other_machines else None
+        self.split_due = 0.0
         self.counts_throttling = True  # until the driver turns out to be too old
         self.gpus_due = self.gpu_users_due = 0.0
         self.unwritten = b""  # the samples that a full disk has refused so far
@@ -81,8 +84,9 @@ class Sampler:
         """Sample just before the job starts, with these variables."""
         self.last_entries = self._entries()
         sample = self._counters(self.last_entries)
+        self._add_split(sample)
         self._add_gpus(sample, has_started=False)
-        self.gpus_due = self.gpu_users_due = 0.0  # that call may have been slow only for waking the GPUs
+        self.gpus_due = self.gpu_users_due = self.split_due = 0.0  # a first call may be slow only as such
         sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
         sample["machine"] = processes.boot_id()
         sample["rdma_offered"] = rdma.offered_adapters(variables)
@@ -95,6 +99,8 @@ class Sampler:
         """Sample, and keep that only if the job outlived it: at its end, its conditions go by design."""
         entries = self._entries()
         sample = self._counters(entries)
+        if time.monotonic() >= self.split_due:
+            self._add_split(sample)
         self._add_gpus(sample, has_started=True)
         if processes.is_alive(job):
             self.last_entries = entries
@@ -130,7 +136,9 @@ class Sampler:
             if not awaited or time.time() > ended_at + _LAST_READINGS_WITHIN_S:
                 break
             time.sleep(_POLL_S)
-        self._add({**self._counters(entries), "time": ended_at, "last": True})
+        sample: Sample = {**self._counters(entries), "time": ended_at, "last": True}
+        self._add_split(sample)
+        self._add(sample)
         when_there_is_room(self._write)
 
     def _has_more_to_say(self, entry: Entry, ended_at: float) -> bool:
@@ -190,12 +198,19 @@ class Sampler:
                     found += kind.imposed_by_others(self.interface)
         return found
 
+    def _add_split(self, sample: Sample) -> None:
+        if self.splitter:
+            began = time.process_time()
+            sample["split"] = self.splitter.read(self.core_meter.family)
+            self.split_due = time.monotonic() + _CORE_REST_FACTOR * (time.process_time() - began)
+
     def _add_gpus(self, sample: Sample, *, has_started: bool) -> None:
         began = time.monotonic()
         if not self.uuids or began < self.gpus_due:
             return
         try:
             found = self._read_gpus(is_set=any("gpu" in seen for seen in sample["conditions"]))
+            sample["gpus_read"] = time.time()
             if began >= self.gpu_users_due:
                 sample["strangers"] = self._strangers([gpu for gpu, _ in found], has_started)
                 self.gpu_users_due = time.monotonic() + _GPU_USERS_EVERY_S
@@ -266,7 +281,8 @@ def _monitor(sampler: Sampler, started: Started) -> None:
                 sampler.take(started["process"])
             taken += 1
             every_s = _EARLY_EVERY_S if taken < _EARLY_SAMPLES else _LATER_EVERY_S
-            due = time.monotonic() + every_s
+            # An even beat could read the GPUs' power at the same point of every step.
+            due = time.monotonic() + every_s * (random.uniform(0.8, 1.2) if sampler.uuids else 1)
         processes.pause_while_alive(started["process"], max(min(due, cores_due) - time.monotonic(), 0))
     try:
         clear_up(sampler.folder, started)

@@ -11,9 +11,11 @@ from bpfkit.host.jobs.periods import BYTES, COLLECTIVES, WORK, Signal, Window, w
 from bpfkit.host.jobs.step_table import Distribution, Steps
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.results import Basis, RankAccount, RankInfo, RankSteps
+    from bpfkit.protocol.results import Basis, RankAccount, RankInfo, RankSteps, Span
 
+POWER_LAG_S = 1.0  # a reading of a GPU's power may be the mean of this much time
 _ALIKE_WITHIN = 0.02
+_NEGLIGIBLE_BREAKS = 0.02  # of the steps' time
 
 
 class StepSummary(NamedTuple):
@@ -61,8 +63,30 @@ def summarise_steps(rank: int, logged: Steps, info: RankInfo) -> StepSummary:
         "collectives_in_all": _total_collectives(logged),
         "most_sent_bytes": max(measured["sent_bytes"], default=None) if logged.has("sent_bytes") else None,
         "restarted_after": _restarted_after(logged),
+        "has_tokens": logged.has("tokens"),
+        "tokens_per_step": fmean(steps["tokens"]) if steps and min(steps["tokens"]) > 0 else None,
+        "sent_bytes": sum(steps["sent_bytes"]) if steps and steps.has("sent_bytes") else None,
+        "spans": _spans(measured, is_interrupted, steps) if steps else [],
     }
     return StepSummary(figures, account)
+
+
+def _spans(measured: Steps, is_interrupted: bytes, covered: Steps) -> list[Span]:
+    """Find when the covered steps trained. Of many stretches, keep those that a reading of power fits in."""
+    skipped = len(measured) - len(covered)
+    steps = measured.after(skipped)
+    if 1000 * (steps.ended - steps.began) <= (1 + _NEGLIGIBLE_BREAKS) * sum(covered["ms"]):
+        return [[steps.began, steps.ended]]
+    spans = [[steps.began, steps.began]]
+    flags = is_interrupted[skipped:] or bytes(len(steps))
+    for end, ms, late_ms, is_break in zip(steps["end"], steps["ms"], steps["late_ms"], flags):
+        began = end if is_break else end - ms / 1000
+        if is_break or 1000 * (began - spans[-1][1]) > late_ms + _NEGLIGIBLE_BREAKS * ms + 1:
+            if len(spans) > 1 and spans[-1][1] - spans[-1][0] < POWER_LAG_S:
+                spans.pop()
+            spans.append([began, end])
+        spans[-1][1] = end
+    return spans
 
 
 def _interruptions(steps: Steps) -> bytes:

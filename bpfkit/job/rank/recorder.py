@@ -117,20 +117,20 @@ class Recorder:
             rank_info.note(exchanges_between_loops=True)
         self.clock.restart()
 
-    def end_step(self, declared_samples: int | None = None) -> None:
+    def end_step(self, declared_samples: int | None = None, tokens: int | None = None) -> None:
         if self._leaving:
             leaving.exit_now()
         self.begin_work()
         self.count += 1
         is_last = self._settings.steps is not None and self.count >= self._settings.steps
-        self._record_step(declared_samples, is_last=is_last)
+        self._record_step(declared_samples, tokens, is_last=is_last)
         if is_last:
             self.flush()
             rank_info.note_end("steps")
             self.leave(f"ending after {self.count} steps, as asked")
 
     @harmless
-    def _record_step(self, declared_samples: int | None, *, is_last: bool) -> None:
+    def _record_step(self, declared_samples: int | None, tokens: int | None, *, is_last: bool) -> None:
         settings, phases = self._settings, self._phases
         phase = phases.of(self.count)
         if is_last or phase != phases.of(self.count + 1):
@@ -145,6 +145,7 @@ class Recorder:
                 phase=phase,
                 samples=declared_samples or work.samples or settings.batch_size,
                 basis="declared" if declared_samples else "confirmed" if work.samples else None,
+                tokens=tokens,
                 traced=self.count in phases.window and not (self._window and self._window.has_given_way),
                 passes=work.passes,
                 fed=work.fed,

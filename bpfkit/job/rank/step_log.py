@@ -15,6 +15,7 @@ class RecordedStep(NamedTuple):
     phase: str
     samples: int | None
     basis: Literal["declared", "confirmed"] | None  # None if the samples are only those of --batch-size
+    tokens: int | None
     traced: bool
     passes: int
     fed: int

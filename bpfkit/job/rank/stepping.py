@@ -16,6 +16,7 @@ def steps(
     loader: Iterable[Batch],
     *,
     samples: int | Callable[[Batch], int] | None = None,
+    tokens: int | Callable[[Batch], int] | None = None,
     checkpoint: Callable[[Path], object] | None = None,
     restore: Callable[[Path], object] | None = None,
 ) -> Iterator[Batch]:
@@ -27,6 +28,8 @@ def steps(
     Args:
         samples: This rank's samples in a step, or a function from the batch to that. It is needed unless
             the batches come from a torch `DataLoader`.
+        tokens: The tokens in those samples, as a number or a function. Count a sample's whole, even if
+            other ranks work on it too.
         checkpoint: Lets the queue preempt the job. All ranks call it after the same step, with a folder
             in which to save the model and the optimizer.
         restore: Called on all ranks with the folder of those files, when the job resumes. The loops
@@ -39,8 +42,8 @@ def steps(
         return iter(loader)
     record.explicit = True
 
-    def measure(batch: Batch) -> int | None:
-        return samples(batch) if callable(samples) else samples
+    def measure(batch: Batch) -> list[int | None]:
+        return [count(batch) if callable(count) else count for count in (samples, tokens)]
 
     return _recorded(record, loader, measure, checkpoint, restore)
 
@@ -48,7 +51,7 @@ def steps(
 def _recorded(
     record: recorder.Recorder,
     loader: Iterable[Batch],
-    measure: Callable[[Batch], int | None],
+    measure: Callable[[Batch], list[int | None]],
     checkpoint: preemption.Hook | None,
     restore: preemption.Hook | None,
 ) -> Iterator[Batch]:
@@ -57,11 +60,11 @@ def _recorded(
     record.begin_step()
     record.restart_clock()  # what ran between two loops is no part of a step
     for batch in batches:
-        count = measure(batch)
+        counts = measure(batch)
         _note_batch(record, batch)
         record.begin_work()
         yield batch
-        record.end_step(int(count) if count else None)
+        record.end_step(*(int(count) if count else None for count in counts))
         if queued and checkpoint:
             queued.stop_if_asked(loader, checkpoint)
         record.begin_step()

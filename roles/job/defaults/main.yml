@@ -20,6 +20,7 @@ job_steps: null
 job_warmup: 5
 job_batch_size: null
 job_global_batch_size: null
+job_tokens_per_sample: null
 job_separate_groups: false
 job_shared_cores: false
 job_timeout: null

@@ -68,6 +68,9 @@ argument_specs:
       job_global_batch_size:
         type: int
         description: All ranks' samples in a step, with shared ones counted once.
+      job_tokens_per_sample:
+        type: int
+        description: A sample's tokens, for tokens a second.
       job_metrics:
         type: dict
         description: Patterns that find metrics in the job's output, by name.

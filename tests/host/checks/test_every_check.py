@@ -16,8 +16,9 @@ TRACED = {**STEP, "phase": "profiled", "traced": True}
 CORES = core_use(wanted=[1.0], by_job=1.0, busy=2.0)
 HELD_UP = CORES | {"by_job": 0.5, "waited": 0.5, "busy": 4.0, "idle": 0}
 SILENT = {"carrier_changes": 0, "timeouts": 3, "silences": [{"peer": "node7", "timeouts": 3, "seconds": 2.0}]}
-FROZEN = {"began": 100.2, "ended": 100.7, "frozen": True}
+FROZEN = {"began": 0.2, "ended": 0.7, "frozen": True}
 LOSS = {"loss": {"rank": 0, "last": 2.5, "count": 9, "origin": 100.0}}
+GPU = {"index": 0, "uuid": "GPU-0"}
 STRANGER = {"gpu": 0, "pid": 7, "name": "python", "uid": 1001, "user": "bob", "run": None}
 
 
@@ -34,12 +35,13 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
         clock = held("gpu_clock", 1200, resource="GPU-0", gpu=0, run="r", bytes=None, observed=at)
         under_load = {"index": 0, "clock_mhz": 1200, "power_w": 200, "utilization_pct": 99, "throttle": []}
         line["conditions"].append(clock)
+        line["split"] = {"foreign_bytes": 0, "bypassed_bytes": 0}
         lines.append(line | {"gpus": [under_load | {"throttled_s": 50} | gpu(at)]} | more(at))
     return lines
 
 
-def result(steps=(*[STEP] * 10, TRACED), group_size=2, reply=(), **changes):
-    lines = step_lines(*steps)
+def result(steps=(*[STEP] * 80, TRACED), group_size=2, reply=(), **changes):
+    lines = step_lines(*steps, began=0.1)
     seen = {"samples": samples(), "has_ended": True, "profiler": {"hook": "torch"}, "spans_hosts": True}
     evidence = Evidence(
         data_path="socket", steps=len(lines), host_count=2, logged_steps=Steps.of(lines), **seen | changes
@@ -49,7 +51,9 @@ def result(steps=(*[STEP] * 10, TRACED), group_size=2, reply=(), **changes):
         evidence=evidence,
         **{"core_use": CORES, "metrics": LOSS, **dict(reply)},
     )
-    return result_of(host, host, metrics={"loss": "loss (.*)"})
+    return result_of(
+        host, host, metrics={"loss": "loss (.*)"}, tokens_per_sample=64, each_host={"gpus": [GPU]}
+    )
 
 
 STOPPED = {"reason": "stopped", "exit_code": 143}
@@ -67,6 +71,28 @@ FAULTS = [
     ("steps_measured", "unchecked", "raise --steps", {"steps": []}),
     ("ran_once", "failed", "anew after step 2", {"steps": [STEP, STEP, STEP | {"step": 1}]}),
     ("batch_known", "unchecked", "no DataLoader", {"steps": [STEP | {"basis": None}]}),
+    ("tokens_known", "unchecked", "counted 10 tokens in a sample", {"steps": [STEP | {"tokens": 80}]}),
+    (
+        "bytes_own",
+        "unchecked",
+        "others sent",
+        {"samples": samples(more=lambda at: {"split": {"foreign_bytes": at * 5 * MB, "bypassed_bytes": 0}})},
+    ),
+    (
+        "bytes_own",
+        "unchecked",
+        "through another interface",
+        {"samples": samples(more=lambda at: {"split": {"foreign_bytes": 0, "bypassed_bytes": at * MB}})},
+    ),
+    ("bytes_own", "unchecked", "RDMA and NVLink", {"reply": {"transport": "rdma"}}),
+    ("power_sampled", "unchecked", "too seldom", {"steps": [STEP] * 20}),
+    (
+        "power_sampled",
+        "unchecked",
+        "swings",
+        {"samples": samples(gpu=lambda at: {"power_w": 99 + at % 2 * 200})},
+    ),
+    ("power_sampled", "unchecked", "tells no power", {"samples": samples(gpu=lambda at: {"power_w": None})}),
     ("periods_whole", "unchecked", "exchanged nothing", {"steps": [{"ms": 100, "collectives": 0}]}),
     (
         "periods_whole",
@@ -116,7 +142,7 @@ FAULTS = [
         "links_up",
         "failed",
         "node7 did not answer",
-        {"samples": samples(more=lambda at: {"links": SILENT, "time": at + 95})},
+        {"samples": samples(more=lambda at: {"links": SILENT})},
     ),
     (
         "never_frozen",
