@@ -85,17 +85,24 @@ def sweep(
     return report
 
 
-def load(name: StrPath | None = None, *, baseline: "Choice | None" = None) -> "ShownRun | SweepReport":
-    """Open a stored sweep or run (by default the latest run), by its name or folder. Nothing is run."""
+def load(
+    name: StrPath | None = None, *, baseline: "Choice | None" = None, until: str | None = None
+) -> "ShownRun | SweepReport":
+    """Open a stored sweep or run (by default the latest run), by its name or folder. Nothing is run.
+
+    `until`, such as `"loss<=2.5"`, times a sweep to another target.
+    """
     from bpfkit.report.sweep.finding import find_sweeps
 
-    if found := find_sweeps([] if name is None else [name], baseline):
+    if found := find_sweeps([] if name is None else [name], baseline, until):
         return found
     store = RunStore(load_project().runs_dir)
     return ShownRun.open(store.locate(None if name is None else os.path.expanduser(name)))
 
 
-def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | SweepReport":
+def compare(
+    *names: StrPath, baseline: "Choice | None" = None, until: str | None = None
+) -> "Comparison | SweepReport":
     """Do what `bpfkit report A B` does, for two runs or for several sweeps. Nothing is written."""
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.sweep.finding import find_sweeps
@@ -103,7 +110,7 @@ def compare(*names: StrPath, baseline: "Choice | None" = None) -> "Comparison | 
 
     if len(names) < 2:
         raise InputError("name two runs, or two sweeps or more, to compare; bpfkit.load opens one")
-    return find_sweeps(names, baseline) or Comparison(measure(names[0]), measure(names[1]))
+    return find_sweeps(names, baseline, until) or Comparison(measure(names[0]), measure(names[1]))
 
 
 def predict(

@@ -79,12 +79,14 @@ class _ReadsTraces(click.Command):
 )
 @comm_option
 @baseline_option
+@click.option("--until", metavar="TARGET", help="Time a sweep to another target, such as 'loss<=2.5'.")
 @workers_option
 @json_option
 def report(
     path: str | None,
     others: tuple[str, ...],
     baseline: tuple[str, ...],
+    until: str | None,
     html: Path | None,
     csv: Path | None,
     table: str,
@@ -100,7 +102,7 @@ def report(
     changed from PATH to OTHER. For a sweep, draw its figures and page. Several sweeps are compared as
     methods.
     """
-    from bpfkit.report.outputs import check_output
+    from bpfkit.report.outputs import check_not_a_sweeps_own, check_output
     from bpfkit.report.run.compare import Comparison
     from bpfkit.report.run.report import Report
     from bpfkit.report.sweep.finding import find_sweeps
@@ -113,7 +115,9 @@ def report(
     names = [] if path is None else [path, *others]
     for output in filter(None, (html, csv)):
         check_output(output, names)
-    sweep = find_sweeps(names, baseline)
+        if until:
+            check_not_a_sweeps_own(output)
+    sweep = find_sweeps(names, baseline, until)
     if what_if and (sweep or others):
         raise InputError("--what-if is about one run; name a single run, or a folder of its traces")
     if sweep:

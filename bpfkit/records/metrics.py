@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bpfkit.common.files import read_json_lines
 from bpfkit.host.evidence import RunEvidence
@@ -24,7 +24,7 @@ class MetricPoint(NamedTuple):
 
 
 def describe_target(until: Until) -> str:
-    return f"{until['metric']} {until['relation']} {until['bound']:g}"
+    return f"{until['metric']} {until['relation']} {until['bound']:.12g}"
 
 
 def describe_outcome(until: Until | None, learning: Learning) -> str | None:
@@ -54,10 +54,12 @@ def learning_of(evidence: RunEvidence) -> Learning:
         learning["time_to_target_s"] = reached["time_s"]
         learning["steps_to_target"] = reached["step"]
     elif until and until["metric"] in metrics:
-        learning["target"] = (
-            "diverged" if isinstance(metrics[until["metric"]]["last"], str) else "not reached"
-        )
+        learning["target"] = outcome_short_of_target(metrics[until["metric"]])
     return learning
+
+
+def outcome_short_of_target(metric: RecordedMetric) -> Literal["not reached", "diverged"]:
+    return "diverged" if isinstance(metric["last"], str) else "not reached"
 
 
 def columns_of(learning: RunResult) -> dict[str, object]:

@@ -18,3 +18,9 @@ def check_output(output: Path, inputs: Iterable[str]) -> None:
     is_input = any(output.resolve() == Path(name).resolve() for name in inputs)
     if is_input or (output.exists() and output.suffix in _TRACE_SUFFIXES):
         raise InputError(f"{output} may be a trace, so it is not overwritten; name another output")
+
+
+def check_not_a_sweeps_own(output: Path) -> None:
+    file = output.resolve()
+    if file.name in ("results.csv", "report.html") and file.with_name("sweep.json").exists():
+        raise InputError(f"{output} is the sweep's own, for the target that it ran with; name another output")

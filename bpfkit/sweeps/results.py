@@ -8,6 +8,7 @@ from bpfkit.config.axes import Level, Point
 from bpfkit.config.axes.cpus_per_gpu import CoresPerGpu
 from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
 from bpfkit.records.run import UNIT_COLUMNS, Row, Run, step_key
@@ -17,6 +18,7 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.estimates import Estimate, compare, estimate
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal
+from bpfkit.sweeps.retarget import with_target
 
 CSV_NAME = "results.csv"
 SENSITIVITY_NAME = "sensitivity.csv"
@@ -94,8 +96,10 @@ def _speeds_per_host(repeats: Repeats) -> dict[object, float]:
 class Results:
     """A row for each repeat of each point that has been tried: that of its last attempt."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, until: Until | None = None) -> None:
+        """With `until`, the runs are read as if that had been their target."""
         self.journal = journal
+        self.until = until
         self._runs: dict[str, Run] = {}
         self.refresh()
 
@@ -118,7 +122,7 @@ class Results:
         self.metrics = sorted(
             one.removeprefix(COLUMN_PREFIX) for one in found if one.startswith(COLUMN_PREFIX)
         )
-        has_target = bool(self.journal.state.identity.job.get("until"))
+        has_target = bool(self.until or self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
         self.columns += [*added, *_LAST_COLUMNS, "seed", *UNIT_COLUMNS]
         for row in self.rows:
@@ -152,7 +156,8 @@ class Results:
     def run(self, attempt: Attempt) -> Run | None:
         """Open an attempt's run. None if it could not start."""
         if not attempt.problem and attempt.run not in self._runs:
-            self._runs[attempt.run] = Run.open(self.journal.folder / attempt.run)
+            stored = Run.open(self.journal.folder / attempt.run)
+            self._runs[attempt.run] = with_target(stored, self.until) if self.until else stored
         return self._runs.get(attempt.run)
 
     def has(self, column: str) -> bool:

@@ -82,3 +82,8 @@ def _log_losses(folder, record, losses):
     result["metrics"] = {"loss": {"host": "gpu0", "rank": 0, "last": value, "count": step, "origin": 0}}
     (folder / "hosts/gpu0").mkdir(parents=True)
     (folder / "hosts/gpu0/rank0.metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    steps = (
+        {"step": line["step"], "ms": result["step_ms"], "end": line["time"], "phase": "measured"}
+        for line in lines
+    )
+    (folder / "hosts/gpu0/rank0.steps.jsonl").write_text("".join(json.dumps(step) + "\n" for step in steps))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.errors import fold
@@ -51,24 +51,33 @@ class CoresUnshared(Disturbance, WholeRunCheck):
         return any(rank["steps"] if evidence.job["until"] else rank["measured_steps"] for rank in ranks)
 
     def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
-        uses = {name: use for name, result in evidence.results.items() if (use := result["core_use"])}
-        if len(uses) < len(evidence.results):
+        uses = {name: result["core_use"] for name, result in evidence.results.items()}
+        if None in uses.values():
             yield unchecked("the steps were too short to sample, or the kernel counts no waiting for a core")
-        found = []
-        for name, use in uses.items():
-            harm = harm_to(use, [other for other in uses.values() if _share_cores(use, other)])
-            share = harm.by_processes + harm.by_hypervisor
-            if share >= _HARMFUL_SHARE and share * use["seconds"] >= _SHORTEST_HARM_S:
-                found.append((share, name, _worded(harm, len(use["cores"]))))
-        if not found:
+        said = held_up(uses)
+        if not said:
             return
-        # One line, as the hosts wait for the one that was held up most.
-        worst = max(found)[2]
-        (said,) = fold((name, worst) for _, name, _ in found)
         if evidence.job["shared_cores"]:
             yield warning(said)
         else:
             yield failed(f"{said}. If that is part of the experiment, give --shared-cores")
+
+
+def held_up(by_host: Mapping[str, CoreUse | None]) -> str | None:
+    """Say how others kept the job waiting, if that did harm."""
+    uses = {name: use for name, use in by_host.items() if use}
+    found = []
+    for name, use in uses.items():
+        harm = harm_to(use, [other for other in uses.values() if _share_cores(use, other)])
+        share = harm.by_processes + harm.by_hypervisor
+        if share >= _HARMFUL_SHARE and share * use["seconds"] >= _SHORTEST_HARM_S:
+            found.append((share, name, _worded(harm, len(use["cores"]))))
+    if not found:
+        return None
+    # One line, as the hosts wait for the one that was held up most.
+    worst = max(found)[2]
+    (said,) = fold((name, worst) for _, name, _ in found)
+    return said
 
 
 def _share_cores(one: CoreUse, other: CoreUse) -> bool:

@@ -10,7 +10,7 @@ from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.metrics import COLUMN_PREFIX, UNREAD, counted_metrics, reached_target
 
 _TIME = ("time_to_target_s",)
-_OF_THE_TARGET = {
+OF_THE_TARGET = {
     "undated": withheld(
         TO_TARGET,
         "the value that met the target has no step or time, as it was not printed through sys.stdout or "
@@ -46,8 +46,8 @@ class MetricsGiven(WholeRunCheck):
                 elif until and until["metric"] == name and reached and reached.get("doubt") == "gap":
                     figures += TO_TARGET
                 yield withheld(figures, f"the metric {name} is not whole: {gap['why']}")
-        if reached and reached.get("doubt") in _OF_THE_TARGET:
-            yield _OF_THE_TARGET[reached["doubt"]]
+        if reached and reached.get("doubt") in OF_THE_TARGET:
+            yield OF_THE_TARGET[reached["doubt"]]
         elif until and not reached and _ran_out_of_time_unseen(evidence):
             yield withheld(
                 ("target", *TO_TARGET),

@@ -69,7 +69,9 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     reached = None
     if until:
         has_resumed = checkpoint.was_restored(folder)
-        reached = target_reached(state, metrics.get(until["metric"]), landmarks, has_resumed=has_resumed)
+        reached = target_reached(
+            state["sighting"], metrics.get(until["metric"]), landmarks, has_resumed=has_resumed
+        )
     accounts = [summary.account for summary in summaries_of_steps]
     return {
         **state,

@@ -12,7 +12,7 @@ from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.jobs.step_table import Steps
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.jobs import JobState, ProfilerSpec
+    from bpfkit.protocol.jobs import JobState, ProfilerSpec, Sighting
     from bpfkit.protocol.metrics import Gap, MetricSummary, OutputAccount, RecordedMetric, TargetReached
     from bpfkit.protocol.results import HostResult
 
@@ -118,9 +118,12 @@ def _lost_values(folder: RunFolder, name: str, summary: MetricSummary, is_printe
 
 
 def target_reached(
-    state: JobState, summary: MetricSummary | None, landmarks: Mapping[int, Landmarks], *, has_resumed: bool
+    sighting: Sighting | None,
+    summary: MetricSummary | None,
+    landmarks: Mapping[int, Landmarks],
+    *,
+    has_resumed: bool,
 ) -> TargetReached | None:
-    sighting = state["sighting"]
     if not summary or not sighting or sighting["time"] is None:
         return None
     time = sighting["time"]

@@ -71,8 +71,7 @@ def _of_host(host: str, rank: Rank | None, other: OtherTraffic | None) -> float 
         )
     if other["unsure_bytes"] > allowed:
         return (
-            f"others sent {format_size(other['foreign_bytes'] / steps)} a step through the job's interface "
-            f"on {host}, beside its {format_size(own / steps)}; run it when that has ended, or name a "
-            "network of its own with --interface"
+            f"{host} sent {format_size(other['foreign_bytes'] / steps)} a step beside the job's TCP "
+            "connections; run it when that traffic has ended, or name a network of its own with --interface"
         )
     return own / steps

@@ -13,7 +13,7 @@ import operator
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Iterable, NamedTuple, Sequence
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from bpfkit.job.journal import Journal, Tail
 from bpfkit.job.launch_spec import PlannedProcess, Spec
@@ -24,6 +24,10 @@ from bpfkit.job.writing import wait_for_room, write_json
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 _LOWER_RANKS_FOLLOW_WITHIN_S = 2.0  # with their first value, which then counts instead
 _SEARCHED_FOR_NEAREST_BYTES = 128 << 10
+
+
+def meets(until: Mapping[str, Any], value: float) -> bool:
+    return math.isfinite(value) and _RELATIONS[until["relation"]](value, until["bound"])
 
 
 class Sighting(NamedTuple):
@@ -158,8 +162,7 @@ class MetricWatch:
             return
         if self._sighting is None or rank < self._sighting.rank:
             self._sighting = Sighting(rank)
-        is_met = math.isfinite(value) and _RELATIONS[until["relation"]](value, until["bound"])
-        if is_met and self._sighting == Sighting(rank):
+        if meets(until, value) and self._sighting == Sighting(rank):
             self._sighting = Sighting(rank, at, step)
 
     def _publish(self) -> None:

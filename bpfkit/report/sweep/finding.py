@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bpfkit.common.format import listed, printable
+from bpfkit.common.metrics import parse_until
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep.baseline import Choice
     from bpfkit.report.sweep.report import SweepReport
 
+_NO_METRICS = "it recorded none. Run it with --metric, or call bpfkit.log"
 
-def find_sweeps(names: Sequence[str | os.PathLike[str]], baseline: "Choice | None") -> "SweepReport | None":
+
+def find_sweeps(
+    names: Sequence[str | os.PathLike[str]], baseline: "Choice | None", until: str | None = None
+) -> "SweepReport | None":
     """Report on the sweeps that are named. None if they are something else, such as runs."""
     folders = list(map(_folder_of, names))
     found = [folder for folder in folders if folder]
@@ -21,13 +27,25 @@ def find_sweeps(names: Sequence[str | os.PathLike[str]], baseline: "Choice | Non
         raise InputError(f"{other} is not a sweep; compare two runs, or any number of sweeps")
     if baseline and not found:
         raise InputError("a baseline is a level of a sweep's axis; name a sweep, or leave the baseline out")
+    if until is not None and not found:
+        raise InputError("another target is for a sweep; name a sweep, or leave --until out")
     if not found:
         return None
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.journal import Journal
     from bpfkit.sweeps.results import Results
 
-    return SweepReport(*(Results(Journal.open(folder)) for folder in found), baseline=baseline)
+    target = None if until is None else parse_until(until)
+    sweeps = [Results(Journal.open(folder), target) for folder in found]
+    for sweep in sweeps:
+        if target and target["metric"] not in sweep.metrics:
+            known = (
+                f"its metrics are {listed(map(printable, sweep.metrics))}" if sweep.metrics else _NO_METRICS
+            )
+            raise InputError(
+                f"the sweep {sweep.journal.folder.name} has no metric {target['metric']}; {known}"
+            )
+    return SweepReport(*sweeps, baseline=baseline)
 
 
 def _folder_of(named: str | os.PathLike[str]) -> Path | None:

@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import click
 
+from bpfkit.protocol.jobs import Until
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import tables
 from bpfkit.report.sweep.baseline import Choice
@@ -23,6 +25,12 @@ from bpfkit.ui.layout import layout
 FORMAT = 1
 FIGURES_IN_A_CELL = 3
 _LONGEST_NAME = 200
+_RELATIONS = {"<=": "at-most", "<": "below", ">=": "at-least", ">": "above"}
+
+
+def _folder_for(until: Until) -> str:
+    """Name the folder for another target's files, which must not replace the sweep's own."""
+    return f"until-{quote(until['metric'], safe='@')}-{_RELATIONS[until['relation']]}-{until['bound']:.12g}"
 
 
 class SweepReport:
@@ -37,6 +45,9 @@ class SweepReport:
         self.path = sweeps[0].journal.folder
         if study.is_combined:
             self.path = self.path.with_name(self.name[:_LONGEST_NAME])
+        self._has_own_table = study.is_combined or bool(sweeps[0].until)
+        if until := sweeps[0].until:
+            self.path /= _folder_for(until)
         self.rows = study.rows
         self.points = point_records(study)
         self.verdict = verdict(study)
@@ -98,7 +109,7 @@ class SweepReport:
         return csv_text(self._study.columns, self.rows)
 
     def write(self) -> None:
-        """Write the figures and the page into `path`. Several sweeps get their joint table there too."""
+        """Write the figures and the page into `path`. Several sweeps, or another target, get a table too."""
         from bpfkit.report.sweep.figures import draw
 
         drawn = draw(self._study)
@@ -106,7 +117,7 @@ class SweepReport:
         for figure in drawn:
             self.figures += figure.images.write(self.path / "figures", figure.name)
         write_atomically(self.page, sweep_page(self._study, drawn))
-        if self._study.is_combined:
+        if self._has_own_table:
             write_atomically(self.csv, self.to_csv())
 
     def write_html(self, path: str | os.PathLike[str]) -> None:

@@ -75,7 +75,7 @@ FAULTS = [
     (
         "bytes_own",
         "unchecked",
-        "others sent",
+        "beside the job's TCP",
         {"samples": samples(more=lambda at: {"split": {"foreign_bytes": at * 5 * MB, "bypassed_bytes": 0}})},
     ),
     (
