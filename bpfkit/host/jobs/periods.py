@@ -53,7 +53,7 @@ def whole_periods(steps: Steps) -> Window:
     negligible_ms = _NEGLIGIBLE_SHARE * sum(steps["ms"])
     period, is_explained = 1, bytearray(len(steps) + 1)
     for signal in (COLLECTIVES, *WORK, BYTES, _TIME):
-        starts, extra_ms = _bursts(signal, steps)
+        starts, extra_ms = _bursts(signal, _without_delays(steps) if signal is BYTES else steps)
         costs = array("d", (ms for start, ms in zip(starts, extra_ms) if not is_explained[start]))
         if not costs or fmean(costs) <= negligible_ms:
             continue
@@ -69,6 +69,24 @@ def whole_periods(steps: Steps) -> Window:
             at = [steps["step"][start] for start in starts[:5]]
             return Window(steps, {"what": signal.meaning, "at": at, "count": len(starts), "needs": enough})
     return Window(steps.after(len(steps) % period))
+
+
+def _without_delays(steps: Steps) -> Steps:
+    """Where most steps send alike, give bytes that waited in a socket back to the step that lacks them.
+
+    Otherwise the step that they left in would pass for an exchange. A real one has no such lack beside it.
+    """
+    sent = array("d", iter(steps[BYTES.key]))
+    usual = Distribution(sent).median_low
+    if 2 * sum(usual / BYTES.factor < count < usual * BYTES.factor for count in sent) <= len(sent):
+        return steps
+    for index in (index for index, count in enumerate(sent) if count < usual):
+        # A backlog may take two steps to leave, and one that was there all along may leave early.
+        for other in (index + 1, index + 2, index - 1):
+            if 0 <= other < len(sent) and (moved := min(usual - sent[index], sent[other] - usual)) > 0:
+                sent[index] += moved
+                sent[other] -= moved
+    return steps.with_column(BYTES.key, sent)
 
 
 def _plain(values: Sequence[float]) -> float:

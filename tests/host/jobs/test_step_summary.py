@@ -93,3 +93,21 @@ def test_slow_steps_that_come_by_chance_are_no_period():
     times = [260, 260, 100, 100, 300, *[100] * 32, 250, 100, 100]
     steps = Steps.of(step_lines(*({"ms": ms} for ms in times)))
     assert summarise_steps(0, steps, {}).figures["measured_steps"] == 40
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_bytes_that_leave_a_step_late_are_no_exchange_and_hide_none(seed):
+    chance = random.Random(seed)
+    steps = [{"ms": 200, "sent_bytes": MB * chance.uniform(0.98, 1.02)} for _ in range(chance.randint(8, 20))]
+    for at in chance.sample(range(1, len(steps) - 2, 4), chance.randint(1, 2)):
+        late = chance.uniform(0.5, 0.95)
+        for step, sign in ((steps[at], -1), (steps[at + 1], 1)):
+            step |= {"ms": 200 + sign * late * 200, "sent_bytes": step["sent_bytes"] + sign * late * MB}
+
+    def summary():
+        return summarise_steps(0, Steps.of(step_lines(*steps)), {})
+
+    assert summary().account["rare_work"] is None
+    assert summary().figures["mean_step_ms"] == pytest.approx(200)
+    steps[at + 1] |= {"ms": 900, "sent_bytes": 4 * MB}
+    assert summary().account["rare_work"]["at"] == [at + 2]
