@@ -61,6 +61,7 @@ def sweep(
     install: bool = False,
     force: bool = False,
     redo: bool = False,
+    rerun: "Choice | None" = None,
     baseline: "Choice | None" = None,
     progress: Callable[[str], object] | None = None,
     **settings: object,
@@ -77,7 +78,7 @@ def sweep(
     options = StartOptions(install=install, force=force)
     listener = _Lines(progress) if progress else SILENT
     with patience(project.sweep.patience_s), _cluster(project, inventory, hosts, emulate) as cluster:
-        runner = Runner(cluster, project, options, listener, redo=redo)
+        runner = Runner(cluster, project, options, listener, redo=redo, rerun=rerun)
         check_baseline(baseline, project.sweep.axes, runner.folder)
         results = runner.go()
     report = SweepReport(results, baseline=baseline)

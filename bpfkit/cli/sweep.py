@@ -40,6 +40,12 @@ sweep_options = options(
     click.option("--retries", metavar="N", help="Further tries after a run fails.  [default: 1]"),
     click.option("--patience", metavar="TIME", help="How long to wait for hosts, or quiet.  [default: 30m]"),
     click.option("--redo", is_flag=True, help="Run the failed and invalid points again."),
+    click.option(
+        "--rerun",
+        multiple=True,
+        metavar="AXIS=LEVEL",
+        help="Run these points with the new code, and keep the others.",
+    ),
     job_flags("limiter", "sites", "gpus"),
 )
 
@@ -59,6 +65,7 @@ def sweep(
     as_json: bool,
     dry_run: bool,
     redo: bool,
+    rerun: tuple[str, ...],
     baseline: tuple[str, ...],
     sbatch: str | None,
     **flags: Any,
@@ -87,7 +94,7 @@ def sweep(
     if sbatch is not None:
         if submission:
             return _in_batch_job(
-                submission, target._replace(hosts=None), project, start_options, baseline, redo=redo
+                submission, target._replace(hosts=None), project, start_options, baseline, rerun, redo=redo
             )
         grid.axes_of(project.sweep)  # so that a mistake shows now, and not after the wait
         inputs = read_inputs(project, ANY_HOSTS, start_options)
@@ -96,7 +103,7 @@ def sweep(
         )
         return 0
     with target.cluster(project) as cluster:
-        runner = Runner(cluster, project, start_options, Terminal(), redo=redo)
+        runner = Runner(cluster, project, start_options, Terminal(), redo=redo, rerun=rerun)
         check_baseline(baseline, project.sweep.axes, runner.folder)
         if dry_run:
             _print_dry_run(runner.dry_run(), as_json=as_json)
@@ -111,6 +118,7 @@ def _in_batch_job(
     project: "Project",
     options: "StartOptions",
     baseline: tuple[str, ...],
+    rerun: tuple[str, ...],
     *,
     redo: bool,
 ) -> int:
@@ -125,7 +133,12 @@ def _in_batch_job(
         project = replace(project, sweep=replace(project.sweep, name=begun.name))
     with target.cluster(project) as cluster:
         runner = Runner(
-            cluster, project, submission.as_submitted(options), Terminal(), redo=redo and not begun
+            cluster,
+            project,
+            submission.as_submitted(options),
+            Terminal(),
+            redo=redo and not begun,
+            rerun=rerun,
         )
         check_baseline(baseline, project.sweep.axes, runner.folder)
         submission.set_target(runner.folder.name)
@@ -146,10 +159,11 @@ def _conclude(runner: "Runner", results: "Results", baseline: tuple[str, ...], *
     failed = results.failed(runner.trials)
     if failed:
         which = "it" if failed == 1 else "them"
-        note(f"{failed} of {counted(len(runner.trials), 'run')} failed; --redo tries {which} again")
+        skipped = f", and {len(runner.skipped)} more were skipped" if runner.skipped else ""
+        note(f"{failed} of {counted(len(runner.trials), 'run')} failed{skipped}; --redo tries {which} again")
     if untidy := results.after_tasks_failed():
         note(f"the `after:` tasks failed for {untidy} of {counted(len(results.runs), 'run')}")
-    return int(bool(failed or untidy))
+    return int(bool(failed or runner.skipped or untidy))
 
 
 def print_stored(folder: Path, *, as_json: bool) -> None:

@@ -46,6 +46,12 @@ def excerpt(log: str, count: int) -> list[str]:
     return [lines[causes[-1]], _GAP, *lines[2 - count :]]
 
 
+def cause_in(log: str) -> str:
+    """Choose the one line that says most: the last error, or else the last line."""
+    lines = excerpt(log, _SEARCHED_LINES) or [""]
+    return next(filter(_CAUSE.search, reversed(lines)), lines[-1])
+
+
 def _without_torchruns_report(lines: list[str]) -> list[str]:
     """Drop torchrun's own traceback and what follows it, which only say that a rank has failed."""
     traceback_at = None

@@ -6,7 +6,7 @@ there only what is recognised is hidden. A *credential* is what is surely a secr
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
@@ -58,6 +58,8 @@ _NAME = re.compile(
     r"""(?<![\w.-])(?:([\w.-]+)(?:\\?["']\]?)?[ \t]*[=:][ \t]*|((?:-|\w+[._])[\w.-]+)(?:[ \t]|\\\n)++(?!-))"""
 )
 _VALUE = re.compile(r"""\\?"(?:\\[^"]|[^"\\])*\\?"|'[^']*'|(?:(?!,[\w.-]+[=:])[^\s;&"'])+""")
+_LITERAL = re.compile(r"""(["']?)([^\s"',;]+)\1""")
+_SHORTEST_CREDENTIAL = 8
 _REST_OF_A_QUOTE = re.compile(r"""[^"']+""")
 
 _CREDENTIAL_FILE = re.compile(
@@ -116,6 +118,41 @@ def without_digests(value: T) -> T:
 def is_credential(name: str, value: str) -> bool:
     """Tell whether the value of a variable or an argument surely is a secret, or holds one."""
     return any(secret.is_credential for secret in (*_by_name(name, value, 0), *_in_line(value)))
+
+
+def credentials_in(command: Sequence[str], env: Mapping[str, str]) -> set[str]:
+    """Find a job's own credentials, so that they can be looked for elsewhere."""
+    lines = [" ".join(command), *(f"{name}={value}" for name, value in env.items())]
+    found = (line[start:end] for line in lines for start, end, is_sure in _in_line(line) if is_sure)
+    return {text for text in found if len(text) >= _SHORTEST_CREDENTIAL}
+
+
+def source_without_credentials(text: str, known: Iterable[str], *, is_quoted: bool) -> str:
+    """Hide the credentials in a program or a file of settings, and nothing that it needs to run.
+
+    So only literal values count, and not `token = read(path)`. With `is_quoted`, a literal has quotes.
+    """
+    found = [one for one in _by_form(text) if _is_a_literal(text[one.start : one.end], "key")]
+    for setting in _NAME.finditer(text):
+        name = setting[1] or setting[2]
+        value = _LITERAL.match(text, setting.end()) if _is_suspect(name) else None
+        if value and (value[1] or not is_quoted) and _is_a_literal(value[2], name):
+            found += (one for one in _by_name(name, value[2], value.start(2)) if one.is_credential)
+    for secret in known:
+        found += (_Secret(*place.span(), True) for place in re.finditer(re.escape(secret), text))
+    return _hide(text, found, None)
+
+
+def _is_a_literal(value: str, name: str) -> bool:
+    if value.startswith("-----BEGIN") or re.fullmatch(r"[\w.-]+:[^\s{}$<]+", value):  # or a URL's login
+        return True
+    if re.search(r"[{}$<(\[]|%s|^[/~.]", value):  # a template, a call or a path
+        return False
+    is_a_password = re.search(r"(?i)passw|secret", name) and value.lower() not in ("none", "null")
+    return bool(
+        is_a_password
+        or (len(value) >= _SHORTEST_CREDENTIAL and re.search(r"\d|[a-z][A-Z]|[A-Za-z]{16}", value))
+    )
 
 
 def is_credential_file(name: str) -> bool:

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from bpfkit.common.format import counted, format_size
@@ -50,6 +50,13 @@ class Tree:
             self.sizes[digest] = file.tell()
         self.entries[name] = {"digest": digest, "executable": bool(path.stat().st_mode & 0o100)}
         self._files[digest] = path
+
+    def under(self, other: "Tree", left_out: Collection[str]) -> "Tree":
+        """Lay another tree's files over these."""
+        tree = Tree(other.folder, ())
+        tree.entries = {n: entry for n, entry in self.entries.items() if n not in left_out} | other.entries
+        tree._files, tree.sizes = self._files | other._files, self.sizes | other.sizes
+        return tree
 
     def copy_to(self, destination: Path) -> None:
         for name in self.entries:

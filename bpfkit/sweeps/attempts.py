@@ -43,9 +43,10 @@ class Attempts:
 
     def make(self, trial: Trial, run_id: str) -> Attempt:
         self._refuse(self.starter.code.before_run(self.journal.state.identity))
-        start = self.starter.start_of(trial, self.journal.folder, run_id)
+        start = self.starter.start_of(trial, self.journal, run_id)
         hosts = [host.name for host in start.cluster.hosts]
         attempt = Attempt(run=run_id, point=dict(trial.point), repeat=trial.repeat, hosts=hosts)
+        attempt.version = self.journal.version_of(trial.point)
         self.journal.state.attempts.append(attempt)
         self.journal.save()
         began = time.monotonic()

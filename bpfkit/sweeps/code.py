@@ -17,17 +17,20 @@ from bpfkit.common.files import read_if_there
 from bpfkit.common.format import first_few
 from bpfkit.config.host import Host
 from bpfkit.config.project import Project
+from bpfkit.errors import InputError
 from bpfkit.host.jobs.live_code import PROGRAMS, SETTINGS, stamp_mounted_code, stamp_of
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.live_code import Places, Stamp
-from bpfkit.records.redaction import is_credential_file, without_secrets
+from bpfkit.records.redaction import credentials_in, is_credential_file, without_secrets
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs import job_spec, workdir
 from bpfkit.runs.code_files import is_listed_in_bpfkitignore
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.sweeps.digests import seal
 from bpfkit.sweeps.identity import NO_CODE, Identity
+from bpfkit.sweeps.snapshot import Gathered, names_in_place, through_links, uses_folder
 
+CHANGED = "the code has changed"
 _FOR_PEOPLE = (
     *(".log", ".out", ".err", ".md", ".rst", ".tex", ".html", ".pdf", ".png", ".svg", ".ipynb"),
     *(".gitignore", ".bpfkitignore", ".swp", "~", ".DS_Store"),
@@ -49,6 +52,25 @@ class SweepCode:
 
     def changes_since(self, known: Identity) -> list[str]:
         return _worded(self._changed(known))
+
+    def gather(self) -> Gathered:
+        """Read the code that the runs will get. A job that names nothing in its folder has none there."""
+        job, tree = self._project.job, self._inputs.tree
+        gathered = Gathered(tree.folder if tree else self._folder, credentials_in(job.command, job.env))
+        words = [
+            word.replace(f"{self._folder}/", "") for word in (*job.command, *job.background, *self._levels)
+        ]
+        names: list[str] = []
+        if tree:
+            names = list(through_links(tree.folder, tree.entries))
+        elif uses_folder(job, self._folder, words):
+            names = names_in_place(self._folder, self._project.runs_dir, words)
+        aside = {name for name in names if self._is_aside(name)}
+        gathered.gather(names, words, aside)
+        if edited := [name for name, read in gathered.as_read.items() if self._differs(name, read)]:
+            raise InputError(f"{first_few(edited, 4)} changed while the sweep began; run the command again")
+        gathered.attach(job, self._folder)
+        return gathered
 
     def before_run(self, known: Identity) -> list[str]:
         self.digests = self._look()
@@ -107,6 +129,11 @@ class SweepCode:
         return changed + [
             name for name in added if name in words and (_is_program(name) or not known.is_job_writing)
         ]
+
+    def _differs(self, name: str, digest: str) -> bool:
+        """A tree has only the name of a link's target, and in place a job may be writing its settings."""
+        can_tell = not (self._folder / name).is_symlink() if self._inputs.tree else _is_program(name)
+        return can_tell and self.digests.get(name, NO_CODE) not in (digest, NO_CODE)
 
     def _words_of_programs(self, names: Iterable[str]) -> set[str]:
         paths = (str(self._folder / name) for name in names if _is_program(name))
@@ -201,7 +228,7 @@ def _words_in(path: str, digest: str) -> set[str]:
 
 def _worded(names: list[str]) -> list[str]:
     advice = "list what the job does not read in .bpfkitignore"
-    return [f"the code has changed ({first_few(names, 4)}; {advice})"] if names else []
+    return [f"{CHANGED} ({first_few(names, 4)}; {advice})"] if names else []
 
 
 def _files_of_the_sweep(

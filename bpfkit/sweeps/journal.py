@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,15 +10,19 @@ from typing import Literal
 
 import msgspec
 
+from bpfkit.common.format import listed
+from bpfkit.config.axes import Point
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.records import record
 from bpfkit.records.redaction import without_secrets
 from bpfkit.storage import LockHeld, locked, write_atomically
-from bpfkit.sweeps import grid
+from bpfkit.sweeps import grid, versions
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity
+from bpfkit.sweeps.versions import Rerun, Version
 
-FORMAT = 1
+FORMAT = 2
+_WITHOUT_RERUNS = 1  # earlier releases read this format, and would mix a rerun's runs with the old ones
 FILE_NAME = "sweep.json"
 _MOST_LOSSES = 3  # a job can itself bring a host down, every time
 
@@ -37,6 +42,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     on_hosts: bool = True  # its files are still to be removed there
     interrupted: bool = False  # Ctrl-C was meant to stop it
     superseded: bool = False  # the user asked for the point again
+    replaced: bool = False  # by a rerun, so it is in no result
+    version: int = 1  # of the code
 
     @property
     def trial(self) -> Trial:
@@ -52,6 +59,8 @@ class State(msgspec.Struct, kw_only=True):
     seed: int = 0
     transport: str | None = None  # of all runs on several hosts
     has_socket_threads: bool = False  # a sweep that began without bpfkit's default goes on without
+    versions: list[Version] = msgspec.field(default_factory=lambda: [Version()])  # of the code, oldest first
+    reruns: list[Rerun] = []
     attempts: list[Attempt] = []
 
 
@@ -72,6 +81,7 @@ class Journal:
         return cls(folder, state)
 
     def save(self) -> None:
+        self.state.format = FORMAT if self.state.reruns else _WITHOUT_RERUNS
         for attempt in self.state.attempts:
             attempt.problem = without_secrets(attempt.problem)
         write_atomically(
@@ -84,11 +94,19 @@ class Journal:
             column: grid.in_order([*known.get(column, []), *levels]) for column, levels in axes.items()
         }
 
+    def version_of(self, point: Point) -> int:
+        return versions.version_of(point, self.state.reruns)
+
+    def sentences_on_reruns(self) -> list[str]:
+        compared = [*(one.compared for one in self.state.versions[:-1]), self.state.identity.code]
+        points = (attempts[0].point for attempts in self.history().values())
+        return list(versions.sentences(points, self.state.reruns, compared))
+
     def history(self) -> dict[str, list[Attempt]]:
         """List the attempts that count, by their trial's key. Deleting a run takes its attempt back."""
         by_trial: dict[str, list[Attempt]] = {}
         for attempt in self.state.attempts:
-            has_ended = attempt.outcome not in ("open", "dropped")
+            has_ended = attempt.outcome not in ("open", "dropped") and not attempt.replaced
             if has_ended and (attempt.problem or (self.folder / attempt.run / record.FILE_NAME).exists()):
                 by_trial.setdefault(attempt.trial.key, []).append(attempt)
         return by_trial
@@ -123,6 +141,16 @@ def choose_folder(
                 return folder, []
             changes = [f"since the sweep {folder.name}, {change}" for change in found]
     return folder, changes
+
+
+def folder_to_rerun(runs_dir: Path, name: str, changes_since: Callable[[Identity], list[str]]) -> Path:
+    """Find the one sweep among NAME, NAME-2 and so on that differs from this one in its code at most."""
+    pattern = re.compile(rf"{re.escape(name)}(-\d+)?")
+    sweeps = sorted(path for path in runs_dir.glob("*") if pattern.fullmatch(path.name) and is_sweep(path))
+    fitting = [folder for folder in sweeps if not changes_since(Journal.open(folder).state.identity)]
+    if len(fitting) > 1:
+        raise InputError(f"--rerun fits the sweeps {listed(one.name for one in fitting)}; choose with --name")
+    return (fitting or sweeps or [runs_dir / name])[0]
 
 
 @contextmanager

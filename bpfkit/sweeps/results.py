@@ -125,6 +125,11 @@ class Results:
         has_target = bool(self.until or self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
         self.columns += [*added, *_LAST_COLUMNS, "seed", *UNIT_COLUMNS]
+        if self.journal.state.reruns:
+            self.columns.append("code_version")
+            for repeats in self.points:
+                for row in repeats.rows:
+                    row["code_version"] = self.journal.version_of(repeats.point)
         for row in self.rows:
             cells = columns_of(self._runs[row["run"]].result) if row["run"] else {}
             row |= {column: cells.get(column) for column in added}

@@ -18,10 +18,23 @@ from bpfkit.runs.permission import WITHOUT_ROOT
 from bpfkit.runs.start import StartOptions
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.attempts import Attempts
+from bpfkit.sweeps.choices import Choice, is_named, name_of
+from bpfkit.sweeps.code import CHANGED
 from bpfkit.sweeps.disturbances import Patience
 from bpfkit.sweeps.grid import Trial
-from bpfkit.sweeps.journal import Attempt, Journal, State, choose_folder, is_settled, is_sweep, only_copy
+from bpfkit.sweeps.journal import (
+    Attempt,
+    Journal,
+    State,
+    choose_folder,
+    folder_to_rerun,
+    is_settled,
+    is_sweep,
+    only_copy,
+)
 from bpfkit.sweeps.network import on_one_network
+from bpfkit.sweeps.order import Queue
+from bpfkit.sweeps.reruns import begin_rerun
 from bpfkit.sweeps.results import Results
 from bpfkit.sweeps.starter import TrialStarter
 
@@ -41,7 +54,10 @@ class SweepPlan(NamedTuple):
 
 
 class Runner:
-    """`dry_run` changes nothing, `go` does it. With `redo`, points that failed or were invalid run again."""
+    """`dry_run` changes nothing, `go` does it.
+
+    With `redo`, points that failed or were invalid run again. Those of `rerun` take the code as it is now.
+    """
 
     def __init__(
         self,
@@ -51,10 +67,12 @@ class Runner:
         listener: Listener = SILENT,
         *,
         redo: bool = False,
+        rerun: Choice | None = None,
     ) -> None:
         self.sweep = project.sweep
         self.listener = listener
-        self.redo = redo
+        self.redo, self.rerun = redo, rerun
+        self.skipped: list[Trial] = []  # after a crash that repeats
         self.runs_made = 0  # by this runner, to their end
         self.starter = starter = TrialStarter(cluster, project, options, listener)
         self.trials = grid.schedule(grid.points_of(starter.axes), self.sweep.repeats, self.sweep.seed)
@@ -62,16 +80,21 @@ class Runner:
             self.folder = project.runs_dir / self.sweep.name
             return
         name = "-".join([project.job.name or "sweep", *map(grid.slug, starter.axes)])[:100]
+        if rerun:
+            self.folder = folder_to_rerun(project.runs_dir, name, starter.changes_beside_the_code)
+            return
         self.folder, changes = choose_folder(project.runs_dir, name, starter.changes_since)
         if changes:
-            listener.note(
-                "\n".join([*changes, f"so that results do not mix, this is a new one: {self.folder.name}"])
-            )
+            lines = [*changes, f"so that results do not mix, this is a new one: {self.folder.name}"]
+            if len(changes) == 1 and CHANGED in changes[0] and starter.axes:
+                lines.append(f"to keep that one's runs instead, give its --name, and {self._rerun_advice()}")
+            listener.note("\n".join(lines))
 
     def dry_run(self) -> SweepPlan:
         journal = self._journal()
         left = self._left(Results(journal))
         self.starter.check([trial.point for trial in left])
+        self.starter.restore_earlier_code(journal, [trial.point for trial in left], dry_run=True)
         return SweepPlan(self.folder, self.trials, left)
 
     def go(self) -> Results:
@@ -91,15 +114,26 @@ class Runner:
         if is_sweep(self.folder):
             journal = Journal.open(self.folder)
             before = journal.state.identity
-            if changes := starter.changes_since(before):
-                raise InputError(
-                    f"since the sweep {self.folder.name} began, {'; '.join(changes)}. "
-                    "Results must not mix: undo that to resume it, or choose another --name"
+            others, edits = starter.changes_beside_the_code(before), starter.code.changes_since(before)
+            if others or (edits and not self.rerun):
+                advice = (
+                    "" if others or not starter.axes else f". Or keep its runs, and {self._rerun_advice()}"
                 )
+                raise InputError(
+                    f"since the sweep {self.folder.name} began, {'; '.join(edits + others)}. "
+                    f"Results must not mix: undo that to resume it, or choose another --name{advice}"
+                )
+            journal.widen(starter.axes)
+            if self.rerun and (said := begin_rerun(journal, self.rerun, now, has_new_code=bool(edits))):
+                self.listener.note(said)
             before.extend(now)
             if now.goes_on_pacing(before) and starter.job.limiter != WITHOUT_ROOT:
                 self.listener.note("the sweep began without root, so it goes on pacing the job's sockets")
                 starter.use_limiter(WITHOUT_ROOT)
+        elif self.rerun:
+            raise InputError(
+                f"--rerun: there is no sweep {self.folder} to run again; leave it out, or give --name"
+            )
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
             raise InputError(f"{self.folder} exists and is not a sweep; choose another --name")
         else:
@@ -111,6 +145,11 @@ class Runner:
         journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
         journal.state.seed = self.sweep.seed
         return journal
+
+    def _rerun_advice(self) -> str:
+        axes = self.starter.axes
+        name = name_of(next(filter(is_named, axes), next(iter(axes))))
+        return f"name the points that the change concerns with --rerun {name}=LEVEL"
 
     def _catch_up(self, attempts: Attempts, results: Results) -> None:
         for attempt in results.journal.state.attempts:
@@ -133,33 +172,47 @@ class Runner:
 
     def _run(self, left: Sequence[Trial], attempts: Attempts, results: Results) -> None:
         journal, total = results.journal, len(self.trials)
+        points = [trial.point for trial in left]
         if left:
-            self.starter.check([trial.point for trial in left])
-            self.starter.prepare([trial.point for trial in left])
+            self.starter.check(points)
+            self.starter.prepare(points)
+            self.starter.restore_earlier_code(journal, points)
         done = f", {total - len(left)} of them done before" if len(left) < total else ""
         self.listener.note(f"sweep {self.folder.name}: {counted(total, 'run')}{done}")
-        journal.save()
+        self.starter.keep_code(journal)
         results.write()
-        for position, trial in enumerate(left):
-            count = f"[{total - len(left) + position + 1}/{total}]"
-            patience = Patience(self.sweep.patience_s, self.listener)
-            while not is_settled(journal.history().get(trial.key, []), self.sweep.retries):
-                run_id, seconds = new_run_id(), time_left(journal.state.attempts, left[position:])
-                outlook = f", about {format_duration(max(round(seconds), 1))} left" if seconds else ""
-                with self.listener.progress(Task(f"{count} {self._name(trial)} (run {run_id}{outlook})")):
-                    attempt = attempts.make(trial, run_id)
-                self._record(attempt, results, count)
-                if attempt.outcome == "disturbed" and (run := results.run(attempt)):
-                    patience.wait_for_quiet(attempts.hosts_of(attempt), run, attempt.seconds or 0)
+        queue = Queue(left, self.trials, results, self.sweep.retries, self.listener)
+        self.skipped = queue.skipped
+        while trial := queue.next():
+            count = f"[{total - len(queue.left) + 1}/{total}]"
+            self._try(trial, count, queue.left, attempts, results)
         for attempt in journal.state.attempts:
             if attempt.on_hosts:
                 attempts.clear(attempt)
+
+    def _try(
+        self, trial: Trial, count: str, left: Sequence[Trial], attempts: Attempts, results: Results
+    ) -> None:
+        """Run a trial until it has had an undisturbed run."""
+        patience = Patience(self.sweep.patience_s, self.listener)
+        while True:
+            run_id, seconds = new_run_id(), time_left(results.journal.state.attempts, left)
+            outlook = f", about {format_duration(max(round(seconds), 1))} left" if seconds else ""
+            with self.listener.progress(Task(f"{count} {self._name(trial)} (run {run_id}{outlook})")):
+                attempt = attempts.make(trial, run_id)
+            self._record(attempt, results, count)
+            if attempt.outcome in ("finished", "failed"):
+                return
+            if attempt.outcome == "disturbed" and (run := results.run(attempt)):
+                patience.wait_for_quiet(attempts.hosts_of(attempt), run, attempt.seconds or 0)
+            elif is_settled(results.journal.history().get(trial.key, []), self.sweep.retries):
+                return
 
     def _record(self, attempt: Attempt, results: Results, heading: str) -> None:
         results.journal.save()
         results.refresh()
         results.write()
-        if attempt.outcome == "dropped":
+        if attempt.outcome == "dropped" or attempt.replaced:
             return
         self.runs_made += 1
         run = results.run(attempt)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from bpfkit.common.format import format_size
 from bpfkit.config.axes import Point, Variation, axis_of
 from bpfkit.config.axes.arguments import Arguments, with_arguments
 from bpfkit.config.host import Host
@@ -27,7 +27,10 @@ from bpfkit.sweeps import grid
 from bpfkit.sweeps.code import SweepCode
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity, identify
+from bpfkit.sweeps.journal import Journal
 from bpfkit.sweeps.objections import foreign_kinds, refuse_idle_levels
+from bpfkit.sweeps.reruns import earlier_inputs
+from bpfkit.sweeps.snapshot import MOST_BYTES, Snapshot
 from bpfkit.sweeps.upgrade import upgrade
 
 _USUAL_TIMEOUT_S = 3600
@@ -68,6 +71,7 @@ class TrialStarter:
         )
         self.survey = self._survey()
         self.code = SweepCode(self.project, self.cluster, self.inputs)
+        self._gathered = self.code.gather()
         self.identity = identify(
             self.project,
             self.axes,
@@ -78,19 +82,54 @@ class TrialStarter:
             self.code.digests,
         )
         self.identity.was_limiter_open = is_limiter_open
+        self._earlier_inputs: dict[int, JobInputs] = {}  # by the version of the code
 
     def use_limiter(self, limiter: str) -> None:
         self.job = replace(self.job, limiter=limiter)
         self.project = replace(self.project, job=self.job)
 
     def changes_since(self, before: Identity) -> list[str]:
+        changes = self.changes_beside_the_code(before)
+        return self.code.changes_since(before) + changes
+
+    def changes_beside_the_code(self, before: Identity) -> list[str]:
         upgrade(before, self.identity, self.job)
-        return self.code.changes_since(before) + self.identity.changes_since(before)
+        return self.identity.changes_since(before)
+
+    def keep_code(self, journal: Journal) -> None:
+        """Copy the code into the sweep's folder, as its newest version."""
+        version, gathered = journal.state.versions[-1], self._gathered
+        version.source = version.source or self._code
+        version.snapshot = version.snapshot or Snapshot()
+        version.snapshot.extend(gathered.snapshot)
+        journal.save()  # first, so that the folder is known as a sweep's
+        if gathered.size <= MOST_BYTES:
+            gathered.store(journal.folder, version.snapshot)
+        else:
+            self.listener.note(
+                f"the code is over {format_size(MOST_BYTES)}, so the sweep keeps no copy: export it before "
+                "you edit it, or list what the job does not read in .bpfkitignore"
+            )
+
+    def restore_earlier_code(
+        self, journal: Journal, points: Sequence[Point], *, dry_run: bool = False
+    ) -> None:
+        """Put back the code of the points that a rerun has spared."""
+        for number, point in {journal.version_of(point): point for point in points}.items():
+            if number < len(journal.state.versions):
+                inputs = self._earlier_inputs[number] = earlier_inputs(
+                    journal, point, self.inputs, dry_run=dry_run
+                )
+                if inputs.tree and not dry_run:
+                    inputs.tree.send(self.cluster, self.listener.outer)
 
     def vary(self, point: Point) -> Variation:
         return grid.vary(self.job, point, self.survey)
 
-    def start_of(self, trial: Trial, folder: Path, run_id: str) -> Start:
+    def start_of(self, trial: Trial, journal: Journal, run_id: str) -> Start:
+        folder, number = journal.folder, journal.version_of(trial.point)
+        inputs = self._earlier_inputs.get(number, self.inputs)
+        code = self._code if inputs is self.inputs else journal.state.versions[number - 1].source
         variation = self.vary(trial.point)
         job, hosts = variation
         cluster, gpus = self.cluster.subset(hosts), variation.gpus_by_host
@@ -107,10 +146,8 @@ class TrialStarter:
             ),
         }
         project = replace(self.project, job=self._seeded(job, trial.repeat), runs_dir=folder)
-        options = replace(
-            self.options, run_id=run_id, code=self._code, context={"sweep": note}, says_network=False
-        )
-        return Start(cluster, project, options, self.listener, self.inputs)
+        options = replace(self.options, run_id=run_id, code=code, context={"sweep": note}, says_network=False)
+        return Start(cluster, project, options, self.listener, inputs)
 
     def _seeded(self, job: Job, repeat: int) -> Job:
         name = self.project.sweep.seed_arg
