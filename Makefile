@@ -17,7 +17,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 unexport PYTHONDONTWRITEBYTECODE
 
 LAB_PACKAGES := docker.io iproute2 iptables openssh-client openssh-server openssl python3 sudo tini zstd
-TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 openmpi-bin procps
+TEST_PACKAGES := $(LAB_PACKAGES) chromium chromium-driver git iperf3 lmodern openmpi-bin poppler-utils procps texlive-latex-recommended
 CLUSTER_PACKAGES := slurm-wlm munge podman uidmap slirp4netns fuse-overlayfs runc catatonit fuse2fs rootlesskit
 BENCH_PACKAGES := $(LAB_PACKAGES) $(CLUSTER_PACKAGES) iperf3 pdsh rsync
 
