@@ -71,6 +71,7 @@ def sweep(
     `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
     """
     from bpfkit.report.sweep.baseline import check_baseline
+    from bpfkit.report.sweep.figure_settings import check_before_sweep
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
@@ -80,8 +81,9 @@ def sweep(
     with patience(project.sweep.patience_s), _cluster(project, inventory, hosts, emulate) as cluster:
         runner = Runner(cluster, project, options, listener, redo=redo, rerun=rerun)
         check_baseline(baseline, project.sweep.axes, runner.folder)
+        check_before_sweep(project, runner.folder)
         results = runner.go()
-    report = SweepReport(results, baseline=baseline)
+    report = SweepReport(results, baseline=baseline, figures=project.figures)
     report.write()
     return report
 

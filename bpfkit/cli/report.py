@@ -11,6 +11,7 @@ from bpfkit.errors import InputError
 
 TABLES = ("ranks", "steps", "step_times", "collectives", "arrivals", "stalls", "kernels", "operators")
 TOO_BIG_FOR_THE_BROWSER = 900 * 10**6
+STDOUT = Path("-")
 
 output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 workers_option = click.option(
@@ -65,6 +66,12 @@ class _ReadsTraces(click.Command):
     "--csv", type=output_file, metavar="FILE", help="Also write a table as CSV; - prints only that."
 )
 @click.option(
+    "--latex",
+    type=output_file,
+    metavar="FILE",
+    help="Also write a sweep's tables as LaTeX; - prints only those.",
+)
+@click.option(
     "--table", type=click.Choice(TABLES), default="ranks", help="The table for --csv (default: ranks)."
 )
 @click.option("--per-step", is_flag=True, help="List every step of every rank.")
@@ -89,6 +96,7 @@ def report(
     until: str | None,
     html: Path | None,
     csv: Path | None,
+    latex: Path | None,
     table: str,
     per_step: bool,
     top: int,
@@ -109,11 +117,10 @@ def report(
     from bpfkit.storage import write_atomically
     from bpfkit.traces.analysis import measure
 
-    csv_on_stdout = csv == Path("-")
-    if csv_on_stdout and as_json:
-        raise InputError("--json and --csv - both need stdout; give --csv a file")
+    csv_on_stdout = csv == STDOUT
+    _refuse_two_on_stdout({"--json": as_json, "--csv -": csv_on_stdout, "--latex -": latex == STDOUT})
     names = [] if path is None else [path, *others]
-    for output in filter(None, (html, csv)):
+    for output in filter(None, (html, csv, latex)):
         check_output(output, names)
         if until:
             check_not_a_sweeps_own(output)
@@ -123,8 +130,10 @@ def report(
     if sweep:
         from bpfkit.cli.sweep import report_on_sweep
 
-        report_on_sweep(sweep, html=html, csv=csv, as_json=as_json)
+        report_on_sweep(sweep, html=html, csv=csv, latex=latex, as_json=as_json)
         return
+    if latex:
+        raise InputError("--latex writes a sweep's tables; name a sweep, or use --csv for a run's")
     analysis = measure(path, **reading)
     result = (
         Comparison(analysis, measure(others[0], **reading)) if others else Report(analysis, what_if=what_if)
@@ -143,6 +152,12 @@ def report(
     if html:
         result.write_html(html, top=top)
         note(f"wrote {html}")
+
+
+def _refuse_two_on_stdout(is_given: dict[str, bool]) -> None:
+    flags = [flag for flag in is_given if is_given[flag]]
+    if len(flags) > 1:
+        raise InputError(f"{flags[0]} and {flags[1]} both need stdout; give {flags[1].split()[0]} a file")
 
 
 @click.command(cls=_ReadsTraces)

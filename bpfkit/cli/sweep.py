@@ -9,11 +9,12 @@ from bpfkit.cli import batch
 from bpfkit.cli.batch import sbatch_option
 from bpfkit.cli.job_options import job_flags, job_options, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
-from bpfkit.cli.report import baseline_option
+from bpfkit.cli.report import STDOUT, baseline_option
 from bpfkit.cli.target import Target, emulate_option, interface_option, on_hosts, options
 from bpfkit.cli.terminal import Terminal
 from bpfkit.common.format import counted
 from bpfkit.config.axes import all_axes
+from bpfkit.errors import InputError
 from bpfkit.storage import write_atomically
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def sweep(
     from bpfkit.config.sweep import as_overrides
     from bpfkit.outages import patience
     from bpfkit.report.sweep.baseline import check_baseline
+    from bpfkit.report.sweep.figure_settings import check_before_sweep
     from bpfkit.runs.batch import ANY_HOSTS
     from bpfkit.runs.submission import Submission
     from bpfkit.sweeps import grid
@@ -97,6 +99,7 @@ def sweep(
                 submission, target._replace(hosts=None), project, start_options, baseline, rerun, redo=redo
             )
         grid.axes_of(project.sweep)  # so that a mistake shows now, and not after the wait
+        check_before_sweep(project, project.runs_dir / project.sweep.name if project.sweep.name else None)
         inputs = read_inputs(project, ANY_HOSTS, start_options)
         batch.submit(
             "sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json
@@ -105,6 +108,7 @@ def sweep(
     with target.cluster(project) as cluster:
         runner = Runner(cluster, project, start_options, Terminal(), redo=redo, rerun=rerun)
         check_baseline(baseline, project.sweep.axes, runner.folder)
+        check_before_sweep(project, runner.folder)
         if dry_run:
             _print_dry_run(runner.dry_run(), as_json=as_json)
             return 0
@@ -126,6 +130,7 @@ def _in_batch_job(
     from msgspec.structs import replace
 
     from bpfkit.report.sweep.baseline import check_baseline
+    from bpfkit.report.sweep.figure_settings import check_before_sweep
     from bpfkit.sweeps.requeue import requeued_if_cut_short
     from bpfkit.sweeps.runner import Runner
 
@@ -141,6 +146,7 @@ def _in_batch_job(
             rerun=rerun,
         )
         check_baseline(baseline, project.sweep.axes, runner.folder)
+        check_before_sweep(project, runner.folder)
         submission.set_target(runner.folder.name)
         with requeued_if_cut_short(runner):
             code = _conclude(runner, runner.go(), baseline, as_json=False)
@@ -149,13 +155,19 @@ def _in_batch_job(
 
 
 def _conclude(runner: "Runner", results: "Results", baseline: tuple[str, ...], *, as_json: bool) -> int:
+    from bpfkit.report.sweep.figure_settings import check_after_sweep
     from bpfkit.report.sweep.report import SweepReport
 
-    report = SweepReport(results, baseline=baseline)
+    project = runner.starter.project
+    report = SweepReport(results, baseline=baseline, figures=project.figures)
     report.write()
     if not as_json:
         click.echo()
     _print_report(report, as_json=as_json)
+    try:
+        check_after_sweep(project, [results])
+    except InputError as error:  # of a metric that the job never logged, which must not cost the report
+        note(f"note: {error}")
     failed = results.failed(runner.trials)
     if failed:
         which = "it" if failed == 1 else "them"
@@ -167,24 +179,32 @@ def _conclude(runner: "Runner", results: "Results", baseline: tuple[str, ...], *
 
 
 def print_stored(folder: Path, *, as_json: bool) -> None:
-    from bpfkit.report.sweep.report import SweepReport
-    from bpfkit.sweeps.journal import Journal
-    from bpfkit.sweeps.results import Results
+    from bpfkit.report.sweep.finding import find_sweeps
 
-    report_on_sweep(SweepReport(Results(Journal.open(folder))), html=None, csv=None, as_json=as_json)
+    if report := find_sweeps([folder], None):
+        report_on_sweep(report, as_json=as_json)
 
 
-def report_on_sweep(report: "SweepReport", *, html: Path | None, csv: Path | None, as_json: bool) -> None:
+def report_on_sweep(
+    report: "SweepReport",
+    *,
+    html: Path | None = None,
+    csv: Path | None = None,
+    latex: Path | None = None,
+    as_json: bool,
+) -> None:
     """Do `bpfkit report` for a sweep. With no file to write, it redraws those in the sweep's folder."""
-    if not html and not csv:
+    redraws = not (html or csv or latex)
+    if redraws:
         report.write()
-    if csv == Path("-"):
-        click.echo(report.to_csv(), nl=False)
-    else:
-        _print_report(report, as_json=as_json, with_files=not html and not csv)
-    if csv and csv != Path("-"):
-        write_atomically(csv, report.to_csv())
-        note(f"wrote {csv}")
+    if STDOUT not in (csv, latex):
+        _print_report(report, as_json=as_json, with_files=redraws)
+    for path, text in ((csv, report.to_csv), (latex, report.to_latex)):
+        if path == STDOUT:
+            click.echo(text(), nl=False)
+        elif path:
+            write_atomically(path, text())
+            note(f"wrote {path}")
     if html:
         report.write_html(html)
         note(f"wrote {html}")
@@ -225,7 +245,9 @@ def _print_report(report: "SweepReport", *, as_json: bool, with_files: bool = Tr
 
 
 def _print_files(report: "SweepReport") -> None:
-    figures = (f"{shown_path(path)} and .pdf" for path in report.figures if path.suffix == ".png")
+    figures = [f"{shown_path(path)} and .pdf" for path in report.leading_figures if path.suffix == ".png"]
+    if others := sum(path.suffix == ".png" for path in report.figures) - len(figures):
+        figures.append(f"and {others} more")
     lines = [
         ("table", shown_path(report.csv)),
         ("sensitivity", shown_path(report.sensitivity) if report.sensitivity else None),

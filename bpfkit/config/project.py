@@ -13,6 +13,7 @@ from bpfkit.assets import asset
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.config import commands, settings
 from bpfkit.config.axes import all_axes
+from bpfkit.config.figures import FIGURE_KEYS, Figures, read_figures
 from bpfkit.config.host import Inventory, Mount
 from bpfkit.config.job import Job
 from bpfkit.config.metrics import read_metrics
@@ -39,6 +40,7 @@ class Project(Struct, frozen=True, kw_only=True):
     folder: Path
     path: Path | None = None
     sweep: Sweep = Sweep()
+    figures: Figures = Figures()
     places: dict[str, str] = {}  # where each key was given ("file:line: key" or "--flag"), for messages
     sites: TypedSites | None = None  # until `on` has given them to the job
 
@@ -72,7 +74,7 @@ def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, o
     if isinstance(path, SavedFile):
         path, copy = path
     else:
-        path, copy = Path(os.path.abspath(path)) if path else _default_file(), None
+        path, copy = Path(os.path.abspath(path)) if path else file_in(Path.cwd()), None
     folder = path.parent if path else Path.cwd()
     in_file = _read_file(path, copy) if path else {}
     in_flags = _flags(overrides)
@@ -99,13 +101,28 @@ def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, o
         folder=folder,
         path=path,
         sweep=read_sweep(sections["sweep"]),
+        figures=read_figures(sections["figures"]),
         places={key: value.place for key, value in given.items()}
         | {f"sweep.{key}": value.place for key, value in sections["sweep"].items()},
     )
 
 
-def _default_file() -> Path | None:
-    return next(filter(os.path.lexists, (Path.cwd() / FILE_NAME, Path.cwd() / "bpfkit.yaml")), None)
+def load_for_reports(path: Path) -> Project:
+    """Read only what a report needs of a bpfkit.yml. The files that its job names may be long gone."""
+    given = _read_file(path, None)
+    metrics = read_metrics(given["metrics"]) if "metrics" in given else {}
+    return Project(
+        job=Job(metrics=metrics),
+        runs_dir=_runs_dir(given["runs"]) if "runs" in given else path.parent / "runs",
+        folder=path.parent,
+        path=path,
+        sweep=read_sweep(_section(given, "sweep", SWEEP_KEYS)),
+        figures=read_figures(_section(given, "figures", FIGURE_KEYS)),
+    )
+
+
+def file_in(folder: Path) -> Path | None:
+    return next(filter(os.path.lexists, (folder / FILE_NAME, folder / "bpfkit.yaml")), None)
 
 
 def _read_file(path: Path, copy: Path | None) -> dict[str, Value]:
@@ -227,6 +244,7 @@ SECTIONS: Mapping[str, Collection[str]] = {
     "install": _INSTALL_KEYS,
     "collect": ("include", "exclude"),
     "sweep": SWEEP_KEYS,
+    "figures": FIGURE_KEYS,
 }
 KEYS = (
     "format",

@@ -66,6 +66,13 @@ format: {format}
 #  gpu_clock: [900, 1200]
 #  args:
 #    --batch-size: [16, 32]
+
+# How a sweep's figures look. `bpfkit report NAME` applies it, with no new run.
+#figures:
+#  labels:
+#    step_time: Time per iteration
+#  size: [3.4, 2.4]             # inches
+#  font: serif
 """
 
 

@@ -31,8 +31,12 @@ def read_levels(choice: Choice, axes: grid.Axes, whose: str) -> list[tuple[str, 
     return [_typed(text, axes, whose) for text in ([choice] if isinstance(choice, str) else choice)]
 
 
+def axes_called(name: str, axes: grid.Axes) -> list[str]:
+    return [name] if name in axes else [axis for axis in axes if slug(name).lower() in _spellings(axis)]
+
+
 def axis_named(name: str, axes: grid.Axes, whose: str) -> str:
-    found = [name] if name in axes else [axis for axis in axes if slug(name).lower() in _spellings(axis)]
+    found = axes_called(name, axes)
     if not found:
         raise InputError(f"the {whose}'s {name!r} is no axis here. {suggestion(name, map(name_of, axes))}")
     if len(found) > 1:

@@ -61,6 +61,7 @@ class State(msgspec.Struct, kw_only=True):
     has_socket_threads: bool = False  # a sweep that began without bpfkit's default goes on without
     versions: list[Version] = msgspec.field(default_factory=lambda: [Version()])  # of the code, oldest first
     reruns: list[Rerun] = []
+    config: str | None = None  # the way from its folder to the bpfkit.yml that it last ran with
     attempts: list[Attempt] = []
 
 

@@ -1,5 +1,6 @@
 """A whole sweep: find what is left to do, check it, and run it."""
 
+import os
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -144,6 +145,8 @@ class Runner:
         journal.widen(starter.axes)
         journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
         journal.state.seed = self.sweep.seed
+        if config := starter.project.path:
+            journal.state.config = os.path.relpath(config.resolve(), self.folder.resolve())
         return journal
 
     def _rerun_advice(self) -> str:

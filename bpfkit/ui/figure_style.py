@@ -3,13 +3,16 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
+from bpfkit.common.spelling import suggestion
+from bpfkit.errors import InputError
 from bpfkit.storage import write_atomically
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -21,9 +24,11 @@ COLOURS = (BLUE, VERMILION, "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", 
 MARKERS = "os^DvP<"  # These tell curves apart in a grey print.
 
 _DOTS_PER_INCH = 300
+_KINDS_OF_FONT = ("serif", "sans-serif", "monospace")
+_FONT_FOR_THE_REST = "DejaVu Sans"  # for the signs that another lacks; it comes with matplotlib
 _STYLE: Any = {
     "font.size": 8,
-    "axes.titlesize": 8,
+    "axes.titlesize": "medium",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -35,6 +40,7 @@ _STYLE: Any = {
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # Publishers refuse Type 3.
+    "text.hinting": "no_hinting",  # so that text is as wide in the PNG and the PDF as where it was laid out
     "text.parse_math": False,
     "text.usetex": False,
 }
@@ -53,10 +59,30 @@ class Images(NamedTuple):
         return [png, pdf]
 
 
+def installed_font(name: str) -> str:
+    """Spell a font's name as matplotlib does, which would quietly take another for one that it lacks."""
+    fonts = font_manager.fontManager
+
+    def known() -> dict[str, str]:
+        names = (*_KINDS_OF_FONT, *sorted(font.name for font in fonts.ttflist))
+        return {one.lower(): one for one in names}
+
+    if name.lower() not in known():  # it may have been installed after matplotlib made its list
+        for path in set(font_manager.findSystemFonts()) - {font.fname for font in fonts.ttflist}:
+            with suppress(OSError, RuntimeError, NotImplementedError):
+                fonts.addfont(path)
+    if name.lower() not in known():
+        raise InputError(f"the font {name!r} is not installed. {suggestion(name, known().values())}")
+    return known()[name.lower()]
+
+
 @contextmanager
-def figure_style() -> Iterator[None]:
+def figure_style(font: str | None = None, size: float | None = None) -> Iterator[None]:
     """Apply the style to the figures that are built and rendered in the block."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    style = _STYLE | ({"font.size": size} if size else {})
+    if font:
+        style["font.family"] = [installed_font(font), _FONT_FOR_THE_REST]
+    with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

@@ -6,12 +6,16 @@ import pytest
 
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
-from bpfkit.report.sweep.methods import methods
+from bpfkit.report.sweep.report import SweepReport
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.verdict import notes
 from bpfkit.sweeps import grid
 from tests.harness import bpfkit, shapes
 from tests.report.made import BANDWIDTH, CLOCK, CORES, G, made_sweep
+
+
+def methods(results):
+    return SweepReport(results).methods
 
 
 @pytest.fixture
@@ -141,4 +145,4 @@ def test_the_notes_and_the_methods_tell_of_warnings_and_withheld_figures(tmp_pat
         "1 Gbit/s, repeat 1, has a warning: others took half",
         "withheld in 1 run (global_batch_size, samples_per_s): unsure",
     ]
-    assert "1 of the valid runs had a warning (cores_unshared)." in methods(made)
+    assert "1 of the valid runs had the warning \u201cothers took half\u201d." in methods(made)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from bpfkit.common.format import shortened
 from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.report.sweep.labels import with_unit
 from bpfkit.report.sweep.levels import SWEEP, number_of
 from bpfkit.report.sweep.study import OVER_SOCKETS, Study
 from bpfkit.sweeps import grid
 
-MOST_CURVES = 8  # in one panel
+LONGEST_NAME = 80  # shorter ones are wrapped, and not cut
 _LOG_FROM_RATIO = 8
 
 
@@ -29,25 +30,24 @@ class Scale(NamedTuple):
     is_log: bool = False
 
 
-def panels_of(study: Study, *taken: str) -> list[Panel]:
-    """Share out the axes that a figure has not taken for its own.
+def curve_axes(study: Study) -> list[str]:
+    """Name the axis whose levels are curves, and the one that takes its place in the figures against it.
 
-    The methods make the curves. Without methods, other axes do, as far as the curves can be told apart.
-    The rest make panels.
+    The first is that of the methods, or else the last one.
     """
-    others = [axis for axis in study.varied if axis not in taken]
-    if study.method_axis in others:
-        of_curves = [study.method_axis]
-    else:
-        of_curves = list(others)
-        while len(of_curves) > 1 and math.prod(len(study.axes[axis]) for axis in of_curves) > MOST_CURVES:
-            of_curves.pop()
+    first = [study.method_axis] if study.method_axis else study.varied[-1:]
+    return list(dict.fromkeys([*first, *study.varied]))[:2]
+
+
+def panels_of(study: Study, *taken: str) -> list[Panel]:
+    """Share out the axes that a figure has not taken for its own. One makes curves, and the rest panels."""
+    of_curves = [axis for axis in curve_axes(study) if axis not in taken][:1]
     curves: dict[str, Point] = {}
     for levels in grid.combinations({axis: study.axes[axis] for axis in of_curves}):
-        label = shortened(study.describe(levels), 60)
+        label = shortened(study.describe(levels), LONGEST_NAME)
         curves[f"{label} ({len(curves) + 1})" if label in curves else label] = levels
     return [
-        Panel(shortened(study.describe_varied(setting), 60), setting, curves)
+        Panel(shortened(study.describe_varied(setting), 2 * LONGEST_NAME), setting, curves)
         for setting in study.settings(*taken, *of_curves)
     ]
 
@@ -59,11 +59,13 @@ def ticks_of(study: Study, axis: str) -> tuple[str, dict[Level, str]]:
     unit, size = ("", 1) if axis == SWEEP else axis_of(axis).unit.scale_for(largest)
     ticks = {
         level: f"{level / size:.4g}"
-        if unit and isinstance(level, int | float)
-        else shortened(study.amount(axis, level), 24).replace(f" {OVER_SOCKETS}", f"\n{OVER_SOCKETS}")
+        if unit and isinstance(level, int | float) and not study.labels.of_level(axis, level)
+        else shortened(study.amount(axis, level), LONGEST_NAME).replace(
+            f" {OVER_SOCKETS}", f"\n{OVER_SOCKETS}"
+        )
         for level in levels
     }
-    return shortened(study.heading(axis), 40) + (f" ({unit})" if unit else ""), ticks
+    return with_unit(shortened(study.heading(axis), LONGEST_NAME), unit), ticks
 
 
 def scale_of(study: Study, axis: str) -> Scale:

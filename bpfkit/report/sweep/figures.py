@@ -1,12 +1,14 @@
-"""Which figures a sweep gets, with their names and captions."""
+"""Which figures a sweep gets, with their names and captions, and which of them answer its question."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from bpfkit.common.format import listed, printable
+from bpfkit.common.format import listed
 from bpfkit.config.axes import slug
 from bpfkit.report.prediction.levels import COLUMNS
 from bpfkit.report.sweep import crossings, measures, significance
@@ -14,7 +16,7 @@ from bpfkit.report.sweep.curves import panels_of
 from bpfkit.report.sweep.drawing.heat_map import heat_map
 from bpfkit.report.sweep.drawing.lines import lines
 from bpfkit.report.sweep.drawing.rows import breakdown, spread
-from bpfkit.report.sweep.drawing.sheet import MOST_PANELS, add_footnote
+from bpfkit.report.sweep.drawing.sheet import MOST_PANELS
 from bpfkit.report.sweep.drawing.training import training
 from bpfkit.report.sweep.levels import SWEEP
 from bpfkit.report.sweep.measures import Measure
@@ -23,11 +25,21 @@ from bpfkit.report.sweep.tables import remarks_on_the_setup
 from bpfkit.sweeps import grid
 from bpfkit.ui.figure_style import Images, figure_style, render
 
+MOST_LEADING = 3
 MOST_BARS = 32
 MOST_SPREAD_ROWS = 64
 MOST_METRICS = 12
 
-Named = tuple[str, str, Figure]  # with its name and its caption
+
+class Plan(NamedTuple):
+    """A figure that is yet to be drawn. It shows a measure against an axis, a metric, or something else."""
+
+    name: str
+    caption: str
+    build: Callable[[], Figure]
+    measure: Measure | None = None
+    axis: str | None = None
+    metric: str | None = None
 
 
 class Drawn(NamedTuple):
@@ -35,30 +47,51 @@ class Drawn(NamedTuple):
     caption: str
     inches: float
     images: Images
+    is_leading: bool
 
 
-def draw(study: Study, most: int | None = None) -> list[Drawn]:
-    with figure_style():
+def draw(study: Study, *, only_leading: bool = False) -> list[Drawn]:
+    count = len(leading(study))
+    with style_of(study):
         return [
-            Drawn(name, caption, figure.get_figwidth(), render(figure))
-            for name, caption, figure in itertools.islice(figures_of(study), most)
+            Drawn(name, caption, figure.get_figwidth(), render(figure), at < count)
+            for at, (name, caption, figure) in enumerate(
+                itertools.islice(figures_of(study), count if only_leading else None)
+            )
         ]
 
 
-def figures_of(study: Study) -> Iterator[Named]:
-    """Build the figures one by one, the most telling first."""
+def style_of(study: Study) -> AbstractContextManager[None]:
+    font = study.figures.font
+    return figure_style(font.text() if font else None, study.figures.font_size)
+
+
+def figures_of(study: Study) -> Iterator[tuple[str, str, Figure]]:
+    """Build the figures one by one, each after its name and caption. The leading ones come first."""
+    remarks = [f"In all runs: {study.fixed}."] if study.fixed else []
+    remarks += remarks_on_the_setup(study)
+    first = [plan.name for plan in leading(study)]
+    for plan in sorted(plans(study), key=lambda plan: [*first, plan.name].index(plan.name)):
+        yield plan.name, " ".join([plan.caption, *remarks]), plan.build()
+
+
+def leading(study: Study) -> list[Plan]:
+    """Choose the figures that answer the question: the times against the conditions, and the training."""
+    every = list(plans(study))
+    axes = [axis for axis in study.varied if axis != study.method_axis] or study.varied
+    by_subject = {(plan.measure.name, plan.axis): plan for plan in every if plan.measure}
+    times = [time.name for time in measures.times(study)]
+    wanted = [(time, axis) for axis in axes for time in times]
+    wanted += [("scaling_efficiency", grid.HOSTS), *(("throughput", axis) for axis in axes[:1])]
+    chosen = [by_subject[subject] for subject in wanted if subject in by_subject]
+    chosen[1:1] = [plan for plan in every if plan.metric][:1]
+    return (chosen or every)[:MOST_LEADING]
+
+
+def plans(study: Study) -> Iterator[Plan]:
     if not study.points:
         return
-    for name, caption, figure in _all_figures(study):
-        if study.emulation:  # in the figure itself, which gets copied without its caption
-            add_footnote(figure, study.emulation)
-        yield name, " ".join([caption, *remarks_on_the_setup(study)]), figure
-
-
-def _all_figures(study: Study) -> Iterator[Named]:
-    of_logs = _against_time(study)
-    yield from itertools.islice(of_logs, 1)
-    times = measures.times(study)
+    times = [_labelled(study, measure) for measure in measures.times(study)]
     conditions = [axis for axis in study.varied if axis != study.method_axis]
     for measure, axis in itertools.product(measures.measured(study), _methods_last(study)):
         is_time = any(measure.name == time.name for time in times)
@@ -75,18 +108,25 @@ def _all_figures(study: Study) -> Iterator[Named]:
         yield from (_heat_map(study, across, up, measure) for measure in times)
     if _has_repeats(study):
         yield from (_spread(study, measure) for measure in times)
-    yield from of_logs
+    yield from _against_time(study)
     if study.has("compute_ms") and len(study.points) <= MOST_BARS:
-        yield "breakdown", "Where a profiled step's time goes, as a mean over the ranks.", breakdown(study)
+        caption = "Where a profiled step's time goes, as a mean over the ranks."
+        yield Plan("breakdown", caption, partial(breakdown, study))
+
+
+def _labelled(study: Study, measure: Measure) -> Measure:
+    return measure._replace(title=study.labels.of_measure(measure.name) or measure.title)
 
 
 def _against_axis(
     study: Study, axis: str, measure: Measure, crossed: Sequence[crossings.Crossing] = ()
-) -> Named:
-    panels = panels_of(study, axis)
+) -> Plan:
+    measure, panels = _labelled(study, measure), panels_of(study, axis)
     caption = f"{measure.title} against {study.title(axis)}."
     if _has_repeats(study):
         caption += " Error bars are 95% confidence intervals over the repeats."
+    if len(panels[0].curves) > 1:
+        caption += " Marks that would overprint stand side by side."
     if any(measure.read(repeats).misses for repeats in study.points):
         caption += " The strip counts the repeats without a time to the target. A point with any has no mean."
         if measure.is_relative:
@@ -103,39 +143,48 @@ def _against_axis(
         )
     caption += _cut(len(panels), MOST_PANELS, "panels")
     name = f"{measure.name}_vs_{_axis_slugs(study)[axis]}"
-    return name, caption, lines(study, axis, measure, panels[:MOST_PANELS], crossed)
+    return Plan(
+        name, caption, partial(lines, study, axis, measure, panels[:MOST_PANELS], crossed), measure, axis
+    )
 
 
-def _against_time(study: Study) -> Iterator[Named]:
+def _against_time(study: Study) -> Iterator[Plan]:
     if not study.metrics:
         return
     aimed_at = {target.metric for target in study.targets}
     metrics = sorted(study.metrics, key=lambda metric: metric not in aimed_at)[:MOST_METRICS]
-    logs = {run.id: run.curves() for run in study.runs}
+    logs = cache(lambda: {run.id: run.curves() for run in study.runs})
     panels = panels_of(study)
+
+    def build(metric: str) -> Figure:
+        return training(study, metric, panels[:MOST_PANELS], logs())
+
     for metric, name in zip(metrics, _distinct(map(slug, metrics)), strict=True):
-        caption = (
-            f"{printable(metric)} against the time since the first step began, with a line for each run."
-        )
+        label = study.labels.of_metric(metric)
+        caption = f"{label} against the time since the first step began, with a line for each run."
         if metric in aimed_at:
             caption += " A filled mark is where a run reached the target."
         caption += _cut(len(panels), MOST_PANELS, "panels") + _cut(
             len(study.metrics), MOST_METRICS, "metrics"
         )
-        yield f"metric_{name}_vs_time", caption, training(study, metric, panels[:MOST_PANELS], logs)
+        yield Plan(f"metric_{name}_vs_time", caption, partial(build, metric), metric=metric)
 
 
-def _heat_map(study: Study, across: str, up: str, measure: Measure) -> Named:
+def _heat_map(study: Study, across: str, up: str, measure: Measure) -> Plan:
     settings = list(study.settings(across, up))
     caption = f"{measure.title} over {study.title(across)} and {study.title(up)}, as means of the valid runs."
     caption += _cut(len(settings), MOST_PANELS, "panels")
-    return f"{measure.name}_map", caption, heat_map(study, across, up, measure, settings[:MOST_PANELS])
+    return Plan(
+        f"{measure.name}_map", caption, partial(heat_map, study, across, up, measure, settings[:MOST_PANELS])
+    )
 
 
-def _spread(study: Study, measure: Measure) -> Named:
+def _spread(study: Study, measure: Measure) -> Plan:
     caption = f"{measure.title}: how far each valid repeat is from its point's mean, which is on the right."
     caption += _cut(len(study.points), MOST_SPREAD_ROWS, "points")
-    return f"{measure.name}_spread", caption, spread(study, measure, study.points[:MOST_SPREAD_ROWS])
+    return Plan(
+        f"{measure.name}_spread", caption, partial(spread, study, measure, study.points[:MOST_SPREAD_ROWS])
+    )
 
 
 def _has_repeats(study: Study) -> bool:

@@ -31,6 +31,7 @@ def find_sweeps(
         raise InputError("another target is for a sweep; name a sweep, or leave --until out")
     if not found:
         return None
+    from bpfkit.report.sweep.figure_settings import checked_figures
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.journal import Journal
     from bpfkit.sweeps.results import Results
@@ -45,7 +46,7 @@ def find_sweeps(
             raise InputError(
                 f"the sweep {sweep.journal.folder.name} has no metric {target['metric']}; {known}"
             )
-    return SweepReport(*sweeps, baseline=baseline)
+    return SweepReport(*sweeps, baseline=baseline, figures=checked_figures(sweeps))
 
 
 def _folder_of(named: str | os.PathLike[str]) -> Path | None:

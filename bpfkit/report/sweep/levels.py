@@ -1,16 +1,10 @@
-"""The levels of a report's axes: which are the user's own, and which are numbers."""
+"""Which levels of a report's axes are numbers."""
 
 from collections.abc import Iterable
 
-from bpfkit.config.axes import Level, axis_of
+from bpfkit.config.axes import Level
 from bpfkit.sweeps import grid
-
-SWEEP = "sweep"  # the axis, and the column, that tells the sweeps of a combined report apart
-
-
-def is_named(axis: str) -> bool:
-    """Whether the levels are the user's own texts, as those of `--arg` are."""
-    return axis == SWEEP or axis_of(axis).column != axis
+from bpfkit.sweeps.choices import SWEEP as SWEEP
 
 
 def is_numeric(levels: Iterable[Level]) -> bool:

@@ -1,15 +1,20 @@
 """A paper's methods paragraph. Every fact in it comes from the runs' records."""
 
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 
 from bpfkit.common.format import counted, listed
-from bpfkit.config.axes import axis_of
+from bpfkit.config.axes import Level, axis_of
+from bpfkit.config.axes.arguments import Arguments, with_arguments
 from bpfkit.host.conditions.kinds import KINDS, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.records import unequal
+from bpfkit.records.redaction import without_secrets
 from bpfkit.records.run import Run
+from bpfkit.report.sweep.significance import methods_sentences
+from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.targets import describe_misses, target_of
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.results import Results
@@ -19,11 +24,39 @@ _FIGURES = {"step time": "step_ms", "throughput": "samples_per_s", "breakdown of
 _TRANSPORTS = {"socket": "TCP sockets", "rdma": "RDMA", "nvlink": "NVLink"}
 
 
-def methods(results: Results) -> str:
+def methods(study: Study) -> list[str]:
+    """Give a paragraph for each sweep. What holds for several together comes last."""
+    if not study.is_combined:
+        return [_paragraph(study, one, methods_sentences(study)) for one in study.sweeps.values()]
+    paragraphs = [f"{name}: {_paragraph(study, one, [])}" for name, one in study.sweeps.items()]
+    return list(filter(None, [*paragraphs, " ".join(methods_sentences(study))]))
+
+
+def command_of(results: Results) -> str:
+    """Write the command with a word in capitals for each value that changed from run to run."""
+    identity = results.journal.state.identity
+    values = {
+        grid.title(axis): str(levels[0]) if len(levels) == 1 else grid.slug(axis).upper()
+        for axis, levels in results.axes.items()
+        if isinstance(axis_of(axis), Arguments)
+    }
+    if identity.seed_arg:
+        values[identity.seed_arg] = "K"
+    return shlex.join(without_secrets(list(with_arguments(identity.job["command"], values))))
+
+
+def _paragraph(study: Study, results: Results, statistics: Sequence[str]) -> str:
     runs = [run for run in results.runs if run.valid] or results.runs
     if not runs:
         return "No run has started yet."
-    return " ".join([*_setting(results, runs), *_design(results, runs), *_measurement(results, runs)])
+    parts = (
+        _setting(results, runs),
+        _design(study, results, runs),
+        _measurement(results, runs),
+        statistics,
+        _reservations(results, runs),
+    )
+    return " ".join(sentence for part in parts for sentence in part)
 
 
 def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
@@ -32,7 +65,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     each = f"{_span([len(host['ranks']) for host in hosts], 'rank')} per host"
     if gpus:
         each += f" on {listed(g['name'] for g in gpus)} GPUs (driver {listed(g['driver'] for g in gpus)})"
-    command = results.journal.state.identity.command_line
+    command = command_of(results)
     count = _span([len(run.hosts) for run in runs], "host")
     yield f"We ran \u201c{command}\u201d on {count}, with {each}{'' if gpus else ' on CPUs'}."
     yield from _emulation(runs)
@@ -50,6 +83,7 @@ def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if commits := listed(code["commit"] and code["commit"][:12] for code in codes):
         changes = ", with uncommitted changes" if any(code["dirty"] for code in codes) else ""
         yield f"The code was at commit {commits}{changes}."
+    yield from results.journal.sentences_on_reruns()
     linked = [run.result for run in runs if len(run.hosts) > 1]
     if transports := listed(
         _TRANSPORTS.get(path, path) for result in linked if (path := result["transport"])
@@ -81,10 +115,13 @@ def _install(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         yield f"An install that an earlier run had made was added on top of that base environment{where}."
 
 
-def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
+def _design(study: Study, results: Results, runs: Sequence[Run]) -> Iterator[str]:
+    def amount(axis: str, level: Level) -> str:
+        return study.labels.of_level(axis, level) or grid.amount(axis, level)
+
     axes = [
-        f"{grid.title(axis)} ({', '.join(grid.amount(axis, value) for value in values)})"
-        for axis, values in results.axes.items()
+        f"{study.title(axis)} ({', '.join(amount(axis, level) for level in results.axes[axis])})"
+        for axis in results.varied
     ]
     if axes:
         combined = ", in every combination" if len(axes) > 1 else ""
@@ -93,6 +130,9 @@ def _design(results: Results, runs: Sequence[Run]) -> Iterator[str]:
             yield f"We set out to vary {listed(axes)}; {ran} of the {planned} points ran."
         else:
             yield f"We varied {listed(axes)}{combined}."
+    fixed = (axis for axis in results.axes if axis not in results.varied)
+    if held := listed(f"{study.title(axis)} at {amount(axis, results.axes[axis][0])}" for axis in fixed):
+        yield f"We held {held}."
     yield from _sites(runs)
     yield from _conditions(results, runs)
     yield from _inequalities(results, runs)
@@ -175,23 +215,34 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
             average = f"the median of {_span(steps, 'step')} on its slowest rank"
         yield f"A run's step time is {average}{without}."
     yield from _target(results, runs)
-    if max(counts) > 1:
-        yield "We report means over the repeats, with 95% confidence intervals from Student's t distribution."
+
+
+def _reservations(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     if bad := sum(not row["valid"] for row in results.rows):
         verb = "was" if bad == 1 else "were"
         yield f"{bad} of {counted(len(results.rows), 'run')} failed or {verb} invalid, and {verb} left out."
     for title, key in _FIGURES.items():
         if count := sum(bool(run.valid) and key in run.withheld for run in runs):
             yield f"In {count} of the valid runs, the {title} could not be confirmed, and was left out."
-    if warned := [run for run in runs if run.valid and run.warnings]:
-        names = listed(check["name"] for run in warned for check in run.checks if check["state"] == "warning")
-        yield f"{len(warned)} of the valid runs had a warning ({names})."
+    yield from _warnings(runs)
     if again := sum(row["tries"] > 1 for row in results.rows):
         yield f"{counted(again, 'run')} took more than one try."
     days = sorted({run.record["created"][:10] for run in runs})
     when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
     versions = listed(run.record["versions"]["bpfkit"] for run in runs)
     yield f"The runs were made {when} with bpfkit {versions}."
+
+
+def _warnings(runs: Sequence[Run]) -> Iterator[str]:
+    """Quote what each check found, without the advice that may follow."""
+    by_check: dict[str, dict[str, str]] = {}
+    for run in (run for run in runs if run.valid):
+        for check in (check for check in run.checks if check["state"] == "warning"):
+            by_check.setdefault(check["name"], {})[run.id] = check["detail"].partition(". ")[0]
+    for found in by_check.values():
+        first, *others = dict.fromkeys(found.values())
+        which = "a warning such as" if others else "the warning"
+        yield f"{len(found)} of the valid runs had {which} \u201c{first}\u201d."
 
 
 def _target(results: Results, runs: Sequence[Run]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from bpfkit.common.format import counted
 from bpfkit.report.sweep import tables
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.methods import methods
@@ -22,17 +23,12 @@ _PIXELS_PER_INCH = 145  # two figures of a column's width side by side
 def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
     points, *comparisons = tables.summary(study)
     runs = tables.runs(study)
-    commands = (
-        (f"{name}: " if study.is_combined else "") + one.journal.state.identity.command_line
-        for name, one in study.sweeps.items()
-    )
     is_alarming = bool(mismatches(study)) or not all(row["valid"] for row in study.rows)
     crossed = [tag("li", crossing.sentence(study)) for crossing in crossings(study)]
     return html.document(
         points.title,
-        html.remarks(commands),
         html.verdict_box(verdict(study), alarming=is_alarming),
-        section("Figures", _gallery(figures)) if figures else Html(),
+        _figures(figures),
         section(
             "Points",
             html.table_body(points),
@@ -41,7 +37,7 @@ def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
         html.table_sections(comparisons),
         section("Where methods change places", tag("ul", crossed)) if crossed else Html(),
         html.notes_section(notes(study, most=None)),
-        section("Methods", (tag("p", paragraph) for paragraph in method_paragraphs(study))),
+        section("Methods", (tag("p", paragraph) for paragraph in methods(study))),
     )
 
 
@@ -53,8 +49,14 @@ def sweep_cell(study: Study, figures: Sequence["Drawn"]) -> str:
     return notebook.output(None, verdict(study), tables.summary(study), notes(study), shown)
 
 
-def method_paragraphs(study: Study) -> list[str]:
-    return [(f"{name}: " if study.is_combined else "") + methods(one) for name, one in study.sweeps.items()]
+def _figures(figures: Sequence["Drawn"]) -> Html:
+    """Show the figures that answer the question, and fold the others."""
+    if not figures:
+        return Html()
+    others = [figure for figure in figures if not figure.is_leading]
+    folded = tag("details", tag("summary", counted(len(others), "more figure")), _gallery(others))
+    leading = _gallery([figure for figure in figures if figure.is_leading])
+    return section("Figures", leading, folded if others else Html())
 
 
 def _gallery(figures: Sequence["Drawn"]) -> Html:

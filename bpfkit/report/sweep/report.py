@@ -7,13 +7,15 @@ from urllib.parse import quote
 
 import click
 
+from bpfkit.config.figures import Figures
 from bpfkit.protocol.jobs import Until
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import tables
 from bpfkit.report.sweep.baseline import Choice
 from bpfkit.report.sweep.crossings import crossings
+from bpfkit.report.sweep.methods import methods
 from bpfkit.report.sweep.mismatches import mismatches
-from bpfkit.report.sweep.page import method_paragraphs, sweep_cell, sweep_page
+from bpfkit.report.sweep.page import sweep_cell, sweep_page
 from bpfkit.report.sweep.races import races
 from bpfkit.report.sweep.records import curve_records, point_records
 from bpfkit.report.sweep.study import Study
@@ -23,7 +25,6 @@ from bpfkit.sweeps.results import CSV_NAME, Results
 from bpfkit.ui.layout import layout
 
 FORMAT = 1
-FIGURES_IN_A_CELL = 3
 _LONGEST_NAME = 200
 _RELATIONS = {"<=": "at-most", "<": "below", ">=": "at-least", ">": "above"}
 
@@ -39,8 +40,10 @@ class SweepReport:
     `rows` are those of results.csv, and `points` are their means over the repeats.
     """
 
-    def __init__(self, *sweeps: Results, baseline: Choice | None = None) -> None:
-        self._study = study = Study(sweeps, baseline)
+    def __init__(
+        self, *sweeps: Results, baseline: Choice | None = None, figures: Figures | None = None
+    ) -> None:
+        self._study = study = Study(sweeps, baseline, figures)
         self.name = study.name
         self.path = sweeps[0].journal.folder
         if study.is_combined:
@@ -56,11 +59,12 @@ class SweepReport:
         self.crossings = [crossing.to_dict() for crossing in crossings(study)]
         self.predictions = [forecast.to_dict() for forecast in study.forecasts.made]
         self.predictions_withheld = [{**job, "reason": why} for job, why in study.forecasts.refused]
-        self.methods = "\n\n".join(method_paragraphs(study))
+        self.methods = "\n\n".join(methods(study))
         self.csv = self.path / CSV_NAME
         self.sensitivity = None if study.is_combined else sweeps[0].sensitivity
         self.page = self.path / "report.html"
         self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
+        self.leading_figures: list[Path] = []  # of those that `write` has drawn
 
     def __repr__(self) -> str:
         return click.unstyle(self.text())
@@ -72,7 +76,7 @@ class SweepReport:
     def _repr_html_(self) -> str:
         from bpfkit.report.sweep.figures import draw
 
-        return sweep_cell(self._study, draw(self._study, FIGURES_IN_A_CELL))
+        return sweep_cell(self._study, draw(self._study, only_leading=True))
 
     def curves(self) -> list[Row]:
         """List every value of a metric that a run logged, with the run's point."""
@@ -108,14 +112,32 @@ class SweepReport:
     def to_csv(self) -> str:
         return csv_text(self._study.columns, self.rows)
 
+    def to_latex(self) -> str:
+        """Give the tables for a paper. Its preamble needs the packages booktabs and graphicx."""
+        from bpfkit.ui.latex import latex_tables
+
+        shared = [f"In all runs: {self._study.fixed}."] if self._study.fixed else []
+        # A table is copied into a paper alone, so each has the remarks on the setup.
+        shared += tables.remarks_on_the_setup(self._study)
+        return latex_tables(
+            (
+                table._replace(footnotes=list(dict.fromkeys([*table.footnotes, *shared])))
+                for table in tables.summary(self._study)
+            ),
+            self.name,
+        )
+
     def write(self) -> None:
         """Write the figures and the page into `path`. Several sweeps, or another target, get a table too."""
         from bpfkit.report.sweep.figures import draw
 
         drawn = draw(self._study)
-        self.figures = []
+        self.figures, self.leading_figures = [], []
         for figure in drawn:
-            self.figures += figure.images.write(self.path / "figures", figure.name)
+            paths = figure.images.write(self.path / "figures", figure.name)
+            self.figures += paths
+            if figure.is_leading:
+                self.leading_figures += paths
         write_atomically(self.page, sweep_page(self._study, drawn))
         if self._has_own_table:
             write_atomically(self.csv, self.to_csv())

@@ -7,15 +7,19 @@ from pathlib import Path
 
 from bpfkit.common.format import printable
 from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.config.figures import Figures
 from bpfkit.errors import InputError
+from bpfkit.host.conditions.kinds import quantities
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.records.emulation import remark_on
 from bpfkit.records.run import Run, step_key
 from bpfkit.report.sweep.baseline import Choice, read_baseline
-from bpfkit.report.sweep.levels import SWEEP, is_named, is_numeric
+from bpfkit.report.sweep.labels import Labels
+from bpfkit.report.sweep.levels import is_numeric
 from bpfkit.report.sweep.predicted import Forecasts
 from bpfkit.report.sweep.targets import Target, target_of
 from bpfkit.sweeps import grid
+from bpfkit.sweeps.choices import SWEEP, is_named, spelled
 from bpfkit.sweeps.results import Repeats, Results
 
 OVER_SOCKETS = "(TCP)"
@@ -24,7 +28,9 @@ OVER_SOCKETS = "(TCP)"
 class Study:
     """The points of its sweeps on common axes. With several sweeps, the first axis says which."""
 
-    def __init__(self, sweeps: Sequence[Results], baseline: Choice | None = None) -> None:
+    def __init__(
+        self, sweeps: Sequence[Results], baseline: Choice | None = None, figures: Figures | None = None
+    ) -> None:
         self.sweeps = dict(zip(_names([one.journal.folder for one in sweeps]), sweeps, strict=True))
         self.is_combined = len(sweeps) > 1
         # Every row has the hosts and the conditions, so a sweep that held one fixed is a level on its axis.
@@ -52,6 +58,8 @@ class Study:
         self._runs = {run.id: run for run in self.runs}
         self.metrics = list(dict.fromkeys(name for one in sweeps for name in one.metrics))
         self.baseline = read_baseline(baseline, self.axes) if baseline else {}
+        self.figures = (figures or Figures()).of_sweep(self.name)
+        self.labels = Labels(self.figures, self.axes)
 
     @property
     def name(self) -> str:
@@ -96,6 +104,25 @@ class Study:
         """What must be said of its hosts, if any were emulated."""
         return remark_on(run.emulated for run in self.runs)
 
+    @cached_property
+    def fixed(self) -> str:
+        """Word what all points have in common, as in `2 hosts, 40 ms latency`."""
+        point = {axis: levels[0] for axis, levels in self.axes.items() if len(levels) == 1}
+        counts = {len(run.hosts) for run in self.runs}
+        if grid.HOSTS not in self.axes and len(counts) == 1:
+            point = {grid.HOSTS: counts.pop(), **point}
+        unequal = []
+        for quantity in quantities():
+            runs = [run for run in self.runs if len(run.hosts) > 1 or not quantity.is_of_links]
+            levels = [run.conditions.levels[quantity.field] for run in runs if run.valid]
+            found = {level.unequal or level.asked or level.tightest for level in levels}
+            if quantity.field not in self.axes and len(found) == 1 and (value := found.pop()):
+                if isinstance(value, str):
+                    unequal.append(f"{quantity.title}: {printable(value)}")
+                else:
+                    point[quantity.field] = value
+        return "; ".join(filter(None, [self.describe(point), *unequal]))
+
     def has(self, column: str) -> bool:
         return any(one.has(column) for one in self.sweeps.values())
 
@@ -119,20 +146,23 @@ class Study:
         return grid.combinations({axis: levels for axis, levels in self.axes.items() if axis not in axes})
 
     def title(self, axis: str) -> str:
-        return SWEEP if axis == SWEEP else printable(grid.title(axis))
+        return self.labels.of_axis(axis) or (SWEEP if axis == SWEEP else printable(grid.title(axis)))
 
     def heading(self, axis: str) -> str:
-        return "Sweep" if axis == SWEEP else printable(axis_of(axis).heading_of(axis))
+        usual = "Sweep" if axis == SWEEP else printable(axis_of(axis).heading_of(axis))
+        return self.labels.of_axis(axis) or usual
 
     def amount(self, axis: str, level: Level) -> str:
-        if axis == SWEEP:
-            return printable(str(level))
-        return self._with_path(grid.amount(axis, level), axis, level)
+        words = self.labels.of_level(axis, level) or printable(spelled(axis, level))
+        return self._with_path(words, axis, level)
 
     def phrase(self, axis: str, level: Level) -> str:
-        """Word a level so that it can stand alone. The name of a method does."""
-        if axis == SWEEP or (axis == self.method_axis and not is_numeric(self.axes[axis])):
+        """Word a level so that it can stand alone. The name of a method does, and one that the user gave."""
+        is_method = axis == SWEEP or (axis == self.method_axis and not is_numeric(self.axes[axis]))
+        if is_method or self.labels.of_level(axis, level):
             return self.amount(axis, level)
+        if is_named(axis) and (label := self.labels.of_axis(axis)):
+            return f"{label} = {self.amount(axis, level)}"
         return self._with_path(printable(grid.describe({axis: level})), axis, level)
 
     def describe(self, point: Point) -> str:

@@ -9,7 +9,7 @@ import yaml
 from bpfkit.cli.run import run
 from bpfkit.config.project import KEYS
 
-NOT_OF_A_JOB = {"format", "hosts", "limit", "connection", "runs", "sweep"}
+NOT_OF_A_JOB = {"format", "hosts", "limit", "connection", "runs", "sweep", "figures"}
 # A value that is not the default, and how the record's `job` has it. The last two are elsewhere in it.
 CARRIED = {
     "name": ("every-key", {"name": "every-key"}),

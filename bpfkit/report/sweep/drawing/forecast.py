@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from bpfkit.config.axes import Point
 from bpfkit.report.prediction.levels import COLUMNS, HOSTS
 from bpfkit.report.sweep.curves import Scale
-from bpfkit.report.sweep.drawing.sheet import INK, key
+from bpfkit.report.sweep.drawing.lettering import size_of
+from bpfkit.report.sweep.drawing.sheet import INK, SMALL, key
 from bpfkit.report.sweep.predicted import Beside, Forecast
 from bpfkit.report.sweep.study import Study
 from bpfkit.traces.replay.prediction import PredictedPoint
@@ -73,7 +74,7 @@ def draw_predicted(axes: Axes, curve: PredictedCurve, colour: str, *, with_error
                 xytext=(3, 4),
                 textcoords="offset points",
                 ha="center",
-                fontsize=6.5,
+                fontsize=size_of(SMALL),
                 color=INK,
             )
 

@@ -9,20 +9,22 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bpfkit.common.format import shortened
+from bpfkit.config.figures import Limits
 from bpfkit.records.metrics import MetricPoint
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import targets
-from bpfkit.report.sweep.curves import Panel
+from bpfkit.report.sweep.curves import LONGEST_NAME, Panel
+from bpfkit.report.sweep.drawing.looks import Look, look_of
 from bpfkit.report.sweep.drawing.sheet import (
     INK,
-    PANEL_INCHES,
     Sheet,
+    can_be_log,
     key,
-    look,
     needs_log_scale,
     plain_log_ticks,
-    wrapped,
+    within,
 )
+from bpfkit.report.sweep.labels import TIME, with_unit
 from bpfkit.report.sweep.study import Study
 from bpfkit.ui.figure_style import GREY
 
@@ -34,7 +36,7 @@ _SHORT: Any = {"linestyle": "", "markerfacecolor": "white", "markeredgewidth": 0
 
 
 class _Line(NamedTuple):
-    curve: int  # which of the panel's
+    look: Look
     row: Row
     points: Sequence[MetricPoint]
 
@@ -47,36 +49,36 @@ def training(study: Study, metric: str, panels: Sequence[Panel], logs: Logs) -> 
     shown = [list(_lines(study, panel, metric, logs)) for panel in panels]
     every = [line for panel in shown for line in panel]
     bounds = [target.bound for target in study.targets if target.metric == metric]
-    sheet = Sheet(len(panels), panel_inches=PANEL_INCHES if len(panels) == 1 else 2.0)
-    is_log = _set_heights(sheet.panels[0], every, bounds)
+    sheet = Sheet(study, len(panels))
+    is_log = _set_heights(sheet.panels[0], every, bounds, study.labels.limits_of_metric(metric))
+    latest = max((line.points[-1].time_s for line in every), default=0)
+    times = within(study.labels.limits(TIME), 0, 1.04 * latest or 1)
     for axes, panel, lines in zip(sheet.panels, panels, shown, strict=True):
+        axes.set_xlim(times)
+        axes.locator_params(axis="x", nbins="auto", steps=[1, 2, 5, 10])
         for bound in bounds:
             axes.axhline(bound, **_TARGET)
         for line in lines:
             _draw(axes, line, has_target=bool(bounds))
-        latest = max((line.points[-1].time_s for line in lines), default=0)
-        axes.set(
-            title=wrapped(panel.title, 30 if sheet.columns == 3 else 48),
-            xlabel="Time (s)",
-            xlim=(0, 1.04 * latest or 1),
-        )
+        sheet.set_title(axes, panel.title)
+        sheet.set_xlabel(axes, with_unit(study.labels.of_measure(TIME) or "Time", "s"))
         axes.grid(axis="y")
-    for axes in sheet.leftmost:
-        axes.set_ylabel(shortened(metric, 30) + (", log scale" if is_log else ""))
-    keys = {label: key(**look(at)) for at, label in enumerate(panels[0].curves) if label}
-    sheet.add_legend(keys | _further_keys(every, has_target=bool(bounds)))
-    return sheet.figure
+    sheet.set_ylabel(
+        shortened(study.labels.of_metric(metric), LONGEST_NAME) + (", log scale" if is_log else "")
+    )
+    keys = {label: key(**look_of(study, levels)) for label, levels in panels[0].curves.items() if label}
+    return sheet.finish(keys | _further_keys(every, has_target=bool(bounds)))
 
 
 def _lines(study: Study, panel: Panel, metric: str, logs: Logs) -> Iterator[_Line]:
-    for at, levels in enumerate(panel.curves.values()):
+    for levels in panel.curves.values():
         if repeats := study.at({**panel.setting, **levels}):
             for row in repeats.rows:
                 if points := logs.get(row["run"], {}).get(metric):
-                    yield _Line(at, row, points)
+                    yield _Line(look_of(study, levels), row, points)
 
 
-def _set_heights(axes: Axes, lines: Sequence[_Line], bounds: Sequence[float]) -> bool:
+def _set_heights(axes: Axes, lines: Sequence[_Line], bounds: Sequence[float], limits: Limits) -> bool:
     """Set the vertical axis, and say whether it is logarithmic. A run that blows up may run off it."""
     heights = list(bounds)
     for line in lines:
@@ -84,25 +86,27 @@ def _set_heights(axes: Axes, lines: Sequence[_Line], bounds: Sequence[float]) ->
         if finite:
             heights += [min(finite), finite[0] if line.first_not_finite else max(finite)]
     low, high = min(heights, default=0), max(heights, default=1)
-    if needs_log_scale(heights):
-        axes.set(yscale="log", ylim=(low / 1.2, high * 1.3))
-        plain_log_ticks(axes.yaxis, low, high)
+    if needs_log_scale(heights) and can_be_log(limits):
+        axes.set(yscale="log", ylim=within(limits, low / 1.2, high * 1.3))
+        plain_log_ticks(axes.yaxis, *axes.get_ylim())
         return True
     room = 0.07 * (high - low or abs(high) or 1)
-    axes.set_ylim(low - room, high + room)
+    axes.set_ylim(within(limits, low - room, high + room))
+    axes.ticklabel_format(useOffset=False)
     return False
 
 
 def _draw(axes: Axes, line: _Line, *, has_target: bool) -> None:
-    style = look(line.curve)
+    style = line.look
     times, values = [point.time_s for point in line.points], [point.value for point in line.points]
     dashes = "-" if line.row["valid"] else ":"
     dot = "." if len(times) == 1 else ""
     axes.plot(times, values, linestyle=dashes, marker=dot, color=style["color"], linewidth=0.8, alpha=0.8)
-    if blown := line.first_not_finite:
+    first, last = axes.get_xlim()
+    if (blown := line.first_not_finite) and first <= blown.time_s <= last:
         on_top = axes.get_xaxis_transform()
         axes.plot([blown.time_s], [1], transform=on_top, color=style["color"], zorder=5, **_NOT_FINITE)
-    if has_target and targets.outcome_of(line.row) == targets.REACHED:
+    if has_target and line.row["valid"] and targets.outcome_of(line.row) == targets.REACHED:
         there = min(line.points, key=lambda point: abs(point.time_s - line.row[targets.TIME]))
         axes.plot([there.time_s], [there.value], zorder=4, **style)
     elif has_target and targets.outcome_of(line.row) == targets.NOT_REACHED:

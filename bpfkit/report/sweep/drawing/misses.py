@@ -1,0 +1,63 @@
+"""The strip above a panel, off its scale, that counts the repeats with no time to the target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
+from bpfkit.report.sweep.drawing.lettering import POINTS_PER_INCH, size_of
+from bpfkit.report.sweep.drawing.looks import Look
+from bpfkit.report.sweep.drawing.sheet import SMALL
+from bpfkit.report.sweep.targets import DIVERGED, NOT_REACHED, WITHHELD, Misses
+
+_ROW_HEIGHT = 1.3  # in font sizes
+_COUNTS: dict[str, Callable[[Misses], int]] = {
+    NOT_REACHED: lambda misses: misses.not_reached,
+    DIVERGED: lambda misses: misses.diverged,
+    WITHHELD: lambda misses: misses.withheld,
+}
+
+
+class Missed(NamedTuple):
+    curve: int  # which of the panel's
+    place: float
+    look: Look
+    misses: Misses
+
+
+def rows_for(every: Sequence[Missed]) -> Mapping[tuple[str, int], int]:
+    """Give each kind of miss a row for each curve that has it, so that no two counts meet."""
+    curves = sorted({one.curve for one in every})
+    found = {(kind, one.curve) for one in every for kind, count in _COUNTS.items() if count(one.misses)}
+    ordered = [(kind, curve) for kind in _COUNTS for curve in curves if (kind, curve) in found]
+    return {row: at for at, row in enumerate(ordered)}
+
+
+def strip_inches(rows: int) -> float:
+    return rows * size_of(_ROW_HEIGHT) / POINTS_PER_INCH
+
+
+def draw_strip(
+    axes: Axes, missed: Sequence[Missed], rows: Mapping[tuple[str, int], int], *, is_labelled: bool
+) -> Axes:
+    corner = ScaledTranslation(0, 1, axes.transAxes)  # type: ignore[arg-type]  # the stubs are too narrow
+    place = blended_transform_factory(axes.transAxes, axes.figure.dpi_scale_trans + corner)
+    strip = axes.inset_axes((0, 0.07, 1, strip_inches(len(rows))), transform=place, facecolor="#F1F1F1")
+    strip.set(xlim=axes.get_xlim(), ylim=(len(rows) - 0.5, -0.5), xticks=[])
+    first_rows = {kind: at for (kind, _), at in reversed(list(rows.items()))} if is_labelled else {}
+    strip.set_yticks(list(first_rows.values()), list(first_rows), fontsize=size_of(SMALL))
+    strip.tick_params(length=0, pad=8)
+    strip.spines[:].set_visible(False)
+    for (kind, curve), row in rows.items():
+        if row and (kind, curve) == next(key for key in rows if key[0] == kind):
+            strip.axhline(row - 0.5, color="white", linewidth=1)
+        counts = [
+            (one, count) for one in missed if one.curve == curve and (count := _COUNTS[kind](one.misses))
+        ]
+        if counts:  # the row's mark says whose counts these are
+            strip.plot([0], [row], transform=strip.get_yaxis_transform(), clip_on=False, **counts[0][0].look)
+        for one, count in counts:
+            words = f"{count}/{one.misses.runs}"
+            strip.text(one.place, row, words, ha="center", va="center_baseline", fontsize=size_of(SMALL))
+    return strip
