@@ -235,6 +235,8 @@ def _print_dry_run(plan: "SweepPlan", *, as_json: bool) -> None:
 
 
 def _print_report(report: "SweepReport", *, as_json: bool, with_files: bool = True) -> None:
+    for name in report.unused_settings:
+        note(f"note: figures.sweeps has entries for {name!r}, and no sweep of that name has begun")
     if as_json:
         print_json(report.to_dict())
         return

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from bpfkit.config.value import Value
 
+COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
+USUAL_FONT_SIZE = 8
+_LEAST_WIDTH = 13  # in font sizes
 _PER_INCH = {"": 1, "in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27}  # TeX's point, as \the\columnwidth has it
 _LEAST_INCHES, _MOST_INCHES = 1.5, 20
 _LEAST_POINTS, _MOST_POINTS = 5, 24
@@ -56,6 +59,23 @@ class Figures(Struct, frozen=True, kw_only=True):
 
 
 def read_figures(given: Mapping[str, Value]) -> Figures:
+    figures = _read(given)
+    _refuse_if_cramped(figures, given)
+    for name, own in _entries(given["sweeps"]) if "sweeps" in given else ():
+        _refuse_if_cramped(figures.of_sweep(name), own.fields(_OWN_KEYS))
+    return figures
+
+
+def _refuse_if_cramped(figures: Figures, given: Mapping[str, Value]) -> None:
+    points = figures.font_size or USUAL_FONT_SIZE
+    width = min(figures.size[0] if figures.size else COLUMN_INCHES, figures.page_width or _MOST_INCHES)
+    needed = _LEAST_WIDTH * points / _PER_INCH["pt"]
+    if width < needed:
+        at = next(given[key] for key in ("font_size", "size", "page_width") if key in given)
+        at.fail(f"text of {points:g} points needs a figure {needed:.1f} inches wide, and one has {width:.3g}")
+
+
+def _read(given: Mapping[str, Value]) -> Figures:
     def entries(key: str) -> list[Entry]:
         return _entries(given[key]) if key in given else []
 
@@ -71,7 +91,7 @@ def read_figures(given: Mapping[str, Value]) -> Figures:
         page_width=_inches(given["page_width"]) if "page_width" in given else None,
         font=given.get("font"),
         font_size=_points(given["font_size"]) if "font_size" in given else None,
-        sweeps={name: read_figures(own.fields(_OWN_KEYS)) for name, own in entries("sweeps")},
+        sweeps={name: _read(own.fields(_OWN_KEYS)) for name, own in entries("sweeps")},
     )
 
 

@@ -2,7 +2,6 @@
 
 import re
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from bpfkit.ui.table import Table
 _OPENING = r"""% Written by bpfkit. The preamble needs \usepackage{booktabs,graphicx}.
 \ifdefined\bpfkitbox\else\newsavebox\bpfkitbox\fi"""
 # Widths are in characters of the small size.
-_COLUMN_WIDTH, _PAGE_WIDTH, _GAP = 50, 92, 2
+_COLUMN_WIDTH, _PAGE_WIDTH, _GAP = 50, 106, 2
 _LONGEST_TEXT = 28
 _SHORTEST_HEADING = 10
 _MOST_LINES = 34
@@ -104,30 +103,47 @@ def _words(text: str) -> str:
 
 
 def _aligned(texts: Sequence[str]) -> list[str]:
-    """Pad the numbers, so that in cells of one form, such as `1.5 ± 0.2`, their decimal points line up."""
+    """Pad the cells, so that the decimal points of their first numbers line up.
+
+    So do the further ones in cells of one form, such as `1.5 ± 0.2`.
+    """
     pieces = [_NUMBER.split(text) for text in texts]  # words, whole part, fraction, words, and so on
-    by_form: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    longest: dict[tuple[str, ...], list[str]] = {}  # by form, each of its pieces
     for one in pieces:
-        by_form[tuple(one[::3])].append(one)
+        pairs = zip(one, longest.get(tuple(one[::3]), one), strict=True)
+        longest[tuple(one[::3])] = [max(pair, key=len) for pair in pairs]
+    tails = {form: "".join(one[2:]) for form, one in longest.items() if _is_only_numbers(form)}
+    widest = max(tails.values(), key=len, default="")
 
     def padded(one: list[str], at: int) -> str:
+        piece, full = one[at], longest[tuple(one[::3])][at]
         if at % 3 == 0:
-            return _words(one[at]) if len(one) == 1 else escaped(one[at])
-        longest = max((other[at] for other in by_form[tuple(one[::3])]), key=len)
-        lacking = len(longest) - len(one[at])
+            return _words(piece) if len(one) == 1 else escaped(piece)
         if at % 3 == 2:
-            return one[at] + _phantom(longest[len(one[at]) :])
-        sign = one[at].replace("-", "$-$")
-        return sign if at == 1 and not one[0] else _phantom(longest[:lacking]) + sign
+            return piece + _phantom(full[len(piece) :])
+        lacking = full[: len(full) - len(piece)] if at > 1 or one[0] else ""
+        return _phantom(lacking) + piece.replace("-", "$-$")
 
-    return ["".join(padded(one, at) for at in range(len(one))) for one in pieces]
+    def cell(one: list[str]) -> str:
+        parts = [padded(one, at) for at in range(len(one))]
+        if tails.get(tuple(one[::3]), widest) == widest:
+            return "".join(parts)
+        return rf"{parts[1]}\rlap{{{''.join(parts[2:])}}}{_phantom(widest)}"
+
+    return list(map(cell, pieces))
 
 
-def _phantom(digits: str) -> str:
-    return rf"\phantom{{{digits.replace('-', '$-$')}}}" if digits else ""
+def _is_only_numbers(form: Sequence[str]) -> bool:
+    return len(form) > 1 and not form[0] and not any(map(str.isalpha, "".join(form)))
+
+
+def _phantom(text: str) -> str:
+    return rf"\phantom{{{escaped(text).replace('-', '$-$')}}}" if text else ""
 
 
 def _sentence(text: str) -> str:
+    """Use the signs that a paper would print."""
+    text = re.sub(r"(?<=\w)'(?=s\b)", "\u2019", text)
     return escaped(text.replace(" <= ", " \u2264 ").replace(" >= ", " \u2265 "))
 
 

@@ -30,7 +30,7 @@ _OWN = {
 _IN_EVERY_FONT = re.compile(
     "[ -~\xdf\xc6\xe6\xd8\xf8\u0141\u0142\u0152\u0153"  # ASCII, and letters such as the sharp s
     "\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9"  # Greek
-    "\xb1\xd7\u2013\u2014\u2212\u221e\u2248\u2264\u2265]"  # dashes and signs
+    "\xb1\xd7\u2013\u2014\u2019\u2212\u221e\u2248\u2264\u2265]"  # dashes and signs
 )
 _PLAIN_ACCENT = re.compile("[A-Za-z][\u0300-\u0303\u0308\u030a\u030c\u0327]")
 _LAST_WITH_A_MACRO = "\u017e"

@@ -3,7 +3,10 @@
 import math
 import random
 
+from bpfkit.sweeps.journal import Journal
+from bpfkit.sweeps.results import Results
 from tests.report.made import BANDWIDTH, CLOCK, UNTIL, G, made_sweep
+from tests.report.replayable import profiled_sweep
 
 METHOD = "arg:method"
 M = 10**6
@@ -67,7 +70,13 @@ def nothing_valid(folder):
     return _study(folder, {METHOD: EIGHT[:2], BANDWIDTH: [G, None]}, repeats=1, is_valid=lambda *_: False)
 
 
+def predicted(folder):
+    rates = [20 * M, 22 * M, 25 * M, 50 * M, 100 * M, None]
+    return Results(Journal.open(profiled_sweep(folder, {BANDWIDTH: rates})))
+
+
 STUDIES = (
+    predicted,
     like_the_example,
     long_names,
     eight_methods_with_misses,

@@ -71,6 +71,7 @@ def test_the_settings_reach_figures_tables_and_latex_from_another_folder(tmp_pat
         ("limits: {step_time: 500}", "expected a list of two"),
         ("size: [85, 60]", "that is 85 inches"),
         ("font: DejaVu Serf", "the font 'DejaVu Serf' is not installed. Did you mean 'DejaVu Serif'?"),
+        ("font_size: 24", "needs a figure 4.3 inches wide, and one has 3.4"),
         ("fonts: serif", "Did you mean 'font'?"),
         ("sweeps: {s: {labels: {lr: Rate}}}", "'lr' is no axis, measure or metric in this sweep"),
     ],
@@ -100,6 +101,7 @@ figures:
     )
     assert "method (Plain, Top-k)" in bpfkit.load(here.folder / "runs/s").methods
     assert "Learning rate (small, 1)" in bpfkit.load(here.folder / "runs/stored").methods
+    assert "'later', and no sweep of that name" in here.in_process("report", "s", "--latex", "t.tex").stderr
     shutil.rmtree(here.folder / "runs/stored")
     assert "figures.labels.lr: 'lr' is no axis" in here.in_process("report", "s").stderr
 

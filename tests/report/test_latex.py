@@ -80,13 +80,20 @@ def test_wide_and_long_tables_fit_the_page_and_lose_no_cell(tmp_path, options):
     assert [cell for row in rows for cell in row if cell.split()[0] not in words] == []
 
 
-def test_numbers_line_up_on_their_decimal_points():
-    rows = [["a", "1,200.5 \u00b1 10.0"], ["b", "3.25 \u00b1 0.1"], ["c", "not reached"]]
-    lines = latex_tables([Table("T", figure_columns("name", "time"), rows)], "t").splitlines()
-    cells = [line.split(" & ")[1] for line in lines if line.strip().startswith(("a &", "b &"))]
-    # Digits are all as wide, so cells that are flush right line up if they have as many after each point.
-    shapes = [re.sub(r"\d", "0", re.sub(r"\\phantom\{(.*?)\}", r"\1", cell)) for cell in cells]
-    assert shapes[0].partition(".")[2] == shapes[1].partition(".")[2]
+@needs_tex
+@pytest.mark.slow
+def test_numbers_line_up_on_their_decimal_points(tmp_path):
+    cells = ["1,200.5 \u00b1 10.0", "3.25 \u00b1 0.1", "71", "88.125 (0\u2013190.5)", "not reached"]
+    typeset(tmp_path, latex_tables([Table("T", figure_columns("a", "b"), [["x", c] for c in cells])], "t"))
+    boxes = subprocess.check_output(["pdftotext", "-bbox", "paper.pdf", "-"], cwd=tmp_path, text=True)
+    words = {
+        word: (float(a), float(b)) for a, b, word in re.findall(r'xMin="(.*?)".*xMax="(.*?)".*>(.*)<', boxes)
+    }
+    point = words["71"][1]
+    digit = (point - words["71"][0]) / 2
+    assert words["3.25"][0] + digit == pytest.approx(point, abs=0.1)
+    assert words["88.125"][0] + 2 * digit == pytest.approx(point, abs=0.1)
+    assert words["1,200.5"][1] + digit == pytest.approx(words["3.25"][1], abs=0.1)
 
 
 def test_the_flag_writes_a_file_or_prints_only_the_tables(here):

@@ -46,7 +46,7 @@ def test_no_label_overprints_another_or_is_cut_off(tmp_path, make, figures):
     study = Study([results], "ddp" if make is awkward.like_the_example else None, figures)
     with style_of(study):
         faults = {name: faults_of(figure) for name, _, figure in figures_of(study)}
-    assert len(faults) > 4
+    assert len(faults) > 2
     assert {name: found for name, found in faults.items() if found} == {}
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from bpfkit.common.format import listed
 from bpfkit.config.axes import slug
+from bpfkit.config.figures import USUAL_FONT_SIZE
 from bpfkit.report.prediction.levels import COLUMNS
 from bpfkit.report.sweep import crossings, measures, significance
 from bpfkit.report.sweep.curves import panels_of
@@ -63,7 +64,7 @@ def draw(study: Study, *, only_leading: bool = False) -> list[Drawn]:
 
 def style_of(study: Study) -> AbstractContextManager[None]:
     font = study.figures.font
-    return figure_style(font.text() if font else None, study.figures.font_size)
+    return figure_style(font.text() if font else None, study.figures.font_size or USUAL_FONT_SIZE)
 
 
 def figures_of(study: Study) -> Iterator[tuple[str, str, Figure]]:

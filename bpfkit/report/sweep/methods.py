@@ -130,7 +130,9 @@ def _design(study: Study, results: Results, runs: Sequence[Run]) -> Iterator[str
             yield f"We set out to vary {listed(axes)}; {ran} of the {planned} points ran."
         else:
             yield f"We varied {listed(axes)}{combined}."
-    fixed = (axis for axis in results.axes if axis not in results.varied)
+    kinds = {condition["kind"] for run in runs for condition in run.record["conditions"]}
+    told_below = {kind.quantity.field for kind in KINDS if kind.quantity and kind.name in kinds}
+    fixed = (axis for axis in results.axes if axis not in {*results.varied, *told_below})
     if held := listed(f"{study.title(axis)} at {amount(axis, results.axes[axis][0])}" for axis in fixed):
         yield f"We held {held}."
     yield from _sites(runs)
@@ -189,7 +191,7 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
 def _in_every_run(quantity: Quantity, results: Results, runs: Sequence[Run]) -> float | None:
     """Give the value that was asked of all hosts, if it was neither swept nor unequal."""
     levels = [run.conditions.levels[quantity.field] for run in runs]
-    if any(level.unequal for level in levels) or quantity.field in grid.fields_of(results.axes):
+    if any(level.unequal for level in levels) or quantity.field in grid.fields_of(results.varied):
         return None
     return next(filter(None, (level.asked for level in levels)), None)
 

@@ -64,6 +64,11 @@ class SweepReport:
         self.sensitivity = None if study.is_combined else sweeps[0].sensitivity
         self.page = self.path / "report.html"
         self.figures = sorted(self.path.glob("figures/*.p[nd][gf]"))
+        self.unused_settings = [  # which may be misspelt, or for a sweep that is yet to come
+            name
+            for name in (figures.sweeps if figures else ())
+            if name != self.name and not (sweeps[0].journal.folder.parent / name).exists()
+        ]
         self.leading_figures: list[Path] = []  # of those that `write` has drawn
 
     def __repr__(self) -> str:

@@ -110,7 +110,7 @@ class Study:
         point = {axis: levels[0] for axis, levels in self.axes.items() if len(levels) == 1}
         counts = {len(run.hosts) for run in self.runs}
         if grid.HOSTS not in self.axes and len(counts) == 1:
-            point = {grid.HOSTS: counts.pop(), **point}
+            point = {grid.HOSTS: min(counts), **point}
         unequal = []
         for quantity in quantities():
             runs = [run for run in self.runs if len(run.hosts) > 1 or not quantity.is_of_links]
@@ -121,7 +121,9 @@ class Study:
                     unequal.append(f"{quantity.title}: {printable(value)}")
                 else:
                     point[quantity.field] = value
-        return "; ".join(filter(None, [self.describe(point), *unequal]))
+        has_sites = self.runs and all(run.conditions.sites for run in self.runs if len(run.hosts) > 1)
+        sites = "network conditions only between sites" if has_sites and counts != {1} else None
+        return "; ".join(filter(None, [self.describe(point), *unequal, sites]))
 
     def has(self, column: str) -> bool:
         return any(one.has(column) for one in self.sweeps.values())

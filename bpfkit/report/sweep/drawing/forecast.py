@@ -70,8 +70,8 @@ def draw_predicted(axes: Axes, curve: PredictedCurve, colour: str, *, with_error
         if with_errors and one.measured_ms:
             axes.annotate(
                 "from here" if one.is_source else f"{one.error_pct:+.1f}%",
-                (place, max(one.measured_ms, one.predicted.high_ms)),
-                xytext=(3, 4),
+                (place, one.measured_ms),
+                xytext=(0, 6),
                 textcoords="offset points",
                 ha="center",
                 fontsize=size_of(SMALL),

@@ -1,11 +1,13 @@
 """Fits text into the room that it has, by its measured width in the figure's font."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 
 from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.container import ErrorbarContainer
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Annotation, Text
 from matplotlib.textpath import text_to_path
@@ -17,7 +19,6 @@ _SLACK = 1.02
 _LONGEST_SLANTED = 7.5  # in font sizes, as the next two
 _LONGEST_UPRIGHT = 11
 _GAP = 0.6
-_OTHER_PLACES = ((1, -1), (-1, 1), (-1, -1), (1, 3), (1, -3))
 
 
 def size_of(share: float = 1) -> float:
@@ -94,19 +95,26 @@ def _skipping(labels: Sequence[str], centres: Sequence[float], size: float) -> l
     return [label if at in kept else "" for at, label in enumerate(labels)]
 
 
-def keep_apart(texts: Sequence[Text], frame: Bbox) -> None:
+def keep_apart(axes: Axes) -> None:
     """Move each note in a panel to a free side of its point. One with no room is left to the tables."""
-    taken: list[Bbox] = []
+    frame, pixels = axes.get_window_extent().padded(1), axes.figure.dpi / POINTS_PER_INCH
+    marks = (
+        xy for bars in axes.containers if isinstance(bars, ErrorbarContainer) for xy in bars[0].get_xydata()
+    )
+    centres = [axes.transData.transform(xy) for xy in marks if math.isfinite(xy[1])]
+    taken = [Bbox([centre, centre]).padded(2 * pixels) for centre in centres]
+
+    frame.x1 = axes.figure.bbox.x1
 
     def is_free(text: Text) -> bool:
-        box = text.get_window_extent().padded(0.5)
-        return box.y0 >= frame.y0 - 1 and box.y1 <= frame.y1 + 1 and not box.count_overlaps(taken)
+        box = text.get_window_extent()
+        return frame.contains(*box.p0) and frame.contains(*box.p1) and not box.count_overlaps(taken)
 
-    for text in filter(Text.get_visible, texts):
-        if isinstance(text, Annotation) and not is_free(text):
-            x, y = text.xyann
-            for across, up in _OTHER_PLACES:
-                text.xyann = (across * x, up * y - (text.get_fontsize() if up < 0 else 0))  # type: ignore[operator]
+    for text in filter(Text.get_visible, axes.texts):
+        if isinstance(text, Annotation):
+            aside = text.get_window_extent().width / pixels / 2 + 4
+            for place in (text.xyann, (aside, -2), (-aside, -2), (0, -size_of(1.3))):
+                text.xyann = place
                 if is_free(text):
                     break
         if is_free(text):

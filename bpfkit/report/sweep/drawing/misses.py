@@ -34,24 +34,19 @@ def rows_for(every: Sequence[Missed]) -> Mapping[tuple[str, int], int]:
     return {row: at for at, row in enumerate(ordered)}
 
 
-def strip_inches(rows: int) -> float:
-    return rows * size_of(_ROW_HEIGHT) / POINTS_PER_INCH
-
-
 def draw_strip(
     axes: Axes, missed: Sequence[Missed], rows: Mapping[tuple[str, int], int], *, is_labelled: bool
 ) -> Axes:
     corner = ScaledTranslation(0, 1, axes.transAxes)  # type: ignore[arg-type]  # the stubs are too narrow
     place = blended_transform_factory(axes.transAxes, axes.figure.dpi_scale_trans + corner)
-    strip = axes.inset_axes((0, 0.07, 1, strip_inches(len(rows))), transform=place, facecolor="#F1F1F1")
+    inches = len(rows) * size_of(_ROW_HEIGHT) / POINTS_PER_INCH
+    strip = axes.inset_axes((0, 0.07, 1, inches), transform=place, facecolor="#F1F1F1")
     strip.set(xlim=axes.get_xlim(), ylim=(len(rows) - 0.5, -0.5), xticks=[])
-    first_rows = {kind: at for (kind, _), at in reversed(list(rows.items()))} if is_labelled else {}
-    strip.set_yticks(list(first_rows.values()), list(first_rows), fontsize=size_of(SMALL))
+    kinds = [kind if is_labelled else "" for kind, _ in rows]
+    strip.set_yticks(range(len(rows)), kinds, fontsize=size_of(SMALL))
     strip.tick_params(length=0, pad=8)
     strip.spines[:].set_visible(False)
     for (kind, curve), row in rows.items():
-        if row and (kind, curve) == next(key for key in rows if key[0] == kind):
-            strip.axhline(row - 0.5, color="white", linewidth=1)
         counts = [
             (one, count) for one in missed if one.curve == curve and (count := _COUNTS[kind](one.misses))
         ]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from bpfkit.config.figures import Limits
+from bpfkit.config.figures import COLUMN_INCHES, PAGE_INCHES, Limits
 from bpfkit.report.sweep.drawing.lettering import (
     LINE_HEIGHT,
     POINTS_PER_INCH,
@@ -24,8 +24,6 @@ from bpfkit.report.sweep.drawing.lettering import (
 )
 from bpfkit.report.sweep.study import Study
 
-COLUMN_INCHES = 3.4
-PAGE_INCHES = 7.0
 MOST_PANELS = 24
 INK = "#333333"
 SMALL = 0.8  # of the font's size, for notes
@@ -125,7 +123,8 @@ class Sheet:
             self._lay_out()
         self.figure.set_layout_engine("none")
         for axes in (one for panel in self.panels for one in (panel, *panel.child_axes)):
-            keep_apart(axes.texts, axes.get_window_extent())
+            if isinstance(axes, Axes):
+                keep_apart(axes)
         return self.figure
 
     def _settle_height(self) -> bool:
