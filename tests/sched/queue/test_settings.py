@@ -33,6 +33,7 @@ CARRIED = {
     "warmup": (1, {"warmup": 1}),
     "batch_size": (4, {"batch_size": 4}),
     "global_batch_size": (8, {"global_batch_size": 8}),
+    "tokens_per_sample": (64, {"tokens_per_sample": 64}),
     "separate_groups": (True, {"separate_groups": True}),
     "shared_cores": (True, {"shared_cores": True}),
     "collect": ({"exclude": ["*.pt"]}, {"collect": {"include": [], "exclude": ["*.pt"]}}),
