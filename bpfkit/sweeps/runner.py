@@ -10,6 +10,7 @@ from bpfkit.common.excerpt import excerpt
 from bpfkit.common.format import counted, format_duration
 from bpfkit.config.project import Project
 from bpfkit.errors import InputError
+from bpfkit.records.gist import gist_of
 from bpfkit.records.metrics import describe_outcome
 from bpfkit.records.record import new_run_id
 from bpfkit.remote.cluster import Cluster
@@ -75,6 +76,7 @@ class Runner:
         self.redo, self.rerun = redo, rerun
         self.skipped: list[Trial] = []  # after a crash that repeats
         self.runs_made = 0  # by this runner, to their end
+        self._warned_of: set[str] = set()
         self.starter = starter = TrialStarter(cluster, project, options, listener)
         self.trials = grid.schedule(grid.points_of(starter.axes), self.sweep.repeats, self.sweep.seed)
         if self.sweep.name:
@@ -224,7 +226,9 @@ class Runner:
             said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
             if outcome := describe_outcome(run.record["job"]["until"], run.result):
                 said += f"; {outcome}"
-            said += "".join(f"\n  warning: {warning}" for warning in run.warnings)
+            new = [warning for warning in run.warnings if gist_of(warning) not in self._warned_of]
+            self._warned_of.update(map(gist_of, new))
+            said += "".join(f"\n  warning: {warning}" for warning in new)
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
             is_invalid = attempt.outcome == "failed" and run and run.result["state"] == "finished"

@@ -10,6 +10,8 @@ from bpfkit.report.sweep.targets import Misses
 from bpfkit.sweeps.estimates import Estimate, Sample, estimate
 from bpfkit.sweeps.results import Repeats
 
+THROUGHPUT = "throughput"
+
 
 class Reading(NamedTuple):
     """One measure at one point. Where a repeat missed the target, the others give no estimate."""
@@ -58,9 +60,23 @@ def step_time(study: Study) -> Measure:
 
 
 def throughput(study: Study) -> Measure:
-    if _is_measured(study, "samples_per_s"):
-        return of_column("throughput", "Throughput", "samples/s", "samples_per_s")
-    return of_column("throughput", "Throughput", "steps/s", study.step_column, lambda ms: 1000 / ms)
+    for unit, column in (("tokens/s", "tokens_per_s"), ("samples/s", "samples_per_s")):
+        if _is_measured(study, column):
+            return of_column(THROUGHPUT, "Throughput", unit, column)
+    return of_column(THROUGHPUT, "Throughput", "steps/s", study.step_column, lambda ms: 1000 / ms)
+
+
+def energy_to_target(study: Study) -> Measure:
+    """Like the time, it has no mean where a repeat missed the target."""
+    every = of_column("energy_to_target", f"GPU energy to {study.target}", "J", "energy_j_to_target")
+
+    def read(repeats: Repeats) -> Reading:
+        found, misses = every.read(repeats), targets.misses_of(repeats)
+        if misses and _is_measured(study, "energy_j_to_target"):
+            return found._replace(estimate=None, misses=misses)
+        return found
+
+    return every._replace(read=read)
 
 
 def time_to_target(study: Study) -> Measure:
@@ -99,7 +115,16 @@ def measured(study: Study) -> list[Measure]:
     found = times(study)
     if _is_measured(study, "step_ms"):
         found.append(throughput(study))
-        if _is_measured(study, "energy_j"):
+        if _is_measured(study, "sent_bytes_per_step"):
+            mib = of_column(
+                "bytes", "Sent in a step", "MiB per host", "sent_bytes_per_step", lambda b: b / 2**20
+            )
+            found.append(mib)
+        if study.target and _is_measured(study, "energy_j_to_target"):
+            found.append(energy_to_target(study))
+        if _is_measured(study, "energy_j_per_step"):
+            found.append(of_column("energy", "GPU energy per step", "J", "energy_j_per_step"))
+        elif _is_measured(study, "energy_j"):  # which is all that older runs have
             found.append(of_column("energy", "GPU energy per run", "kJ", "energy_j", lambda j: j / 1000))
     return found
 

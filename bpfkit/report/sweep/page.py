@@ -9,8 +9,9 @@ from bpfkit.report.sweep import tables
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.methods import methods
 from bpfkit.report.sweep.mismatches import mismatches
+from bpfkit.report.sweep.notes import notes
 from bpfkit.report.sweep.study import Study
-from bpfkit.report.sweep.verdict import notes, verdict
+from bpfkit.report.sweep.verdict import verdict
 from bpfkit.ui import html, notebook
 from bpfkit.ui.html import Html, section, tag
 

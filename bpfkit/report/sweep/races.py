@@ -1,4 +1,4 @@
-"""Which method reaches the target first, at each setting of the other axes."""
+"""Which method reaches the target first, or has the shortest step, at each setting of the other axes."""
 
 import math
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bpfkit.config.axes import Level, Point
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import targets
-from bpfkit.report.sweep.measures import time_to_target
+from bpfkit.report.sweep.measures import Measure, step_time, time_to_target
 from bpfkit.report.sweep.significance import compared
 from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.estimates import Estimate, as_keys
@@ -42,19 +42,27 @@ class Race(NamedTuple):
 
 
 def races(study: Study) -> list[Race]:
+    return _races(study, time_to_target(study)) if study.target else []
+
+
+def step_races(study: Study) -> list[Race]:
+    """Compare the methods by their steps, where there is no target to compare them by."""
+    return _races(study, step_time(study)) if not study.targets and study.has(study.step_column) else []
+
+
+def _races(study: Study, measure: Measure) -> list[Race]:
     method = study.method_axis
-    if method is None or study.target is None:
+    if method is None:
         return []
     found = []
     for setting in study.settings(method):
         field = {rival: study.at({**setting, method: rival}) for rival in study.axes[method]}
         if any(field.values()):
-            found.append(_race(study, setting, field))
+            found.append(_race(study, measure, setting, field))
     return found
 
 
-def _race(study: Study, setting: Point, field: dict[Level, Repeats | None]) -> Race:
-    measure = time_to_target(study)
+def _race(study: Study, measure: Measure, setting: Point, field: dict[Level, Repeats | None]) -> Race:
     readings = {rival: measure.read(repeats) for rival, repeats in field.items() if repeats}
     means = {rival: reading.estimate for rival, reading in readings.items() if reading.estimate}
     if not means:

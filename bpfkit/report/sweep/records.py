@@ -9,6 +9,8 @@ from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.estimates import as_keys
 from bpfkit.sweeps.results import Repeats
 
+_MEANS = ("step_ms", "mean_step_ms", "samples_per_s", "tokens_per_s", "sent_bytes_per_step", "energy_j_per_step")
+
 
 def point_records(study: Study) -> list[Row]:
     """List the means of each point, with their 95% confidence intervals."""
@@ -18,7 +20,7 @@ def point_records(study: Study) -> list[Row]:
     for repeats in study.points:
         valid = sum(row["valid"] for row in repeats.rows)
         record: Row = {**repeats.point, "runs": len(repeats.rows), "valid_runs": valid}
-        for column in ("step_ms", "mean_step_ms", "samples_per_s"):
+        for column in _MEANS:
             record |= as_keys(column, repeats.estimate(column))
         efficiency = scaling.read(repeats).estimate
         record["scaling_efficiency"] = efficiency.mean if efficiency else None
@@ -50,4 +52,5 @@ def curve_records(study: Study) -> Iterator[Row]:
 def _target(study: Study, repeats: Repeats) -> Row:
     reading = measures.time_to_target(study).read(repeats)
     counts = {f"{name}_runs": count for name, count in reading.misses._asdict().items()}
-    return {"target": reading.misses.outcome, **as_keys(targets.TIME, reading.estimate), **counts}
+    energy = as_keys("energy_j_to_target", measures.energy_to_target(study).read(repeats).estimate)
+    return {"target": reading.misses.outcome, **as_keys(targets.TIME, reading.estimate), **counts, **energy}

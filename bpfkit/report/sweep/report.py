@@ -15,11 +15,12 @@ from bpfkit.report.sweep.baseline import Choice
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.methods import methods
 from bpfkit.report.sweep.mismatches import mismatches
+from bpfkit.report.sweep.notes import notes
 from bpfkit.report.sweep.page import sweep_cell, sweep_page
 from bpfkit.report.sweep.races import races
 from bpfkit.report.sweep.records import curve_records, point_records
 from bpfkit.report.sweep.study import Study
-from bpfkit.report.sweep.verdict import notes, verdict
+from bpfkit.report.sweep.verdict import verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.sweeps.results import CSV_NAME, Results
 from bpfkit.ui.layout import layout

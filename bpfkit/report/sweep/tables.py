@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bpfkit.common.format import MISSING, format_number, format_rate, listed, shortened
+from bpfkit.common.format import MISSING, format_number, format_rate, format_size, listed, shortened
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import measures, predicted_text, significance, targets
@@ -15,16 +15,11 @@ from bpfkit.sweeps.results import Repeats
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
 MOST_METRICS = 4
-_MEANS = {
-    "clock_mhz": "clock (MHz)",
-    "compute_ms": "compute (ms)",
-    "exposed_comm_ms": "exposed comm (ms)",
-    "energy_j": "energy (J)",
-}
+_MEANS = {"clock_mhz": "clock (MHz)", "compute_ms": "compute (ms)", "exposed_comm_ms": "exposed comm (ms)"}
 _LEADS = {
     Standing.CLEAR: "clear",
     Standing.SINGLE_RUNS: "single runs, so the noise is unknown",
-    Standing.WITHIN_NOISE: "within the noise of {rivals}",
+    Standing.WITHIN_NOISE: "within the noise of {rivals}; {settled}",
     Standing.UNDECIDED: "undecided: {rivals} might be sooner",
     Standing.NONE_REACHED: "none reached it in every repeat",
 }
@@ -52,15 +47,21 @@ def points(study: Study) -> Table:
 
     cells: list[Cells] = [
         ("to target (s)", partial(_reading, measures.time_to_target(study))),
-        *((f"last {shortened(name, 24)}", partial(_last_value, name)) for name in _metrics(study)),
+        *((f"last {shortened(name, 24)}", partial(_last_value, name)) for name in _telling_metrics(study)),
         ("step (ms)", partial(with_margin, study.step_column)),
         ("samples/s", partial(with_margin, "samples_per_s")),
+        ("tokens/s", partial(with_margin, "tokens_per_s")),
         ("scaling", scaling),
-        ("peak traffic", partial(mean, "measured_bps", format_rate)),
+        ("sent/step", partial(mean, "sent_bytes_per_step", format_size)),
+        ("J/step", partial(with_margin, "energy_j_per_step")),
+        ("J to target", partial(_reading, measures.energy_to_target(study))),
         *((heading, partial(mean, column, format_number)) for column, heading in _MEANS.items()),
-        ("valid", lambda repeats: f"{sum(row['valid'] for row in repeats.rows)} of {len(repeats.rows)}"),
     ]
+    if not all(row["valid"] for row in study.rows):
+        cells.append(("valid", lambda of: f"{sum(row['valid'] for row in of.rows)} of {len(of.rows)}"))
     title = f"Sweeps {listed(study.sweeps)}" if study.is_combined else f"Sweep {study.name}"
+    fixed = {axis: levels[0] for axis, levels in study.axes.items() if axis not in _key_axes(study)}
+    title += f", with {study.describe(fixed)}" if fixed else ""
     return _of_points(study, title, cells, study.points, list(_footnotes(study)))
 
 
@@ -69,13 +70,14 @@ def ratios(study: Study) -> Table:
         own, baseline = measure.read(repeats), study.baseline_of(repeats)
         if own.estimate and baseline and (misses := measure.read(baseline).misses):
             return "baseline withheld" if misses.withheld else "baseline missed"
-        return _reading(significance.against_baseline(study, measure), repeats)
+        found = significance.against_baseline(study, measure).read(repeats)
+        return str(found.misses) if found.misses else _with_interval(found.estimate, _ratio_text)
 
-    cells: list[Cells] = [
-        (one.name.replace("_", " "), partial(ratio, one)) for one in measures.measured(study)
-    ]
+    cells: list[Cells] = [(one.name.replace("_", " "), partial(ratio, one)) for one in _ratios_shown(study)]
     others = [repeats for repeats in study.points if study.baseline_of(repeats) is not repeats]
-    footnote = "Each mean divided by the baseline's, with the other axes the same. A time below 1 is shorter."
+    footnote = "Each mean divided by the baseline's."
+    if test := significance.name_of_test(study):
+        footnote += f" An interval without 1 is a clear difference, by {test} with Holm's correction."
     title = f"Relative to {study.describe(study.baseline)}"
     return _of_points(study, title, cells, others if study.baseline else [], [footnote])
 
@@ -90,11 +92,18 @@ def first_to_target(study: Study) -> Table:
             *(study.amount(axis, race.setting[axis]) for axis in axes),
             study.phrase(method, race.leader) if race.time else "none",
             _with_margin(race.time),
-            _LEADS[race.standing].format(rivals=rivals),
+            _LEADS[race.standing].format(
+                rivals=rivals, settled=significance.what_settles(race.repeats_to_settle)
+            ),
         ]
 
     columns = figure_columns(*map(study.title, axes), "fastest", "time (s)") + text_columns("its lead")
-    return Table(f"First to {study.target}", columns, list(map(row, races(study))), keys=len(axes) or 1)
+    held = races(study)
+    # The verdict and the points say it all where one method is clearly first everywhere.
+    is_told = all(race.standing is Standing.CLEAR and race.leader == held[0].leader for race in held)
+    return Table(
+        f"First to {study.target}", columns, [] if is_told else list(map(row, held)), keys=len(axes) or 1
+    )
 
 
 def runs(study: Study) -> Table:
@@ -122,7 +131,9 @@ def runs(study: Study) -> Table:
     ]
     header = ["repeat", "to target (s)", *(f"last {metric}" for metric in _metrics(study))]
     header += ["step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
-    return Table("Every run", figure_columns(*map(study.title, study.axes), *header, "valid", "run"), rows)
+    return Table(
+        "Every run", figure_columns(*map(study.title, _key_axes(study)), *header, "valid", "run"), rows
+    )
 
 
 def remarks_on_the_setup(study: Study) -> list[str]:
@@ -134,9 +145,11 @@ def remarks_on_the_setup(study: Study) -> list[str]:
 
 def _footnotes(study: Study) -> Iterator[str]:
     if any(len(repeats.values("step_ms")) > 1 for repeats in study.points):
-        yield "Means over the valid repeats, \u00b1 their 95% confidence interval."
+        over = "seeds" if all(row["seed"] for row in study.rows) else "repeats"
+        yield f"Means over the valid {over}, with their 95% confidence interval."
     if study.target:
-        yield f"The target is {study.target}. A point has a mean time only if no repeat missed it."
+        missed = " A point has a mean time only if no repeat missed it."
+        yield f"The target is {study.target}.{missed if targets.describe_misses(study.rows) else ''}"
     if len(study.metrics) > MOST_METRICS:
         yield f"results.csv has all {len(study.metrics)} metrics."
     yield from remarks_on_the_setup(study)
@@ -145,9 +158,9 @@ def _footnotes(study: Study) -> Iterator[str]:
 def _of_points(
     study: Study, title: str, cells: list[Cells], shown: list[Repeats], footnotes: list[str]
 ) -> Table:
-    columns = figure_columns(*map(study.title, study.axes), *(heading for heading, _ in cells))
+    columns = figure_columns(*map(study.title, _key_axes(study)), *(heading for heading, _ in cells))
     rows = [[*_labels(study, repeats), *(word(repeats) for _, word in cells)] for repeats in shown]
-    return Table(title, columns, rows, footnotes, keys=len(study.axes))
+    return Table(title, columns, rows, footnotes, keys=len(_key_axes(study)))
 
 
 def _metrics(study: Study) -> list[str]:
@@ -160,8 +173,24 @@ def _metrics(study: Study) -> list[str]:
     return sorted(study.metrics, key=rank)[:MOST_METRICS]
 
 
+def _telling_metrics(study: Study) -> list[str]:
+    """Leave the target's out if every run reached it: its last value is then just the target."""
+    all_reached = study.target and all(targets.outcome_of(row) == targets.REACHED for row in study.rows)
+    return _metrics(study)[1:] if all_reached else _metrics(study)
+
+
+def _ratios_shown(study: Study) -> list[Measure]:
+    """Leave throughput out where it is only the step time upside down."""
+    batches = {(row["global_batch_size"], row["hosts"]) for row in study.rows if row["valid"]}
+    return [one for one in measures.measured(study) if one.name != measures.THROUGHPUT or len(batches) > 1]
+
+
+def _key_axes(study: Study) -> list[str]:
+    return study.varied or list(study.axes)
+
+
 def _labels(study: Study, repeats: Repeats) -> list[str]:
-    return [study.amount(axis, level) for axis, level in repeats.point.items()]
+    return [study.amount(axis, repeats.point[axis]) for axis in _key_axes(study)]
 
 
 def _reading(measure: Measure, repeats: Repeats) -> str:
@@ -189,7 +218,17 @@ def _with_margin(found: Estimate | None) -> str:
     if found is None:
         return MISSING
     mean = format_number(found.mean)
-    if found.margin is None:
-        return mean
+    if found.margin is None:  # one run, or an interval that ends at zero
+        return _with_interval(found, format_number)
     decimals = len(mean.partition(".")[2])
     return f"{mean} \u00b1 {found.margin:,.{decimals}f}"
+
+
+def _with_interval(found: Estimate | None, spell: Callable[[float], str]) -> str:
+    if found is None or found.low is None or found.high is None:
+        return cell(found and found.mean, spell)
+    return f"{spell(found.mean)} ({spell(found.low)}\u2013{spell(found.high)})"
+
+
+def _ratio_text(ratio: float) -> str:
+    return format_number(ratio) if 0.1 <= ratio < 10**6 else f"{ratio:.2g}"

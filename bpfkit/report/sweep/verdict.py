@@ -1,46 +1,65 @@
-"""What a sweep found, in sentences, and the notes on its runs."""
+"""What a sweep found, in sentences. The answer comes first."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from bpfkit.common.format import counted, format_milliseconds, format_number
-from bpfkit.config.axes import Point
-from bpfkit.records.withheld import by_reason
-from bpfkit.report.sweep import measures, predicted_text, targets
+from bpfkit.common.format import counted, format_milliseconds, format_number, listed
+from bpfkit.config.axes import Level, Point
+from bpfkit.report.sweep import measures, predicted_text, seeds, targets
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.mismatches import mismatches
-from bpfkit.report.sweep.races import Standing, races
+from bpfkit.report.sweep.races import Race, Standing, races, step_races
+from bpfkit.report.sweep.significance import what_settles
 from bpfkit.report.sweep.study import Study
 
-MOST_NOTES = 20
-MOST_CROSSINGS = 4
+MOST_CROSSINGS = 3
+MOST_SETTINGS_NAMED = 3
 
 
 def verdict(study: Study) -> list[str]:
+    """A warning that sweeps differ goes before the answer, which it may undo."""
     warnings = [f"Warning: {line}" for line in mismatches(study)]
-    found = [*_first_to_target(study), *_misses(study), *_step_times(study), *_crossings(study)]
-    return [*warnings, *found, *predicted_text.sentences(study), _validity(study)]
+    found = [*_answer(study), *_misses(study), *_crossings(study), *_missing_steps(study)]
+    return [*warnings, *found, *predicted_text.sentences(study), *seeds.only_timing(study), _validity(study)]
 
 
-def _first_to_target(study: Study) -> Iterator[str]:
-    held = races(study)
-    if not held or not study.method_axis:
+def _answer(study: Study) -> Iterator[str]:
+    if held := races(study):
+        yield from _leaders(study, held, f"first to {study.target}")
+    elif held := step_races(study):
+        yield from _leaders(study, held, "fastest per step")
+        yield from _step_times(study)
+    else:
         yield from _times_to_target(study)
-        return
+        yield from _step_times(study)
 
-    def where(count: int) -> str:
-        return f" in {count} of {len(held)} settings" if len(held) > 1 else ""
+
+def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
+    assert study.method_axis
+
+    def where(some: Sequence[Race]) -> str:
+        if len(held) == 1:
+            return ""
+        if len(some) == len(held) or len(some) > MOST_SETTINGS_NAMED:
+            return f" in {len(some)} of {len(held)} settings"
+        return f" at {listed(study.describe_varied(race.setting) for race in some)}"
 
     leads = {
-        Standing.CLEAR: "is first to {target}{where}.",
-        Standing.SINGLE_RUNS: "was first to {target}{where}, in single runs, whose noise is unknown.",
+        Standing.CLEAR: "{name} is {best}{where}.",
+        Standing.SINGLE_RUNS: "{name} was {best}{where}, in single runs, whose noise is unknown.",
     }
     for standing, words in leads.items():
-        for leader, count in Counter(race.leader for race in held if race.standing is standing).most_common():
-            name = study.phrase(study.method_axis, leader)
-            yield f"{name} {words.format(target=study.target, where=where(count))}"
-    if unclear := sum(race.standing not in leads for race in held):
-        yield f"No method is clearly first to {study.target}{where(unclear)}."
+        won: dict[Level, list[Race]] = defaultdict(list)
+        for race in (race for race in held if race.standing is standing):
+            won[race.leader].append(race)
+        for leader, its in sorted(won.items(), key=lambda pair: -len(pair[1])):
+            yield words.format(name=study.phrase(study.method_axis, leader), best=best, where=where(its))
+    if close := [race for race in held if race.standing is Standing.WITHIN_NOISE]:
+        needed = [race.repeats_to_settle for race in close if race.repeats_to_settle]
+        part = f" in {len(needed)} of them" if 0 < len(needed) < len(close) else ""
+        yield f"No method is clearly {best}{where(close)}; {what_settles(max(needed, default=None))}{part}."
+    if open_ones := [race for race in held if race.standing in (Standing.UNDECIDED, Standing.NONE_REACHED)]:
+        yield f"No method is clearly {best}{where(open_ones)}."
 
 
 def _times_to_target(study: Study) -> Iterator[str]:
@@ -59,27 +78,27 @@ def _misses(study: Study) -> Iterator[str]:
 
 def _step_times(study: Study) -> Iterator[str]:
     timed = [(found.mean, r.point) for r in study.points if (found := r.estimate(study.step_column))]
+    if timed:
+        ends = min(timed, key=lambda pair: pair[0]), max(timed, key=lambda pair: pair[0])
+        fastest, slowest = (format_milliseconds(ms) + _at(study, point) for ms, point in ends)
+        yield f"A step takes {f'from {fastest} to {slowest}' if len(timed) > 1 else fastest}."
+
+
+def _missing_steps(study: Study) -> Iterator[str]:
     if withheld := sum(bool(run.valid) and study.step_column in run.withheld for run in study.runs):
         yield f"The step time of {counted(withheld, 'valid run')} is withheld; the notes say why."
-    if not timed:
-        if withheld:
-            return
+    elif not study.has(study.step_column):
         why = "The job must step a torch optimizer or use bpfkit.steps(), for more steps than the warm-up."
         yield f"No valid run measured a step time. {why if _valid(study) else ''}".strip()
-        return
-    ends = min(timed, key=lambda pair: pair[0]), max(timed, key=lambda pair: pair[0])
-    fastest, slowest = (format_milliseconds(ms) + _at(study, point) for ms, point in ends)
-    if len(timed) == 1:
-        yield f"A step takes {fastest}."
-    else:
-        yield f"A step takes from {fastest} to {slowest}, {ends[1][0] / ends[0][0]:.2f} times as long."
 
 
 def _crossings(study: Study) -> Iterator[str]:
-    found = crossings(study)
+    """Tell of those of the most telling time that has any. The page lists all."""
+    every = crossings(study)
+    found = [crossing for crossing in every if crossing.measure.name == every[0].measure.name]
     yield from (crossing.sentence(study) for crossing in found[:MOST_CROSSINGS])
     if len(found) > MOST_CROSSINGS:
-        yield f"The page lists all {len(found)} such changes of place."
+        yield f"The page lists all {len(every)} such changes of place."
 
 
 def _validity(study: Study) -> str:
@@ -87,28 +106,6 @@ def _validity(study: Study) -> str:
     if len(study.rows) == 1:
         return "The one run is valid." if valid else "The one run is not valid."
     return f"{valid} of {counted(len(study.rows), 'run')} {'is' if valid == 1 else 'are'} valid."
-
-
-def notes(study: Study, most: int | None = MOST_NOTES) -> list[str]:
-    """Say why each run that does not count was invalid or failed, and what the others' figures lack."""
-    named = [
-        (f"{study.describe(repeats.point) or 'the job'}, repeat {row['repeat']},", row)
-        for repeats in study.points
-        for row in repeats.rows
-    ]
-    lines = [
-        f"{name} {'is invalid' if row['state'] == 'finished' else 'failed'}: {row['reason']}"
-        for name, row in named
-        if not row["valid"]
-    ]
-    lines += [
-        f"{name} has a warning: {row['warnings']}" for name, row in named if row["valid"] and row["warnings"]
-    ]
-    withheld = Counter(pair for run in study.runs if run.valid for pair in by_reason(run.withheld))
-    lines += [f"withheld in {counted(runs, 'run')} ({keys}): {why}" for (keys, why), runs in withheld.items()]
-    if most and len(lines) > most:
-        lines[most:] = [f"and {len(lines) - most} more, in results.csv"]
-    return lines + predicted_text.notes(study)
 
 
 def _at(study: Study, point: Point) -> str:
