@@ -41,7 +41,7 @@ def test_the_first_method_is_named_for_each_setting(tmp_path):
     report = SweepReport(race(tmp_path))
     found = [(one["leader"], one["standing"], one["time_to_target_s"]) for one in report.first_to_target]
     assert found == [("diloco", "clear", 3), ("ddp", "clear", 2), ("ddp", "clear", 1)]
-    assert report.verdict[0] == "ddp is first to loss <= 2.5 in 2 of 3 settings."
+    assert report.verdict[0] == "ddp is first to loss <= 2.5 at 10 Gbit/s and unlimited bandwidth."
     assert "The target was loss <= 2.5" in report.methods
 
 

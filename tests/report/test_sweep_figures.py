@@ -7,8 +7,8 @@ import pytest
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
 from bpfkit.report.sweep.report import SweepReport
+from bpfkit.report.sweep.notes import notes
 from bpfkit.report.sweep.study import Study
-from bpfkit.report.sweep.verdict import notes
 from bpfkit.sweeps import grid
 from tests.harness import bpfkit, shapes
 from tests.report.made import BANDWIDTH, CLOCK, CORES, G, made_sweep
@@ -142,7 +142,7 @@ def test_the_notes_and_the_methods_tell_of_warnings_and_withheld_figures(tmp_pat
     withheld = {"global_batch_size": "unsure", "samples_per_s": "unsure"}
     made = made_sweep(tmp_path, {BANDWIDTH: [G]}, 1, lambda *_: 50, checks=checks, withheld=withheld)
     assert notes(Study([made])) == [
-        "1 Gbit/s, repeat 1, has a warning: others took half",
-        "withheld in 1 run (global_batch_size, samples_per_s): unsure",
+        "a warning in the one run: others took half",
+        "withheld (global_batch_size, samples_per_s) in the one run: unsure",
     ]
     assert "1 of the valid runs had the warning \u201cothers took half\u201d." in methods(made)

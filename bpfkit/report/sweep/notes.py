@@ -52,12 +52,12 @@ def _worded(study: Study, remarks: Sequence[_Remark]) -> str:
 
 def _which_runs(study: Study, remarks: Sequence[_Remark]) -> str:
     """Name runs by the levels that they have. results.csv has each run's own text."""
+    if len(remarks) == len(study.rows):
+        return f"all {len(remarks)} runs" if len(remarks) > 1 else "the one run"
     if len(remarks) == 1:
         return ", ".join(
             filter(None, [study.describe_varied(remarks[0].point), f"repeat {remarks[0].repeat}"])
         )
-    if len(remarks) == len(study.rows):
-        return f"all {len(remarks)} runs"
     levels = (_some_levels(study, axis, (one.point for one in remarks)) for axis in study.varied)
     where = "; ".join(filter(None, levels))
     return counted(len(remarks), "run") + (f" ({where})" if where else "")

@@ -9,7 +9,14 @@ from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.estimates import as_keys
 from bpfkit.sweeps.results import Repeats
 
-_MEANS = ("step_ms", "mean_step_ms", "samples_per_s", "tokens_per_s", "sent_bytes_per_step", "energy_j_per_step")
+_MEANS = (
+    "step_ms",
+    "mean_step_ms",
+    "samples_per_s",
+    "tokens_per_s",
+    "sent_bytes_per_step",
+    "energy_j_per_step",
+)
 
 
 def point_records(study: Study) -> list[Row]:

@@ -1,12 +1,14 @@
 """What a sweep's repeats differ in: their seeds, or nothing but timing."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from bpfkit.common.format import listed, printable
 from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.results import Repeats
 
+_LOSS = re.compile("loss", re.IGNORECASE)
 _SAME_WITHIN = 1e-3  # a GPU does not add in the same order twice
 
 
@@ -26,7 +28,7 @@ def only_timing(study: Study) -> Iterator[str]:
 
 def has_same_losses(study: Study) -> bool:
     """Go by the target's metric, or else by those named like a loss, or else by all."""
-    losses = [metric for metric in study.metrics if "loss" in metric.lower()]
+    losses = [metric for metric in study.metrics if _LOSS.search(metric)]
     metrics = [target.metric for target in study.targets] or losses or study.metrics
     findings = (alike for repeats in study.points for alike in _are_alike(study, repeats, metrics))
     return next(findings, False) and all(findings)

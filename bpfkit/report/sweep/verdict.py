@@ -40,7 +40,7 @@ def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
     def where(some: Sequence[Race]) -> str:
         if len(held) == 1:
             return ""
-        if len(some) == len(held) or len(some) > MOST_SETTINGS_NAMED:
+        if len(some) == len(held) or len(some) > MOST_SETTINGS_NAMED or len(study.varied) > 2:
             return f" in {len(some)} of {len(held)} settings"
         return f" at {listed(study.describe_varied(race.setting) for race in some)}"
 

@@ -77,8 +77,9 @@ def test_a_serializer_that_leaves_the_link_idle_is_an_objection(away_ms, said):
     counts = {"packets": count, "lost": 0, "overflowed": 0, "late_s": queue.late_s}
     last = {"value": rate, "bytes": count * frame, "delayed": {**counts, "stalled_s": queue.stalled_s}}
     first = {"value": rate, "bytes": 0, "delayed": dict.fromkeys(counts, 0)}
-    found = "".join(serializer_fell_behind([first, last]))
+    found = "".join(serializer_fell_behind([first, last], steps_s=0))
     assert said in found if said else not found
+    assert not list(serializer_fell_behind([first, last], steps_s=60))  # 0.4 s is under 1% of those
 
 
 def test_only_the_slow_links_between_sites_are_serialized_and_those_of_one_rate_share_a_queue():

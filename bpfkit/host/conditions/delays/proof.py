@@ -100,16 +100,18 @@ def fell_behind(held: Held, grown: Counts, in_force: Sequence[Held]) -> Iterator
         )
 
 
-def serializer_fell_behind(readings: Sequence[Reading]) -> Iterator[str]:
+def serializer_fell_behind(readings: Sequence[Reading], steps_s: float) -> Iterator[str]:
+    """A stall is judged by its share of the steps' time, or with no steps, of the traffic's."""
     grown, bucket = growth(readings), Bucket(round(readings[0]["value"]))
     mean_late_ms = 1000 * grown.late_s / max(grown.packets, FEW_PACKETS)
     wire_s = bucket.seconds_for((readings[-1]["bytes"] or 0) - (readings[0]["bytes"] or 0))
+    run_s = max(steps_s, wire_s)
     if grown.overflowed:
         harm = f"it dropped {counted(grown.overflowed, 'packet')}"
     elif mean_late_ms > max(_SERIALIZER_LATE_MS, 1000 * bucket.seconds_for(bucket.mtu)):
         harm = f"packets left {format_milliseconds(round(mean_late_ms, 1))} late on average"
-    elif wire_s and grown.stalled_s > max(MOST_HARM * wire_s, _ONE_HICCUP_S):
-        harm = f"the traffic took up to {grown.stalled_s / wire_s:.0%} longer than the limit asks"
+    elif run_s and grown.stalled_s > max(MOST_HARM * run_s, _ONE_HICCUP_S):
+        harm = f"the job took up to {grown.stalled_s / run_s:.0%} longer than the limit asks"
     else:
         return
     yield f"the tc limit's serializer fell behind: {harm}; {_LEAVE_A_CORE}"

@@ -241,7 +241,8 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
         proof = super().prove(readings, evidence)
         if not all(seen.get("delayed") for seen in readings):
             return proof
-        return proof._replace(objections=[*proof.objections, *lateness.serializer_fell_behind(readings)])
+        late = lateness.serializer_fell_behind(readings, sum(evidence.logged_steps["ms"]) / 1000)
+        return proof._replace(objections=[*proof.objections, *late])
 
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         link = link_details(held, host, scope)
