@@ -6,8 +6,8 @@ import pytest
 
 from bpfkit.report.sweep.curves import scale_of
 from bpfkit.report.sweep.figures import figures_of
-from bpfkit.report.sweep.report import SweepReport
 from bpfkit.report.sweep.notes import notes
+from bpfkit.report.sweep.report import SweepReport
 from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps import grid
 from tests.harness import bpfkit, shapes

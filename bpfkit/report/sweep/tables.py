@@ -75,11 +75,12 @@ def ratios(study: Study) -> Table:
 
     cells: list[Cells] = [(one.name.replace("_", " "), partial(ratio, one)) for one in _ratios_shown(study)]
     others = [repeats for repeats in study.points if study.baseline_of(repeats) is not repeats]
-    footnote = "Each mean divided by the baseline's."
-    if test := significance.name_of_test(study):
-        footnote += f" An interval without 1 is a clear difference, by {test} with Holm's correction."
+    test = significance.name_of_test(study)
+    footnotes = (
+        [f"An interval without 1 is a clear difference, by {test} with Holm's correction."] if test else []
+    )
     title = f"Relative to {study.describe(study.baseline)}"
-    return _of_points(study, title, cells, others if study.baseline else [], [footnote])
+    return _of_points(study, title, cells, others if study.baseline else [], footnotes)
 
 
 def first_to_target(study: Study) -> Table:
@@ -181,7 +182,7 @@ def _telling_metrics(study: Study) -> list[str]:
 
 def _ratios_shown(study: Study) -> list[Measure]:
     """Leave throughput out where it is only the step time upside down."""
-    batches = {(row["global_batch_size"], row["hosts"]) for row in study.rows if row["valid"]}
+    batches = {row["global_batch_size"] for row in study.rows if row["valid"]} - {None}
     return [one for one in measures.measured(study) if one.name != measures.THROUGHPUT or len(batches) > 1]
 
 
