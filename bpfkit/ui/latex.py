@@ -13,6 +13,7 @@ _OPENING = r"""% Written by bpfkit. The preamble needs \usepackage{booktabs,grap
 \ifdefined\bpfkitbox\else\newsavebox\bpfkitbox\fi"""
 # Widths are in characters of the small size.
 _COLUMN_WIDTH, _PAGE_WIDTH, _GAP = 50, 106, 2
+_WIDEST_SCALED = 120  # slightly smaller type is better than a float for the last column
 _LONGEST_TEXT = 28
 _SHORTEST_HEADING = 10
 _MOST_LINES = 34
@@ -49,8 +50,9 @@ def _parts(table: Table) -> Iterator[tuple[list[_Column], range]]:
     columns = [_column(table, at) for at in range(len(table.columns))]
     keys = columns[: table.keys]
     groups = [list(keys)]
+    room = _WIDEST_SCALED if _width(columns) <= _WIDEST_SCALED else _PAGE_WIDTH
     for column in columns[table.keys :]:
-        if len(groups[-1]) > len(keys) and _width([*groups[-1], column]) > _PAGE_WIDTH:
+        if len(groups[-1]) > len(keys) and _width([*groups[-1], column]) > room:
             groups.append(list(keys))
         groups[-1].append(column)
     for group in groups:
@@ -154,7 +156,7 @@ def _float(title: str, label: str, columns: Sequence[_Column], rows: range, foot
     listed = re.sub(r"\\bpfkitchar\{.\}\{(\w+)\}", r"U+\1", caption)
     lines = [
         rf"\begin{{{kind}}}[tp]",
-        r"  \centering\small\setlength{\tabcolsep}{4pt}",
+        r"  \centering\small\setlength{\belowcaptionskip}{4pt}",
         rf"  \caption{'' if listed == caption else f'[{{{listed}}}]'}{{{caption}.}}\label{{{label}}}",
         rf"  \sbox\bpfkitbox{{\begin{{tabular}}{{{''.join(column.alignment for column in columns)}}}",
         r"    \toprule",

@@ -56,8 +56,9 @@ def _figures(figures: Sequence["Drawn"]) -> Html:
         return Html()
     others = [figure for figure in figures if not figure.is_leading]
     folded = tag("details", tag("summary", counted(len(others), "more figure")), _gallery(others))
-    leading = _gallery([figure for figure in figures if figure.is_leading])
-    return section("Figures", leading, folded if others else Html())
+    leading = [figure for figure in figures if figure.is_leading]
+    leading.sort(key=lambda figure: figure.inches != figures[0].inches)  # two narrow ones share a row
+    return section("Figures", _gallery(leading), folded if others else Html())
 
 
 def _gallery(figures: Sequence["Drawn"]) -> Html:
