@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bpfkit.config.host import Inventory
 from bpfkit.config.inventory import load_inventory
 from bpfkit.config.project import Project, load_project
 from bpfkit.config.sweep import as_overrides, with_words
@@ -13,7 +14,6 @@ from bpfkit.errors import InputError
 from bpfkit.outages import USUAL_PATIENCE_S, patience
 from bpfkit.records.store import RunStore
 from bpfkit.remote.allocation import open_cluster
-from bpfkit.remote.cluster import Cluster
 from bpfkit.report.run.shown import ShownRun
 from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import SILENT, Listener
@@ -45,7 +45,10 @@ def run(
     A job that fails is a result, with its `exit_code`. One that cannot be started raises `BpfkitError`.
     """
     project = load_project(Path(config) if config else None, {"command": command, **settings})
-    with patience(USUAL_PATIENCE_S), _cluster(project, inventory, hosts, emulate) as cluster:
+    with (
+        patience(USUAL_PATIENCE_S),
+        open_cluster(_inventory(project, inventory, hosts, emulate), project, warnings.warn) as cluster,
+    ):
         started = Start(cluster, project, StartOptions(install=install, force=force)).go()
         follow_and_collect(cluster, started)
     return ShownRun(started.path, started.record)
@@ -62,6 +65,7 @@ def sweep(
     force: bool = False,
     redo: bool = False,
     rerun: "Choice | None" = None,
+    from_: StrPath | None = None,
     baseline: "Choice | None" = None,
     progress: Callable[[str], object] | None = None,
     **settings: object,
@@ -70,22 +74,40 @@ def sweep(
 
     `args` and `variables` map names to their values. `progress`, such as `print`, gets a line for each run.
     """
+    from bpfkit.artifacts.replay import Replay
     from bpfkit.report.sweep.baseline import check_baseline
     from bpfkit.report.sweep.figure_settings import check_before_sweep
     from bpfkit.report.sweep.report import SweepReport
     from bpfkit.sweeps.runner import Runner
 
-    project = load_project(Path(config) if config else None, as_overrides({"command": command, **settings}))
+    overrides = as_overrides({"command": command, **settings})
+    project = load_project(Path(config) if config else None, overrides)
     options = StartOptions(install=install, force=force)
     listener = _Lines(progress) if progress else SILENT
-    with patience(project.sweep.patience_s), _cluster(project, inventory, hosts, emulate) as cluster:
-        runner = Runner(cluster, project, options, listener, redo=redo, rerun=rerun)
-        check_baseline(baseline, project.sweep.axes, runner.folder)
-        check_before_sweep(project, runner.folder)
-        results = runner.go()
+    with patience(project.sweep.patience_s):
+        if from_:
+            replay = Replay(Path(from_), project, overrides)
+            project, listed, origin = replay.on(_inventory(replay.place, inventory, hosts, emulate), listener)
+        else:
+            listed, origin = _inventory(project, inventory, hosts, emulate), None
+        with open_cluster(listed, project, warnings.warn) as cluster:
+            runner = Runner(cluster, project, options, listener, redo=redo, rerun=rerun, origin=origin)
+            check_baseline(baseline, project.sweep.axes, runner.folder)
+            check_before_sweep(project, runner.folder)
+            results = runner.go()
     report = SweepReport(results, baseline=baseline, figures=project.figures)
     report.write()
     return report
+
+
+def export(
+    sweep: StrPath, folder: StrPath, *, baseline: "Choice | None" = None, until: str | None = None
+) -> Path:
+    """Do what `bpfkit export` does, and return the folder. What to look at before sharing it is a warning."""
+    from bpfkit.artifacts import export as exporting
+
+    exporting.export(sweep, Path(folder), baseline, until, warnings.warn)
+    return Path(folder).expanduser().absolute()
 
 
 def load(
@@ -146,6 +168,5 @@ class _Lines(Listener):
         self._say(text)
 
 
-def _cluster(project: Project, inventory: StrPath | None, hosts: str | None, emulate: int | None) -> Cluster:
-    listed = load_inventory(project, [os.fspath(inventory)] if inventory else [], hosts, emulate=emulate)
-    return open_cluster(listed, project, warnings.warn)
+def _inventory(project: Project, file: StrPath | None, hosts: str | None, emulate: int | None) -> Inventory:
+    return load_inventory(project, [os.fspath(file)] if file else [], hosts, emulate=emulate)

@@ -23,6 +23,7 @@ SECTIONS = {
         "sweep": ["sweep"],
         "report": ["report", "merge"],
         "predict": ["predict"],
+        "export": ["export"],
     },
     "Jobs, step by step": {
         "jobs": ["start", "status", "logs", "wait", "stop", "ls"],

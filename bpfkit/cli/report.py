@@ -23,6 +23,9 @@ workers_option = click.option(
 comm_option = click.option(
     "--comm", multiple=True, metavar="REGEX", help="Count kernels that match as communication. Repeatable."
 )
+until_option = click.option(
+    "--until", metavar="TARGET", help="Time a sweep to another target, such as 'loss<=2.5'."
+)
 baseline_option = click.option(
     "--baseline",
     multiple=True,
@@ -86,7 +89,7 @@ class _ReadsTraces(click.Command):
 )
 @comm_option
 @baseline_option
-@click.option("--until", metavar="TARGET", help="Time a sweep to another target, such as 'loss<=2.5'.")
+@until_option
 @workers_option
 @json_option
 def report(

@@ -47,6 +47,7 @@ sweep_options = options(
         metavar="AXIS=LEVEL",
         help="Run these points with the new code, and keep the others.",
     ),
+    click.option("--from", "artifact", type=Path, metavar="FOLDER", help="Run an exported sweep again."),
     job_flags("limiter", "sites", "gpus"),
 )
 
@@ -67,6 +68,7 @@ def sweep(
     dry_run: bool,
     redo: bool,
     rerun: tuple[str, ...],
+    artifact: Path | None,
     baseline: tuple[str, ...],
     sbatch: str | None,
     **flags: Any,
@@ -78,8 +80,10 @@ def sweep(
 
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
+    from bpfkit.artifacts.replay import Replay
     from bpfkit.config.sweep import as_overrides
     from bpfkit.outages import patience
+    from bpfkit.remote.allocation import open_cluster
     from bpfkit.report.sweep.baseline import check_baseline
     from bpfkit.report.sweep.figure_settings import check_before_sweep
     from bpfkit.runs.batch import ANY_HOSTS
@@ -91,6 +95,10 @@ def sweep(
     settings, start_options = split_flags(flags)
     overrides = as_overrides(settings)
     submission = None if sbatch is None else Submission.enclosing()
+    if artifact and sbatch is not None:
+        raise InputError(
+            "--from does not take --sbatch; give the command inside an allocation, as under salloc"
+        )
     project = target.project(overrides) if sbatch is None else batch.project_of(target, overrides, submission)
     click.get_current_context().with_resource(patience(project.sweep.patience_s))
     if sbatch is not None:
@@ -105,8 +113,13 @@ def sweep(
             "sweep", sbatch, project, inputs, force=start_options.force, dry_run=dry_run, as_json=as_json
         )
         return 0
-    with target.cluster(project) as cluster:
-        runner = Runner(cluster, project, start_options, Terminal(), redo=redo, rerun=rerun)
+    if artifact:
+        replay = Replay(artifact, project, overrides)
+        project, inventory, origin = replay.on(target.inventory(replay.place), Terminal())
+    else:
+        inventory, origin = target.inventory(project), None
+    with open_cluster(inventory, project, note) as cluster:
+        runner = Runner(cluster, project, start_options, Terminal(), redo=redo, rerun=rerun, origin=origin)
         check_baseline(baseline, project.sweep.axes, runner.folder)
         check_before_sweep(project, runner.folder)
         if dry_run:

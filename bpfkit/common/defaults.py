@@ -15,3 +15,4 @@ LIMITER = "tc"
 GRACE_S = 60  # how long a host waits for a controller that may have died
 SLURM_FOLDER = ".slurm"  # among the runs: what was submitted, and the store of Slurm's hosts
 ARGUMENTS_VARIABLE = "BPFKIT_ARGUMENTS"  # holds the command line, as JSON, where `ps` must not show it
+ARTIFACT_MANIFEST = "bpfkit-manifest.json"  # marks a folder that `export` wrote

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from bpfkit.common.defaults import ARTIFACT_MANIFEST
 from bpfkit.common.files import read_if_there
 from bpfkit.common.format import first_few
 from bpfkit.errors import InputError
@@ -32,7 +33,7 @@ class Rule(NamedTuple):
 
 
 class CodeFiles:
-    """A folder's files, without ignored ones, credentials, virtual environments and earlier runs.
+    """A folder's files, without ignored ones, credentials, virtual environments, runs and exports.
 
     As in git, .gitignore has no say over a file that is tracked.
     """
@@ -101,7 +102,8 @@ class CodeFiles:
 
     def _is_no_code(self, folder: Path) -> bool:
         is_environment = any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
-        return is_environment or folder.resolve() == self.runs_dir
+        is_an_export = os.path.exists(folder / ARTIFACT_MANIFEST)
+        return is_environment or is_an_export or folder.resolve() == self.runs_dir
 
 
 def left_behind(run: Run) -> str | None:

@@ -29,7 +29,7 @@ NO_CODE = ""  # in place of the digest of a file that the job or the sweep write
 
 _HOST_SETTINGS = ("interface", "gpus", "nproc", "runtime", "mounts", "env")
 # These change no measurement, or are compared in a better form.
-_NOT_COMPARED = ("name", "port", "collect", "workdir", "image", "timeout_s")
+NOT_COMPARED = ("name", "port", "collect", "workdir", "image", "timeout_s")
 
 
 class Identity(msgspec.Struct, kw_only=True):
@@ -39,6 +39,7 @@ class Identity(msgspec.Struct, kw_only=True):
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
     seed_arg: str | None = None
+    artifact: str | None = None  # the digest of the one that it runs again
     sealed: Fields = {}  # what `job` shows only in part, with digests in place of the hidden settings
     is_job_writing: bool = False  # a run has begun whose files are not in `code` yet
     salt: str = ""  # this and `hidden` are of earlier releases
@@ -94,6 +95,8 @@ class Identity(msgspec.Struct, kw_only=True):
     def _job_changes(self, before: "Identity") -> Iterator[str]:
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
+        if self.artifact != before.artifact:
+            yield "its --from has changed"
         if self.seed_arg != before.seed_arg:
             yield f"its --seed-arg was {before.seed_arg or 'not given'}"
         now = self.settings
@@ -147,7 +150,7 @@ def identify(
 ) -> Identity:
     job = project.job.as_stored()
     swept = (axis_of(column).job_field for column in axes if not axis_of(column).hosts_of(column))
-    for key in (*_NOT_COMPARED, *filter(None, swept)):
+    for key in (*NOT_COMPARED, *filter(None, swept)):
         job.pop(key, None)
     job.update(profile=inputs.profiler, install=inputs.install if install else None)
     hosts = {host.name: host for host in inventory.hosts}

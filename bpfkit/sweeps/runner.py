@@ -36,6 +36,7 @@ from bpfkit.sweeps.journal import (
 )
 from bpfkit.sweeps.network import on_one_network
 from bpfkit.sweeps.order import Queue
+from bpfkit.sweeps.original import Origin
 from bpfkit.sweeps.reruns import begin_rerun
 from bpfkit.sweeps.results import Results
 from bpfkit.sweeps.starter import TrialStarter
@@ -70,26 +71,35 @@ class Runner:
         *,
         redo: bool = False,
         rerun: Choice | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.sweep = project.sweep
         self.listener = listener
-        self.redo, self.rerun = redo, rerun
+        if rerun and origin:
+            raise InputError(
+                "--rerun takes new code, and --from the artifact's; for failed points, give --redo"
+            )
+        self.redo, self.rerun, self.origin = redo, rerun, origin
         self.skipped: list[Trial] = []  # after a crash that repeats
         self.runs_made = 0  # by this runner, to their end
         self._warned_of: set[str] = set()
         self.starter = starter = TrialStarter(cluster, project, options, listener)
         self.trials = grid.schedule(grid.points_of(starter.axes), self.sweep.repeats, self.sweep.seed)
+        if origin:
+            starter.come_from(origin.id)
         if self.sweep.name:
             self.folder = project.runs_dir / self.sweep.name
             return
         name = "-".join([project.job.name or "sweep", *map(grid.slug, starter.axes)])[:100]
+        if origin:
+            name = f"{origin.original.name}-again"
         if rerun:
             self.folder = folder_to_rerun(project.runs_dir, name, starter.changes_beside_the_code)
             return
         self.folder, changes = choose_folder(project.runs_dir, name, starter.changes_since)
         if changes:
             lines = [*changes, f"so that results do not mix, this is a new one: {self.folder.name}"]
-            if len(changes) == 1 and CHANGED in changes[0] and starter.axes:
+            if len(changes) == 1 and CHANGED in changes[0] and starter.axes and not origin:
                 lines.append(f"to keep that one's runs instead, give its --name, and {self._rerun_advice()}")
             listener.note("\n".join(lines))
 
@@ -97,7 +107,8 @@ class Runner:
         journal = self._journal()
         left = self._left(Results(journal))
         self.starter.check([trial.point for trial in left])
-        self.starter.restore_earlier_code(journal, [trial.point for trial in left], dry_run=True)
+        if not self.origin:  # which has all its code
+            self.starter.restore_earlier_code(journal, [trial.point for trial in left], dry_run=True)
         return SweepPlan(self.folder, self.trials, left)
 
     def go(self) -> Results:
@@ -143,6 +154,8 @@ class Runner:
             model = self.sweep.name or starter.job.name or self.folder.name
             state = State(identity=now, model=model, transport=starter.data_path, has_socket_threads=True)
             journal = Journal(self.folder, state)
+            if self.origin:
+                self.origin.begin(journal)
         starter.cluster = on_one_network(starter.cluster, starter.survey, journal, starter.listener)
         journal.widen(starter.axes)
         journal.state.repeats = max(journal.state.repeats, self.sweep.repeats)
@@ -181,7 +194,9 @@ class Runner:
         if left:
             self.starter.check(points)
             self.starter.prepare(points)
-            self.starter.restore_earlier_code(journal, points)
+        if self.origin:
+            self.origin.store(journal)
+        self.starter.restore_earlier_code(journal, points)
         done = f", {total - len(left)} of them done before" if len(left) < total else ""
         self.listener.note(f"sweep {self.folder.name}: {counted(total, 'run')}{done}")
         self.starter.keep_code(journal)

@@ -84,6 +84,11 @@ class TrialStarter:
         self.identity.was_limiter_open = is_limiter_open
         self._earlier_inputs: dict[int, JobInputs] = {}  # by the version of the code
 
+    def come_from(self, artifact: str) -> None:
+        """Note the artifact whose code this is. A repository around its folder has nothing to do with it."""
+        self.identity.artifact = artifact
+        self._code = {**self._code, "commit": None, "dirty": None}
+
     def use_limiter(self, limiter: str) -> None:
         self.job = replace(self.job, limiter=limiter)
         self.project = replace(self.project, job=self.job)

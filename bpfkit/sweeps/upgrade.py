@@ -48,11 +48,11 @@ def upgrade(before: Identity, now: Identity, job: Job) -> None:
         is_as_hidden = key not in before.hidden or before.hidden[key] == _digest(
             key, stored, job, before.salt
         )
-        if is_as_hidden and _fits(settings[key], now.settings[key]):
+        if is_as_hidden and fits_hidden(settings[key], now.settings[key]):
             settings[key] = now.settings[key]
     before.set_settings(settings)
     for name, host in without_secrets(before.hosts, seal=seal).items():
-        before.hosts[name] = now.hosts[name] if _fits(host, now.hosts.get(name)) else host
+        before.hosts[name] = now.hosts[name] if fits_hidden(host, now.hosts.get(name)) else host
     # Fewer files were digested, and those with credentials in another way.
     before.code = now.code | {
         name: d for name, d in before.code.items() if not is_credential_file(Path(name).name)
@@ -60,7 +60,7 @@ def upgrade(before: Identity, now: Identity, job: Job) -> None:
     before.salt, before.hidden = "", {}
 
 
-def _fits(was: object, now: object) -> bool:
+def fits_hidden(was: object, now: object) -> bool:
     """Compare two values, of which the first may have anything where it is hidden."""
     text, other = (json.dumps(value, sort_keys=True) for value in (was, now))
     return bool(re.fullmatch(r'(?:[^"\\]|\\.)*'.join(map(re.escape, text.split(HIDDEN))), other))

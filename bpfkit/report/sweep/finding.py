@@ -12,6 +12,7 @@ from bpfkit.errors import InputError
 if TYPE_CHECKING:
     from bpfkit.report.sweep.baseline import Choice
     from bpfkit.report.sweep.report import SweepReport
+    from bpfkit.sweeps.results import Results
 
 _NO_METRICS = "it recorded none. Run it with --metric, or call bpfkit.log"
 
@@ -20,7 +21,7 @@ def find_sweeps(
     names: Sequence[str | os.PathLike[str]], baseline: "Choice | None", until: str | None = None
 ) -> "SweepReport | None":
     """Report on the sweeps that are named. None if they are something else, such as runs."""
-    folders = list(map(_folder_of, names))
+    folders = list(map(folder_of_sweep, names))
     found = [folder for folder in folders if folder]
     if len(found) < len(names) and (found or len(names) > 2):
         other = os.fspath(names[folders.index(None)])
@@ -33,23 +34,24 @@ def find_sweeps(
         return None
     from bpfkit.report.sweep.figure_settings import checked_figures
     from bpfkit.report.sweep.report import SweepReport
+
+    sweeps = [open_sweep(folder, until) for folder in found]
+    return SweepReport(*sweeps, baseline=baseline, figures=checked_figures(sweeps))
+
+
+def open_sweep(folder: Path, until: str | None = None) -> "Results":
     from bpfkit.sweeps.journal import Journal
     from bpfkit.sweeps.results import Results
 
     target = None if until is None else parse_until(until)
-    sweeps = [Results(Journal.open(folder), target) for folder in found]
-    for sweep in sweeps:
-        if target and target["metric"] not in sweep.metrics:
-            known = (
-                f"its metrics are {listed(map(printable, sweep.metrics))}" if sweep.metrics else _NO_METRICS
-            )
-            raise InputError(
-                f"the sweep {sweep.journal.folder.name} has no metric {target['metric']}; {known}"
-            )
-    return SweepReport(*sweeps, baseline=baseline, figures=checked_figures(sweeps))
+    sweep = Results(Journal.open(folder), target)
+    if target and target["metric"] not in sweep.metrics:
+        known = f"its metrics are {listed(map(printable, sweep.metrics))}" if sweep.metrics else _NO_METRICS
+        raise InputError(f"the sweep {folder.name} has no metric {target['metric']}; {known}")
+    return sweep
 
 
-def _folder_of(named: str | os.PathLike[str]) -> Path | None:
+def folder_of_sweep(named: str | os.PathLike[str]) -> Path | None:
     """Find a sweep by its folder, its sweep.json or results.csv, or its name."""
     path = Path(named).expanduser()
     if path.is_file() and path.name in ("sweep.json", "results.csv"):

@@ -11,6 +11,7 @@ from bpfkit.config.figures import Figures
 from bpfkit.protocol.jobs import Until
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import tables
+from bpfkit.report.sweep.agreement import agreements
 from bpfkit.report.sweep.baseline import Choice
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.methods import methods
@@ -57,6 +58,7 @@ class SweepReport:
         self.verdict = verdict(study)
         self.warnings = mismatches(study)
         self.first_to_target = [race.to_dict() for race in races(study)]
+        self.agreement = [point.to_dict() for point in agreements(study)]
         self.crossings = [crossing.to_dict() for crossing in crossings(study)]
         self.predictions = [forecast.to_dict() for forecast in study.forecasts.made]
         self.predictions_withheld = [{**job, "reason": why} for job, why in study.forecasts.refused]
@@ -109,6 +111,7 @@ class SweepReport:
             "baseline": study.baseline or None,
             "first_to_target": self.first_to_target,
             "crossings": self.crossings,
+            "agreement": self.agreement,
             "predictions": self.predictions,
             "predictions_withheld": self.predictions_withheld,
             "points": self.points,

@@ -6,7 +6,7 @@ from functools import partial
 from bpfkit.common.format import MISSING, format_number, format_rate, format_size, listed, shortened
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
-from bpfkit.report.sweep import measures, predicted_text, significance, targets
+from bpfkit.report.sweep import agreement, measures, predicted_text, significance, targets
 from bpfkit.report.sweep.measures import Measure
 from bpfkit.report.sweep.races import Race, Standing, races
 from bpfkit.report.sweep.study import OVER_SOCKETS, Study
@@ -29,7 +29,13 @@ Cells = tuple[str, Callable[[Repeats], str]]  # a column's heading, and how to w
 
 def summary(study: Study) -> list[Table]:
     """Give the tables that every form of the report shows. Some may have no rows."""
-    return [points(study), ratios(study), first_to_target(study), predicted_text.table(study)]
+    return [
+        points(study),
+        agreement.table(study),
+        ratios(study),
+        first_to_target(study),
+        predicted_text.table(study),
+    ]
 
 
 def points(study: Study) -> Table:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bpfkit.common.format import counted, format_milliseconds, format_number, listed
 from bpfkit.config.axes import Level, Point
-from bpfkit.report.sweep import measures, predicted_text, seeds, targets
+from bpfkit.report.sweep import agreement, measures, predicted_text, seeds, targets
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.mismatches import mismatches
 from bpfkit.report.sweep.races import Race, Standing, races, step_races
@@ -20,7 +20,14 @@ def verdict(study: Study) -> list[str]:
     """A warning that sweeps differ goes before the answer, which it may undo."""
     warnings = [f"Warning: {line}" for line in mismatches(study)]
     found = [*_answer(study), *_misses(study), *_crossings(study), *_missing_steps(study)]
-    return [*warnings, *found, *predicted_text.sentences(study), *seeds.only_timing(study), _validity(study)]
+    return [
+        *warnings,
+        *agreement.sentences(study),
+        *found,
+        *predicted_text.sentences(study),
+        *seeds.only_timing(study),
+        _validity(study),
+    ]
 
 
 def _answer(study: Study) -> Iterator[str]:
