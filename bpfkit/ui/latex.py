@@ -165,12 +165,12 @@ def _float(title: str, label: str, columns: Sequence[_Column], rows: range, foot
         *(_row(column.cells[row] for column in columns) for row in rows),
         r"    \bottomrule",
         r"  \end{tabular}}",
-        r"  \ifdim\wd\bpfkitbox>\linewidth\resizebox{\linewidth}{!}{\usebox\bpfkitbox}%",
-        r"  \else\usebox\bpfkitbox\fi",
+        r"  \ifdim\wd\bpfkitbox>\linewidth\sbox\bpfkitbox{\resizebox{\linewidth}{!}{\usebox\bpfkitbox}}\fi",
+        r"  \usebox\bpfkitbox",
     ]
     if footnotes:
         notes = " ".join(map(_sentence, footnotes))
-        lines.append(rf"  \par\smallskip\parbox{{\linewidth}}{{\footnotesize\raggedright {notes}}}")
+        lines.append(rf"  \par\smallskip\parbox{{\wd\bpfkitbox}}{{\footnotesize\raggedright {notes}}}")
     return "\n".join([*lines, rf"\end{{{kind}}}"])
 
 
