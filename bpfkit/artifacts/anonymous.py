@@ -32,8 +32,10 @@ def hosts_in_order(results: Results) -> list[str]:
     runs = sorted(results.runs, key=lambda run: -len(run.hosts))
     names = [host["name"] for run in runs for host in run.hosts]
     names += (name for attempt in results.journal.state.attempts for name in attempt.hosts)
-    sites = results.journal.state.identity.job.get("sites", {})
-    names += (name for hosts in sites.values() for name in hosts)
+    job = results.journal.state.identity.job  # it may name hosts that no run had
+    names += (name for hosts in job.get("sites", {}).values() for name in hosts)
+    names += (name for key, by_host in job.items() if key.endswith("_by_host") for name in by_host)
+    names += (name for column in results.axes for name in axis_of(column).hosts_of(column))
     return list(dict.fromkeys(names))
 
 

@@ -11,6 +11,7 @@ from bpfkit import __version__
 from bpfkit.common.defaults import ARTIFACT_MANIFEST
 from bpfkit.common.format import first_few
 from bpfkit.errors import InputError
+from bpfkit.sweeps.journal import read_stored
 from bpfkit.sweeps.snapshot import digest_of, is_inside
 
 FORMAT = 1
@@ -79,13 +80,7 @@ def _read(folder: Path) -> Manifest:
         is_a_sweep = (folder / "sweep.json").exists()
         what = "is a sweep; `bpfkit export` it first" if is_a_sweep else "is no artifact, or is incomplete"
         raise InputError(f"{file} is missing, so {folder} {what}")
-    try:
-        data = msgspec.json.decode(file.read_bytes(), type=dict)
-        if isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
-        manifest = msgspec.convert(data, Manifest)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise InputError(f"{file} is damaged ({error}); get a fresh copy") from None
+    manifest = read_stored(file, Manifest, FORMAT, "get a fresh copy")
     if manifest.digest != _digest_of_list(manifest.files) or not all(map(is_inside, manifest.files)):
         raise InputError(f"{file} was changed after the export; get a fresh copy")
     return manifest

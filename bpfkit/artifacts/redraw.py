@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 HERE = Path(__file__).resolve().parent
 Table = dict[tuple[str, str], list[dict[str, str]]]
@@ -74,6 +74,7 @@ def draw(spec: Any, common: Any, tables: dict[str, Table]) -> Figure:
         axes.set_axis_off()
     panels[0].set(xlim=spec["x_limits"], ylim=spec["y_limits"])
     if spec["y_scale"] == "log":
+        panels[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panels[0].yaxis.set_major_formatter("{x:g}")
         panels[0].yaxis.set_minor_formatter(NullFormatter())
     legend: Any = {"loc": "outside upper center", "ncols": 3, "frameon": False, "title": common["heading"]}

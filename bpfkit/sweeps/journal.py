@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -20,6 +20,8 @@ from bpfkit.sweeps import grid, versions
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.identity import Identity
 from bpfkit.sweeps.versions import Rerun, Version
+
+T = TypeVar("T")
 
 FORMAT = 2
 _WITHOUT_RERUNS = 1  # earlier releases read this format, and would mix a rerun's runs with the old ones
@@ -71,15 +73,9 @@ class Journal:
 
     @classmethod
     def open(cls, folder: Path) -> "Journal":
-        file = folder / FILE_NAME
-        try:
-            data = msgspec.json.decode(file.read_bytes(), type=dict)
-            if isinstance(data.get("format"), int) and data["format"] > FORMAT:
-                raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
-            state = msgspec.convert(data, State)
-        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-            raise InputError(f"{file} is damaged ({error}); restore it, or choose another --name") from None
-        return cls(folder, state)
+        return cls(
+            folder, read_stored(folder / FILE_NAME, State, FORMAT, "restore it, or choose another --name")
+        )
 
     def save(self) -> None:
         self.state.format = FORMAT if self.state.reruns else _WITHOUT_RERUNS
@@ -111,6 +107,17 @@ class Journal:
             if has_ended and (attempt.problem or (self.folder / attempt.run / record.FILE_NAME).exists()):
                 by_trial.setdefault(attempt.trial.key, []).append(attempt)
         return by_trial
+
+
+def read_stored(file: Path, shape: type[T], newest_format: int, advice: str) -> T:
+    """Read a JSON file that has a format version. `advice` is for a damaged one."""
+    try:
+        data = msgspec.json.decode(file.read_bytes(), type=dict)
+        if isinstance(data.get("format"), int) and data["format"] > newest_format:
+            raise InputError(f"{file} was written by a newer bpfkit; upgrade to open it")
+        return msgspec.convert(data, shape)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} is damaged ({error}); {advice}") from None
 
 
 def is_settled(attempts: list[Attempt], retries: int) -> bool:

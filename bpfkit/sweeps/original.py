@@ -7,20 +7,21 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bpfkit.common.format import listed
-from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import Until
 from bpfkit.records.run import Run
 from bpfkit.storage import write_atomically
-from bpfkit.sweeps.journal import Journal
+from bpfkit.sweeps.journal import Journal, read_stored
 from bpfkit.sweeps.snapshot import Gathered
 from bpfkit.sweeps.versions import Rerun, Version
 
+FORMAT = 1
 FILE_NAME = "original.json"
 
 Setup = dict[str, str]  # in words, such as {"GPUs": "NVIDIA A100"}
 
 
 class Original(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
     name: str
     rows: list[dict[str, Any]]  # of its results.csv, on this sweep's axes
     setup: Setup
@@ -59,12 +60,8 @@ class Origin(NamedTuple):
 
 def original_of(folder: Path) -> Original | None:
     file = folder / FILE_NAME
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=Original) if file.exists() else None
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{file} is damaged ({error}); repeat the sweep's command to write it again"
-        ) from None
+    advice = "repeat the sweep's command to write it again"
+    return read_stored(file, Original, FORMAT, advice) if file.exists() else None
 
 
 def setup_of(runs: Sequence[Run]) -> Setup:

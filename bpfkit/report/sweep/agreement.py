@@ -18,6 +18,7 @@ from bpfkit.sweeps.results import Repeats
 from bpfkit.ui.table import Table, figure_columns, text_columns
 
 TOLERANCE = 0.1
+_STEP_TIME = "step_time"
 AGREES, DIFFERS, UNCLEAR = "agrees", "differs", "cannot tell"
 
 
@@ -119,10 +120,12 @@ def _compare_all(study: Study, original: Original) -> list[Agreement]:
         then = Repeats(repeats.point, [dict.fromkeys(study.columns) | row for row in rows])
         readings += [(one.read(repeats), one.read(then)) for one in (*times, *metrics)]
     testable = [at for at, both in enumerate(readings) if all(r.estimate and min(r.values) > 0 for r in both)]
-    tests = dict(zip(testable, compare([_samples(*readings[at]) for at in testable]), strict=True))
+    each = (*times, *metrics)
+    samples = [_samples(each[at % len(each)], *readings[at]) for at in testable]
+    tests = dict(zip(testable, compare(samples), strict=True))
     found = []
     for number, repeats in enumerate(study.points):
-        places = enumerate((*times, *metrics), number * (len(times) + len(metrics)))
+        places = enumerate(each, number * len(each))
         findings = [_judged(measure, *readings[at], tests.get(at)) for at, measure in places]
         found.append(Agreement(repeats.point, findings[: len(times)], findings[len(times) :]))
     return found
@@ -137,7 +140,7 @@ def _times(study: Study, original: Original) -> list[Measure]:
     has_means = any(row["mean_step_ms"] for row in original.rows)
     return [
         *found,
-        measures.of_column("step_time", "Step time", "ms", study.step_column if has_means else "step_ms"),
+        measures.of_column(_STEP_TIME, "Step time", "ms", study.step_column if has_means else "step_ms"),
     ]
 
 
@@ -156,8 +159,10 @@ def _is_finite(value: object) -> bool:
     return value is None or (isinstance(value, int | float) and abs(value) < float("inf"))
 
 
-def _samples(now: Reading, then: Reading) -> tuple[Sample, Sample]:
-    """Compare like with like: the seeds that both have, if there are several."""
+def _samples(measure: Measure, now: Reading, then: Reading) -> tuple[Sample, Sample]:
+    """Pair the seeds that both have. A step hardly depends on its seed, so pairs would only cost power."""
+    if measure.name == _STEP_TIME:
+        return dict(enumerate(now.values)), dict(enumerate(then.values, len(now.values)))
     common = now.by_seed.keys() & then.by_seed.keys()
     if len(common) < 2:
         return now.by_seed, then.by_seed

@@ -119,3 +119,32 @@ def test_the_sweeps_of_earlier_releases_are_exported_while_their_code_is_the_sam
         project.write("job.py", "pass")
         assert "differ from it or are gone: job.py" in project("export", name, "other", check=False).stderr
         assert not (project.folder / "other").exists()
+
+
+def test_a_job_in_docker_takes_its_tasks_and_its_profiler_along(on_lab, lab, tmp_path_factory):
+    outside = Workspace(tmp_path_factory.mktemp("outside"))
+    outside.write("marker.yml", "env: {MODE: profiled}")
+    on_lab.write("tasks/before.yml", "- debug: {msg: hello}")
+    on_lab.write("deps.txt", "# nothing")
+    settings = (
+        f"before: tasks/before.yml\ninstall: {{requirements: deps.txt}}\nprofile: {outside.folder}/marker.yml"
+    )
+    on_lab.write("bpfkit.yml", settings)
+    on_lab("sweep", "--name", "s", "--image", lab.image, "--num-hosts", "1,2", "--", "python3", "job.py")
+    on_lab("export", "s", outside.folder / "got")
+    (outside.folder / "marker.yml").unlink()
+
+    for hosts, runtime in ((["-i", lab.inventory], "docker"), (["--emulate", 1], "process")):
+        reviewer = Workspace(outside.folder, lab if runtime == "docker" else None)
+        report = reviewer("sweep", "--json", "--from", "got", *hosts, "--num-hosts", 1).json
+        record = json.loads(
+            (outside.folder / report["path"] / report["rows"][0]["run"] / "run.json").read_text()
+        )
+        assert [host["runtime"] for host in record["hosts"]] == [runtime]
+        job, code = record["job"], record["code"]["folder"]
+        assert (job["before"], job["install"]["requirements"]) == (
+            f"{code}/tasks/before.yml",
+            f"{code}/deps.txt",
+        )
+        assert list(job["profiler"]["env"]) == ["MODE"]
+        assert [point["hosts"] for point in report["agreement"]] == [1]
