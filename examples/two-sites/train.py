@@ -1,4 +1,4 @@
-"""Trains a small language model by one of three methods, and logs its loss on held-out text.
+"""Trains a small language model by one of three methods, and logs its loss on unseen text.
 
 The text comes from a random Markov chain, so nothing is downloaded. A loss of 4.16 is blind guessing.
 """
@@ -69,7 +69,6 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-4)
 
     chain = make_chain()
-    held_out = draw(chain, 1024, torch.Generator().manual_seed(1))
     own_text = torch.Generator().manual_seed(1000 * (args.seed + 1) + dist.get_rank())
     for _ in range(30):
         # What happens between two such loops is no part of a step's time.
@@ -81,8 +80,8 @@ def main() -> None:
             if diloco and step == EVALUATE_EVERY:
                 diloco.agree()
         if dist.get_rank() == 0:
-            with torch.no_grad():
-                bpfkit.log(loss=nn.functional.cross_entropy(model(held_out[0]), held_out[1]))
+            with torch.no_grad():  # the chain is known, so this is the exact mean over all text
+                bpfkit.log(loss=nn.functional.cross_entropy(model(torch.arange(WORDS)), chain))
     dist.destroy_process_group()
 
 
