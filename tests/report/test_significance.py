@@ -95,6 +95,30 @@ def test_a_close_race_says_how_many_repeats_would_settle_it_and_its_ratio_agrees
     assert rival["time_to_target_ratio_p"] > 0.05 and rival["time_to_target_ratio_low"] <= 1
 
 
+def test_a_baseline_on_another_axis_leaves_the_leads_as_they_were(tmp_path):
+    def step_ms(point, repeat):
+        return {"a": 100, "b": 123}[point[METHOD]] + 5 * (repeat - 2)
+
+    results = stored(tmp_path, 3, step_ms=step_ms, axes={METHOD: ["a", "b"], BANDWIDTH: [G, 2 * G]})
+    plain, other = SweepReport(results), SweepReport(results, baseline="bandwidth=1")
+    assert [race["standing"] for race in plain.first_to_target] == ["clear", "clear"]
+    assert other.first_to_target == plain.first_to_target
+
+
+def test_rounding_hides_neither_a_clear_ratio_nor_a_margin(tmp_path):
+    def step_ms(point, repeat):
+        return {"a": 1000, "b": 1003}[point[METHOD]] + 0.1 * (repeat - 2)
+
+    text = SweepReport(stored(tmp_path, 3, step_ms=step_ms, axes={METHOD: ["a", "b"]}), baseline="a").text()
+    assert "1.003 (1.003\u20131.003)" in text and "1,000.0 \u00b1 0.2" in text
+
+
+def test_methods_with_no_valid_run_leave_the_race_undecided(tmp_path):
+    axes = {METHOD: ["a", "b"]}
+    results = made_sweep(tmp_path, axes, 2, lambda *_: 9, lambda *_: False, lambda *_: [3, 2], UNTIL)
+    assert "undecided, as there is no mean for a and b" in SweepReport(results).verdict[0]
+
+
 def test_a_wide_interval_is_shown_from_zero(tmp_path):
     results = stored(tmp_path, 3, step_ms=lambda _, repeat: 10**repeat, axes={METHOD: ["a", "b"]})
     assert "370.0 (0\u20131,730)" in SweepReport(results).text()

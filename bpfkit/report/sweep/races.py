@@ -66,7 +66,7 @@ def _race(study: Study, measure: Measure, setting: Point, field: dict[Level, Rep
     readings = {rival: measure.read(repeats) for rival, repeats in field.items() if repeats}
     means = {rival: reading.estimate for rival, reading in readings.items() if reading.estimate}
     if not means:
-        unknown = tuple(rival for rival, reading in readings.items() if reading.misses.withheld)
+        unknown = tuple(rival for rival, reading in readings.items() if not reading.misses.has_missed)
         return Race(setting, Standing.UNDECIDED if unknown else Standing.NONE_REACHED, rivals=unknown)
     leader = min(means, key=lambda rival: means[rival].mean)
     time, latest = means.pop(leader), max(readings[leader].values)

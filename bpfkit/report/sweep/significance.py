@@ -1,7 +1,7 @@
 """All comparisons of one report. They are tested together, so that no two of its statements disagree."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from bpfkit.common.format import listed
@@ -68,7 +68,7 @@ def methods_sentences(study: Study) -> list[str]:
     sentences.append("We report means over the repeats, with 95% confidence intervals from Student's t.")
     if test := name_of_test(study):
         count = sum(one.p is not None for one in _comparisons(study).values())
-        correction = f", with Holm's correction for {count} comparisons" if count > 1 else ""
+        correction = ", with Holm's correction for multiple comparisons" if count > 1 else ""
         sentences.append(
             f"We compared points by {test} on logarithms, two-sided at the 5% level{correction}."
         )
@@ -84,27 +84,33 @@ def _comparisons(study: Study) -> dict[_Key, Comparison]:
 
 
 def _test_all(study: Study) -> dict[_Key, Comparison]:
+    """A baseline on another axis makes a family of its own, so that it cannot change who is first."""
+    between_methods = _test_together(study, list(_rivals(study)), known={})
+    with_baselines = [(repeats, study.baseline_of(repeats)) for repeats in study.points]
+    pairs = [(repeats, other) for repeats, other in with_baselines if other and other is not repeats]
+    return between_methods | _test_together(study, pairs, known=between_methods)
+
+
+def _test_together(
+    study: Study, pairs: Sequence[tuple[Repeats, Repeats]], known: Container[_Key]
+) -> dict[_Key, Comparison]:
     samples = {}
     for measure in measured(study):
         readings = {grid.key_of(repeats.point): measure.read(repeats) for repeats in study.points}
-        for first, second in _pairs(study):
+        for first, second in pairs:
             both = readings[grid.key_of(first.point)], readings[grid.key_of(second.point)]
-            is_known = _key(measure, second, first) in samples
+            is_known = _key(measure, first, second) in known or _key(measure, second, first) in known
             if not is_known and all(one.estimate and min(one.values) > 0 for one in both):
                 samples[_key(measure, first, second)] = both[0].by_seed, both[1].by_seed
     return dict(zip(samples, compare(list(samples.values())), strict=True))
 
 
-def _pairs(study: Study) -> Iterator[tuple[Repeats, Repeats]]:
-    """List every two methods at each setting of the other axes, and each point with its baseline."""
+def _rivals(study: Study) -> Iterator[tuple[Repeats, Repeats]]:
+    """List every two methods, at each setting of the other axes."""
     if method := study.method_axis:
         for setting in study.settings(method):
             rivals = (study.at({**setting, method: level}) for level in study.axes[method])
             yield from itertools.combinations(filter(None, rivals), 2)
-    for repeats in study.points:
-        baseline = study.baseline_of(repeats)
-        if baseline and baseline is not repeats:
-            yield repeats, baseline
 
 
 def _key(measure: Measure, first: Repeats, second: Repeats) -> _Key:

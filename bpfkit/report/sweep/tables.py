@@ -1,9 +1,10 @@
 """A sweep's tables, for the terminal, the page and a notebook alike."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bpfkit.common.format import MISSING, format_number, format_rate, format_size, listed, shortened
+from bpfkit.common.format import MISSING, counted, format_number, format_rate, format_size, listed, shortened
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import agreement, measures, predicted_text, significance, targets
@@ -45,7 +46,11 @@ def points(study: Study) -> Table:
 
     def with_margin(column: str, repeats: Repeats) -> str:
         found = repeats.estimate(column)
-        return _with_margin(found) if found else _why_none(repeats, column)
+        if not found:
+            return _why_none(repeats, column)
+        if repeats.withholds(column):
+            return f"{_with_margin(found)} in {counted(len(repeats.values(column)), 'run')}"
+        return _with_margin(found)
 
     def scaling(repeats: Repeats) -> str:
         found = measures.scaling_efficiency(study).read(repeats).estimate
@@ -193,7 +198,9 @@ def _ratios_shown(study: Study) -> list[Measure]:
 
 
 def _key_axes(study: Study) -> list[str]:
-    return study.varied or list(study.axes)
+    """A fixed limit still differs between points if some have one host, and so no link."""
+    differing = [axis for axis in study.axes if len({one.point[axis] for one in study.points}) > 1]
+    return [axis for axis in study.axes if axis in (*study.varied, *differing)] or list(study.axes)
 
 
 def _labels(study: Study, repeats: Repeats) -> list[str]:
@@ -228,7 +235,8 @@ def _with_margin(found: Estimate | None) -> str:
     if found.margin is None:  # one run, or an interval that ends at zero
         return _with_interval(found, format_number)
     decimals = len(mean.partition(".")[2])
-    return f"{mean} \u00b1 {found.margin:,.{decimals}f}"
+    decimals = next((more for more in range(decimals, decimals + 3) if round(found.margin, more)), decimals)
+    return f"{found.mean:,.{decimals}f} \u00b1 {found.margin:,.{decimals}f}"
 
 
 def _with_interval(found: Estimate | None, spell: Callable[[float], str]) -> str:
@@ -238,4 +246,9 @@ def _with_interval(found: Estimate | None, spell: Callable[[float], str]) -> str
 
 
 def _ratio_text(ratio: float) -> str:
-    return format_number(ratio) if 0.1 <= ratio < 10**6 else f"{ratio:.2g}"
+    """Only 1 itself may read as 1, since that tells whether an interval holds it."""
+    if not 0.1 <= ratio < 10**6:
+        return f"{ratio:.2g}"
+    if ratio == 1 or abs(ratio - 1) >= 0.01:
+        return format_number(ratio)
+    return f"{ratio:.{math.ceil(-math.log10(abs(ratio - 1)))}f}"

@@ -52,6 +52,10 @@ class Misses(NamedTuple):
         return bool(self.not_reached or self.diverged or self.withheld)
 
     @property
+    def has_missed(self) -> bool:
+        return bool(self.not_reached or self.diverged)
+
+    @property
     def runs(self) -> int:
         return sum(self)
 

@@ -53,7 +53,7 @@ def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
 
     leads = {
         Standing.CLEAR: "{name} is {best}{where}.",
-        Standing.SINGLE_RUNS: "{name} was {best}{where}, in single runs, whose noise is unknown.",
+        Standing.SINGLE_RUNS: "{name} was {best}{where}, but single runs cannot tell that from noise.",
     }
     for standing, words in leads.items():
         won: dict[Level, list[Race]] = defaultdict(list)
@@ -65,8 +65,11 @@ def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
         needed = [race.repeats_to_settle for race in close if race.repeats_to_settle]
         part = f" in {len(needed)} of them" if 0 < len(needed) < len(close) else ""
         yield f"No method is clearly {best}{where(close)}; {what_settles(max(needed, default=None))}{part}."
-    if open_ones := [race for race in held if race.standing in (Standing.UNDECIDED, Standing.NONE_REACHED)]:
-        yield f"No method is clearly {best}{where(open_ones)}."
+    if open_ones := [race for race in held if race.standing is Standing.UNDECIDED]:
+        names = listed(study.phrase(study.method_axis, rival) for race in open_ones for rival in race.rivals)
+        yield f"Which method is {best}{where(open_ones)} is undecided, as there is no mean for {names}."
+    if unreached := [race for race in held if race.standing is Standing.NONE_REACHED]:
+        yield f"No method is {best}{where(unreached)}: none reached it in every repeat."
 
 
 def _times_to_target(study: Study) -> Iterator[str]:
