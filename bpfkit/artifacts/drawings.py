@@ -66,6 +66,7 @@ class Drawings:
             for repeats in self._study.points:
                 reading = measure.read(repeats)
                 note = str(reading.misses) if reading.misses else "withheld" if reading.is_withheld else ""
+                has_run = any(row["valid"] for row in repeats.rows)
                 yield {
                     "point": self._number(repeats.point),
                     **repeats.point,
@@ -73,7 +74,7 @@ class Drawings:
                     "unit": measure.unit,
                     **(reading.estimate._asdict() if reading.estimate else {}),
                     "runs": len(reading.values),
-                    "note": "" if reading.estimate else note or "no valid run",
+                    "note": "" if reading.estimate else note or ("no figure" if has_run else "no valid run"),
                 }
 
     def _spec(self, plan: Plan, drawn: Axes) -> dict[str, Any]:

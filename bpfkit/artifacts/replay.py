@@ -92,7 +92,13 @@ class Replay:
         axes = _levels_on(stored.axes, names)
         sweep = self._sweep(axes)
 
-        _unpack(newest, unpacked)
+        to_fill = stored.code[max(versions)].without_credentials
+        _unpack(newest, unpacked, to_fill)
+        if unfilled := [name for name in to_fill if HIDDEN.encode() in (unpacked / name).read_bytes()]:
+            listener.note(
+                f"{HIDDEN} stands for a credential in {first_few(unfilled, 8)}; "
+                f"if the job needs it, put in your own in {unpacked}"
+            )
         has_code = any(not name.startswith(f"{ATTACHED}/") for name in newest.snapshot.files)
         job = replace(_in_folder(job, unpacked), workdir=str(unpacked) if has_code or not job.image else None)
         wanted = sorted({name for version in stored.code.values() for name in version.left_out})
@@ -179,6 +185,8 @@ class Replay:
                 level if level in axes[axis] else level_named(axis, _typed(axis, level), axes, "flag")[1]
                 for level in levels
             )
+        if narrowed.get(grid.HOSTS) == (1,):  # which has no link
+            narrowed |= {axis: (None,) for axis in narrowed if axis_of(axis).needs_link}
         kept: dict[str, Any] = {key: getattr(stored, key) for key in ("repeats", "seed", "seed_arg")}
         kept = {key: value for key, value in kept.items() if f"sweep.{key}" not in flags.places}
         return replace(flags.sweep, axes=narrowed, **kept)
@@ -293,10 +301,12 @@ def _in_folder(job: Job, folder: Path) -> Job:
     return replace(with_files(job, files), mounts=mounts)
 
 
-def _unpack(code: Gathered, folder: Path) -> None:
+def _unpack(code: Gathered, folder: Path, to_fill: Sequence[str]) -> None:
     """The folder stays, for the reviewer's data and for what the job writes beside its code."""
     for name, file in code.snapshot.files.items():
         path = folder / name
+        if name in to_fill and path.is_file():
+            continue
         if path.is_file() and digest_of(path.read_bytes()) != file.digest:
             raise InputError(f"{path} is no longer the artifact's; move it away, and it is unpacked again")
         write_code(path, code.contents[file.digest], is_executable=file.is_executable)

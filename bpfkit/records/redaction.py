@@ -58,7 +58,20 @@ _NAME = re.compile(
     r"""(?<![\w.-])(?:([\w.-]+)(?:\\?["']\]?)?[ \t]*[=:][ \t]*|((?:-|\w+[._])[\w.-]+)(?:[ \t]|\\\n)++(?!-))"""
 )
 _VALUE = re.compile(r"""\\?"(?:\\[^"]|[^"\\])*\\?"|'[^']*'|(?:(?!,[\w.-]+[=:])[^\s;&"'])+""")
-_LITERAL = re.compile(r"""(["']?)([^\s"',;]+)\1""")
+# In a program: `name: str = `, `getenv("NAME", ` and `add_argument("--name", default=`.
+_LEADS_TO_A_DEFAULT = [
+    re.compile(form)
+    for form in (
+        r"(?<![\w.-])([\w.]+)[ \t]*:[ \t]*[\w.\[\]| ]+=[ \t]*(?:[\w.]+\(\s*default\s*=\s*)?",
+        r"""\b(?:get|getenv|putenv|setdefault|DEFINE_string)\(\s*["']([\w.-]+)["']\s*,\s*""",
+        r"""["']([\w.-]{4,})["']\s*,[^()]{0,300}?\bdefault\s*=\s*""",
+    )
+]
+_LITERAL = re.compile(r"""(["'])(?![\s),+%])((?:(?!\1).)+)\1|([^\s"',;]+)""")
+# A template, a variable, a call or a path.
+_STANDS_FOR_A_VALUE = re.compile(
+    r"\{.*\}|\$[({]|%s|^\$\w+$|\$[A-Z_]{2}|^<.*>$|^[\w.]+[(\[]|^[~.]*/[a-z0-9_./-]+$"
+)
 _SHORTEST_CREDENTIAL = 8
 _REST_OF_A_QUOTE = re.compile(r"""[^"']+""")
 
@@ -133,11 +146,16 @@ def source_without_credentials(text: str, known: Iterable[str], *, is_quoted: bo
     So only literal values count, and not `token = read(path)`. With `is_quoted`, a literal has quotes.
     """
     found = [one for one in _by_form(text) if _is_a_literal(text[one.start : one.end], "key")]
-    for setting in _NAME.finditer(text):
-        name = setting[1] or setting[2]
-        value = _LITERAL.match(text, setting.end()) if _is_suspect(name) else None
-        if value and (value[1] or not is_quoted) and _is_a_literal(value[2], name):
-            found += (one for one in _by_name(name, value[2], value.start(2)) if one.is_credential)
+    for lead in (_NAME, *_LEADS_TO_A_DEFAULT):
+        for setting in lead.finditer(text):
+            name = setting[1] or setting[2]
+            value = _LITERAL.match(text, setting.end()) if _is_suspect(name) else None
+            if (
+                value
+                and (value[1] or not is_quoted)
+                and _is_a_literal(value[part := 2 if value[1] else 3], name)
+            ):
+                found += (one for one in _by_name(name, value[part], value.start(part)) if one.is_credential)
     for secret in known:
         found += (_Secret(*place.span(), True) for place in re.finditer(re.escape(secret), text))
     return _hide(text, found, None)
@@ -146,13 +164,12 @@ def source_without_credentials(text: str, known: Iterable[str], *, is_quoted: bo
 def _is_a_literal(value: str, name: str) -> bool:
     if value.startswith("-----BEGIN") or re.fullmatch(r"[\w.-]+:[^\s{}$<]+", value):  # or a URL's login
         return True
-    if re.search(r"[{}$<(\[]|%s|^[/~.]", value):  # a template, a call or a path
+    if _STANDS_FOR_A_VALUE.search(value):
         return False
-    is_a_password = re.search(r"(?i)passw|secret", name) and value.lower() not in ("none", "null")
-    return bool(
-        is_a_password
-        or (len(value) >= _SHORTEST_CREDENTIAL and re.search(r"\d|[a-z][A-Z]|[A-Za-z]{16}", value))
-    )
+    if re.search(r"(?i)passw|passphrase|secret", name):
+        return value.lower() not in ("none", "null")
+    is_random = re.search(r"\d|[a-z][A-Z]|[A-Za-z]{16}", value) and not re.search(r"[\s<(\[]", value)
+    return len(value) >= _SHORTEST_CREDENTIAL and bool(is_random)
 
 
 def is_credential_file(name: str) -> bool:

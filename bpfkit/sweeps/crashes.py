@@ -20,11 +20,6 @@ _BY_CHANCE = re.compile(
     r"|Dist(Network|Store|Backend)Error|NCCL error"
 )
 _FROM_OUTSIDE = (129, 130, 137, 143)  # the exit codes of SIGHUP, SIGINT, SIGKILL and SIGTERM
-# A slip in the program's text, which no value between two others mends.
-_A_SLIP = re.compile(
-    r"(Name|UnboundLocal|Attribute|Import|ModuleNotFound|Syntax|Indentation|Type)Error: "
-    r"|error: (unrecognized arguments|argument \S+ invalid choice)"
-)
 _OF_ONE_RUN = re.compile(r"\[rank\d+\]:? ?|0x[0-9a-f]+|\d{8}-\d{6}-[0-9a-f]{4}|(?i:rank|pid)[ =:]*\d+")
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|MemoryError")
 
@@ -89,7 +84,7 @@ class Crashes:
         if not crash or any(one.crash != crash for one in tries) or not any(one.is_settled for one in tries):
             return None
         points = [point for point in self._points if scope.items() <= point.items()]
-        corners = set(map(grid.key_of, _corners(points, is_a_slip=bool(_A_SLIP.search(crash.cause)))))
+        corners = set(map(grid.key_of, _corners(points)))
         trials = {one.trial.key: one.trial for one in tries}.values()
         repeats = {trial.repeat for trial in trials}
         return _Suspect(
@@ -116,12 +111,12 @@ class _Suspect(NamedTuple):
         return trial.key not in self.only_trial and trial.repeat not in self.only_seed
 
 
-def _corners(points: Sequence[Point], *, is_a_slip: bool) -> list[Point]:
-    """Leave out the points that lie between others, where that cannot save them."""
+def _corners(points: Sequence[Point]) -> list[Point]:
+    """Leave out the points that lie between others in a condition. Any level of another axis may work."""
     ends: dict[str, tuple[Level, Level]] = {}
     for axis in points[0] if points else ():
         levels = grid.in_order(point[axis] for point in points)
-        if (is_a_slip or _is_a_condition(axis)) and None not in map(grid.as_number, levels):
+        if _is_a_condition(axis):
             ends[axis] = levels[0], levels[-1]
     return [point for point in points if all(point[axis] in pair for axis, pair in ends.items())]
 

@@ -22,8 +22,10 @@ class Queue:
         results: Results,
         retries: int,
         listener: Listener,
+        *,
+        may_skip: bool = True,
     ) -> None:
-        self.left = list(left)
+        self.left, self._may_skip = list(left), may_skip
         self.skipped: list[Trial] = []
         self._points = list({grid.key_of(trial.point): trial.point for trial in trials}.values())
         self._results, self._retries, self._listener = results, retries, listener
@@ -36,7 +38,7 @@ class Queue:
         history = journal.history()
         if self._last and is_settled(history.get(self._last.key, []), self._retries):
             self.left.remove(self._last)
-        by_version = self._crashes()
+        by_version = self._crashes() if self._may_skip else {}
         waiting: list[Trial] = []
         self._last = None
         for trial in (one for one in self.left if one.key not in self._ruled_out):

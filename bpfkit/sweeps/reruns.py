@@ -2,6 +2,8 @@
 
 import copy
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 from bpfkit.common.format import counted, first_few
@@ -61,13 +63,12 @@ def earlier_inputs(journal: Journal, point: Point, newest: JobInputs, *, dry_run
     }
     # Python would follow a link to a program, and import the new code beside it.
     needed = [name for name in snapshot.files if name.endswith(PROGRAMS)]
-    needed += (
-        name
-        for name in versions.changed_files(version.compared, state.identity.code)
-        if name in version.compared
-    )
+    changed = versions.changed_files(version.compared, state.identity.code)
+    changed = [name for name in changed if name in version.compared]
+    needed += changed
     command = " ".join(state.identity.job["command"])
-    if lost := [
+    elsewhere = _imported_by_another_way(changed, copies, command)
+    if lost := elsewhere + [
         name for name in dict.fromkeys(needed) if name not in copies or f"{newest.folder}/" in command
     ]:
         raise InputError(
@@ -86,6 +87,30 @@ def earlier_inputs(journal: Journal, point: Point, newest: JobInputs, *, dry_run
     if newest.tree:
         inputs.tree = newest.tree.under(Tree(inputs.folder, (inputs.folder / name for name in copies)), added)
     return inputs
+
+
+def _imported_by_another_way(changed: list[str], copies: dict[str, bytes], command: str) -> list[str]:
+    """Find the modules that Python would not find beside the job's script.
+
+    It may reach those by an install that leads to the project itself, as `pip install -e .` makes.
+    """
+    text = b"\n".join(contents for name, contents in copies.items() if name.endswith(PROGRAMS)).decode(
+        errors="replace"
+    )
+    imported = set(re.findall(r"(?m)(?:^\s*(?:import|from)|\s-m) +(\w+)", f"{text}\n {command}"))
+    scripts = [Path(word) for word in command.split() if word.endswith(".py")]
+    starts = {script.parent for script in scripts} or {Path()}
+    paths = [Path(name).with_suffix("") for name in copies if name.endswith(".py")]
+    beside = {part.name for path in paths for part in (path, *path.parents) if part.parent in starts}
+    return [
+        name for name in changed if name.endswith(".py") and _top_of(Path(name), copies) & (imported - beside)
+    ]
+
+
+def _top_of(module: Path, names: Collection[str]) -> set[str]:
+    """Give the names by which an import of a module could begin: not those within a package."""
+    parts = (module.with_suffix(""), *module.parents)
+    return {part.name for part in parts if (part.parent / "__init__.py").as_posix() not in names}
 
 
 def _link_the_rest(source: Path, target: Path, left_out: set[Path], sweep_folder: Path) -> None:

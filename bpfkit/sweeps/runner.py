@@ -201,7 +201,7 @@ class Runner:
         self.listener.note(f"sweep {self.folder.name}: {counted(total, 'run')}{done}")
         self.starter.keep_code(journal)
         results.write()
-        queue = Queue(left, self.trials, results, self.sweep.retries, self.listener)
+        queue = Queue(left, self.trials, results, self.sweep.retries, self.listener, may_skip=not self.redo)
         self.skipped = queue.skipped
         while trial := queue.next():
             count = f"[{total - len(queue.left) + 1}/{total}]"

@@ -54,11 +54,18 @@ def sentences(
     clauses = []
     for at, rerun in enumerate(reruns):
         later = reruns[at + 1 :]
-        if not any(rerun.covers(p) and not any(one.covers(p) for one in later) for p in points):
+        own = [p for p in points if rerun.covers(p) and not any(one.covers(p) for one in later)]
+        if not own:
             continue
         changed = changed_files(compared[min(in_use) - 1], compared[rerun.version - 1])
         names = first_few([name.rpartition("/")[2].partition(" on ")[0] for name in changed], 4)
         which = f"the points with {describe(rerun.chosen)} were run again"
+        added = {
+            axis: grid.in_order(p[axis] for p in own if p[axis] not in chosen)
+            for axis, chosen in rerun.chosen.items()
+        }
+        if added := {axis: levels for axis, levels in added.items() if levels}:
+            which += f", and those with {describe(added)} were added,"
         clauses.append(
             f"{which} with new code (version {rerun.version}, which changes {names})" if names else which
         )

@@ -78,3 +78,13 @@ def test_a_point_whose_code_is_gone_makes_no_run_with_the_new_code(here):
     assert "M=a has runs left, and its earlier code cannot be put back (job.py)" in refused.stderr
     assert len(here(*flags[:1], "--json", "--rerun", "b", *flags[1:]).json["rows"]) == 2
     assert not (here.folder / "runs/sweep-M-2").exists()
+
+
+def test_a_kept_point_never_imports_the_new_code_through_an_install(here):
+    here.write("src/lib/__init__.py", "VERSION = 1")
+    here.write("train.py", "try:\n    import lib\nexcept ImportError:\n    pass")
+    flags = ["--name", "s", "--var", "M=a,b", "--", "python", "train.py"]
+    here("sweep", *flags)
+    here.write("src/lib/__init__.py", "VERSION = 2")
+    refused = here("sweep", "--rerun", "M=b", "--repeats", 2, *flags, check=False)
+    assert "cannot be put back (src/lib/__init__.py)" in refused.stderr
