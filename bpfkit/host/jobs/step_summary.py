@@ -26,6 +26,8 @@ class StepSummary(NamedTuple):
 def summarise_steps(rank: int, logged: Steps, info: RankInfo) -> StepSummary:
     """Warm-up and the profiled window are left out. A step that the script has marked is taken whole."""
     measured = logged.in_phase("measured")
+    if info.get("ended_by") not in ("steps", "script"):
+        measured = _up_to_the_last_exchange(measured)
     is_interrupted = b"" if info.get("marks_steps") else _interruptions(measured)
     is_replica = "sharing" in info and info["sharing"].get("is_replica", False)
     trained, unsure_ms = (
@@ -69,6 +71,14 @@ def summarise_steps(rank: int, logged: Steps, info: RankInfo) -> StepSummary:
         "spans": _spans(measured, is_interrupted, steps) if steps else [],
     }
     return StepSummary(figures, account)
+
+
+def _up_to_the_last_exchange(steps: Steps) -> Steps:
+    """Ranks that meet only now and then are stopped at different steps. Keep those that all of them took."""
+    exchanges = array("I", (index for index, count in enumerate(steps["collectives"]) if count))
+    if len(exchanges) < 2 or not 0 < len(steps) - 1 - exchanges[-1] < exchanges[-1] - exchanges[-2]:
+        return steps
+    return steps.where(index <= exchanges[-1] for index in range(len(steps)))
 
 
 def _spans(measured: Steps, is_interrupted: bytes, covered: Steps) -> list[Span]:

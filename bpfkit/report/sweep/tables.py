@@ -71,8 +71,7 @@ def points(study: Study) -> Table:
     if not all(row["valid"] for row in study.rows):
         cells.append(("valid", lambda of: f"{sum(row['valid'] for row in of.rows)} of {len(of.rows)}"))
     title = f"Sweeps {listed(study.sweeps)}" if study.is_combined else f"Sweep {study.name}"
-    fixed = {axis: levels[0] for axis, levels in study.axes.items() if axis not in _key_axes(study)}
-    title += f", with {study.describe(fixed)}" if fixed else ""
+    title += f" ({study.fixed})" if study.fixed else ""
     return _of_points(study, title, cells, study.points, list(_footnotes(study)))
 
 
@@ -247,7 +246,7 @@ def _with_interval(found: Estimate | None, spell: Callable[[float], str]) -> str
 
 def _ratio_text(ratio: float) -> str:
     """Only 1 itself may read as 1, since that tells whether an interval holds it."""
-    if not 0.1 <= ratio < 10**6:
+    if not 0.01 <= ratio < 10**6:
         return f"{ratio:.2g}"
     if ratio == 1 or abs(ratio - 1) >= 0.01:
         return format_number(ratio)

@@ -89,6 +89,20 @@ def test_work_that_no_step_holds_withholds_the_time(fact, advice):
     assert result["valid"] and result["withheld"]["mean_step_ms"].endswith(advice)
 
 
+def test_ranks_that_were_stopped_at_different_steps_are_timed_over_the_same_ones():
+    """Both exchange in every tenth step. One began 400 ms early, and waits that long in its first exchange."""
+
+    def rank(count, early_ms):
+        steps = [{"ms": 5, "collectives": 0} for _ in range(count)]
+        for at in range(9, count, 10):
+            steps[at] = {"ms": 55 + (early_ms if at == 9 else 0), "collectives": 1}
+        lines = step_lines(*(step | {"phase": "warmup"} for step in steps[:5]), *steps[5:])
+        return summarise_steps(0, Steps.of(lines), {}).figures
+
+    for figures in (rank(44, 0), rank(49, 400)):
+        assert (figures["measured_steps"], figures["mean_step_ms"]) == (30, 10)
+
+
 def test_slow_steps_that_come_by_chance_are_no_period():
     times = [260, 260, 100, 100, 300, *[100] * 32, 250, 100, 100]
     steps = Steps.of(step_lines(*({"ms": ms} for ms in times)))
