@@ -90,7 +90,7 @@ def test_work_that_no_step_holds_withholds_the_time(fact, advice):
 
 
 def test_ranks_that_were_stopped_at_different_steps_are_timed_over_the_same_ones():
-    """Both exchange in every tenth step. One began 400 ms early, and waits that long in its first exchange."""
+    """Both exchange in every tenth step. One began 400 ms early, and waits in its first exchange."""
 
     def rank(count, early_ms):
         steps = [{"ms": 5, "collectives": 0} for _ in range(count)]
