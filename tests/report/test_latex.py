@@ -101,7 +101,7 @@ def test_the_flag_writes_a_file_or_prints_only_the_tables(here):
     assert "Sweep s" in here.in_process("report", "s", "--latex", "t.tex").stdout
     printed = here.in_process("report", "s", "--latex", "-").stdout
     assert printed == (here.folder / "t.tex").read_text()
-    assert printed.count(r"\toprule") == printed.count("In all runs: 2 hosts, 40 ms latency.") > 0
+    assert printed.count(r"\toprule") == printed.count("2 hosts, 40 ms latency") > 0
     for words, message in (
         (["s", "--latex", "-", "--json"], "both need stdout"),
         (["runs/s/s-0", "--latex", "t.tex"], "name a sweep"),

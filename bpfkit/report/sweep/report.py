@@ -25,6 +25,7 @@ from bpfkit.report.sweep.verdict import verdict
 from bpfkit.storage import csv_text, write_atomically
 from bpfkit.sweeps.results import CSV_NAME, Results
 from bpfkit.ui.layout import layout
+from bpfkit.ui.table import Table
 
 FORMAT = 1
 _LONGEST_NAME = 200
@@ -125,16 +126,15 @@ class SweepReport:
         """Give the tables for a paper. Its preamble needs the packages booktabs and graphicx."""
         from bpfkit.ui.latex import latex_tables
 
-        shared = [f"In all runs: {self._study.fixed}."] if self._study.fixed else []
-        # A table is copied into a paper alone, so each has the remarks on the setup.
-        shared += tables.remarks_on_the_setup(self._study)
-        return latex_tables(
-            (
-                table._replace(footnotes=list(dict.fromkeys([*table.footnotes, *shared])))
-                for table in tables.summary(self._study)
-            ),
-            self.name,
-        )
+        study = self._study
+
+        def standing_alone(table: Table) -> Table:
+            """A table is copied into a paper alone, so each has the remarks on the setup."""
+            fixed = [] if study.fixed in table.title else [f"In all runs: {study.fixed}."]
+            footnotes = [*table.footnotes, *fixed, *tables.remarks_on_the_setup(study)]
+            return table._replace(footnotes=list(dict.fromkeys(footnotes)))
+
+        return latex_tables(map(standing_alone, tables.summary(study)), self.name)
 
     def write(self) -> None:
         """Write the figures and the page into `path`. Several sweeps, or another target, get a table too."""
