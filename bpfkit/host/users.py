@@ -1,5 +1,7 @@
 """Who is asking."""
 
+from __future__ import annotations
+
 import os
 import pwd
 

@@ -185,6 +185,13 @@ class Cluster:
             session.give_password(password)
         return session
 
+    def gives_root_freely(self) -> bool:
+        """Try to open root's sessions with no password. A host that cannot be reached is an error."""
+        opened = self.each(lambda host: self._opened(host, True).wants_password)
+        if any(isinstance(problem, Unreachable) for problem in opened.failed.values()):
+            raise opened.error()
+        return not opened.failed and not any(opened.ok.values())
+
     def become_root(self) -> Replies[Session]:
         """Open root's sessions. If sudo wants a password, ask once, and try it on one host first."""
         opened = self.each(lambda host: self._opened(host, True).wants_password)

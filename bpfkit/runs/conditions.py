@@ -91,10 +91,10 @@ def set_conditions(
         }
 
     levels = {q: [wish.common] for name, wish in wishes.items() if wish and (q := KINDS[name].quantity)}
-    if not manner.dry_run:
-        Permission(cluster).require(levels, kind.name, force=manner.force)
     with changing(cluster, changes.apply_conditions, dry_run=manner.dry_run) as change:
         if not manner.dry_run:
+            if cluster.loan or not cluster.gives_root_freely():  # asking takes a second session
+                Permission(cluster).require(levels, kind.name, force=manner.force)
             cluster.become_root().all()
         peers = list(cluster.probe().all().values())
         if manner.dry_run:
