@@ -1,5 +1,7 @@
 """What a job gets where nobody says otherwise."""
 
+from typing import Final
+
 SAMPLE_COMMAND = ("python", "-m", "bpfkit.job.workloads.train")
 RUNTIME = "docker"
 LOCAL_RUNTIME = "process"  # on this machine and under Slurm, unless the job names an image
@@ -12,6 +14,8 @@ SHM_BYTES = 8 << 30
 PROFILE_STEPS = 5
 WARMUP = 5
 LIMITER = "tc"
+RESTART: Final = "never"
+FAIL_SEED = 1
 GRACE_S = 60  # how long a host waits for a controller that may have died
 SLURM_FOLDER = ".slurm"  # among the runs: what was submitted, and the store of Slurm's hosts
 ARGUMENTS_VARIABLE = "BPFKIT_ARGUMENTS"  # holds the command line, as JSON, where `ps` must not show it

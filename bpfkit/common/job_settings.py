@@ -13,6 +13,7 @@ from typing import NamedTuple
 from bpfkit.common import defaults
 from bpfkit.common.metrics import parse_until
 from bpfkit.common.parse import parse_boolean, parse_choice, parse_duration, parse_integer, parse_size
+from bpfkit.errors import InputError
 
 
 class Setting(NamedTuple):
@@ -36,6 +37,14 @@ class Setting(NamedTuple):
     @property
     def flag(self) -> str:
         return self.flags[-1] if self.flags else f"--{self.key.replace('_', '-')}"
+
+
+def parse_failure_interval(text: str) -> float | None:
+    if text.strip().lower() in ("never", "none"):
+        return None
+    if (seconds := parse_duration(text)) < 1:
+        raise InputError(f"{text!r} is under 1s, which leaves a job no time to start")
+    return seconds
 
 
 _queued = partial(Setting, is_queued=True)
@@ -109,6 +118,30 @@ SETTINGS = (
     _queued("tokens_per_sample", "N", "A sample's tokens, for tokens a second.", parse_integer),
     _queued("separate_groups", None, "The ranks need not join one process group.", parse_boolean, False),
     _queued("shared_cores", None, "Other work on the cores is meant to be there.", parse_boolean, False),
+    Setting("events", "'WHEN WHAT'", "Such as '20s kill node2'.", default=[], flags=("--event",)),
+    Setting("bandwidth_trace", "FILE", "Rates to follow: a CSV or a Mahimahi trace."),
+    Setting(
+        "fail_every",
+        "TIME",
+        "Kill a host's part of the job this often, at random.",
+        parse_failure_interval,
+        stored_as="fail_every_s",
+    ),
+    Setting(
+        "fail_seed",
+        "N",
+        f"The seed of those failures.  [default: {defaults.FAIL_SEED}]",
+        partial(parse_integer, least=0),
+        defaults.FAIL_SEED,
+    ),
+    Setting(
+        "restart",
+        "job|host|never",
+        f"What starts again after a failure.  [default: {defaults.RESTART}]",
+        partial(parse_choice, choices=("job", "host", "never")),
+        defaults.RESTART,
+        is_for_launcher=True,
+    ),
     _launched("command", default=list(defaults.SAMPLE_COMMAND)),
     Setting("before"),
     Setting("after"),

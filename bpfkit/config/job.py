@@ -12,6 +12,7 @@ from bpfkit.host.conditions.kinds import kind_for, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.results import DataPath
+from bpfkit.protocol.timeline import BandwidthTrace, Event, RestartPolicy, TimelineSettings
 
 
 class Install(Struct, frozen=True, kw_only=True):
@@ -80,6 +81,12 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     until: Until | None = None
     collect: Collect = Collect()
 
+    events: tuple[Event, ...] = ()
+    bandwidth_trace: BandwidthTrace | None = None
+    fail_every_s: float | None = None
+    fail_seed: int = defaults.FAIL_SEED
+    restart: RestartPolicy = defaults.RESTART
+
     wishes: dict[str, Wish] = {}  # by the quantity's key
     limiter: str | None = None  # None leaves it to the hosts: tc, or pace where they give no root
     sites: dict[str, tuple[str, ...]] = {}  # each one's hosts
@@ -87,6 +94,15 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def has_link_conditions(self) -> bool:
         return any(self.wish(quantity) for quantity in quantities() if quantity.is_of_links)
+
+    @property
+    def timeline(self) -> TimelineSettings:
+        return {
+            "events": self.events,
+            "bandwidth_trace": self.bandwidth_trace,
+            "fail_every_s": self.fail_every_s,
+            "fail_seed": self.fail_seed,
+        }
 
     def cpus_on(self, host: str) -> float | None:
         return self.cpus_by_host.get(host, self.cpus)

@@ -6,49 +6,17 @@ import json
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Sequence, TypedDict
+from typing import TYPE_CHECKING, Sequence
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.jobs import KeyPair, Lease, PacingSpec, ProfilerSpec, Until
+    from bpfkit.protocol.timeline import Cue, RestartPolicy
 
 FORMAT = 1
 
 
 class LaunchError(Exception):
     """The job cannot start as described."""
-
-
-class ProfilerRecipe(TypedDict, total=False):
-    """How to turn a profiler on, as in collect/*.yml."""
-
-    env: dict[str, str]
-    wrap: list[str]
-    hook: str | None
-
-
-class KeyPair(TypedDict):
-    public: str
-    private: str
-
-
-class TargetSpec(TypedDict):
-    metric: str
-    relation: str
-    bound: float
-
-
-class LeaseSpec(TypedDict):
-    """What only a queued job has."""
-
-    seconds: float
-    checkpoint_dir: str
-
-
-class PacingSpec(TypedDict):
-    """What only a job under the pace limiter has."""
-
-    name: str  # of the pacer's abstract Unix socket
-    rates_bps: dict[str, float]  # by address. Those with one rate share one budget
-    incoming_bps: dict[str, float]  # the rates towards this host of those whose packets are kept small
-    spared_ports: list[int]
-    last_counts: str  # the file that it leaves
 
 
 @dataclass(frozen=True)
@@ -74,7 +42,7 @@ class Spec:
     port: int
     spare_ports: Sequence[int]
     backend: str | None
-    profiler: ProfilerRecipe | None
+    profiler: ProfilerSpec | None
     steps: int | None
     warmup: int
     profile_steps: int
@@ -84,12 +52,14 @@ class Spec:
     confirm_within_s: float
     stop_grace_s: float
     mpi_key: KeyPair | None
-    lease: LeaseSpec | None
+    lease: Lease | None
     slurm_job: int | None
     timeout_s: float | None
     metrics: dict[str, str]  # patterns, by name
-    until: TargetSpec | None
+    until: Until | None
     pacing: PacingSpec | None
+    restart: RestartPolicy
+    cues: Sequence[Cue]
 
     @classmethod
     def parse(cls, text: str) -> Spec:

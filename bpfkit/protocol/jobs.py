@@ -7,6 +7,7 @@ from bpfkit.protocol.conditions import Ask, Held
 from bpfkit.protocol.files import CheckpointListing, Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 from bpfkit.protocol.metrics import OutputAccount
+from bpfkit.protocol.timeline import Cue, RestartPolicy, TimelineSettings
 
 EndReason = Literal[
     "finished", "failed", "killed", "stopped", "unconfirmed", "preempted", "lease_lapsed", "cancelled"
@@ -52,6 +53,7 @@ class LauncherSettings(TypedDict, total=False):
     timeout_s: float | None
     metrics: dict[str, str]
     until: Until | None
+    restart: RestartPolicy
 
 
 class JobSpec(LauncherSettings, total=False):
@@ -78,6 +80,7 @@ class JobSpec(LauncherSettings, total=False):
     lease_s: float | None
     resumes_from: CheckpointListing
     stop_grace_s: float
+    timeline: TimelineSettings
 
 
 class KeyPair(TypedDict):
@@ -178,6 +181,7 @@ class LaunchDocument(LauncherSettings):
     confirm_within_s: float
     lease: Lease | None
     pacing: PacingSpec | None
+    cues: list[Cue]
     slurm_job: int | None
 
 

@@ -6,6 +6,7 @@ from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Proc
 from bpfkit.protocol.jobs import EndReason, Failure, InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
 from bpfkit.protocol.metrics import Learning
 from bpfkit.protocol.results import CheckResult, DataPath, ProvenCondition, RankSteps
+from bpfkit.protocol.timeline import Recovery, TimelineSettings
 
 
 class CollectPatterns(TypedDict):
@@ -13,7 +14,7 @@ class CollectPatterns(TypedDict):
     exclude: list[str]
 
 
-class RecordedJob(LauncherSettings):
+class RecordedJob(LauncherSettings, TimelineSettings):
     """The job as it was asked for. Each quantity adds its own keys, such as `bandwidth_bps`."""
 
     name: str | None
@@ -143,7 +144,7 @@ class Breakdown(TypedDict, total=False):
     gpu_idle_ms: float | None
 
 
-class RunResult(Breakdown, Learning):
+class RunResult(Breakdown, Learning, Recovery):
     state: EndReason | Literal["running", "unknown"]
     exit_code: int | None
     failure: HostFailure | None

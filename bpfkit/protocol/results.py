@@ -51,6 +51,9 @@ class StepLine(TypedDict):
     sent_bytes: NotRequired[int]  # by the whole host, on the job's interface
     sent_in_pause_bytes: NotRequired[int]  # since the step before, outside any step
     late_ms: NotRequired[float]  # the most that a GPU can have been behind at `end`
+    # Only the first line of each process has these two.
+    born: NotRequired[float]  # when the process started
+    is_own_count: NotRequired[bool]  # the checkpoint hook has set `step`, so it is the job's own number
 
 
 class RankSharing(TypedDict):

@@ -52,6 +52,7 @@ def spec_of(job: Job, host: Host) -> JobSpec:
     for_launcher = {setting.field: getattr(job, setting.field) for setting in FOR_LAUNCHER}
     return {
         **cast(JobSpec, for_launcher),
+        "timeline": job.timeline,
         "runtime": runtime_of(job, host),
         "image": job.image,
         "mounts": msgspec.to_builtins(list(job.mounts)),

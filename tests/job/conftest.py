@@ -60,6 +60,8 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "metrics": {},
         "until": None,
         "pacing": None,
+        "restart": "never",
+        "cues": [],
         "slurm_job": None,
         **changes,
     }

@@ -59,6 +59,7 @@ class RunFolder:
         self.exit_file = f"{self.out}/exit.json"
         self.failure_file = f"{self.out}/failure.json"
         self.samples_file = f"{self.out}/samples.jsonl"
+        self.timeline_file = f"{self.out}/timeline.jsonl"
 
     def make(self) -> None:
         store(self.host, "runs", self.run, self.host["name"])

@@ -30,6 +30,7 @@ class MetricLine(NamedTuple):
     step: int | None  # None if it was found only in the log
     time: float
     text: str = ""  # what was no number
+    counted: int | None = None  # bpfkit's count, where `step` is the job's own number
 
 
 def read_metric_lines(path: str) -> Iterator[MetricLine]:

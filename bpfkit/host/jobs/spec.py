@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from bpfkit.protocol.files import CheckpointListing, Manifest
     from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
     from bpfkit.protocol.jobs import InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
+    from bpfkit.protocol.timeline import TimelineSettings
 
 _NO_SETTINGS: LauncherSettings = {}
+_NO_TIMELINE: TimelineSettings = {}
 
 
 class HostJob(NamedTuple):
@@ -40,6 +42,7 @@ class HostJob(NamedTuple):
     lease_s: float | None = None
     resumes_from: CheckpointListing | None = None  # whose files have been sent like the code's
     stop_grace_s: float = 30
+    timeline: TimelineSettings = _NO_TIMELINE
     for_launcher: LauncherSettings = _NO_SETTINGS
 
 

@@ -18,6 +18,7 @@ from bpfkit.host.jobs import assignment, checkpoint, data_path, install, monitor
 from bpfkit.host.jobs.folders import RunFolder, store_path
 from bpfkit.host.jobs.spec import job_on
 from bpfkit.host.runtimes import RUNTIMES, Launch
+from bpfkit.host.timeline.cues import cues_of
 from bpfkit.host.timing import grace_s, refuse_if_late
 
 if TYPE_CHECKING:
@@ -148,6 +149,7 @@ def launch_document(launch: Launch, host_name: str, pacing: PacingSpec | None = 
         "confirm_within_s": grace_s(folder.host),
         "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,
         "pacing": pacing,
+        "cues": cues_of(job.timeline, [share["name"] for share in shares if share["ranks"]]),
         "slurm_job": slurm["job"] if slurm else None,
     }
 

@@ -8,11 +8,13 @@ import ipaddress
 import os
 import socket
 import stat
-from typing import Collection, Iterator
+from typing import TYPE_CHECKING, Collection, Iterator
 
-from bpfkit.job.launch_spec import PacingSpec
 from bpfkit.job.pacing.connection import Connection
 from bpfkit.job.pacing.lending import MOST_AT_ONCE
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.jobs import PacingSpec
 
 _NUMBER_BYTES = array.array("i").itemsize
 

@@ -13,14 +13,16 @@ import time
 import traceback
 from collections import Counter
 from pathlib import Path
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
-from bpfkit.job.launch_spec import PacingSpec
 from bpfkit.job.pacing.borrowing import Borrower, Process, connections_opened
 from bpfkit.job.pacing.budget import Budget
 from bpfkit.job.pacing.connection import Connection
 from bpfkit.job.pacing.lending import CATCH_UP, LEND, address_of
 from bpfkit.job.writing import say, wait_for_room, write_json
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.jobs import PacingSpec
 
 _BALANCE_EVERY_S = 0.002
 _TEND_EVERY_S = 0.02

@@ -26,6 +26,10 @@ job_shared_cores: false
 job_timeout: null
 job_metrics: {}
 job_until: null
+job_events: []
+job_fail_every: null
+job_fail_seed: 1
+job_restart: never
 job_install: null
 job_before: null
 job_after: null

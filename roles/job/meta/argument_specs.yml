@@ -77,6 +77,19 @@ argument_specs:
       job_until:
         type: str
         description: End the job at a target, such as loss<=2.5.
+      job_events:
+        type: list
+        elements: str
+        description: Events, such as 20s kill node2.
+      job_fail_every:
+        type: str
+        description: Kill a host's part of the job this often, at random.
+      job_fail_seed:
+        type: raw
+        description: The seed of those failures.
+      job_restart:
+        type: str
+        description: What starts again after a failure, which is job, host or never.
       job_timeout:
         type: raw
         description: Stop the job after this long, as in 90s or 2h.

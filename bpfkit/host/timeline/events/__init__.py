@@ -1,0 +1,58 @@
+"""The sorts of event. Each other module here is one, which reads its words and says what it comes down to."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from bpfkit.common.registry import Registered, Registry
+from bpfkit.errors import InputError
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.timeline import Action, Event, Happening
+
+
+class Operands(NamedTuple):
+    """What stands between an event's name and its `for`."""
+
+    host: str | None
+    value: float | None
+    spelling: str
+
+
+class Finding(NamedTuple):
+    """What one host's account shows of an event."""
+
+    measured: float | None = None  # beside the event's value
+    objection: str | None = None  # it makes the run invalid
+
+
+class EventSort(Registered):
+    example: str  # of a WHAT
+    needs_duration = False
+    silences_host = False  # so that its peers may hear nothing of it
+
+    @property
+    def words(self) -> Sequence[str]:
+        """The first words of its events."""
+        return [self.name]
+
+    def read(self, word: str, operands: Sequence[str]) -> Operands:
+        if len(operands) != 1:
+            raise InputError(f"{word} takes one host, as in '{self.example}'")
+        return Operands(operands[0], None, operands[0])
+
+    @abstractmethod
+    def action(self, event: Event) -> Action: ...
+
+    def prove(self, event: Event, began: Happening, ended: Happening | None) -> Finding:
+        """Hold what a host has read back against the event. It has no end if the job ended first."""
+        return Finding()
+
+
+SORTS: Registry[EventSort] = Registry(__name__)
+
+
+def sort_of(word: str) -> EventSort | None:
+    return next((sort for sort in SORTS if word in sort.words), None)
