@@ -9,6 +9,7 @@ from bpfkit.host import nvidia
 from bpfkit.host.conditions.kinds import AnyKind, kind_named
 from bpfkit.host.jobs.periods import CHATTER_BYTES
 from bpfkit.host.jobs.step_table import NO_STEPS, Steps
+from bpfkit.host.timeline.story import NO_STORY, Story
 
 if TYPE_CHECKING:
     from bpfkit.protocol.jobs import ProfilerSpec
@@ -136,6 +137,7 @@ class Evidence(NamedTuple):
     has_target: bool = False
     backend: str | None = None
     profiler: ProfilerSpec | None = None
+    timeline: Story = NO_STORY
 
     @property
     def measured_steps(self) -> Steps:

@@ -54,7 +54,8 @@ class Happening(TypedDict):
 
     # origin: the first step has ended.  began, ended, missed: of a cue, on one host.
     # failed: a process has ended badly.  restarted: its part of the job runs again.  gave_up: it will not.
-    kind: Literal["origin", "began", "ended", "missed", "failed", "restarted", "gave_up"]
+    # resumed: a restarted host has finished a step, or is ready if it takes none.
+    kind: Literal["origin", "began", "ended", "missed", "failed", "restarted", "resumed", "gave_up"]
     host: str  # where it happened
     time: float  # on the clock of the host whose file this is
     cue: NotRequired[int]  # its index; of a failure, that of the kill that caused it

@@ -21,6 +21,7 @@ from bpfkit.host.jobs.sent_bytes import other_traffic
 from bpfkit.host.jobs.state import state_of
 from bpfkit.host.jobs.step_summary import StepSummary, summarise_steps
 from bpfkit.host.jobs.step_table import NO_STEPS, Steps
+from bpfkit.host.timeline.story import Story
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
@@ -50,6 +51,8 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     )
     document = folder.launch_document()
     until = document.get("until") if document else None
+    cues = document.get("cues", []) if document else []
+    story = Story.of(host["name"], cues, read_json_lines(folder.timeline_file))
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
         samples=[line for line in read_json_lines(folder.samples_file) if "rdma_bytes" in line],
@@ -64,6 +67,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         has_target=bool(until),
         backend=info.get("backend"),
         profiler=document.get("profiler") if document else None,
+        timeline=story,
     )
     metrics = summarise_metrics(folder, landmarks, state["started"] or 0)
     reached = None

@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 class EventSort(Registered):
     example: str  # of a WHAT
     needs_duration = False
-    silences_host = False  # so that its peers may hear nothing of it
+    is_fault = False  # its peers may hear nothing of the host, and may fail for that
 
     @property
     def words(self) -> Sequence[str]:

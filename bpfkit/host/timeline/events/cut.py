@@ -14,7 +14,7 @@ class Cut(EventSort):
     example = "cut node2 for 5s"
     order = 40
     needs_duration = True
-    silences_host = True
+    is_fault = True
 
     def action(self, event: Event) -> Action:
         return {"condition": self.name}

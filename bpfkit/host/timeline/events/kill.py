@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class Kill(EventSort):
     example = "kill node2"
     order = 10
+    is_fault = True
 
     def action(self, event: Event) -> Action:
         return {"kills": True}

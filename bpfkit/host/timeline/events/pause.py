@@ -14,6 +14,7 @@ class Pause(EventSort):
     example = "pause node2 for 5s"
     order = 20
     needs_duration = True
+    is_fault = True
 
     def action(self, event: Event) -> Action:
         return {"running_share": 0}
