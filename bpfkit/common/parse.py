@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import MountSpec
 
 LOWEST_BPS = 10**6
+OUTAGE_BPS = 1000  # the least in a trace: one frame in 12 s, while the others wait
 HIGHEST_BPS = 400 * 10**9
 SHORTEST_DELAY_MS, LONGEST_DELAY_MS = 0.01, 5000
 LEAST_PERCENT = 0.0001

@@ -13,6 +13,7 @@ from bpfkit.assets import asset
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.config import commands, settings
 from bpfkit.config.axes import all_axes
+from bpfkit.config.bandwidth_trace import read_bandwidth_trace
 from bpfkit.config.events import read_events
 from bpfkit.config.figures import FIGURE_KEYS, Figures, read_figures
 from bpfkit.config.host import Inventory, Mount
@@ -235,6 +236,7 @@ _READERS: Mapping[str, Callable[[Value], object]] = {
     "after": lambda value: str(value.file()),
     "metrics": read_metrics,
     "events": read_events,
+    "bandwidth_trace": read_bandwidth_trace,
     "limiter": settings.read_limiter,
 }
 _INSTALL_KEYS: settings.Keys = {

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bpfkit.config.sheet import read_whole
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace, TraceJob, numbered
-from bpfkit.sched.readers.sheet import read_whole
 
 Record = TypeVar("Record")
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bpfkit.common.spelling import suggestion
+from bpfkit.config.dates import is_date, read_dates
+from bpfkit.config.sheet import Sheet, SheetRow
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.models import MODELS, Model
-from bpfkit.sched.readers.dates import is_date, read_dates
-from bpfkit.sched.readers.sheet import Sheet, SheetRow
 
 _COLUMNS = {
     "job_id": ("id",),

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from bpfkit.config.sheet import read_whole
 from bpfkit.errors import InputError
 from bpfkit.sched.job_trace import JobTrace, TraceJob
 from bpfkit.sched.readers.cluster_logs import convert, load_json, moment
 from bpfkit.sched.readers.jobs_csv import ReadOptions
-from bpfkit.sched.readers.sheet import read_whole
 
 _COMMAND = "sacct -a -X -P -S 2025-01-01 -o JobID,User,Submit,Start,End,Elapsed,State,AllocTRES"
 _TRES_COLUMNS = ("alloctres", "reqtres")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
+from bpfkit.config.sheet import Sheet
 from bpfkit.errors import InputError
 from bpfkit.sched.models import MODELS, Model, measured_model
-from bpfkit.sched.readers.sheet import Sheet
 
 _COLUMNS = ("model", "cores_per_gpu", "mem_gb_per_gpu", "speed")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
-from bpfkit.sched.readers.sheet import SheetRow
+from bpfkit.config.sheet import SheetRow
 
 _LIKE_A_DATE = re.compile(r"\d{1,4}([-/.]) ?\w{1,9}\1 ?\d{1,4}(?![\d.])|.*[A-Za-z]{3}.*\b\d{4}\b")
 _DAY_AND_TIME = re.compile(r"(.+?)(?:[ T,]+(\d{1,2}:\d\d.*))?", re.DOTALL)

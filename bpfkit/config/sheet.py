@@ -43,6 +43,7 @@ class Sheet:
 
     No row is lost in silence: each is yielded, refused, or listed by `commented_rows`.
     `columns` gives each column's other names. A file with no header (`is_header` None) has them in order.
+    `key` finds the part of a heading that names its column.
     """
 
     def __init__(
@@ -51,17 +52,19 @@ class Sheet:
         columns: Mapping[str, Sequence[str]],
         is_header: Callable[[set[str]], bool] | None,
         expected: str,
+        key: Callable[[str], str] | None = None,
     ) -> None:
+        self._key = key = key or _key
         self.path = path
         self._text = read_whole(path)
-        self._names = {_key(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
+        self._names = {key(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
         for self._delimiter in ",;\t|":
             records = (record for record in self._records() if not record.is_comment)
             for line, cells, *_ in islice(records, _TITLE_ROWS if is_header else 1):
                 if is_header is None and len(cells) >= len(columns):
                     self._header_line = 0
                     self.header = list(columns)
-                elif is_header and is_header({self._names.get(_key(cell), "") for cell in cells}):
+                elif is_header and is_header({self._names.get(key(cell), "") for cell in cells}):
                     self._header_line = line
                     self.header = cells
                 else:
@@ -204,7 +207,8 @@ class Sheet:
     def _positions(self) -> dict[str, int]:
         positions: dict[str, int] = {}
         for position, cell in enumerate(self.header):
-            if (name := self._names.get(_key(cell))) and positions.setdefault(name, position) != position:
+            name = self._names.get(self._key(cell))
+            if name and positions.setdefault(name, position) != position:
                 first = self.header[positions[name]]
                 raise InputError(
                     f"{self.path}, line {self._header_line}: {first} and {cell} both give {name}"
