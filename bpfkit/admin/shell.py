@@ -38,7 +38,9 @@ class Shell:
             sockets_only=job.data_path() == "socket",
             data_adapters_only=job.data_path() == "rdma",
         )
-        start = Start(self.cluster, replace(project, job=replace(job, wishes={}), sites=None), options)
+        start = Start(
+            self.cluster, replace(project, job=replace(job, wishes={}, roles=()), sites=None), options
+        )
         listener.relay(start.check())
         if start.inputs.tree and not self._request["dry_run"]:
             start.inputs.tree.send(self.cluster, listener)

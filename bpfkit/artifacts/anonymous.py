@@ -34,6 +34,7 @@ def hosts_in_order(results: Results) -> list[str]:
     names += (name for attempt in results.journal.state.attempts for name in attempt.hosts)
     job = results.journal.state.identity.job  # it may name hosts that no run had
     names += (name for hosts in job.get("sites", {}).values() for name in hosts)
+    names += (name for role in job.get("roles", []) for name in role["hosts"])
     names += (name for key, by_host in job.items() if key.endswith("_by_host") for name in by_host)
     names += (name for column in results.axes for name in axis_of(column).hosts_of(column))
     return list(dict.fromkeys(names))

@@ -23,9 +23,11 @@ from bpfkit.config.axes import Level, axis_of
 from bpfkit.config.host import Host, Inventory
 from bpfkit.config.job import Job
 from bpfkit.config.project import Project, SavedFile, load_project
+from bpfkit.config.roles import among
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
 from bpfkit.host.conditions import sites
+from bpfkit.protocol.roles import Role
 from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Row
 from bpfkit.runs.listener import Listener
@@ -59,6 +61,7 @@ class Replay:
         self._flags = load_project(SavedFile(None, Path()), overrides)
         if "workdir" in self._flags.places:
             raise InputError("--workdir: with --from, the code is the artifact's; leave one of them out")
+        self._own_roles = {role["name"]: role for role in own.job.roles}
         is_within = own.runs_dir.resolve().is_relative_to(self._folder)
         # The project as far as the hosts go.
         self.place = replace(
@@ -66,6 +69,7 @@ class Replay:
             job=self._flags.job,
             sweep=self._flags.sweep,
             sites=self._flags.sites,
+            roles=None,
             runs_dir=self._folder.parent / "runs" if is_within else own.runs_dir,
             places=own.places | self._flags.places,
         )
@@ -172,7 +176,18 @@ class Replay:
         fields += (name for field in list(fields) if (name := f"{field}_by_host") in Job.__struct_fields__)
         mounts = {mount.target: mount for mount in (*job.mounts, *flags.mounts)}
         given = {field: getattr(flags, field) for field in fields}
+        given["roles"] = tuple(map(self._with_own_secrets, job.roles))
         return replace(job, **given | {"env": job.env | flags.env, "mounts": tuple(mounts.values())})
+
+    def _with_own_secrets(self, role: Role) -> Role:
+        """Fill in a role's variables from --env, and its hidden commands from the user's bpfkit.yml."""
+        given, own = self._flags.job.env, self._own_roles.get(role["name"], role)
+        return {
+            **role,
+            "env": {name: given.get(name, text) for name, text in role["env"].items()},
+            "command": (own if HIDDEN in repr(role["command"]) else role)["command"],
+            "ready": (own if HIDDEN in repr(role["ready"]) else role)["ready"],
+        }
 
     def _sweep(self, axes: Levels) -> Sweep:
         stored, flags = self._settings, self._flags
@@ -216,11 +231,13 @@ class _Places(dict[str, str]):
 def what_is_hidden(job: Job, hosts: Sequence[Host | HostSettings]) -> list[str]:
     """List the flags that have to give what an artifact leaves out."""
     env = [pair for host in hosts for pair in (host.env | job.env).items()]
+    env += (pair for role in job.roles for pair in role["env"].items())
     flags = [f"-e {name}" for name in dict.fromkeys(name for name, value in env if HIDDEN in value)]
     for setting in sorted(SETTINGS, key=lambda setting: setting.key == "command"):
-        if setting.key not in ("env", "install") and HIDDEN in repr(getattr(job, setting.field)):
+        if setting.key not in ("env", "install", "roles") and HIDDEN in repr(getattr(job, setting.field)):
             flags.append("-- COMMAND" if setting.key == "command" else f"{setting.flag} {setting.metavar}")
-    return flags
+    hidden = (role["name"] for role in job.roles if HIDDEN in repr([role["command"], role["ready"]]))
+    return [*flags, *(f"(roles.{name} in a bpfkit.yml)" for name in hidden)]
 
 
 def _is_overridden(original: Job, job: Job, field: str) -> bool:
@@ -241,8 +258,11 @@ def _on_hosts(job: Job, names: Mapping[str, str]) -> Job:
         return {names[host]: value for host, value in by_host.items() if host in names}
 
     placed = sites.among(names, job.sites)
+    kept = among(list(names), job.roles)
+    roles: list[Role] = [{**role, "hosts": [names[host] for host in role["hosts"]]} for role in kept]
     return replace(
         job,
+        roles=tuple(roles),
         gpus_by_host=renamed(job.gpus_by_host),
         cpus_by_host=renamed(job.cpus_by_host),
         wishes={key: replace(wish, by_host=renamed(wish.by_host)) for key, wish in job.wishes.items()},

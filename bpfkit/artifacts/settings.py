@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from bpfkit.common import defaults
 from bpfkit.config.host import Mount
 from bpfkit.config.job import Job, Wish
+from bpfkit.config.roles import among
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Until
+from bpfkit.protocol.roles import Role
 from bpfkit.records.run import Run
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import NOT_COMPARED
@@ -69,6 +71,11 @@ def settings_of(results: Results, code: dict[int, CodeVersion], files: Mapping[s
         job, hosts = replace(job, nproc=job.nproc or counts.pop()), [replace(h, nproc=None) for h in hosts]
     image = next((found["name"] for host in widest.hosts if (found := host.get("image"))), None)
     names = [host.name for host in hosts]
+    roles: list[Role] = [
+        {**role, "command": _with_any_python(role["command"]), "env": _portable(role["env"])}
+        for role in among(names, job.roles)
+    ]
+    job = replace(job, roles=tuple(roles))
     job = replace(job, image=image, env=_portable(job.env), sites=sites.among(names, job.sites))
     return Settings(
         name=results.journal.folder.name,
@@ -139,12 +146,12 @@ def _with_any_gpus(job: Job) -> Job:
     return replace(job, gpus=renumbered(job.gpus), gpus_by_host=kept, command=_with_any_python(job.command))
 
 
-def _with_any_python(command: tuple[str, ...]) -> tuple[str, ...]:
+def _with_any_python(command: Sequence[str]) -> tuple[str, ...]:
     """An interpreter in the author's own environment is on no other machine."""
-    program = command[0]
+    program = next(iter(command), "")
     is_own = re.search(r"^<home>|<user>|(^|/)\.?venv/", program) and "/bin/" in program
-    return (os.path.basename(program), *command[1:]) if is_own else command
+    return (os.path.basename(program), *command[1:]) if is_own else tuple(command)
 
 
 def _portable(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _OF_A_MACHINE.fullmatch(name)}
+    return {name: value for name, value in env.items() if not _OF_A_MACHINE.fullmatch(name) or "{" in value}

@@ -53,13 +53,15 @@ def apply(
     as_json: bool,
 ) -> "dict[str, Changed]":
     """Set some kinds on all hosts, and print what each has now."""
+    from msgspec.structs import replace
+
     from bpfkit.remote.replies import Replies
     from bpfkit.runs.conditions import Manner, set_conditions
 
     manner = Manner(force, dry_run, duration_s)
     with target.cluster(project) as cluster:
         if any((quantity := KINDS[kind].quantity) and quantity.is_of_links for kind in wishes):
-            project = project.on(cluster.inventory)
+            project = replace(project, roles=None).on(cluster.inventory)
         done = set_conditions(cluster, wishes, project.job, manner, details, Terminal())
     print_replies(Replies(done), _describe_set, as_json=as_json, dry_run=dry_run)
     return done

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from bpfkit.common.format import listed, numbered, plural
+from bpfkit.common.format import listed, numbered, plural, process_name
 from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.protocol.conditions import Held
 from bpfkit.protocol.results import ProvenCondition
@@ -80,7 +80,7 @@ def state(host: "HostStatus") -> str:
     if host["state"] == "unknown":
         return str(host["error"])
     if failure := host["failure"]:
-        who = "it" if failure["rank"] is None else f"rank {failure['rank']}"
+        who = process_name(failure["rank"], failure["log"]) or "it"
         return f"{who} {'ran out of memory' if failure['out_of_memory'] else 'crashed'}"
     if host["timed_out"]:
         return "stopped at its time limit"

@@ -8,7 +8,7 @@ import click
 from bpfkit.cli import phrases
 from bpfkit.cli.output import note, note_error, print_json, print_labelled, shown_path
 from bpfkit.cli.terminal import print_commands
-from bpfkit.common.format import counted, format_size, numbered, printable
+from bpfkit.common.format import counted, format_size, listed, numbered, printable
 from bpfkit.errors import fold
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.record import RunResult
@@ -31,6 +31,8 @@ def print_dry_run(start: "Start", *, as_json: bool) -> None:
         return
     print_commands(hosts)
     note(f"Each rank would run: {shlex.join(start.job.command)}")
+    for role in (role for role in start.job.roles if not role["main"]):
+        note(f"{role['name']} would run on {', '.join(role['hosts'])}: {shlex.join(role['command'])}")
 
 
 def print_start(run: Run) -> None:
@@ -43,7 +45,11 @@ def print_start(run: Run) -> None:
         device = numbered("GPU", gpus) if gpus else "the CPU"
         where = RUNTIMES[host["runtime"]].describe(host["image"]["name"] if host["image"] else None)
         link = f"{host['interface']} ({host['address']})"
-        note(f"  {host['name']}: {numbered('rank', host['ranks'])} on {device}, {where}, over {link}")
+        roles = [
+            one for one in run.record["job"]["roles"] if host["name"] in one["hosts"] and not one["main"]
+        ]
+        parts = [*(role["name"] for role in roles), host["ranks"] and numbered("rank", host["ranks"])]
+        note(f"  {host['name']}: {listed(parts)} on {device}, {where}, over {link}")
 
 
 def print_outcome(run: Run, *, as_json: bool) -> None:

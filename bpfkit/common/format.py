@@ -90,6 +90,13 @@ def numbered(noun: str, numbers: Sequence[int]) -> str:
     return f"{plural(len(numbers), noun)} {format_ranges(numbers)}"
 
 
+def process_name(rank: int | None, log: str) -> str | None:
+    """Name a rank, or another process of a job by its log. None is the launcher itself."""
+    if rank is not None:
+        return f"rank {rank}"
+    return None if log == "launcher.log" else log[: -len(".log")]
+
+
 def listed(items: Iterable[object]) -> str:
     """Join items as in `a, b and c`, leaving out those that are empty or repeated."""
     words = list(dict.fromkeys(str(item) for item in items if item))

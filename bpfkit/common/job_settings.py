@@ -143,6 +143,7 @@ SETTINGS = (
         is_for_launcher=True,
     ),
     _launched("command", default=list(defaults.SAMPLE_COMMAND)),
+    Setting("roles", default=[], is_for_launcher=True),
     Setting("before"),
     Setting("after"),
     _queued("collect", default={"include": [], "exclude": []}),

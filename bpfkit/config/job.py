@@ -12,6 +12,7 @@ from bpfkit.host.conditions.kinds import kind_for, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.results import DataPath
+from bpfkit.protocol.roles import Role
 from bpfkit.protocol.timeline import BandwidthTrace, Event, RestartPolicy, TimelineSettings
 
 
@@ -46,6 +47,7 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str | None = None
     command: tuple[str, ...] = defaults.SAMPLE_COMMAND
     background: tuple[str, ...] = ()
+    roles: tuple[Role, ...] = ()
     runtime: str | None = None
     launch: str = defaults.LAUNCH
     servers: int = defaults.SERVERS  # BytePS only
@@ -103,6 +105,13 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "fail_every_s": self.fail_every_s,
             "fail_seed": self.fail_seed,
         }
+
+    @property
+    def words(self) -> list[str]:
+        """The words of all its commands."""
+        of_roles = [role["command"] for role in self.roles]
+        of_roles += (role["ready"].get("command", ()) for role in self.roles if role["ready"])
+        return [word for command in (self.command, self.background, *of_roles) for word in command]
 
     def cpus_on(self, host: str) -> float | None:
         return self.cpus_by_host.get(host, self.cpus)

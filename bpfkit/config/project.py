@@ -20,6 +20,7 @@ from bpfkit.config.host import Inventory, Mount
 from bpfkit.config.job import Job
 from bpfkit.config.metrics import read_metrics
 from bpfkit.config.ranges import expand
+from bpfkit.config.roles import TypedRoles, read_roles
 from bpfkit.config.sites import TypedSites, read_pairs, read_sites
 from bpfkit.config.sweep import SWEEP_KEYS, Sweep, read_sweep
 from bpfkit.config.text import no_such_file, read_text
@@ -45,10 +46,14 @@ class Project(Struct, frozen=True, kw_only=True):
     figures: Figures = Figures()
     places: dict[str, str] = {}  # where each key was given ("file:line: key" or "--flag"), for messages
     sites: TypedSites | None = None  # until `on` has given them to the job
+    roles: TypedRoles | None = None  # the same for their hosts
 
     def on(self, inventory: Inventory) -> "Project":
-        """Settle which hosts are in which site. Only commands that use sites do, so `reset` always works."""
-        return replace(self, job=_placed(self.job, self.sites, inventory), sites=None) if self.sites else self
+        """Settle the hosts of sites and roles. Only commands that use them do, so `reset` always works."""
+        job = _placed(self.job, self.sites, inventory) if self.sites else self.job
+        if self.roles and job.roles:
+            job = replace(job, roles=self.roles.on(inventory))
+        return replace(self, job=job, sites=None, roles=None)
 
 
 def _placed(job: Job, typed: TypedSites, inventory: Inventory) -> Job:
@@ -80,6 +85,8 @@ def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, o
     folder = path.parent if path else Path.cwd()
     in_file = _read_file(path, copy) if path else {}
     in_flags = _flags(overrides)
+    if roles := read_roles(in_file, in_flags):
+        in_file |= roles.of_main
     given = in_file | in_flags
     sections = {
         name: _section(in_file, name, keys) | _section(in_flags, name, keys)
@@ -93,8 +100,9 @@ def load_project(path: Path | SavedFile | None = None, overrides: Mapping[str, o
         for quantity in (quantity for quantity in quantities() if quantity.key in pairs):
             job = job.with_wish(quantity, replace(job.wish(quantity), by_pair=pairs[quantity.key]))
     return Project(
-        job=job,
+        job=replace(job, roles=roles.roles) if roles else job,
         sites=sites,
+        roles=roles,
         hosts=_hosts(given["hosts"]) if "hosts" in given else None,
         limit=",".join(given["limit"].texts()) if "limit" in given else None,
         interface=settings.read_interface(given["interface"]) if "interface" in given else None,

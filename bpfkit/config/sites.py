@@ -40,7 +40,7 @@ def read_sites(value: Value) -> TypedSites | None:
     for name, hosts in pairs:
         if hosts.holding(name).parse(sites.checked_name) in words:
             hosts.fail(f"the site {name!r} is given twice. List its hosts once, with commas between them")
-        words[name] = _words(hosts)
+        words[name] = host_words(hosts)
         if not words[name]:
             hosts.fail(f"the site {name!r} has no hosts")
     return TypedSites(words, value) if words else None
@@ -49,7 +49,7 @@ def read_sites(value: Value) -> TypedSites | None:
 def _named(item: Value) -> list[tuple[str, Value]]:
     name, equals, hosts = item.text().partition("=")
     if not equals:
-        return [(word.text(), word) for word in _words(item)]
+        return [(word.text(), word) for word in host_words(item)]
     if "=" in hosts:
         item.fail(
             f"{item.text()!r} has several sites. Give each by itself, as in --site a=gpu1 --site b=gpu2"
@@ -57,7 +57,7 @@ def _named(item: Value) -> list[tuple[str, Value]]:
     return [(name.strip(), item.holding(hosts))]
 
 
-def _words(value: Value) -> list[Value]:
+def host_words(value: Value) -> list[Value]:
     return [item.holding(word) for item in value.items() for word in split_list(item.verbatim())]
 
 
@@ -82,7 +82,7 @@ def read_pairs(between: Value, typed: TypedSites | None) -> dict[str, dict[str, 
 
 
 def _pair(names: Value, typed: TypedSites | None) -> str:
-    listed = [word.text() for word in _words(names)]
+    listed = [word.text() for word in host_words(names)]
     try:
         pair = sites.pair_key(listed)
         sites.refuse_unknown(pair, typed.words if typed else ())

@@ -68,6 +68,19 @@ class RunEvidence(NamedTuple):
         return [info for result in self.results.values() for info in result["infos"].values()]
 
     @property
+    def with_ranks(self) -> dict[str, HostResult]:
+        """Give the results of the hosts that run the main role."""
+        main = next((role["hosts"] for role in self.job["roles"] if role["main"]), self.results)
+        return {name: result for name, result in self.results.items() if name in main}
+
+    @property
+    def group_sizes(self) -> list[int]:
+        """List how many ranks were in the group of each that joined one. Other roles may be in it too."""
+        sizes = [size for info in self.infos if (size := info.get("group_size"))]
+        ranks = max(len(self.infos), sum(len(host.get("ranks", [])) for host in self.hosts))
+        return [min(size, ranks) for size in sizes] if self.job["roles"] else sizes
+
+    @property
     def ranks(self) -> list[Rank]:
         """List the ranks that took a step."""
         ranks = []

@@ -51,7 +51,7 @@ def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> d
     path = filter(None, [str(LIBRARY), str(STARTUP), environ.get("PYTHONPATH")])
     return {
         **unless_set(environ, tunable),
-        **_proxy_exceptions(spec, environ),
+        **proxy_exceptions(spec, environ),
         "PYTHONPATH": os.pathsep.join(path),
         "BPFKIT_OUT": str(spec.out),
         "BPFKIT_RUN": spec.run,
@@ -70,7 +70,6 @@ def for_host(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
     return {
         **unless_set(environ, tunable),
         **_nccl_log(spec, environ),
-        **_settings(spec),
         "MASTER_ADDR": spec.master_address,
         "MASTER_PORT": str(spec.port),
         "GROUP_RANK": str(spec.host_index),
@@ -154,7 +153,17 @@ def for_background(spec: Spec, environ: Mapping[str, str], local_rank: int) -> d
     return added
 
 
-def _settings(spec: Spec) -> dict[str, str]:
+def for_other_role(spec: Spec) -> dict[str, str]:
+    """Give the variables of a role beside the main one. It records no steps, and leaves the ranks' GPUs."""
+    added = {"BPFKIT_UNCOUNTED": "1"}
+    if spec.pacing:
+        added["BPFKIT_PACER"] = spec.pacing["name"]
+    if spec.host.nproc and spec.host.gpus:
+        added["CUDA_VISIBLE_DEVICES"] = ""
+    return added
+
+
+def for_measuring(spec: Spec) -> dict[str, str]:
     """Give the variables that `RankSettings` reads back inside a rank."""
     values: dict[str, object] = {
         "BPFKIT_STEPS": spec.steps,
@@ -175,7 +184,7 @@ def _settings(spec: Spec) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
-def _proxy_exceptions(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
+def proxy_exceptions(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:
     """Keep the traffic between the hosts off a proxy. Only here, inside the job, are Docker's own seen."""
     if not any(value for name, value in environ.items() if name.lower() in _PROXIES):
         return {}

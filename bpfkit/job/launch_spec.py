@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 if TYPE_CHECKING:
+    from bpfkit.protocol import roles
     from bpfkit.protocol.jobs import KeyPair, Lease, PacingSpec, ProfilerSpec, Until
     from bpfkit.protocol.timeline import Cue, RestartPolicy
 
@@ -35,12 +36,14 @@ class Spec:
     control: Path
     command: Sequence[str]
     background: Sequence[str]
+    roles: Sequence[roles.Role]
     launch: str
     servers: int
     host_index: int
     hosts: Sequence[JobHost]
     port: int
     spare_ports: Sequence[int]
+    role_ports: dict[str, int]
     backend: str | None
     profiler: ProfilerSpec | None
     steps: int | None
@@ -84,7 +87,7 @@ class Spec:
 
     @property
     def master_address(self) -> str:
-        return self.hosts[0].address
+        return next(host.address for host in self.hosts if host.nproc)
 
     @property
     def first_rank(self) -> int:
@@ -114,6 +117,7 @@ class Role(Enum):
     SERVER = "server"  # serves other hosts too, so it gets time to end by itself
     SERVICE = "service"
     BACKGROUND = "background"
+    PROBE = "probe"  # ends well when its stage is ready
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,7 @@ class PlannedProcess:
     env: dict[str, str]  # only what is added to the launcher's own
     rank: int | None = None
     cpus: Sequence[int] = ()
+    stage: int = 0  # the index of its role, which starts when the earlier ones are ready
 
     @property
     def log(self) -> str:

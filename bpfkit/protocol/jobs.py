@@ -7,6 +7,7 @@ from bpfkit.protocol.conditions import Ask, Held
 from bpfkit.protocol.files import CheckpointListing, Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 from bpfkit.protocol.metrics import OutputAccount
+from bpfkit.protocol.roles import Role
 from bpfkit.protocol.timeline import Cue, RestartPolicy, TimelineSettings
 
 EndReason = Literal[
@@ -43,6 +44,7 @@ class LauncherSettings(TypedDict, total=False):
 
     command: Sequence[str]
     background: Sequence[str]
+    roles: Sequence[Role]
     launch: str
     servers: int
     backend: str | None
@@ -176,6 +178,7 @@ class LaunchDocument(LauncherSettings):
     host_index: int
     port: int
     spare_ports: list[int]
+    role_ports: dict[str, int]  # of each role but the main one, and of all together
     mpi_key: KeyPair | None
     numa_cpus: list[list[int] | None]
     confirm_within_s: float

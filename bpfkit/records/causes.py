@@ -15,6 +15,7 @@ _CAUSES = {
     r"(insufficient|are out of|unable to allocate) shared memory|shared memory segment /dev/shm": (
         "shared memory ran out; raise --shm-size"
     ),
+    r"bpfkit: the role \w+ was not ready within": "its role was not ready in time",
 }
 
 

@@ -17,10 +17,13 @@ _SEALED = re.compile(r"<hidden:(\w+)>")
 
 _HARMLESS_VARIABLE = re.compile(
     r"(NCCL|RCCL|GLOO|UCX|UCC|FI|OMP|KMP|MKL|OPENBLAS|CUDA|CUBLAS|CUDNN|NVIDIA|NVTE|HIP|ROCR|HSA|TORCH|PYTORCH"
-    r"|TORCHINDUCTOR|TORCHDYNAMO|XLA|JAX|HOROVOD|BYTEPS|DMLC|OMPI_MCA|PRTE_MCA|BPFKIT|LC)_\w+"
+    r"|TORCHINDUCTOR|TORCHDYNAMO|XLA|JAX|TORCHFT|HOROVOD|BYTEPS|DMLC|OMPI_MCA|PRTE_MCA|BPFKIT|LC)_\w+"
     r"|PYTHON(PATH|UNBUFFERED|HASHSEED|FAULTHANDLER)|(LD_LIBRARY_)?PATH|LD_PRELOAD|HOME|TMPDIR|LANG|TZ"
     r"|MASTER_(ADDR|PORT)|TOKENIZERS_PARALLELISM|WANDB_MODE|HF_HOME|(HF_HUB|HF_DATASETS|TRANSFORMERS)_OFFLINE"
 )
+
+# What says only where a role is, such as http://{lighthouse.address}:29510.
+_OF_A_ROLE = re.compile(r"([a-z]+://)?\{\w+\.\w+\}(:(\d{1,5}|\{\w+\.port\}))?/?")
 
 # Names are matched in snake_case.
 _SUSPECT_NAME = re.compile(
@@ -178,7 +181,7 @@ def is_credential_file(name: str) -> bool:
 
 def _variable(name: str, value: str, seal: Seal | None) -> str:
     secrets = [*_by_name(name, value, 0), *_in_line(value)]
-    if _HARMLESS_VARIABLE.fullmatch(name) and not secrets:
+    if (_HARMLESS_VARIABLE.fullmatch(name) or _OF_A_ROLE.fullmatch(value)) and not secrets:
         return value
     return _hidden(_hide(value, [secret for secret in secrets if secret.is_credential], None), seal)
 

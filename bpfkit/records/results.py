@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from bpfkit.common.format import process_name
 from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs import energy, sent_bytes, tokens
@@ -35,7 +36,7 @@ def first_failure(states: Mapping[str, JobState], hosts: Sequence[RecordedHost] 
 
 
 def describe_failure(failure: HostFailure) -> str:
-    who = "the job" if failure["rank"] is None else f"rank {failure['rank']}"
+    who = process_name(failure["rank"], failure["log"]) or "the job"
     cause = "ran out of memory" if failure["out_of_memory"] else "failed"
     said = f"{who} {cause} on {failure['host']} with exit code {failure['exit_code']}"
     why = likely_cause(failure["tail"])

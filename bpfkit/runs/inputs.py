@@ -40,7 +40,7 @@ class JobInputs:
         self.project_id = _id_of(project)
         self.folder = _code_folder(project)
         self.install = _install_of(project, self.folder)
-        mentions = [*job.command, *job.background]
+        mentions = job.words
         if install and self.install:
             mentions += _words(self.install)
         is_needed = job.workdir or workdir.names_a_file_in(self.folder, mentions)
@@ -101,7 +101,7 @@ def _runs_in_place(job: Job, host: Host) -> bool:
 def _code_folder(project: Project) -> Path:
     if project.job.workdir:
         return Path(project.job.workdir)
-    if project.path and not workdir.names_a_file_in(Path.cwd(), project.job.command):
+    if project.path and not workdir.names_a_file_in(Path.cwd(), project.job.words):
         return project.folder
     return Path.cwd()
 

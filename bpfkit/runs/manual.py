@@ -27,7 +27,8 @@ def rank_commands(cluster: Cluster, run: Run) -> list[RankCommand]:
     follower = Follower(cluster, run)
 
     def is_ready() -> bool:
-        return all(name in follower.states and follower.states[name]["manual"] for name in cluster.names)
+        with_ranks = (host["name"] for host in run.hosts if host["ranks"])
+        return all(name in follower.states and follower.states[name]["manual"] for name in with_ranks)
 
     follower.until_it_ends(_READY_WITHIN_S, lambda: is_ready() or follower.has_gone_wrong)
     if not is_ready():
@@ -35,6 +36,7 @@ def rank_commands(cluster: Cluster, run: Run) -> list[RankCommand]:
     return [
         {"rank": rank["rank"], "host": host.name, "command": _command(host, recorded, rank)}
         for host, recorded in zip(cluster.hosts, run.hosts, strict=True)
+        if recorded["ranks"]
         for rank in follower.states[host.name]["manual"]
     ]
 

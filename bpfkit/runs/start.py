@@ -102,7 +102,8 @@ class Start:
         permission.require_lasting_store(cluster)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
-        if objection := why_hosts_cannot_meet(self.job.command, len(cluster.hosts), self.job.separate_groups):
+        with_ranks = next((role["hosts"] for role in self.job.roles if role["main"]), cluster.names)
+        if objection := why_hosts_cannot_meet(self.job.command, len(with_ranks), self.job.separate_groups):
             raise InputError(objection)
 
     @property

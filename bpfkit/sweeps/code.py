@@ -42,10 +42,8 @@ class SweepCode:
         self._project, self._cluster, self._inputs = project, cluster, inputs
         self._folder = inputs.folder
         self._levels = {str(level) for levels in project.sweep.axes.values() for level in levels}
-        self._named = {word.rpartition("=")[2] for word in " ".join(project.job.command).split()}
-        self._aside = _files_of_the_sweep(
-            project.path, project.job.command, cluster.inventory.ansible_sources
-        )
+        self._named = {word.rpartition("=")[2] for word in " ".join(project.job.words).split()}
+        self._aside = _files_of_the_sweep(project.path, project.job.words, cluster.inventory.ansible_sources)
         self._live: dict[str, Stamp] = {}
         self._suspects: dict[str, Stamp] = {}  # changed during the last run, by the job or by the user
         self.digests = self._look(is_first=True)  # by name; a mount's files have absolute paths
@@ -56,10 +54,10 @@ class SweepCode:
     def gather(self) -> Gathered:
         """Read the code that the runs will get. A job that names nothing in its folder has none there."""
         job, tree = self._project.job, self._inputs.tree
-        gathered = Gathered(tree.folder if tree else self._folder, credentials_in(job.command, job.env))
-        words = [
-            word.replace(f"{self._folder}/", "") for word in (*job.command, *job.background, *self._levels)
-        ]
+        envs = (job.env, *(role["env"] for role in job.roles))
+        credentials = {found for env in envs for found in credentials_in(job.words, env)}
+        gathered = Gathered(tree.folder if tree else self._folder, credentials)
+        words = [word.replace(f"{self._folder}/", "") for word in (*job.words, *self._levels)]
         names: list[str] = []
         if tree:
             names = list(through_links(tree.folder, tree.entries))
@@ -166,7 +164,7 @@ class SweepCode:
     def _in_place(self) -> dict[str, Stamp]:
         job = self._project.job
         names = []
-        if job.workdir or workdir.names_a_file_in(self._folder, job.command):
+        if job.workdir or workdir.names_a_file_in(self._folder, job.words):
             files = workdir.code_files(self._folder, self._project.runs_dir)
             for path in itertools.islice(files, workdir.MOST_FILES):
                 name = path.relative_to(self._folder).as_posix()

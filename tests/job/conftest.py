@@ -38,6 +38,8 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "control": "/control",
         "command": ["python", "train.py"],
         "background": [],
+        "roles": [],
+        "role_ports": {},
         "launch": "per-gpu",
         "servers": 1,
         "host_index": host_index,

@@ -13,5 +13,12 @@ from bpfkit.records.results import describe_failure
     ],
 )
 def test_a_failure_names_a_cause_that_its_log_shows(tail, ending):
-    failure = {"host": "gpu1", "rank": 0, "exit_code": 1, "out_of_memory": False, "tail": tail}
+    failure = {
+        "host": "gpu1",
+        "rank": 0,
+        "log": "rank0.log",
+        "exit_code": 1,
+        "out_of_memory": False,
+        "tail": tail,
+    }
     assert describe_failure(failure).endswith(ending)

@@ -33,7 +33,7 @@ class Variation(NamedTuple):
     @property
     def gpus_by_host(self) -> dict[str, int]:
         """How many GPUs the job has on each host. Where there are none, a rank stands for one."""
-        return {name: len(found["gpus"]) or found["nproc"] for name, found in self.hosts.items()}
+        return {name: len(found["gpus"]) or found["nproc"] or 1 for name, found in self.hosts.items()}
 
 
 class Axis(Registered):

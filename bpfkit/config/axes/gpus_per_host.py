@@ -30,11 +30,12 @@ class GpusPerHost(Axis):
         hosts: dict[str, HostCheck] = {
             name: {**found, "gpus": found["gpus"][:count], "nproc": count}
             for name, found in variation.hosts.items()
+            if found["nproc"]  # the others have no ranks, and keep their GPUs
         }
         job = replace(variation.job, nproc=count)
         chosen = {name: tuple(gpu["index"] for gpu in found["gpus"]) for name, found in hosts.items()}
         if not any(chosen.values()):
-            return Variation(job, hosts)
+            return Variation(job, {**variation.hosts, **hosts})
         short = {
             name: BadInput(f"the sweep asks for {count} GPUs, and the job may use {len(gpus)} here")
             for name, gpus in chosen.items()
@@ -42,7 +43,7 @@ class GpusPerHost(Axis):
         }
         if short:
             raise hosts_error(short)
-        return Variation(replace(job, gpus_by_host=dict(chosen)), hosts)
+        return Variation(replace(job, gpus_by_host=job.gpus_by_host | chosen), {**variation.hosts, **hosts})
 
     def phrase(self, column: str, level: Level) -> str:
         return f"{counted(cast(int, level), 'GPU')} per host"

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bpfkit.common.format import counted
 from bpfkit.common.units import Whole
+from bpfkit.config import roles
 from bpfkit.config.axes import Axis, Level, Point, Variation
 from bpfkit.errors import InputError
 from bpfkit.host.conditions import sites
@@ -28,7 +29,7 @@ class Hosts(Axis):
             )
         job = variation.job.without_link_conditions() if count == 1 else variation.job
         taken = sites.in_turn(listed, job.sites, count)
-        job = replace(job, sites=sites.among(taken, job.sites))
+        job = replace(job, sites=sites.among(taken, job.sites), roles=roles.among(taken, job.roles))
         return Variation(job, {name: variation.hosts[name] for name in taken})
 
     def phrase(self, column: str, level: Level) -> str:

@@ -52,7 +52,7 @@ class CoresUnshared(Disturbance, WholeRunCheck):
 
     def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
         uses = {name: result["core_use"] for name, result in evidence.results.items()}
-        if None in uses.values():
+        if any(uses[name] is None for name in evidence.with_ranks):
             yield unchecked("the steps were too short to sample, or the kernel counts no waiting for a core")
         said = held_up(uses)
         if not said:

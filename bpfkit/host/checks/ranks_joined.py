@@ -16,13 +16,13 @@ class RanksJoined(WholeRunCheck):
     order = 1
 
     def applies(self, evidence: RunEvidence) -> bool:
-        return len(evidence.results) > 1 or len(evidence.infos) > 1
+        return len(evidence.with_ranks) > 1 or len(evidence.infos) > 1
 
     def doubts(self, evidence: RunEvidence) -> Iterator[Doubt]:
         infos = evidence.infos
         # A launcher's own options may change the ranks of a host, but every host has at least one.
-        fewest_ranks = sum(len(result["infos"]) or 1 for result in evidence.results.values())
-        sizes = [size for info in infos if (size := info.get("group_size"))]
+        fewest_ranks = sum(len(result["infos"]) or 1 for result in evidence.with_ranks.values())
+        sizes = evidence.group_sizes
         is_training = any(info["sharing"].get("trained_bytes") for info in infos if "sharing" in info)
         if evidence.job["separate_groups"]:
             yield unchecked("--separate-groups was given")

@@ -23,7 +23,7 @@ SOCKET_THREADS = {"NCCL_SOCKET_NTHREADS": "4", "NCCL_NSOCKS_PERTHREAD": "4"}
 def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
     """List the hosts in rank order, each with its data address and its ranks."""
     lacking = [peer["name"] for peer in peers if peer["found_no_gpu"]]
-    if lacking and any(peer["gpus"] for peer in peers):
+    if lacking and any(peer["gpus"] for peer in peers if peer["nproc"]):
         raise BadInput(
             f"the other hosts have GPUs and {', '.join(lacking)} found none",
             "see `bpfkit doctor`, or use --gpus none",
@@ -48,17 +48,28 @@ def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
 
 def ports(asked: int | None, peers: Sequence[HostCheck]) -> tuple[int, list[int]]:
     """Choose the rendezvous port, and two more for mpirun's sshd and the like."""
-    first = peers[0]
+    first = next(peer for peer in peers if peer["nproc"])
     if asked and asked not in first["free_ports"]:
         raise BadInput(f"port {asked} is in use on {first['name']}", "leave --port out to get a free one")
+    free = _free_on_all(peers, [asked], 3)
+    return asked or free[0], free[1:]
+
+
+def role_ports(job: HostJob, peers: Sequence[HostCheck], taken: Sequence[int]) -> dict[str, int]:
+    """Choose a port for each role. The main one has the rendezvous port, so its own is for all together."""
+    names = ["all" if role["main"] else role["name"] for role in job.roles]
+    return dict(zip(names, _free_on_all(peers, taken, len(names))))
+
+
+def _free_on_all(peers: Sequence[HostCheck], taken: Sequence[int | None], count: int) -> list[int]:
     free = [
         port
-        for port in first["free_ports"]
-        if port != asked and all(port in peer["free_ports"] for peer in peers)
+        for port in peers[0]["free_ports"]
+        if port not in taken and all(port in peer["free_ports"] for peer in peers)
     ]
-    if len(free) < 3:
+    if len(free) < count:
         raise BadInput("found no ports that are free on all hosts", "try again")
-    return asked or free[0], free[1:3]
+    return free[:count]
 
 
 def needs_sockets(job: HostJob, peers: Sequence[HostCheck]) -> bool:

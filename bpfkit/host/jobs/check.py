@@ -32,6 +32,7 @@ _PORTS = range(20000, 30000)
 def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     job = job_on(host, request["job"])
     runtime = RUNTIMES[job.runtime]
+    has_ranks = job.has_ranks_on(host["name"])
     began = time.monotonic()
     gpus = _gpus_for(host, job, request["force"])
     gpu_query_s = time.monotonic() - began
@@ -55,12 +56,12 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "image": image,
         "missing_image": job.image if runtime.is_container and not image else None,
         "gpus": list(map(nvidia.identity_of, gpus)),
-        "found_no_gpu": job.gpus is None and not gpus,
-        "nproc": job.nproc or len(gpus) or 1,
+        "found_no_gpu": has_ranks and job.gpus is None and not gpus,
+        "nproc": (job.nproc or len(gpus) or 1) if has_ranks else 0,
         "processor": cores.processor_name(),
         "cores": len(cores.usable()),
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        "free_ports": _free_ports(request["run"], job.port),
+        "free_ports": _free_ports(request["run"], job),
         "kinds_in_force": sorted({held["kind"] for held in lasting}),
         "kinds_asked": [ask["kind"] for ask in request["conditions"]],
         "asked": request["conditions"],
@@ -94,7 +95,7 @@ def _gpus_for(host: HostSettings, job: HostJob, force: bool) -> list[Gpu]:
         if job.gpus is None:
             return []
         raise BadInput(f"the job asks for GPUs, but {absent}") from None
-    if job.gpus is None and job.launch == "per-gpu" and job.nproc:
+    if job.gpus is None and job.launch == "per-gpu" and job.nproc and job.has_ranks_on(host["name"]):
         gpus = gpus[: job.nproc]
     if not force:
         if objection := nvidia.objection_to_mig(gpus):
@@ -103,11 +104,11 @@ def _gpus_for(host: HostSettings, job: HostJob, force: bool) -> list[Gpu]:
     return gpus
 
 
-def _free_ports(run_id: str, asked: int | None) -> list[int]:
+def _free_ports(run_id: str, job: HostJob) -> list[int]:
     """Try some ports. The run's id chooses them, so that all hosts try the same."""
-    candidates = random.Random(run_id).sample(_PORTS, 16)
-    if asked:
-        candidates.append(asked)
+    candidates = random.Random(run_id).sample(_PORTS, 16 + len(job.roles))
+    if job.port:
+        candidates.append(job.port)
     return list(filter(_is_free, candidates))
 
 

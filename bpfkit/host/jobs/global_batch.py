@@ -96,7 +96,7 @@ def _have_own_samples(ranks: Sequence[Rank]) -> bool:
 
 
 def _silence(evidence: RunEvidence) -> str | None:
-    expected = max([len(evidence.results), *(info.get("group_size") or 0 for info in evidence.infos)])
+    expected = max([len(evidence.with_ranks), *evidence.group_sizes])
     silent = expected - len(evidence.ranks)
     return f"{silent} of the job's ranks recorded no step" if silent > 0 else None
 

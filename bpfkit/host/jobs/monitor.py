@@ -323,6 +323,7 @@ def _forget_secrets(folder: RunFolder) -> None:
             if profiler := document["profiler"]:  # its placeholders tell which steps it has slowed
                 variables = profiler.get("env", {}).items()
                 profiler["env"] = {name: "".join(re.findall(r"\{\w+\}", value)) for name, value in variables}
-            write_json(folder.launch_file, {**document, "command": [], "background": [], "mpi_key": None})
+            emptied: dict[str, object] = {"command": [], "background": [], "roles": [], "mpi_key": None}
+            write_json(folder.launch_file, {**document, **emptied})
         with suppress(FileNotFoundError):
             os.unlink(f"{folder.out}/manual.json")

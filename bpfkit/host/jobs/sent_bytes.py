@@ -44,11 +44,11 @@ def are_counted(evidence: RunEvidence) -> bool:
 
 
 def sent_bytes_per_step(evidence: RunEvidence) -> float | str:
-    """Give the mean over the hosts, or why it is withheld."""
+    """Give the mean over the hosts that have ranks, or why it is withheld."""
     if any(result["transport"] in ("rdma", "nvlink") for result in evidence.results.values()):
         return "RDMA and NVLink have no count for each step; to count over sockets, give --bandwidth"
     means = []
-    for host, result in evidence.results.items():
+    for host, result in evidence.with_ranks.items():
         first = next((rank for rank in evidence.ranks if rank.host == host), None)
         mean = _of_host(host, first, result["other_traffic"])
         if isinstance(mean, str):

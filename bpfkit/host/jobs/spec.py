@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.files import CheckpointListing, Manifest
     from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
     from bpfkit.protocol.jobs import InstallSpec, JobSpec, LauncherSettings, ProfilerSpec
+    from bpfkit.protocol.roles import Role
     from bpfkit.protocol.timeline import TimelineSettings
 
 _NO_SETTINGS: LauncherSettings = {}
@@ -44,6 +45,13 @@ class HostJob(NamedTuple):
     stop_grace_s: float = 30
     timeline: TimelineSettings = _NO_TIMELINE
     for_launcher: LauncherSettings = _NO_SETTINGS
+
+    @property
+    def roles(self) -> Sequence[Role]:
+        return self.for_launcher.get("roles", ())
+
+    def has_ranks_on(self, host: str) -> bool:
+        return all(host in role["hosts"] for role in self.roles if role["main"])
 
 
 def job_on(host: HostSettings, spec: JobSpec) -> HostJob:

@@ -144,6 +144,7 @@ def launch_document(launch: Launch, host_name: str, pacing: PacingSpec | None = 
         "host_index": index,
         "port": port,
         "spare_ports": spare_ports,
+        "role_ports": assignment.role_ports(job, peers, [port, *spare_ports]),
         "mpi_key": peers[0]["mpi_key"],
         "numa_cpus": [near[rank % len(near)] for rank in range(peers[index]["nproc"])],
         "confirm_within_s": grace_s(folder.host),

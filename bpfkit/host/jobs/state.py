@@ -93,7 +93,7 @@ def state_of(folder: RunFolder) -> JobState:
     ending = None if running else folder.ending()
     if vanished:
         ending = _last_sign_of_life(folder, started)
-    last_line = _last_lines(f"{folder.out}/rank{started['ranks'][0]}.steps.jsonl", 1)
+    last_line = _last_lines(f"{folder.out}/rank{min(started['ranks'], default=0)}.steps.jsonl", 1)
     step = re.search(r'"step": ?(\d+)', last_line)
     manual: list[ManualRank] = (read_json(f"{folder.out}/manual.json") or {}).get("ranks", [])
     state: JobState = {

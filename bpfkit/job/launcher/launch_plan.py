@@ -4,21 +4,80 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Mapping, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence
 
-from bpfkit.job import environment
+from bpfkit.job import environment, roles
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
 from bpfkit.job.launcher import launcher_options, mpi
 from bpfkit.job.phases import Phases
 from bpfkit.job.rank.profilers import HOOKS
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.roles import Role as RoleSpec
+
+# bpfkit puts entries of its own into these. A role's other variables win over bpfkit's.
+_EXTENDED = ("PATH", "PYTHONPATH")
 
 
 def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchPlan:
     hook = spec.profiler.get("hook") if spec.profiler else None
     if hook and hook not in HOOKS:
         raise LaunchError(f"the profiler's hook is {hook!r}; choose one of {', '.join(HOOKS)}")
+    if not spec.roles:
+        return _main_role(spec, environ, cpu_count, environment.for_measuring(spec))
+    plan, processes = LaunchPlan([]), []
+    for stage, role in enumerate(spec.roles):
+        if spec.host.name not in role["hosts"]:
+            continue
+        job = roles.as_a_job(spec, role)
+        added = roles.variables(role, roles.facts_for(spec, role, job.first_rank), environ)
+        if role["main"]:
+            plan = _main_role(job, {**environ, **added}, cpu_count, environment.for_measuring(spec))
+            own = plan.processes
+        else:
+            own = _other_role(role["name"], job, {**environ, **added}, cpu_count, spec)
+        processes += [replace(_told_of_roles(spec, role, one, environ), stage=stage) for one in own]
+    return replace(plan, processes=processes)
+
+
+def _told_of_roles(
+    spec: Spec, role: RoleSpec, process: PlannedProcess, environ: Mapping[str, str]
+) -> PlannedProcess:
+    facts = roles.facts_for(spec, role, process.rank or 0)
+    added = roles.variables(role, facts, environ)
+    extended = {name: process.env[name] for name in _EXTENDED if name in process.env}
+    extended.update(environment.proxy_exceptions(spec, {**environ, **added}))
+    return replace(
+        process,
+        command=[roles.filled(word, facts) for word in process.command],
+        env={**process.env, **added, **extended},
+        rank=process.rank if role["main"] else None,
+    )
+
+
+def _other_role(
+    name: str, job: Spec, environ: Mapping[str, str], cpu_count: int, whole: Spec
+) -> list[PlannedProcess]:
+    env = {
+        **environment.for_any_process(job, environ, cpu_count),
+        **environment.for_host(job, environ),
+        **environment.for_other_role(whole),
+    }
+    if launcher_options.recognise(job.command)[0] == "torchrun":
+        processes = [_for_whole_host(job, job.command, env)]
+    else:
+        processes = [_rank(job, environ, env, local_rank) for local_rank in range(job.host.nproc)]
+    return [
+        replace(one, name=f"{name}.{one.rank}" if job.world_size > 1 else name, role=Role.SERVICE)
+        for one in processes
+    ]
+
+
+def _main_role(
+    spec: Spec, environ: Mapping[str, str], cpu_count: int, measuring: Mapping[str, str]
+) -> LaunchPlan:
     common = environment.for_any_process(spec, environ, cpu_count)
-    env = {**common, **environment.for_host(spec, environ)}
+    env = {**common, **environment.for_host(spec, environ), **measuring}
     launcher, _ = launcher_options.recognise(spec.command)
 
     if spec.launch == "mpi" or launcher == "mpirun":

@@ -23,8 +23,8 @@ class RankSettings:
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> RankSettings | None:
-        """Read the settings from a rank's variables. Returns None outside a job."""
-        if "BPFKIT_OUT" not in environ:
+        """Read the settings from a rank's variables. Returns None outside a job's main role."""
+        if "BPFKIT_OUT" not in environ or "BPFKIT_UNCOUNTED" in environ:
             return None
 
         def number(name: str) -> int | None:
@@ -60,5 +60,14 @@ def place() -> tuple[int, int]:
     """Give the rank and the world size. A script that spawns its own ranks has them only in torch."""
     group = torch_group()
     if group and group.get_world_size() > 1:
-        return group.get_rank(), group.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return _within_its_role(group.get_rank(), group.get_world_size())
+    return _within_its_role(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+def _within_its_role(rank: int, world_size: int) -> tuple[int, int]:
+    """Count from the role's first process, where a script counts over all roles."""
+    if os.environ.get("BPFKIT_ROLE_ALL_SIZE") != str(world_size):
+        return rank, world_size
+    own = f"BPFKIT_ROLE_{os.environ['BPFKIT_ROLE'].upper()}"
+    earlier = int(os.environ["BPFKIT_ROLE_ALL_RANK"]) - int(os.environ[f"{own}_RANK"])
+    return rank - earlier, int(os.environ[f"{own}_SIZE"])

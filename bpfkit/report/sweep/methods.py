@@ -62,7 +62,7 @@ def _paragraph(study: Study, results: Results, statistics: Sequence[str]) -> str
 def _setting(results: Results, runs: Sequence[Run]) -> Iterator[str]:
     hosts = [host for run in runs for host in run.hosts]
     gpus = [gpu for host in hosts for gpu in host["gpus"]]
-    each = f"{_span([len(host['ranks']) for host in hosts], 'rank')} per host"
+    each = f"{_span([len(host['ranks']) for host in hosts if host['ranks']], 'rank')} per host"
     if gpus:
         each += f" on {listed(g['name'] for g in gpus)} GPUs (driver {listed(g['driver'] for g in gpus)})"
     command = command_of(results)

@@ -30,6 +30,7 @@ _WHY_REFUSED = {
         "a condition is for an experiment, which needs the hosts to itself; use `bpfkit run` or `sweep`",
     ),
     **dict.fromkeys(("gpus", "nproc"), "the queue gives it --gpus N, with one rank on each"),
+    "roles": "roles name hosts, and the queue chooses those",
     "cpus": "the queue shares out the cores, or gives it --cpus-per-gpu",
     "memory": "the queue shares out the memory, or gives it --memory-per-gpu",
 }

@@ -63,6 +63,8 @@ def refuse_if_unfit_run(run: Run) -> None:
         raise NotReplayable(
             f"the run is not valid ({run.result['reasons'][0]}); fix that, and profile it again"
         )
+    if run.record["job"]["roles"]:
+        raise NotReplayable("it has roles, and the work of all but the main one is in no trace")
     if how := run.conditions.uneven_links:
         raise NotReplayable(
             f"its links were not alike ({how}); profile a run without --site or a host's own conditions"
