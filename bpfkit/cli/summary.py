@@ -13,6 +13,7 @@ from bpfkit.errors import fold
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.protocol.record import RunResult
 from bpfkit.records.metrics import describe_outcome
+from bpfkit.records.recovery import describe_events, describe_goodput, describe_restarts
 from bpfkit.records.results import describe_failure
 from bpfkit.records.run import Run
 from bpfkit.records.withheld import by_reason
@@ -71,8 +72,11 @@ def print_outcome(run: Run, *, as_json: bool) -> None:
         ("hosts", run.emulated and str(run.emulated)),
         ("sites", run.conditions.sites),
         ("unequal", "\n".join(run.conditions.inequalities)),
-        ("step time", _step_time(result)),
-        ("steps", _unlike_steps(result)),
+        ("events", "\n".join(describe_events(result))),
+        ("restarts", describe_restarts(result)),
+        ("goodput", describe_goodput(result)),
+        ("step time", _kept_step_time(result) if run.is_timed_by_kept_steps else _step_time(result)),
+        ("steps", None if "events" in result else _unlike_steps(result)),
         ("throughput", _throughput(result)),
         ("sent", _sent(result)),
         ("GPU energy", _energy(result)),
@@ -118,6 +122,12 @@ def _step_time(result: RunResult) -> str | None:
     if mean := result.get("mean_step_ms"):
         return f"{mean:.1f} ms (mean of {steps}; slowest rank: median {median:.1f}, 80% took {spread})"
     return f"{median:.1f} ms (median of {steps} on the slowest rank; 80% took {spread})"
+
+
+def _kept_step_time(result: RunResult) -> str | None:
+    mean, pace = result.get("mean_step_ms"), result.get("undisturbed_step_ms")
+    kept = f"{mean:.1f} ms for each step that was kept" if mean else None
+    return "; ".join(filter(None, [kept, f"{pace:.1f} ms undisturbed" if pace else None]))
 
 
 def _unlike_steps(result: RunResult) -> str | None:

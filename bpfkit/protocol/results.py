@@ -6,6 +6,7 @@ from bpfkit.protocol.conditions import DelayMethod
 from bpfkit.protocol.jobs import Ending, JobState
 from bpfkit.protocol.metrics import MetricSummary, TargetReached
 from bpfkit.protocol.samples import CoreUse
+from bpfkit.protocol.timeline import HostTimeline
 
 # The way that a job's traffic takes. Records and tables call it `transport`.
 DataPath = Literal["socket", "rdma", "nvlink"]
@@ -176,3 +177,4 @@ class HostResult(JobState, Judgement):
     backend: str | None
     versions: dict[str, str | None] | None
     still_set: list[str]
+    timeline: NotRequired[HostTimeline | None]

@@ -90,6 +90,41 @@ class LostTime(TypedDict):
     slowed: float
 
 
+class Verdict(TypedDict):
+    occurrence: list[int]  # the cue's index and its round
+    event: ProvenEvent
+    objections: list[str]
+
+
+class TimeAccount(TypedDict):
+    pace_s: float
+    useful_s: float
+    lost_s: LostTime
+
+
+class StepAccount(TypedDict):
+    """What became of one rank's steps, and of its time between `began_s` and `ended_s`."""
+
+    began_s: float
+    ended_s: float
+    down_since_s: float | None  # if it failed after its last step
+    is_numbered: bool
+    doubt: str | None  # why the next four are not known
+    repeated_steps: int
+    warmup_s: float
+    kept_steps: int  # after the warm-up
+    time: TimeAccount | None  # None too if no pace is known
+
+
+class HostTimeline(TypedDict):
+    origin: float | None  # None if the job took no step
+    verdicts: list[Verdict]
+    restarted: list[float]  # by its launcher
+    restarted_itself: list[float]
+    unasked: list[str]  # its faults that no event caused
+    account: StepAccount | None
+
+
 class Recovery(TypedDict, total=False):
     """What events and restarts add to a result. A run with neither has none of it."""
 

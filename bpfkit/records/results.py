@@ -7,10 +7,12 @@ from bpfkit.errors import fold
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs import energy, sent_bytes, tokens
 from bpfkit.host.jobs.global_batch import GlobalBatch, global_batch
+from bpfkit.host.timeline.recovery import is_timed_by_kept_steps, progress_of, recovery_of
 from bpfkit.protocol.jobs import JobState
 from bpfkit.protocol.metrics import Learning
 from bpfkit.protocol.record import CutOff, HostFailure, RecordedHost, RecordedRank, RunRecord, RunResult
 from bpfkit.protocol.results import HostResult
+from bpfkit.protocol.timeline import Recovery
 from bpfkit.records.aftermath import TERMINATED, after_cut_off, without_aftermath
 from bpfkit.records.causes import likely_cause
 from bpfkit.records.checks import add_checks
@@ -148,6 +150,8 @@ def _combined(evidence: RunEvidence) -> RunResult:
     }
     learning: Learning = result
     learning.update(learning_of(evidence))
+    recovery: Recovery = result
+    recovery.update(recovery_of(evidence))
     add_checks(result, evidence)
     result["samples_withheld"] = result["withheld"].get("samples_per_s")
     if failure:
@@ -164,6 +168,9 @@ def _known(figure: float | str | None) -> float | None:
 
 def _mean_step_ms(hosts: Sequence[RecordedHost], evidence: RunEvidence) -> float | None:
     """A rank that may have waited for another's validation counts only as far as its usual step is slower."""
+    if is_timed_by_kept_steps(evidence):
+        progress = progress_of(evidence)
+        return None if isinstance(progress, str) else progress.kept_step_ms
     mean_ms = _common_mean_ms(hosts, evidence)
     if mean_ms is None:
         return None

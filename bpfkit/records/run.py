@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.record import RecordedHost, RunRecord, RunResult
 from bpfkit.protocol.results import CheckResult
-from bpfkit.records import metrics, results, results_table
+from bpfkit.records import metrics, recovery, results, results_table
 from bpfkit.records.conditions import Conditions, conditions_of
 from bpfkit.records.emulation import Emulated, emulation_of
 from bpfkit.records.record import FILE_NAME, read_record
@@ -100,6 +100,11 @@ class Run:
     def step_time_ms(self) -> float | None:
         """The step time to show and to compute with. None if there is none, or if it is withheld."""
         return cast(float | None, self.result.get(step_key([self])))
+
+    @property
+    def is_timed_by_kept_steps(self) -> bool:
+        """Whether its mean step is all of its time over the steps that it kept, so that restarts count."""
+        return self.record["job"]["restart"] != "never" or bool(self.result.get("restarts"))
 
     @property
     def step_time_by_rank_ms(self) -> dict[int, float | None]:
@@ -221,6 +226,7 @@ class Run:
             "ranks_share": ", ".join(self.result.get("ranks_share", [])),
             "limiter": conditions.limiter,
             **{key: result.get(key) for key in UNIT_COLUMNS},
+            **recovery.columns_of(self.result),
         }
 
     def add_to_results(self) -> None:

@@ -18,6 +18,7 @@ from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
 from bpfkit.host.jobs.stop import clean_job, stop_job
 from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.timeline.contradictions import refuse_contradictions
 from bpfkit.job.launcher.launcher_options import why_hosts_cannot_meet
 from bpfkit.protocol.conditions import Held, SetRequest
 from bpfkit.protocol.hosts import Outcome
@@ -99,6 +100,7 @@ class Start:
             transport_of(host).check_job_command(self.job.command)
             runtime = RUNTIMES[job_spec.runtime_of(self.job, host)]
             transport_of(host).check_setup(runtime, list(map(kind_named, kinds)))
+        refuse_contradictions(self.job.timeline, job_spec.spec_of(self.job, cluster.hosts[0]), cluster.names)
         permission.require_lasting_store(cluster)
         if any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)

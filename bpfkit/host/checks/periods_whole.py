@@ -9,6 +9,7 @@ from bpfkit.common.format import counted, format_milliseconds, format_size, numb
 from bpfkit.host.checks import STEP_TIME, TO_TARGET, Doubt, WholeRunCheck, warning, withheld
 from bpfkit.host.evidence import Rank, RunEvidence
 from bpfkit.host.jobs.periods import CHATTER_BYTES
+from bpfkit.host.timeline.recovery import is_timed_by_kept_steps
 
 if TYPE_CHECKING:
     from bpfkit.protocol.results import RareWork
@@ -34,6 +35,8 @@ class PeriodsWhole(WholeRunCheck):
             yield withheld(figures, f"{why}; {_MARK_THEM}")
         if silence := _lack_of_exchange(evidence):
             yield withheld(STEP_TIME, f"{silence} in the measured steps, {_way_to_an_exchange(evidence)}")
+        if is_timed_by_kept_steps(evidence):  # that mean leaves nothing out
+            return
         if any(rank.account["unsure_ms"] > _NOTABLE_SHARE * rank.measured_ms for rank in ranks):
             yield withheld(
                 STEP_TIME,

@@ -8,6 +8,7 @@ from bpfkit.common.format import counted, format_milliseconds, format_size
 from bpfkit.host.checks import STEP_TIME, Doubt, EachHostCheck, failed, unchecked, warning, withheld
 from bpfkit.host.conditions.links import LITTLE_BYTES
 from bpfkit.host.evidence import Evidence
+from bpfkit.host.timeline.numbering import lives_of
 
 _TOLERANCE = 0.03
 _JITTER_MS = 5.0  # the two clocks are not read at the same instant
@@ -21,7 +22,8 @@ class StepsAddUp(EachHostCheck):
         return bool(evidence.measured_steps)
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
-        steps = evidence.measured_steps
+        life = max(lives_of(evidence.logged_steps), key=len)
+        steps = evidence.logged_steps.rows(life).in_phase("measured")
         rest = steps.after(1)
         timed_ms = sum(rest["ms"])
         allowed_ms = _TOLERANCE * timed_ms + _JITTER_MS

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from bpfkit.common import defaults
 from bpfkit.common.files import read_json, read_json_lines
 from bpfkit.host import cores
 from bpfkit.host.conditions.info import summaries
@@ -22,6 +23,7 @@ from bpfkit.host.jobs.state import state_of
 from bpfkit.host.jobs.step_summary import StepSummary, summarise_steps
 from bpfkit.host.jobs.step_table import NO_STEPS, Steps
 from bpfkit.host.timeline.story import Story
+from bpfkit.host.timeline.summary import summarise_timeline
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
@@ -52,6 +54,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
     document = folder.launch_document()
     until = document.get("until") if document else None
     cues = document.get("cues", []) if document else []
+    policy = document.get("restart", defaults.RESTART) if document else defaults.RESTART
     story = Story.of(host["name"], cues, read_json_lines(folder.timeline_file))
     evidence = Evidence(
         # A job may write a samples.jsonl of its own.
@@ -93,6 +96,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "transport": evidence.data_path or data_path.by_counters(evidence),
         "backend": info.get("backend"),
         "versions": info.get("versions"),
+        "timeline": summarise_timeline(folder, story, policy, first_ranks_steps),
         "still_set": [held["kind"] for held in summaries(Ledger().entries) if held["run"] == folder.run],
     }
 

@@ -57,13 +57,19 @@ class Steps:
         return {_WORDS[position] for position in set(self[key])}
 
     def in_phase(self, phase: str) -> Steps:
-        wanted = _WORDS.index(phase)
-        return self.where(position == wanted for position in self["phase"])
+        return self.where(self.flags("phase", phase))
+
+    def flags(self, key: str, word: str) -> bytes:
+        wanted = _WORDS.index(word)
+        return bytes(position == wanted for position in self[key])
 
     def where(self, flags: Iterable[object]) -> Steps:
         rows = array("I", compress(self._rows, flags))
         has_no_gap = rows and rows[-1] - rows[0] == len(rows) - 1
         return Steps(self._columns, range(rows[0], rows[-1] + 1) if has_no_gap else rows)
+
+    def rows(self, part: range) -> Steps:
+        return Steps(self._columns, self._rows[part.start : part.stop])
 
     def after(self, count: int) -> Steps:
         return Steps(self._columns, self._rows[count:])

@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from bpfkit.common import defaults
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.timeline.events import SORTS, EventSort, sort_of
 
@@ -19,7 +20,7 @@ _DRAWN = 1000  # after so many failures, the same ones come again
 def cues_of(settings: TimelineSettings, stepping_hosts: Sequence[str]) -> list[Cue]:
     cues = [_cue(event, "asked") for event in settings.get("events", ())]
     if mean_s := settings.get("fail_every_s"):
-        cues += _failures(mean_s, settings["fail_seed"], stepping_hosts)
+        cues += _failures(mean_s, settings.get("fail_seed", defaults.FAIL_SEED), stepping_hosts)
     if trace := settings.get("bandwidth_trace"):
         cues += _parts(trace)
     return cues

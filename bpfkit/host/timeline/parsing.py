@@ -13,13 +13,13 @@ from bpfkit.host.timeline.events import SORTS, sort_of
 if TYPE_CHECKING:
     from bpfkit.protocol.timeline import Event
 
-_TIME = r"(?:[\d.]+ ?(?:ms|d|h|min|m|sec|s)?\b ?)+|(?:[\d.]+(?:ms|d|h|min|m|sec|s))+"
 _EVENT = re.compile(
-    rf"(?:at )?(?:step ?(?P<step>\S+?)|(?P<time>{_TIME})) ?[:,]? "
+    r"(?:at )?(?:step ?(?P<step>\S+?)|(?P<time>[\d.].*?)) ?[:,]? (?!(?:ms|s|sec|m|min|h|d)\b)"
     r"(?P<word>[a-z]\w*)(?P<operands>(?: \S+)*?)(?: for (?P<duration>.+))?",
     re.IGNORECASE,
 )
 _LONGEST = 300
+_SHORTEST_S = 0.01
 
 
 def parse_event(text: str) -> Event:
@@ -35,7 +35,9 @@ def parse_event(text: str) -> Event:
         known = [word for sort in SORTS for word in sort.words]
         raise InputError(f"unknown event {word!r}. {suggestion(word, known)}")
     operands = sort.read(word, found["operands"].split())
-    for_s = parse_duration(found["duration"]) if found["duration"] else None
+    for_s = _parse_time(found["duration"]) if found["duration"] else None
+    if for_s is not None and for_s < _SHORTEST_S:
+        raise InputError(f"an event lasts at least {_seconds(_SHORTEST_S)}, and not {found['duration']}")
     if sort.needs_duration and not for_s:
         raise InputError(f"say how long the {word} lasts, as in '{sort.example}'")
     return {
@@ -55,7 +57,7 @@ def as_typed(event: Event) -> str:
 
 
 def _parse_time(text: str) -> float:
-    return 0 if re.fullmatch(r"0+(\.0*)? ?[a-z]*", text.strip()) else parse_duration(text)
+    return 0 if re.fullmatch(r"0+(\.0*)? ?[a-z]*", text.strip()) else round(parse_duration(text), 3)
 
 
 def _seconds(seconds: float) -> str:

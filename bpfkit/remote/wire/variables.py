@@ -14,6 +14,7 @@ from bpfkit.common.job_settings import SETTINGS
 from bpfkit.common.metrics import parse_metric_name, parse_pattern
 from bpfkit.common.parse import parse_boolean, parse_duration, parse_gpus, parse_mount, parse_size
 from bpfkit.common.spelling import suggestion
+from bpfkit.config.events import read_events
 from bpfkit.config.profiler import load_profiler
 from bpfkit.config.sites import read_pairs, read_sites
 from bpfkit.config.value import Value
@@ -23,8 +24,11 @@ from bpfkit.host.conditions.links import limiters
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.conditions.sites import Sites, ask_of, members
 from bpfkit.host.runtimes import RUNTIMES
+from bpfkit.host.timeline.contradictions import refuse_contradictions
 from bpfkit.protocol.conditions import Ask
 from bpfkit.protocol.hosts import GpuChoice, HostSettings, MountSpec
+from bpfkit.protocol.jobs import LauncherSettings
+from bpfkit.protocol.timeline import TimelineSettings
 
 Variables = dict[str, Any]  # whatever the user and the roles have written
 
@@ -62,6 +66,8 @@ def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
         job = request["job"] = _read_known(request["job"]) | _read_settings(request.pop("settings", {}))
         if job.get("profile"):
             job["profiler"] = load_profiler(job["profile"])
+        job["timeline"] = {key: job[key] for key in TimelineSettings.__annotations__ if key in job}
+        refuse_contradictions(job["timeline"], cast(LauncherSettings, job), seat.play_hosts)
         values = _job_values(request.pop("quantities", {}))
         layout = _Layout.of(request, seat)
         limiter = job.get("limiter", defaults.LIMITER)
@@ -193,6 +199,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "gpus": _gpus,
     "mounts": _mounts,
     "env": _env,
+    "events": lambda given: read_events(Value.of(given, "job_events")),
     "include": _items,
     "exclude": _items,
     "nproc": int,

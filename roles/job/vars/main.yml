@@ -25,6 +25,7 @@ job_spec: >-
     'shm_bytes': (job_shm_gib | float * 2**30) | int,
     'profile': job_profile,
     'metrics': job_metrics,
+    'events': job_events,
     'install': job_install,
     'before': job_before,
     'after': job_after,

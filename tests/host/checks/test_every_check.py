@@ -40,6 +40,30 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
     return lines
 
 
+def timeline(objections=(), **account):
+    event = {"what": "pause node1 for 1s", "asked_s": 2, "happened_s": 2.01, "stall_s": 1}
+    lost = {"detecting": 0, "restarting": 0, "repeating": 0, "slowed": 1}
+    return {
+        "origin": 0.2,
+        "verdicts": [{"occurrence": [0, 0], "event": event, "objections": objections}],
+        "restarted": [],
+        "restarted_itself": [],
+        "unasked": [],
+        "account": {
+            "began_s": 0,
+            "ended_s": 8,
+            "down_since_s": None,
+            "is_numbered": True,
+            "doubt": None,
+            "repeated_steps": 0,
+            "warmup_s": 0,
+            "kept_steps": 70,
+            "time": {"pace_s": 0.1, "useful_s": 7, "lost_s": lost},
+            **account,
+        },
+    }
+
+
 def result(steps=(*[STEP] * 80, TRACED), group_size=2, reply=(), **changes):
     lines = step_lines(*steps, began=0.1)
     seen = {"samples": samples(), "has_ended": True, "profiler": {"hook": "torch"}, "spans_hosts": True}
@@ -49,16 +73,22 @@ def result(steps=(*[STEP] * 80, TRACED), group_size=2, reply=(), **changes):
     host = host_result(
         (rank_info(group_size), lines),
         evidence=evidence,
-        **{"core_use": CORES, "metrics": LOSS, **dict(reply)},
+        **{"core_use": CORES, "metrics": LOSS, "timeline": timeline(), **dict(reply)},
     )
     return result_of(
-        host, host, metrics={"loss": "loss (.*)"}, tokens_per_sample=64, each_host={"gpus": [GPU]}
+        host,
+        host,
+        metrics={"loss": "loss (.*)"},
+        tokens_per_sample=64,
+        each_host={"gpus": [GPU], "ranks": [0]},
     )
 
 
 STOPPED = {"reason": "stopped", "exit_code": 143}
 BETWEEN_LOOPS = {"ms": 100, "pause_ms": 900}
 FAULTS = [
+    ("events_happened", "failed", "it was down", {"reply": {"timeline": timeline(["it was down"])}}),
+    ("progress_known", "unchecked", "too few measured steps", {"reply": {"timeline": timeline(time=None)}}),
     ("ranks_joined", "failed", "a group of only 1 rank", {"group_size": 1}),
     ("ranks_joined", "failed", "strategy='ddp'", {"group_size": None}),
     ("steps_measured", "failed", "a SIGTERM that was not", {"reply": STOPPED}),

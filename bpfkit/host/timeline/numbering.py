@@ -1,0 +1,101 @@
+"""Which of a rank's steps were taken in vain, by the job's own step numbers. Pure."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from bpfkit.host.jobs.metrics import MetricLine
+from bpfkit.host.jobs.step_table import Steps
+
+METRIC = "step"
+_HOW = "call bpfkit.log(step=n), give --metric 'step=PATTERN', or use the checkpoint hook of bpfkit.steps()"
+UNTOLD = f"the job does not tell its own step number, so it is not known what a restart repeated; {_HOW}"
+_TOO_SELDOM = "the job's first or last process did not tell its step number; have it do that more often"
+_UNEVEN = (
+    "the job's step number does not rise by one with each step (it went from {} to {} in {}); "
+    "give the number of optimizer steps, from one place in the loop"
+)
+
+
+class Mark(NamedTuple):
+    """The job's own number of the step in one row of its log."""
+
+    row: int
+    number: int
+
+    @property
+    def offset(self) -> int:
+        return self.number - self.row
+
+
+def lives_of(steps: Steps) -> list[range]:
+    """Split a rank's rows by the process that took them."""
+    starts = sorted({0, *(row for row, born in enumerate(steps["born"]) if born)}) if steps else []
+    return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(steps)])]
+
+
+def marks_of(steps: Steps, metrics: Iterable[MetricLine]) -> list[Mark]:
+    """Find the job's numbers. Metrics may be logged before a step or after it, so only one is followed."""
+    lives = lives_of(steps)
+    if lives and all(steps["is_own_count"][life.start] for life in lives):
+        return [Mark(life.start, steps["step"][life.start]) for life in lives]
+    births = [steps["born"][life.start] for life in lives]
+    series: dict[str, dict[int, int]] = {}
+    for line in metrics:
+        told = _count_and_number(line)
+        if told and lives:
+            life = lives[max(bisect_right(births, line.time) - 1, 0)]
+            if (row := life.start + told[0] - steps["step"][life.start]) in life:
+                series.setdefault(line.name, {})[row] = told[1]
+    return [Mark(*mark) for mark in sorted(max(series.values(), key=len, default={}).items())]
+
+
+def _count_and_number(line: MetricLine) -> tuple[int, int] | None:
+    if line.step is None:
+        return None
+    if line.counted is not None:
+        return line.counted, line.step
+    return (line.step, int(line.value)) if line.name == METRIC and isinstance(line.value, float) else None
+
+
+def discarded_steps(lives: Sequence[range], marks: Sequence[Mark], is_disturbed: bytes) -> bytes | str:
+    """Flag each step whose number came again, or say why that cannot be told."""
+    if not marks:
+        return UNTOLD
+    rows = array("q", (mark.row for mark in marks))
+    by_life = [marks[bisect_right(rows, life.start - 1) : bisect_right(rows, life[-1])] for life in lives]
+    if not by_life[-1]:
+        return _TOO_SELDOM
+    life, own = next((life, own) for life, own in zip(lives, by_life) if own)
+    first_number = life.start + own[0].offset
+    if life.start and first_number > 1:  # it went on from somewhere, and where it began is not known
+        return _TOO_SELDOM
+    for own in by_life:
+        for earlier, later in zip(own, own[1:]):
+            # Only a job that heals itself may skip steps, or go back, within one process.
+            if earlier.offset != later.offset and not any(is_disturbed[earlier.row : later.row + 1]):
+                taken = later.row - earlier.row
+                return _UNEVEN.format(earlier.number, later.number, f"{taken} steps" if taken > 1 else "one")
+    discarded, lowest_later = bytearray(len(is_disturbed)), math.inf
+    for row, number in _numbers_backwards(lives, by_life):
+        if number >= lowest_later or number < first_number:
+            discarded[row] = True
+        else:
+            lowest_later = number
+    return bytes(discarded)
+
+
+def _numbers_backwards(lives: Sequence[range], marks: Sequence[Sequence[Mark]]) -> Iterator[tuple[int, int]]:
+    """Number each row from the last. A life that told none is taken to lead up to the next one."""
+    offset = 0
+    for life, own in zip(reversed(lives), reversed(marks)):
+        unused = list(own)
+        offset = unused[-1].offset if unused else offset
+        for row in reversed(life):
+            if unused and row <= unused[-1].row:
+                offset = unused.pop().offset
+            yield row, row + offset
