@@ -109,7 +109,7 @@ class Play:
         ]
         requests = self._kept("request")
         job = {**request["job"], **_fields_by_host(requests), **_fields_of_sites(requests)}
-        del job["timeline"]  # its settings stand beside it
+        job.pop("timeline", None)  # its settings stand beside it
         code = code_in(Path.cwd(), None, runs_dir)
         run = Run(path, record.new_record(request["run"], job, hosts, request["inventory"], code))
         record.add_start(

@@ -66,8 +66,9 @@ def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
         job = request["job"] = _read_known(request["job"]) | _read_settings(request.pop("settings", {}))
         if job.get("profile"):
             job["profiler"] = load_profiler(job["profile"])
-        job["timeline"] = {key: job[key] for key in TimelineSettings.__annotations__ if key in job}
-        refuse_contradictions(job["timeline"], cast(LauncherSettings, job), seat.play_hosts)
+        if timeline := {key: job[key] for key in TimelineSettings.__annotations__ if key in job}:
+            job["timeline"] = timeline
+            refuse_contradictions(job["timeline"], cast(LauncherSettings, job), seat.play_hosts)
         values = _job_values(request.pop("quantities", {}))
         layout = _Layout.of(request, seat)
         limiter = job.get("limiter", defaults.LIMITER)
