@@ -167,6 +167,7 @@ def for_measuring(spec: Spec) -> dict[str, str]:
     """Give the variables that `RankSettings` reads back inside a rank."""
     values: dict[str, object] = {
         "BPFKIT_STEPS": spec.steps,
+        "BPFKIT_COUNTS_ON": 1 if spec.has_timeline else None,
         "BPFKIT_BATCH_SIZE": spec.batch_size,
         "BPFKIT_BACKEND": spec.backend,
         "BPFKIT_PRINTED": spec.printed if spec.metrics else None,

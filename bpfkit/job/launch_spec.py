@@ -63,6 +63,7 @@ class Spec:
     pacing: PacingSpec | None
     restart: RestartPolicy
     cues: Sequence[Cue]
+    channel_secret: str | None
 
     @classmethod
     def parse(cls, text: str) -> Spec:
@@ -104,6 +105,23 @@ class Spec:
     @property
     def vote_port(self) -> int:
         return self.spare_ports[1]
+
+    @property
+    def channel_port(self) -> int:
+        return self.spare_ports[2]
+
+    @property
+    def has_timeline(self) -> bool:
+        return bool(self.cues) or self.restart != "never"
+
+    @property
+    def has_channel(self) -> bool:
+        return self.has_timeline
+
+    @property
+    def hub(self) -> JobHost:
+        """The host whose launcher serves the channel."""
+        return next(host for host in self.hosts if host.nproc)
 
     def cpus_of(self, local_rank: int) -> Sequence[int]:
         """Give the cores that lie near a rank's GPU, or none if that is not known."""

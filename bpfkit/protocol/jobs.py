@@ -107,6 +107,7 @@ class HostCheck(Probe):
     kinds_asked: list[str]
     asked: NotRequired[list[Ask]]
     mpi_key: KeyPair | None
+    channel_secret: str  # the first host's lets the run's launchers know each other
     notes: list[str]
 
 
@@ -185,6 +186,7 @@ class LaunchDocument(LauncherSettings):
     lease: Lease | None
     pacing: PacingSpec | None
     cues: list[Cue]
+    channel_secret: str | None
     slurm_job: int | None
 
 

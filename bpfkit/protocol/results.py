@@ -73,6 +73,7 @@ class RankSharing(TypedDict):
 class RankInfo(TypedDict, total=False):
     """A rank's info.json."""
 
+    pid: int  # as its launcher sees it
     backend: str | None
     group_size: int | None
     versions: dict[str, str | None]

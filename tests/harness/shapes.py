@@ -72,10 +72,11 @@ def host_check(number=1, **fields):
         "nproc": 1,
         "cores": 24,
         "memory_bytes": 512 << 30,
-        "free_ports": [1, 2, 3],
+        "free_ports": [1, 2, 3, 4],
         "kinds_in_force": [],
         "kinds_asked": [],
         "mpi_key": None,
+        "channel_secret": "secret",
         "notes": [],
         **fields,
     }

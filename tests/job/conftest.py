@@ -45,7 +45,7 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "host_index": host_index,
         "hosts": hosts,
         "port": 29500,
-        "spare_ports": [29501, 29502],
+        "spare_ports": [29501, 29502, 29503],
         "backend": None,
         "profiler": None,
         "steps": None,
@@ -64,6 +64,7 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "pacing": None,
         "restart": "never",
         "cues": [],
+        "channel_secret": "secret",
         "slurm_job": None,
         **changes,
     }
@@ -152,7 +153,7 @@ def start(tmp_path, library):
     def start(script=None, nproc=(1,), env=(), confirmed=True, per_host=None, **changes):
         if script:
             write_training_script(tmp_path / "train.py", script)
-        port, *spare_ports = free_ports(3)
+        port, *spare_ports = free_ports(4)
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         environ = {"PATH": path, "HOME": str(tmp_path), "OMP_NUM_THREADS": "1", **dict(env)}
         loopback = "lo0" if sys.platform == "darwin" else "lo"

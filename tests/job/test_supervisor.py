@@ -218,9 +218,9 @@ def test_descendants_are_found_through_parents_and_known_groups():
 
 @linux_only
 def test_proc_and_ps_agree():
-    me = LiveProcess(os.getpid(), os.getppid(), os.getpgrp())
-    assert me in read_proc()
-    assert me in read_ps()
+    me = os.getpid(), os.getppid(), os.getpgrp()
+    assert me in [row[:3] for row in read_proc()]
+    assert me in [row[:3] for row in read_ps()]
 
 
 def test_every_module_loads_with_the_standard_library_alone(start, library):

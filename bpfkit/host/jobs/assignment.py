@@ -47,11 +47,11 @@ def roster(peers: Sequence[HostCheck]) -> list[HostPart]:
 
 
 def ports(asked: int | None, peers: Sequence[HostCheck]) -> tuple[int, list[int]]:
-    """Choose the rendezvous port, and two more for mpirun's sshd and the like."""
+    """Choose the rendezvous port, and three more: for mpirun's sshd, the ranks' votes and the launchers."""
     first = next(peer for peer in peers if peer["nproc"])
     if asked and asked not in first["free_ports"]:
         raise BadInput(f"port {asked} is in use on {first['name']}", "leave --port out to get a free one")
-    free = _free_on_all(peers, [asked], 3)
+    free = _free_on_all(peers, [asked], 4)
     return asked or free[0], free[1:]
 
 

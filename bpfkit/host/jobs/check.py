@@ -66,6 +66,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "kinds_asked": [ask["kind"] for ask in request["conditions"]],
         "asked": request["conditions"],
         "mpi_key": _new_key() if job.launch == "mpi" else None,
+        "channel_secret": os.urandom(16).hex(),
         "notes": notes if request["install"] else notes + install.remarks(host, job, image),
     }
 

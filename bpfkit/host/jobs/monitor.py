@@ -324,6 +324,6 @@ def _forget_secrets(folder: RunFolder) -> None:
                 variables = profiler.get("env", {}).items()
                 profiler["env"] = {name: "".join(re.findall(r"\{\w+\}", value)) for name, value in variables}
             emptied: dict[str, object] = {"command": [], "background": [], "roles": [], "mpi_key": None}
-            write_json(folder.launch_file, {**document, **emptied})
+            write_json(folder.launch_file, {**document, **emptied, "channel_secret": None})
         with suppress(FileNotFoundError):
             os.unlink(f"{folder.out}/manual.json")

@@ -146,6 +146,7 @@ def launch_document(launch: Launch, host_name: str, pacing: PacingSpec | None = 
         "spare_ports": spare_ports,
         "role_ports": assignment.role_ports(job, peers, [port, *spare_ports]),
         "mpi_key": peers[0]["mpi_key"],
+        "channel_secret": peers[0]["channel_secret"],
         "numa_cpus": [near[rank % len(near)] for rank in range(peers[index]["nproc"])],
         "confirm_within_s": grace_s(folder.host),
         "lease": {"seconds": job.lease_s, "checkpoint_dir": folder.checkpoint} if job.lease_s else None,

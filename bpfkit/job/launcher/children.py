@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -13,6 +14,7 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from bpfkit.job import cpus
 from bpfkit.job.launch_spec import PlannedProcess, Role
+from bpfkit.job.writing import write_json
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OPEN_FILES = 65536
@@ -24,14 +26,18 @@ class LiveProcess(NamedTuple):
     pid: int
     parent: int
     group: int
+    state: str = "R"
 
 
 class Children:
     """The processes that the launcher started, and the process groups of all their descendants."""
 
-    def __init__(self) -> None:
+    def __init__(self, groups_file: Path) -> None:
         self.running: dict[int, PlannedProcess] = {}
         self.groups: set[int] = set()
+        self.pids: list[int] = []  # in those groups, at the last survey
+        self._groups_file = groups_file
+        self._published: set[int] | None = None
         self._handles: dict[int, subprocess.Popen[bytes]] = {}
         _adopt_orphans()
         _allow_more_open_files()
@@ -57,6 +63,10 @@ class Children:
         self.running[handle.pid] = process
         self._handles[handle.pid] = handle
         self.groups.add(handle.pid)
+        self._publish_groups()
+
+    def runs(self, role: Role) -> bool:
+        return any(process.role is role for process in self.running.values())
 
     def reap(self) -> Iterator[tuple[PlannedProcess, int]]:
         """Yield the started processes that have ended, with exit codes as a shell gives them."""
@@ -76,6 +86,8 @@ class Children:
         """Look again at which groups descend from this process."""
         table = read_proc() if sys.platform == "linux" else read_ps()
         self.groups = descendant_groups(table, os.getpid(), self.groups) - {os.getpgrp()}
+        self.pids = [row.pid for row in table if row.group in self.groups]
+        self._publish_groups()
 
     def signal_started(self, number: int) -> None:
         """Signal the groups that were started here. A launcher among them passes it on to its own."""
@@ -83,7 +95,17 @@ class Children:
 
     def signal_all(self, number: int) -> None:
         self.survey()
+        self.signal_known(number)
+
+    def signal_known(self, number: int) -> None:
         _signal_groups(list(self.groups), number)
+
+    def _publish_groups(self) -> None:
+        """Write down the job's process groups, so that they can be ended even if the launcher dies."""
+        if self._published != self.groups:
+            with contextlib.suppress(OSError):
+                write_json(self._groups_file, sorted(self.groups))
+                self._published = set(self.groups)
 
 
 def descendant_groups(table: Sequence[LiveProcess], root: int, known: set[int]) -> set[int]:
@@ -98,24 +120,44 @@ def descendant_groups(table: Sequence[LiveProcess], root: int, known: set[int]) 
 
 
 def read_proc() -> list[LiveProcess]:
-    table = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            fields = stat.read().rpartition(b")")[2].split()
-            # A process shows as a zombie while its other threads still run, and may hold a GPU.
-            if fields[0] != b"Z" or int(fields[17]) > 1:
-                table.append(LiveProcess(int(name), int(fields[1]), int(fields[2])))
-    return table
+    return list(filter(None, (_read_stat(int(name)) for name in os.listdir("/proc") if name.isdigit())))
+
+
+def _read_stat(pid: int) -> LiveProcess | None:
+    with contextlib.suppress(OSError, ValueError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+        fields = stat.read().rpartition(b")")[2].split()
+        # A process shows as a zombie while its other threads still run, and may hold a GPU.
+        if fields[0] != b"Z" or int(fields[17]) > 1:
+            return LiveProcess(pid, int(fields[1]), int(fields[2]), fields[0].decode())
+    return None
+
+
+def living(pids: Sequence[int]) -> list[LiveProcess]:
+    if sys.platform == "linux":
+        return list(filter(None, map(_read_stat, pids)))
+    return [row for row in read_ps() if row.pid in pids]
+
+
+def are_stopped(pids: Sequence[int]) -> bool:
+    """One that waits in the kernel, as for a child of vfork, stops before it runs any code of its own."""
+    return all(row.state in "TtDUZ" for row in living(pids))
 
 
 def read_ps() -> list[LiveProcess]:
     command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat="]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
     return [
-        LiveProcess(*map(int, fields[:3]))
+        LiveProcess(int(fields[0]), int(fields[1]), int(fields[2]), fields[3][0])
         for fields in map(str.split, lines)
         if not fields[3].startswith("Z")
     ]
+
+
+def signal_name(code: int) -> str | None:
+    """Name the signal that an exit code stands for, if it does."""
+    with contextlib.suppress(ValueError):
+        return signal.Signals(code - 128).name
+    return None
 
 
 def explain_start_failure(program: str, error: Exception) -> tuple[int, str]:

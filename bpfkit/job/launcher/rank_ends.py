@@ -7,8 +7,13 @@ import json
 import re
 import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bpfkit.job.launch_spec import PlannedProcess
+from bpfkit.job.writing import write_json
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.results import RankInfo
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV)
 _TAIL_BYTES = 8192
@@ -16,13 +21,30 @@ _TAIL_BYTES = 8192
 
 def ends_in(out: Path) -> dict[int, str | None]:
     """Tell for each rank what has ended its training, if anything has."""
-    ends = {}
+    return {rank: info.get("ended_by") for rank, info in _infos_in(out).items()}
+
+
+def pids_in(out: Path) -> set[int]:
+    """Give the processes that are this host's ranks, or were so last."""
+    return {info["pid"] for info in _infos_in(out).values() if "pid" in info}
+
+
+def forget_ends(out: Path) -> None:
+    """Before a restart, take back what the ranks have said of their ends and their stalls."""
+    for rank, info in _infos_in(out).items():
+        with contextlib.suppress(OSError):
+            kept = {key: value for key, value in info.items() if key not in ("ended_by", "ended_at")}
+            write_json(out / f"rank{rank}.info.json", kept)
+    for path in out.glob("rank*.stack.json"):
+        path.unlink()
+
+
+def _infos_in(out: Path) -> dict[int, RankInfo]:
+    infos = {}
     for path in out.glob("rank*.info.json"):
         with contextlib.suppress(OSError, ValueError):
-            ends[int(path.name[len("rank") :].partition(".")[0])] = json.loads(path.read_bytes()).get(
-                "ended_by"
-            )
-    return ends
+            infos[int(path.name[len("rank") :].partition(".")[0])] = json.loads(path.read_bytes())
+    return infos
 
 
 def have_had_their_steps(out: Path) -> bool:

@@ -11,15 +11,16 @@ import shutil
 import signal
 import time
 from pathlib import Path
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 from bpfkit.job import cpus, environment
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
 from bpfkit.job.launcher import log_space, rank_ends
-from bpfkit.job.launcher.children import Children, explain_start_failure
+from bpfkit.job.launcher.children import Children, explain_start_failure, signal_name
 from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
+from bpfkit.job.launcher.shared_run import SharedRun, Verdict
 from bpfkit.job.launcher.slurm_step import StepWatch
 from bpfkit.job.pacing.pacer import PacerProcess
 from bpfkit.job.writing import say, wait_for_room, write_json
@@ -31,6 +32,7 @@ _HURRIED_GRACE_S = 1.0
 _UNKILLABLE_AFTER_S = 30.0
 _LAST_READING_S = 30.0
 _HURRIED_LAST_READING_S = 1.0
+_LAST_WORDS_S = 3.0
 _NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
@@ -57,9 +59,9 @@ def main(arguments: Sequence[str]) -> int:
         return 2
     supervisor = Supervisor(spec)
     with log_space.room_for_the_end(spec.control):
-        if spec.mpi_key:  # the file outlives the job, and the key must not
+        if spec.mpi_key or spec.has_channel:  # the file outlives the job, and the keys must not
             file = Path(arguments[0])
-            write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None})
+            write_json(file, {**json.loads(file.read_bytes()), "mpi_key": None, "channel_secret": None})
         ending = supervisor.run()
     told = {**ending._asdict(), "time": time.time(), "teardown_crashes": supervisor.teardown_crashes}
     wait_for_room(spec.out / "exit.json")
@@ -79,9 +81,9 @@ class Signals:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, AT_TARGET):
             signal.signal(number, lambda *_: None)
 
-    def wait(self, seconds: float) -> Sequence[int]:
-        ready, _, _ = select.select([self._reader], [], [], seconds)
-        return os.read(self._reader, 4096) if ready else ()
+    def wait(self, seconds: float, also_for: Sequence[Any] = ()) -> Sequence[int]:
+        ready, _, _ = select.select([self._reader, *also_for], [], [], seconds)
+        return os.read(self._reader, 4096) if self._reader in ready else ()
 
 
 class Supervisor:
@@ -90,7 +92,9 @@ class Supervisor:
         self.failure: dict[str, object] | None = None
         self._spec = spec
         self._signals = Signals()
-        self._children = Children()
+        self._children = Children(spec.control / "groups.json")
+        self._plan = LaunchPlan([])
+        self._shared: SharedRun | None = None
         self._started = time.time()
         self._renewed = self._started
         self._renewal_seen = time.monotonic()
@@ -99,42 +103,60 @@ class Supervisor:
         self._lingers_since: float | None = None
         self._ending: JobExit | None = None  # the first cause stands
         self._is_signalled = False
+        self._terminate_at = math.inf
         self._kill_at: float | None = None
         self._survey_at = 0.0
         self._step = StepWatch(spec.control / "step") if spec.slurm_job else None
-        self._published: set[int] | None = None
 
     def run(self) -> JobExit:
         spec = self._spec
-        environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
-        plan, metrics, pacer = LaunchPlan([]), None, None
+        metrics, pacer = None, None
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
-            plan = make_plan(spec, environ, cpus.usable_count())
+            environ = self._plan_life(0)
             if spec.pacing:  # first, so that it holds no pipe of the search for metrics open
                 pacer = PacerProcess(spec.pacing)
             if spec.metrics or spec.until:
                 spec.printed.mkdir(exist_ok=True)
-                ranks = [process for process in plan.processes if process.role is Role.RANK]
+                ranks = [process for process in self._plan.processes if process.role is Role.RANK]
                 metrics = MetricProcess(MetricWatch(spec, ranks))
-            self._prepare(plan)
-            self._start(plan, environ)
+            if spec.has_channel:  # after the forks, which would keep its connections open
+                self._shared = SharedRun(spec, self._children, self._start_again, self._end_with)
+            self._prepare(self._plan)
+            self._start(self._plan, environ)
             self._watch()
         except (LaunchError, OSError) as error:
             say(str(error))
             self._fail(None, "launcher.log", 2 if isinstance(error, LaunchError) else 1)
         finally:
             self._stop_everything()
+            self._leave_the_others()
             if pacer:
                 pacer.finish()
             if metrics:
                 self._read_last_metrics(metrics)
-            for process in plan.processes:
+            for process in self._plan.processes:
                 log_space.release(spec.out / process.log)
-            for path in plan.files:
+            for path in self._plan.files:
                 shutil.rmtree(path.parent, ignore_errors=True)
         assert self._ending is not None
         return self._ending
+
+    def _plan_life(self, restarts: int) -> dict[str, str]:
+        """Make the plan, and give the variables that it adds to."""
+        environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
+        environ["BPFKIT_RESTARTS"] = str(restarts)
+        self._plan = make_plan(self._spec, environ, cpus.usable_count())
+        return environ
+
+    def _start_again(self, restarts: int, cause: str) -> None:
+        environ = self._plan_life(restarts)
+        rank_ends.forget_ends(self._spec.out)
+        self.teardown_crashes.clear()
+        for log in {"launcher.log", *(process.log for process in self._plan.processes)}:
+            self._append(log, [f"bpfkit: starting again, because {cause}"])
+        self._prepare(self._plan)
+        self._start(self._plan, environ)
 
     def _prepare(self, plan: LaunchPlan) -> None:
         for path, text in plan.files.items():
@@ -142,7 +164,8 @@ class Supervisor:
             path.touch(mode=0o700 if text.startswith("#!") else 0o600)
             path.write_bytes(os.fsencode(text))
         for path in plan.pipes:
-            os.mkfifo(path, 0o600)
+            if not path.exists():
+                os.mkfifo(path, 0o600)
         if self._spec.lease is not None:
             Path(self._spec.lease["checkpoint_dir"]).mkdir(parents=True, exist_ok=True)
 
@@ -165,7 +188,6 @@ class Supervisor:
                 self._append(process.log, [f"bpfkit: {message}"])
                 self._fail(process.rank, process.log, code)
                 return
-            self._publish_groups()
 
     def _watch(self) -> None:
         """Wait until the ranks have ended, or it is time to end them."""
@@ -174,12 +196,17 @@ class Supervisor:
             self._check_controller()
             if time.monotonic() > self._time_is_up_at:
                 self._abandon("stopped", f"its {self._spec.timeout_s:g} s are over", timed_out=True)
+            if time.monotonic() > self._terminate_at:
+                self._terminate(self._spec.stop_grace_s)
         if self._ending is None:
             preempted = (self._spec.control / "preempted").exists()
             self._ending = _ending_now(0, "preempted" if preempted else "finished")
+        if self._ending.exit_code == 0:
             patience = time.monotonic() + self._spec.stop_grace_s
             self._tick_while(
-                lambda: self._runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
+                lambda: (
+                    self._children.runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
+                )
             )
 
     def _read_last_metrics(self, metrics: MetricProcess) -> None:
@@ -196,20 +223,22 @@ class Supervisor:
         shutil.rmtree(self._spec.printed, ignore_errors=True)
 
     def _job_runs(self) -> bool:
-        return self._ending is None if self._spec.manual else self._runs(Role.RANK)
-
-    def _runs(self, role: Role) -> bool:
-        return any(process.role is role for process in self._children.running.values())
+        if self._ending is None and (self._spec.manual or self._shared):
+            return True
+        return self._children.runs(Role.RANK)
 
     def _tick(self, seconds: float) -> None:
-        for number in self._signals.wait(seconds):
+        shared = self._shared
+        rest_s, readers = (min(seconds, shared.rest_s), shared.readers) if shared else (seconds, [])
+        for number in self._signals.wait(rest_s, readers):
             self._on_signal(number)
         for process, code in self._children.reap():
             self._on_exit(process, code)
+        if shared:
+            shared.tick()
         if time.monotonic() >= self._survey_at:
             self._survey_at = time.monotonic() + _SURVEY_EVERY_S
             self._children.survey()
-            self._publish_groups()
             for process in self._children.running.values():
                 log_space.reserve(self._spec.out / process.log)
             self._end_if_it_lingers()
@@ -222,14 +251,17 @@ class Supervisor:
         is_exporting = bool(spec.profiler and spec.profiler.get("wrap"))  # that can take minutes
         if not spec.steps or self._ending or is_exporting or spec.manual:
             return
-        if not rank_ends.have_had_their_steps(spec.out):
+        if not rank_ends.have_had_their_steps(spec.out) or (self._shared and self._shared.expects_exits):
             self._lingers_since = None
         elif self._lingers_since is None:
             self._lingers_since = time.monotonic()
         elif time.monotonic() > self._lingers_since + spec.stop_grace_s:
             say(f"the script still runs {spec.stop_grace_s:g} s after its last step: stopping it")
-            self._ending = _ending_now(0, "finished")
-            self._terminate(_HURRIED_GRACE_S)
+            if self._shared:
+                self._shared.finish_here()
+            else:
+                self._ending = _ending_now(0, "finished")
+                self._terminate(_HURRIED_GRACE_S)
 
     def _tick_while(self, condition: Callable[[], bool]) -> None:
         while condition():
@@ -243,6 +275,7 @@ class Supervisor:
             self._terminate(self._spec.stop_grace_s)
         elif number == signal.SIGINT:
             self._ending = self._ending or _ending_now(128 + number, "stopped")
+            self._announce()
             self._children.signal_started(number)
         elif number == signal.SIGTERM:
             self._ending = self._ending or _ending_now(_TERMINATED, "stopped")
@@ -251,7 +284,8 @@ class Supervisor:
             self._terminate(_HURRIED_GRACE_S if is_urgent else self._spec.stop_grace_s)
 
     def _on_exit(self, process: PlannedProcess, code: int) -> None:
-        if self._ending is not None:
+        shared = self._shared
+        if self._ending is not None or (shared and shared.expects_exits):
             return
         if code == 0:
             if process.role is Role.BACKGROUND:
@@ -261,12 +295,43 @@ class Supervisor:
             self.teardown_crashes.append(process.rank)
             return
         notes = self._nccl_warnings()
-        with contextlib.suppress(ValueError):
-            name = signal.Signals(code - 128).name
+        if event := shared and shared.fatal_event:
+            advice = "With --restart job or --restart host, bpfkit would start it again"
+            notes.append(f"bpfkit: the event '{event}' has ended {process.name}. {advice}")
+        elif name := signal_name(code):
             hint = ", which is how a lack of memory ends a process" if name == "SIGKILL" else ""
             notes.append(f"bpfkit: {process.name} was ended by {name}{hint}")
         self._append(process.log, notes)
-        self._fail(process.rank, process.log, code)
+        if not (shared and shared.survives(process, code)):
+            self._fail(process.rank, process.log, code)
+
+    def _end_with(self, verdict: Verdict) -> None:
+        """End as the run's launchers have found together."""
+        if self._ending is not None:
+            return
+        if verdict.failure:
+            self._append(verdict.failure.log, [f"bpfkit: {verdict.why}"])
+            self._fail(verdict.failure.rank, verdict.failure.log, verdict.failure.code)
+        elif verdict.reason == "stopped":
+            self._abandon("stopped", str(verdict.why), timed_out=verdict.timed_out)
+        else:
+            if verdict.why:
+                say(verdict.why)
+            self._ending = _ending_now(0, "finished")
+            self._terminate_at = time.monotonic() + verdict.patience_s
+
+    def _announce(self) -> None:
+        if self._shared:
+            ending = self._ending or _ending_now(1, "failed")  # which is a fault of the launcher's own
+            self._shared.announce(ending.reason, timed_out=ending.timed_out)
+
+    def _leave_the_others(self) -> None:
+        """Say goodbye, and wait a moment for what they still have to tell."""
+        if shared := self._shared:
+            shared.channel.say_goodbye()
+            patience = time.monotonic() + _LAST_WORDS_S
+            self._tick_while(lambda: not shared.channel.is_deserted and time.monotonic() < patience)
+            shared.finish()
 
     def _check_controller(self) -> None:
         """Stop the job if its start was never confirmed, or its lease has lapsed."""
@@ -307,6 +372,7 @@ class Supervisor:
         """Send SIGTERM once, and bring the time of SIGKILL forward to the end of this grace."""
         deadline = time.monotonic() + grace_s
         if self._kill_at is None:
+            self._announce()
             self._children.signal_all(signal.SIGTERM)
         self._kill_at = min(deadline, self._kill_at or deadline)
 
@@ -321,18 +387,10 @@ class Supervisor:
             self._children.signal_all(signal.SIGKILL)
             self._tick(_STOPPING_TICK_S)
         self._tick(0)
-        self._publish_groups()
 
     def _anything_lives(self) -> bool:
         self._children.survey()
         return bool(self._children.groups)
-
-    def _publish_groups(self) -> None:
-        """Write down the job's process groups, so that they can be ended even if the launcher dies."""
-        if self._published != self._children.groups:
-            with contextlib.suppress(OSError):
-                write_json(self._spec.control / "groups.json", sorted(self._children.groups))
-                self._published = set(self._children.groups)
 
     def _nccl_warnings(self) -> list[str]:
         """Gather the last warnings from NCCL's own logs, which often explain a failure."""

@@ -23,24 +23,27 @@ def log(metrics: Mapping[str, Any] | None = None, /, *, step: int | None = None,
 
     Args:
         metrics: Those whose names cannot be keywords, such as `val/loss`.
-        step: The step that they belong to. By default, the one that bpfkit has counted.
+        step: The step that they belong to. By default, the one that bpfkit has counted. It may be given
+            alone, and tells which steps a restart repeats.
     """
     record, settings = recorder.current(), RankSettings.read(os.environ)
     if record is None or settings is None or settings.background is not None:
         return
     path = settings.stem().with_suffix(".metrics.jsonl")
-    for name, value in {**(metrics or {}), **named}.items():
-        _log_one(path, name, value, record.working_step if step is None else step)
+    values = {**(metrics or {}), **named} or ({} if step is None else {"step": step})
+    for name, value in values.items():
+        _log_one(path, name, value, step, record.earlier + record.working_step)
 
 
 @harmless
-def _log_one(path: Path, name: str, value: Any, step: int) -> None:
+def _log_one(path: Path, name: str, value: Any, step: int | None, counted: int) -> None:
     number: float | str
     try:
         number = float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError):
         number = repr(value)[:80]
-    _journal(path).add(metric_line(str(name), number, int(step), time.time()))
+    line = metric_line(str(name), number, counted, time.time())
+    _journal(path).add(line if step is None else {**line, "step": int(step), "counted": counted})
 
 
 @functools.lru_cache(maxsize=None)

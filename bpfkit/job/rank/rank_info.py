@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import platform
 import sys
@@ -10,10 +11,12 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
+from bpfkit.job.rank import earlier_lives
 from bpfkit.job.rank.rank_settings import RankSettings, place, torch_group
 from bpfkit.job.writing import harmless, wait_for_room, write_json
 
 _known: dict[str, object] = {}
+_of_first_life: dict[str, object] | None = None
 _stem: Path | None = None
 _unwritten: Path | None = None  # the file, while it lacks some of what is known
 
@@ -21,13 +24,15 @@ _unwritten: Path | None = None  # the file, while it lacks some of what is known
 @harmless
 def note(**facts: object) -> None:
     """Add to what is known of this rank, and write all of it down."""
-    global _stem, _unwritten
+    global _stem, _unwritten, _of_first_life
     settings = RankSettings.read(os.environ)
     if settings is None or settings.background is not None:
         return
     if _stem is None or torch_group():  # a rank that a script has spawned forgets its number with its group
         _stem = settings.stem()
-    _known.update(facts, versions=_versions())
+    if _of_first_life is None:
+        _of_first_life = _take_over(_stem) if settings.counts_on else {}
+    _known.update({**facts, **_of_first_life}, versions=_versions(), pid=os.getpid())
     _known.setdefault("backend", None)
     if group := torch_group():
         _known["backend"] = str(group.get_backend())
@@ -36,6 +41,16 @@ def note(**facts: object) -> None:
     _known["world_size"] = _known["group_size"] or place()[1]
     _unwritten = _stem.with_suffix(".info.json")
     write()
+
+
+def _take_over(stem: Path) -> dict[str, object]:
+    """Keep what earlier lives have found. Returns the facts about the run's first step, which must stay."""
+    if not earlier_lives.last_count(stem):
+        return {}
+    with contextlib.suppress(OSError, ValueError):
+        earlier = json.loads(stem.with_suffix(".info.json").read_bytes())
+        _known.update({key: value for key, value in earlier.items() if not key.startswith("ended_")})
+    return {key: _known[key] for key in ("lead_in_ms", "sharing") if key in _known}
 
 
 def write() -> None:

@@ -19,6 +19,7 @@ class RankSettings:
     batch_size: int | None = None
     data_interface: str | None = None  # known if the job has other hosts
     pacer: str | None = None  # its name, under the pace limiter
+    counts_on: bool = False  # from where the rank's earlier processes stopped
     background: int | None = None  # the rank that this copy of the background command runs beside
 
     @classmethod
@@ -39,6 +40,7 @@ class RankSettings:
             batch_size=number("BPFKIT_BATCH_SIZE"),
             data_interface=environ.get("BPFKIT_DATA_INTERFACE"),
             pacer=environ.get("BPFKIT_PACER"),
+            counts_on="BPFKIT_COUNTS_ON" in environ,
             background=number("BPFKIT_BACKGROUND"),
         )
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 from bpfkit.job.journal import Journal
 from bpfkit.job.pacing.lending import wait_for_pacer
 from bpfkit.job.phases import Phases
-from bpfkit.job.rank import leaving, rank_info
+from bpfkit.job.rank import earlier_lives, leaving, rank_info
 from bpfkit.job.rank.clock import StepClock, wait_for_jax
 from bpfkit.job.rank.lead_in import LeadIn
 from bpfkit.job.rank.output_marks import OutputMarks
@@ -32,12 +32,14 @@ from bpfkit.job.writing import harmless, say
 
 class Recorder:
     def __init__(self, settings: RankSettings) -> None:
-        self.count = 0
+        self.count = 0  # of this process's steps, unless the checkpoint hook has set it
         self.explicit = False  # once `steps()` is in use, the optimizer hook counts nothing
         self.working_step = 0  # the last whose work has begun, and so the one that a metric belongs to
         self.updates = 0  # of any optimizer, in this step
         self.samples = SampleAccounts()
         self.sharing = Sharing()
+        self._is_own_count = False
+        self._earlier: int | None = None
         self._noted_sharing: Sharing | None = None
         self._settings = settings
         self._phases = Phases.plan(settings.warmup, settings.profile_steps, settings.steps)
@@ -60,16 +62,24 @@ class Recorder:
         """Whether this is the rank itself, and not a helper process that was forked from it."""
         return self._pid in (None, os.getpid())
 
+    @property
+    def earlier(self) -> int:
+        """The steps of this rank's earlier lives, which all that is written down adds to `count`."""
+        if self._earlier is not None:
+            return self._earlier
+        return earlier_lives.last_count(self._settings.stem()) if self._settings.counts_on else 0
+
     def resume_at(self, count: int) -> None:
-        """Go on from an earlier process's count. This process still has to warm up."""
+        """Go on from a checkpoint's count. This process still has to warm up."""
         settings = self._settings
+        self._is_own_count, self._earlier = True, 0
         self.count = self.working_step = count
         self._phases = Phases.plan(count + settings.warmup, settings.profile_steps, settings.steps)
 
     @harmless
     def watch_for_stalls(self) -> None:
         if self._stall_watch is None:
-            self._stall_watch = StallWatch(lambda: self.count, self._settings.stem)
+            self._stall_watch = StallWatch(lambda: self.earlier + self.count, self._settings.stem)
         self._stall_watch.trainer = threading.get_ident()
 
     @harmless
@@ -78,7 +88,7 @@ class Recorder:
         if self._leaving:  # a bare `except:` has swallowed the exit
             leaving.exit_now()
         self.watch_for_stalls()
-        if self._window is None and settings.profile_hook:
+        if self._window is None and settings.profile_hook and not self.earlier:
             steps = self._phases.window
             self._window = Window(HOOKS[settings.profile_hook](), steps.start, steps.stop - 1, settings.stem)
         if self._window is not None:
@@ -95,8 +105,12 @@ class Recorder:
         """Note that the step's own work has begun. What a script prints until then is of the step before."""
         if self.working_step > self.count:
             return
+        if self._earlier is None:  # only now is it sure which rank this is
+            self._earlier = self.earlier
+            if self._earlier:
+                self._phases = Phases.plan(self._settings.warmup, 0, None)
         self.working_step = self.count + 1
-        self._output.mark(self.working_step)
+        self._output.mark(self.earlier + self.working_step)
         if not self.explicit:
             if self.count == 0:
                 self.restart_clock()
@@ -107,7 +121,7 @@ class Recorder:
         """Note that the work since the last step's end was not the next one's, as in a GAN's second half."""
         if self.working_step > self.count:
             self.working_step = self.count
-            self._output.mark(self.working_step)
+            self._output.mark(self.earlier + self.working_step)
 
     @harmless
     def restart_clock(self) -> None:
@@ -122,7 +136,8 @@ class Recorder:
             leaving.exit_now()
         self.begin_work()
         self.count += 1
-        is_last = self._settings.steps is not None and self.count >= self._settings.steps
+        # The counts of later lives may differ from rank to rank, so there the launchers end the job.
+        is_last = self._settings.steps is not None and self.count >= self._settings.steps and not self.earlier
         self._record_step(declared_samples, tokens, is_last=is_last)
         if is_last:
             self.flush()
@@ -140,7 +155,7 @@ class Recorder:
         work = self.samples.take()
         self.clock.lap(
             RecordedStep(
-                step=self.count,
+                step=self.earlier + self.count,
                 end=round(time.time(), 6),
                 phase=phase,
                 samples=declared_samples or work.samples or settings.batch_size,
@@ -153,6 +168,8 @@ class Recorder:
                 collectives=self._collectives.since_last_asked(),
                 sent_bytes=self._sent.since_last_asked(),
                 sent_in_pause_bytes=self._sent_in_pause,
+                born=None if self._log else round(earlier_lives.birth(), 6),
+                is_own_count=None if self._log else self._is_own_count or None,
             )
         )
         self._sent_in_pause, self.updates = None, 0

@@ -23,6 +23,8 @@ class RecordedStep(NamedTuple):
     collectives: int | None
     sent_bytes: int | None
     sent_in_pause_bytes: int | None  # between two loops of `steps()`, just before this step
+    born: float | None = None  # these two are only in a process's first line
+    is_own_count: bool | None = None
 
     def line(self, lap: LapTime) -> dict[str, object]:
         times = {key: round(ms, 4) for key, ms in lap._asdict().items() if ms is not None}

@@ -27,7 +27,7 @@ def test_the_plan_has_every_rank_once_and_ports_that_are_free_everywhere(seed):
     )
     assert [share["interface"] for share in shares] == [f"ens{n + 1}" for n in range(len(peers))]
     ports = {port, *spare_ports}
-    assert len(ports) == 3
+    assert len(ports) == 4
     assert all(ports <= set(found["free_ports"]) for found in peers)
 
 
