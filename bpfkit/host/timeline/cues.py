@@ -46,12 +46,9 @@ def _failures(mean_s: float, seed: int, hosts: Sequence[str]) -> Iterator[Cue]:
 
 
 def _parts(trace: BandwidthTrace) -> Iterator[Cue]:
-    """The first rate holds from the job's start, so it is a cue only when the trace comes round again."""
-    period_s = trace["period_s"]
     for start_s, rate in trace["parts"]:
-        if at_s := start_s or period_s:
-            event = _at(at_s, BANDWIDTH.key, BANDWIDTH.unit.as_typed(rate), None, rate)
-            yield _cue(event, "trace", period_s)
+        event = _at(start_s, BANDWIDTH.key, BANDWIDTH.unit.as_typed(rate), None, rate)
+        yield _cue(event, "trace", trace["period_s"])
 
 
 def _at(at_s: float, name: str, spelling: str, host: str | None, value: float | None) -> Event:
