@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 if TYPE_CHECKING:
-    from bpfkit.protocol import roles
     from bpfkit.protocol.jobs import KeyPair, Lease, PacingSpec, ProfilerSpec, Until
+    from bpfkit.protocol.roles import Role
     from bpfkit.protocol.timeline import Cue, RestartPolicy
 
 FORMAT = 1
@@ -36,7 +36,7 @@ class Spec:
     control: Path
     command: Sequence[str]
     background: Sequence[str]
-    roles: Sequence[roles.Role]
+    roles: Sequence[Role]
     launch: str
     servers: int
     host_index: int
@@ -116,7 +116,7 @@ class Spec:
 
     @property
     def has_channel(self) -> bool:
-        return self.has_timeline
+        return self.has_timeline or bool(self.roles)
 
     @property
     def hub(self) -> JobHost:
@@ -130,9 +130,9 @@ class Spec:
         return self.numa_cpus[local_rank] or ()
 
 
-class Role(Enum):
+class Purpose(Enum):
     RANK = "rank"  # the job lasts as long as one of these does
-    SERVER = "server"  # serves other hosts too, so it gets time to end by itself
+    SERVER = "server"  # another role, or a BytePS server: it outlasts this host's ranks, for other hosts'
     SERVICE = "service"
     BACKGROUND = "background"
     PROBE = "probe"  # ends well when its stage is ready
@@ -141,7 +141,7 @@ class Role(Enum):
 @dataclass(frozen=True)
 class PlannedProcess:
     name: str
-    role: Role
+    purpose: Purpose
     command: Sequence[str]
     env: dict[str, str]  # only what is added to the launcher's own
     rank: int | None = None

@@ -34,7 +34,7 @@ class Learner:
         torch.manual_seed(seed)
         hidden = [nn.Linear(WIDTH, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU()]
         self.model = nn.Sequential(nn.Embedding(WORDS, WIDTH), *hidden, nn.Linear(HIDDEN, WORDS))
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-5)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4)
 
     def gradient(self, step: int) -> torch.Tensor:
         """Give this rank's gradient as one vector. A step that is repeated gets the same batch."""
@@ -105,6 +105,7 @@ class Healing:
             state_dict=learner.state,
             min_replica_size=1,
             use_async_quorum=False,
+            init_sync=False,  # all replicas begin with the same weights
             timeout=patience,
             replica_id=f"replica{RANK}",
             rank=0,
@@ -112,6 +113,8 @@ class Healing:
             store_addr=self.store.host,
             store_port=self.store.port,
         )
+        if os.environ["BPFKIT_RESTARTS"] == "0":  # or the first replica to be up would begin alone
+            self.start_line = next(dist.rendezvous("env://"))
 
     @property
     def step(self) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bpfkit.job.launch_spec import LaunchError, Role, Spec
+from bpfkit.job.launch_spec import LaunchError, Purpose, Spec
 from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.rank.foreign_launcher import find_place
 
@@ -64,7 +64,7 @@ def test_any_cluster_has_each_rank_and_each_server_once(plan):
         nproc, servers = [chance.randint(1, 8) for _ in range(chance.randint(2, 3))], chance.randint(1, 5)
         plans = [plan(nproc, index, launch="byteps", servers=servers) for index in range(len(nproc))]
         processes = [process for each in plans for process in each.processes]
-        ranks = [int(process.env["RANK"]) for process in processes if process.role is Role.RANK]
+        ranks = [int(process.env["RANK"]) for process in processes if process.purpose is Purpose.RANK]
         roles = [process.env["DMLC_ROLE"] for process in processes]
         assert ranks == list(range(sum(nproc)))
         assert (roles.count("scheduler"), roles.count("server")) == (1, servers)

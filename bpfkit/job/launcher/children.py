@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from bpfkit.job import cpus
-from bpfkit.job.launch_spec import PlannedProcess, Role
+from bpfkit.job.launch_spec import PlannedProcess, Purpose
 from bpfkit.job.writing import write_json
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -46,7 +46,7 @@ class Children:
         def prepare() -> None:
             os.setpgid(0, 0)
             cpus.bind(process.cpus)
-            if process.role is Role.BACKGROUND:
+            if process.purpose is Purpose.BACKGROUND:
                 cpus.lower_priority()
 
         # UTF-8 whatever the locale here, so that the bytes are those that the user typed.
@@ -65,8 +65,8 @@ class Children:
         self.groups.add(handle.pid)
         self._publish_groups()
 
-    def runs(self, role: Role) -> bool:
-        return any(process.role is role for process in self.running.values())
+    def runs(self, purpose: Purpose) -> bool:
+        return any(process.purpose is purpose for process in self.running.values())
 
     def reap(self) -> Iterator[tuple[PlannedProcess, int]]:
         """Yield the started processes that have ended, with exit codes as a shell gives them."""
@@ -84,7 +84,7 @@ class Children:
 
     def survey(self) -> None:
         """Look again at which groups descend from this process."""
-        table = read_proc() if sys.platform == "linux" else read_ps()
+        table = _read_table()
         self.groups = descendant_groups(table, os.getpid(), self.groups) - {os.getpgrp()}
         self.pids = [row.pid for row in table if row.group in self.groups]
         self._publish_groups()
@@ -96,6 +96,11 @@ class Children:
     def signal_all(self, number: int) -> None:
         self.survey()
         self.signal_known(number)
+
+    def signal_all_but_servers(self, number: int) -> None:
+        self.survey()
+        servers = {pid for pid, process in self.running.items() if process.purpose is Purpose.SERVER}
+        _signal_groups(list(self.groups - descendant_groups(_read_table(), -1, servers)), number)
 
     def signal_known(self, number: int) -> None:
         _signal_groups(list(self.groups), number)
@@ -117,6 +122,10 @@ def descendant_groups(table: Sequence[LiveProcess], root: int, known: set[int]) 
     for row in found:
         found.extend(children.pop(row.pid, []))
     return {row.group for row in found}
+
+
+def _read_table() -> list[LiveProcess]:
+    return read_proc() if sys.platform == "linux" else read_ps()
 
 
 def read_proc() -> list[LiveProcess]:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from bpfkit.job import environment, roles
-from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher import launcher_options, mpi
 from bpfkit.job.phases import Phases
 from bpfkit.job.rank.profilers import HOOKS
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.roles import Role as RoleSpec
+    from bpfkit.protocol.roles import Role
 
 # bpfkit puts entries of its own into these. A role's other variables win over bpfkit's.
 _EXTENDED = ("PATH", "PYTHONPATH")
@@ -41,7 +41,7 @@ def make_plan(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> LaunchP
 
 
 def _told_of_roles(
-    spec: Spec, role: RoleSpec, process: PlannedProcess, environ: Mapping[str, str]
+    spec: Spec, role: Role, process: PlannedProcess, environ: Mapping[str, str]
 ) -> PlannedProcess:
     facts = roles.facts_for(spec, role, process.rank or 0)
     added = roles.variables(role, facts, environ)
@@ -68,7 +68,7 @@ def _other_role(
     else:
         processes = [_rank(job, environ, env, local_rank) for local_rank in range(job.host.nproc)]
     return [
-        replace(one, name=f"{name}.{one.rank}" if job.world_size > 1 else name, role=Role.SERVICE)
+        replace(one, name=f"{name}.{one.rank}" if job.world_size > 1 else name, purpose=Purpose.SERVER)
         for one in processes
     ]
 
@@ -106,13 +106,13 @@ def _rank(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str], local_
     if spec.launch == "byteps":
         added.update(BYTEPS_LOCAL_RANK=str(local_rank), BYTEPS_LOCAL_SIZE=str(host.nproc))
     return PlannedProcess(
-        f"rank{rank}", Role.RANK, spec.command, {**env, **added}, rank, spec.cpus_of(local_rank)
+        f"rank{rank}", Purpose.RANK, spec.command, {**env, **added}, rank, spec.cpus_of(local_rank)
     )
 
 
 def _for_whole_host(spec: Spec, command: Sequence[str], env: Mapping[str, str]) -> PlannedProcess:
     added = environment.for_other_launcher(spec)
-    return PlannedProcess(f"rank{spec.first_rank}", Role.RANK, command, {**env, **added}, spec.first_rank)
+    return PlannedProcess(f"rank{spec.first_rank}", Purpose.RANK, command, {**env, **added}, spec.first_rank)
 
 
 def _place_of_whole_host(spec: Spec, environ: Mapping[str, str], launcher: str | None) -> dict[str, str]:
@@ -158,7 +158,9 @@ def _byteps_servers(spec: Spec, environ: Mapping[str, str], env: Mapping[str, st
     roles = {"scheduler": "scheduler"} if spec.host_index == 0 else {}
     roles.update({f"server{n}": "server" for n in range(spec.host_index, spec.servers, len(spec.hosts))})
     return [
-        PlannedProcess(name, Role.SERVER, [python, "-c", "import byteps.server"], {**env, "DMLC_ROLE": role})
+        PlannedProcess(
+            name, Purpose.SERVER, [python, "-c", "import byteps.server"], {**env, "DMLC_ROLE": role}
+        )
         for name, role in roles.items()
     ]
 
@@ -169,7 +171,7 @@ def _background(spec: Spec, environ: Mapping[str, str], env: Mapping[str, str]) 
     return [
         PlannedProcess(
             f"background{spec.first_rank + local_rank}",
-            Role.BACKGROUND,
+            Purpose.BACKGROUND,
             spec.background,
             {**env, **environment.for_background(spec, environ, local_rank)},
             cpus=spec.cpus_of(local_rank),

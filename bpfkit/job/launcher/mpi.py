@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Mapping
 
 from bpfkit.job import environment
-from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Purpose, Spec
 
 TETHER = "bpfkit-tether"
 
@@ -61,7 +61,7 @@ def plan(spec: Spec, environ: Mapping[str, str], main: PlannedProcess) -> Launch
         }
     )
     agent = [sys.executable, "-m", "bpfkit.job.launcher.mpi_agent"]
-    sshd = PlannedProcess("sshd", Role.SERVICE, [*agent, "serve", str(folder)], env)
+    sshd = PlannedProcess("sshd", Purpose.SERVICE, [*agent, "serve", str(folder)], env)
     if spec.manual:  # every host stays until it is stopped, so none needs a tether
         return LaunchPlan([sshd, replace(main, env=env)] if spec.host_index == 0 else [sshd], files)
     if spec.host_index == 0:

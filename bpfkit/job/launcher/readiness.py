@@ -8,15 +8,18 @@ from dataclasses import replace
 from typing import Collection, Sequence
 
 from bpfkit.job import roles
-from bpfkit.job.launch_spec import PlannedProcess, Role, Spec
+from bpfkit.job.launch_spec import PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher.ready_probe import Question
 
 
 class StagedStart:
     """One start of this host's processes, which come in the order of their stages."""
 
-    def __init__(self, spec: Spec, processes: Sequence[PlannedProcess]) -> None:
+    def __init__(
+        self, spec: Spec, processes: Sequence[PlannedProcess], by_hand: Collection[Purpose] = ()
+    ) -> None:
         self._spec = spec
+        self._by_hand = by_hand
         self._waiting = list(processes)
 
     @property
@@ -39,13 +42,13 @@ class StagedStart:
         for stage, role in enumerate(self._spec.roles):
             if role["ready"] and (own := [process for process in due if process.stage == stage]):
                 due.append(_probe(self._spec, own))
-        return due
+        return [process for process in due if process.purpose not in self._by_hand]
 
 
 def _probe(spec: Spec, processes: Sequence[PlannedProcess]) -> PlannedProcess:
     """Plan the probe of one role. It writes into the role's log, so its failure shows that."""
     role = spec.roles[processes[0].stage]
-    processes = [process for process in processes if process.role is Role.RANK] or processes
+    processes = [process for process in processes if process.purpose is Purpose.RANK] or processes
     job, ready = roles.as_a_job(spec, role), role["ready"] or {}
     facts = roles.facts_for(spec, role, job.first_rank)
     logs = [spec.out / process.log for process in processes]
@@ -60,4 +63,4 @@ def _probe(spec: Spec, processes: Sequence[PlannedProcess]) -> PlannedProcess:
     )
     command = [sys.executable, "-m", "bpfkit.job.launcher.ready_probe", json.dumps(question)]
     env = {name: text for name, text in processes[0].env.items() if name != "BPFKIT_PRINTED"}
-    return replace(processes[0], role=Role.PROBE, command=command, env={**env, "BPFKIT_UNCOUNTED": "1"})
+    return replace(processes[0], purpose=Purpose.PROBE, command=command, env={**env, "BPFKIT_UNCOUNTED": "1"})

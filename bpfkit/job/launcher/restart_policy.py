@@ -40,12 +40,12 @@ class Restarts:
             self._crashes.clear()
 
     def stepped(self, host: str, life: int) -> None:
-        if self._is_current(host, life):
+        if self.is_current(host, life):
             self._killed.discard(host)
 
     def failed(self, host: str, life: int, *, by_kill: bool) -> Response | None:
         """Answer a failure. None means that it is the echo of one that has been answered."""
-        if not self._is_current(host, life):
+        if not self.is_current(host, life):
             return None
         together = self._together_with(host)
         self._down.update(together)
@@ -77,7 +77,7 @@ class Restarts:
         return together
 
     def finished(self, host: str, life: int) -> None:
-        if self._is_current(host, life):
+        if self.is_current(host, life):
             self._finished.add(host)
 
     @property
@@ -92,7 +92,7 @@ class Restarts:
         has_lost_a_life = (self.lives[host] or host in self._down for host in left)
         return self._policy == "host" and left != self._with_ranks and all(has_lost_a_life)
 
-    def _is_current(self, host: str, life: int) -> bool:
+    def is_current(self, host: str, life: int) -> bool:
         return life == self.lives[host] and host not in self._down
 
     def _together_with(self, host: str) -> list[str]:

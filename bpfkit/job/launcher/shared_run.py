@@ -1,4 +1,4 @@
-"""A launcher's part in a run that has cues or a restart policy: its lives, and its end with the others."""
+"""A launcher's part in a run with cues, a restart policy or roles: its lives, and its end with the others."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
-from bpfkit.job.launch_spec import PlannedProcess, Role, Spec
+from bpfkit.job.launch_spec import PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher.channel import VANISHED, Channel, Message
 from bpfkit.job.launcher.children import Children, signal_name
 from bpfkit.job.launcher.restart_policy import Restarts
@@ -68,12 +68,15 @@ class SharedRun:
             "progress": self._on_progress,
             "happening": self._story.hear_happening,
             "failed": self._on_failure,
+            "ready": self._on_ready,
             "gone": self._on_gone,
             "finished": lambda message: self._restarts.finished(message.host, message.body["life"]),
             "ending": self._on_ending,
             VANISHED: self._on_vanishing,
         }
         self.rest_s = 0.0  # until the next tick is due
+        self.ready: set[tuple[str, int]] = set()  # each host and stage that is
+        self.is_starting = False  # some of this host's processes wait for an earlier role
         self._spec = spec
         self._children = children
         self._start_again = start_again
@@ -100,6 +103,14 @@ class SharedRun:
     @property
     def expects_exits(self) -> bool:
         return self._life is not Life.RUNNING
+
+    @property
+    def is_down(self) -> bool:
+        return self._life in (Life.DYING, Life.GONE)
+
+    @property
+    def has_had_its_steps(self) -> bool:
+        return bool(self._spec.steps and self._story.progress >= self._spec.steps)
 
     @property
     def fatal_event(self) -> str | None:
@@ -140,14 +151,16 @@ class SharedRun:
         self._report(failure)
         return True
 
+    def tell_ready(self, stage: int) -> None:
+        self.channel.send("ready", stage=stage, life=self._number)
+
     def finish_here(self) -> None:
         """Tell the others that this host's ranks are done. It stays, since a restart may need it."""
         if self._life is Life.RUNNING:
             self._story.look(self._number, is_urgent=True)
             self._enter(Life.FINISHED)
             self.channel.send("finished", life=self._number)
-            if not self._children.runs(Role.SERVER):
-                self._children.signal_all(signal.SIGTERM)  # mpirun's other hosts wait for what is left here
+            self._children.signal_all_but_servers(signal.SIGTERM)  # mpirun's other hosts wait for that
 
     def announce(self, reason: str, *, timed_out: bool) -> None:
         """Tell the others that this host's part ends for good, and leave nothing stopped."""
@@ -192,7 +205,7 @@ class SharedRun:
 
     def _tend_life(self) -> None:
         if self._life is Life.RUNNING and self._spec.host.nproc and not self._spec.manual:
-            if not self._children.runs(Role.RANK) or self._waits_in_vain():
+            if not (self.is_starting or self._children.runs(Purpose.RANK)) or self._waits_in_vain():
                 self.finish_here()
         elif self._life is Life.DYING:
             if self._children.groups:
@@ -220,9 +233,9 @@ class SharedRun:
     def _end_if_over(self) -> None:
         spec, ranks = self._spec, self._story.ranks
         if self._restarts.is_over:
-            is_left_over = self._children.runs(Role.RANK)
+            is_left_over = self._children.runs(Purpose.RANK)
             self._conclude(Verdict("finished", patience_s=0 if is_left_over else spec.stop_grace_s))
-        elif spec.steps and self._story.progress >= spec.steps and self._has_restarted:
+        elif self.has_had_its_steps and self._has_restarted:
             ends_by_itself = self._restarted_at is None and not ranks.has_later_lives
             why = f"the job has had its {spec.steps} steps"
             self._conclude(Verdict("finished", why, spec.stop_grace_s if ends_by_itself else 0))
@@ -254,11 +267,16 @@ class SharedRun:
         if self._story.hear_progress(message):
             self._restarts.progressed(is_told=message.body["reach"]["is_told"])
 
+    def _on_ready(self, message: Message) -> None:
+        if self._restarts.is_current(message.host, message.body["life"]):
+            self.ready.add((message.host, message.body["stage"]))
+
     def _on_failure(self, message: Message) -> None:
         failure, is_own = Failure(*message.body["failure"]), message.host == self._spec.host.name
         response = self._restarts.failed(message.host, message.body["life"], by_kill=failure.cue is not None)
         if response is None or self._is_winding_up:
             return
+        self.ready = {(host, stage) for host, stage in self.ready if host not in response.stops}
         step = message.body["step"]
         self._story.write({**self._line_of(failure, message.host, message.time), "step": step})
         self._story.look(self._number, is_urgent=True)

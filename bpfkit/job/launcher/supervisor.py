@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple, Sequence
 
 from bpfkit.job import cpus, environment
-from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Role, Spec
+from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher import log_space, rank_ends
 from bpfkit.job.launcher.children import Children, explain_start_failure, signal_name
 from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
+from bpfkit.job.launcher.readiness import StagedStart
 from bpfkit.job.launcher.shared_run import SharedRun, Verdict
 from bpfkit.job.launcher.slurm_step import StepWatch
 from bpfkit.job.pacing.pacer import PacerProcess
@@ -33,6 +34,8 @@ _UNKILLABLE_AFTER_S = 30.0
 _LAST_READING_S = 30.0
 _HURRIED_LAST_READING_S = 1.0
 _LAST_WORDS_S = 3.0
+_SERVERS_END_WITHIN_S = 2.0
+_RANKS_END_IS_HEARD_WITHIN_S = 0.3
 _NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
@@ -42,6 +45,12 @@ class JobExit(NamedTuple):
     reason: str
     since: float  # when it was decided; the ranks may take long to end
     timed_out: bool = False
+
+
+class BadEnd(NamedTuple):
+    process: PlannedProcess
+    code: int
+    time: float
 
 
 def _ending_now(exit_code: int, reason: str, *, timed_out: bool = False) -> JobExit:
@@ -94,6 +103,9 @@ class Supervisor:
         self._signals = Signals()
         self._children = Children(spec.control / "groups.json")
         self._plan = LaunchPlan([])
+        self._environ: dict[str, str] = {}  # what the plan's variables add to
+        self._starts = StagedStart(spec, [])
+        self._failed_server: BadEnd | None = None
         self._shared: SharedRun | None = None
         self._started = time.time()
         self._renewed = self._started
@@ -113,17 +125,17 @@ class Supervisor:
         metrics, pacer = None, None
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
-            environ = self._plan_life(0)
+            self._plan_life(0)
             if spec.pacing:  # first, so that it holds no pipe of the search for metrics open
                 pacer = PacerProcess(spec.pacing)
             if spec.metrics or spec.until:
                 spec.printed.mkdir(exist_ok=True)
-                ranks = [process for process in self._plan.processes if process.role is Role.RANK]
+                ranks = [process for process in self._plan.processes if process.purpose is Purpose.RANK]
                 metrics = MetricProcess(MetricWatch(spec, ranks))
             if spec.has_channel:  # after the forks, which would keep its connections open
                 self._shared = SharedRun(spec, self._children, self._start_again, self._end_with)
             self._prepare(self._plan)
-            self._start(self._plan, environ)
+            self._start(self._plan)
             self._watch()
         except (LaunchError, OSError) as error:
             say(str(error))
@@ -142,21 +154,20 @@ class Supervisor:
         assert self._ending is not None
         return self._ending
 
-    def _plan_life(self, restarts: int) -> dict[str, str]:
-        """Make the plan, and give the variables that it adds to."""
+    def _plan_life(self, restarts: int) -> None:
         environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
         environ["BPFKIT_RESTARTS"] = str(restarts)
         self._plan = make_plan(self._spec, environ, cpus.usable_count())
-        return environ
+        self._environ, self._failed_server = environ, None
 
     def _start_again(self, restarts: int, cause: str) -> None:
-        environ = self._plan_life(restarts)
+        self._plan_life(restarts)
         rank_ends.forget_ends(self._spec.out)
         self.teardown_crashes.clear()
         for log in {"launcher.log", *(process.log for process in self._plan.processes)}:
             self._append(log, [f"bpfkit: starting again, because {cause}"])
         self._prepare(self._plan)
-        self._start(self._plan, environ)
+        self._start(self._plan)
 
     def _prepare(self, plan: LaunchPlan) -> None:
         for path, text in plan.files.items():
@@ -169,20 +180,30 @@ class Supervisor:
         if self._spec.lease is not None:
             Path(self._spec.lease["checkpoint_dir"]).mkdir(parents=True, exist_ok=True)
 
-    def _start(self, plan: LaunchPlan, environ: dict[str, str]) -> None:
+    def _start(self, plan: LaunchPlan) -> None:
         if self._spec.manual:
             ranks = [
                 {"rank": process.rank, "env": process.env, "command": list(process.command)}
                 for process in plan.processes
-                if process.role is Role.RANK
+                if process.purpose is Purpose.RANK
             ]
             write_json(self._spec.out / "manual.json", {"ranks": ranks})
-        for process in plan.processes:
-            if self._spec.manual and process.role in (Role.RANK, Role.BACKGROUND):
-                continue  # an sshd or a server does start: the user's ranks will need it
+        # An sshd or a server does start by itself: the user's ranks will need it.
+        by_hand = (Purpose.RANK, Purpose.BACKGROUND) if self._spec.manual else ()
+        self._starts = StagedStart(self._spec, plan.processes, by_hand)
+        self._start_what_is_due()
+
+    def _start_what_is_due(self) -> None:
+        shared = self._shared
+        if self._ending or (shared and shared.is_down):
+            return
+        due = self._starts.due(shared.ready if shared else ())
+        if shared:
+            shared.is_starting = not self._starts.is_done
+        for process in due:
             log_space.reserve(self._spec.out / process.log)
             try:
-                self._children.start(process, environ, self._spec.out / process.log)
+                self._children.start(process, self._environ, self._spec.out / process.log)
             except (OSError, ValueError) as error:
                 code, message = explain_start_failure(process.command[0], error)
                 self._append(process.log, [f"bpfkit: {message}"])
@@ -202,10 +223,13 @@ class Supervisor:
             preempted = (self._spec.control / "preempted").exists()
             self._ending = _ending_now(0, "preempted" if preempted else "finished")
         if self._ending.exit_code == 0:
-            patience = time.monotonic() + self._spec.stop_grace_s
+            # Without a channel, nothing tells whether the ranks of other hosts still need them.
+            patience = time.monotonic() + (_SERVERS_END_WITHIN_S if self._shared else self._spec.stop_grace_s)
             self._tick_while(
                 lambda: (
-                    self._children.runs(Role.SERVER) and self._kill_at is None and time.monotonic() < patience
+                    self._children.runs(Purpose.SERVER)
+                    and self._kill_at is None
+                    and time.monotonic() < patience
                 )
             )
 
@@ -225,7 +249,7 @@ class Supervisor:
     def _job_runs(self) -> bool:
         if self._ending is None and (self._spec.manual or self._shared):
             return True
-        return self._children.runs(Role.RANK)
+        return self._children.runs(Purpose.RANK)
 
     def _tick(self, seconds: float) -> None:
         shared = self._shared
@@ -236,6 +260,8 @@ class Supervisor:
             self._on_exit(process, code)
         if shared:
             shared.tick()
+            self._start_what_is_due()
+            self._judge_failed_server(shared)
         if time.monotonic() >= self._survey_at:
             self._survey_at = time.monotonic() + _SURVEY_EVERY_S
             self._children.survey()
@@ -285,15 +311,33 @@ class Supervisor:
 
     def _on_exit(self, process: PlannedProcess, code: int) -> None:
         shared = self._shared
-        if self._ending is not None or (shared and shared.expects_exits):
+        is_of_ranks = process.purpose not in (Purpose.SERVER, Purpose.PROBE)
+        if self._ending is not None or (shared and (shared.expects_exits if is_of_ranks else shared.is_down)):
             return
         if code == 0:
-            if process.role is Role.BACKGROUND:
+            if shared and process.purpose is Purpose.PROBE:
+                shared.tell_ready(process.stage)
+            elif process.purpose is Purpose.BACKGROUND or (shared and process.purpose is Purpose.SERVER):
                 say(f"{process.name} finished before the job, which runs on without it")
-            return
-        if process.role is Role.RANK and rank_ends.crashed_in_teardown(self._spec.out, process, code):
+        elif process.purpose is Purpose.RANK and rank_ends.crashed_in_teardown(self._spec.out, process, code):
             self.teardown_crashes.append(process.rank)
-            return
+        elif shared and process.purpose is Purpose.SERVER:
+            self._failed_server = self._failed_server or BadEnd(process, code, time.time())
+        else:
+            self._on_failure(BadEnd(process, code, time.time()))
+
+    def _judge_failed_server(self, shared: SharedRun) -> None:
+        """A server may fail just because the ranks have left, so their end gets a moment to be heard."""
+        if (end := self._failed_server) and time.time() > end.time + _RANKS_END_IS_HEARD_WITHIN_S:
+            self._failed_server = None
+            if not (self._ending or shared.is_down or shared.has_had_its_steps):
+                self._on_failure(end)
+
+    def _on_failure(self, end: BadEnd) -> None:
+        shared = self._shared
+        if self._failed_server and shared and not shared.has_had_its_steps:  # which came first
+            end, self._failed_server = self._failed_server, None
+        process, code = end.process, end.code
         notes = self._nccl_warnings()
         if event := shared and shared.fatal_event:
             advice = "With --restart job or --restart host, bpfkit would start it again"
@@ -303,7 +347,7 @@ class Supervisor:
             notes.append(f"bpfkit: {process.name} was ended by {name}{hint}")
         self._append(process.log, notes)
         if not (shared and shared.survives(process, code)):
-            self._fail(process.rank, process.log, code)
+            self._fail(process.rank, process.log, code, end.time)
 
     def _end_with(self, verdict: Verdict) -> None:
         """End as the run's launchers have found together."""
@@ -360,10 +404,10 @@ class Supervisor:
         self._ending = self._ending or _ending_now(_TERMINATED, reason, timed_out=timed_out)
         self._terminate(self._spec.stop_grace_s)
 
-    def _fail(self, rank: int | None, log: str, code: int) -> None:
+    def _fail(self, rank: int | None, log: str, code: int, at: float | None = None) -> None:
         if self._ending is None:
             self._ending = _ending_now(code, "failed")
-            self.failure = {"rank": rank, "exit_code": code, "log": log, "time": time.time()}
+            self.failure = {"rank": rank, "exit_code": code, "log": log, "time": at or time.time()}
             with contextlib.suppress(OSError):  # a full disk must not keep the others running
                 write_json(self._spec.out / "failure.json", self.failure)
         self._terminate(self._spec.stop_grace_s)
