@@ -142,6 +142,13 @@ SETTINGS = (
         defaults.RESTART,
         is_for_launcher=True,
     ),
+    Setting(
+        "checkpoint_every",
+        "N",
+        "Steps between calls of the script's checkpoint hook.",
+        parse_integer,
+        is_for_launcher=True,
+    ),
     _launched("command", default=list(defaults.SAMPLE_COMMAND)),
     Setting("roles", default=[], is_for_launcher=True),
     Setting("before"),

@@ -88,6 +88,7 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fail_every_s: float | None = None
     fail_seed: int = defaults.FAIL_SEED
     restart: RestartPolicy = defaults.RESTART
+    checkpoint_every: int | None = None
 
     wishes: dict[str, Wish] = {}  # by the quantity's key
     limiter: str | None = None  # None leaves it to the hosts: tc, or pace where they give no root

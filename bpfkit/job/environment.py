@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -25,6 +26,17 @@ class HostRanks(TypedDict):
     first_rank: int
     world_size: int
     cpus: list[list[int]]  # by local rank
+
+
+class Saving(TypedDict):
+    """What BPFKIT_SAVING tells the checkpoint hook, outside the queue."""
+
+    folder: str
+    every: int | None
+    is_by_host: bool  # each host's ranks save and resume by themselves
+    address: str  # at which those that do it together meet
+    port: int
+    key: str  # by which they know each other
 
 
 def unless_set(environ: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
@@ -182,7 +194,21 @@ def for_measuring(spec: Spec) -> dict[str, str]:
             BPFKIT_CONTROL=spec.control,
             BPFKIT_VOTE_PORT=spec.vote_port,
         )
+    elif spec.checkpoint_every or spec.restart == "job":
+        values["BPFKIT_SAVING"] = json.dumps(_saving(spec))
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _saving(spec: Spec) -> Saving:
+    is_by_host = spec.restart == "host"
+    return {
+        "folder": str(spec.control / "checkpoints"),
+        "every": spec.checkpoint_every,
+        "is_by_host": is_by_host,
+        "address": spec.host.address if is_by_host else spec.master_address,
+        "port": spec.vote_port,
+        "key": hashlib.sha256(f"{spec.run} {spec.channel_secret}".encode()).hexdigest(),
+    }
 
 
 def proxy_exceptions(spec: Spec, environ: Mapping[str, str]) -> dict[str, str]:

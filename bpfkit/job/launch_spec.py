@@ -62,6 +62,7 @@ class Spec:
     until: Until | None
     pacing: PacingSpec | None
     restart: RestartPolicy
+    checkpoint_every: int | None
     cues: Sequence[Cue]
     channel_secret: str | None
 

@@ -56,6 +56,7 @@ class LauncherSettings(TypedDict, total=False):
     metrics: dict[str, str]
     until: Until | None
     restart: RestartPolicy
+    checkpoint_every: int | None
 
 
 class JobSpec(LauncherSettings, total=False):
@@ -268,7 +269,7 @@ class RankProgress(TypedDict):
 
     rank: int
     step: int
-    quiet_s: float | None  # since its last step; None before its first
+    quiet_s: float | None  # since its last step, or the last event that held it up; None before its first
     usual_s: float | None  # the longest of its recent steps
     ended_by: Literal["steps", "script"] | None
     stack: list[StackFrame]  # innermost first; known once it has been quiet for some seconds
@@ -296,6 +297,7 @@ class JobState(TypedDict):
     timed_out: bool
     progress: list[RankProgress]  # now, or when it ended
     notices: list[str]
+    news: NotRequired[list[str]]  # the latest that has happened on the run's timeline, on any host
     sighting: Sighting | None
     output: NotRequired[OutputAccount | None]
 

@@ -180,11 +180,21 @@ class Follower:
                 if (name, notice) not in self._told:
                     self._told.add((name, notice))
                     self.listener.note(f"{name}: {notice}")
+        self._tell_the_news()
         was_hanging = self._hang is not None
         self._hang = find_hang({name: self.states[name] for name in self.unsettled if name in self.states})
         if self._hang and not was_hanging:
             lines = [f"the job may hang; {self._hang}", *(f"  {line}" for line in self._hang.stacks())]
             self.listener.note("\n".join(lines))
+
+    def _tell_the_news(self) -> None:
+        """Every host has the whole story, so that of one with ranks is told."""
+        with_ranks = (host["name"] for host in self.run.record["hosts"] if host["ranks"])
+        teller = next((name for name in with_ranks if name in self.states), None)
+        for line in self.states[teller].get("news", ()) if teller else ():
+            if ("", line) not in self._told:
+                self._told.add(("", line))
+                self.listener.note(line)
 
     @property
     def _waits_for_ranks_that_left(self) -> bool:

@@ -63,6 +63,7 @@ def launch_json(nproc=(1,), host_index=0, addresses=None, gpus=(), interface="et
         "until": None,
         "pacing": None,
         "restart": "never",
+        "checkpoint_every": None,
         "cues": [],
         "channel_secret": "secret",
         "slurm_job": None,

@@ -12,8 +12,6 @@ import pytest
 from bpfkit.host.timeline.cues import cues_of
 from bpfkit.host.timeline.parsing import parse_event
 
-pytestmark = pytest.mark.slow
-
 ENDLESS = """
 import itertools, time, bpfkit
 for _ in bpfkit.steps(itertools.count()):
@@ -121,13 +119,13 @@ def test_a_kill_with_no_policy_fails_the_run_and_names_the_event(start):
 
 def test_a_kill_with_no_policy_spares_the_loop_that_restarts_the_rank(start):
     command = ["sh", "-c", "until python train.py; do :; done"]
-    host = start(SAVING, command=command, cues=cues("step 25 kill host0 for 0.5s")).ends()
+    host = start(SAVING, command=command, cues=cues("step 25 kill host0")).ends()
 
     lines = host.steps("rank0")
     assert [line["step"] for line in lines] == list(range(1, 46))
     assert [line["step"] for line in lines if "born" in line] == [1, 26]
     assert story(host, "began")[0]["seen"] == {"processes": 1}
-    assert lines[25]["born"] > story(host, "began")[0]["due"] + 0.4
+    assert lines[25]["born"] > story(host, "began")[0]["due"]
 
 
 def test_the_whole_job_starts_again_and_its_count_goes_on(start):

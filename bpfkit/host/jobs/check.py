@@ -36,6 +36,7 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
     began = time.monotonic()
     gpus = _gpus_for(host, job, request["force"])
     gpu_query_s = time.monotonic() - began
+    _refuse_if_it_cannot_restart(job)
     _refuse_if_unfit(job, runtime, gpus)
     image, variables = runtime.surroundings(job)
     limiters = [ask["kind"] for ask in request["conditions"] if kind_named(ask["kind"]).data_path == "rdma"]
@@ -74,6 +75,25 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
 def pull_image(host: HostSettings, request: JobRequest) -> Outcome:
     job = job_on(host, request["job"])
     return RUNTIMES[job.runtime].pull(job.image, dry_run=bool(request.get("dry_run")))
+
+
+def _refuse_if_it_cannot_restart(job: HostJob) -> None:
+    policy = job.for_launcher["restart"]
+    if policy == "never":
+        return
+    if job.profiler:
+        raise BadInput(
+            f"--profile cannot go with --restart {policy}, since a kill loses the trace",
+            "profile a run with no restarts",
+        )
+    if job.manual:
+        raise BadInput(
+            f"--manual cannot go with --restart {policy}, since bpfkit does not start its ranks", "drop one"
+        )
+    if policy == "host" and job.launch in ("mpi", "byteps"):
+        raise BadInput(
+            f"with `launch: {job.launch}`, a host cannot come back to a job that runs", "use --restart job"
+        )
 
 
 def _refuse_if_unfit(job: HostJob, runtime: Runtime, gpus: list[Gpu]) -> None:

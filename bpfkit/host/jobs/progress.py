@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 _TAIL_BYTES = 8192
 
 
-def progress_of(folder: RunFolder, at: float) -> list[RankProgress]:
+def progress_of(folder: RunFolder, at: float, excused_until: float) -> list[RankProgress]:
     """Tell of the ranks that have joined a group or taken a step, as of this time."""
     ranks = {*folder.numbered("rank", ".info.json"), *folder.numbered("rank", ".stack.json")}
-    return [_progress(f"{folder.out}/rank{rank}", rank, at) for rank in sorted(ranks)]
+    return [_progress(f"{folder.out}/rank{rank}", rank, at, excused_until) for rank in sorted(ranks)]
 
 
-def _progress(stem: str, rank: int, at: float) -> RankProgress:
+def _progress(stem: str, rank: int, at: float, excused_until: float) -> RankProgress:
     steps = _recent_steps(f"{stem}.steps.jsonl")
     info: RankInfo | None = read_json(f"{stem}.info.json")
     stalled = read_json(f"{stem}.stack.json")
@@ -33,7 +33,7 @@ def _progress(stem: str, rank: int, at: float) -> RankProgress:
     return {
         "rank": rank,
         "step": stalled["step"] if is_current else logged,
-        "quiet_s": round(max(at - steps[-1]["end"], 0), 1) if steps else None,
+        "quiet_s": round(max(at - max(steps[-1]["end"], excused_until), 0), 1) if steps else None,
         "usual_s": max(after_the_first) / 1000 if steps else None,
         "ended_by": info.get("ended_by") if info else None,
         "stack": stalled["frames"] if is_current else [],

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import re
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bpfkit.common.excerpt import excerpt_of_file
@@ -14,6 +18,8 @@ from bpfkit.host.conditions.info import conditions_in_force
 from bpfkit.host.jobs.folders import RunFolder, live_runs
 from bpfkit.host.jobs.metrics import output_account
 from bpfkit.host.jobs.progress import progress_of
+from bpfkit.host.timeline.news import excused_until, news_of
+from bpfkit.host.timeline.story import Story
 from bpfkit.host.waking import wake_for_run
 
 if TYPE_CHECKING:
@@ -32,6 +38,7 @@ if TYPE_CHECKING:
         StatusRequest,
     )
     from bpfkit.protocol.samples import Sample
+    from bpfkit.protocol.timeline import Cue
 
 KILLED = 137
 TERMINATED = 143
@@ -54,6 +61,8 @@ ABSENT: JobState = {
 
 _LOOK_EVERY_S = 0.5
 _PIECE_BYTES = 1 << 20
+_MOST_NEWS = 100
+_CUE = re.compile(rb'"cue": (\d+)')
 
 
 def job_status(host: HostSettings, request: StatusRequest) -> JobStatus:
@@ -101,7 +110,7 @@ def state_of(folder: RunFolder) -> JobState:
         "state": "running",
         "rebooted": _has_rebooted_since(started) and not _ended_by_itself(ending),
         "started": started["time"],
-        "step": int(step[1]) if step else None,
+        "step": read_json(f"{folder.control}/progress.json") or (int(step[1]) if step else None),
         "failure": _failure(folder, ending, vanished),
         "preemptible": os.path.exists(f"{folder.out}/preemptible"),
         "manual": manual,
@@ -110,10 +119,15 @@ def state_of(folder: RunFolder) -> JobState:
         "sighting": read_json(f"{folder.control}/target.json"),
         "output": output_account(folder),
     }
+    excused = -math.inf
+    if document := os.path.exists(folder.timeline_file) and folder.launch_document():
+        story = _story_without_trace(folder, document["cues"])
+        state["news"] = news_of(story, document["restart"])[-_MOST_NEWS:]
+        excused = excused_until(story, document["restart"])
     if running:
-        state["progress"] = progress_of(folder, time.time())
+        state["progress"] = progress_of(folder, time.time(), excused)
     elif ending and "since" in ending:
-        state["progress"] = progress_of(folder, ending["since"])
+        state["progress"] = progress_of(folder, ending["since"], excused)
     if ending:
         state.update({"exit_code": ending["exit_code"], "reason": ending["reason"], "ended": ending["time"]})
     elif not running:  # the monitor has yet to write it down
@@ -121,6 +135,18 @@ def state_of(folder: RunFolder) -> JobState:
     if not running:
         state["state"] = "exited"
     return state
+
+
+def _story_without_trace(folder: RunFolder, cues: Sequence[Cue]) -> Story:
+    """A trace may change the rate many times a second, which is no news, and too much to parse each time."""
+    traced = {b"%d" % index for index, cue in enumerate(cues) if cue["source"] == "trace"}
+    lines = []
+    with suppress(OSError), open(folder.timeline_file, "rb") as file:
+        for line in file:
+            cue = _CUE.search(line)
+            if line.endswith(b"\n") and not (cue and cue[1] in traced):
+                lines.append(json.loads(line))
+    return Story.of(folder.host["name"], cues, lines)
 
 
 def _last_sign_of_life(folder: RunFolder, started: Started) -> Ending:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from bpfkit.job.launch_spec import Spec
 from bpfkit.job.launcher.channel import Channel, Message
 from bpfkit.job.launcher.progress import ProgressWatch, Reach
 from bpfkit.job.launcher.schedule import Schedule
+from bpfkit.job.writing import write_json
 
 if TYPE_CHECKING:
     from bpfkit.protocol.timeline import Happening
@@ -58,6 +60,9 @@ class Story:
         if reach.step <= self.progress:
             return False
         self.progress = reach.step
+        if self.has_later_lives:  # the ranks' counts then no longer tell it
+            with contextlib.suppress(OSError):
+                write_json(self._spec.control / "progress.json", self.progress)
         if self.schedule.origin is None:
             self.write({"kind": "origin", "host": message.host, "time": message.time})
         self.schedule.reach(reach.step, round(message.time, 6))

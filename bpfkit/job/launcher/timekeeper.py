@@ -129,9 +129,7 @@ class Timekeeper:
             self._note("ended", strike.call, time.time(), seen=seen)
 
     def _set_brake(self) -> None:
-        # With no policy, a kill holds the restart back by stopping whatever would do it.
-        of_a_kill = 0 if self._spec.restart == "never" else 1
-        shares = (self._spec.cues[index].get("running_share", of_a_kill) for index in self._in_force)
+        shares = (self._spec.cues[index].get("running_share", 1) for index in self._in_force)
         self._brake.set(min(shares, default=1))
 
     def _prove(self) -> None:

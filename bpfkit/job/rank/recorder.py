@@ -215,6 +215,11 @@ class Recorder:
             return
         if self._window is not None:
             self._window.close()
+        self.write_steps()
+
+    @harmless
+    def write_steps(self) -> None:
+        """Wait for the GPU, and log all steps so far."""
         with contextlib.suppress(RuntimeError):  # the job may be ending because its GPU has failed
             self._write_finished(wait=True)
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, TypeVar
 
-from bpfkit.job.rank import preemption, recorder
+from bpfkit.job.rank import recorder
+from bpfkit.job.rank.checkpoints import Checkpoints
+from bpfkit.job.rank.preemption import Preemption
+from bpfkit.job.rank.resuming import Hook, Resumable
 from bpfkit.job.rank.sharing import digest
 from bpfkit.job.writing import harmless
 
@@ -30,8 +35,8 @@ def steps(
             the batches come from a torch `DataLoader`.
         tokens: The tokens in those samples, as a number or a function. Count a sample's whole, even if
             other ranks work on it too.
-        checkpoint: Lets the queue preempt the job. All ranks call it after the same step, with a folder
-            in which to save the model and the optimizer.
+        checkpoint: Serves `--checkpoint-every`, and lets the queue preempt the job. All ranks call it after
+            the same step, with a folder in which to save the model and the optimizer.
         restore: Called on all ranks with the folder of those files, when the job resumes. The loops
             then go on at the first batch that had not been trained on.
     """
@@ -52,11 +57,11 @@ def _recorded(
     record: recorder.Recorder,
     loader: Iterable[Batch],
     measure: Callable[[Batch], list[int | None]],
-    checkpoint: preemption.Hook | None,
-    restore: preemption.Hook | None,
+    checkpoint: Hook | None,
+    restore: Hook | None,
 ) -> Iterator[Batch]:
-    queued = preemption.for_queued_job(record) if checkpoint else None
-    batches = queued.batches(loader, restore) if queued else iter(loader)
+    resumable = _resumable(record) if checkpoint else None
+    batches = resumable.batches(loader, restore) if resumable else iter(loader)
     record.begin_step()
     record.restart_clock()  # what ran between two loops is no part of a step
     for batch in batches:
@@ -65,10 +70,17 @@ def _recorded(
         record.begin_work()
         yield batch
         record.end_step(*(int(count) if count else None for count in counts))
-        if queued and checkpoint:
-            queued.stop_if_asked(loader, checkpoint)
+        if resumable and checkpoint:
+            resumable.after_step(loader, checkpoint)
         record.begin_step()
     record.end_loop()
+
+
+@functools.lru_cache(maxsize=None)
+def _resumable(record: recorder.Recorder) -> Resumable | None:
+    if "BPFKIT_VOTE_PORT" in os.environ:
+        return Preemption(record)
+    return Checkpoints(record) if "BPFKIT_SAVING" in os.environ else None
 
 
 @harmless

@@ -1,19 +1,23 @@
-"""How the ranks of a queued job agree on the step at which to stop, whatever framework they use."""
+"""How ranks agree on the step at which to stop or to resume, whatever framework they use."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import socket
+import struct
 import time
+from pathlib import Path
+from typing import Iterator, Sequence
 
 _JOIN_WITHIN_S = 1800.0  # as torch waits: one rank may prepare data for long before its first step
 _GREETING_WITHIN_S = 5.0
-_YES = b"y"
-_NO = b"n"
+_NUMBER = struct.Struct("!Q")
+_PIECE_BYTES = 1 << 20
 
 
 class StopAgreement:
-    """Rank 0 collects one byte from every other rank, and answers each with one."""
+    """Rank 0 collects a number from every other rank, and answers each with one."""
 
     def __init__(self, address: str, port: int, run: str, rank: int, world_size: int) -> None:
         greeting = f"bpfkit {run}\n".encode()
@@ -31,34 +35,64 @@ class StopAgreement:
 
     def anyone(self, mine: bool) -> bool:
         """Wait for all ranks, and tell whether any said yes. Always False once a rank has left."""
+        return self.least(int(not mine)) == 0
+
+    def least(self, mine: int) -> int | None:
+        """Wait for all ranks, and give the least of their numbers. Always None once a rank has left."""
         if not self.complete:
-            return False
+            return None
         try:
             if not self._is_rank_zero:
                 self._tell(mine)
-                return self._hear(self._peers[0])
-            votes = [mine, *map(self._hear, self._peers)]
-            self._tell(any(votes))
-            return any(votes)
+                return _hear(self._peers[0])
+            least = min([mine, *map(_hear, self._peers)])
+            self._tell(least)
+            return least
         except OSError:
             self.complete = False
             self.close()
-            return False
+            return None
+
+    def offer_files(self, folder: Path, names: Sequence[str]) -> None:
+        """As rank 0, send these files to each rank that fetches them."""
+        for peer in self._peers:
+            if _hear(peer):
+                listing = json.dumps({name: (folder / name).stat().st_size for name in names}).encode()
+                peer.sendall(_NUMBER.pack(len(listing)) + listing)
+                for name in names:
+                    with (folder / name).open("rb") as file:
+                        peer.sendfile(file)
+
+    def fetch_files(self, folder: Path | None) -> None:
+        """As any other rank, put rank 0's files into a folder, or decline them."""
+        self._tell(int(folder is not None))
+        if folder is not None:
+            peer = self._peers[0]
+            for name, size in json.loads(b"".join(_pieces(peer, _hear(peer)))).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / name).open("wb") as file:
+                    file.writelines(_pieces(peer, size))
 
     def close(self) -> None:
         for peer in self._peers:
             peer.close()
 
-    def _tell(self, yes: bool) -> None:
+    def _tell(self, number: int) -> None:
         for peer in self._peers:
-            peer.sendall(_YES if yes else _NO)
+            peer.sendall(_NUMBER.pack(number))
 
-    @staticmethod
-    def _hear(peer: socket.socket) -> bool:
-        answer = peer.recv(1)
-        if not answer:
+
+def _hear(peer: socket.socket) -> int:
+    return int(_NUMBER.unpack(b"".join(_pieces(peer, _NUMBER.size)))[0])
+
+
+def _pieces(peer: socket.socket, size: int) -> Iterator[bytes]:
+    while size:
+        piece = peer.recv(min(size, _PIECE_BYTES))
+        if not piece:
             raise ConnectionResetError
-        return answer == _YES
+        size -= len(piece)
+        yield piece
 
 
 def _gather(address: str, port: int, greeting: bytes, count: int) -> list[socket.socket]:

@@ -30,6 +30,7 @@ job_events: []
 job_fail_every: null
 job_fail_seed: 1
 job_restart: never
+job_checkpoint_every:
 job_install: null
 job_before: null
 job_after: null

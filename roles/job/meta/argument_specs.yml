@@ -90,6 +90,9 @@ argument_specs:
       job_restart:
         type: str
         description: What starts again after a failure, which is job, host or never.
+      job_checkpoint_every:
+        type: raw
+        description: The steps between calls of the script's checkpoint hook.
       job_timeout:
         type: raw
         description: Stop the job after this long, as in 90s or 2h.
