@@ -84,8 +84,12 @@ def _masked(value: T, mask: Mask, key: str = "", *, is_for_the_job: bool = False
         }
     elif key in _BY_COLUMN and isinstance(value, list):
         copy = [renamed_column(column, mask.hosts) for column in value]
+    elif key == "traces" and isinstance(value, dict):  # under their levels, as an axis has those
+        copy = {mask.setting(name): _masked(trace, mask) for name, trace in value.items()}
+    elif key == "parts":  # thousands of numbers
+        return value
     elif isinstance(value, dict):
-        is_by_host = key.endswith(("hosts", "_by_host", "conditions", "towards"))
+        is_by_host = key.endswith(("hosts", "_by_host", "conditions", "towards", "origins"))
         copy = {
             mask.hosts.get(name, name) if is_by_host else name: _masked(
                 inner, mask, "" if is_by_host else name, is_for_the_job=is_for_the_job

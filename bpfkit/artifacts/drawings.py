@@ -1,6 +1,8 @@
 """An artifact's figures and tables, and what redraw.py needs to make the ones from the others."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -8,6 +10,7 @@ from matplotlib.axes import Axes
 from bpfkit.artifacts.manifest import as_json
 from bpfkit.config.axes import Point
 from bpfkit.records.run import Row
+from bpfkit.report.curves import restarts_of
 from bpfkit.report.sweep import measures
 from bpfkit.report.sweep.curves import panels_of, scale_of
 from bpfkit.report.sweep.drawing.looks import look_of
@@ -44,8 +47,14 @@ class Drawings:
         common = {"heading": study.fixed, "note": study.emulation or ""}
         font_size = study.figures.font_size or _USUAL_FONT_SIZE
         files["figures.json"] = as_json({**common, "font_size": font_size, "figures": specs})
+        restarts_s = cache(lambda run, metric: restarts_of(study.run_named(run), metric))
         curves = (
-            {"point": self._number({a: row[a] for a in study.axes}), **row} for row in curve_records(study)
+            {
+                "point": self._number({axis: row[axis] for axis in study.axes}),
+                **row,
+                "restarts": bisect_right(restarts_s(row["run"], row["metric"]), row["time_s"]),
+            }
+            for row in curve_records(study)
         )
         tables = {
             CSV_NAME: csv_text(study.columns, study.rows),
@@ -54,7 +63,19 @@ class Drawings:
                 self._means(),
             ),
             "curves.csv": csv_text(
-                ["point", *study.axes, "repeat", "run", "valid", "metric", "step", "time_s", "value"], curves
+                [
+                    "point",
+                    *study.axes,
+                    "repeat",
+                    "run",
+                    "valid",
+                    "metric",
+                    "step",
+                    "time_s",
+                    "value",
+                    "restarts",
+                ],
+                curves,
             ),
         }
         return files | {name: text.encode(errors="backslashreplace") for name, text in tables.items()}
@@ -82,6 +103,8 @@ class Drawings:
         if plan.measure and plan.axis:
             scale, levels = scale_of(study, plan.axis), study.axes[plan.axis]
             low, high = labels.limits(plan.measure.name)
+            if plan.measure.is_percent:  # `figures:` has percentages, and the table has shares
+                low, high = (end and end / 100 for end in (low, high))
             along: list[Point] = [{plan.axis: level} for level in levels]
             spec = {
                 "table": "means",

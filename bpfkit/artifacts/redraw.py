@@ -6,6 +6,7 @@ The numbers come from means.csv and curves.csv, and the labels and colours from 
 import csv
 import json
 import math
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,10 @@ def means(axes: Axes, spec: Any, curve: Any, table: Table) -> None:
 
 
 def curves(axes: Axes, spec: Any, curve: Any, table: Table) -> None:
-    """A metric against time, with a line for each run. That of an invalid run is dotted."""
+    """A metric against time, with a line for each run from each restart on. An invalid run's is dotted."""
     rows = table.get((curve["points"][0], spec["measure"]), [])
-    for number, run in enumerate(dict.fromkeys(row["run"] for row in rows)):
-        own = [row for row in rows if row["run"] == run]
+    for number, (_, line_rows) in enumerate(groupby(rows, lambda row: (row["run"], row["restarts"]))):
+        own = list(line_rows)
         xs, ys = ([float(row[key]) for row in own] for key in ("time_s", "value"))
         line, label = "-" if own[0]["valid"] == "true" else ":", "" if number else curve["label"]
         axes.plot(xs, ys, line, color=curve["look"]["color"], linewidth=0.8, label=label)

@@ -28,6 +28,7 @@ from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
 from bpfkit.host.conditions import sites
 from bpfkit.protocol.roles import Role
+from bpfkit.protocol.timeline import Event
 from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Row
 from bpfkit.runs.listener import Listener
@@ -94,7 +95,8 @@ class Replay:
                 f"the artifact does not hold all that its job needs; give your own: {' '.join(hidden)}"
             )
         axes = _levels_on(stored.axes, names)
-        sweep = self._sweep(axes)
+        traces = {filled(name, names): trace for name, trace in stored.traces.items()}
+        sweep = replace(self._sweep(axes), traces=traces)
 
         to_fill = stored.code[max(versions)].without_credentials
         _unpack(newest, unpacked, to_fill)
@@ -266,8 +268,16 @@ def _on_hosts(job: Job, names: Mapping[str, str]) -> Job:
         gpus_by_host=renamed(job.gpus_by_host),
         cpus_by_host=renamed(job.cpus_by_host),
         wishes={key: replace(wish, by_host=renamed(wish.by_host)) for key, wish in job.wishes.items()},
+        events=tuple(_event_on(event, names) for event in job.events),
         sites={site: tuple(names[host] for host in hosts) for site, hosts in placed.items()},
     )
+
+
+def _event_on(event: Event, names: Mapping[str, str]) -> Event:
+    old = event["host"]
+    if old is None or old not in names:
+        return event
+    return {**event, "host": names[old], "what": event["what"].replace(f" {old}", f" {names[old]}", 1)}
 
 
 def _levels_on(axes: Levels, names: Mapping[str, str]) -> Levels:

@@ -16,6 +16,7 @@ from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.roles import Role
+from bpfkit.protocol.timeline import BandwidthTrace
 from bpfkit.records.run import Run
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.identity import NOT_COMPARED
@@ -59,6 +60,7 @@ class Settings(msgspec.Struct, kw_only=True):
     setup: Setup
     code: dict[int, CodeVersion]  # by version
     reruns: list[Rerun]
+    traces: dict[str, BandwidthTrace] = {}  # of an axis, by their level
 
 
 def settings_of(results: Results, code: dict[int, CodeVersion], files: Mapping[str, str]) -> Settings:
@@ -90,6 +92,7 @@ def settings_of(results: Results, code: dict[int, CodeVersion], files: Mapping[s
         setup=setup_of(results.runs),
         code=code,
         reruns=state.reruns,
+        traces=state.identity.traces,
     )
 
 

@@ -46,7 +46,11 @@ def job_flags(*names: str) -> Callable[[Command], Command]:
     return options(*(_FLAGS[name] for name in names))
 
 
-job_options = job_flags(*(name for name in _FLAGS if name not in _OF_CONDITIONS))
+def job_flags_without(*names: str) -> Callable[[Command], Command]:
+    return job_flags(*(name for name in _FLAGS if name not in (*_OF_CONDITIONS, *names)))
+
+
+job_options = job_flags_without()
 condition_options = options(
     job_flags("gpus"),
     *(click.option(quantity.flag, metavar=quantity.metavar, help=quantity.help) for quantity in quantities()),

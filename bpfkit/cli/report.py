@@ -2,12 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpfkit.cli.output import json_option, note, print_json, print_table
+from bpfkit.cli.output import json_option, note, print_json, print_table, shown_path
 from bpfkit.errors import InputError
+
+if TYPE_CHECKING:
+    from bpfkit.report.run.report import Report
 
 TABLES = ("ranks", "steps", "step_times", "collectives", "arrivals", "stalls", "kernels", "operators")
 TOO_BIG_FOR_THE_BROWSER = 900 * 10**6
@@ -155,6 +158,16 @@ def report(
     if html:
         result.write_html(html, top=top)
         note(f"wrote {html}")
+    if isinstance(result, Report) and not (html or csv):
+        _write_figure(result)
+
+
+def _write_figure(report: "Report") -> None:
+    try:
+        if paths := report.write_figure():
+            note(f"wrote {shown_path(paths[0])} and .pdf")
+    except OSError as error:  # as in a colleague's run, which must not cost the report
+        note(f"note: the figure was not written ({error.strerror}); --html FILE makes a page with it")
 
 
 def _refuse_two_on_stdout(is_given: dict[str, bool]) -> None:

@@ -7,7 +7,7 @@ import click
 
 from bpfkit.cli import batch
 from bpfkit.cli.batch import sbatch_option
-from bpfkit.cli.job_options import job_flags, job_options, split_flags
+from bpfkit.cli.job_options import job_flags, job_flags_without, split_flags
 from bpfkit.cli.output import dry_run_option, note, print_json, print_labelled, print_table, shown_path
 from bpfkit.cli.report import STDOUT, baseline_option
 from bpfkit.cli.target import Target, emulate_option, interface_option, on_hosts, options
@@ -61,7 +61,7 @@ sweep_options = options(
 @sweep_options
 @baseline_option
 @sbatch_option
-@job_options
+@job_flags_without(*(axis.parameter for axis in all_axes()))
 def sweep(
     target: Target,
     as_json: bool,

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from bpfkit.common.format import format_rate, format_size
 from bpfkit.common.parse import (
     parse_delay,
+    parse_duration,
     parse_integer,
     parse_number,
     parse_percent,
@@ -77,6 +78,13 @@ class Milliseconds(Unit):
 
     def parse(self, text: str) -> float:
         return parse_delay(text)
+
+
+class Seconds(Unit):
+    symbol = "s"
+
+    def parse(self, text: str) -> float:
+        return parse_duration(text)
 
 
 class Percent(Unit):

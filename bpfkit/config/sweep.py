@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from bpfkit.common.parse import parse_duration
 from bpfkit.config.axes import Level, PerHostAxis, all_axes
 from bpfkit.config.axes.arguments import Arguments
+from bpfkit.config.axes.bandwidth_trace import Traces
 from bpfkit.config.settings import Keys, read_fields, read_limiter, read_name
 from bpfkit.config.value import Value
 from bpfkit.outages import USUAL_PATIENCE_S
+from bpfkit.protocol.timeline import BandwidthTrace
 
 
 def _argument_name(value: Value) -> str:
@@ -41,9 +43,10 @@ class Sweep(Struct, frozen=True, kw_only=True):
     retries: int = 1
     limiter: str | None = None  # None takes the job's
     axes: dict[str, tuple[Level, ...]] = {}  # by column
+    traces: dict[str, BandwidthTrace] = {}  # by their level
 
 
-def read_sweep(given: Mapping[str, Value]) -> Sweep:
+def read_sweep(given: Mapping[str, Value], *, with_files: bool = True) -> Sweep:
     axes: dict[str, tuple[Level, ...]] = {}
     for axis in all_axes():
         if axis.key in given:
@@ -55,6 +58,8 @@ def read_sweep(given: Mapping[str, Value]) -> Sweep:
             given["seed_arg"].fail(
                 f"{sweep.seed_arg!r} is also an axis. Leave the axis out, and give --repeats for more seeds"
             )
+    if with_files and Traces.key in given:
+        sweep = replace(sweep, traces=Traces().read_traces(given[Traces.key]))
     return replace(sweep, axes={column: levels for column, levels in axes.items() if levels})
 
 

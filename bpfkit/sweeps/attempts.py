@@ -25,6 +25,7 @@ from bpfkit.runs.lifecycle import follow_and_collect
 from bpfkit.runs.listener import Listener
 from bpfkit.sweeps import identity, objections
 from bpfkit.sweeps.disturbances import disturbances_of
+from bpfkit.sweeps.failures import is_given_up
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal, Outcome
 from bpfkit.sweeps.starter import TrialStarter
@@ -233,11 +234,16 @@ def _are_gone(error: BpfkitError) -> bool:
 
 
 def _outcome_of(run: Run, lost_touch: bool, interrupted: bool) -> Outcome:
-    """Judge an attempt. A finished run that is invalid is a finding, unless it was disturbed."""
+    """Judge an attempt. A finished run that is invalid is a finding, unless it was disturbed.
+
+    So is one that the failures which were asked for have ended.
+    """
     if run.result["state"] == "finished":
         if disturbances := disturbances_of(run):
             return "disturbed" if all(found.passes for found in disturbances) else "failed"
         return "finished"
     if interrupted or run.result["state"] == "cancelled":
         return "dropped"
-    return "lost" if lost_touch or run.result["state"] == "unconfirmed" else "failed"
+    if lost_touch or run.result["state"] == "unconfirmed":
+        return "lost"
+    return "finished" if is_given_up(run) else "failed"

@@ -14,6 +14,7 @@ from bpfkit.config.job import Job
 from bpfkit.config.sweep import Sweep
 from bpfkit.errors import InputError
 from bpfkit.protocol.jobs import HostCheck
+from bpfkit.protocol.timeline import BandwidthTrace
 from bpfkit.records.redaction import is_credential
 
 Axes = Mapping[str, Sequence[Level]]  # by column
@@ -71,9 +72,11 @@ def key_of(point: Point) -> str:
     return json.dumps(point, sort_keys=True)
 
 
-def vary(job: Job, point: Point, survey: Mapping[str, HostCheck]) -> Variation:
+def vary(
+    job: Job, point: Point, survey: Mapping[str, HostCheck], traces: Mapping[str, BandwidthTrace] = {}
+) -> Variation:
     """Make a point's job, and choose its hosts from those of the survey."""
-    variation = Variation(job, survey)
+    variation = Variation(job, survey, traces)
     for axis in all_axes():
         if any(map(axis.owns, point)):
             variation = axis.apply(variation, point)

@@ -11,11 +11,13 @@ import msgspec
 from bpfkit.common.format import counted, first_few, listed
 from bpfkit.config.axes import axis_of
 from bpfkit.config.host import Host, Inventory
+from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import RecordedHost
+from bpfkit.protocol.timeline import BandwidthTrace
 from bpfkit.records.redaction import HIDDEN, digests_in, without_digests, without_secrets
 from bpfkit.remote.transports import loan_of
 from bpfkit.runs.inputs import JobInputs
@@ -39,6 +41,7 @@ class Identity(msgspec.Struct, kw_only=True):
     images: dict[str, str]  # by host; a host that has yet to pull it is absent
     code: dict[str, str]  # each file's digest, by its path from the code's folder
     seed_arg: str | None = None
+    traces: dict[str, BandwidthTrace] = {}  # of an axis, by their level
     artifact: str | None = None  # the digest of the one that it runs again
     sealed: Fields = {}  # what `job` shows only in part, with digests in place of the hidden settings
     is_job_writing: bool = False  # a run has begun whose files are not in `code` yet
@@ -61,9 +64,10 @@ class Identity(msgspec.Struct, kw_only=True):
         self.sealed = {key: value for key, value in settings.items() if value != self.job[key]}
 
     def extend(self, now: "Identity") -> None:
-        """Add what a resume may bring: more hosts, more files, and `--shared-cores`."""
+        """Add what a resume may bring: more hosts, files and traces, and `--shared-cores`."""
         self.hosts |= now.hosts
         self.images |= now.images
+        self.traces |= now.traces
         self.code = now.code | self.code
         self.job["shared_cores"] = now.job["shared_cores"]
 
@@ -79,7 +83,8 @@ class Identity(msgspec.Struct, kw_only=True):
         changes = []
         if self.limits_small_messages and not before.limits_small_messages and before._has_a_limit():
             changes.append("bpfkit's limits have changed, and now hold small messages back too")
-        changes += self._job_changes(before)
+        changes += self._design_changes(before)
+        changes += self._setting_changes(before)
         changes += self._host_changes(before)
         return changes + before.image_changes(self.images)
 
@@ -92,16 +97,24 @@ class Identity(msgspec.Struct, kw_only=True):
         fields = BANDWIDTH.field, BANDWIDTH.by_host_field, BANDWIDTH.by_pair_field
         return BANDWIDTH.field in grid.fields_of(self.axes) or any(map(self.job.get, fields))
 
-    def _job_changes(self, before: "Identity") -> Iterator[str]:
+    def _design_changes(self, before: "Identity") -> Iterator[str]:
         if set(self.axes) != set(before.axes):
             yield f"its axes were {', '.join(map(grid.title, before.axes)) or 'none'}"
         if self.artifact != before.artifact:
             yield "its --from has changed"
         if self.seed_arg != before.seed_arg:
             yield f"its --seed-arg was {before.seed_arg or 'not given'}"
+        for name, trace in self.traces.items():
+            if not _have_same_rates(trace, before.traces.get(name, trace)):
+                yield f"the bandwidth trace {name} has changed"
+
+    def _setting_changes(self, before: "Identity") -> Iterator[str]:
         now = self.settings
-        for key, was in before.settings.items():
+        # A setting that its release did not know had the default.
+        for key, was in (_as_stored(Job().as_stored()) | before.settings).items():
             if now.get(key, was) == was:
+                continue
+            if key == "bandwidth_trace" and was and now[key] and _have_same_rates(was, now[key]):
                 continue
             if key == "sites" and was and grid.HOSTS in self.axes and _have_only_grown(was, self.job[key]):
                 continue
@@ -109,7 +122,7 @@ class Identity(msgspec.Struct, kw_only=True):
                 continue
             if key == "limiter" and self.goes_on_pacing(before):
                 continue
-            if self.job[key] == before.job[key]:
+            if key in before.job and self.job[key] == before.job[key]:
                 yield f"`{key}` has changed in a part that is stored as {HIDDEN}"
             elif key == "command":
                 yield f"the command has changed (it was {before.command_line})"
@@ -131,6 +144,11 @@ class Identity(msgspec.Struct, kw_only=True):
                 yield f"it ran on emulated hosts, each with {before.hosts[hosts[0]]['hardware']}"
             else:
                 yield f"the inventory's settings have changed for {_some(hosts)}"
+
+
+def _have_same_rates(first: BandwidthTrace, second: BandwidthTrace) -> bool:
+    """The file may have moved."""
+    return (first["parts"], first["period_s"]) == (second["parts"], second["period_s"])
 
 
 def _have_only_grown(before: Fields, now: Fields) -> bool:
@@ -169,6 +187,7 @@ def identify(
         axes=list(axes),
         job={},
         seed_arg=project.sweep.seed_arg,
+        traces=dict(project.sweep.traces),
         hosts=settings,
         limits_small_messages=True,
         is_on_lent_hosts=is_on_lent_hosts,

@@ -29,7 +29,7 @@ def foreign_kinds(
 
 def refuse_idle_levels(point: Point, variation: Variation) -> None:
     """Refuse a point whose label names a level that no host or link of its run would have."""
-    job, hosts = variation
+    job, hosts = variation.job, variation.hosts
     for column in point:
         named = axis_of(column).hosts_of(column)
         if point[column] is not None and named and hosts.keys().isdisjoint(named):

@@ -10,12 +10,14 @@ from bpfkit.config.axes.memory_per_gpu import MemoryPerGpu
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.record import SweepNote
+from bpfkit.records import recovery
 from bpfkit.records.metrics import COLUMN_PREFIX, TARGET_COLUMNS, columns_of
 from bpfkit.records.run import UNIT_COLUMNS, Row, Run, step_key
 from bpfkit.records.withheld import is_withheld
 from bpfkit.storage import write_csv
 from bpfkit.sweeps import grid
 from bpfkit.sweeps.estimates import Estimate, compare, estimate
+from bpfkit.sweeps.failures import is_given_up
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import Attempt, Journal
 from bpfkit.sweeps.retarget import with_target
@@ -64,6 +66,9 @@ _COLUMNS = (
     "slurm_job",
 )
 _LAST_COLUMNS = ("withheld", "emulated", "ranks_share", "limiter")  # after those of the metrics
+LOST_COLUMNS = {part: f"lost_{part}_s" for part in recovery.LOST_PARTS}
+# Only a sweep with events or a restart policy has these.
+_RECOVERY_COLUMNS = ("fail_seed", "given_up", *recovery.RECOVERY_COLUMNS)
 
 
 class Repeats(NamedTuple):
@@ -76,20 +81,35 @@ class Repeats(NamedTuple):
         return [row[column] for row in self.rows if row["valid"] == valid and row[column] is not None]
 
     def by_seed(self, column: str) -> dict[object, float]:
-        """Give the valid runs' values. A run that got no seed stands under its own id."""
+        """Give the valid runs' values, by the job's seed, or else the failures', or else the run's id."""
         valid = (row for row in self.rows if row["valid"] and row[column] is not None)
-        return {row["seed"] or row["run"]: row[column] for row in valid}
+        return {row["seed"] or _failures_of(row) or row["run"]: row[column] for row in valid}
+
+    @property
+    def given_up(self) -> int:
+        return sum(bool(row.get("given_up")) for row in self.rows)
+
+    def has_only_survivors(self, column: str) -> bool:
+        """Whether failures have cost a repeat its figure, so that a mean of the others would flatter."""
+        restarted = (row for row in self.rows if row["valid"] and row.get("restarts"))
+        return bool(self.given_up) or any(is_withheld(row, column) for row in restarted)
 
     def withholds(self, column: str) -> bool:
         return any(row["valid"] and is_withheld(row, column) for row in self.rows)
 
     def estimate(self, column: str, convert: Callable[[float], float] = float) -> Estimate | None:
         """Estimate a column's mean over the valid runs."""
+        if self.has_only_survivors(column):
+            return None
         return estimate([convert(value) for value in self.values(column)])
 
 
+def _failures_of(row: Row) -> tuple[str, int] | None:
+    return None if row.get("fail_seed") is None else ("failures", row["fail_seed"])
+
+
 def _speeds_per_host(repeats: Repeats) -> dict[object, float]:
-    totals = repeats.by_seed("samples_per_s")
+    totals = {} if repeats.has_only_survivors("samples_per_s") else repeats.by_seed("samples_per_s")
     return {seed: total / repeats.rows[0]["hosts"] for seed, total in totals.items()}
 
 
@@ -125,6 +145,10 @@ class Results:
         has_target = bool(self.until or self.journal.state.identity.job.get("until"))
         added = [*(TARGET_COLUMNS if has_target else ()), *(COLUMN_PREFIX + name for name in self.metrics)]
         self.columns += [*added, *_LAST_COLUMNS, "seed", *UNIT_COLUMNS]
+        if any(map(_has_a_timeline, self.runs)):
+            self.columns += _RECOVERY_COLUMNS
+            for row in self.rows:
+                row |= _recovery_of(self._runs.get(row["run"]))
         if self.journal.state.reruns:
             self.columns.append("code_version")
             for repeats in self.points:
@@ -166,7 +190,7 @@ class Results:
         return self._runs.get(attempt.run)
 
     def has(self, column: str) -> bool:
-        return any(repeats.values(column) for repeats in self.points)
+        return column in self.columns and any(repeats.values(column) for repeats in self.points)
 
     def at(self, point: Point) -> Repeats | None:
         return self._by_key.get(grid.key_of(grid.as_run(point)))
@@ -175,9 +199,8 @@ class Results:
         count = 0
         for trial in trials:
             if repeats := self.at(trial.point):
-                count += sum(
-                    row["repeat"] == trial.repeat and row["state"] != "finished" for row in repeats.rows
-                )
+                own = (row for row in repeats.rows if row["repeat"] == trial.repeat)
+                count += sum(row["state"] != "finished" and not row.get("given_up") for row in own)
         return count
 
     def after_tasks_failed(self) -> int:
@@ -249,6 +272,22 @@ class Results:
             for share, ms in measured:
                 cores, memory_gb = share["cores_per_gpu"], share["memory_per_gpu_bytes"] / 2**30
                 yield name, f"{cores:.6g}", f"{memory_gb:.6g}", f"{fastest / ms:.4g}" if ms else None
+
+
+def _has_a_timeline(run: Run) -> bool:
+    job = run.record["job"]
+    return bool(job["events"] or job["fail_every_s"] or job["bandwidth_trace"] or run.is_timed_by_kept_steps)
+
+
+def _recovery_of(run: Run | None) -> Row:
+    if run is None:
+        return dict.fromkeys(_RECOVERY_COLUMNS)
+    job = run.record["job"]
+    return {
+        "fail_seed": job["fail_seed"] if job["fail_every_s"] else None,
+        "given_up": is_given_up(run),
+        **recovery.columns_of(run.result),
+    }
 
 
 def _place(value: Level, values: Sequence[Level]) -> int:

@@ -23,6 +23,7 @@ from bpfkit.sweeps.attempts import Attempts
 from bpfkit.sweeps.choices import Choice, is_named, name_of
 from bpfkit.sweeps.code import CHANGED
 from bpfkit.sweeps.disturbances import Patience
+from bpfkit.sweeps.failures import is_given_up
 from bpfkit.sweeps.grid import Trial
 from bpfkit.sweeps.journal import (
     Attempt,
@@ -239,6 +240,8 @@ class Runner:
         if run and run.valid:
             step_ms = run.step_time_ms
             said = f"{step_ms:,.1f} ms a step" if step_ms else "finished, with no measured step"
+            if (goodput := run.result.get("goodput")) is not None:
+                said += f", goodput {goodput:.0%} after {counted(run.result.get('restarts', 0), 'restart')}"
             if outcome := describe_outcome(run.record["job"]["until"], run.result):
                 said += f"; {outcome}"
             new = [warning for warning in run.warnings if gist_of(warning) not in self._warned_of]
@@ -247,7 +250,8 @@ class Runner:
         else:
             reasons = "; ".join(run.result["reasons"]) if run else attempt.problem
             is_invalid = attempt.outcome == "failed" and run and run.result["state"] == "finished"
-            said = f"{_BAD_ENDS['finished' if is_invalid else attempt.outcome]}: {reasons}"
+            end = _BAD_ENDS["finished" if is_invalid else attempt.outcome]
+            said = f"{'GIVEN UP' if run and is_given_up(run) else end}: {reasons}"
         self.listener.note(f"{heading} {self._name(attempt.trial)}: {said}")
         if run and run.result["failure"]:
             for line in excerpt(run.result["failure"]["tail"], _LINES_OF_A_FAILURE):

@@ -14,6 +14,7 @@ from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
 from bpfkit.host.conditions import sites
 from bpfkit.host.conditions.kinds import any_needs_root, refuse_conflicts
+from bpfkit.host.timeline.contradictions import refuse_contradictions
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
 from bpfkit.records.provenance import code_in
@@ -129,14 +130,14 @@ class TrialStarter:
                     inputs.tree.send(self.cluster, self.listener.outer)
 
     def vary(self, point: Point) -> Variation:
-        return grid.vary(self.job, point, self.survey)
+        return grid.vary(self.job, point, self.survey, self.project.sweep.traces)
 
     def start_of(self, trial: Trial, journal: Journal, run_id: str) -> Start:
         folder, number = journal.folder, journal.version_of(trial.point)
         inputs = self._earlier_inputs.get(number, self.inputs)
         code = self._code if inputs is self.inputs else journal.state.versions[number - 1].source
         variation = self.vary(trial.point)
-        job, hosts = variation
+        job, hosts = variation.job, variation.hosts
         cluster, gpus = self.cluster.subset(hosts), variation.gpus_by_host
         note: SweepNote = {
             "name": folder.name,
@@ -155,17 +156,20 @@ class TrialStarter:
         return Start(cluster, project, options, self.listener, inputs)
 
     def _seeded(self, job: Job, repeat: int) -> Job:
-        name = self.project.sweep.seed_arg
+        """Give a repeat its seeds, which are the same at every point and in every try."""
+        name, job = self.project.sweep.seed_arg, replace(job, fail_seed=job.fail_seed + repeat - 1)
         return replace(job, command=with_arguments(job.command, {name: str(repeat)})) if name else job
 
     def check(self, points: Sequence[Point]) -> None:
         """Try every level on all the hosts and GPUs that it may meet. Levels share their dry runs."""
         for point in points:
-            job, hosts = self.vary(point)
-            refuse_idle_levels(point, Variation(job, hosts))
+            job, hosts, _ = variation = self.vary(point)
+            refuse_idle_levels(point, variation)
+            first = self.cluster.subset(hosts).hosts[0]
             try:
-                refuse_conflicts(job_spec.asks_of(job, self.cluster.subset(hosts).hosts[0]))
-            except BadInput as conflict:
+                refuse_conflicts(job_spec.asks_of(job, first))
+                refuse_contradictions(job.timeline, job_spec.spec_of(job, first), list(hosts))
+            except (BadInput, InputError) as conflict:
                 raise InputError(f"at {grid.describe(point)}: {conflict}") from None
         if not points:
             return
@@ -182,7 +186,7 @@ class TrialStarter:
             self.dry_run(widest | {column: listed[turn % len(listed)] for column, listed in to_try.items()})
 
     def dry_run(self, point: Point) -> None:
-        job, hosts = self.vary(point)
+        job, hosts, _ = self.vary(point)
         start = self._dry_start(self._seeded(job, 1), self.cluster.subset(hosts), self.options)
         start.dry_run()
         # A GPU's setting may be on another GPU than the job's, so only the links are judged here.
@@ -215,7 +219,7 @@ class TrialStarter:
 
     def _survey(self) -> dict[str, HostCheck]:
         """Look at the hosts. It is forced, since a run of this very sweep may still hold the GPUs."""
-        job = self.job.without_link_conditions()
+        job = replace(self.job.without_link_conditions(), events=(), fail_every_s=None)
         for column in self.axes:
             job = axis_of(column).before_survey(job)
         return self._dry_start(job, self.cluster, replace(self.options, force=True)).check()

@@ -13,6 +13,7 @@ from bpfkit.errors import InputError
 from bpfkit.host.checks import BREAKDOWN
 from bpfkit.protocol.record import RecordedCondition
 from bpfkit.protocol.results import CheckResult, CheckState
+from bpfkit.records.metrics import MetricPoint
 from bpfkit.records.run import Run
 from bpfkit.traces import trust
 from bpfkit.traces.all_ranks import rank_rows
@@ -88,6 +89,7 @@ class Analysis:
     arrivals: list[Arrivals]
     stalls: list[StallRow]
     step_logs: dict[int, list[LoggedStep]]
+    curves: dict[str, list[MetricPoint]]  # The job's metrics, if the run has a course to draw.
     timeline: list[TimelineRow]
     notes: list[str]
     lacks_communication: bool  # The job had several ranks, yet its traces show nothing pass between them.
@@ -129,6 +131,14 @@ class Analysis:
     def mean(self) -> Breakdown:
         """A step of the average rank. Ranks with a trace speak for those without."""
         return mean_of([rank for rank in self.ranks if rank.files] or self.ranks)
+
+    @property
+    def has_course(self) -> bool:
+        """Whether the run had events or restarts, and steps to draw beside them."""
+        result = self.run.result if self.run else None
+        if not (result and result.get("origins") and self.step_logs):
+            return False
+        return bool(result.get("events") or result.get("restarts"))
 
     @property
     def stragglers(self) -> list[int]:
@@ -180,6 +190,7 @@ def measure(
     options = SummaryOptions(compile_patterns(comm), timeline_step, with_program=True)
     with open_sources(path) as sources:
         recording = read_recording(sources, options, workers)
+        curves = sources.run.curves() if sources.run and sources.run.result.get("origins") else {}
     if not (recording.summaries or sources.run or any(sources.step_logs.values())):
         raise nothing_to_read(sources, recording)
     notes = _keep_one_profiler(recording)
@@ -217,6 +228,7 @@ def measure(
         arrivals=arrivals,
         stalls=stall_rows(stalls, channels, {row.rank for row in arrivals if row.straggler}),
         step_logs={rank: log for rank, log in sorted(sources.step_logs.items()) if log},
+        curves=curves,
         timeline=_timeline(recording.summaries, timeline_step),
         notes=[*recording.notes, *notes, *coverage_notes(recording.summaries)],
         lacks_communication=_lacks_communication(summaries),

@@ -1,5 +1,6 @@
 """The one check of whether traces show the job's steps: with all of their work and traffic, and as usual."""
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -22,6 +23,7 @@ NAME = "traces_trusted"
 _TIMES_APART = 1.25
 _TIMES_APART_ON_SHARED_CORES = 2  # Other work is then part of the experiment, and comes and goes.
 _BYTES_APART = 1.5
+_NEGLIGIBLE = 0.05  # Of the timed steps: with no warm-up, an event at 0s comes a moment after their start.
 _WHOLE_PERIODS = "Give more --profile-steps: a multiple of the period, if some work comes every few steps"
 
 
@@ -63,10 +65,40 @@ def doubt_of_predictions(summaries: Sequence[FileSummary]) -> str | None:
 def _doubts(summaries: Sequence[FileSummary], shown: Range | None, sources: Sources) -> Iterator[str]:
     if shown and any(summary.moves_on_gpu for summary in summaries):
         shown = shown._replace(high=2 * shown.high)  # NCCL's LL protocol sends a flag beside each word.
+    yield from _under_events(sources)
     yield from _over_sockets(shown, sources)
     if run := sources.run:
         yield from _over_rdma(shown, run)
         yield from _against_the_step_time(summaries, run)
+
+
+def _stretch_s(sources: Sources, *phases: str) -> tuple[float, float] | None:
+    """Find when the steps of some phases began and ended, on the clock of the run's events."""
+    run, times = sources.run, []
+    for rank, log in sources.step_logs.items():
+        origin = run.result.get("origins", {}).get(run.host_of(rank) or "") if run else None
+        if origin is not None and (steps := [step for step in log if step.phase in phases]):
+            times += [steps[0].end - steps[0].ms / 1000 - origin, steps[-1].end - origin]
+    return (min(times), max(times)) if times else None
+
+
+def _under_events(sources: Sources) -> Iterator[str]:
+    """A profile stands for the run only if no event touched it, or one slowed a host in all of its steps."""
+    run, profiled = sources.run, _stretch_s(sources, "profiled")
+    if not (run and profiled and (timed := _stretch_s(sources, "measured", "profiled"))):
+        return
+    advice = "Profile a run without that, or one in which a host is slowed from 0s to the end"
+    if any(at_s < profiled[1] for at_s in run.result.get("restarted_s", [])):
+        yield f"the profiled steps are not typical: the job was restarted before they ended. {advice}"
+    if run.record["job"]["bandwidth_trace"]:
+        yield f"the profiled steps are not typical: the bandwidth followed a trace. {advice}"
+    for event in run.result.get("events", []):
+        began_s, ended_s = event["happened_s"], event["ended_s"] or math.inf
+        if began_s is None or began_s >= profiled[1] or ended_s <= profiled[0]:
+            continue
+        is_throughout = began_s <= timed[0] + _NEGLIGIBLE * (timed[1] - timed[0]) and ended_s >= timed[1]
+        if not (is_throughout and event["name"] == "slow" and began_s <= profiled[0]):
+            yield f"the profiled steps are not typical: '{event['what']}' touched them. {advice}"
 
 
 def _exceeds(more_bytes: float, fewer_bytes: float) -> bool:
@@ -134,7 +166,9 @@ def _against_the_step_time(summaries: Sequence[FileSummary], run: Run) -> Iterat
     traced_ms = fmean(step.length for summary in timed for step in summary.step_times) / 1e6
     unprofiled_ms = traced_ms - (1 - LEAST_HOST_WORK) * max(map(_host_work_ms, timed))
     apart = _TIMES_APART_ON_SHARED_CORES if run.record["job"]["shared_cores"] else _TIMES_APART
-    if run.step_time_ms > apart * traced_ms or unprofiled_ms > apart * run.step_time_ms:
+    # An event that was over before the profile has lengthened the mean, and not the usual step.
+    usual_ms = (run.step_time_ms, run.result.get("undisturbed_step_ms") or run.step_time_ms)
+    if all(ms > apart * traced_ms or unprofiled_ms > apart * ms for ms in usual_ms):
         yield (
             f"the profiled steps are not typical: they took {format_milliseconds(traced_ms)} each, and the "
             f"measured ones {format_milliseconds(run.step_time_ms)}. {_WHOLE_PERIODS}"

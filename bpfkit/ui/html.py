@@ -10,6 +10,8 @@ from bpfkit import __version__
 from bpfkit.common.format import printable
 from bpfkit.ui.table import Column, Table
 
+_PIXELS_PER_INCH = 145  # two figures of a column's width side by side
+
 
 class Html(str):
     """Markup that is already safe."""
@@ -66,6 +68,22 @@ def _cell(element: str, text: str, column: Column) -> Html:
 
 def table_sections(tables: Iterable[Table]) -> list[Html]:
     return [section(table.title, table_body(table)) for table in tables if table.rows]
+
+
+def figure(name: str, caption: str, png: bytes, pdf: bytes | None, inches: float) -> Html:
+    """Embed a figure. With a PDF it is for a page, and without one for a notebook's narrower cell."""
+
+    def url(kind: str, data: bytes) -> str:
+        return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+    image = tag("img", src=url("image/png", png), alt=caption, style="max-width:100%")
+    if pdf:
+        link = tag("a", "PDF", href=url("application/pdf", pdf), download=f"{name}.pdf")
+        below = tag("figcaption", f"{caption} ", link, class_="remark")
+    else:
+        below = tag("figcaption", caption)
+    width = f"margin:0;max-width:100%;width:{inches * (_PIXELS_PER_INCH if pdf else 110):.0f}px"
+    return tag("figure", Html(image.removesuffix("</img>")), below, style=width)
 
 
 def verdict_box(sentences: Iterable[str], *, alarming: bool = False) -> Html:

@@ -23,8 +23,13 @@ UNTIL = {"until": {"metric": "loss", "relation": "<=", "bound": 2.5}}
 CODE = {"commit": "abcdef0123456789", "dirty": False, "folder": "/code", "digest": None}
 
 
-def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda *_: True, losses=None, job=(), **more):
-    """Store a sweep. `losses` gives a run's loss after each of its steps, and `job` has further settings."""
+def made_sweep(
+    folder, axes, repeats, step_ms, is_valid=lambda *_: True, losses=None, job=(), edit=None, **more
+):
+    """Store a sweep. `losses` gives a run's loss after each of its steps, and `job` has further settings.
+
+    `edit` may change each record before it is stored.
+    """
     job = Job(command=("python", "train.py")).as_stored() | dict(job)
     identity = Identity(axes=list(axes), job=job, hosts={}, images={}, code={})
     journal = Journal(folder, State(identity=identity, model="net", axes=axes, repeats=repeats, seed=7))
@@ -56,6 +61,8 @@ def made_sweep(folder, axes, repeats, step_ms, is_valid=lambda *_: True, losses=
         (folder / record["run"]).mkdir(parents=True)
         if losses:
             _log_losses(folder / record["run"], record, losses(point, repeat))
+        if edit:
+            edit(record, point, repeat)
         (folder / record["run"] / "run.json").write_text(json.dumps(record))
         attempt = {
             "point": point,

@@ -3,7 +3,7 @@
 import functools
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.jobs import HostCheck
+from bpfkit.protocol.timeline import BandwidthTrace
 
 T = TypeVar("T")
 
@@ -29,11 +30,20 @@ class Variation(NamedTuple):
 
     job: Job
     hosts: Mapping[str, HostCheck]
+    traces: Mapping[str, BandwidthTrace] = {}  # those that the point may name
 
     @property
     def gpus_by_host(self) -> dict[str, int]:
         """How many GPUs the job has on each host. Where there are none, a rank stands for one."""
         return {name: len(found["gpus"]) or found["nproc"] or 1 for name, found in self.hosts.items()}
+
+
+class Numbers(NamedTuple):
+    """What a figure shows in place of an axis's levels."""
+
+    heading: str
+    unit: str
+    by_level: dict[Level, float]
 
 
 class Axis(Registered):
@@ -47,6 +57,7 @@ class Axis(Registered):
     job_field: str | None = None  # the field of the stored job that it sets
     is_tried_first = False  # whether each level must be tried on the hosts before the first run
     needs_link = False  # whether it means nothing on one host
+    is_of_the_method = False  # whether it is the researcher's choice, and no circumstance that the job meets
 
     @property
     def flag(self) -> str:
@@ -91,6 +102,9 @@ class Axis(Registered):
     def phrase(self, column: str, level: Level) -> str:
         """Word a level so that it can stand alone, as in `2 hosts`."""
         return f"{self.amount(level)} {self.title}"
+
+    def as_drawn(self, levels: Sequence[Level]) -> Numbers | None:
+        return None
 
 
 class PerHostAxis(Axis):

@@ -35,7 +35,7 @@ class GpusPerHost(Axis):
         job = replace(variation.job, nproc=count)
         chosen = {name: tuple(gpu["index"] for gpu in found["gpus"]) for name, found in hosts.items()}
         if not any(chosen.values()):
-            return Variation(job, {**variation.hosts, **hosts})
+            return variation._replace(job=job, hosts={**variation.hosts, **hosts})
         short = {
             name: BadInput(f"the sweep asks for {count} GPUs, and the job may use {len(gpus)} here")
             for name, gpus in chosen.items()
@@ -43,7 +43,8 @@ class GpusPerHost(Axis):
         }
         if short:
             raise hosts_error(short)
-        return Variation(replace(job, gpus_by_host=job.gpus_by_host | chosen), {**variation.hosts, **hosts})
+        job = replace(job, gpus_by_host=job.gpus_by_host | chosen)
+        return variation._replace(job=job, hosts={**variation.hosts, **hosts})
 
     def phrase(self, column: str, level: Level) -> str:
         return f"{counted(cast(int, level), 'GPU')} per host"

@@ -30,7 +30,7 @@ class Hosts(Axis):
         job = variation.job.without_link_conditions() if count == 1 else variation.job
         taken = sites.in_turn(listed, job.sites, count)
         job = replace(job, sites=sites.among(taken, job.sites), roles=roles.among(taken, job.roles))
-        return Variation(job, {name: variation.hosts[name] for name in taken})
+        return variation._replace(job=job, hosts={name: variation.hosts[name] for name in taken})
 
     def phrase(self, column: str, level: Level) -> str:
         return counted(cast(int, level), "host")

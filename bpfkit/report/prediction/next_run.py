@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.timeline.parsing import as_typed
 from bpfkit.records.redaction import HIDDEN
 from bpfkit.records.run import Run
 from bpfkit.traces.replay.prediction import Condition, PredictedPoint
@@ -82,6 +83,10 @@ def _as_typed(run: Run, key: str, value: object) -> list[str]:
         return [
             f"{one['source']}:{one['target']}{':ro' if one.get('read_only') else ''}" for one in job["mounts"]
         ]
+    if key == "events":
+        return list(map(as_typed, job["events"]))
+    if key == "bandwidth_trace" and job["bandwidth_trace"]:
+        return [job["bandwidth_trace"]["file"]]
     if key == "background":
         return [shlex.join(job["background"])]
     if isinstance(value, list):

@@ -4,7 +4,8 @@ import shlex
 from collections import defaultdict
 
 from bpfkit.common.format import numbered
-from bpfkit.report.run import charts, replayed, tables
+from bpfkit.config.figures import PAGE_INCHES
+from bpfkit.report.run import charts, recovery, replayed, tables
 from bpfkit.report.run.parts import parts_of_rank
 from bpfkit.report.run.verdict import verdict
 from bpfkit.traces.analysis import Analysis
@@ -24,6 +25,8 @@ def report_page(analysis: Analysis, top: int, what_if: WhatIf | None) -> str:
         tables.title(analysis),
         html.remarks([shlex.join(run.record["job"]["command"])] if run else []),
         html.verdict_box(verdict(analysis), alarming=invalid or bool(analysis.stragglers)),
+        _course(analysis),
+        html.table_sections([recovery.events(analysis, top=None)]),
         _breakdown(analysis),
         html.table_sections(replayed.tables(analysis, what_if)),
         _timeline(analysis),
@@ -32,6 +35,15 @@ def report_page(analysis: Analysis, top: int, what_if: WhatIf | None) -> str:
         html.table_sections([tables.totals(analysis)] if analysis.steps else []),
         html.notes_section(replayed.notes(analysis, what_if)),
     )
+
+
+def _course(analysis: Analysis) -> Html:
+    if not analysis.has_course:
+        return Html()
+    from bpfkit.report.run import course
+
+    drawn = course.draw(analysis)
+    return section("Over time", html.figure(course.NAME, course.CAPTION, drawn.png, drawn.pdf, PAGE_INCHES))
 
 
 def _breakdown(analysis: Analysis) -> Html:

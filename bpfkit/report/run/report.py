@@ -1,7 +1,7 @@
 """`bpfkit.analyze`: a report as Python values, JSON, CSV or a page."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from bpfkit.errors import InputError
+from bpfkit.protocol.timeline import Recovery
 from bpfkit.report.run.page import report_page
 from bpfkit.report.run.text import report_cell, report_text
 from bpfkit.report.run.verdict import measured_step_ms, verdict
@@ -49,6 +50,8 @@ class Report:
         self.verdict = verdict(analysis)
         self.mean = analysis.mean
         self.measured_step_ms = measured_step_ms(analysis)
+        result: Mapping[str, object] = analysis.run.result if analysis.run else {}
+        self.recovery = {key: result[key] for key in Recovery.__annotations__ if key in result} or None
         self.stragglers = analysis.stragglers
         self.bus_bps = analysis.bus_bps
         self.link_bps = single(analysis.link_bps)
@@ -108,6 +111,15 @@ class Report:
         if table not in ROW_TYPES:
             raise InputError(f"there is no table {table!r}; choose from {', '.join(ROW_TYPES)}")
         return rows_as_csv(ROW_TYPES[table], getattr(self, table))
+
+    def write_figure(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
+        """Draw a run with events or restarts over time, as PNG and PDF, by default into its `figures/`."""
+        run = self._analysis.run
+        if not (run and self._analysis.has_course and (folder or run.path.is_dir())):  # an archive has none
+            return []
+        from bpfkit.report.run import course
+
+        return course.draw(self._analysis).write(Path(folder or run.path / "figures"), course.NAME)
 
     def write_html(self, path: str | os.PathLike[str], *, top: int = TOP) -> None:
         write_atomically(Path(path), report_page(self._analysis, top, self.what_if))

@@ -2,7 +2,7 @@
 
 import click
 
-from bpfkit.report.run import replayed, tables
+from bpfkit.report.run import recovery, replayed, tables
 from bpfkit.report.run.verdict import verdict
 from bpfkit.traces.analysis import Analysis
 from bpfkit.traces.replay.what_if import WhatIf
@@ -33,7 +33,7 @@ def report_cell(analysis: Analysis, what_if: WhatIf | None, *, top: int) -> str:
 
 
 def _shown(analysis: Analysis, what_if: WhatIf | None, top: int, per_step: bool) -> list[Table]:
-    shown = []
+    shown = [recovery.events(analysis, top)]
     if analysis.profiler or not tables.logged_steps(analysis).rows:
         shown.append(tables.ranks(analysis))
     shown += replayed.tables(analysis, what_if)

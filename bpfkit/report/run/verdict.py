@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from bpfkit.common.format import format_microseconds, format_milliseconds, format_rate, printable
 from bpfkit.records.withheld import by_reason
-from bpfkit.report.run import bottleneck
+from bpfkit.report.run import bottleneck, recovery
 from bpfkit.report.run.parts import PART_LABELS, mean_parts
 from bpfkit.traces.all_ranks.algorithms import Range
 from bpfkit.traces.analysis import Analysis
@@ -18,6 +18,7 @@ def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
     topics = [
         _validity,
         _warnings,
+        recovery.sentences,
         _time,
         _withheld,
         _why_no_breakdown,
@@ -30,7 +31,7 @@ def verdict(analysis: Analysis, *, with_warnings: bool = True) -> list[str]:
         _profiler_cost,
     ]
     if not with_warnings:
-        topics = [topic for topic in topics if topic not in (_warnings, _withheld)]
+        topics = [topic for topic in topics if topic not in (_warnings, _withheld, recovery.sentences)]
     return [printable(sentence) for topic in topics for sentence in topic(analysis)]
 
 
@@ -73,11 +74,16 @@ def _time(analysis: Analysis) -> Iterator[str]:
         total = sum(row.total_us for row in analysis.collectives)
         yield "No steps are marked." + (f" Collectives take {format_microseconds(total)}." if total else "")
     elif measured:
-        yield f"A step takes {format_milliseconds(measured)}."
+        yield f"A {_kept(analysis)}step takes {format_milliseconds(measured)}."
     elif not (analysis.profiler or analysis.step_logs):
         yield "The run recorded no step times and no traces. Loop over bpfkit.steps() to time its steps."
     elif not analysis.withheld:
         yield "There is no step time: that takes a run's result, and steps beyond the warm-up."
+
+
+def _kept(analysis: Analysis) -> str:
+    """After a restart, the step time covers the downtime and the steps that were repeated."""
+    return "kept " if analysis.run and analysis.run.is_timed_by_kept_steps else ""
 
 
 def _withheld(analysis: Analysis) -> Iterator[str]:
@@ -124,6 +130,8 @@ def _bandwidth(analysis: Analysis) -> Iterator[str]:
 
 def _profiler_cost(analysis: Analysis) -> Iterator[str]:
     measured, profiled = measured_step_ms(analysis), analysis.mean.step_ms
+    if analysis.has_course:  # events have set that step's length too
+        return
     if not (analysis.profiler and measured) or analysis.doubt:
         return
     if not analysis.steps or (profiled or 0) > PROFILER_COST * measured:

@@ -121,7 +121,8 @@ def _compare_all(study: Study, original: Original) -> list[Agreement]:
         readings += [(one.read(repeats), one.read(then)) for one in (*times, *metrics)]
     testable = [at for at, both in enumerate(readings) if all(r.estimate and min(r.values) > 0 for r in both)]
     each = (*times, *metrics)
-    samples = [_samples(each[at % len(each)], *readings[at]) for at in testable]
+    are_drawn = any(row.get("fail_seed") is not None for row in study.rows)
+    samples = [_samples(each[at % len(each)], *readings[at], has_drawn_failures=are_drawn) for at in testable]
     tests = dict(zip(testable, compare(samples), strict=True))
     found = []
     for number, repeats in enumerate(study.points):
@@ -159,9 +160,14 @@ def _is_finite(value: object) -> bool:
     return value is None or (isinstance(value, int | float) and abs(value) < float("inf"))
 
 
-def _samples(measure: Measure, now: Reading, then: Reading) -> tuple[Sample, Sample]:
-    """Pair the seeds that both have. A step hardly depends on its seed, so pairs would only cost power."""
-    if measure.name == _STEP_TIME:
+def _samples(
+    measure: Measure, now: Reading, then: Reading, *, has_drawn_failures: bool
+) -> tuple[Sample, Sample]:
+    """Pair the seeds that both have.
+
+    Without failures a step hardly depends on its seed, so pairs would only cost power.
+    """
+    if measure.name == _STEP_TIME and not has_drawn_failures:
         return dict(enumerate(now.values)), dict(enumerate(then.values, len(now.values)))
     common = now.by_seed.keys() & then.by_seed.keys()
     if len(common) < 2:
@@ -173,7 +179,7 @@ def _judged(measure: Measure, now: Reading, then: Reading, test: Comparison | No
     if test is None:
         outcomes = now.misses.outcome, then.misses.outcome
         if all(outcomes):
-            misses = {targets.NOT_REACHED, targets.DIVERGED}
+            misses = {targets.NOT_REACHED, targets.DIVERGED, targets.GIVEN_UP}
             is_opposite = targets.REACHED in outcomes and not misses.isdisjoint(outcomes)
             is_alike = outcomes[0] == outcomes[1] and outcomes[0] in misses
             standing = DIFFERS if is_opposite else AGREES if is_alike else UNCLEAR

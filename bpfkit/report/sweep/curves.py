@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bpfkit.common.format import shortened
-from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.config.axes import Level, Numbers, Point, axis_of
 from bpfkit.report.sweep.labels import with_unit
 from bpfkit.report.sweep.levels import SWEEP, number_of
 from bpfkit.report.sweep.study import OVER_SOCKETS, Study
@@ -52,9 +52,18 @@ def panels_of(study: Study, *taken: str) -> list[Panel]:
     ]
 
 
+def _as_drawn(study: Study, axis: str) -> Numbers | None:
+    return None if axis == SWEEP else axis_of(axis).as_drawn(study.axes[axis])
+
+
 def ticks_of(study: Study, axis: str) -> tuple[str, dict[Level, str]]:
     """Word an axis: its label, with the unit, and its levels in that unit."""
     levels = study.axes[axis]
+    if drawn := _as_drawn(study, axis):
+        named = {
+            at: study.labels.of_level(axis, at) or f"{number:.3g}" for at, number in drawn.by_level.items()
+        }
+        return with_unit(study.labels.of_axis(axis) or drawn.heading, drawn.unit), named
     largest = max((level for level in levels if isinstance(level, int | float)), default=0)
     unit, size = ("", 1) if axis == SWEEP else axis_of(axis).unit.scale_for(largest)
     ticks = {
@@ -77,6 +86,9 @@ def scale_of(study: Study, axis: str) -> Scale:
     label, ticks = ticks_of(study, axis)
     levels = study.axes[axis]
     numbers = {level: number for level in levels if (number := number_of(axis, level)) is not None}
+    if drawn := _as_drawn(study, axis):
+        numbers = dict(reversed(drawn.by_level.items()))
+        levels = list(numbers)
     finite = sorted(set(numbers.values()) - {math.inf})
     is_numeric = len(set(numbers.values())) == len(levels)
     detached = [level for level, number in numbers.items() if number == math.inf]

@@ -23,6 +23,7 @@ from bpfkit.sweeps.results import CSV_NAME, Results
 MEASURES = (
     *("time_to_target", "step_time", "run_time", "throughput", "bytes", "energy", "energy_to_target"),
     *("scaling_efficiency", "time_to_target_ratio", "step_time_ratio", "run_time_ratio"),
+    "goodput",
     TIME,
 )
 

@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 
 from bpfkit.common.format import listed
 from bpfkit.config.axes import slug
+from bpfkit.config.axes.fail_every import FailEvery
 from bpfkit.config.figures import USUAL_FONT_SIZE
 from bpfkit.report.prediction.levels import COLUMNS
-from bpfkit.report.sweep import crossings, measures, significance
+from bpfkit.report.sweep import crossings, goodput, measures, significance
 from bpfkit.report.sweep.curves import panels_of
 from bpfkit.report.sweep.drawing.heat_map import heat_map
 from bpfkit.report.sweep.drawing.lines import lines
-from bpfkit.report.sweep.drawing.rows import breakdown, spread
+from bpfkit.report.sweep.drawing.rows import breakdown, lost_time, spread
 from bpfkit.report.sweep.drawing.sheet import MOST_PANELS
 from bpfkit.report.sweep.drawing.training import training
 from bpfkit.report.sweep.levels import SWEEP
@@ -30,6 +31,7 @@ MOST_LEADING = 3
 MOST_BARS = 32
 MOST_SPREAD_ROWS = 64
 MOST_METRICS = 12
+_LOST = "lost_time"
 
 
 class Plan(NamedTuple):
@@ -77,7 +79,10 @@ def figures_of(study: Study) -> Iterator[tuple[str, str, Figure]]:
 
 
 def leading(study: Study) -> list[Plan]:
-    """Choose the figures that answer the question: the times against the conditions, and the training."""
+    """Choose the figures that answer the question: the times against the conditions, and the training.
+
+    Under failures, goodput and the lost time come before those.
+    """
     every = list(plans(study))
     axes = [axis for axis in study.varied if axis != study.method_axis] or study.varied
     by_subject = {(plan.measure.name, plan.axis): plan for plan in every if plan.measure}
@@ -86,6 +91,12 @@ def leading(study: Study) -> list[Plan]:
     wanted += [("scaling_efficiency", grid.HOSTS), *(("throughput", axis) for axis in axes[:1])]
     chosen = [by_subject[subject] for subject in wanted if subject in by_subject]
     chosen[1:1] = [plan for plan in every if plan.metric][:1]
+    if goodput.has_failures(study):
+        along = FailEvery.column if FailEvery.column in axes else next(iter(axes), None)
+        of_failures = [
+            plan for plan in every if plan is by_subject.get(("goodput", along)) or plan.name == _LOST
+        ]
+        chosen = [*of_failures, *chosen]
     return (chosen or every)[:MOST_LEADING]
 
 
@@ -110,6 +121,10 @@ def plans(study: Study) -> Iterator[Plan]:
     if _has_repeats(study):
         yield from (_spread(study, measure) for measure in times)
     yield from _against_time(study)
+    if any(map(goodput.lost_shares, study.points)):
+        caption = "Where the time went that goodput lacks, as a share of the run and a mean over the repeats."
+        caption += _cut(len(study.points), MOST_BARS, "points")
+        yield Plan(_LOST, caption, partial(lost_time, study, study.points[:MOST_BARS]))
     if study.has("compute_ms") and len(study.points) <= MOST_BARS:
         caption = "Where a profiled step's time goes, as a mean over the ranks."
         yield Plan("breakdown", caption, partial(breakdown, study))
@@ -123,16 +138,21 @@ def _against_axis(
     study: Study, axis: str, measure: Measure, crossed: Sequence[crossings.Crossing] = ()
 ) -> Plan:
     measure, panels = _labelled(study, measure), panels_of(study, axis)
-    caption = f"{measure.title} against {study.title(axis)}."
+    caption = (
+        f"{measure.title} against {'the failure rate' if axis == FailEvery.column else study.title(axis)}."
+    )
     if _has_repeats(study):
         caption += " Error bars are 95% confidence intervals over the repeats."
     if len(panels[0].curves) > 1:
         caption += " Marks that would overprint stand side by side."
     if any(measure.read(repeats).misses for repeats in study.points):
-        caption += " The strip counts the repeats without a time to the target. A point with any has no mean."
+        lack = "a time to the target" if "to_target" in measure.name else "this figure"
+        caption += f" The strip counts the repeats without {lack}. A point with any has no mean."
         if measure.is_relative:
             caption += " Where the baseline has none, there is no ratio."
-    if any(measure.read(repeats).is_withheld for repeats in study.points):
+    if any(
+        measure.read(repeats).is_withheld and not measure.read(repeats).misses for repeats in study.points
+    ):
         caption += " Runs whose figure is withheld are left out."
     if crossed:
         caption += " Two methods cross somewhere along each ring's bar, which joins two measured levels."
@@ -163,6 +183,8 @@ def _against_time(study: Study) -> Iterator[Plan]:
     for metric, name in zip(metrics, _distinct(map(slug, metrics)), strict=True):
         label = study.labels.of_metric(metric)
         caption = f"{label} against the time since the first step began, with a line for each run."
+        if goodput.has_failures(study):
+            caption += " A line is broken where its rank was started again."
         if metric in aimed_at:
             caption += " A filled mark is where a run reached the target."
         caption += _cut(len(panels), MOST_PANELS, "panels") + _cut(

@@ -36,6 +36,7 @@ class Measure(NamedTuple):
     is_relative: bool = False  # to something that stands at 1
     is_percent: bool = False
     can_be_predicted: bool = False
+    is_more_better: bool = False  # of those that methods are ranked by
 
     @property
     def label(self) -> str:
@@ -43,16 +44,29 @@ class Measure(NamedTuple):
 
 
 def of_column(
-    name: str, title: str, unit: str, column: str, convert: Callable[[float], float] = float
+    name: str, title: str, unit: str | None, column: str, convert: Callable[[float], float] = float
 ) -> Measure:
     def read(repeats: Repeats) -> Reading:
         by_seed = {seed: convert(value) for seed, value in repeats.by_seed(column).items()}
-        invalid = list(map(convert, repeats.values(column, valid=False)))
+        invalid = list(map(convert, _not_given_up(repeats).values(column, valid=False)))
         unmeasured = _invalid_runs(repeats) > len(invalid)
-        found = estimate(list(by_seed.values()))
-        return Reading(found, by_seed, invalid, unmeasured, is_withheld=repeats.withholds(column))
+        misses = targets.losses_of(repeats, column)
+        found = None if misses else estimate(list(by_seed.values()))
+        return Reading(found, by_seed, invalid, unmeasured, misses, repeats.withholds(column))
 
     return Measure(name, title, unit, read)
+
+
+def _read_goodput(repeats: Repeats) -> Reading:
+    if "goodput" not in repeats.rows[0]:
+        return Reading(None)
+    reading = of_column("goodput", "Goodput", None, "goodput").read(repeats)
+    if reading.estimate and reading.estimate.high:
+        return reading._replace(estimate=reading.estimate._replace(high=min(reading.estimate.high, 1)))
+    return reading
+
+
+GOODPUT = Measure("goodput", "Goodput", None, _read_goodput, is_percent=True, is_more_better=True)
 
 
 def step_time(study: Study) -> Measure:
@@ -113,6 +127,8 @@ def times(study: Study) -> list[Measure]:
 
 def measured(study: Study) -> list[Measure]:
     found = times(study)
+    if has_goodput(study):
+        found.append(GOODPUT)
     if _is_measured(study, "step_ms"):
         found.append(throughput(study))
         if _is_measured(study, "sent_bytes_per_step"):
@@ -129,9 +145,17 @@ def measured(study: Study) -> list[Measure]:
     return found
 
 
+def has_goodput(study: Study) -> bool:
+    return any(row.get("goodput") is not None or row.get("given_up") for row in study.rows)
+
+
 def _is_measured(study: Study, column: str) -> bool:
     return any(row[column] for row in study.rows)
 
 
 def _invalid_runs(repeats: Repeats) -> int:
-    return sum(not row["valid"] for row in repeats.rows)
+    return sum(not row["valid"] for row in _not_given_up(repeats).rows)
+
+
+def _not_given_up(repeats: Repeats) -> Repeats:
+    return repeats._replace(rows=[row for row in repeats.rows if not row.get("given_up")])

@@ -13,6 +13,7 @@ from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.records import unequal
 from bpfkit.records.redaction import without_secrets
 from bpfkit.records.run import Run
+from bpfkit.report.sweep import goodput
 from bpfkit.report.sweep.significance import methods_sentences
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.targets import describe_misses, target_of
@@ -52,6 +53,7 @@ def _paragraph(study: Study, results: Results, statistics: Sequence[str]) -> str
     parts = (
         _setting(results, runs),
         _design(study, results, runs),
+        goodput.methods_sentences(results),
         _measurement(results, runs),
         statistics,
         _reservations(results, runs),
@@ -216,11 +218,14 @@ def _measurement(results: Results, runs: Sequence[Run]) -> Iterator[str]:
         else:
             average = f"the median of {_span(steps, 'step')} on its slowest rank"
         yield f"A run's step time is {average}{without}."
+        if kept := [run for run in runs if run.is_timed_by_kept_steps]:
+            where = "It" if len(kept) == len(runs) else "Where a job could be restarted, it"
+            yield f"{where} covers the time of any recovery too, and counts only the steps that were kept."
     yield from _target(results, runs)
 
 
 def _reservations(results: Results, runs: Sequence[Run]) -> Iterator[str]:
-    if bad := sum(not row["valid"] for row in results.rows):
+    if bad := sum(not (row["valid"] or row.get("given_up")) for row in results.rows):
         verb = "was" if bad == 1 else "were"
         yield f"{bad} of {counted(len(results.rows), 'run')} failed or {verb} invalid, and {verb} left out."
     for title, key in _FIGURES.items():

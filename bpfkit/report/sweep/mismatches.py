@@ -1,9 +1,13 @@
 """What differs between the sweeps of one report, besides the method, at the points that they share."""
 
+import hashlib
 from collections.abc import Iterator
 
 from bpfkit.common.format import counted, first_few, listed, printable
+from bpfkit.config.axes.fail_every import FailEvery
 from bpfkit.host.conditions.kinds import quantities
+from bpfkit.host.timeline.parsing import as_typed
+from bpfkit.protocol.timeline import BandwidthTrace
 from bpfkit.records.run import Run
 from bpfkit.report.sweep.levels import SWEEP
 from bpfkit.report.sweep.study import Study
@@ -39,6 +43,14 @@ def mismatches(study: Study) -> list[str]:
     return [printable(line) for line in lines]
 
 
+def _trace(trace: BandwidthTrace | None) -> str:
+    """Name a trace by its rates, since its file may have moved."""
+    if trace is None:
+        return "none"
+    digest = hashlib.sha256(repr((trace["parts"], trace["period_s"])).encode()).hexdigest()
+    return f"{counted(len(trace['parts']), 'rate')} with the digest {digest[:8]}"
+
+
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     """List what a fair comparison holds equal. What a run does not know is left out."""
     conditions = run.conditions
@@ -50,6 +62,12 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         level = conditions.levels[quantity.field]
         asked = level.asked or level.tightest
         yield f"their {quantity.title}", quantity.unit.format(asked) if asked else quantity.unset
+    job = run.record["job"]
+    yield "their events", first_few(list(map(as_typed, job["events"])), 64) or "none"
+    yield "their bandwidth trace", _trace(job["bandwidth_trace"])
+    yield "their failures", FailEvery().phrase(FailEvery.column, job["fail_every_s"])
+    if job["fail_every_s"]:
+        yield "the first seed of their failures", str(job["fail_seed"] - run.record["sweep"]["repeat"] + 1)
     if conditions.limiter:
         yield "their limiter", conditions.limiter
     if run.has_started:

@@ -36,6 +36,9 @@ def notes(study: Study, most: int | None = MOST_NOTES) -> list[str]:
 
 
 def _remarks_on(study: Study, row: Row) -> Iterator[tuple[str, str]]:
+    if row.get("given_up"):
+        yield "given up", row["reason"]
+        return
     if not row["valid"]:
         yield "invalid" if row["state"] == "finished" else "failed", row["reason"]
         return

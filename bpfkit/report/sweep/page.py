@@ -1,6 +1,5 @@
 """A sweep as an HTML page, and as the output of a notebook's cell."""
 
-import base64
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -17,8 +16,6 @@ from bpfkit.ui.html import Html, section, tag
 
 if TYPE_CHECKING:
     from bpfkit.report.sweep.figures import Drawn
-
-_PIXELS_PER_INCH = 145  # two figures of a column's width side by side
 
 
 def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
@@ -43,10 +40,7 @@ def sweep_page(study: Study, figures: Sequence["Drawn"]) -> str:
 
 
 def sweep_cell(study: Study, figures: Sequence["Drawn"]) -> str:
-    shown = (
-        tag("figure", _image(figure), tag("figcaption", figure.caption), style=_width(figure, 110))
-        for figure in figures
-    )
+    shown = (html.figure(one.name, one.caption, one.images.png, None, one.inches) for one in figures)
     return notebook.output(None, verdict(study), tables.summary(study), notes(study), shown)
 
 
@@ -66,19 +60,4 @@ def _gallery(figures: Sequence["Drawn"]) -> Html:
 
 
 def _figure(figure: "Drawn") -> Html:
-    link = tag("a", "PDF", href=_url("application/pdf", figure.images.pdf), download=f"{figure.name}.pdf")
-    caption = tag("figcaption", f"{figure.caption} ", link, class_="remark")
-    return tag("figure", _image(figure), caption, style=_width(figure, _PIXELS_PER_INCH))
-
-
-def _image(figure: "Drawn") -> Html:
-    image = tag("img", src=_url("image/png", figure.images.png), alt=figure.caption, style="max-width:100%")
-    return Html(image.removesuffix("</img>"))
-
-
-def _width(figure: "Drawn", pixels_per_inch: int) -> str:
-    return f"margin:0;max-width:100%;width:{figure.inches * pixels_per_inch:.0f}px"
-
-
-def _url(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    return html.figure(figure.name, figure.caption, *figure.images, figure.inches)

@@ -1,4 +1,4 @@
-"""Which method reaches the target first, or has the shortest step, at each setting of the other axes."""
+"""Which method leads at each setting of the other axes: to the target, per step, or in goodput."""
 
 import math
 from enum import StrEnum
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from bpfkit.config.axes import Level, Point
 from bpfkit.records.run import Row
 from bpfkit.report.sweep import targets
-from bpfkit.report.sweep.measures import Measure, step_time, time_to_target
+from bpfkit.report.sweep.measures import GOODPUT, Measure, has_goodput, step_time, time_to_target
 from bpfkit.report.sweep.significance import compared
 from bpfkit.report.sweep.study import Study
-from bpfkit.sweeps.estimates import Estimate, as_keys
+from bpfkit.sweeps.estimates import Comparison, Estimate, as_keys
 from bpfkit.sweeps.results import Repeats
 
 
@@ -50,6 +50,10 @@ def step_races(study: Study) -> list[Race]:
     return _races(study, step_time(study)) if not study.targets and study.has(study.step_column) else []
 
 
+def goodput_races(study: Study) -> list[Race]:
+    return _races(study, GOODPUT) if has_goodput(study) else []
+
+
 def _races(study: Study, measure: Measure) -> list[Race]:
     method = study.method_axis
     if method is None:
@@ -68,17 +72,17 @@ def _race(study: Study, measure: Measure, setting: Point, field: dict[Level, Rep
     if not means:
         unknown = tuple(rival for rival, reading in readings.items() if not reading.misses.has_missed)
         return Race(setting, Standing.UNDECIDED if unknown else Standing.NONE_REACHED, rivals=unknown)
-    leader = min(means, key=lambda rival: means[rival].mean)
+    leader = (max if measure.is_more_better else min)(means, key=lambda rival: means[rival].mean)
     time, latest = means.pop(leader), max(readings[leader].values)
     unsettled = tuple(
         rival
         for rival, repeats in field.items()
-        if rival != leader and rival not in means and _soonest_s(study, repeats) <= latest
+        if rival != leader and rival not in means and _may_lead(study, measure, repeats, latest)
     )
     if unsettled:
         return Race(setting, Standing.UNDECIDED, leader, time, unsettled)
     leads = {rival: compared(study, measure, field[leader], field[rival]) for rival in means}
-    close = {rival: lead for rival, lead in leads.items() if not (lead and lead.is_clearly_below)}
+    close = {rival: lead for rival, lead in leads.items() if not _is_clear(measure, lead)}
     if time.low is None or any(means[rival].low is None for rival in close):
         return Race(setting, Standing.SINGLE_RUNS, leader, time, tuple(close))
     if not close:
@@ -88,6 +92,17 @@ def _race(study: Study, measure: Measure, setting: Point, field: dict[Level, Rep
     return Race(setting, Standing.WITHIN_NOISE, leader, time, tuple(close), enough)
 
 
+def _is_clear(measure: Measure, lead: Comparison | None) -> bool:
+    return bool(lead and (lead.reversed() if measure.is_more_better else lead).is_clearly_below)
+
+
+def _may_lead(study: Study, measure: Measure, repeats: Repeats | None, latest_s: float) -> bool:
+    """Judge a method that has no mean."""
+    if repeats and repeats.given_up == len(repeats.rows):
+        return False
+    return measure.name != time_to_target(study).name or _soonest_s(study, repeats) <= latest_s
+
+
 def _soonest_s(study: Study, repeats: Repeats | None) -> float:
     """Find the soonest that any repeat reached the target, or might have if it had gone on."""
     rows = [row for row in repeats.rows if targets.outcome_of(row)] if repeats else []
@@ -95,7 +110,7 @@ def _soonest_s(study: Study, repeats: Repeats | None) -> float:
 
 
 def _no_sooner_than_s(study: Study, row: Row) -> float:
-    if targets.outcome_of(row) == targets.DIVERGED:
+    if targets.outcome_of(row) in (targets.DIVERGED, targets.GIVEN_UP):
         return math.inf
     if targets.outcome_of(row) == targets.REACHED:
         return float(row[targets.TIME]) if row["valid"] else 0

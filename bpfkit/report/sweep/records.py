@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
-from bpfkit.report.sweep import measures, significance, targets
+from bpfkit.report.sweep import goodput, measures, significance, targets
 from bpfkit.report.sweep.study import Study
 from bpfkit.sweeps.estimates import as_keys
 from bpfkit.sweeps.results import Repeats
@@ -29,6 +29,8 @@ def point_records(study: Study) -> list[Row]:
         record: Row = {**repeats.point, "runs": len(repeats.rows), "valid_runs": valid}
         for column in _MEANS:
             record |= as_keys(column, repeats.estimate(column))
+        if measures.has_goodput(study):
+            record |= _goodput(repeats)
         efficiency = scaling.read(repeats).estimate
         record["scaling_efficiency"] = efficiency.mean if efficiency else None
         if study.targets:
@@ -54,6 +56,14 @@ def curve_records(study: Study) -> Iterator[Row]:
                 about = {**repeats.point, **{key: row[key] for key in ("repeat", "run", "valid")}}
                 for metric, points in study.run_named(row["run"]).curves().items():
                     yield from ({**about, "metric": metric, **point._asdict()} for point in points)
+
+
+def _goodput(repeats: Repeats) -> Row:
+    found = measures.GOODPUT.read(repeats).estimate
+    record = as_keys("goodput", found)
+    if found and found.high == 1:  # the interval was cut there, so it has no one margin
+        record["goodput_ci"] = None
+    return {**record, "lost_share": goodput.lost_shares(repeats), "given_up_runs": repeats.given_up}
 
 
 def _target(study: Study, repeats: Repeats) -> Row:

@@ -1,4 +1,4 @@
-"""What a sweep's repeats differ in: their seeds, or nothing but timing."""
+"""What a sweep's repeats differ in: their seeds, their failures, or nothing but timing."""
 
 import math
 import re
@@ -16,14 +16,19 @@ def seed_sentences(study: Study) -> Iterator[str]:
     if names := _seed_arguments(study):
         yield f"Repeat K of every point ran with K as its {names}."
     if has_same_losses(study):
-        yield "The repeats of a point had the same losses, so the intervals cover only timing."
+        yield f"The repeats of a point had the same losses, so the intervals cover only {_noise(study)}."
 
 
 def only_timing(study: Study) -> Iterator[str]:
     if has_same_losses(study):
         names = _seed_arguments(study)
         advice = f"The job seems to ignore {names}." if names else "--seed-arg gives each its own seed."
-        yield f"The repeats have the same losses, so the intervals cover only timing. {advice}"
+        yield f"The repeats have the same losses, so the intervals cover only {_noise(study)}. {advice}"
+
+
+def _noise(study: Study) -> str:
+    are_drawn = any(row.get("fail_seed") is not None for row in study.rows)
+    return "timing and the draw of the failures" if are_drawn else "timing"
 
 
 def has_same_losses(study: Study) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from bpfkit.common.format import printable
+from bpfkit.common.format import first_few, printable
 from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.config.axes.fail_every import FailEvery
 from bpfkit.config.figures import Figures
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.kinds import quantities
 from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.host.timeline.parsing import as_typed
 from bpfkit.records.emulation import remark_on
 from bpfkit.records.run import Run, step_key
 from bpfkit.report.sweep.baseline import Choice, read_baseline
@@ -35,7 +37,7 @@ class Study:
         self.is_combined = len(sweeps) > 1
         # Every row has the hosts and the conditions, so a sweep that held one fixed is a level on its axis.
         swept = dict.fromkeys(axis for one in sweeps for axis in one.axes)
-        shared = [axis for axis in swept if all(axis in one.columns for one in sweeps)]
+        shared = [axis for axis in swept if _is_shared(axis, sweeps)]
         self._sources: dict[object, tuple[Results, Repeats]] = {}
         points = []
         for name, results in self.sweeps.items():
@@ -82,9 +84,11 @@ class Study:
     @cached_property
     def method_axis(self) -> str | None:
         """The axis whose levels are rivals: the baseline's, or else one of words, or any of the user's."""
-        named = [axis for axis in self.varied if is_named(axis)]
+        named = [axis for axis in self.varied if is_named(axis) or axis_of(axis).is_of_the_method]
         return min(
-            named, key=lambda axis: (axis not in self.baseline, is_numeric(self.axes[axis])), default=None
+            named,
+            key=lambda axis: (axis not in self.baseline, is_numeric(self.axes[axis]), not is_named(axis)),
+            default=None,
         )
 
     @cached_property
@@ -111,6 +115,10 @@ class Study:
         counts = {len(run.hosts) for run in self.runs}
         if grid.HOSTS not in self.axes and len(counts) == 1:
             point = {grid.HOSTS: min(counts), **point}
+        jobs = [run.record["job"] for run in self.runs]
+        means_s = {job["fail_every_s"] for job in jobs}
+        if FailEvery.column not in self.axes and len(means_s) == 1 and None not in means_s:
+            point[FailEvery.column] = means_s.pop()
         unequal = []
         for quantity in quantities():
             runs = [run for run in self.runs if len(run.hosts) > 1 or not quantity.is_of_links]
@@ -123,7 +131,9 @@ class Study:
                     point[quantity.field] = value
         has_sites = self.runs and all(run.conditions.sites for run in self.runs if len(run.hosts) > 1)
         sites = "network conditions only between sites" if has_sites and counts != {1} else None
-        return "; ".join(filter(None, [self.describe(point), *unequal, sites]))
+        events = {tuple(map(as_typed, job["events"])) for job in jobs}
+        struck = printable(first_few(events.pop(), 2)) if len(events) == 1 else None
+        return "; ".join(filter(None, [self.describe(point), *unequal, sites, struck]))
 
     def has(self, column: str) -> bool:
         return any(one.has(column) for one in self.sweeps.values())
@@ -160,7 +170,8 @@ class Study:
 
     def phrase(self, axis: str, level: Level) -> str:
         """Word a level so that it can stand alone. The name of a method does, and one that the user gave."""
-        is_method = axis == SWEEP or (axis == self.method_axis and not is_numeric(self.axes[axis]))
+        is_word = is_named(axis) and not is_numeric(self.axes[axis])
+        is_method = axis == SWEEP or (axis == self.method_axis and is_word)
         if is_method or self.labels.of_level(axis, level):
             return self.amount(axis, level)
         if is_named(axis) and (label := self.labels.of_axis(axis)):
@@ -195,12 +206,19 @@ def _names(folders: Sequence[Path]) -> list[str]:
     return [str(folder.relative_to(os.path.commonpath(folders))) for folder in folders]
 
 
+def _is_shared(axis: str, sweeps: Sequence[Results]) -> bool:
+    """A restart policy that differs between the sweeps belongs to each one's method."""
+    if axis_of(axis).is_of_the_method:
+        return all(one.axes.get(axis) == sweeps[0].axes.get(axis) for one in sweeps)
+    return axis == FailEvery.column or all(axis in one.columns for one in sweeps)
+
+
 def _among_others(name: str, results: Results, repeats: Repeats, shared: Sequence[str]) -> Repeats:
     """Put a point on the shared axes. An axis that only its own sweep has makes further methods."""
     own = _without(repeats.point, *shared)
     method = f"{name} ({grid.describe(own)})" if own else name
     point = {SWEEP: method, **{axis: _level(results, repeats, axis) for axis in shared}}
-    return Repeats(point, [{SWEEP: method, **row} for row in repeats.rows])
+    return Repeats(point, [{**point, **row} for row in repeats.rows])
 
 
 def _levels(results: Results, axis: str) -> Iterable[Level]:
@@ -211,7 +229,7 @@ def _level(results: Results, repeats: Repeats, axis: str) -> Level:
     """Give a point's level, also on an axis that its sweep held fixed."""
     if axis in repeats.point:
         return repeats.point[axis]
-    fixed: Level = results.journal.state.identity.job.get(axis, repeats.rows[0][axis])
+    fixed: Level = results.journal.state.identity.job.get(axis, repeats.rows[0].get(axis))
     if fixed is None:  # as the axis reads it: no latency is a latency of zero
         return axis_of(axis).parse(grid.amount(axis, None))
     return fixed

@@ -1,18 +1,19 @@
 """A sweep's tables, for the terminal, the page and a notebook alike."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from bpfkit.common.format import MISSING, counted, format_number, format_rate, format_size, listed, shortened
 from bpfkit.records.metrics import COLUMN_PREFIX
 from bpfkit.records.run import Row
-from bpfkit.report.sweep import agreement, measures, predicted_text, significance, targets
+from bpfkit.report.sweep import agreement, goodput, measures, predicted_text, significance, targets
 from bpfkit.report.sweep.measures import Measure
 from bpfkit.report.sweep.races import Race, Standing, races
 from bpfkit.report.sweep.study import OVER_SOCKETS, Study
 from bpfkit.sweeps.estimates import Estimate
-from bpfkit.sweeps.results import Repeats
+from bpfkit.sweeps.results import LOST_COLUMNS, Repeats
 from bpfkit.ui.table import Table, cell, figure_columns, text_columns
 
 MOST_METRICS = 4
@@ -32,6 +33,7 @@ def summary(study: Study) -> list[Table]:
     """Give the tables that every form of the report shows. Some may have no rows."""
     return [
         points(study),
+        lost_time(study),
         agreement.table(study),
         ratios(study),
         first_to_target(study),
@@ -52,12 +54,17 @@ def points(study: Study) -> Table:
             return f"{_with_margin(found)} in {counted(len(repeats.values(column)), 'run')}"
         return _with_margin(found)
 
+    def to_target(measure: Measure, column: str, repeats: Repeats) -> str:
+        is_measured = study.targets and (column == targets.TIME or any(row[column] for row in study.rows))
+        return _reading(measure, repeats) if is_measured else MISSING
+
     def scaling(repeats: Repeats) -> str:
         found = measures.scaling_efficiency(study).read(repeats).estimate
         return f"{found.mean:.0%}" if found else MISSING
 
     cells: list[Cells] = [
-        ("to target (s)", partial(_reading, measures.time_to_target(study))),
+        ("to target (s)", partial(to_target, measures.time_to_target(study), targets.TIME)),
+        *_recovery(study),
         *((f"last {shortened(name, 24)}", partial(_last_value, name)) for name in _telling_metrics(study)),
         ("step (ms)", partial(with_margin, study.step_column)),
         ("samples/s", partial(with_margin, "samples_per_s")),
@@ -65,7 +72,7 @@ def points(study: Study) -> Table:
         ("scaling", scaling),
         ("sent/step", partial(mean, "sent_bytes_per_step", format_size)),
         ("J/step", partial(with_margin, "energy_j_per_step")),
-        ("J to target", partial(_reading, measures.energy_to_target(study))),
+        ("J to target", partial(to_target, measures.energy_to_target(study), "energy_j_to_target")),
         *((heading, partial(mean, column, format_number)) for column, heading in _MEANS.items()),
     ]
     if not all(row["valid"] for row in study.rows):
@@ -73,6 +80,32 @@ def points(study: Study) -> Table:
     title = f"Sweeps {listed(study.sweeps)}" if study.is_combined else f"Sweep {study.name}"
     title += f" ({study.fixed})" if study.fixed else ""
     return _of_points(study, title, cells, study.points, list(_footnotes(study)))
+
+
+def _recovery(study: Study) -> list[Cells]:
+    def share(repeats: Repeats) -> str:
+        reading = measures.GOODPUT.read(repeats)
+        if not reading.estimate:
+            return str(reading.misses) or _why_none(repeats, "goodput")
+        mean, low, high = reading.estimate
+        return f"{mean:.1%}" + ("" if low is None or high is None else f" ({100 * low:.0f}\u2013{high:.0%})")
+
+    def restarts(repeats: Repeats) -> str:
+        counts = [row["restarts"] for row in repeats.rows if row.get("restarts") is not None]
+        return f"{statistics.fmean(counts):.1f}" if counts else MISSING
+
+    cells: list[Cells] = [("goodput", share)] if measures.has_goodput(study) else []
+    return [*cells, ("restarts", restarts)] if any(row.get("restarts") for row in study.rows) else cells
+
+
+def lost_time(study: Study) -> Table:
+    def share(part: str, repeats: Repeats) -> str:
+        shares = goodput.lost_shares(repeats)
+        return f"{shares[part]:.1%}" if shares else MISSING
+
+    cells: list[Cells] = [(part, partial(share, part)) for part in LOST_COLUMNS]
+    shown = [repeats for repeats in study.points if goodput.lost_shares(repeats)]
+    return _of_points(study, "Lost time, as a share of the run", cells, shown, [])
 
 
 def ratios(study: Study) -> Table:
@@ -130,17 +163,25 @@ def runs(study: Study) -> Table:
             cell(row[targets.TIME])
             if targets.outcome_of(row) == targets.REACHED
             else targets.outcome_of(row) or MISSING,
+            cell(row.get("goodput"), "{:.1%}".format),
+            cell(row.get("restarts"), str),
             *(last(row, metric) for metric in _metrics(study)),
             *(cell(row[column]) for column in figures),
             cell(row["measured_bps"], format_rate),
             cell(row["duration_s"]),
-            "yes" if row["valid"] else "NO",
+            "yes" if row["valid"] else targets.GIVEN_UP if row.get("given_up") else "NO",
             row["run"] or MISSING,
         ]
         for repeats in study.points
         for row in repeats.rows
     ]
-    header = ["repeat", "to target (s)", *(f"last {metric}" for metric in _metrics(study))]
+    header = [
+        "repeat",
+        "to target (s)",
+        "goodput",
+        "restarts",
+        *(f"last {metric}" for metric in _metrics(study)),
+    ]
     header += ["step (ms)", "10th percentile", "90th", "samples/s", "peak traffic", "took (s)"]
     return Table(
         "Every run", figure_columns(*map(study.title, _key_axes(study)), *header, "valid", "run"), rows
@@ -158,6 +199,8 @@ def _footnotes(study: Study) -> Iterator[str]:
     if any(len(repeats.values("step_ms")) > 1 for repeats in study.points):
         over = "seeds" if all(row["seed"] for row in study.rows) else "repeats"
         yield f"Means over the valid {over}, with their 95% confidence interval."
+    if any(row.get("restarts") for row in study.rows):
+        yield "Step times and throughput count only the steps that were kept, over all of the time."
     if study.target:
         missed = " A point has a mean time only if no repeat missed it."
         yield f"The target is {study.target}.{missed if targets.describe_misses(study.rows) else ''}"
@@ -224,6 +267,9 @@ def _last_value(metric: str, repeats: Repeats) -> str:
 
 
 def _why_none(repeats: Repeats, column: str) -> str:
+    lost = targets.losses_of(repeats, column)
+    if lost.reached or lost.withheld:
+        return str(lost)
     return targets.WITHHELD if repeats.withholds(column) else MISSING
 
 

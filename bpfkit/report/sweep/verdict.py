@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from bpfkit.common.format import counted, format_milliseconds, format_number, listed
 from bpfkit.config.axes import Level, Point
-from bpfkit.report.sweep import agreement, measures, predicted_text, seeds, targets
+from bpfkit.config.axes.fail_every import FailEvery
+from bpfkit.report.sweep import agreement, goodput, measures, predicted_text, seeds, targets
 from bpfkit.report.sweep.crossings import crossings
 from bpfkit.report.sweep.mismatches import mismatches
-from bpfkit.report.sweep.races import Race, Standing, races, step_races
+from bpfkit.report.sweep.races import Race, Standing, goodput_races, races, step_races
 from bpfkit.report.sweep.significance import what_settles
 from bpfkit.report.sweep.study import Study
 
@@ -19,7 +20,7 @@ MOST_SETTINGS_NAMED = 3
 def verdict(study: Study) -> list[str]:
     """A warning that sweeps differ goes before the answer, which it may undo."""
     warnings = [f"Warning: {line}" for line in mismatches(study)]
-    found = [*_answer(study), *_misses(study), *_crossings(study), *_missing_steps(study)]
+    found = [*_goodput(study), *_answer(study), *_misses(study), *_crossings(study), *_missing_steps(study)]
     return [
         *warnings,
         *agreement.sentences(study),
@@ -30,25 +31,33 @@ def verdict(study: Study) -> list[str]:
     ]
 
 
+def _goodput(study: Study) -> Iterator[str]:
+    yield from goodput.sentences(study)
+    yield from goodput.given_up(study)
+    held = goodput_races(study) if goodput.has_failures(study) else []
+    if struck := [race for race in held if race.setting.get(FailEvery.column, True)]:
+        yield from _leaders(study, struck, "highest in goodput", "" if struck == held else " with failures")
+
+
 def _answer(study: Study) -> Iterator[str]:
     if held := races(study):
         yield from _leaders(study, held, f"first to {study.target}")
     elif held := step_races(study):
-        yield from _leaders(study, held, "fastest per step")
+        yield from _leaders(study, held, f"fastest per {_step(study)}")
         yield from _step_times(study)
     else:
         yield from _times_to_target(study)
         yield from _step_times(study)
 
 
-def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
+def _leaders(study: Study, held: Sequence[Race], best: str, kind: str = "") -> Iterator[str]:
     assert study.method_axis
 
     def where(some: Sequence[Race]) -> str:
         if len(held) == 1:
-            return ""
+            return kind
         if len(some) == len(held) or len(some) > MOST_SETTINGS_NAMED or len(study.varied) > 2:
-            return f" in {len(some)} of {len(held)} settings"
+            return f" in {len(some)} of {len(held)} settings{kind}"
         return f" at {listed(study.describe_varied(race.setting) for race in some)}"
 
     leads = {
@@ -69,7 +78,8 @@ def _leaders(study: Study, held: Sequence[Race], best: str) -> Iterator[str]:
         names = listed(study.phrase(study.method_axis, rival) for race in open_ones for rival in race.rivals)
         yield f"Which method is {best}{where(open_ones)} is undecided, as there is no mean for {names}."
     if unreached := [race for race in held if race.standing is Standing.NONE_REACHED]:
-        yield f"No method is {best}{where(unreached)}: none reached it in every repeat."
+        what = "reached it" if study.target and best.startswith("first") else "got through"
+        yield f"No method is {best}{where(unreached)}: none {what} in every repeat."
 
 
 def _times_to_target(study: Study) -> Iterator[str]:
@@ -91,7 +101,12 @@ def _step_times(study: Study) -> Iterator[str]:
     if timed:
         ends = min(timed, key=lambda pair: pair[0]), max(timed, key=lambda pair: pair[0])
         fastest, slowest = (format_milliseconds(ms) + _at(study, point) for ms, point in ends)
-        yield f"A step takes {f'from {fastest} to {slowest}' if len(timed) > 1 else fastest}."
+        yield f"A {_step(study)} takes {f'from {fastest} to {slowest}' if len(timed) > 1 else fastest}."
+
+
+def _step(study: Study) -> str:
+    """After a restart, the step time covers the downtime and the steps that were repeated."""
+    return "kept step" if any(run.is_timed_by_kept_steps for run in study.runs) else "step"
 
 
 def _missing_steps(study: Study) -> Iterator[str]:

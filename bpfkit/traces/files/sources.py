@@ -21,7 +21,7 @@ from bpfkit.traces.readers import READERS
 _STEP_LOG = re.compile(r"rank(\d+)\.steps\.jsonl$")
 _OUR_OTHER_FILES = re.compile(
     r"[a-z][a-z0-9_]*(\.\d+)?\.log|(exit|failure|host|proof|manual|rank\d+\.info)\.json"
-    r"|samples\.jsonl|background.*\.steps\.jsonl|.*\.metrics\.jsonl"
+    r"|timeline\.(jsonl|png|pdf)|samples\.jsonl|background.*\.steps\.jsonl|.*\.metrics\.jsonl"
 )
 _BACKUP = re.compile(r".*\.~\d+~")  # `collect` keeps a file's earlier version so, as GNU's numbered backups.
 

@@ -13,6 +13,8 @@ class LoggedStep(msgspec.Struct, frozen=True, gc=False):
     phase: str = "measured"
     traced: bool = False
     sent_bytes: int | None = None  # By its whole host.
+    end: float = 0  # On its host's clock, as the next.
+    born: float | None = None  # When its process started, if this is the first step of that.
 
 
 def read_step_log(path: Path) -> tuple[list[LoggedStep], int]:

@@ -65,7 +65,7 @@ def set_ticks(axes: Axes, ticks: dict[float, str], room: float, *, may_skip: boo
     """
     left, right = axes.get_xlim()
     centres = [room * (place - left) / (right - left) for place in ticks]
-    slot = min((b - a for a, b in itertools.pairwise(centres)), default=room)
+    slot = min((abs(b - a) for a, b in itertools.pairwise(centres)), default=room)
     size, labels = size_of(), list(ticks.values())
     turn, side = 0, "center"
     if may_skip:

@@ -255,7 +255,7 @@ def _crossing(axes: Axes, crossing: Crossing, curves: dict[Level, _Curve], scale
     between = [
         (first.places[level], stretch(a.mean), second.places[level], stretch(b.mean))
         for level in first.readings
-        if level in second.readings and ends[0] <= scale.places[level] <= ends[1]
+        if level in second.readings and min(ends) <= scale.places[level] <= max(ends)
         if (a := first.readings[level].estimate) and (b := second.readings[level].estimate)
     ]
     for (x0, y0, u0, v0), (x1, y1, u1, v1) in itertools.pairwise(between):

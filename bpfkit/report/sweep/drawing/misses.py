@@ -1,4 +1,4 @@
-"""The strip above a panel, off its scale, that counts the repeats with no time to the target."""
+"""The strip above a panel, off its scale, that counts the repeats with no figure."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,13 +9,14 @@ from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from bpfkit.report.sweep.drawing.lettering import POINTS_PER_INCH, size_of
 from bpfkit.report.sweep.drawing.looks import Look
 from bpfkit.report.sweep.drawing.sheet import SMALL
-from bpfkit.report.sweep.targets import DIVERGED, NOT_REACHED, WITHHELD, Misses
+from bpfkit.report.sweep.targets import DIVERGED, GIVEN_UP, NOT_REACHED, WITHHELD, Misses
 
 _ROW_HEIGHT = 1.3  # in font sizes
 _COUNTS: dict[str, Callable[[Misses], int]] = {
     NOT_REACHED: lambda misses: misses.not_reached,
     DIVERGED: lambda misses: misses.diverged,
     WITHHELD: lambda misses: misses.withheld,
+    GIVEN_UP: lambda misses: misses.given_up,
 }
 
 

@@ -1,15 +1,17 @@
-"""The figures with a row for each point: the spread of its repeats, and the breakdown of its step."""
+"""The figures with a row for each point: the spread of its repeats, its step's parts and its lost time."""
 
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from bpfkit.common.format import format_number, shortened
+from bpfkit.report.sweep import goodput
 from bpfkit.report.sweep.curves import LONGEST_NAME
 from bpfkit.report.sweep.drawing.lettering import size_of, width_of, wrapped
 from bpfkit.report.sweep.drawing.looks import look_of_method
 from bpfkit.report.sweep.drawing.sheet import Sheet
-from bpfkit.report.sweep.measures import Measure
+from bpfkit.report.sweep.measures import GOODPUT, Measure
 from bpfkit.report.sweep.study import Study
 from bpfkit.report.sweep.targets import WITHHELD
 from bpfkit.sweeps.results import Repeats
@@ -21,6 +23,7 @@ _PARTS = {  # in colours that no method has
     "exposed_comm_ms": ("exposed communication", "#C9A66B"),
     "idle_ms": ("idle", "#D5DAE0"),
 }
+_LOSSES = {"detecting": "#C9A66B", "restarting": "#4A5568", "repeating": "#8FA9C0", "slowed": "#D5DAE0"}
 
 
 def spread(study: Study, measure: Measure, points: Sequence[Repeats]) -> Figure:
@@ -65,6 +68,26 @@ def breakdown(study: Study) -> Figure:
         reached = [before + mean for before, mean in zip(reached, means, strict=True)]
     axes.set_xlim(0, 1.04 * max(reached) or 1)
     sheet.set_xlabel(axes, "Time per step (ms)")
+    return sheet.finish(keys)
+
+
+def lost_time(study: Study, points: Sequence[Repeats]) -> Figure:
+    sheet = _rows(study, points)
+    (axes,) = sheet.panels
+    keys, shares = {}, list(map(goodput.lost_shares, points))
+    reached = [0.0] * len(points)
+    for part, colour in _LOSSES.items():
+        widths = [own[part] if own else 0 for own in shares]
+        keys[part] = axes.barh(range(len(points)), widths, 0.65, left=reached, color=colour)[0]
+        reached = [before + width for before, width in zip(reached, widths, strict=True)]
+    for at, repeats in enumerate(points):
+        if not shares[at]:
+            why = str(GOODPUT.read(repeats).misses) or "no figure"
+            axes.text(0.01, at, why, transform=axes.get_yaxis_transform(), va="center", color=GREY)
+    axes.set_xlim(0, max(1.04 * max(reached), 0.05))
+    axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    sheet.set_xlabel(axes, "Lost time, as a share of the run")
     return sheet.finish(keys)
 
 

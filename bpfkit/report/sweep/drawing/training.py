@@ -12,6 +12,7 @@ from bpfkit.common.format import shortened
 from bpfkit.config.figures import Limits
 from bpfkit.records.metrics import MetricPoint
 from bpfkit.records.run import Row
+from bpfkit.report.curves import broken, restarts_of
 from bpfkit.report.sweep import targets
 from bpfkit.report.sweep.curves import LONGEST_NAME, Panel
 from bpfkit.report.sweep.drawing.looks import Look, look_of
@@ -39,6 +40,7 @@ class _Line(NamedTuple):
     look: Look
     row: Row
     points: Sequence[MetricPoint]
+    restarts_s: Sequence[float]  # of its rank
 
     @property
     def first_not_finite(self) -> MetricPoint | None:
@@ -75,7 +77,8 @@ def _lines(study: Study, panel: Panel, metric: str, logs: Logs) -> Iterator[_Lin
         if repeats := study.at({**panel.setting, **levels}):
             for row in repeats.rows:
                 if points := logs.get(row["run"], {}).get(metric):
-                    yield _Line(look_of(study, levels), row, points)
+                    restarts_s = restarts_of(study.run_named(row["run"]), metric)
+                    yield _Line(look_of(study, levels), row, points, restarts_s)
 
 
 def _set_heights(axes: Axes, lines: Sequence[_Line], bounds: Sequence[float], limits: Limits) -> bool:
@@ -98,7 +101,7 @@ def _set_heights(axes: Axes, lines: Sequence[_Line], bounds: Sequence[float], li
 
 def _draw(axes: Axes, line: _Line, *, has_target: bool) -> None:
     style = line.look
-    times, values = [point.time_s for point in line.points], [point.value for point in line.points]
+    times, values = broken(line.points, line.restarts_s)
     dashes = "-" if line.row["valid"] else ":"
     dot = "." if len(times) == 1 else ""
     axes.plot(times, values, linestyle=dashes, marker=dot, color=style["color"], linewidth=0.8, alpha=0.8)
