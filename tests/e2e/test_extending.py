@@ -131,3 +131,14 @@ def test_a_toy_transport(here, extend):
     assert here("run", "-i", "hosts.ini", "--json", "--", "printenv", "REACHED_AS").json["valid"]
     assert here.collected("over-there", "rank0.log") == "over-there\n"
     assert json.loads(here("status", "--json").stdout)["hosts"][0]["reason"] == "finished"
+
+
+def test_a_toy_event_is_read_done_and_proven(here, extend):
+    extend(here, "host/timeline/events/stutter.py", TOYS / "event.py")
+    result = here(
+        "run", "--json", "--event", "step 2 stutter localhost", *STEPS[:-1], STEPS[-1].replace("8", "99")
+    ).json
+    assert result["valid"]
+    assert [(event["what"], event["happened_s"] > 0) for event in result["events"]] == [
+        ("stutter localhost", True)
+    ]
