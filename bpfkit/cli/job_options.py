@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bpfkit.runs.start import StartOptions
 
 _CHOICES = {"runtime": RUNTIMES.names(), "limiter": limiters()}
-_OF_CONDITIONS = ("gpus", "limiter", "sites")
+_OF_CONDITIONS = ("gpus", "limiter", "spare_ports", "sites")
 _NOT_KEYS = ("install", "force", "manual")
 
 
@@ -54,7 +54,7 @@ job_options = job_flags_without()
 condition_options = options(
     job_flags("gpus"),
     *(click.option(quantity.flag, metavar=quantity.metavar, help=quantity.help) for quantity in quantities()),
-    job_flags("limiter", "sites"),
+    job_flags("limiter", "spare_ports", "sites"),
 )
 
 

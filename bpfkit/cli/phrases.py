@@ -69,6 +69,10 @@ def standing(held: Held) -> str:
 
 def proof(proven: ProvenCondition) -> str:
     kind = kind_named(proven["kind"])
+    if proven.get("changed"):
+        return (
+            f"{kind.title(None)} on {proven['resource']} followed the timeline, and was read back each time"
+        )
     asked = kind.describe(proven["asked"], proven["resource"], proven.get("gpu"))
     asked += _to_sites(proven, proven["asked"])
     if proven["measured"] is not None:

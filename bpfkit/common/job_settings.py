@@ -161,6 +161,9 @@ SETTINGS = (
         default=defaults.LIMITER,
     ),
     Setting(
+        "spare_ports", "P", "Ports that go round limits, such as 29510.", default=[], flags=("--spare-port",)
+    ),
+    Setting(
         "sites",
         "NAME=HOSTS",
         "Give two or more, and links are limited only between them. NAME alone is an inventory group.",

@@ -21,6 +21,7 @@ SHORTEST_DELAY_MS, LONGEST_DELAY_MS = 0.01, 5000
 LEAST_PERCENT = 0.0001
 
 _MAX_GPU_INDEX = 255
+_MOST_PORTS = 64  # each packet is held against each
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _RATE = rf"(?ai)({_NUMBER})\s*([kmgt]i?)?(bits?|bytes?|b)?(/s|/sec|ps)?"
 _SIZE = rf"(?ai)({_NUMBER})\s*(?:([kmgt])(?:i?b|i)?|(b))?"
@@ -163,6 +164,18 @@ def parse_gpus(text: str) -> tuple[int, ...] | Literal["all"]:
                 raise InputError(f"{text!r} names GPU {index} twice")
             indexes.append(index)
     return tuple(indexes)
+
+
+def parse_ports(text: str) -> tuple[int, ...]:
+    """Read TCP ports, from 29510, 29510-29519, a list of those with commas, or "none"."""
+    ports: set[int] = set()
+    for item in [] if text.strip().lower() == "none" else text.split(","):
+        first, _, last = (word.strip() for word in item.partition("-"))
+        low = parse_integer(first or item, most=65535)
+        ports.update(range(low, parse_integer(last, low, 65535) + 1) if "-" in item else [low])
+    if len(ports) > _MOST_PORTS:
+        raise InputError(f"these are {len(ports)} ports, and the most is {_MOST_PORTS}")
+    return tuple(sorted(ports))
 
 
 def parse_mount(text: str, base: str | None = None) -> MountSpec:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from bpfkit.common import defaults
 from bpfkit.config.host import Gpus, Host, Mount
 from bpfkit.host.conditions.kinds import kind_for, quantities
+from bpfkit.host.conditions.later import is_of_the_network
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.results import DataPath
@@ -92,11 +93,17 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     wishes: dict[str, Wish] = {}  # by the quantity's key
     limiter: str | None = None  # None leaves it to the hosts: tc, or pace where they give no root
+    spare_ports: tuple[int, ...] = ()
     sites: dict[str, tuple[str, ...]] = {}  # each one's hosts
 
     @property
     def has_link_conditions(self) -> bool:
-        return any(self.wish(quantity) for quantity in quantities() if quantity.is_of_links)
+        has_own = any(self.wish(quantity) for quantity in quantities() if quantity.is_of_links)
+        return has_own or self.changes_the_network
+
+    @property
+    def changes_the_network(self) -> bool:
+        return bool(self.bandwidth_trace) or any(map(is_of_the_network, self.events))
 
     @property
     def timeline(self) -> TimelineSettings:
@@ -125,10 +132,13 @@ class Job(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def without_link_conditions(self) -> "Job":
         kept = {q.key: self.wishes[q.key] for q in quantities() if q.key in self.wishes and not q.is_of_links}
-        return msgspec.structs.replace(self, wishes=kept)
+        events = tuple(event for event in self.events if not is_of_the_network(event))
+        return msgspec.structs.replace(self, wishes=kept, events=events, bandwidth_trace=None)
 
     def data_path(self, also_swept: Collection[str] = ()) -> DataPath | None:
         """Find the way that its conditions hold its traffic to. `also_swept` are fields that a sweep sets."""
+        if self.changes_the_network or "bandwidth_trace" in also_swept:
+            return "socket"
         wanted = (
             quantity for quantity in quantities() if self.wish(quantity) or quantity.field in also_swept
         )

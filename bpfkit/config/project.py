@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from bpfkit.assets import asset
 from bpfkit.common.job_settings import SETTINGS
+from bpfkit.common.parse import parse_ports
 from bpfkit.config import commands, settings
 from bpfkit.config.axes import all_axes
 from bpfkit.config.bandwidth_trace import read_bandwidth_trace
@@ -246,6 +247,7 @@ _READERS: Mapping[str, Callable[[Value], object]] = {
     "events": read_events,
     "bandwidth_trace": read_bandwidth_trace,
     "limiter": settings.read_limiter,
+    "spare_ports": lambda value: value.holding(",".join(value.texts()) or "none").parse(parse_ports),
 }
 _INSTALL_KEYS: settings.Keys = {
     "pip": ("pip", Value.texts),

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from bpfkit.host import nvidia
-from bpfkit.host.conditions.kinds import AnyKind, kind_named
+from bpfkit.host.conditions.kinds import AnyKind, Proof, kind_named
 from bpfkit.host.jobs.periods import CHATTER_BYTES
 from bpfkit.host.jobs.step_table import NO_STEPS, Steps
 from bpfkit.host.timeline.story import NO_STORY, Story
@@ -135,6 +136,17 @@ class RunEvidence(NamedTuple):
         return [name for name in asked if all(name not in result["metrics"] for result in results)]
 
 
+def was_changed(readings: Sequence[Reading]) -> bool:
+    """Tell whether the run's timeline has changed a condition."""
+    return any(seen.get("turn") for seen in readings)
+
+
+def parts_of(readings: Sequence[Reading]) -> list[list[Reading]]:
+    """Divide a condition's readings where the timeline changed it, without those while it was lifted."""
+    parts = (list(part) for _, part in groupby(readings, lambda seen: seen.get("turn")))
+    return [part for part in parts if part[0]["value"]]
+
+
 class Evidence(NamedTuple):
     """What one host saw."""
 
@@ -175,6 +187,11 @@ class Evidence(NamedTuple):
         return any(readings[0].get("own_site") for _, readings in self.conditions())
 
     @property
+    def spares_ports(self) -> bool:
+        """Whether the user has chosen some."""
+        return bool(self.samples) and "spared_bytes" in self.samples[0].get("split", {})
+
+    @property
     def rdma_bytes(self) -> dict[str, int]:
         """What each RDMA adapter sent during the run."""
         if not self.samples:
@@ -209,7 +226,21 @@ class Evidence(NamedTuple):
         for sample in self.samples:
             for seen in filter(self.bears_on_the_job, sample["conditions"]):
                 by_resource.setdefault((seen["kind"], seen["resource"]), []).append(seen)
-        return [(kind_named(kind), readings) for (kind, _), readings in by_resource.items()]
+        return [
+            (kind_named(kind), readings)
+            for (kind, _), readings in by_resource.items()
+            if any(seen["value"] or seen.get("turn") for seen in readings)
+        ]
+
+    def proof_of(self, kind: AnyKind, readings: list[Reading]) -> Proof:
+        if was_changed(readings):
+            return kind.prove_changing(parts_of(readings), self)
+        return kind.prove(readings, self)
+
+    def beside(self, seen: Reading) -> list[Reading]:
+        """List the conditions that held when a reading was first sampled."""
+        sample = next(sample for sample in self.samples if seen in sample["conditions"])
+        return [one for one in sample["conditions"] if one["value"]]
 
     def bears_on_the_job(self, seen: Reading) -> bool:
         """A link's condition does not, if the job is on one host or inside one site."""

@@ -53,7 +53,8 @@ def _leaves_the_host(seen: outages.Connection) -> bool:
 class TrafficSplitter:
     """Holds the count of the job's interface against the job's own TCP connections."""
 
-    def __init__(self, interface: str, own_address: str) -> None:
+    def __init__(self, interface: str, own_address: str, spared_ports: Iterable[int] = ()) -> None:
+        self._spared_ports = set(spared_ports)
         self._interface = interface
         self._addresses = {own_address, *network.addresses_and_routes()["addresses"].get(interface, ())}
         self._header_bytes = _HEADER_BYTES[ipaddress.ip_address(own_address).version]
@@ -62,6 +63,8 @@ class TrafficSplitter:
         self._payload: int | None = None
         self._unexplained = 0
         self._split: TrafficSplit = {"foreign_bytes": 0, "bypassed_bytes": 0}
+        if self._spared_ports:
+            self._split["spared_bytes"] = 0
 
     def read(self, job: Iterable[int]) -> TrafficSplit:
         """`job` lists its processes."""
@@ -86,6 +89,8 @@ class TrafficSplitter:
 
     def _add(self, seen: outages.Connection, before: outages.Connection | None, *, is_own: bool) -> None:
         grown = max(seen.sent_bytes - (before.sent_bytes if before else 0), 0)
+        if is_own and not self._spared_ports.isdisjoint(seen.ports):
+            self._split["spared_bytes"] += grown
         if seen.local_address not in self._addresses:
             self._split["bypassed_bytes"] += grown if is_own else 0
         elif is_own:

@@ -33,6 +33,15 @@ class Ask(AskDetails):
     by_site: NotRequired[dict[str, float]]  # the same by their sites, for people
 
 
+class LaterAsk(TypedDict):
+    """What one cue of a run's timeline asks of one host."""
+
+    cue: int  # its index
+    kind: str
+    ask: Ask | None  # None lifts the condition
+    is_temporary: bool
+
+
 class Whereabouts(_TrafficClass, total=False):
     """Where a condition is set. Each kind has the keys that mean something for it."""
 
@@ -105,6 +114,10 @@ class Entry(Observation):
     ends_monotonic: float
     follows: ProcessId | None  # the job whose end ends it
     replaced: NotRequired[list["Entry"]]
+    # Only one that its run's timeline changes has these three.
+    turn: NotRequired[int]  # how often it has been changed
+    lifted: NotRequired[bool]  # it holds nothing back for now, and only keeps the resource
+    touched: NotRequired[float]  # when the last change of any of its run's took hold
     drift: NotRequired[str | None]
     observed: NotRequired[float]
 
@@ -151,6 +164,7 @@ class SetRequest(Scope):
     """One change, as it is applied, confirmed and undone."""
 
     conditions: list[Ask]
+    later: NotRequired[list[LaterAsk]]
     process: NotRequired[ProcessId]
     duration_s: NotRequired[float]
     replaces: NotRequired[list[str]]  # kinds of which the caller's other entries end

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
-from bpfkit.protocol.conditions import Ask, Held
+from bpfkit.protocol.conditions import Ask, Held, LaterAsk
 from bpfkit.protocol.files import CheckpointListing, Manifest
 from bpfkit.protocol.hosts import GpuChoice, GpuIdentity, Image, MountSpec, Outcome, Probe, ProcessId
 from bpfkit.protocol.metrics import OutputAccount
@@ -84,6 +84,7 @@ class JobSpec(LauncherSettings, total=False):
     resumes_from: CheckpointListing
     stop_grace_s: float
     timeline: TimelineSettings
+    spare_ports: Sequence[int]
 
 
 class KeyPair(TypedDict):
@@ -106,6 +107,9 @@ class HostCheck(Probe):
     free_ports: list[int]
     kinds_in_force: list[str]
     kinds_asked: list[str]
+    asked_port: int | None
+    has_channel: bool
+    spared_ports: list[int]  # the user's
     asked: NotRequired[list[Ask]]
     mpi_key: KeyPair | None
     channel_secret: str  # the first host's lets the run's launchers know each other
@@ -122,6 +126,7 @@ class JobRequest(RunRequest):
 
     job: JobSpec
     conditions: list[Ask]
+    later: NotRequired[list[LaterAsk]]
     peers: Sequence[HostCheck]
     install: bool
     force: bool

@@ -35,6 +35,7 @@ class RecordedJob(LauncherSettings, TimelineSettings):
     memory_bytes: int | None
     shm_bytes: int
     port: int | None
+    spare_ports: list[int]
     profile: str | None
     profiler: ProfilerSpec | None
     global_batch_size: int | None

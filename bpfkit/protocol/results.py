@@ -30,6 +30,7 @@ class ProvenCondition(TypedDict):
     delayed_by: NotRequired[DelayMethod]
     free_links: NotRequired[list[str]]
     by_site: NotRequired[dict[str, float]]
+    changed: NotRequired[bool]  # by the timeline; `asked` is then only its first value, or 0 for none
 
 
 class StepLine(TypedDict):

@@ -16,6 +16,7 @@ class Reading(Held):
     paced: NotRequired[Paced | None]
     observed_from: float | None
     observed: float | None
+    turn: NotRequired[int | None]  # how often the timeline has changed it. While lifted, its value is 0
     free_links: NotRequired[list[str]]  # the job's other hosts that it does not cover
     own_site: NotRequired[list[str]]  # and those that it leaves free on purpose
 
@@ -80,6 +81,7 @@ class TrafficSplit(TypedDict):
 
     foreign_bytes: int  # that others sent through it
     bypassed_bytes: int  # that the job sent through another
+    spared_bytes: NotRequired[int]  # that it sent over the ports that the user spared
 
 
 class Sample(Traffic):

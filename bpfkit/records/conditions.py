@@ -1,9 +1,11 @@
 """What a run's links and GPUs were set to, whether by its job or by hand. Pure."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, cast
 
+from bpfkit.common.format import first_few
 from bpfkit.host.conditions.kinds import kind_named, quantities
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.conditions.quantity import Quantity
@@ -17,7 +19,9 @@ class Level(NamedTuple):
 
     asked: float | None  # by the job, of all hosts alike
     tightest: float | None  # of those that held; None if that left some of the job's links free
-    unequal: str | None  # the values in words, if they differed between hosts or links
+    unequal: (
+        str | None
+    )  # the values in words, if they differed between hosts or links, or changed during the run
 
     @property
     def alike(self) -> float | None:
@@ -42,7 +46,9 @@ class Conditions(NamedTuple):
 def conditions_of(record: RunRecord) -> Conditions:
     job, seen = cast(unequal.StoredJob, record["job"]), record["conditions"]
     levels = {
-        one.field: Level(job.get(one.field), _tightest(record, one), unequal.of_quantity(record, one))
+        one.field: Level(None, None, how)
+        if (how := _how_it_changed(job, one))
+        else Level(job.get(one.field), _tightest(record, one), unequal.of_quantity(record, one))
         for one in quantities()
     }
     by_hand = sorted({site for one in seen for site in one.get("by_site", ())})
@@ -62,6 +68,18 @@ def conditions_of(record: RunRecord) -> Conditions:
 def limiter_in(conditions: Iterable[ProvenCondition]) -> str | None:
     kinds = {one["kind"] for one in conditions if kind_named(one["kind"]).quantity == BANDWIDTH}
     return "+".join(sorted(kinds)) or None
+
+
+def _how_it_changed(job: unequal.StoredJob, quantity: Quantity) -> str | None:
+    trace = job.get("bandwidth_trace")
+    if quantity == BANDWIDTH and trace and len(trace["parts"]) > 1:
+        return f"followed the trace {os.path.basename(trace['file'])}"
+    values = [quantity.amount(one["value"]) for one in job.get("events", ()) if one["name"] == quantity.key]
+    if not values:
+        return None
+    return f"changed by events to {first_few(list(dict.fromkeys(values)), 3)}" + (
+        f", from {quantity.amount(job[quantity.field])}" if job.get(quantity.field) else ""
+    )
 
 
 def _uneven_links(record: RunRecord, levels: dict[str, Level]) -> str | None:

@@ -31,12 +31,15 @@ def refuse_conditions(project: Project, *, swept: bool) -> None:
     """Judge by this host whether a batch job could set its conditions. It cannot ask for a password."""
     chosen = (project.sweep.limiter if swept else None) or project.job.limiter
     levels = permission.levels_in(project, swept=swept)
-    if permission.needing_root(levels, chosen or permission.WITHOUT_ROOT):
+    later = permission.later_flags(project, (), swept=swept)
+    if later or permission.needing_root(levels, chosen or permission.WITHOUT_ROOT):
         access = try_sudo({"name": "localhost"}, Nothing())["access"]
         if access not in ("root", "free"):
             lack = "sudo wants a password" if access == "password" else "you have no sudo"
             finding = f"{lack} on this host (if the others differ, add --force)"
-            raise InputError(permission.without_sudo(finding, levels, chosen or permission.WITHOUT_ROOT))
+            hosts = max(len({event["host"] for event in project.job.events} - {None}), 2)
+            limiter = chosen or permission.WITHOUT_ROOT
+            raise InputError(permission.without_sudo(finding, levels, limiter, hosts, later))
 
 
 def sbatch_options(submission: Submission, given: Sequence[str]) -> list[str]:

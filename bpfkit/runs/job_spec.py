@@ -1,5 +1,6 @@
 """From a job and a host to what the host program is asked."""
 
+from collections.abc import Iterable
 from typing import cast
 
 import msgspec
@@ -8,17 +9,36 @@ from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import FOR_LAUNCHER
 from bpfkit.config.host import Gpus, Host
 from bpfkit.config.job import Job, Wish
-from bpfkit.host.conditions import sites
-from bpfkit.host.conditions.kinds import AnyKind, kind_for, quantities
-from bpfkit.protocol.conditions import Ask
+from bpfkit.host.conditions import later, sites
+from bpfkit.host.conditions.kinds import AnyKind, any_needs_root, kind_for, quantities, refuse_conflicts
+from bpfkit.host.conditions.links import BANDWIDTH
+from bpfkit.protocol.conditions import Ask, LaterAsk
 from bpfkit.protocol.hosts import GpuChoice
 from bpfkit.protocol.jobs import JobSpec
 from bpfkit.remote.transports import transport_of
 
 
 def asks_of(job: Job, host: Host) -> list[Ask]:
+    if rate := later.first_rate(job.timeline, has_bandwidth=bool(job.wish(BANDWIDTH))):
+        job = job.with_wish(BANDWIDTH, Wish(rate))
     asks = (ask_of(kind_for(q, job.limiter), job.wish(q), job, host) for q in quantities() if job.wish(q))
     return list(filter(None, asks))
+
+
+def later_asks_of(job: Job, host: Host) -> list[LaterAsk]:
+    return (
+        later.later_asks(job.timeline, host.name, job.sites, job.limiter) if job.changes_the_network else []
+    )
+
+
+def needs_root(job: Job, hosts: Iterable[Host]) -> bool:
+    return job.changes_the_network or any(any_needs_root(asks_of(job, host)) for host in hosts)
+
+
+def refuse_conflicting_conditions(job: Job, host: Host) -> None:
+    refuse_conflicts(asks_of(job, host))
+    if later_asks_of(job, host):
+        later.refuse_later_conflicts(job.timeline, asks_of(job, host))
 
 
 def ask_of(kind: AnyKind, wish: Wish, job: Job, host: Host) -> Ask | None:
@@ -63,4 +83,5 @@ def spec_of(job: Job, host: Host) -> JobSpec:
         "memory_bytes": job.memory_bytes,
         "shm_bytes": job.shm_bytes,
         "port": job.port,
+        "spare_ports": job.spare_ports,
     }

@@ -12,7 +12,7 @@ from bpfkit.config.host import Host
 from bpfkit.config.project import Project
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.host.conditions.changes import apply_conditions, confirm_conditions
-from bpfkit.host.conditions.kinds import any_needs_root, kind_named, refuse_conflicts
+from bpfkit.host.conditions.kinds import kind_named
 from bpfkit.host.jobs.check import check_job, pull_image
 from bpfkit.host.jobs.install import install_job
 from bpfkit.host.jobs.start import confirm_job, start_job
@@ -92,17 +92,17 @@ class Start:
             project, cluster.hosts, install=options.install, copy=options.code_copy
         )
         self._checks: dict[str, HostCheck] = {}
-        self._permission = permission.Permission(cluster)
+        self._permission = permission.Permission(cluster, permission.later_flags(project, cluster.names))
         self._levels = permission.levels_in(project, swept=False)
         kinds = {ask["kind"] for host in cluster.hosts for ask in job_spec.asks_of(self.job, host)}
         for host in cluster.hosts:
-            refuse_conflicts(job_spec.asks_of(self.job, host))
+            job_spec.refuse_conflicting_conditions(self.job, host)
             transport_of(host).check_job_command(self.job.command)
             runtime = RUNTIMES[job_spec.runtime_of(self.job, host)]
             transport_of(host).check_setup(runtime, list(map(kind_named, kinds)))
         refuse_contradictions(self.job.timeline, job_spec.spec_of(self.job, cluster.hosts[0]), cluster.names)
         permission.require_lasting_store(cluster)
-        if any(kind_named(kind).scope == "link" for kind in kinds):
+        if self.job.changes_the_network or any(kind_named(kind).scope == "link" for kind in kinds):
             conditions.require_two_hosts(cluster)
         with_ranks = next((role["hosts"] for role in self.job.roles if role["main"]), cluster.names)
         if objection := why_hosts_cannot_meet(self.job.command, len(with_ranks), self.job.separate_groups):
@@ -110,7 +110,7 @@ class Start:
 
     @property
     def _needs_root(self) -> bool:
-        return any(any_needs_root(job_spec.asks_of(self.job, host)) for host in self.cluster.hosts)
+        return job_spec.needs_root(self.job, self.cluster.hosts)
 
     def check(self) -> dict[str, HostCheck]:
         """Have each host check the mounts, the image, the GPUs and the ports."""
@@ -173,6 +173,7 @@ class Start:
                 "data_adapters_only": self.options.data_adapters_only,
             },
             "conditions": job_spec.asks_of(self.job, host),
+            "later": job_spec.later_asks_of(self.job, host),
             "install": self.options.install,
             "force": self.options.force,
             "peers": list(self._checks.values()),
@@ -194,6 +195,7 @@ class Start:
         return {
             "run": self.run_id,
             "conditions": job_spec.asks_of(self.job, host),
+            "later": job_spec.later_asks_of(self.job, host),
             "peers": list(self._checks.values()),
             "force": self.options.force,
             "dry_run": dry_run,

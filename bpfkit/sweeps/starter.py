@@ -13,7 +13,6 @@ from bpfkit.config.job import Job
 from bpfkit.config.project import Project
 from bpfkit.errors import BadInput, HostsError, InputError, Problem
 from bpfkit.host.conditions import sites
-from bpfkit.host.conditions.kinds import any_needs_root, refuse_conflicts
 from bpfkit.host.timeline.contradictions import refuse_contradictions
 from bpfkit.protocol.jobs import HostCheck
 from bpfkit.protocol.record import SweepNote
@@ -61,7 +60,8 @@ class TrialStarter:
             options, sockets_only=self.data_path == "socket", data_adapters_only=self.data_path == "rdma"
         )
         levels = permission.levels_in(self.project, swept=True)
-        allowed, is_limiter_open = permission.Permission(self.cluster), self.job.limiter is None
+        later = permission.later_flags(self.project, self.cluster.names, swept=True)
+        allowed, is_limiter_open = permission.Permission(self.cluster, later), self.job.limiter is None
         self.use_limiter(self.job.limiter or allowed.choose_limiter(levels, listener))
         allowed.require(levels, self.job.limiter, force=options.force)
         self.inputs = read_inputs(self.project, self.cluster.hosts, options)
@@ -167,7 +167,7 @@ class TrialStarter:
             refuse_idle_levels(point, variation)
             first = self.cluster.subset(hosts).hosts[0]
             try:
-                refuse_conflicts(job_spec.asks_of(job, first))
+                job_spec.refuse_conflicting_conditions(job, first)
                 refuse_contradictions(job.timeline, job_spec.spec_of(job, first), list(hosts))
             except (BadInput, InputError) as conflict:
                 raise InputError(f"at {grid.describe(point)}: {conflict}") from None
@@ -207,7 +207,7 @@ class TrialStarter:
     def prepare(self, points: Sequence[Point]) -> None:
         """Ask for what needs a person while there is one, and send the code before it can be edited."""
         jobs = (self.vary(point).job for point in points)
-        if any(any_needs_root(job_spec.asks_of(job, host)) for job in jobs for host in self.cluster.hosts):
+        if any(job_spec.needs_root(job, self.cluster.hosts) for job in jobs):
             self.cluster.become_root().all()
         if self.inputs.tree:
             self.inputs.tree.send(self.cluster, self.listener.outer)
@@ -244,7 +244,11 @@ def _memory_of(host: Host, check: HostCheck) -> int:
 
 
 def _kinds_by_host(job: Job, cluster: Cluster) -> dict[str, list[str]]:
-    return {host.name: [ask["kind"] for ask in job_spec.asks_of(job, host)] for host in cluster.hosts}
+    def kinds_on(host: Host) -> list[str]:
+        later = (one["kind"] for one in job_spec.later_asks_of(job, host))
+        return list(dict.fromkeys([*(ask["kind"] for ask in job_spec.asks_of(job, host)), *later]))
+
+    return {host.name: kinds_on(host) for host in cluster.hosts}
 
 
 class _Discreet(Listener):

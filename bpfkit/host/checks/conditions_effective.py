@@ -15,7 +15,7 @@ class ConditionsEffective(ConditionCheck):
 
     def doubts(self, evidence: Evidence) -> Iterator[Doubt]:
         for kind, readings in evidence.conditions():
-            proof = kind.prove(readings, evidence)
+            proof = evidence.proof_of(kind, readings)
             yield from map(failed, proof.objections)
             yield from (times_withheld(evidence, doubt) for doubt in proof.doubts)
             yield from map(warning, proof.warnings)

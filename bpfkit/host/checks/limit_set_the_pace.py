@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from bpfkit.host.checks import Doubt, EachHostCheck, unchecked, warning
 from bpfkit.host.checks._times import times_withheld
 from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.kinds import MOST_HARM, AnyKind
 from bpfkit.host.conditions.links import BANDWIDTH, LITTLE_BYTES, distinct_values
-from bpfkit.host.evidence import Evidence
+from bpfkit.host.evidence import Evidence, parts_of, was_changed
+
+if TYPE_CHECKING:
+    from bpfkit.protocol.samples import Reading
 
 _LARGEST_PACKET_BYTES = 64 << 10  # before the card cuts it up
 _LEAST_SHARE = 0.1
@@ -26,21 +30,19 @@ class LimitSetThePace(EachHostCheck):
         for kind, readings in evidence.conditions():
             if not _has_a_queue(kind):
                 continue
-            first, last = readings[0], readings[-1]
-            before, after = first.get("held_back"), last.get("held_back")
-            if before is None or after is None:
+            parts = parts_of(readings)
+            if any(part[end].get("held_back") is None for part in parts for end in (0, -1)):
                 yield unchecked(f"{kind.title(None)} does not count the traffic that waited for it")
                 continue
-            sent = (last["bytes"] or 0) - (first["bytes"] or 0)
-            if first.get("own_site") and sent < LITTLE_BYTES:
-                continue  # other hosts carry its site's traffic to the other sites
-            rates = distinct_values(first)
-            bytes_per_wait = min(Bucket(round(rates[-1])).size_bytes, _LARGEST_PACKET_BYTES)
-            if (after - before) * bytes_per_wait > _LEAST_SHARE * sent:
+            sent = sum(map(_sent, parts))
+            if sent < LITTLE_BYTES and (readings[0].get("own_site") or was_changed(readings)):
+                continue  # other hosts carry its site's traffic to the other sites, or it held only briefly
+            if sum(map(_held_back_bytes, parts)) > _LEAST_SHARE * sent:
                 continue
+            rate = distinct_values(max(parts, key=_sent)[0])[0]
             seen = f"{kind.title(None)} held back less than {_LEAST_SHARE:.0%} of the job's traffic"
-            share = _share_on_the_wire(sent, rates[0], evidence)
-            if min(share, _share_of_head_starts(rates[0], evidence)) <= MOST_HARM:
+            share = _share_on_the_wire(sent, rate, evidence)
+            if min(share, _share_of_head_starts(rate, evidence)) <= MOST_HARM:
                 yield warning(f"{seen}, so the link, the cores or the job itself set the pace")
             else:
                 yield times_withheld(
@@ -54,6 +56,15 @@ class LimitSetThePace(EachHostCheck):
 def _has_a_queue(kind: AnyKind) -> bool:
     """Pacing has none. Its own proof holds the time that the job waited against the bytes."""
     return kind.quantity == BANDWIDTH and kind.needs_root
+
+
+def _sent(part: list[Reading]) -> int:
+    return (part[-1]["bytes"] or 0) - (part[0]["bytes"] or 0)
+
+
+def _held_back_bytes(part: list[Reading]) -> int:
+    waits = (part[-1]["held_back"] or 0) - (part[0]["held_back"] or 0)
+    return waits * min(Bucket(round(distinct_values(part[0])[-1])).size_bytes, _LARGEST_PACKET_BYTES)
 
 
 def _share_on_the_wire(sent: int, rate_bps: float, evidence: Evidence) -> float:

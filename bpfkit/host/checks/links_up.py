@@ -1,17 +1,28 @@
-"""No link between the job's hosts was down while it took its steps."""
+"""No link between the job's hosts was down while it took its steps, unless its timeline asked for that."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from bpfkit.host.checks import Doubt, EachHostCheck, failed
 from bpfkit.host.checks._disturbance import Disturbance
-from bpfkit.host.conditions.delays.quantities import LOSS
+from bpfkit.host.conditions.delays.quantities import LATENCY, LOSS
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.evidence import Evidence
+from bpfkit.host.timeline.cues import sort_of_event
+from bpfkit.host.timeline.story import Act, Story
+
+if TYPE_CHECKING:
+    from bpfkit.host.conditions.kinds import AnyKind
+    from bpfkit.host.conditions.quantity import Quantity
+    from bpfkit.protocol.samples import Reading
+
+    Conditions = list[tuple[AnyKind, list[Reading]]]
 
 _BY_CHANCE = 1e-3  # the share of healthy runs under loss that may be taken for an outage
 _LEAST_POLICED = 0.1  # a policer drops in bursts, so one drop makes the next one likely
+_SLACK_S = 0.5
 _LARGEST_PACKET_BITS = 8 << 16
 
 
@@ -31,13 +42,21 @@ class LinksUp(Disturbance, EachHostCheck):
                 yield failed("a link was down during the steps: the job's interface lost its carrier")
 
         timeouts = max(read[-1][1]["timeouts"] - read[0][1]["timeouts"], 1) if read else 1
-        unanswered, longest = _chance_of_no_answer(evidence), _longest_packet_s(evidence)
+        own = [  # as the run began
+            (kind, [seen for seen in readings if not seen.get("turn")] or readings)
+            for kind, readings in evidence.conditions()
+        ]
         silent_s: dict[str, float] = {}
         for at, links in read:
             for silence in links["silences"]:
-                is_in_steps = at - silence["seconds"] < ended and at > began
-                is_chance = timeouts * unanswered ** (silence["timeouts"] - 1) > _BY_CHANCE
-                if is_in_steps and not is_chance and silence["seconds"] > 2 * longest:
+                since = at - silence["seconds"]
+                acts = _acts_behind(silence["peer"], since, at, evidence.timeline)
+                if since >= ended or at <= began or any(sort_of_event(act.cue).is_fault for act in acts):
+                    continue
+                is_chance = (
+                    timeouts * _chance_of_no_answer(own, acts) ** (silence["timeouts"] - 1) > _BY_CHANCE
+                )
+                if not is_chance and silence["seconds"] > 2 * _longest_packet_s(own, acts):
                     silent_s[silence["peer"]] = max(silent_s.get(silence["peer"], 0), silence["seconds"])
         for peer, seconds in silent_s.items():
             yield failed(
@@ -45,10 +64,24 @@ class LinksUp(Disturbance, EachHostCheck):
             )
 
 
-def _chance_of_no_answer(evidence: Evidence) -> float:
+def _acts_behind(peer: str, since: float, until: float, story: Story) -> list[Act]:
+    """List the events that may explain a silence. TCP's next try can take as long again as it has waited."""
+    return [
+        act
+        for act in story.acts
+        if act.host in (peer, story.host)
+        and act.stretch.start - _SLACK_S <= until <= 2 * act.stretch.stop - since + _SLACK_S
+    ]
+
+
+def _values(quantity: Quantity, acts: list[Act]) -> list[float]:
+    return list(filter(None, (act.cue["value"] for act in acts if act.cue["name"] == quantity.key)))
+
+
+def _chance_of_no_answer(own: Conditions, acts: list[Act]) -> float:
     """Find how likely the conditions are to drop a packet or its acknowledgement."""
-    arrives = 1.0
-    for kind, readings in evidence.conditions():
+    arrives = (1 - max(_values(LOSS, acts), default=0) / 100) ** 2
+    for kind, readings in own:
         last = readings[-1]
         if kind.quantity == LOSS:
             arrives *= (1 - last["value"] / 100) ** 2
@@ -58,7 +91,8 @@ def _chance_of_no_answer(evidence: Evidence) -> float:
     return 1 - arrives
 
 
-def _longest_packet_s(evidence: Evidence) -> float:
-    """Find how long a limit can hold one packet, during which nothing is heard."""
-    rates = (readings[0]["value"] for kind, readings in evidence.conditions() if kind.quantity == BANDWIDTH)
-    return max((_LARGEST_PACKET_BITS / rate for rate in rates if rate), default=0)
+def _longest_packet_s(own: Conditions, acts: list[Act]) -> float:
+    """Find how long a limit or a rising latency can hold one packet, during which nothing is heard."""
+    rates = [readings[0]["value"] for kind, readings in own if kind.quantity == BANDWIDTH]
+    held_s = (_LARGEST_PACKET_BITS / rate for rate in [*rates, *_values(BANDWIDTH, acts)] if rate)
+    return max([0, *held_s, *(ms / 1000 for ms in _values(LATENCY, acts))])

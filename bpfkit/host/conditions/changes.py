@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from bpfkit.errors import Problem
 from bpfkit.host import nvidia, topology
-from bpfkit.host.conditions import watcher
+from bpfkit.host.conditions import changer, watcher
+from bpfkit.host.conditions.changer import Later
 from bpfkit.host.conditions.enforce import batches, end, end_after, end_overdue, enforce, plan, why_over
 from bpfkit.host.conditions.info import summaries
 from bpfkit.host.conditions.kinds import KINDS, any_needs_root, kind_named
@@ -19,7 +20,15 @@ from bpfkit.host.tools import Command
 from bpfkit.host.users import caller_name
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.conditions import Ask, ConditionsChanged, Entry, ResetRequest, Scope, SetRequest
+    from bpfkit.protocol.conditions import (
+        Ask,
+        ConditionsChanged,
+        Entry,
+        ResetRequest,
+        Scope,
+        SetRequest,
+        Setting,
+    )
     from bpfkit.protocol.hosts import HostSettings
 
 DEFAULT_DURATION_S = 24 * 3600
@@ -28,7 +37,7 @@ _SLOW_CALLS = 5  # of nvidia-smi, from a change's arrival until persistence mode
 
 def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChanged:
     """Set all of the conditions or none. They lapse unless they are confirmed."""
-    if not request["conditions"]:
+    if not request["conditions"] and not request.get("later"):
         return _reply(Ledger())
     if not request.get("dry_run"):
         refuse_if_late(host, request["sent"])  # on arrival, as the lock and the tools may take long
@@ -36,15 +45,19 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
         if not request.get("dry_run"):
             end_overdue(ledger)
         with nvidia.one_reading():
-            entries = entries_for(host, request)
+            first = entries_for(host, request)
+            cues, lifted = _later_settings(host, request, first)
+            entries = first + lifted
             if not entries:
                 return _reply(ledger)
             if not request.get("dry_run"):
                 _refuse_if_undone(ledger, entries, topology.own_probe(host, request["peers"])["time"])
             work = [
                 (batch, [_prepare(ledger, entry, entries, bool(request.get("force"))) for entry in batch])
-                for batch in batches(entries)
+                for batch in batches(first)
             ]
+            for entry in lifted:
+                _reserve(ledger, entry, bool(request.get("force")))
         for entry in entries:
             end_after(entry, _lapse_s(host, request))
         ledger.entries += entries
@@ -54,6 +67,8 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
         ledger.save()
         watcher.start(host, entries[0]["change"])
         commands = _enforce_all_or_none(ledger, work)
+        if cues:
+            _get_ready_for(cues, ledger, entries, host, request)
         for entry in entries:  # again: cold GPUs can take most of the time that was meant for confirming
             end_after(entry, _lapse_s(host, request))
         return _with_remarks(_reply(ledger, commands, entries))
@@ -62,11 +77,12 @@ def apply_conditions(host: HostSettings, request: SetRequest) -> ConditionsChang
 def confirm_conditions(host: HostSettings, request: SetRequest) -> ConditionsChanged:
     """Keep a change that every host has applied. A run's conditions follow its process; others get a time."""
     replaces = request.get("replaces", [])
-    if not request["conditions"] and not replaces:
+    if not request["conditions"] and not request.get("later") and not replaces:
         return _reply(Ledger())
     with locked() as ledger:
         entries = ledger.of_change(topology.own_probe(host, request["peers"])["change"])
-        if any_needs_root(request["conditions"]) and (not entries or any(map(why_over, entries))):
+        is_expected = any_needs_root(request["conditions"]) or request.get("later")
+        if is_expected and (not entries or any(map(why_over, entries))):
             raise Problem("the change lapsed or was reset before all hosts had confirmed it", "try again")
         for entry in entries:
             entry["confirmed"] = True
@@ -131,22 +147,72 @@ def entries_for(host: HostSettings, request: SetRequest, *, needing_root: bool =
             if kind_named(kind).needs_root == needing_root:
                 asks[kind] = ask
     return [
-        {
-            "change": topology.own_probe(host, request["peers"])["change"],
-            "owner": caller_name(),
-            "run": request.get("run"),
-            "kind": kind,
-            "resource": resource,
-            "setting": setting,
-            "original": {},
-            "confirmed": False,
-            "ends": None,
-            "ends_monotonic": 0,
-            "follows": None,
-        }
+        _new_entry(host, request, kind, resource, setting)
         for kind, ask in asks.items()
         for resource, setting in kind_named(kind).settings(ask, host, request).items()
     ]
+
+
+def _new_entry(host: HostSettings, request: SetRequest, kind: str, resource: str, setting: Setting) -> Entry:
+    return {
+        "change": topology.own_probe(host, request["peers"])["change"],
+        "owner": caller_name(),
+        "run": request.get("run"),
+        "kind": kind,
+        "resource": resource,
+        "setting": setting,
+        "original": {},
+        "confirmed": False,
+        "ends": None,
+        "ends_monotonic": 0,
+        "follows": None,
+    }
+
+
+def _later_settings(
+    host: HostSettings, request: SetRequest, first: list[Entry]
+) -> tuple[dict[int, Later], list[Entry]]:
+    """Check and spell out each cue, and make lifted entries for the kinds that the run begins without."""
+    cues, entries = {}, {entry["kind"]: entry for entry in first}
+    settings: dict[str, Setting] = {}  # by the ask, since a trace has thousands of parts
+    checked: set[str] = set()
+    for later in request.get("later", []):
+        name = later["kind"]
+        ask: Ask = later["ask"] or {
+            "kind": name,
+            "value": kind_named(name).some_value,
+        }  # to find its resource
+        if repr(ask) not in settings:
+            # Whether colleagues are in the way is the same for each value.
+            scope: SetRequest = {**request, "force": bool(request.get("force")) or name in checked}
+            [(resource, setting)] = kind_named(name).settings(ask, host, scope).items()
+            checked.add(name)
+            entries.setdefault(name, {**_new_entry(host, request, name, resource, setting), "lifted": True})
+            settings[repr(ask)] = setting
+        cues[later["cue"]] = Later(name, settings[repr(ask)] if later["ask"] else None, later["is_temporary"])
+    for name in {cue.kind for cue in cues.values()}:
+        entries[name].setdefault("lifted", False)
+        entries[name]["turn"] = 0
+    return cues, [entry for entry in entries.values() if entry not in first]
+
+
+def _get_ready_for(
+    cues: dict[int, Later], ledger: Ledger, entries: list[Entry], host: HostSettings, request: SetRequest
+) -> None:
+    """Try each kind's lowest value once, so that a missing module shows before the job starts."""
+    changing = [entry for entry in entries if "turn" in entry]
+    try:
+        for entry in changing:
+            first = None if entry["lifted"] else entry["setting"]
+            own = (cue.setting for cue in cues.values() if cue.kind == entry["kind"] and cue.setting)
+            changer.switch(ledger, entry, min(own, key=lambda setting: setting["value"], default=first))
+            changer.switch(ledger, entry, first)
+        index = [peer["name"] for peer in request["peers"]].index(host["name"])
+        changer.start(f"{index}-{request['run']}", changing, cues)
+    except Exception:
+        with suppress(Problem):
+            end(ledger, entries, "it could not be set")
+        raise
 
 
 def _lapse_s(host: HostSettings, request: SetRequest) -> float:
@@ -173,6 +239,14 @@ def _prepare(ledger: Ledger, entry: Entry, change: list[Entry], force: bool) -> 
     way_back = kind.way_back(resource, state)
     entry["original"] = stack[0]["original"] if stack else way_back
     return kind.expect(state, change[: change.index(entry)])
+
+
+def _reserve(ledger: Ledger, entry: Entry, force: bool) -> None:
+    """Prepare a lifted entry. What its owner has set by hand holds on until a cue is due."""
+    _prepare(ledger, entry, [entry], force)
+    for below in ledger.stack(entry["kind"], entry["resource"])[-1:]:
+        if below["owner"] == entry["owner"] and not below["run"]:
+            entry["setting"], entry["lifted"] = below["setting"], False
 
 
 def _refuse_if_held(held: Entry, entry: Entry) -> None:

@@ -31,7 +31,12 @@ def batches(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 def plan(batch: Sequence[Entry], states: Sequence[object]) -> list[Command]:
     kind = kind_named(batch[0]["kind"])
-    plans = (kind.plan(entry["resource"], state, entry["setting"]) for entry, state in zip(batch, states))
+    plans = (
+        kind.plan_undo(entry["resource"], state, entry["setting"], entry["original"])
+        if entry.get("lifted")
+        else kind.plan(entry["resource"], state, entry["setting"])
+        for entry, state in zip(batch, states)
+    )
     return kind.merge([command for commands in plans for command in commands])
 
 
@@ -44,6 +49,8 @@ def enforce(ledger: Ledger, batch: Sequence[Entry], states: Sequence[object] = (
     try:
         for command in commands:
             kind.execute(command)
+            if "turn" in batch[0] and (command is commands[0] or not kind.holds_at_once):
+                batch[0]["touched"] = time.time()
     except Problem as problem:
         if len(batch) > 1:  # only one by one does it show who refused
             return [command for entry in batch for command in enforce(ledger, [entry])]
@@ -55,7 +62,11 @@ def enforce(ledger: Ledger, batch: Sequence[Entry], states: Sequence[object] = (
         return enforce(ledger, batch)
     is_stale = commands or kind.scope == "link"  # a link's state holds counts of bytes
     for entry, state in zip(batch, states):
-        observe(entry, None if is_stale else state)
+        state = observe(entry, None if is_stale else state)
+        if entry.get("lifted") and commands and plan([entry], [state]):
+            raise Problem(
+                f"the {kind.name} setting on {entry['resource']} is still there after it was lifted"
+            )
         if entry["drift"]:
             raise Problem(f"the {kind.name} setting on {entry['resource']} did not take: {entry['drift']}")
     return commands
@@ -70,8 +81,10 @@ def observe(entry: Entry, state: object = None) -> object:
     seen = kind.observe(state, entry["setting"])
     entry["observed_from"] = began
     published: Observation = entry
+    if "turn" in entry:  # a limit has a serializer's counts only at some rates
+        published.pop("delayed", None)
     published.update(seen)
-    entry["drift"] = kind.mismatch(state, entry["setting"])
+    entry["drift"] = None if entry.get("lifted") else kind.mismatch(state, entry["setting"])
     entry["verified"] = not entry["drift"] and bool(seen["verified"] or was_verified)
     entry["observed"] = time.time()
     return state

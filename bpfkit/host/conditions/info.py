@@ -27,7 +27,8 @@ def conditions_in_force() -> list[Held]:
 
 
 def summaries(entries: Iterable[Entry]) -> list[Held]:
-    return [summary(entry) for entry in entries if not kind_named(entry["kind"]).is_auxiliary]
+    holding = (entry for entry in entries if not entry.get("lifted"))
+    return [summary(entry) for entry in holding if not kind_named(entry["kind"]).is_auxiliary]
 
 
 def summary(entry: Entry) -> Held:

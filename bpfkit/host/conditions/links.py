@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
 from bpfkit.common.format import format_rate
-from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS
+from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS, OUTAGE_BPS
 from bpfkit.common.units import BitsPerSecond
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host import network, topology
 from bpfkit.host.conditions.kinds import Kind, OriginalT, Proof, SettingT, StateT, kinds_of
 from bpfkit.host.conditions.quantity import Quantity
+from bpfkit.host.jobs import assignment
 from bpfkit.host.users import caller_uid, is_a_person, user_name
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Details, Held, Scope, Setting
-    from bpfkit.protocol.hosts import HostSettings
+    from bpfkit.protocol.hosts import HostSettings, Probe
+    from bpfkit.protocol.jobs import HostCheck
     from bpfkit.protocol.samples import Reading
 
     class PeerSetting(Setting):
@@ -57,8 +59,10 @@ def limiters() -> list[str]:
     return [kind.name for kind in kinds_of(BANDWIDTH)]
 
 
-def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
-    """Make a setting for the traffic between this host and the others, which spares SSH and NFS."""
+def towards_peers(
+    ask: Ask, host: HostSettings, scope: Scope, *, sparing_chosen_ports: bool = True
+) -> PeerSetting:
+    """Make a setting for the traffic between this host and the others. It spares SSH, NFS and the channel."""
     peers = scope["peers"]
     if len(peers) < 2:
         raise BadInput("a network limit needs two hosts or more", "list them with -i or -H")
@@ -74,12 +78,17 @@ def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
     by_peer = {address: towards[name] for address, name in sorted(names.items()) if name in towards}
     if not by_peer:
         raise BadInput("the hosts are all the same machine, so there is no traffic between them to limit")
-    ssh_ports = {peer["ssh_port"] or 22 for peer in peers}
+    spared = {22, NFS_PORT, *(peer["ssh_port"] or 22 for peer in peers)}
+    if peers[0]["job"]:
+        checks = cast("Sequence[HostCheck]", peers)
+        spared.update(
+            assignment.channel_ports(checks), checks[0]["spared_ports"] if sparing_chosen_ports else ()
+        )
     setting: PeerSetting = {
         "value": ask["value"],
         "interface": own.interface,
         "peers": list(by_peer),
-        "spared_ports": sorted({22, NFS_PORT, *ssh_ports}),
+        "spared_ports": sorted(spared),
     }
     if len(set(by_peer.values())) > 1:
         setting["by_peer"] = by_peer
@@ -88,11 +97,19 @@ def towards_peers(ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
     if "by_site" in ask:
         setting["by_site"] = ask["by_site"]
     if not scope.get("force"):
-        _refuse_if_others_use_it(setting, names, all_traffic=bool(ask.get("all_traffic")))
+        refuse_if_others_use_it(setting, names, all_traffic=bool(ask.get("all_traffic")))
     return setting
 
 
-def _refuse_if_others_use_it(setting: PeerSetting, names: Mapping[str, str], *, all_traffic: bool) -> None:
+def addresses_of(peer: Probe, own: Probe) -> list[str]:
+    """List all, since a job may reach a host by its name, on another network. Docker's is on every host."""
+    theirs, ours = ({one for listed in host["addresses"].values() for one in listed} for host in (peer, own))
+    return sorted(theirs - ours)
+
+
+def refuse_if_others_use_it(
+    setting: PeerSetting, names: Mapping[str, str], *, all_traffic: bool = False, harm: str = "slow"
+) -> None:
     """A condition holds for everybody on its path. A job on RDMA shows too, by the sockets that set it up."""
     for peer, ports, uid in network.tcp_connections():
         is_covered = (all_traffic or peer in setting["peers"]) and not set(ports) & set(
@@ -101,7 +118,7 @@ def _refuse_if_others_use_it(setting: PeerSetting, names: Mapping[str, str], *, 
         if is_covered and uid != caller_uid() and is_a_person(uid):
             raise Problem(
                 f"{user_name(uid)} has a connection with {names.get(peer, peer)} (port {min(ports)}), "
-                "which this would slow too",
+                f"which this would {harm} too",
                 "wait, choose other hosts, or pass --force",
             )
 
@@ -150,8 +167,9 @@ class BandwidthLimit(LinkCondition[SettingT, StateT, OriginalT]):
     def checked_rate(self, ask: Ask, host: HostSettings, scope: Scope) -> PeerSetting:
         setting = towards_peers({**ask, "value": round(ask["value"])}, host, scope)
         speed = network.link_speed_bps(setting["interface"])
+        least = OUTAGE_BPS if scope.get("later") else LOWEST_BPS
         for rate in map(round, distinct_values(setting)):
-            if not LOWEST_BPS <= rate <= HIGHEST_BPS:
+            if not least <= rate <= HIGHEST_BPS:
                 bounds = f"{format_rate(LOWEST_BPS)} to {format_rate(HIGHEST_BPS)}"
                 raise BadInput(f"{format_rate(rate)} is outside {bounds}")
             if speed and rate > speed:
@@ -204,6 +222,10 @@ class SocketCondition(LinkCondition[SettingT, StateT, OriginalT]):
     data_path = "socket"
     most_elsewhere = 10  # sockets also carry logs, data and checkpoints
 
+    @property
+    def _counter(self) -> Literal["sent_bytes", "received_bytes"]:
+        return "sent_bytes" if self.direction == "outgoing" else "received_bytes"
+
     def refuse_under_rdma(self, host: HostSettings, scope: Scope) -> None:
         """Refuse a limit that would only look like one, because a running job sends over RDMA."""
         is_for_a_new_job = topology.own_probe(host, scope["peers"])["job"]
@@ -223,16 +245,27 @@ class SocketCondition(LinkCondition[SettingT, StateT, OriginalT]):
             return "it used RDMA"
         return "it used NVLink between the hosts" if evidence.data_path == "nvlink" else None
 
+    def prove_changing(self, parts: list[list[Reading]], evidence: Evidence) -> Proof:
+        counted = sum(traffic_through(part)[0] for part in parts)
+        # What the job sent while it was lifted is in no count of its own.
+        through, elsewhere = self.split_traffic(evidence.growth("data_interface")[self._counter], evidence)
+        if bypass := self.wrong_path(through, evidence) or self.bypass(through, elsewhere):
+            return Proof(None, [f"the job's traffic bypassed {self.title(None)}: {bypass}"], counted)
+        objections = (objection for part in parts for objection in self.objections_to(part, evidence))
+        return Proof(None, list(objections)[:1], counted)
+
+    def objections_to(self, part: list[Reading], evidence: Evidence) -> Sequence[str]:
+        """Judge the readings under one value of a condition that changed."""
+        return ()
+
     def split_traffic(self, counted: int, evidence: Evidence) -> tuple[int, int]:
         """What is known not to be the job's own exchange does not count as having gone round."""
         first, last = evidence.samples[0], evidence.samples[-1]
-        counter: Literal["sent_bytes", "received_bytes"]
-        counter = "sent_bytes" if self.direction == "outgoing" else "received_bytes"
-        nfs = evidence.growth("nfs")
+        counter, nfs = self._counter, evidence.growth("nfs")
         explained = nfs[counter] + _NFS_OVERHEAD * (nfs["sent_bytes"] + nfs["received_bytes"])
-        if counted >= LITTLE_BYTES or evidence.has_own_site:
+        if (counted >= LITTLE_BYTES and not evidence.spares_ports) or evidence.has_own_site:
             # Once the job is seen to use the limit, the rest on that interface is SSH, NFS and third parties.
-            # A host with others in its site may send all it has to those.
+            # A host with others in its site may send all it has to those. Spared ports may hide the job's.
             explained = max(explained, evidence.growth("data_interface")[counter] - counted)
         return counted, int(last[counter] - first[counter] - counted - explained)
 

@@ -8,11 +8,13 @@ so a sender is pushed back as by a slow NIC.
 from __future__ import annotations
 
 import os
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpfkit.common.files import read_json, write_json
+from bpfkit.common.parse import HIGHEST_BPS
 from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.delays.layout import Counts
 from bpfkit.host.conditions.ledger import FOLDER
@@ -38,6 +40,7 @@ class Found(NamedTuple):
     fault: str | None = None
     counts: Counts = Counts()
     removal: Sequence[Command] = ()
+    follows_its_file: bool = False  # that of an earlier release keeps the rates that it began with
 
 
 class WireQueue(Queue):
@@ -48,18 +51,31 @@ class WireQueue(Queue):
         self._bucket = bucket
         self._free_at = 0.0
         self.stalled_s = 0.0
-        self._passages: deque[tuple[float, float]] = deque()  # each packet's soonest due, and its wire time
+        self._passages: deque[tuple[float, int]] = deque()  # each packet's soonest due, and its length
         self._busy_until = 0.0  # the qdisc, with the packets that were released
 
     def admit(self, packet: int, length: int, arrived: float, unsure_s: float) -> None:
         unsure_s = min(unsure_s, max(arrived - self._free_at, 0))  # a busy link holds it anyway
         super().admit(packet, length, arrived, unsure_s)
         soonest = self.waiting[-1][0] - unsure_s
-        self._passages.append((soonest, self._bucket.seconds_for(length + _ETHERNET_HEADER)))
+        self._passages.append((soonest, length))
+
+    def follow(self, bucket: Bucket, now: float) -> None:
+        """Go on at another rate, with the packets that are waiting."""
+        if bucket == self._bucket:
+            return
+        slower = self._bucket.rate_bps / bucket.rate_bps
+        self._bucket, self._free_at = bucket, now + max(self._busy_until - now, 0) * slower
+        self._busy_until = self._free_at
+        waiting, passages = self.waiting, self._passages
+        self.waiting, self._passages = deque(), deque()
+        for (_, packet), (_, length) in zip(waiting, passages):
+            self.admit(packet, length, now, 0)
 
     def release(self, now: float) -> int:
         """Also count the time that the link has lost, beyond what the bucket's spare tokens make up for."""
-        bucket, (soonest, wire_s) = self._bucket, self._passages.popleft()
+        bucket, (soonest, length) = self._bucket, self._passages.popleft()
+        wire_s = bucket.seconds_for(length + _ETHERNET_HEADER)
         spare_s = bucket.seconds_for(bucket.size_bytes - bucket.packet_bytes)
         self.stalled_s += max(now - spare_s - max(soonest, self._busy_until), 0)
         self._busy_until = max(self._busy_until, now - spare_s) + wire_s
@@ -74,13 +90,23 @@ class WireQueue(Queue):
         return start + bucket.seconds_for(min(frame, bucket.size_bytes))
 
 
+def _layout_in(stored: Any) -> Layout:
+    return Layout(
+        {int(number): Bucket(*values) for number, values in stored["buckets"].items()}, stored["rules"]
+    )
+
+
 class _Holder(Holder[WireQueue]):
-    def __init__(self, buckets: Mapping[int, Bucket]) -> None:
+    def __init__(self, file: str) -> None:
         super().__init__()
-        for number, bucket in buckets.items():
-            self.serve(WireQueue(number, bucket))
+        self._file = file
 
     def report(self) -> Counts:
+        """Follow the layout, and tell what the queues have met."""
+        for number, bucket in _layout_in(read_json(self._file)).buckets.items():
+            if number not in self.queues:
+                self.serve(WireQueue(number, bucket))
+            self.queues[number].follow(bucket, time.monotonic())
         queues = self.queues.values()
         return Counts(
             packets=sum(queue.packets for queue in queues),
@@ -124,8 +150,8 @@ class Serializer:
         stored = read_json(self._file)
         if stored is None:
             return Found()
-        buckets = {int(number): Bucket(*values) for number, values in stored["buckets"].items()}
-        layout = Layout(buckets, stored["rules"])
+        layout = _layout_in(stored)
+        buckets = layout.buckets
         ending = [
             own_work("end the serializer", self._service.stop),
             own_work(f"remove {self._file}", lambda: remove_files(self._file)),
@@ -141,16 +167,32 @@ class Serializer:
             fault = f"the kernel has not given the serializer NFQUEUE {min(missing)}"
         dropped = sum(overflowed.get(number, 0) for number in buckets)
         removal = [command for chain in chains for command in chain.removal]
-        return Found(layout, fault, Counts(*report or ())._replace(overflowed=dropped), removal + ending)
+        counts = Counts(*report or ())._replace(overflowed=dropped)
+        return Found(layout, fault, counts, removal + ending, "follows" in stored)
 
-    def creation(self, layout: Layout) -> list[Command]:
+    def way_to(self, wanted: Layout | None, found: Found) -> list[Command]:
+        """The kernel drops the packets of a serializer that ends, so it is kept, or first lets them go."""
+        creation = self._creation(wanted) if wanted else []
+        if found.layout == wanted and not found.fault:
+            return []
+        if not found.layout or found.fault or not found.follows_its_file:
+            return [*found.removal, *creation]
+        tell = own_work("tell the serializer", self._service.ask)
+        if wanted and wanted.rules == found.layout.rules:
+            return [self._note(wanted), tell]
+        eased = found.layout._replace(buckets=dict.fromkeys(found.layout.buckets, Bucket(HIGHEST_BPS)))
+        return [self._note(eased), tell, *found.removal, *creation]
+
+    def _note(self, layout: Layout) -> Command:
+        stored = {**layout._asdict(), "follows": True}
+        return own_work(f"note its rules in {self._file}", lambda: write_json(self._file, stored, 0o644))
+
+    def _creation(self, layout: Layout) -> list[Command]:
         return [
-            own_work(
-                f"note its rules in {self._file}", lambda: write_json(self._file, layout._asdict(), 0o644)
-            ),
+            self._note(layout),
             own_work(
                 "start the serializer, which holds each packet for its time on the wire",
-                lambda: self._service.start(lambda: _Holder(layout.buckets)),
+                lambda: self._service.start(lambda: _Holder(self._file)),
             ),
             *(self._chain.creation(tool, rules) for tool, rules in layout.rules.items()),
         ]

@@ -72,6 +72,11 @@ def _free_on_all(peers: Sequence[HostCheck], taken: Sequence[int | None], count:
     return free[:count]
 
 
+def channel_ports(peers: Sequence[HostCheck]) -> list[int]:
+    """Give the port over which the launchers talk, if they do."""
+    return [ports(peers[0]["asked_port"], peers)[1][2]] if peers[0]["has_channel"] else []
+
+
 def needs_sockets(job: HostJob, peers: Sequence[HostCheck]) -> bool:
     """Tell whether the job must keep off RDMA, which would go round a limit.
 

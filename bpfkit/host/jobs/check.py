@@ -22,6 +22,7 @@ from bpfkit.host.runtimes import RUNTIMES, Runtime
 from bpfkit.host.tools import run
 
 if TYPE_CHECKING:
+    from bpfkit.protocol.conditions import Held
     from bpfkit.protocol.hosts import Gpu, HostSettings, Outcome
     from bpfkit.protocol.jobs import HostCheck, JobRequest, KeyPair
 
@@ -45,6 +46,9 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         libraries.refuse_without_rdma(host, job, limiters[0])
     # What a killed watcher left overdue does not count: the next change ends it.
     lasting = summaries(entry for entry in Ledger().entries if not why_over(entry))
+    kinds = [ask["kind"] for ask in request["conditions"]]
+    if job.spare_ports:
+        _refuse_to_spare_ports(kinds, lasting)
     notes = [note for ask in request["conditions"] for note in kind_named(ask["kind"]).cautions(ask, gpus)]
     return {
         **probe(host, {}),
@@ -64,7 +68,10 @@ def check_job(host: HostSettings, request: JobRequest) -> HostCheck:
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "free_ports": _free_ports(request["run"], job),
         "kinds_in_force": sorted({held["kind"] for held in lasting}),
-        "kinds_asked": [ask["kind"] for ask in request["conditions"]],
+        "kinds_asked": [*kinds, *sorted({one["kind"] for one in request.get("later", [])} - {*kinds})],
+        "asked_port": job.port,
+        "has_channel": job.has_channel,
+        "spared_ports": list(job.spare_ports),
         "asked": request["conditions"],
         "mpi_key": _new_key() if job.launch == "mpi" else None,
         "channel_secret": os.urandom(16).hex(),
@@ -105,6 +112,20 @@ def _refuse_if_unfit(job: HostJob, runtime: Runtime, gpus: list[Gpu]) -> None:
                 )
     runtime.refuse_if_unusable(thorough=False)
     runtime.refuse_if_unfit(job, gpus)
+
+
+def _refuse_to_spare_ports(kinds: list[str], in_force: list[Held]) -> None:
+    for name in kinds:
+        if kind_named(name).data_path == "rdma":
+            raise BadInput(
+                f"the {name} limit cannot spare a port", "use --limiter tc, or leave --spare-port out"
+            )
+    for held in in_force:
+        if kind_named(held["kind"]).scope == "link" and held["kind"] not in kinds:
+            raise BadInput(
+                f"the {held['kind']} condition that is in force here does not spare this job's ports",
+                "give it to the run itself, or leave --spare-port out",
+            )
 
 
 def _gpus_for(host: HostSettings, job: HostJob, force: bool) -> list[Gpu]:

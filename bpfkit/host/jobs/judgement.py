@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from bpfkit.common.stats import median_or_none
 from bpfkit.host.checks import CHECKS, EachHostCheck
 from bpfkit.host.conditions.kinds import Proof
-from bpfkit.host.evidence import Evidence
+from bpfkit.host.evidence import Evidence, was_changed
 from bpfkit.host.jobs.energy import power_readings
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ def judge(evidence: Evidence) -> Judgement:
     checks = (check for check in CHECKS if isinstance(check, EachHostCheck))
     return {
         "conditions": [
-            _proven(readings[0], kind.prove(readings, evidence)) for kind, readings in evidence.conditions()
+            _proven(readings, evidence.proof_of(kind, readings))
+            for kind, readings in evidence.conditions()
+            if kind.quantity or not was_changed(readings)  # a cut is only an event
         ],
         "checks": [checked for check in checks for checked in check.results(evidence)],
         "energy_j": _energy_j(evidence.samples),
@@ -29,7 +31,8 @@ def judge(evidence: Evidence) -> Judgement:
     }
 
 
-def _proven(first: Reading, proof: Proof) -> ProvenCondition:
+def _proven(readings: list[Reading], proof: Proof) -> ProvenCondition:
+    first = readings[0]
     proven: ProvenCondition = {
         "kind": first["kind"],
         "resource": first["resource"],
@@ -38,6 +41,8 @@ def _proven(first: Reading, proof: Proof) -> ProvenCondition:
         "read_back": first["read_back"],
         "measured": proof.measured,
     }
+    if was_changed(readings):
+        proven["changed"] = True
     if "gpu" in first:
         proven["gpu"] = first["gpu"]
     if "delayed_by" in first:

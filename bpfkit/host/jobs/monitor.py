@@ -59,6 +59,7 @@ class Sampler:
         gpus: list[GpuIdentity],
         hosts: list[HostPart],
         own_conditions: Sequence[Entry] = (),
+        spared_ports: Sequence[int] = (),
     ) -> None:
         """The launcher holds `own_conditions`, so no watcher reads them."""
         self.own_conditions = own_conditions
@@ -74,7 +75,9 @@ class Sampler:
         self.core_spells: list[CoreSpell] = []  # that are in no sample yet
         self.core_reading_s = 0.0
         self.link_watch = LinkWatch(self.interface, {h["address"]: h["name"] for h in self.other_machines})
-        self.splitter = TrafficSplitter(self.interface, share["address"]) if self.other_machines else None
+        self.splitter = (
+            TrafficSplitter(self.interface, share["address"], spared_ports) if self.other_machines else None
+        )
         self.split_due = 0.0
         self.counts_throttling = True  # until the driver turns out to be too old
         self.gpus_due = self.gpu_users_due = 0.0
@@ -150,6 +153,8 @@ class Sampler:
         found = []
         for entry in Ledger().in_force():
             kind = kind_named(entry["kind"])
+            if entry.get("lifted") and entry["run"] != self.folder.run:
+                continue
             if not kind.is_auxiliary and (kind.scope != "gpu" or entry["resource"] in self.uuids):
                 found.append(entry)
         return found
@@ -177,7 +182,7 @@ class Sampler:
         kind = kind_named(entry["kind"])
         free = [host for host in self.other_machines if not kind.covers(entry["setting"], host["address"])]
         own_site = [host["name"] for host in free if is_left_free(entry["setting"], host["address"])]
-        return {
+        reading: Reading = {
             **summary(entry),
             "bytes": entry.get("bytes"),
             "dropped_bytes": entry.get("dropped_bytes"),
@@ -188,7 +193,11 @@ class Sampler:
             "observed": entry.get("observed"),
             "free_links": [host["name"] for host in free if host["name"] not in own_site],
             "own_site": own_site,
+            "turn": entry.get("turn") if entry["run"] == self.folder.run else None,
         }
+        if entry.get("lifted"):
+            reading["value"], reading["read_back"] = 0, None
+        return reading
 
     def _imposed_by_others(self) -> list[str]:
         found = []

@@ -44,11 +44,18 @@ class HostJob(NamedTuple):
     resumes_from: CheckpointListing | None = None  # whose files have been sent like the code's
     stop_grace_s: float = 30
     timeline: TimelineSettings = _NO_TIMELINE
+    spare_ports: Sequence[int] = ()  # the user's, which go round limits, delays and loss
     for_launcher: LauncherSettings = _NO_SETTINGS
 
     @property
     def roles(self) -> Sequence[Role]:
         return self.for_launcher.get("roles", ())
+
+    @property
+    def has_channel(self) -> bool:
+        """Whether its launchers talk to each other."""
+        has_cues = any(map(self.timeline.get, ("events", "bandwidth_trace", "fail_every_s")))
+        return has_cues or bool(self.roles) or self.for_launcher.get("restart", "never") != "never"
 
     def has_ranks_on(self, host: str) -> bool:
         return all(host in role["hosts"] for role in self.roles if role["main"])

@@ -51,7 +51,9 @@ def start_job(host: HostSettings, request: JobRequest) -> StartReply:
         _write_instructions(folder, document)
         if document["slurm_job"]:
             slurm_step.prepare_for_job(f"{folder.control}/step")
-        sampler = monitor.Sampler(folder, share, checked["gpus"], document["hosts"], own_conditions)
+        sampler = monitor.Sampler(
+            folder, share, checked["gpus"], document["hosts"], own_conditions, launch.job.spare_ports
+        )
         sampler.take_first({**(checked["job"]["nccl_variables"] if checked["job"] else {}), **launch.env})
         try:
             launched = runtime.start(launch, command)

@@ -85,7 +85,7 @@ class Play:
         return {
             "notes": peer.get("notes"),
             "missing_image": peer.get("missing_image"),
-            "has_conditions": any_needs_root(request.get("conditions", [])),
+            "has_conditions": any_needs_root(request.get("conditions", [])) or bool(request.get("later")),
         }
 
     def _choose_run(self, request: Variables) -> Variables:

@@ -12,13 +12,21 @@ from typing import Any, NamedTuple, Self, cast
 from bpfkit.common import defaults, image_names
 from bpfkit.common.job_settings import SETTINGS
 from bpfkit.common.metrics import parse_metric_name, parse_pattern
-from bpfkit.common.parse import parse_boolean, parse_duration, parse_gpus, parse_mount, parse_size
+from bpfkit.common.parse import (
+    parse_boolean,
+    parse_duration,
+    parse_gpus,
+    parse_mount,
+    parse_ports,
+    parse_size,
+)
 from bpfkit.common.spelling import suggestion
 from bpfkit.config.events import read_events
 from bpfkit.config.profiler import load_profiler
 from bpfkit.config.sites import read_pairs, read_sites
 from bpfkit.config.value import Value
 from bpfkit.errors import InputError
+from bpfkit.host.conditions import later
 from bpfkit.host.conditions.kinds import KINDS, AnyKind, kind_for, quantities
 from bpfkit.host.conditions.links import limiters
 from bpfkit.host.conditions.quantity import Quantity
@@ -76,6 +84,9 @@ def read_request(op: str, given: Variables, seat: Seat = _ALONE) -> Variables:
             layout.ask(kind_for(quantity, limiter), values.get(quantity.key)) for quantity in quantities()
         )
         request["conditions"] = [*request.get("conditions", []), *filter(None, asks)]
+        if timeline:
+            later.refuse_later_conflicts(job["timeline"], request["conditions"])
+            request["later"] = later.later_asks(job["timeline"], seat.host, layout.sites, limiter)
         if layout.sites:
             request["for_the_record"] = {"values": values, "fields": layout.as_stored()}
     elif op in ("apply_conditions", "confirm_conditions") and "conditions" in request:
@@ -201,6 +212,9 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "mounts": _mounts,
     "env": _env,
     "events": lambda given: read_events(Value.of(given, "job_events")),
+    "spare_ports": lambda value: parse_ports(
+        ",".join(map(str, value if isinstance(value, list) else [value])) or "none"
+    ),
     "include": _items,
     "exclude": _items,
     "nproc": int,

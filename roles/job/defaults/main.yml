@@ -26,6 +26,7 @@ job_shared_cores: false
 job_timeout: null
 job_metrics: {}
 job_until: null
+job_spare_ports: []
 job_events: []
 job_fail_every: null
 job_fail_seed: 1

@@ -77,6 +77,9 @@ argument_specs:
       job_until:
         type: str
         description: End the job at a target, such as loss<=2.5.
+      job_spare_ports:
+        type: raw
+        description: Ports that go round limits, delays and loss, such as 29510 or 29510-29519.
       job_events:
         type: list
         elements: str

@@ -30,6 +30,7 @@ job_spec: >-
     'before': job_before,
     'after': job_after,
     'limiter': job_limiter,
+    'spare_ports': job_spare_ports,
   } }}
 job_request:
   run: "{{ job_chosen.run | default(none) }}"

@@ -6,6 +6,9 @@ from bpfkit.host.checks import CHECKS
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.judgement import judge
 from bpfkit.host.jobs.step_table import Steps
+from bpfkit.host.timeline.cues import cues_of
+from bpfkit.host.timeline.parsing import parse_event
+from bpfkit.host.timeline.story import Story
 from tests.harness.cores import core_use
 from tests.harness.judging import check_named, host_result, rank_info, result_of, step_lines
 from tests.harness.shapes import held, sample
@@ -16,6 +19,7 @@ TRACED = {**STEP, "phase": "profiled", "traced": True}
 CORES = core_use(wanted=[1.0], by_job=1.0, busy=2.0)
 HELD_UP = CORES | {"by_job": 0.5, "waited": 0.5, "busy": 4.0, "idle": 0}
 SILENT = {"carrier_changes": 0, "timeouts": 3, "silences": [{"peer": "node7", "timeouts": 3, "seconds": 2.0}]}
+NO_OTHER_TRAFFIC = {"foreign_bytes": 0, "bypassed_bytes": 0}
 FROZEN = {"began": 0.2, "ended": 0.7, "frozen": True}
 LOSS = {"loss": {"rank": 0, "last": 2.5, "count": 9, "origin": 100.0}}
 GPU = {"index": 0, "uuid": "GPU-0"}
@@ -35,7 +39,7 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
         clock = held("gpu_clock", 1200, resource="GPU-0", gpu=0, run="r", bytes=None, observed=at)
         under_load = {"index": 0, "clock_mhz": 1200, "power_w": 200, "utilization_pct": 99, "throttle": []}
         line["conditions"].append(clock)
-        line["split"] = {"foreign_bytes": 0, "bypassed_bytes": 0}
+        line["split"] = {"foreign_bytes": 0, "bypassed_bytes": 0, "spared_bytes": at * 2000}
         lines.append(line | {"gpus": [under_load | {"throttled_s": 50} | gpu(at)]} | more(at))
     return lines
 
@@ -250,6 +254,18 @@ FAULTS = [
         "does not count",
         {"samples": samples(lambda at: {"held_back": None})},
     ),
+    (
+        "data_not_spared",
+        "failed",
+        "over a spared port",
+        {"samples": samples(more=lambda at: {"split": NO_OTHER_TRAFFIC | {"spared_bytes": at * MB}})},
+    ),
+    (
+        "conditions_steady",
+        "failed",
+        "to another value",  # by hand, after the timeline had changed it
+        {"samples": samples(lambda at: {"turn": at // 3} if at < 7 else {"value": 90 * MB})},
+    ),
     ("metrics_given", "failed", "never matched", {"reply": {"metrics": {}}}),
     (
         "sites_talked",
@@ -328,6 +344,31 @@ def test_a_host_that_sends_only_inside_its_site_neither_bypasses_the_limit_nor_i
 def test_a_fall_back_beside_slingshot_cards_withholds_the_times():
     found = result(samples=samples(more=lambda at: {"rdma_offered": ["cxi0"]}))
     assert "aws-ofi-nccl" in found["withheld"]["mean_step_ms"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "host", "is_expected"),
+    [
+        ("4s cut node7 for 2s", "node7", True),
+        ("4s cut node1 for 2s", "node1", True),
+        ("4s pause node7 for 2s", "node7", True),
+        ("4s loss 100% for 2s", "node1", True),
+        ("3.5s cut node7 for 2s", "node7", True),  # TCP has yet to try again
+        ("4s cut node3 for 2s", "node3", False),
+        ("1s cut node7 for 1s", "node7", False),
+        ("7s cut node7 for 1s", "node7", False),
+        ("4s bandwidth 50mbit for 2s", "node1", False),
+    ],
+)
+def test_a_silence_is_expected_only_where_the_timeline_explains_it(typed, host, is_expected):
+    [cue] = cues_of({"events": [parse_event(typed)]}, [])
+    lines = [
+        {"kind": kind, "host": host, "cue": 0, "due": cue["at_s"], "time": cue["at_s"] + after_s}
+        for kind, after_s in (("began", 0), ("ended", cue["for_s"]))
+    ]
+    silent_from_4_to_6 = samples(more=lambda at: {"links": SILENT if at == 6 else SILENT | {"silences": []}})
+    found = result(samples=silent_from_4_to_6, timeline=Story.of("node1", [cue], lines))
+    assert check_named("links_up", found)["state"] == ("held" if is_expected else "failed")
 
 
 def test_gloo_is_not_expected_to_use_rdma():

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _METHODS: Mapping[DelayMethod, Method] = {"netem": netem.Netem(), "nfqueue": Nfqueue()}
 _METHOD_TITLES = {"netem": "Linux netem", "nfqueue": "a user-space delay line on Linux NFQUEUE"}
+_LATE_BY_AT_MOST_S = 0.1
 _PRINTED_WITHIN = 0.01  # tc prints three digits
 
 
@@ -59,6 +60,7 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
     quantity: Quantity
     scope = "link"
     direction = "incoming"
+    can_change = True
     least_printed: float  # the step in which an old tc prints its value
 
     @property
@@ -79,7 +81,12 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
                 f"a latency or a loss is set on {layout.interface}, and a host takes them on one interface",
                 "see `bpfkit tc info`, and wait for it or remove it with `bpfkit tc reset`",
             )
-        if any(kind_named(one["kind"]).quantity == JITTER for one in whole_change(scope)["conditions"]):
+        change = whole_change(scope)
+        kinds = [
+            *(one["kind"] for one in change["conditions"]),
+            *(one["kind"] for one in change.get("later", [])),
+        ]
+        if JITTER.key in kinds:
             setting["delayed_by"] = "nfqueue"
         elif layout:
             setting["delayed_by"] = layout.method
@@ -126,6 +133,12 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
             return [*state.found.removal, forget]
         is_gone = rest == state.layout and not any(map(self._own, state.found.lanes.values()))
         return [] if is_gone else _way_to(rest, state)
+
+    def easing(self, setting: PeerSetting) -> tuple[PeerSetting, float]:
+        eased, layout = setting.copy(), layouts.load()
+        eased.pop("by_peer", None)
+        held_s = (lane.one_way_s + lane.spread_s for lane in (layout.lanes.values() if layout else ()))
+        return {**eased, "value": 0}, max(held_s, default=0) + _LATE_BY_AT_MOST_S
 
     def mismatch(self, state: Delays, setting: PeerSetting) -> str | None:
         if not state.layout or state.found.fault:
@@ -179,6 +192,14 @@ class Delay(SocketCondition["PeerSetting", Delays, "Nothing"]):
             *proof.fell_behind(readings[0], growth, beside),
         ]
         return self.measure(Proof(None, objections, counted), readings[0], growth, evidence)
+
+    def objections_to(self, part: list[Reading], evidence: Evidence) -> Sequence[str]:
+        beside, growth = evidence.beside(part[0]), proof.growth(part)
+        return [
+            *proof.too_fast_for_the_line(part[0], proof.limit_among(beside), traffic_through(part)[1]),
+            *proof.fell_behind(part[0], growth, beside),
+            *self.measure(Proof(None), part[0], growth, evidence).objections,
+        ]
 
     def measure(self, so_far: Proof, first: Reading, growth: Counts, evidence: Evidence) -> Proof:
         """Add what only this kind can tell."""

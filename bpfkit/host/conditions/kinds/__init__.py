@@ -55,6 +55,9 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     needs_root = True  # if not, the job's launcher holds it, and it is in no ledger
     is_auxiliary = False  # only a means to other kinds: users are not shown it, and changes share it
     drops_packets = False  # which `predict` has no model of
+    can_change = False  # during a run, as its timeline asks
+    holds_at_once = False  # with a plan's first command, after which the others only refine or clear up
+    some_value: float = 1  # that it can be set to anywhere
     check_every_s = 1.0
     tells_hosts_apart = True  # whether a link's kind can leave some hosts free, as sites need
     has_a_value_per_host = True  # and whether it can give each of the others its own value
@@ -119,6 +122,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
         """Offer another setting with the same effect, for a device that refused this one."""
         return None
 
+    def easing(self, setting: SettingT) -> tuple[SettingT, float] | None:
+        """Give a setting that holds nothing back, and the seconds that its queues need under it to drain."""
+        return None
+
     def cautions(self, ask: Ask, gpus: Sequence[Gpu]) -> list[str]:
         """Say before a run on these GPUs why the condition may not hold."""
         return []
@@ -140,6 +147,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
     @abstractmethod
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         """Find what a run really got of this condition, from its readings on one resource."""
+
+    def prove_changing(self, parts: list[list[Reading]], evidence: Evidence) -> Proof:
+        """The same for one that the timeline changed, from the readings under each value that it had."""
+        return Proof(None)
 
     def covers(self, setting: SettingT, address: str) -> bool:
         """Tell whether a setting bears on the traffic with another host."""

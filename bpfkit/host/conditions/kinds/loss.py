@@ -22,6 +22,16 @@ _DEVIATIONS = 6  # chance goes further in about one run of a billion
 _TIMEOUT_MS = 200  # the least that TCP waits, beyond a round trip, before it sends a lost packet again
 
 
+def objection_to_losses(growth: Counts, percent: float, is_uniform: bool) -> str | None:
+    expected = growth.packets * percent / 100
+    by_chance = _DEVIATIONS * (math.sqrt(expected) + 1)
+    # Where the peers' values differ, `percent` is the highest, and so fewer may be lost.
+    if (expected - by_chance if is_uniform else 0) <= growth.lost <= expected + by_chance:
+        return None
+    lost = f"{growth.lost:,} of {counted(growth.packets, 'packet')} were lost"
+    return f"{lost}, which is not {LOSS.unit.format(percent)}"
+
+
 class Loss(Delay):
     order = 16
     drops_packets = True
@@ -34,16 +44,11 @@ class Loss(Delay):
             return so_far
         so_far = so_far._replace(measured=float(f"{100 * growth.lost / growth.packets:.3g}"))
         expected = growth.packets * first["value"] / 100
-        by_chance = _DEVIATIONS * (math.sqrt(expected) + 1)
-        # Where the peers' values differ, `value` is the highest, and so fewer may be lost.
-        least = expected - by_chance if proof.delayed(first)["is_uniform"] else 0
-        of_all = f"of {counted(growth.packets, 'packet')}"
-        if not least <= growth.lost <= expected + by_chance:
-            off = f"{growth.lost:,} {of_all} were lost, which is not {self.unit.format(first['value'])}"
+        if off := objection_to_losses(growth, first["value"], proof.delayed(first)["is_uniform"]):
             return so_far._replace(objections=[*so_far.objections, off])
         if growth.lost:
             return so_far
-        never = f"the packet loss never mattered: it hit none {of_all}"
+        never = f"the packet loss never mattered: it hit none of {counted(growth.packets, 'packet')}"
         missed_ms = expected * (_TIMEOUT_MS + proof.latency_among(evidence.samples[0]["conditions"]))
         run_ms = 1000 * (evidence.samples[-1]["time"] - evidence.samples[0]["time"])
         if missed_ms <= MOST_HARM * run_ms:

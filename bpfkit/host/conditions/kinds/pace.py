@@ -15,7 +15,7 @@ from bpfkit.errors import Problem
 from bpfkit.host import topology
 from bpfkit.host.conditions.kinds import Proof, kind_named
 from bpfkit.host.conditions.ledger import Ledger
-from bpfkit.host.conditions.links import BANDWIDTH, SocketLimit
+from bpfkit.host.conditions.links import BANDWIDTH, SocketLimit, addresses_of
 from bpfkit.host.conditions.pace_proof import Stretch
 from bpfkit.host.jobs.folders import RunFolder
 from bpfkit.host.tools import Command
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bpfkit.host.conditions.links import PeerSetting
     from bpfkit.host.evidence import Evidence
     from bpfkit.protocol.conditions import Ask, Entry, Observation, Paced, Scope
-    from bpfkit.protocol.hosts import HostSettings, Nothing, Probe
+    from bpfkit.protocol.hosts import HostSettings, Nothing
     from bpfkit.protocol.jobs import HostCheck, PacingSpec
     from bpfkit.protocol.samples import Reading
 
@@ -57,7 +57,7 @@ class Pace(SocketLimit["PaceSetting", Optional["Paced"], "Nothing"]):
         # More ranks wait behind each other's merged packets in a link's queue, so theirs stay merged.
         is_one_pair = sum(peer["nproc"] for peer in peers) == 2
         for peer in peers:
-            addresses = _addresses_of(peer, own)
+            addresses = addresses_of(peer, own)
             if rate := _rate_towards(ask, peer["name"]):
                 outgoing.update(dict.fromkeys(addresses, rate))
             for theirs in peer.get("asked", []):
@@ -131,9 +131,3 @@ def pacing_of(entries: Iterable[Entry]) -> PacingSpec | None:
 
 def _rate_towards(ask: Ask, host: str) -> float | None:
     return ask["towards"].get(host) if "towards" in ask else ask["value"]
-
-
-def _addresses_of(peer: Probe, own: Probe) -> list[str]:
-    """List all, since a job may reach a host by its name, on another network. Docker's is on every host."""
-    theirs, ours = ({one for listed in host["addresses"].values() for one in listed} for host in (peer, own))
-    return sorted(theirs - ours)

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import socket
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from bpfkit.common.files import read_if_there
 from bpfkit.common.format import format_rate, listed
+from bpfkit.common.parse import HIGHEST_BPS, LOWEST_BPS
 from bpfkit.errors import BadInput, Problem
 from bpfkit.host.conditions import serializer
 from bpfkit.host.conditions.bucket import USUAL_MTU, Bucket
@@ -21,6 +24,7 @@ from bpfkit.host.conditions.delays import proof as lateness
 from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.conditions.links import SocketLimit, distinct_values, link_details, value_towards
 from bpfkit.host.conditions.mangle import tool_for
+from bpfkit.host.conditions.own_work import own_work
 from bpfkit.host.conditions.serializer import Serializer
 from bpfkit.host.tools import Command, attempt, which
 
@@ -47,6 +51,7 @@ ROOT, LIMITED, QUEUE = "b9f:", "b9f:1", "b9e:"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20}
 _SHAPERS = ("tbf", "netem", "cake", "htb", "hfsc")
+_DRAINS_WITHIN_S = 0.1
 _ACK_SIZES = [32, 20]  # bytes of TCP header, with timestamps and without
 
 
@@ -145,6 +150,8 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
     order = 10
     tools: ClassVar = {"tc": "iproute2"}
     enforced_with = "Linux traffic control (tc)"
+    can_change = holds_at_once = True
+    some_value = LOWEST_BPS
 
     def settings(self, ask: Ask, host: HostSettings, scope: Scope) -> dict[str, TcSetting]:
         setting = self.checked_rate(ask, host, scope)
@@ -184,10 +191,16 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
 
     def plan(self, resource: str, state: Queues, setting: TcSetting) -> list[Command]:
         qdiscs = _batch(_way_to_qdiscs(resource, state, setting))
-        found, wanted = state.serializing, _serializer_layout(setting)
-        if found.layout == wanted and not found.fault:
-            return qdiscs
-        return [*found.removal, *qdiscs, *(Serializer(resource).creation(wanted) if wanted else ())]
+        way = Serializer(resource).way_to(_serializer_layout(setting), state.serializing)
+        if any(rate < LOWEST_BPS for rate, _ in state.buckets):
+            qdiscs.append(own_work("wake the qdisc", lambda: _wake(setting)))
+        return [*qdiscs, *way]
+
+    def easing(self, setting: TcSetting) -> tuple[TcSetting, float]:
+        eased = setting.copy()
+        eased.pop("by_peer", None)
+        eased.pop("by_site", None)
+        return {**eased, "value": HIGHEST_BPS}, _DRAINS_WITHIN_S
 
     def plan_undo(
         self, resource: str, state: Queues, setting: TcSetting, original: Original
@@ -203,7 +216,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
     def mismatch(self, state: Queues, setting: TcSetting) -> str | None:
         if not state.ours or not state.rate_bps:
             return "the qdisc was removed"
-        if not _are_its_rates(state.rates_bps, setting):
+        if not _classes_match(state, setting):
             return f"the rate reads {listed(map(format_rate, state.rates_bps))}"
         if not _filters_match(state, setting):
             return "its filters were changed"
@@ -219,7 +232,7 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
 
     def observe(self, state: Queues, setting: TcSetting) -> Observation:
         seen: Observation = {
-            "read_back": state.rate_bps,
+            "read_back": state.buckets[0][0] if state.buckets else state.rate_bps,
             "verified": True,
             "bytes": state.bytes,
             "held_back": state.overlimits,
@@ -239,10 +252,12 @@ class Tc(SocketLimit["TcSetting", Queues, "Original"]):
     def prove(self, readings: list[Reading], evidence: Evidence) -> Proof:
         """Also hold the serializer, where there is one, to its time."""
         proof = super().prove(readings, evidence)
-        if not all(seen.get("delayed") for seen in readings):
-            return proof
-        late = lateness.serializer_fell_behind(readings, sum(evidence.logged_steps["ms"]) / 1000)
-        return proof._replace(objections=[*proof.objections, *late])
+        return proof._replace(objections=[*proof.objections, *self.objections_to(readings, evidence)])
+
+    def objections_to(self, part: list[Reading], evidence: Evidence) -> Sequence[str]:
+        if not all(seen.get("delayed") for seen in part):
+            return ()
+        return list(lateness.serializer_fell_behind(part, sum(evidence.logged_steps["ms"]) / 1000))
 
     def details(self, held: list[Held], host: HostSettings, scope: Scope) -> Details:
         link = link_details(held, host, scope)
@@ -286,12 +301,12 @@ def _way_to_qdiscs(interface: str, state: Queues, setting: TcSetting) -> list[st
         cutting = f" peakrate 400gbit mtu {bucket.packet_bytes}" if bucket.cuts_packets_up else ""
         shape += [
             f"class replace {device} parent {ROOT} classid {flow} htb "
-            f"rate {rate}bit ceil {rate}bit burst {burst} cburst {burst} quantum 60000",
+            f"rate {_of_class(rate)}bit ceil {_of_class(rate)}bit burst {burst} cburst {burst} quantum 60000",
             f"qdisc replace {device} parent {flow} handle {handle} tbf "
             f"rate {rate}bit burst {bucket.size_bytes} limit {bucket.queue_bytes}{cutting}",
         ]
     if state.ours and _filters_match(state, setting) and len(state.buckets) == len(state.rates_bps):
-        return [] if _are_its_rates(state.rates_bps, setting) and _buckets_match(state, setting) else shape
+        return [] if _classes_match(state, setting) and _buckets_match(state, setting) else shape
     lines = [f"qdisc del {device} root"] if state.ours or state.mq else []
     lines += [f"qdisc add {device} root handle {ROOT} htb default 0 direct_qlen 10000", *shape]
     for version in _IP_VERSIONS:
@@ -344,12 +359,29 @@ def _buckets_match(state: Queues, setting: TcSetting) -> bool:
     # The kernel keeps a burst as a time, which tc rounds to microseconds.
     sizes = (_bucket(setting, rate).size_bytes for rate in distinct_values(setting))
     is_close = (abs(found / size - 1) < 0.02 for (_, found), size in zip(state.buckets, sizes))
-    return _are_its_rates([rate for rate, _ in state.buckets], setting) and all(is_close)
+    return _are_close([rate for rate, _ in state.buckets], distinct_values(setting)) and all(is_close)
 
 
-def _are_its_rates(rates_bps: Sequence[int], setting: TcSetting) -> bool:
+def _of_class(rate: float) -> int:
+    """A class that had run up a debt in a trace's outage would go on paying it under the next rate."""
+    return max(round(rate), LOWEST_BPS)
+
+
+def _classes_match(state: Queues, setting: TcSetting) -> bool:
+    return _are_close(state.rates_bps, list(map(_of_class, distinct_values(setting))))
+
+
+def _wake(setting: TcSetting) -> None:
+    """Send an empty packet. Until one comes by, tbf sleeps for as long as the old rate asked."""
+    peer = setting["peers"][0]
+    with suppress(OSError), socket.socket(
+        socket.AF_INET6 if ":" in peer else socket.AF_INET, socket.SOCK_DGRAM
+    ) as out:
+        out.sendto(b"", (peer, setting["spared_ports"][0]))
+
+
+def _are_close(rates_bps: Sequence[int], wanted: Sequence[float]) -> bool:
     # tc prints four digits or more, and drops the rest.
-    wanted = distinct_values(setting)
     is_close = (abs(found / rate - 1) < 0.001 for found, rate in zip(rates_bps, wanted))
     return len(rates_bps) == len(wanted) and all(is_close)
 

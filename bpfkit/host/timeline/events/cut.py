@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bpfkit.host.timeline.events import EventSort
+from bpfkit.host.timeline.events import EventSort, Finding
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.timeline import Action, Event
+    from bpfkit.protocol.timeline import Action, Event, Happening
 
 
 class Cut(EventSort):
@@ -18,3 +18,7 @@ class Cut(EventSort):
 
     def action(self, event: Event) -> Action:
         return {"condition": self.name}
+
+    def prove(self, event: Event, began: Happening, ended: Happening | None) -> Finding:
+        """Give the bytes that it dropped. There may be none, if the job had nothing to send."""
+        return Finding(ended["seen"].get("bytes") if ended else None)
