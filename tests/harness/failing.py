@@ -13,6 +13,20 @@ from bpfkit.host.timeline.summary import summarise_timeline
 from tests.harness.judging import host_result, rank_info, result_of
 
 WARMUP = 2
+# A real one, whose rank 0 alone saves. Its first life stands still after step 25, so a kill finds it there.
+SAVING_JOB = """
+    import os, time, bpfkit
+    sums = [0]
+    def save(folder):
+        if os.environ["RANK"] == "0":
+            (folder / "sum").write_text(str(sums[0]))
+    def load(folder):
+        sums[0] = int((folder / "sum").read_text())
+    for number in bpfkit.steps(range(40), checkpoint=save, restore=load):
+        time.sleep(600 if number == 25 and os.environ["BPFKIT_RESTARTS"] == "0" else 0.03)
+        sums[0] += number
+    print("the sum is", sums[0])
+"""
 
 
 class Script:

@@ -128,6 +128,42 @@ def test_a_kill_with_no_policy_spares_the_loop_that_restarts_the_rank(start):
     assert lines[25]["born"] > story(host, "began")[0]["due"]
 
 
+def test_torchrun_restarts_the_ranks_that_a_kill_takes(start):
+    command = ["torchrun", "--max-restarts", "1", "train.py"]
+    host = start(SAVING, command=command, cues=cues("step 25 kill host0"), steps=35).ends()
+
+    assert [line["step"] for line in host.steps("rank0") if "born" in line] == [1, 26]
+    assert len(host.steps("rank0")) >= 40
+    assert story(host, "began")[0]["seen"] == {"processes": 1}
+
+
+def test_a_pause_holds_a_child_in_a_session_of_its_own(start):
+    child = """
+import subprocess
+print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+"""
+    host = start(child + ENDLESS, cues=cues("0s pause host0 for 1h"))
+    host.wait_for("timeline.jsonl", "began")
+    pid = int(host.text("rank0.log"))
+
+    assert state_of(pid) == "T"
+    stop(host)
+    assert state_of(pid) is None
+
+
+def test_a_target_is_found_in_a_later_life_and_ends_all_hosts(start):
+    script = SAVING.replace("bpfkit.log(step=step)", "print('iter', step)")
+    until = {"metric": "step", "relation": ">=", "bound": 30}
+    options = {"metrics": {"step": r"iter (\d+)"}, "until": until, "env": {"LAST": "9999"}}
+    per_host = [{}, {"command": ["sleep", "600"]}]
+    first, second = start(
+        script, (1, 1), per_host=per_host, restart="job", cues=cues("step 25 kill host1"), **options
+    )
+
+    second.ends()
+    assert json.loads((first.ends().control / "target.json").read_text())["step"] == 35
+
+
 def test_the_whole_job_starts_again_and_its_count_goes_on(start):
     per_host = [{}, {"command": ["sh", "-c", "echo ran"]}]
     first, done = start(
@@ -136,7 +172,7 @@ def test_the_whole_job_starts_again_and_its_count_goes_on(start):
 
     first.ends()
     done.ends()
-    assert done.text("rank1.log").count("ran") == 2
+    assert done.text("rank1.log").endswith("killed it\nran\n")
     assert first.text("rank0.log").splitlines() == [
         "life 0 from 0",
         "bpfkit: starting again, because on host0, the event 'kill host0' killed it",
@@ -154,11 +190,11 @@ def test_the_whole_job_starts_again_and_its_count_goes_on(start):
 
 def test_steps_are_steps_of_progress(start):
     events = cues("step 25 kill host0", "step 60 slow host0 2x for 0.1s")
-    host = start(SAVING, env={"LAST": "9999"}, restart="job", cues=events, steps=70).ends()
+    host = start(SAVING, env={"LAST": "9999"}, restart="job", cues=events, steps=160).ends()
 
     ends = {line["step"]: line["end"] for line in host.steps("rank0")}
     assert story(host, "began")[1]["due"] == ends[65]
-    assert 75 <= len(ends) < 1000
+    assert 165 <= len(ends) < 2000
 
 
 def test_only_the_lost_host_starts_again_and_the_run_does_not_wait_for_it(start):
@@ -175,7 +211,7 @@ for _ in bpfkit.steps(iter(pathlib.Path("back").exists, True)):
 
     victim.ends()
     survivor.ends()
-    assert sum("born" in line for line in survivor.steps("rank1")) == 1
+    assert "starting again" not in survivor.logs()
     [restarted] = story(victim, "restarted")
     assert restarted["host"] == "host0"
     assert restarted["time"] > story(victim, "began")[0]["due"] + 0.49

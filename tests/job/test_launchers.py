@@ -83,6 +83,14 @@ def test_a_bare_mpirun_reaches_the_other_host_with_that_hosts_environment(start,
         assert not (host.control / "mpi").exists()
 
 
+def test_an_mpi_job_starts_again_on_all_hosts(start, mpi):
+    rank = "echo rank $OMPI_COMM_WORLD_RANK life $BPFKIT_RESTARTS; [ $BPFKIT_RESTARTS = 1 ]"
+    first, second = start(nproc=(1, 1), command=["mpirun", "sh", "-c", rank], restart="job", **mpi)
+
+    second.ends()
+    assert {"rank 0 life 1", "rank 1 life 1"} <= set(first.ends().text("rank0.log").splitlines())
+
+
 def test_the_other_hosts_end_when_the_first_fails(start, mpi):
     first, second = start(nproc=(1, 1), command=["no-such-mpirun"], **mpi)
     assert "no-such-mpirun: command not found" in first.ends(127, "failed").text("rank0.log")

@@ -1,4 +1,4 @@
-"""What the launcher learns from its ranks' info files: which of them have trained all that they will."""
+"""What the ranks' files tell the launcher: which have trained all that they will, and how they ended."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV)
 _TAIL_BYTES = 8192
+_NCCL_WARNINGS_SHOWN = 5
 
 
 def ends_in(out: Path) -> dict[int, str | None]:
@@ -61,6 +62,15 @@ def crashed_in_teardown(out: Path, process: PlannedProcess, code: int) -> bool:
     if not ends or not all(ends.values()):
         return False
     return code - 128 in _CRASHES or _tells_of_a_crash(out / process.log)
+
+
+def nccl_warnings(out: Path) -> list[str]:
+    """Gather the last warnings from NCCL's own logs, which often explain a failure."""
+    warnings: list[str] = []
+    for path in sorted(out.glob("nccl.*.log")):
+        with contextlib.suppress(OSError), path.open(errors="replace") as lines:
+            warnings += [line.rstrip() for line in lines if "NCCL WARN" in line]
+    return list(dict.fromkeys(warnings))[-_NCCL_WARNINGS_SHOWN:]
 
 
 def _tells_of_a_crash(log: Path) -> bool:

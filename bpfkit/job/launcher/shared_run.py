@@ -23,6 +23,7 @@ _LOOK_CLOSELY_EVERY_S = 0.004
 _SAME_MOMENT_S = 0.02  # kills that are due together all strike, though the first one stops the job
 _REST_AFTER_A_FALSE_START_S = 0.5
 _OWN_END_WITHIN_S = 2.0  # what has ended another host's part may well be on its way here
+_KILL_STRIKES_WITHIN_S = 0.5
 _UNKILLABLE_AFTER_S = 60.0
 _CANNOT_RUN = (126, 127)
 _KILLED = 128 + signal.SIGKILL
@@ -64,7 +65,7 @@ class SharedRun:
         """`start_again` gets the number of the restart, and its cause."""
         self.channel = Channel.open(spec)
         self._story = Story(spec, self.channel)
-        self.listeners: dict[str, Callable[[Message], None]] = {
+        self._listeners: dict[str, Callable[[Message], None]] = {
             "progress": self._on_progress,
             "happening": self._story.hear_happening,
             "failed": self._on_failure,
@@ -115,7 +116,7 @@ class SharedRun:
     @property
     def fatal_event(self) -> str | None:
         """Name the kill that this host's ranks have not got over, if there is one."""
-        if self._last_kill and self._story.ranks.stepped_at < self._last_kill[1]:
+        if self._last_kill and self._story.ranks.stepped_at < self._last_kill[1] + _KILL_STRIKES_WITHIN_S:
             return self._spec.cues[self._last_kill[0]]["what"]
         return None
 
@@ -181,7 +182,7 @@ class SharedRun:
 
     def _hear(self) -> None:
         for message in self.channel.receive():
-            if listener := self.listeners.get(message.kind):
+            if listener := self._listeners.get(message.kind):
                 listener(message)
 
     def _note_resumption(self) -> None:

@@ -6,22 +6,23 @@ import contextlib
 import json
 import math
 import os
-import select
 import shutil
 import signal
 import time
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from bpfkit.job import cpus, environment
 from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher import log_space, rank_ends
 from bpfkit.job.launcher.children import Children, explain_start_failure, signal_name
+from bpfkit.job.launcher.controller_watch import ControllerWatch
 from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
 from bpfkit.job.launcher.readiness import StagedStart
 from bpfkit.job.launcher.shared_run import SharedRun, Verdict
+from bpfkit.job.launcher.signals import Signals
 from bpfkit.job.launcher.slurm_step import StepWatch
 from bpfkit.job.pacing.pacer import PacerProcess
 from bpfkit.job.writing import say, wait_for_room, write_json
@@ -36,7 +37,6 @@ _HURRIED_LAST_READING_S = 1.0
 _LAST_WORDS_S = 3.0
 _SERVERS_END_WITHIN_S = 2.0
 _RANKS_END_IS_HEARD_WITHIN_S = 0.3
-_NCCL_WARNINGS_SHOWN = 5
 _TERMINATED = 128 + signal.SIGTERM
 
 
@@ -80,37 +80,19 @@ def main(arguments: Sequence[str]) -> int:
     return ending.exit_code
 
 
-class Signals:
-    """Signals as a queue, so that they are handled between two steps of the loop and never inside one."""
-
-    def __init__(self) -> None:
-        self._reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, AT_TARGET):
-            signal.signal(number, lambda *_: None)
-
-    def wait(self, seconds: float, also_for: Sequence[Any] = ()) -> Sequence[int]:
-        ready, _, _ = select.select([self._reader, *also_for], [], [], seconds)
-        return os.read(self._reader, 4096) if self._reader in ready else ()
-
-
 class Supervisor:
     def __init__(self, spec: Spec) -> None:
         self.teardown_crashes: list[int | None] = []  # the ranks that crashed after their training
         self.failure: dict[str, object] | None = None
         self._spec = spec
-        self._signals = Signals()
+        self._signals = Signals(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, AT_TARGET)
         self._children = Children(spec.control / "groups.json")
         self._plan = LaunchPlan([])
         self._environ: dict[str, str] = {}  # what the plan's variables add to
         self._starts = StagedStart(spec, [])
         self._failed_server: BadEnd | None = None
         self._shared: SharedRun | None = None
-        self._started = time.time()
-        self._renewed = self._started
-        self._renewal_seen = time.monotonic()
-        self._confirmed = False
+        self._controller = ControllerWatch(spec)
         self._time_is_up_at = time.monotonic() + (spec.timeout_s or math.inf)
         self._lingers_since: float | None = None
         self._ending: JobExit | None = None  # the first cause stands
@@ -214,7 +196,8 @@ class Supervisor:
         """Wait until the ranks have ended, or it is time to end them."""
         while self._kill_at is None and self._job_runs():
             self._tick(_TICK_S)
-            self._check_controller()
+            if lapse := self._controller.lapse():
+                self._abandon(lapse.reason, lapse.why)
             if time.monotonic() > self._time_is_up_at:
                 self._abandon("stopped", f"its {self._spec.timeout_s:g} s are over", timed_out=True)
             if time.monotonic() > self._terminate_at:
@@ -338,7 +321,7 @@ class Supervisor:
         if self._failed_server and shared and not shared.has_had_its_steps:  # which came first
             end, self._failed_server = self._failed_server, None
         process, code = end.process, end.code
-        notes = self._nccl_warnings()
+        notes = rank_ends.nccl_warnings(self._spec.out)
         if event := shared and shared.fatal_event:
             advice = "With --restart job or --restart host, bpfkit would start it again"
             notes.append(f"bpfkit: the event '{event}' has ended {process.name}. {advice}")
@@ -377,28 +360,6 @@ class Supervisor:
             self._tick_while(lambda: not shared.channel.is_deserted and time.monotonic() < patience)
             shared.finish()
 
-    def _check_controller(self) -> None:
-        """Stop the job if its start was never confirmed, or its lease has lapsed."""
-        spec = self._spec
-        now = time.time()
-        self._confirmed = self._confirmed or (spec.control / "confirmed").exists()
-        if not self._confirmed and now - self._started > spec.confirm_within_s:
-            self._abandon("unconfirmed", f"the start was not confirmed within {spec.confirm_within_s:g} s")
-        elif spec.lease is not None and self._lease_age_s() > spec.lease["seconds"]:
-            self._abandon("lease_lapsed", f"the lease was not renewed for {spec.lease['seconds']:g} s")
-
-    def _lease_age_s(self) -> float:
-        """Measure the time since the last renewal, by both clocks.
-
-        One can be set back, and the other stands still while the host sleeps.
-        """
-        with contextlib.suppress(OSError):
-            renewed = (self._spec.control / "lease").stat().st_mtime
-            if renewed != self._renewed:
-                self._renewed = renewed
-                self._renewal_seen = time.monotonic()
-        return max(time.time() - self._renewed, time.monotonic() - self._renewal_seen)
-
     def _abandon(self, reason: str, why: str, *, timed_out: bool = False) -> None:
         say(f"{why}: stopping the job")
         self._ending = self._ending or _ending_now(_TERMINATED, reason, timed_out=timed_out)
@@ -435,14 +396,6 @@ class Supervisor:
     def _anything_lives(self) -> bool:
         self._children.survey()
         return bool(self._children.groups)
-
-    def _nccl_warnings(self) -> list[str]:
-        """Gather the last warnings from NCCL's own logs, which often explain a failure."""
-        warnings: list[str] = []
-        for path in sorted(self._spec.out.glob("nccl.*.log")):
-            with contextlib.suppress(OSError), path.open(errors="replace") as lines:
-                warnings += [line.rstrip() for line in lines if "NCCL WARN" in line]
-        return list(dict.fromkeys(warnings))[-_NCCL_WARNINGS_SHOWN:]
 
     def _append(self, log: str, lines: Sequence[str]) -> None:
         with contextlib.suppress(OSError), (self._spec.out / log).open("ab") as file:

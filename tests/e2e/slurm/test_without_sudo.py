@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.harness import eventually
+from tests.harness.failing import SAVING_JOB
 
 pytestmark = pytest.mark.full
 
@@ -194,3 +195,16 @@ def test_a_cancel_leaves_nothing_of_a_podman_job(student):
     eventually(lambda: not student.leftovers())
     assert student.records()[0]["result"]["reasons"] == [f"Slurm job {job} was cancelled"]
     assert student.run("srun --nodes 3 podman ps --all --quiet").stdout == ""
+
+
+def test_a_job_is_paused_killed_and_restarted_inside_its_step(student):
+    student.write("job.py", SAVING_JOB)
+    events = "--event 'step 5 pause node2 for 1s' --event 'step 25 kill node2'"
+    flags = f"--json {events} --restart job --checkpoint-every 10"
+
+    student.run(f"salloc --nodelist node2,node3 bpfkit run {flags} -- python3 job.py")
+
+    (record,) = student.records()
+    assert (record["result"]["reasons"], record["result"]["restarts"]) == ([], 1)
+    assert all(event["happened_s"] for event in record["result"]["events"])
+    assert not student.leftovers()
