@@ -77,6 +77,16 @@ def test_progress_is_the_steps_that_were_kept(seed, way):
         assert set(known) == {0}
 
 
+def test_a_rank_that_heals_from_its_peers_catches_up_with_them():
+    progress, reached = RankProgress(), []
+    for count, own in enumerate([0, 1, 2, 0, 50, 51], 1):
+        progress.take_metric({"name": "loss", "step": own, "counted": count, "time": count - 0.5})
+        birth = {} if own else {"born": count - 0.9}
+        reached.append(progress.take_step({"step": count, "end": count} | birth).step)
+
+    assert reached == [1, 2, 3, 1, 51, 52]
+
+
 @pytest.mark.parametrize("policy", ["job", "host"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_job_that_gets_further_is_restarted_once_for_each_failure(seed, policy):

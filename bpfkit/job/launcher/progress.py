@@ -38,7 +38,7 @@ class OwnNumber(NamedTuple):
 class RankProgress:
     """Turns one rank's count into progress. Pure.
 
-    The first number that a new life tells, held against the last of the life before, shows where it resumed.
+    In its first life they are the same. From then on, progress moves as the number that the rank tells.
     """
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class RankProgress:
         self._waiting: deque[OwnNumber] = deque(maxlen=_MOST_WAITING)  # for their steps, which tell the life
         self._last: OwnNumber | None = None
         self._last_progress = 0
-        self._stride = 1.0  # a job may number its steps by their samples
+        self._stride = 1  # a job may number its steps by their samples
 
     def take_metric(self, line: Mapping[str, Any]) -> None:
         if line.get("counted") is not None:
@@ -80,11 +80,11 @@ class RankProgress:
         if own.time < self._born or own.counted < (self._first_count or 0):
             return
         last = self._last
-        if last and self._repeated is None:
+        if last and self.is_later:
             progress = self._last_progress + round((own.number - last.number) / self._stride)
             self._repeated = own.counted - progress
         elif last and own.counted > last.counted and own.number > last.number:
-            self._stride = (own.number - last.number) / (own.counted - last.counted)
+            self._stride = max(1, round((own.number - last.number) / (own.counted - last.counted)))
         self._last, self._last_progress = own, own.counted - (self._repeated or 0)
 
 
