@@ -1,12 +1,14 @@
 """How close to its time or its step an event happens, by the job's own log."""
 
+import json
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from benchmarks.timing import busy_cores, verdict
+from benchmarks.timing import busy_cores, percent_off, verdict
 from bpfkit.remote.emulation.requirements import why_unavailable
 
 # It prints the time every 2 ms, with the steps that it has finished. A silence is an event.
@@ -19,6 +21,9 @@ if os.environ["BPFKIT_RESTARTS"] == "0":
             time.sleep(0.002)
 """
 PAUSE_S = 0.3
+STREAM = Path(__file__).parents[1] / "tests/harness/stream_job.py"
+TRACE_MBIT = 100, 40, 80, 20, 10, 60, 150, 50
+FRAME_PER_PAYLOAD = 1514 / 1448  # a limit counts whole frames
 
 
 def silences(*events: str) -> tuple[float, list[tuple[int, float, float]]]:
@@ -57,10 +62,49 @@ def events_come_on_time() -> bool:
     return verdict("the worst, steps off", max(off), at_most=1) and all(met)
 
 
+def streamed(trace: str, seconds: int, *flags: str) -> tuple[dict[str, Any], list[tuple[float, int]]]:
+    """Run a TCP stream. Give the result, and what its receiver got at each time since its first step."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "link.csv").write_text(trace)
+        argv = [sys.executable, "-m", "bpfkit", "run", "--emulate=2", "--gpus=none", "--shared-cores", "--json"]
+        argv += [*flags, "--", sys.executable, str(STREAM), str(seconds), "5000"]
+        result = json.loads(subprocess.run(argv, cwd=folder, capture_output=True, timeout=90).stdout)
+        seen = json.loads(next(Path(folder).glob("runs/2*/hosts/node1/seen.json")).read_text())
+    for reason in result["reasons"]:
+        print(f"  INVALID: {reason}")
+    return result, [(at - seen["origin"], size) for at, size in seen["arrivals"]]
+
+
+def latest_ms(result: dict[str, Any]) -> float:
+    return 1000 * float(max(event["happened_s"] - event["asked_s"] for event in result["events"]))
+
+
+def a_trace_is_followed() -> bool:
+    print(f"a trace that changes every 2 s, through {', '.join(map(str, TRACE_MBIT))} Mbit/s")
+    trace = "".join(f"{2 * part},{mbit}mbit\n" for part, mbit in enumerate(TRACE_MBIT))
+    result, arrivals = streamed(trace, 2 * len(TRACE_MBIT) + 1, "--bandwidth-trace=link.csv")
+    off = []
+    for part, mbit in enumerate(TRACE_MBIT):
+        payload = sum(size for at, size in arrivals if 2 * part <= at < 2 * part + 2)
+        off.append(percent_off(8 * payload / 2 * FRAME_PER_PAYLOAD, mbit * 1e6))
+    met = verdict("the worst part at the receiver, % off", max(off), at_most=10)
+    return verdict("the latest change, ms late", latest_ms(result), at_most=100) and met and result["valid"]
+
+
+def the_network_changes_on_time() -> bool:
+    print("a limit, a latency, a loss and a cut, each on a link that had none")
+    whats = "bandwidth 20mbit", "latency 20ms", "loss 1%", "cut node2"
+    flags = (f"--event={2 * turn + 1}s {what} for 1s" for turn, what in enumerate(whats))
+    result, arrivals = streamed("", 9, *flags)
+    cut_at = max(at for at, _ in arrivals if at < 7.9)
+    met = verdict("the cut at the receiver, ms off", 1000 * abs(cut_at - 7), at_most=100)
+    return verdict("the latest change, ms late", latest_ms(result), at_most=100) and met and result["valid"]
+
+
 def main() -> bool:
     if reason := why_unavailable():
         print(f"  {reason}")
         return False
     with busy_cores():
-        met = [events_come_on_time()]
+        met = [events_come_on_time(), a_trace_is_followed(), the_network_changes_on_time()]
     return all(met)

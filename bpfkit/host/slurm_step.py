@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.errors import BadInput
-from bpfkit.host import nvidia, processes
+from bpfkit.host import nvidia, outages, processes
 
 if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings, ProcessId, StepRequest, StepSurvey
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _OF_THE_STEP = re.compile(
     r"SRUN_|PMIX?_|SLURM_(?!CONF|TMPDIR$|SUBMIT_|ARRAY_|RESTART_COUNT$|JOB_NAME$|CPUS_ON_NODE$|CLUSTER_NAME$)"
 )
+_PROGRAMS = ("srun", "salloc", "slurmstepd", "slurmd", "slurmctld")
 
 
 def survey_step(host: HostSettings, request: StepRequest) -> StepSurvey:
@@ -50,6 +52,15 @@ def slingshot_variables() -> dict[str, str]:
     if "SLINGSHOT_VNIS" in found:
         found["SLINGSHOT_VNIS"] = found["SLINGSHOT_VNIS"].rpartition(",")[2]
     return found
+
+
+def ports_of_slurm() -> set[int]:
+    """List the TCP ports on which Slurm's programs here listen or talk right now. It takes root."""
+    pids = filter(str.isdigit, list_folder("/proc"))
+    inodes = outages.sockets_of(int(pid) for pid in pids if read_if_there(f"/proc/{pid}/comm") in _PROGRAMS)
+    tables = (read_if_there(f"/proc/net/{name}").splitlines()[1:] for name in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table)
+    return {int(row[1].rpartition(":")[2], 16) for row in rows if int(row[9]) in inodes}
 
 
 def prepare_for_job(tether: str) -> None:

@@ -135,9 +135,15 @@ class _Changer:
                 return []
         try:
             with locked() as ledger:
-                at, entry = self._set(ledger, later.kind, later.setting if begins else kind.lasting)
+                entry = self._entry(ledger, later.kind)
+                state = self._take_reading(entry)
+                drift = entry["drift"]  # which a change would hide
+                if not (begins and drift):
+                    at = self._set(ledger, entry, later.setting if begins else kind.lasting, state)
+            if drift:
+                raise Problem(f"something else had changed {kind_named(later.kind).title(None)}: {drift}")
         except (Problem, OSError) as problem:
-            why = str(problem) if begins else f"it could not be ended: {problem}"
+            why = str(problem) if begins else f"it did not end as asked: {problem}"
             return [{**_line("missed", asked, time.time()), "why": why}]
         kind.cues = [one for one in kind.cues if one not in over]
         told = [{**_line("ended", one, at), "seen": one.seen} for one in over]
@@ -148,14 +154,12 @@ class _Changer:
             told.append({**_line("began", asked, at), "seen": {"read_back": read_back}})
         return told
 
-    def _set(self, ledger: Ledger, name: str, setting: Setting | None) -> tuple[float, Entry]:
+    def _set(self, ledger: Ledger, entry: Entry, setting: Setting | None, state: object) -> float:
         """Return when the setting took hold."""
-        kind, entry = self._kinds[name], self._entry(ledger, name)
-        state = self._take_reading(entry)
-        if entry["drift"]:  # which a change would hide
-            raise Problem(f"something else had changed {kind_named(name).title(None)}: {entry['drift']}")
+        name, kind = entry["kind"], self._kinds[entry["kind"]]
         if setting == (None if entry["lifted"] else entry["setting"]):
-            return time.time(), entry
+            return time.time()
+        setting = setting and kind_named(name).when_due(setting)
         entry["turn"] += 1
         for sibling in ledger.of_change(self._change):  # so the watcher drops what it was reading meanwhile
             sibling["touched"] = time.time()
@@ -164,7 +168,7 @@ class _Changer:
         entry["lifted"] = not setting
         kind.drained_at = time.monotonic() + easing[1] if easing else None
         kind.counts = _counts(entry, entry["observed_from"])
-        return entry["touched"], entry
+        return entry["touched"]
 
     def _take_reading(self, entry: Entry) -> object:
         """Add what has passed since the last change to the cue that holds."""

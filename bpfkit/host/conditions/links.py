@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         by_peer: NotRequired[dict[str, float]]  # the value for each of those, if they are not all alike
         own_site: NotRequired[list[str]]  # the addresses that are left free on purpose
         spared_ports: list[int]
+        spares_slurm: NotRequired[bool]
 
 
 BANDWIDTH = Quantity(

@@ -44,7 +44,8 @@ class ConditionClient:
             self._miss(cue_index, due)
 
     def end(self, cue_index: int, due: float) -> None:
-        self._send({"do": "end", "cue": cue_index, "due": due})
+        if not self._send({"do": "end", "cue": cue_index, "due": due}):
+            self._miss(cue_index, due)
 
     def answers(self) -> list[Happening]:
         found: list[Happening] = []

@@ -122,6 +122,10 @@ class Kind(Registered, Generic[SettingT, StateT, OriginalT]):
         """Offer another setting with the same effect, for a device that refused this one."""
         return None
 
+    def when_due(self, setting: SettingT) -> SettingT:
+        """Add to a later setting what can be known only at its time."""
+        return setting
+
     def easing(self, setting: SettingT) -> tuple[SettingT, float] | None:
         """Give a setting that holds nothing back, and the seconds that its queues need under it to drain."""
         return None

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Dict, Tuple
 
 from bpfkit.common.units import Whole
-from bpfkit.host import topology
+from bpfkit.host import slurm_step, topology
 from bpfkit.host.conditions.kinds import Proof
 from bpfkit.host.conditions.links import SocketCondition, addresses_of, refuse_if_others_use_it, towards_peers
 from bpfkit.host.conditions.mangle import ChainFound, MangleChain, one_host, tool_for
@@ -47,7 +47,15 @@ class Cut(SocketCondition["PeerSetting", Chains, "Nothing"]):
         setting["peers"] = sorted({*setting["peers"], *others})
         if not scope.get("force"):
             refuse_if_others_use_it(setting, names, harm="cut")
+        if host.get("slurm"):
+            setting["spares_slurm"] = True
         return {"mangle": setting}
+
+    def when_due(self, setting: PeerSetting) -> PeerSetting:
+        """In a batch job, the controller is on one of the job's hosts, and reaches the others through Slurm."""
+        if not setting.get("spares_slurm"):
+            return setting
+        return {**setting, "spared_ports": sorted({*setting["spared_ports"], *slurm_step.ports_of_slurm()})}
 
     def read(self, resource: str, setting: PeerSetting) -> Chains:
         wanted = _rules(setting)
