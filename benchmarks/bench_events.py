@@ -66,7 +66,16 @@ def streamed(trace: str, seconds: int, *flags: str) -> tuple[dict[str, Any], lis
     """Run a TCP stream. Give the result, and what its receiver got at each time since its first step."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "link.csv").write_text(trace)
-        argv = [sys.executable, "-m", "bpfkit", "run", "--emulate=2", "--gpus=none", "--shared-cores", "--json"]
+        argv = [
+            sys.executable,
+            "-m",
+            "bpfkit",
+            "run",
+            "--emulate=2",
+            "--gpus=none",
+            "--shared-cores",
+            "--json",
+        ]
         argv += [*flags, "--", sys.executable, str(STREAM), str(seconds), "5000"]
         result = json.loads(subprocess.run(argv, cwd=folder, capture_output=True, timeout=90).stdout)
         seen = json.loads(next(Path(folder).glob("runs/2*/hosts/node1/seen.json")).read_text())

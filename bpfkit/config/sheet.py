@@ -24,6 +24,7 @@ _NUMBER = {
 }
 # Numbers that can be read in only one way, which excludes 1.234.
 _PLAIN = re.compile(r"[0-9]+(\.[0-9]{1,2})?|(0|[0-9]{4,})\.[0-9]+").fullmatch
+_FAILED_FORMULA = re.compile(r" *#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
 
 _LIKE_A_NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?").fullmatch
@@ -144,7 +145,7 @@ class Sheet:
         while text := lines.readline():
             number += 1
             start = number
-            is_comment = text.lstrip(" ").startswith("#")
+            is_comment = text.lstrip(" ").startswith("#") and not _FAILED_FORMULA.match(text)
             source = [text] if is_comment else starting_with(text)  # a comment's quotes end with its line
             try:
                 record = next(csv.reader(source, delimiter=self._delimiter, skipinitialspace=True))

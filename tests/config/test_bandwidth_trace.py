@@ -47,6 +47,7 @@ def test_a_table_is_read_however_it_is_spelled(read, text):
         ("TIME,MBPS\n0,50\n", "could be bits or bytes"),
         ("timestamp,mbit\n1700000000000,5\n1700000001000,6\n", "as in time_ms"),
         ("time,mbit\n0,5\n1,\n", "line 3: the rate has no value"),
+        ("time,mbit\n0,5\n#REF!,6\n", "line 3: the time is '#REF!'"),
         ("time,mbit\n0,-5\n", "line 2: the rate is '-5'"),
         ("time,gbit\n0,5000\n", "is above 400 Gbit/s"),
         ("time,bps\n0,50\n1,20\n", "look at its unit"),

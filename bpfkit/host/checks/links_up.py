@@ -16,13 +16,14 @@ from bpfkit.host.timeline.story import Act, Story
 if TYPE_CHECKING:
     from bpfkit.host.conditions.kinds import AnyKind
     from bpfkit.host.conditions.quantity import Quantity
-    from bpfkit.protocol.samples import Reading
+    from bpfkit.protocol.samples import Reading, Silence
 
     Conditions = list[tuple[AnyKind, list[Reading]]]
 
 _BY_CHANCE = 1e-3  # the share of healthy runs under loss that may be taken for an outage
 _LEAST_POLICED = 0.1  # a policer drops in bursts, so one drop makes the next one likely
 _SLACK_S = 0.5
+_LEAST_TIMEOUT_S = 0.2  # TCP's, which doubles each time
 _LARGEST_PACKET_BITS = 8 << 16
 
 
@@ -50,7 +51,7 @@ class LinksUp(Disturbance, EachHostCheck):
         for at, links in read:
             for silence in links["silences"]:
                 since = at - silence["seconds"]
-                acts = _acts_behind(silence["peer"], since, at, evidence.timeline)
+                acts = _acts_behind(silence, at, evidence.timeline)
                 if since >= ended or at <= began or any(sort_of_event(act.cue).is_fault for act in acts):
                     continue
                 is_chance = (
@@ -64,14 +65,15 @@ class LinksUp(Disturbance, EachHostCheck):
             )
 
 
-def _acts_behind(peer: str, since: float, until: float, story: Story) -> list[Act]:
+def _acts_behind(silence: Silence, at: float, story: Story) -> list[Act]:
     """List the events that may explain a silence. TCP's next try can take as long again as it has waited."""
-    return [
-        act
-        for act in story.acts
-        if act.host in (peer, story.host)
-        and act.stretch.start - _SLACK_S <= until <= 2 * act.stretch.stop - since + _SLACK_S
-    ]
+
+    def tried_again_by(start: float, stop: float) -> float:
+        waited_s = stop - min(start, at - silence["seconds"])
+        return stop + max(waited_s, _LEAST_TIMEOUT_S * 2.0 ** silence["timeouts"]) + _SLACK_S
+
+    of_its_ends = (act for act in story.acts if act.host in (silence["peer"], story.host))
+    return [act for act in of_its_ends if act.stretch.start - _SLACK_S <= at <= tried_again_by(*act.stretch)]
 
 
 def _values(quantity: Quantity, acts: list[Act]) -> list[float]:

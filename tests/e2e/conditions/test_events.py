@@ -1,4 +1,4 @@
-"""Events and traces that change the network, with real tc and iptables. Bounds are wide, for busy machines."""
+"""Events and traces that change the network, with real tc and iptables. Bounds are wide, for busy cores."""
 
 import json
 import re
@@ -12,11 +12,23 @@ from tests.harness import MBIT, Workspace, eventually
 from tests.harness.emulation import rootless_project
 
 JOB = Path(__file__).parents[2] / "harness/stream_job.py"
+WAIT = """
+    import os, time, bpfkit
+    for _ in bpfkit.steps(range(10**6)):
+        time.sleep(0.05)
+        if os.path.exists("/tmp/finish"):
+            break
+"""
 
 
 def streaming(site, seconds, port=5000):
     site.write("stream.py", JOB.read_text())
     return "--shared-cores", "--", "python", "stream.py", seconds, port
+
+
+def waiting(site):
+    site.write("wait.py", WAIT)
+    return "--", "python", "wait.py"
 
 
 def events(*typed):
@@ -124,17 +136,7 @@ def test_a_cut_spares_ssh_and_third_parties_and_ends_without_its_controller(make
         knock = f"import socket; print(socket.socket().connect_ex(('{address}', {port})))"
         return site.lab.run("node2", f'timeout 3 python3 -c "{knock}" || echo silence').stdout.strip()
 
-    site.write(
-        "wait.py",
-        """
-        import os, time, bpfkit
-        for _ in bpfkit.steps(range(10**6)):
-            time.sleep(0.05)
-            if os.path.exists("/tmp/finish"):
-                break
-        """,
-    )
-    words = "--limit", "node1,node2", *events("0s cut node2 for 1h"), "--", "python", "wait.py"
+    words = "--limit", "node1,node2", *events("0s cut node2 for 1h"), *waiting(site)
     with site.spawn("run", *words) as controller:
         eventually(lambda: any(entry["turn"] for entry in site.hosts.ledger("node2")))
         controller.kill()
@@ -147,13 +149,15 @@ def test_a_cut_spares_ssh_and_third_parties_and_ends_without_its_controller(make
     assert answer_of(node1, 9) == refused
 
 
-def test_a_later_limit_keeps_its_place_and_does_not_hide_a_change_by_hand(me, colleague):
-    with me.spawn("run", *events("0s bandwidth 60mbit", "step 150 bandwidth 70mbit"), *streaming(me, 9)) as run:
+def test_a_later_limit_keeps_its_place_and_a_change_by_hand_is_still_caught(me):
+    with me.spawn("run", *events("0s latency 1ms", "1h bandwidth 70mbit"), *waiting(me)) as run:
         eventually(lambda: any(entry["turn"] for entry in me.hosts.ledger("node2")))
-        me.lab.run("node2", "sudo tc qdisc del dev eth0 root")
-        assert "has set tc" in colleague("tc", "add", "1", check=False).stderr
+        assert [entry["kind"] for entry in me.hosts.ledger("node2") if entry["lifted"]] == ["tc"]
+        assert "htb" not in me.lab.run("node2", "sudo tc qdisc show dev eth0").stdout
+        me.lab.run("node2", "sudo iptables -t mangle -F BPFKIT-DELAY || sudo tc qdisc del dev eth0 ingress")
+        me.hosts.everywhere("touch /tmp/finish")
         run.finish()
-    assert any("was changed mid-run" in reason for reason in me.record()["result"]["reasons"])
+    assert any("the latency was changed mid-run" in reason for reason in me.record()["result"]["reasons"])
 
 
 def test_a_colleagues_limit_refuses_a_later_one_before_the_job_starts(me, colleague):
@@ -163,6 +167,7 @@ def test_a_colleagues_limit_refuses_a_later_one_before_the_job_starts(me, collea
     assert [entry["run"] for entry in me.hosts.ledger()] == [None]
 
 
+@pytest.mark.full
 def test_a_playbooks_event_covers_a_limit_that_was_set_by_hand(site):
     site("tc", "add", "80mbit")
     job = "import time, bpfkit\nfor _ in bpfkit.steps(range(60)): time.sleep(0.05)"

@@ -80,7 +80,9 @@ def test_a_limit_that_would_slow_another_job_is_refused(owner):
 def test_a_batch_job_outlasts_a_cut_between_its_own_hosts(owner):
     network = owner.hosts.network_state()
     events = "--event '0.5s cut node3 for 15s' --event '0.5s bandwidth 200mbit for 1s'"
-    owner.json(f"bpfkit run --json --sbatch '--nodes 2' --shared-cores {events} --steps 60 -- python train.py")
+    owner.json(
+        f"bpfkit run --json --sbatch '--nodes 2' --shared-cores {events} --steps 60 -- python train.py"
+    )
     eventually(lambda: not owner.run("squeue --noheader").stdout, 180)
     result = owner.records()[0]["result"]
     assert result["reasons"] == []

@@ -354,6 +354,7 @@ def test_a_fall_back_beside_slingshot_cards_withholds_the_times():
         ("4s pause node7 for 2s", "node7", True),
         ("4s loss 100% for 2s", "node1", True),
         ("3.5s cut node7 for 2s", "node7", True),  # TCP has yet to try again
+        ("0s cut node7 for 3s", "node7", True),  # the channel was heard meanwhile
         ("4s cut node3 for 2s", "node3", False),
         ("1s cut node7 for 1s", "node7", False),
         ("7s cut node7 for 1s", "node7", False),

@@ -52,7 +52,7 @@ class Cut(SocketCondition["PeerSetting", Chains, "Nothing"]):
         return {"mangle": setting}
 
     def when_due(self, setting: PeerSetting) -> PeerSetting:
-        """In a batch job, the controller is on one of the job's hosts, and reaches the others through Slurm."""
+        """In a batch job, the controller is on one of the hosts, and reaches the others through Slurm."""
         if not setting.get("spares_slurm"):
             return setting
         return {**setting, "spared_ports": sorted({*setting["spared_ports"], *slurm_step.ports_of_slurm()})}
