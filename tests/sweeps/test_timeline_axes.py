@@ -25,13 +25,13 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_point_gets_its_failures_its_trace_and_its_policy(folder):
-    axes = "{fail_every: [2m, never], bandwidth_trace: [none, wan.csv], restart: [host]}"
+    axes = "{fail_every: [2m, never], bandwidth_trace: [none, wan.csv], restart: host, checkpoint_every: 9}"
     (folder / "a/bpfkit.yml").write_text(f"sweep: {axes}")
     sweep = load_project(folder / "a/bpfkit.yml").sweep
     jobs = [grid.vary(Job(), point, {}, sweep.traces).job for point in grid.points_of(sweep.axes)]
     found = [(job.bandwidth_trace and job.bandwidth_trace["parts"], job.fail_every_s) for job in jobs]
     assert found == [(None, 120), (None, None), (TRACE["parts"], 120), (TRACE["parts"], None)]
-    assert {job.restart for job in jobs} == {"host"}
+    assert {(job.restart, job.checkpoint_every) for job in jobs} == {("host", 9)}
     (folder / "a/wan.csv").unlink()
     assert load_for_reports(folder / "a/bpfkit.yml").sweep.axes == sweep.axes
 

@@ -169,8 +169,9 @@ def no_straggler(analysis: Analysis) -> Iterator[str]:
         return
     latest = max(analysis.arrivals, key=lambda row: row.delay_pct or 0)
     if _is_late(analysis, latest):
+        host = next((f" on {row.host}" for row in analysis.ranks if row.rank == latest.rank and row.host), "")
         yield (
-            f"Rank {latest.rank} keeps the others waiting for {_per_step(analysis, latest.delay_ms)}, "
+            f"Rank {latest.rank}{host} keeps the others waiting for {_per_step(analysis, latest.delay_ms)}, "
             "but it takes more steps to tell a straggler from chance."
         )
     elif (steps := max(row.steps for row in analysis.arrivals)) < ENOUGH_STEPS:
