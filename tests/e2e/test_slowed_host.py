@@ -7,6 +7,7 @@ from bpfkit.traces.analysis import measure
 JOB = """
     import itertools
     import torch
+    import torch._inductor.config  # or the profiler would load it while the host is slowed
     import torch.distributed as dist
     import bpfkit
 

@@ -83,6 +83,8 @@ def _as_typed(run: Run, key: str, value: object) -> list[str]:
         return [
             f"{one['source']}:{one['target']}{':ro' if one.get('read_only') else ''}" for one in job["mounts"]
         ]
+    if key == "spare_ports":
+        return list(map(str, job["spare_ports"]))
     if key == "events":
         return list(map(as_typed, job["events"]))
     if key == "bandwidth_trace" and job["bandwidth_trace"]:

@@ -4,10 +4,10 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 
-from bpfkit.common.format import counted, listed
+from bpfkit.common.format import counted, listed, plural
 from bpfkit.config.axes import Level, axis_of
 from bpfkit.config.axes.arguments import Arguments, with_arguments
-from bpfkit.host.conditions.kinds import KINDS, quantities
+from bpfkit.host.conditions.kinds import KINDS, kind_named, quantities
 from bpfkit.host.conditions.quantity import Quantity
 from bpfkit.host.runtimes import RUNTIMES
 from bpfkit.records import unequal
@@ -187,6 +187,11 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
             fixed = _in_every_run(kind.quantity, results, runs) if kind.quantity else None
             sentences.append(kind.methods(f" to {kind.unit.format(fixed)}" if fixed else ""))
             caveats.append(kind.caveat(proven))
+    has_links = any(kind_named(condition["kind"]).scope == "link" for condition in seen)
+    if has_links and (ports := runs[0].record["job"]["spare_ports"]):
+        sentences.append(
+            f"TCP traffic on {plural(len(ports), 'port')} {listed(ports)} was exempt from the network's conditions."
+        )
     return list(filter(None, [*sentences, "These settings were monitored throughout each run.", *caveats]))
 
 

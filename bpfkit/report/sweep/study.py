@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bpfkit.common.format import first_few, printable
 from bpfkit.config.axes import Level, Point, axis_of
+from bpfkit.config.axes.bandwidth_trace import Traces
 from bpfkit.config.axes.fail_every import FailEvery
 from bpfkit.config.figures import Figures
 from bpfkit.errors import InputError
@@ -124,7 +125,8 @@ class Study:
             runs = [run for run in self.runs if len(run.hosts) > 1 or not quantity.is_of_links]
             levels = [run.conditions.levels[quantity.field] for run in runs if run.valid]
             found = {level.unequal or level.asked or level.tightest for level in levels}
-            if quantity.field not in self.axes and len(found) == 1 and (value := found.pop()):
+            is_an_axis = quantity.field in self.axes or (quantity == BANDWIDTH and Traces.column in self.axes)
+            if not is_an_axis and len(found) == 1 and (value := found.pop()):
                 if isinstance(value, str):
                     unequal.append(f"{quantity.title}: {printable(value)}")
                 else:

@@ -56,3 +56,26 @@ def test_a_point_whose_events_cannot_happen_is_refused_before_any_run():
         assert "at 1 host: " in refused.stderr
         assert "node2" in refused.stderr
         assert not list(project.folder.glob("runs/*/*/run.json"))
+
+
+def test_a_trace_is_an_axis_and_its_rates_travel_in_the_artifact():
+    with rootless_project() as project:
+        project.write("job.py", JOB)
+        project.write("wan.csv", "time,rate\n0,100mbit\n0.5,50mbit\n")
+        flags = ["--name", "s", "--emulate", 2, "--steps", 60, "--separate-groups", "--spare-port", 29510]
+        report = project(
+            "sweep", *flags, "--bandwidth-trace", "wan.csv,none", "--json", "--", "python", "job.py"
+        ).json
+        assert [(row["bandwidth_trace"], row["valid"]) for row in report["rows"]] == [
+            ("wan.csv", True),
+            (None, True),
+        ]
+        assert "followed the rates recorded in wan.csv, in the runs that had a trace" in report["methods"]
+        assert "TCP traffic on port 29510 was exempt" in report["methods"]
+        (project.folder / "wan.csv").unlink()
+        project("export", "s", "artifact")
+        again = project(
+            "sweep", "--from", "artifact", "--emulate", 2, "--bandwidth-trace", "wan.csv", "--json"
+        )
+        (row,) = again.json["rows"]
+        assert job_of(project, "s-again", row)["bandwidth_trace"]["parts"] == [[0, 1e8], [0.5, 5e7]]
