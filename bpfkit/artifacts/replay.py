@@ -96,7 +96,7 @@ class Replay:
             )
         axes = _levels_on(stored.axes, names)
         traces = {filled(name, names): trace for name, trace in stored.traces.items()}
-        sweep = replace(self._sweep(axes), traces=traces)
+        sweep = replace(self._sweep(axes), traces=traces, trace_files=None)
 
         to_fill = stored.code[max(versions)].without_credentials
         _unpack(newest, unpacked, to_fill)

@@ -48,7 +48,7 @@ sweep_options = options(
         help="Run these points with the new code, and keep the others.",
     ),
     click.option("--from", "artifact", type=Path, metavar="FOLDER", help="Run an exported sweep again."),
-    job_flags("limiter", "sites", "gpus"),
+    job_flags("limiter", "spare_ports", "sites", "gpus"),
 )
 
 
@@ -80,6 +80,8 @@ def sweep(
 
     The same command resumes a sweep, and one with more values or repeats runs only what is new.
     """
+    from msgspec.structs import replace
+
     from bpfkit.artifacts.replay import Replay
     from bpfkit.config.sweep import as_overrides
     from bpfkit.outages import patience
@@ -107,6 +109,7 @@ def sweep(
                 submission, target._replace(hosts=None), project, start_options, baseline, rerun, redo=redo
             )
         grid.axes_of(project.sweep)  # so that a mistake shows now, and not after the wait
+        project = replace(project, sweep=project.sweep.with_traces())
         check_before_sweep(project, project.runs_dir / project.sweep.name if project.sweep.name else None)
         inputs = read_inputs(project, ANY_HOSTS, start_options)
         batch.submit(

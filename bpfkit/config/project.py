@@ -127,7 +127,7 @@ def load_for_reports(path: Path) -> Project:
         runs_dir=_runs_dir(given["runs"]) if "runs" in given else path.parent / "runs",
         folder=path.parent,
         path=path,
-        sweep=read_sweep(_section(given, "sweep", SWEEP_KEYS), with_files=False),
+        sweep=read_sweep(_section(given, "sweep", SWEEP_KEYS)),
         figures=read_figures(_section(given, "figures", FIGURE_KEYS)),
     )
 

@@ -43,10 +43,17 @@ class Sweep(Struct, frozen=True, kw_only=True):
     retries: int = 1
     limiter: str | None = None  # None takes the job's
     axes: dict[str, tuple[Level, ...]] = {}  # by column
+    trace_files: Value | None = None  # until `with_traces` has read them
     traces: dict[str, BandwidthTrace] = {}  # by their level
 
+    def with_traces(self) -> "Sweep":
+        """Read the files of the axis of traces. Only a sweep that runs needs them, and not an artifact's."""
+        if self.trace_files is None:
+            return self
+        return replace(self, traces=Traces().read_traces(self.trace_files), trace_files=None)
 
-def read_sweep(given: Mapping[str, Value], *, with_files: bool = True) -> Sweep:
+
+def read_sweep(given: Mapping[str, Value]) -> Sweep:
     axes: dict[str, tuple[Level, ...]] = {}
     for axis in all_axes():
         if axis.key in given:
@@ -58,9 +65,8 @@ def read_sweep(given: Mapping[str, Value], *, with_files: bool = True) -> Sweep:
             given["seed_arg"].fail(
                 f"{sweep.seed_arg!r} is also an axis. Leave the axis out, and give --repeats for more seeds"
             )
-    if with_files and Traces.key in given:
-        sweep = replace(sweep, traces=Traces().read_traces(given[Traces.key]))
-    return replace(sweep, axes={column: levels for column, levels in axes.items() if levels})
+    axes = {column: levels for column, levels in axes.items() if levels}
+    return replace(sweep, axes=axes, trace_files=given.get(Traces.key))
 
 
 def as_overrides(settings: Mapping[str, object]) -> dict[str, object]:

@@ -41,7 +41,7 @@ class TrialStarter:
 
     def __init__(self, cluster: Cluster, project: Project, options: StartOptions, listener: Listener) -> None:
         self.axes = grid.axes_of(project.sweep)
-        project = project.on(cluster.inventory)
+        project = replace(project.on(cluster.inventory), sweep=project.sweep.with_traces())
         self.job = replace(
             project.job,
             limiter=project.sweep.limiter or project.job.limiter,

@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
 def test_a_point_gets_its_failures_its_trace_and_its_policy(folder):
     axes = "{fail_every: [2m, never], bandwidth_trace: [none, wan.csv], restart: host, checkpoint_every: 9}"
     (folder / "a/bpfkit.yml").write_text(f"sweep: {axes}")
-    sweep = load_project(folder / "a/bpfkit.yml").sweep
+    sweep = load_project(folder / "a/bpfkit.yml").sweep.with_traces()
     jobs = [grid.vary(Job(), point, {}, sweep.traces).job for point in grid.points_of(sweep.axes)]
     found = [(job.bandwidth_trace and job.bandwidth_trace["parts"], job.fail_every_s) for job in jobs]
     assert found == [(None, 120), (None, None), (TRACE["parts"], 120), (TRACE["parts"], None)]
@@ -55,7 +55,7 @@ def test_none_from_python_is_no_failure_and_no_trace(folder):
 )
 def test_a_wrong_level_is_refused(folder, flags, error):
     with pytest.raises(InputError, match=error):
-        load_project(None, as_overrides(flags))
+        load_project(None, as_overrides(flags)).sweep.with_traces()
 
 
 def identity_of(job, without=(), **more):

@@ -189,9 +189,8 @@ def _conditions(results: Results, runs: Sequence[Run]) -> list[str]:
             caveats.append(kind.caveat(proven))
     has_links = any(kind_named(condition["kind"]).scope == "link" for condition in seen)
     if has_links and (ports := runs[0].record["job"]["spare_ports"]):
-        sentences.append(
-            f"TCP traffic on {plural(len(ports), 'port')} {listed(ports)} was exempt from the network's conditions."
-        )
+        spared = f"{plural(len(ports), 'port')} {listed(ports)}"
+        sentences.append(f"TCP traffic on {spared} was exempt from the network's conditions.")
     return list(filter(None, [*sentences, "These settings were monitored throughout each run.", *caveats]))
 
 
