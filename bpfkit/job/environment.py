@@ -59,6 +59,7 @@ def for_any_process(spec: Spec, environ: Mapping[str, str], cpu_count: int) -> d
     }
     if spec.host.interface:
         tunable["GLOO_SOCKET_IFNAME"] = spec.host.interface
+        tunable["TP_SOCKET_IFNAME"] = spec.host.interface  # torch's RPC
         tunable["NCCL_SOCKET_IFNAME"] = f"={spec.host.interface}"  # without "=", eth1 also means eth10
     path = filter(None, [str(LIBRARY), str(STARTUP), environ.get("PYTHONPATH")])
     return {

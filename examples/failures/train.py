@@ -94,6 +94,7 @@ class Healing:
     """Each rank is a replica of torchft. They find each other through $TORCHFT_LIGHTHOUSE."""
 
     def __init__(self, learner: Learner) -> None:
+        os.environ.setdefault("RUST_LOG", "warn")  # or it logs six lines a step
         from torchft import Manager, ProcessGroupGloo
 
         self.learner = learner

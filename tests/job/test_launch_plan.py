@@ -7,6 +7,7 @@ import pytest
 from bpfkit.job.launch_spec import LaunchError, Purpose, Spec
 from bpfkit.job.launcher.launch_plan import make_plan
 from bpfkit.job.rank.foreign_launcher import find_place
+from bpfkit.job.rank.rank_settings import place
 
 ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 
@@ -202,3 +203,52 @@ def test_the_hosts_are_reached_without_a_proxy(plan, theirs):
         assert set(ADDRESSES[:2]) <= set(env[name].split(","))
     assert all(env[name].startswith("wiki,") for name in theirs)
     assert "no_proxy" not in plan().processes[0].env
+
+
+def role(name, hosts, **keys):
+    usual = {"main": False, "command": ["serve"], "env": {}, "nproc": 1, "ready": None}
+    return {"name": name, "hosts": [f"host{index}" for index in hosts], **usual, **keys}
+
+
+@pytest.fixture
+def with_roles(plan):
+    """Two actors on each of the first two hosts, and a learner on each of the last two."""
+
+    def with_roles(host_index, environ=(), **actors):
+        roles = [role("actor", [0, 1], nproc=2, **actors), role("learner", [1, 2], main=True)]
+        ports = {"actor": 7001, "all": 7002}
+        return plan((0, 1, 1), host_index, environ, gpus=[0], roles=roles, role_ports=ports).processes
+
+    return with_roles
+
+
+def test_each_role_is_numbered_by_itself_and_among_all(with_roles):
+    names = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BPFKIT_ROLE_ALL_RANK")
+    seen = {one.log: [one.env[name] for name in names] for host in range(3) for one in with_roles(host)}
+    assert seen == {
+        **{f"actor.{rank}.log": [str(rank), "4", "127.0.0.1", "7001", str(rank)] for rank in range(4)},
+        "rank0.log": ["0", "2", "127.0.0.2", "29500", "4"],
+        "rank1.log": ["1", "2", "127.0.0.2", "29500", "5"],
+    }
+
+
+def test_other_roles_leave_the_gpus_to_a_hosts_ranks_unless_they_ask(with_roles):
+    assert [one.env.get("CUDA_VISIBLE_DEVICES") for one in with_roles(0)] == [None, None]
+    assert [one.env.get("CUDA_VISIBLE_DEVICES") for one in with_roles(1)] == ["", "", None]
+    assert with_roles(1, env={"CUDA_VISIBLE_DEVICES": "0"})[0].env["CUDA_VISIBLE_DEVICES"] == "0"
+
+
+def test_a_roles_variables_are_its_own_and_keep_bpfkit_importable(with_roles):
+    own = {"PYTHONPATH": "/theirs", "RANK": "{all.rank}", "TEXT": "{learner.rank} {learner.lr} {{x}}"}
+    *_, actor, learner = with_roles(1, {"PEERS": "{learner.addresses}", "http_proxy": "p"}, env=own)
+    assert actor.env["PYTHONPATH"] == f"{learner.env['PYTHONPATH']}:/theirs"
+    assert (actor.env["RANK"], actor.env["TEXT"]) == ("3", own["TEXT"]) and "TEXT" not in learner.env
+    assert actor.env["PEERS"] == learner.env["PEERS"] == "127.0.0.2,127.0.0.3"
+    assert set(ADDRESSES) <= set(actor.env["no_proxy"].split(","))
+
+
+def test_a_rank_that_counts_over_all_roles_keeps_its_number_in_its_files(with_roles, monkeypatch):
+    (learner,) = with_roles(2, {"RANK": "{all.rank}", "WORLD_SIZE": "{all.size}"})
+    for name, value in learner.env.items():
+        monkeypatch.setenv(name, value)
+    assert (learner.env["RANK"], place()) == ("5", (1, 2))
