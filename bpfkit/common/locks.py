@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from bpfkit.common.boot import boot_id
 from bpfkit.common.files import read_if_there
 from bpfkit.common.full_disk import when_there_is_room
 
@@ -148,7 +149,7 @@ def _lives(holder: str) -> bool | None:
 def _machine() -> str:
     """Name the space in which process ids mean the same as here."""
     try:
-        return read_if_there("/proc/sys/kernel/random/boot_id") + os.readlink("/proc/self/ns/pid")
+        return boot_id() + os.readlink("/proc/self/ns/pid")
     except OSError:
         return os.uname().nodename
 

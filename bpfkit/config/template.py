@@ -59,6 +59,13 @@ format: {format}
 #  east: gpu[1-2]
 #  west: gpu[3-4]
 
+# Other commands beside the job's. Here, the job runs on the hosts that no role names.
+#roles:
+#  server:
+#    hosts: gpu4
+#    command: python server.py
+#    ready: port                # the job starts once $MASTER_PORT accepts connections there
+
 # What `sweep` tries: every combination of these lists.
 #sweep:
 #  repeats: 3

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
+from bpfkit.common.boot import boot_id
 from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host import processes
 from bpfkit.host.channel import MARK
@@ -256,7 +257,7 @@ def use_during(steps: Steps, samples: Sequence[Sample]) -> CoreUse | None:
     by_job = max(mean(spell["threads_ms"] for spell in of), mean(spell["processes_ms"] for spell in of))
     by_services = min(mean(spell["services_ms"] for spell in of), _MOST_FOR_SERVICES)
     return {
-        "machine": next(filter(None, (sample.get("machine") for sample in samples)), processes.boot_id()),
+        "machine": next(filter(None, (sample.get("machine") for sample in samples)), boot_id()),
         "cores": [core for core in range(mask.bit_length()) if mask >> core & 1],
         "seconds": round(span_ms / 1000, 3),
         "busy": mean(spell["busy_ms"] for spell in of),

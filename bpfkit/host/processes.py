@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bpfkit.common.boot import boot_id
 from bpfkit.common.files import list_folder, read_if_there
 from bpfkit.host.tools import attempt
 
@@ -32,10 +33,6 @@ def _started(pid: int) -> str | None:
         return fields[19] if fields and (fields[0] != "Z" or int(fields[17]) > 1) else None
     state, _, started = attempt(["ps", "-o", "state=,lstart=", "-p", str(pid)]).out.strip().partition(" ")
     return started.strip() if state and not state.startswith("Z") else None
-
-
-def boot_id() -> str:
-    return read_if_there("/proc/sys/kernel/random/boot_id")
 
 
 def identify(pid: int) -> ProcessId:

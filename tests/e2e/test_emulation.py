@@ -30,6 +30,7 @@ LOOK = """
         "ids": [os.getuid(), os.getgid()], "python": sys.prefix, "name": socket.gethostname(),
         "cores": sorted(os.sched_getaffinity(0)), "env": dict(os.environ),
         "first": socket.gethostbyname("node1"), "interfaces": sorted(os.listdir("/sys/class/net")),
+        "boot": open("/proc/sys/kernel/random/boot_id").read(),
     }
     json.dump(seen, open(f"seen{os.environ['RANK']}.json", "w"))
 """
@@ -94,6 +95,7 @@ def test_the_job_is_the_users_own_on_hosts_of_its_own(project):
     assert (first["name"], second["name"]) == ("node1", "node2")
     assert first["ids"][0] == (project.folder / "seen0.json").stat().st_uid == project.uid
     assert first["python"] == sys.prefix
+    assert first["boot"] != second["boot"]
     assert second["first"] == second["env"]["MASTER_ADDR"]
     assert {"eth0", "lo"} <= set(first["interfaces"]) <= {"eth0", "lo", route_out.INTERFACE}
     have_own_cores = set(first["cores"]).isdisjoint(second["cores"])

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bpfkit.common.boot import boot_id
 from bpfkit.common.files import write_json
 from bpfkit.common.full_disk import when_there_is_room
 from bpfkit.errors import Problem
@@ -91,7 +92,7 @@ class Sampler:
         self._add_gpus(sample, has_started=False)
         self.gpus_due = self.gpu_users_due = self.split_due = 0.0  # a first call may be slow only as such
         sample.update({"run": self.folder.run, "user": caller_name(), "shapers": self._imposed_by_others()})
-        sample["machine"] = processes.boot_id()
+        sample["machine"] = boot_id()
         sample["rdma_offered"] = rdma.offered_adapters(variables)
         # The job may empty its output folder, and the samples with it.
         write_json(self.folder.at_start_file, {"at_start": sample["conditions"]})

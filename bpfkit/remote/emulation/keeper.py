@@ -17,6 +17,7 @@ from contextlib import closing, suppress
 from subprocess import Popen
 from typing import Any, TypedDict
 
+from bpfkit.common import boot
 from bpfkit.common.files import read_if_there
 from bpfkit.errors import Problem
 from bpfkit.host.channel import MARK
@@ -119,6 +120,9 @@ def _setup_script(name: str, known_names: str) -> str:
         rm -f bpfkit xtables.lock
         mount -n -t sysfs sysfs /sys
         mount -n --rbind .sys/fs /sys/fs
+        echo {boot.boot_id()} >{boot.OF_THE_MACHINE}
+        cat /proc/sys/kernel/random/uuid >.boot_id
+        mount -n --bind .boot_id {boot.BOOT_ID}
         printf %s {shlex.quote(known_names)} >.hosts
         [ ! -e /etc/hosts ] || cat /etc/hosts >>.hosts
         printf '%s\\n' {shlex.join(resolver)} >.resolv.conf
