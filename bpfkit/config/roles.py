@@ -16,6 +16,7 @@ from bpfkit.host.conditions.sites import members
 from bpfkit.protocol.roles import Readiness, Role
 
 _MAIN = "main"
+_NO_MAIN = "no role is the main one, whose steps count. Mark one with `main: true`"
 _KEYS = ("hosts", "command", "env", "nproc", "ready", "main")
 _OF_THE_JOB: tuple[str, ...] = ("command", "nproc")
 _SIGNS_OF_READINESS = ("port", "log", "command")
@@ -32,9 +33,14 @@ class TypedRoles(NamedTuple):
     words: dict[str, list[Value]]  # by role, if it names any
     of_main: dict[str, Value]  # the main role's keys that are settings of the job
     takes_the_rest: bool  # nobody wrote the main role down
+    has_command: bool  # it may come after --, so only a start needs it
     at: Value
 
     def on(self, inventory: Inventory) -> tuple[Role, ...]:
+        if not self.has_command and self.takes_the_rest:
+            self.at.fail(f"{_NO_MAIN}, or give the job its own command")
+        if not self.has_command:
+            self.at.fail("the main role has no command. Give it one here, or after --")
         names = [host.name for host in inventory.hosts]
 
         def hosts_of(word: str) -> list[str]:
@@ -80,14 +86,12 @@ def read_roles(in_file: Mapping[str, Value], in_flags: Mapping[str, Value]) -> T
     main = _written_main(fields, at)
     takes_the_rest = main is None
     if main is None:
-        if "command" not in given or _MAIN in fields:
-            at.fail("no role is the main one, whose steps count. Mark one with `main: true`")
+        if _MAIN in fields:
+            at.fail(_NO_MAIN)
         main, fields[_MAIN] = _MAIN, {}
     of_main = {key: fields[main].pop(key) for key in _OF_THE_JOB if key in fields[main]}
     for key in of_main.keys() & in_file.keys():
         of_main[key].fail(f"the job's own `{key}` ({in_file[key].origin}) is the main role's too. Keep one")
-    if "command" not in {**of_main, **given}:
-        entries[main].fail("the role has no command. Give it one here, or after --")
     for name in fields:
         if name != main and "command" not in fields[name]:
             entries[name].fail(f"the role has no command, and the job's own belongs to {main!r}")
@@ -95,7 +99,7 @@ def read_roles(in_file: Mapping[str, Value], in_flags: Mapping[str, Value]) -> T
     for name in (name for name in words if not words[name]):
         fields[name]["hosts"].fail("no host is listed. List some, or remove the key to take all")
     roles = tuple(_role(name, keys, is_main=name == main) for name, keys in fields.items())
-    return TypedRoles(roles, words, of_main, takes_the_rest, at)
+    return TypedRoles(roles, words, of_main, takes_the_rest, "command" in of_main | given, at)
 
 
 def _checked_name(name: str, at: Value) -> str:

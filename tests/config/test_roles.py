@@ -75,7 +75,7 @@ def test_readiness(job_of, typed, ready):
     [
         ("roles: {a: {command: x}}", "no role is the main one"),
         ("roles: {a: {command: x, main: yes}, b: {command: x, main: yes}}", "a and b are each marked"),
-        ("roles: {a: {main: yes}}", "roles.a: the role has no command"),
+        ("roles: {a: {main: yes}}", "the main role has no command"),
         ("command: x\nroles: {a: {main: yes}, b: {}}", "roles.b: the role has no command"),
         ("command: x\nroles: {a: {}, b: {}}", "a and b have no command"),
         ("command: x\nroles: {a: {command: y, main: yes}}", "is the main role's too"),
@@ -94,6 +94,11 @@ def test_readiness(job_of, typed, ready):
 def test_bad_roles_are_refused_with_their_cause(job_of, text, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
         job_of(text)
+
+
+def test_commands_that_start_nothing_need_no_command(tmp_path):
+    (tmp_path / "bpfkit.yml").write_text("runs: kept\nroles: {a: {command: y}}")
+    assert load_project(tmp_path / "bpfkit.yml").runs_dir == tmp_path / "kept"
 
 
 def test_under_any_limit_every_role_has_a_host_and_every_host_a_role(job_of):

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from bpfkit.common.format import numbered
 from bpfkit.host.evidence import Rank, RunEvidence
+from bpfkit.host.timeline.recovery import is_timed_by_kept_steps, progress_of, restarts_s
 
 _LEAST_UNEVEN = 0.02  # beyond the step or two by which ranks differ when a job is stopped
 _GIVE_GLOBAL = "give --global-batch-size"
@@ -50,9 +51,17 @@ def global_batch(evidence: RunEvidence) -> GlobalBatch | str:
 
 def uneven_steps(evidence: RunEvidence) -> str | None:
     counts = [rank.figures["steps"] for rank in evidence.ranks]
-    if max(counts) - min(counts) > 2 + _LEAST_UNEVEN * max(counts) and not _some_ran_on(evidence):
-        return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
-    return None
+    usual = 2 + len(restarts_s(evidence)) + _LEAST_UNEVEN * max(counts)
+    if max(counts) - min(counts) <= usual or _some_ran_on(evidence) or _each_host_counts(evidence):
+        return None
+    return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
+
+
+def _each_host_counts(evidence: RunEvidence) -> bool:
+    """Tell whether the mean step already holds the steps that a replica missed, which are all of one size."""
+    if not is_timed_by_kept_steps(evidence) or isinstance(progress := progress_of(evidence), str):
+        return False
+    return not progress.moves_in_step and len({rank.figures["batch_size"] for rank in evidence.ranks}) == 1
 
 
 def doubt_of_adding_up(evidence: RunEvidence) -> str | None:

@@ -43,7 +43,9 @@ def test_a_killed_replica_comes_back_and_the_survivors_stall_is_its_own(here):
     assert KILLED_AT < min(missed) <= KILLED_AT + 2 and STEPS - 5 not in missed
 
     took = [later - earlier for earlier, later in pairwise(survivor.values())]
-    stall_s = max(took[KILLED_AT - 1 : KILLED_AT + 2]) - median(took[: KILLED_AT - 1])
+    stall_s = max(took[KILLED_AT - 1 : KILLED_AT + 2]) - median(took)
     (event,) = result["events"]
     assert event["stall_s"] == pytest.approx(stall_s, rel=0.05)
-    assert result["metrics"]["loss"]["last"] < 3.5
+    seconds = survivor[STEPS] - survivor[1]
+    assert result["samples_per_s"] == pytest.approx(2048 * (len(survivor) + len(victim)) / seconds, rel=0.05)
+    assert result["metrics"]["loss"]["last"] < 2.5
