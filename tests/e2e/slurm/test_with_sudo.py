@@ -86,5 +86,14 @@ def test_a_batch_job_outlasts_a_cut_between_its_own_hosts(owner):
     eventually(lambda: not owner.run("squeue --noheader").stdout, 180)
     result = owner.records()[0]["result"]
     assert result["reasons"] == []
-    assert max(event["stall_s"] for event in result["events"]) > 14
+    assert next(event["stall_s"] for event in result["events"] if event["name"] == "cut") > 14
     assert_left_as_found(owner, network)
+
+
+def test_a_launcher_in_a_container_reaches_roots_changer(owner):
+    variables = yaml.safe_load(owner.lab.inventory.read_text())["all"]["vars"]
+    mounts = " ".join(f"--mount {mount}" for mount in variables["bpfkit_mounts"])
+    run = f"bpfkit run --json --shared-cores --runtime docker --image bpfkit-lab {mounts} --steps 30"
+    result = owner.json(f"salloc --nodes 2 {run} --event 'step 5 bandwidth 200mbit' -- python train.py")
+    assert result["reasons"] == []
+    assert 0 < result["events"][0]["measured"] < 220 * 10**6
