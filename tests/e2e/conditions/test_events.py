@@ -128,7 +128,7 @@ def test_what_could_not_hold_is_refused_before_any_host_is_asked(site, flags, sa
 
 
 def test_a_cut_spares_ssh_and_third_parties_and_ends_without_its_controller(make_lab, tmp_path):
-    site = Workspace(tmp_path, make_lab(3, docker=False))
+    site = Workspace(tmp_path, make_lab(3, docker=False, ipv6=True))
     node1, _, node3 = (host.address for host in site.lab.hosts)
     found = site.hosts.network_state()
 
@@ -143,6 +143,7 @@ def test_a_cut_spares_ssh_and_third_parties_and_ends_without_its_controller(make
     refused = "111"
     assert [answer_of(node1, 9), answer_of(node1, 22), answer_of(node3, 9)] == ["silence", "0", refused]
     assert "cut off" in site("status").stdout
+    assert "-j DROP" in site.lab.run("node2", "ip6tables -t mangle -S").stdout
     site.hosts.everywhere("touch /tmp/finish")
     eventually(lambda: not site.hosts.ledger("node2") and not site.hosts.processes("pytho[n]", "node2"))
     assert site.hosts.network_state() == found
