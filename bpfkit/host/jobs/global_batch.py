@@ -54,14 +54,16 @@ def uneven_steps(evidence: RunEvidence) -> str | None:
     usual = 2 + len(restarts_s(evidence)) + _LEAST_UNEVEN * max(counts)
     if max(counts) - min(counts) <= usual or _some_ran_on(evidence) or _each_host_counts(evidence):
         return None
-    return f"the ranks took from {min(counts)} to {max(counts)} steps; give --steps {min(counts)}"
+    advice = "have each host tell its step number" if restarts_s(evidence) else f"give --steps {min(counts)}"
+    return f"the ranks took from {min(counts)} to {max(counts)} steps; {advice}"
 
 
 def _each_host_counts(evidence: RunEvidence) -> bool:
     """Tell whether the mean step already holds the steps that a replica missed, which are all of one size."""
     if not is_timed_by_kept_steps(evidence) or isinstance(progress := progress_of(evidence), str):
         return False
-    return not progress.moves_in_step and len({rank.figures["batch_size"] for rank in evidence.ranks}) == 1
+    sizes = {rank.figures["batch_size"] for rank in evidence.ranks}
+    return progress.accounts.keys() == evidence.with_ranks.keys() and len(sizes) == 1
 
 
 def doubt_of_adding_up(evidence: RunEvidence) -> str | None:

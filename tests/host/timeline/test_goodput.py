@@ -237,3 +237,20 @@ def test_a_job_that_is_cut_short_has_lost_the_time_since_its_last_step(tmp_path)
     ending = {"exit_code": 143, "reason": "stopped", "since": script.origin + 10, "time": script.origin + 11}
     result = result_after(tmp_path, script, workers, fields={"ending": ending})
     assert (result["goodput"], result["lost_s"]["restarting"]) == (0.2, 7.95)
+
+
+@pytest.mark.parametrize(("tells", "samples_per_s"), [("log", 8 * (38 + 18) / 8), (None, None)])
+def test_hosts_that_keep_their_own_pace_have_a_throughput_if_each_tells_its_number(
+    tmp_path, tells, samples_per_s
+):
+    script, (fast, slow) = two_hosts(tells=("log", tells))
+    fast.take(22)
+    slow.take(2)
+    slow.take(10, extra_s=0.1)
+    kill_and_restart(script, [fast, slow], 0, 4.2, 22)
+    slow.number = 12
+    fast.take(18)
+    slow.take(8, extra_s=0.125)
+    result = result_after(tmp_path, script, [fast, slow])
+    assert result["samples_per_s"] == pytest.approx(samples_per_s)
+    assert tells or "each host tell its step number" in result["withheld"]["samples_per_s"]
