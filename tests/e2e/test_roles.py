@@ -131,6 +131,7 @@ def test_after_a_restart_the_ranks_wait_for_the_new_server(project):
     assert "the server's life is 1" in log_of(project, "node2", "rank0")
 
 
+@pytest.mark.full
 def test_a_sweep_and_its_artifact_carry_roles_but_not_their_secrets(project):
     secret = "hf_" + "a1B2" * 8
     configure(project, {"env": {"HF_TOKEN": secret, "PEER": "{main.address}"}})

@@ -3,7 +3,7 @@
 import re
 import shutil
 from itertools import pairwise
-from statistics import median
+from statistics import fmean
 
 import pytest
 
@@ -29,7 +29,12 @@ def own_account(log):
 def test_a_killed_replica_comes_back_and_the_survivors_stall_is_its_own(here):
     for name in ("train.py", "bpfkit.yml"):
         shutil.copy(ROOT / "examples/failures" / name, here.folder)
-    flags = ["--emulate=3", f"--steps={STEPS}", "--restart=host", f"--event=step {KILLED_AT} kill node2"]
+    flags = [
+        "--emulate=3",
+        f"--steps={STEPS}",
+        "--restart=host",
+        f"--event=step {KILLED_AT} kill node2 for 3s",
+    ]
     flags += ["-e", f"PATH={FRAMEWORKS}/bin:/usr/sbin:/usr/bin", "--json"]
     with here.spawn("run", *flags, "--", "python", "train.py", "--method", "torchft") as run:
         result = run.finish(timeout=400).json
@@ -43,7 +48,8 @@ def test_a_killed_replica_comes_back_and_the_survivors_stall_is_its_own(here):
     assert KILLED_AT < min(missed) <= KILLED_AT + 2 and STEPS - 5 not in missed
 
     took = [later - earlier for earlier, later in pairwise(survivor.values())]
-    stall_s = max(took[KILLED_AT - 1 : KILLED_AT + 2]) - median(took)
+    held_up_s = max(took[KILLED_AT - 1 : KILLED_AT + 2])
+    stall_s = held_up_s - fmean(seconds for seconds in took if seconds != held_up_s)
     (event,) = result["events"]
     assert event["stall_s"] == pytest.approx(stall_s, rel=0.05)
     seconds = survivor[STEPS] - survivor[1]

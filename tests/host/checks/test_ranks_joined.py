@@ -34,3 +34,9 @@ def test_the_group_must_hold_every_rank(group_sizes, state):
 def test_ranks_that_may_meet_in_another_way_are_unchecked():
     assert state_of([[None], [None]], has_optimizer=False) == "unchecked"
     assert state_of([[1], [1]], separate_groups=True) == "unchecked"
+
+
+@pytest.mark.parametrize(("size", "state"), [(3, "held"), (2, "held"), (1, "failed")])
+def test_another_roles_host_has_no_rank_but_may_be_in_the_group(size, state):
+    roles = [{"name": "main", "main": True, "hosts": ["node1", "node2"]}]
+    assert state_of([[], [size], [size]], roles=roles) == state
