@@ -26,3 +26,9 @@ def broken(points: Sequence[MetricPoint], restarts_s: Sequence[float]) -> tuple[
             times.insert(at, restart_s)
             values.insert(at, math.nan)
     return times, values
+
+
+def lone_places(values: Sequence[float]) -> list[int]:
+    """Find the values that have no neighbour to draw a line to, and so need a mark."""
+    are_known = [False, *map(math.isfinite, values), False]
+    return [at for at in range(len(values)) if are_known[at : at + 3] == [False, True, False]]

@@ -194,7 +194,7 @@ class Follower:
         for line in self.states[teller].get("news", ()) if teller else ():
             if ("", line) not in self._told:
                 self._told.add(("", line))
-                self.listener.note(line)
+                self.listener.news(line)
 
     @property
     def _waits_for_ranks_that_left(self) -> bool:

@@ -20,6 +20,10 @@ class Listener:
     def note(self, text: str) -> None:
         pass
 
+    def news(self, line: str) -> None:
+        """Hear of one of the run's events or restarts."""
+        self.note(line)
+
     def log(self, host: str, name: str, text: str) -> None:
         """Take more of one of the job's log files."""
 

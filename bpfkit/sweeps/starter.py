@@ -263,6 +263,9 @@ class _Discreet(Listener):
             self._said.add(text)
             self.outer.note(text)
 
+    def news(self, line: str) -> None:
+        pass
+
     def step(self, done: int, total: int | None) -> None:
         self.outer.step(done, total)
 

@@ -14,3 +14,12 @@ roles:
       torchft_lighthouse --bind {lighthouse.endpoint} --min_replicas 1
       --join_timeout_ms 1000 --heartbeat_timeout_ms 2000
     ready: port
+
+sweep:
+  fail_every: [never, 30s, 10s]
+  repeats: 3
+  seed_arg: seed
+
+figures:
+  labels:
+    metric:loss: Loss

@@ -2,6 +2,7 @@
 
 `checkpoint` saves now and then, and after a failure all ranks start again from there (--restart job).
 With `torchft`, the others go on, and the lost replica gets their weights when it is back (--restart host).
+It saves too, for the case that all replicas are lost at once.
 The text comes from a random Markov chain, so nothing is downloaded. A loss of 4.16 is blind guessing.
 """
 
@@ -23,6 +24,7 @@ WORDS, WIDTH, HIDDEN = 64, 64, 512
 BATCH = 2048
 EVALUATE_EVERY = 10  # steps
 RANK = int(os.environ["RANK"])
+CHECKPOINT = Path(os.environ["BPFKIT_OUT"], f"checkpoint{RANK}.pt")  # each run has its own folder
 
 
 class Learner:
@@ -66,14 +68,19 @@ class Learner:
         self.optimizer.load_state_dict(state["optimizer"])
 
 
+def save(state: dict) -> None:
+    draft = CHECKPOINT.with_suffix(".draft")  # a failure must not leave half a checkpoint
+    torch.save(state, draft)
+    draft.replace(CHECKPOINT)
+
+
 class Checkpointing:
     """Plain data parallelism. The first rank keeps the checkpoint, so the hosts need no shared disk."""
 
     def __init__(self, learner: Learner, every: int) -> None:
         dist.init_process_group("gloo")
         self.learner, self.every = learner, every
-        self.file = Path(os.environ["BPFKIT_OUT"], "checkpoint.pt")  # each run has its own folder
-        saved = [torch.load(self.file) if RANK == 0 and self.file.exists() else None]
+        saved = [torch.load(CHECKPOINT) if CHECKPOINT.exists() else None]
         dist.broadcast_object_list(saved)
         self.step = saved[0]["step"] if saved[0] else 0
         if saved[0]:
@@ -85,19 +92,17 @@ class Checkpointing:
         self.learner.apply(gradient / dist.get_world_size())
         self.step += 1
         if RANK == 0 and self.step % self.every == 0:
-            draft = self.file.with_suffix(".draft")  # a failure must not leave half a checkpoint
-            torch.save({**self.learner.state(), "step": self.step}, draft)
-            draft.replace(self.file)
+            save({**self.learner.state(), "step": self.step})
 
 
 class Healing:
     """Each rank is a replica of torchft. They find each other through $TORCHFT_LIGHTHOUSE."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, every: int) -> None:
         os.environ.setdefault("RUST_LOG", "warn")  # or it logs six lines a step
         from torchft import Manager, ProcessGroupGloo
 
-        self.learner = learner
+        self.learner, self.every = learner, every
         self.store = dist.TCPStore(socket.gethostname(), 0, is_master=True, wait_for_workers=False)
         patience = timedelta(seconds=10)
         self.manager = Manager(
@@ -114,6 +119,10 @@ class Healing:
             store_addr=self.store.host,
             store_port=self.store.port,
         )
+        if CHECKPOINT.exists():  # a replica that is further on still has the last word
+            saved = torch.load(CHECKPOINT)
+            learner.restore(saved)
+            self.manager.load_state_dict(saved)
         if os.environ["BPFKIT_RESTARTS"] == "0":  # or the first replica to be up would begin alone
             self.start_line = next(dist.rendezvous("env://"))
 
@@ -128,8 +137,10 @@ class Healing:
             gradient = self.learner.gradient(self.step)
             self.manager.allreduce(gradient).wait()
             if self.manager.should_commit():
-                self.learner.apply(gradient)
-                return
+                break
+        self.learner.apply(gradient)
+        if self.step % self.every == 0:
+            save({**self.learner.state(), **self.manager.state_dict()})
 
 
 def main() -> None:
@@ -140,7 +151,7 @@ def main() -> None:
     args = parser.parse_args()
 
     learner = Learner(args.seed)
-    method = Healing(learner) if args.method == "torchft" else Checkpointing(learner, args.checkpoint_every)
+    method = (Healing if args.method == "torchft" else Checkpointing)(learner, args.checkpoint_every)
     for _ in bpfkit.steps(itertools.count(), samples=BATCH):  # until bpfkit's --steps or --until
         method.take_step()
         bpfkit.log(step=method.step)  # tells bpfkit which steps are repeated or skipped

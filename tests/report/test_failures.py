@@ -214,6 +214,25 @@ def test_downtime_has_no_throughput_and_no_line_of_the_loss(tmp_path):
     assert np.nanmax(abs(times + losses - 20)) < 1e-6  # on the events' clock
 
 
+def test_a_sweeps_curves_are_broken_at_restarts_and_a_lone_value_has_a_mark(tmp_path):
+    def restarted(record, point, repeat):
+        log = tmp_path / "s" / record["run"] / "hosts/gpu0/rank0.steps.jsonl"
+        steps = list(map(json.loads, log.read_text().splitlines()))
+        for at, born in ((0, 0), (2, 2.5), (3, 3.5)):
+            steps[at]["born"] = born
+        log.write_text("".join(json.dumps(step) + "\n" for step in steps))
+        record["result"]["restarts"] = 2
+
+    losses = [9, 8, 9, 9, 8]
+    study = Study(
+        [made_sweep(tmp_path / "s", {}, 1, lambda *_: 1000, losses=lambda *_: losses, edit=restarted)]
+    )
+    with figures.style_of(study):
+        (line,) = next(plan for plan in figures.plans(study) if plan.metric).build().axes[0].lines
+    assert list(line.get_ydata()) == pytest.approx([9, 8, math.nan, 9, math.nan, 9, 8], nan_ok=True)
+    assert line.get_markevery() == [3]
+
+
 def test_hundreds_of_events_and_a_trace_stay_legible(tmp_path):
     draw = random.Random(1)
     events = [event(f"kill gpu{n % 40}", draw.uniform(0, 12), source="drawn") for n in range(300)]

@@ -20,7 +20,7 @@ from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.protocol.timeline import ProvenEvent
 from bpfkit.records.emulation import remark_on
 from bpfkit.records.run import Run
-from bpfkit.report.curves import broken
+from bpfkit.report.curves import broken, lone_places
 from bpfkit.report.sweep.drawing.sheet import INK, SMALL, needs_log_scale, plain_log_ticks
 from bpfkit.traces.analysis import Analysis
 from bpfkit.ui.figure_style import BLUE, GREY, VERMILION, Images, figure_style, render
@@ -195,8 +195,14 @@ def _draw_metric(axes: Axes, analysis: Analysis, name: str) -> None:
     births = [step.born for step in analysis.step_logs.get(metric["rank"], []) if step.born]
     times, values = broken(analysis.curves[name], [born - metric["origin"] for born in births[1:]])
     shift_s = metric["origin"] - analysis.run.result["origins"].get(metric["host"], metric["origin"])
-    dot = "." if len(times) < _MOST_GUIDES else ""
-    axes.plot(np.array(times) + shift_s, values, color=BLUE, linewidth=0.8, marker=dot)
+    axes.plot(
+        np.array(times) + shift_s,
+        values,
+        color=BLUE,
+        linewidth=0.8,
+        marker=".",
+        markevery=lone_places(values),
+    )
     finite = [value for value in values if math.isfinite(value)]
     label = shortened(name, 18)
     if needs_log_scale(finite):

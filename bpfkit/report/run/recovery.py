@@ -24,8 +24,9 @@ def _what_happened(run: Run) -> Iterator[str]:
     if told:
         yield f"What happened: {first_few(told, _MOST_TOLD)}."
     if drawn := [event for event in happened if event["source"] == "drawn"]:
-        hosts = first_few(sorted({str(event["host"]) for event in drawn}), _MOST_TOLD)
-        yield f"{counted(len(drawn), 'random failure')} struck {hosts}."
+        hosts = sorted({str(event["host"]) for event in drawn})
+        whom = listed(hosts) if len(hosts) <= _MOST_TOLD else counted(len(hosts), "host")
+        yield f"{counted(len(drawn), 'random failure')} struck {whom}."
     if changes := sum(event["source"] == "trace" for event in happened):
         yield f"The bandwidth followed its trace through {counted(changes, 'change')}."
     if restarts := run.result.get("restarts"):

@@ -224,7 +224,9 @@ def _metrics(study: Study) -> list[str]:
         is_finite = not any(targets.last_value(repeats, metric).not_finite for repeats in study.points)
         return all(target.metric != metric for target in study.targets), is_finite
 
-    return sorted(study.metrics, key=rank)[:MOST_METRICS]
+    aimed_at = {target.metric for target in study.targets}
+    told = (name for name in study.metrics if name != "step" or name in aimed_at)  # the job's own count
+    return sorted(told, key=rank)[:MOST_METRICS]
 
 
 def _telling_metrics(study: Study) -> list[str]:

@@ -12,7 +12,7 @@ from bpfkit.common.format import shortened
 from bpfkit.config.figures import Limits
 from bpfkit.records.metrics import MetricPoint
 from bpfkit.records.run import Row
-from bpfkit.report.curves import broken, restarts_of
+from bpfkit.report.curves import broken, lone_places, restarts_of
 from bpfkit.report.sweep import targets
 from bpfkit.report.sweep.curves import LONGEST_NAME, Panel
 from bpfkit.report.sweep.drawing.looks import Look, look_of
@@ -103,8 +103,8 @@ def _draw(axes: Axes, line: _Line, *, has_target: bool) -> None:
     style = line.look
     times, values = broken(line.points, line.restarts_s)
     dashes = "-" if line.row["valid"] else ":"
-    dot = "." if len(times) == 1 else ""
-    axes.plot(times, values, linestyle=dashes, marker=dot, color=style["color"], linewidth=0.8, alpha=0.8)
+    dots: Any = {"marker": ".", "markevery": lone} if (lone := lone_places(values)) else {}
+    axes.plot(times, values, linestyle=dashes, color=style["color"], linewidth=0.8, alpha=0.8, **dots)
     first, last = axes.get_xlim()
     if (blown := line.first_not_finite) and first <= blown.time_s <= last:
         on_top = axes.get_xaxis_transform()
