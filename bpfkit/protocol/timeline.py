@@ -99,6 +99,7 @@ class Verdict(TypedDict):
 class TimeAccount(TypedDict):
     pace_s: float
     useful_s: float
+    unsure_s: float  # of that, since it is not known how long the disturbed steps would have taken
     lost_s: LostTime
 
 
@@ -122,6 +123,7 @@ class HostTimeline(TypedDict):
     restarted: list[float]  # by its launcher
     restarted_itself: list[float]
     unasked: list[str]  # its faults that no event caused
+    gave_up: str | None  # why the job was
     account: StepAccount | None
 
 

@@ -242,4 +242,7 @@ def _mishaps(
             objections.append((name, _UNHEARD))
         elif results[name]["reason"] == "unconfirmed":
             objections.append((name, "the job ended itself, as its start was never confirmed"))
+    told = (result.get("timeline") for result in results.values())
+    if why := next((timeline["gave_up"] for timeline in told if timeline and timeline["gave_up"]), None):
+        return [f"the job was given up: {why}", *fold(objections)]
     return [describe_failure(failure), *fold(objections)] if failure else fold(objections)

@@ -1,8 +1,7 @@
 """Which runs were ended by the failures that the sweep itself asked for."""
 
+from bpfkit.host.timeline.events import sort_of
 from bpfkit.records.run import Run
-
-_TAKE_A_HOST = ("kill", "pause", "cut")
 
 
 def is_given_up(run: Run) -> bool:
@@ -13,4 +12,4 @@ def is_given_up(run: Run) -> bool:
     if run.result.get("state") not in ("failed", "killed", "stopped"):
         return False
     happened = (event for event in run.result.get("events", []) if event["happened_s"] is not None)
-    return any(event["name"] in _TAKE_A_HOST for event in happened)
+    return any((sort := sort_of(event["name"])) and sort.is_fault for event in happened)

@@ -44,7 +44,7 @@ class Script:
         event = parse_event(f"{time - self.origin:.3f}s {what}")
         cue = {"cue": len(self.events), "due": time}
         self.events.append(event)
-        self.say("began", event["host"], time, **cue)
+        self.say("began", event["host"] or "node0", time, **cue)
         if lasts_s:
             self.say("ended", event["host"], time + lasts_s, seen=seen, **cue)
         return cue["cue"]

@@ -58,15 +58,17 @@ def test_each_turn_of_a_cue_is_called_once_however_seldom_the_clock_is_read(seed
 @pytest.mark.parametrize("seed", SEEDS)
 def test_progress_is_the_steps_that_were_kept(seed, way):
     chance, progress = random.Random(seed), RankProgress()
-    first, stride, every = chance.choice([0, 1, 5000]), chance.choice([1, 32]), chance.choice([1, 3])
+    first, every = chance.choice([0, 1, 5000]), chance.choice([1, 3])
     count = done = now = 0
     for _ in range(5):
         done, born, known = chance.randint(0, done), now + 0.1, []
         for taken in range(chance.randint(8, 20)):
             done, count, now = done + 1, count + 1, now + 1
-            own = first + stride * done
+            own = first + done
             if way == "log" and done % every == 0:
                 progress.take_metric({"name": "loss", "step": own, "counted": count, "time": now - 0.2})
+            if way == "log" and done % 6 == 0:  # numbered by the epoch
+                progress.take_metric({"name": "val", "step": done // 6, "counted": count, "time": now - 0.1})
             line = {"step": done if way == "hook" else count, "end": now}
             birth = {} if taken else {"born": born, "is_own_count": way == "hook"}
             if reach := progress.take_step(line | birth):
@@ -75,6 +77,16 @@ def test_progress_is_the_steps_that_were_kept(seed, way):
                 progress.take_metric({"name": "step", "value": own, "step": count, "time": now + 0.05})
         assert len(known) >= 5
         assert set(known) == {0}
+
+
+def test_a_number_that_starts_anew_in_each_epoch_leaves_the_progress_to_the_count():
+    progress = RankProgress()
+    for count in range(1, 61):
+        progress.take_metric({"name": "loss", "step": count % 20, "counted": count, "time": count - 0.5})
+        birth = {"born": count - 0.9} if count in (1, 31) else {}
+        reach = progress.take_step({"step": count, "end": count} | birth)
+
+    assert (reach.step, reach.is_told, reach.counts(job_tells=True)) == (60, False, True)
 
 
 def test_a_rank_that_heals_from_its_peers_catches_up_with_them():

@@ -22,14 +22,15 @@ def refuse_contradictions(timeline: TimelineSettings, job: LauncherSettings, hos
     for cue in cues:
         if why := _why_impossible(cue, timeline, job, hosts):
             raise InputError(f"the event '{as_typed(cue)}' {why}")
-    in_force: dict[tuple[str | None, str | None, bool], Cue] = {}
+    # While a whole job waits for its restart, no host has anything to strike.
+    holds_all = job.get("restart") == "job"
+    earlier_ones: list[Cue] = []
     for cue in sorted(cues, key=_start):
-        subject = cue.get("condition"), cue["host"], cue["at_s"] is None
-        earlier = in_force.get(subject)
-        if earlier and (why := _why_they_clash(earlier, cue)):
-            raise InputError(f"the events '{as_typed(earlier)}' and '{as_typed(cue)}' {why}")
-        if not earlier or _stop(cue) >= _stop(earlier):
-            in_force[subject] = cue
+        earlier_ones = [one for one in earlier_ones if _stop(one) >= _start(cue)]
+        for earlier in earlier_ones:
+            if why := _why_they_clash(earlier, cue, holds_all):
+                raise InputError(f"the events '{as_typed(earlier)}' and '{as_typed(cue)}' {why}")
+        earlier_ones.append(cue)
 
 
 def _why_impossible(
@@ -48,10 +49,19 @@ def _why_impossible(
     return None
 
 
-def _why_they_clash(earlier: Cue, later: Cue) -> str | None:
+def _why_they_clash(earlier: Cue, later: Cue, holds_all: bool) -> str | None:
+    if earlier.get("condition") != later.get("condition") or bool(earlier["at_step"]) != bool(
+        later["at_step"]
+    ):
+        return None
+    is_on_its_host = earlier["host"] == later["host"]
     if _start(earlier) == _start(later):
-        return "come at once, and contradict each other"
-    if _start(later) < _stop(earlier) and not later.get("kills"):
+        return "come at once, and contradict each other" if is_on_its_host else None
+    if earlier.get("kills"):
+        overlaps = is_on_its_host or holds_all
+    else:
+        overlaps = is_on_its_host and not later.get("kills")
+    if overlaps and _start(later) < _stop(earlier):
         return "contradict each other, as the first has not ended when the second begins"
     return None
 

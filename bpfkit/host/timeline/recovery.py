@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfkit.host.evidence import RunEvidence
-from bpfkit.host.timeline.numbering import UNTOLD
+from bpfkit.host.timeline.numbering import HOW_TO_TELL, UNTOLD
 
 if TYPE_CHECKING:
     from bpfkit.protocol.timeline import HostTimeline, LostTime, Recovery, StepAccount, TimeAccount, Verdict
 
 _NO_PACE = "too few measured steps ran undisturbed to tell the job's pace; leave some free of events"
+_UNSTEADY = "the job's own steps differ too much to tell what the events added to them; take more steps"
+_MOST_UNSURE = 0.02
+_MOST_UNSURE_ON_SHARED_CORES = 0.1  # other work is then part of the experiment, and comes and goes
 _ALL_TRACED = "a bandwidth trace leaves no undisturbed step to tell the job's pace; compare mean_step_ms"
 
 
@@ -93,8 +96,10 @@ def progress_of(evidence: RunEvidence) -> Progress | str:
         return f"{', '.join(silent)} took no step"
     if not accounts:
         return "the job took no step"
-    if doubts := [account["doubt"] for account in accounts.values() if account["doubt"]]:
-        return next((doubt for doubt in doubts if doubt != UNTOLD), UNTOLD)
+    if doubts := {name: account["doubt"] for name, account in accounts.items() if account["doubt"]}:
+        if numbered:
+            return f"{', '.join(doubts)}: each host must tell its own step number; {HOW_TO_TELL}"
+        return next((doubt for doubt in doubts.values() if doubt != UNTOLD), UNTOLD)
     end_s = max(account["ended_s"] for account in accounts.values())
     endings = (
         (result["ending"], told[name]["origin"]) for name, result in evidence.results.items() if name in told
@@ -129,9 +134,11 @@ def _until(account: StepAccount, end_s: float, *, is_cut_short: bool) -> StepAcc
 def times_of(evidence: RunEvidence, progress: Progress) -> Mapping[str, TimeAccount] | str:
     """Find where each host's time went, or say why that is not known."""
     times = {name: account["time"] for name, account in progress.accounts.items() if account["time"]}
-    if len(times) == len(progress.accounts):
-        return times
-    return _ALL_TRACED if evidence.job["bandwidth_trace"] else _NO_PACE
+    if len(times) < len(progress.accounts):
+        return _ALL_TRACED if evidence.job["bandwidth_trace"] else _NO_PACE
+    most = _MOST_UNSURE_ON_SHARED_CORES if evidence.job["shared_cores"] else _MOST_UNSURE
+    is_sure = progress.mean(lambda host: times[host]["unsure_s"]) <= most * progress.mean(progress.span_s)
+    return times if is_sure else _UNSTEADY
 
 
 def recovery_of(evidence: RunEvidence) -> Recovery:

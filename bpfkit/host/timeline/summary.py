@@ -25,7 +25,7 @@ def summarise_timeline(
     if not story.cues and policy == "never" and len(lives_of(first_ranks_steps)) < 2:
         return None
     steps, marks = _numbered_steps(folder, first_ranks_steps)
-    accountant = Accountant(steps, story, policy) if steps else None
+    accountant = Accountant(steps, marks, story, policy) if steps else None
     origin = accountant.origin if accountant else story.origin
     own_restarts = list(accountant.own_restarts()) if accountant else []
     return {
@@ -34,7 +34,8 @@ def summarise_timeline(
         "restarted": [line["time"] for line in story.lines("restarted", story.host)],
         "restarted_itself": [stretch.stop for stretch in own_restarts],
         "unasked": list(_unasked_faults(story, accountant, own_restarts)),
-        "account": accountant.account(marks) if accountant else None,
+        "gave_up": next((line["why"] for line in story.lines("gave_up")), None),
+        "account": accountant.account() if accountant else None,
     }
 
 

@@ -21,18 +21,39 @@ _MOST_WAITING = 1000
 class Reach(NamedTuple):
     step: int  # of progress since the run began
     time: float  # when that step ended
-    is_told: bool  # the rank tells its own step number
+    is_told: bool  # by the rank's own step number
     is_later: bool  # it is in a later life, whose count goes on from the earlier ones
+    has_numbers: bool = True  # the rank gives some, whether or not they can be followed
 
     def counts(self, job_tells: bool) -> bool:
         """Where some rank tells which steps are repeated, the mere count of another says nothing."""
-        return self.is_told or not (self.is_later and job_tells)
+        return self.has_numbers or not (self.is_later and job_tells)
 
 
 class OwnNumber(NamedTuple):
+    metric: str
     number: float
     counted: int
     time: float
+
+
+class Series:
+    """The step numbers that come with one metric. They are believed until they count something else."""
+
+    def __init__(self, first: OwnNumber, progress: int) -> None:
+        self.is_believed = True
+        self._first = self._last = first
+        self._first_progress = progress
+        self._has_risen_by_one = False
+
+    def progress_at(self, own: OwnNumber, born: float) -> int:
+        last, self._last = self._last, own
+        if last.time >= born and own.counted > last.counted:
+            if own.number - last.number == own.counted - last.counted:
+                self._has_risen_by_one = True
+            elif not self._has_risen_by_one or own.number <= self._first.number:  # else it has healed
+                self.is_believed = False
+        return self._first_progress + round(own.number - self._first.number)
 
 
 class RankProgress:
@@ -46,17 +67,16 @@ class RankProgress:
         self._born = -math.inf
         self._first_count: int | None = None  # of this life
         self._is_own_count = False
-        self._repeated: int | None = 0  # None until this life has told where it is
+        self._repeated = 0
+        self._is_placed = True  # this life has told where it is, or never will
         self._waiting: deque[OwnNumber] = deque(maxlen=_MOST_WAITING)  # for their steps, which tell the life
-        self._last: OwnNumber | None = None
-        self._last_progress = 0
-        self._stride = 1  # a job may number its steps by their samples
+        self._series: dict[str, Series] = {}
 
     def take_metric(self, line: Mapping[str, Any]) -> None:
         if line.get("counted") is not None:
-            self._waiting.append(OwnNumber(line["step"], line["counted"], line["time"]))
+            self._waiting.append(OwnNumber(line["name"], line["step"], line["counted"], line["time"]))
         elif line["name"] == "step" and line["step"] is not None and isinstance(line["value"], (int, float)):
-            self._waiting.append(OwnNumber(line["value"], line["step"], line["time"]))
+            self._waiting.append(OwnNumber(line["name"], line["value"], line["step"], line["time"]))
 
     def take_step(self, line: StepLine) -> Reach | None:
         if "born" in line or self._first_count is None:
@@ -65,27 +85,28 @@ class RankProgress:
             self._place(self._waiting.popleft())
         if self._is_own_count:
             return Reach(line["step"], line["end"], is_told=True, is_later=False)
-        if self._repeated is None:
+        is_told = self._followed is not None
+        if is_told and not self._is_placed:
             return None
-        return Reach(line["step"] - self._repeated, line["end"], self._last is not None, self.is_later)
+        return Reach(line["step"] - self._repeated, line["end"], is_told, self.is_later, bool(self._series))
+
+    @property
+    def _followed(self) -> Series | None:
+        return next((series for series in self._series.values() if series.is_believed), None)
 
     def _begin_life(self, line: StepLine) -> None:
         self._is_own_count = line.get("is_own_count", False)
         self.is_later = self._first_count is not None and not self._is_own_count
         self._born, self._first_count = line.get("born", -math.inf), line["step"]
-        if self._last:
-            self._repeated = None
+        self._is_placed = not self.is_later
 
     def _place(self, own: OwnNumber) -> None:
         if own.time < self._born or own.counted < (self._first_count or 0):
             return
-        last = self._last
-        if last and self.is_later:
-            progress = self._last_progress + round((own.number - last.number) / self._stride)
-            self._repeated = own.counted - progress
-        elif last and own.counted > last.counted and own.number > last.number:
-            self._stride = max(1, round((own.number - last.number) / (own.counted - last.counted)))
-        self._last, self._last_progress = own, own.counted - (self._repeated or 0)
+        series = self._series.setdefault(own.metric, Series(own, own.counted - self._repeated))
+        progress = series.progress_at(own, self._born)
+        if series is self._followed and self.is_later:
+            self._repeated, self._is_placed = own.counted - progress, True
 
 
 class ProgressWatch:

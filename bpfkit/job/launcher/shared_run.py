@@ -45,6 +45,7 @@ class Verdict(NamedTuple):
     patience_s: float = 0  # for its ranks to end by themselves
     failure: Failure | None = None
     timed_out: bool = False
+    failed_at: float | None = None  # if not just now; the others' ends must not pass for the cause
 
 
 class Life(Enum):
@@ -292,7 +293,8 @@ class SharedRun:
                 {"kind": "gave_up", "host": message.host, "time": message.time, "step": step, "why": why}
             )
             said = f"the job is given up: {why}"
-            self._conclude(Verdict("failed", said, failure=failure) if is_own else Verdict("stopped", said))
+            failed = Verdict("failed", said, failure=failure, failed_at=message.time)
+            self._conclude(failed if is_own else Verdict("stopped", said))
 
     def _on_gone(self, message: Message) -> None:
         if self._spec.host.name in self._restarts.gone(message.host) and not self._is_winding_up:

@@ -338,7 +338,7 @@ class Supervisor:
             return
         if verdict.failure:
             self._append(verdict.failure.log, [f"bpfkit: {verdict.why}"])
-            self._fail(verdict.failure.rank, verdict.failure.log, verdict.failure.code)
+            self._fail(verdict.failure.rank, verdict.failure.log, verdict.failure.code, verdict.failed_at)
         elif verdict.reason == "stopped":
             self._abandon("stopped", str(verdict.why), timed_out=verdict.timed_out)
         else:

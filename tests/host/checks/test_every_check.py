@@ -53,6 +53,7 @@ def timeline(objections=(), **account):
         "restarted": [],
         "restarted_itself": [],
         "unasked": [],
+        "gave_up": None,
         "account": {
             "began_s": 0,
             "ended_s": 8,
@@ -62,7 +63,7 @@ def timeline(objections=(), **account):
             "repeated_steps": 0,
             "warmup_s": 0,
             "kept_steps": 70,
-            "time": {"pace_s": 0.1, "useful_s": 7, "lost_s": lost},
+            "time": {"pace_s": 0.1, "useful_s": 7, "unsure_s": 0, "lost_s": lost},
             **account,
         },
     }

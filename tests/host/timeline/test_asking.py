@@ -113,6 +113,8 @@ def refuse(*events, trace=None, **job):
             {"restart": "job"},
             "has not ended",
         ),
+        (["1s kill node1 for 9s", "2s kill node1"], {"restart": "host"}, "has not ended"),
+        (["1s kill node1 for 9s", "2s pause node2 for 1s"], {"restart": "job"}, "has not ended"),
         (["1s latency 5ms for 9s", "5s latency 9ms"], {}, "has not ended"),
         (["1s cut node1 for 9s", "5s cut node1 for 1s"], {}, "has not ended"),
         (["step 5 bandwidth 1", "step 5 bandwidth 2"], {}, "come at once"),

@@ -82,7 +82,7 @@ def test_with_restarts_the_mean_step_and_the_throughput_are_of_kept_steps(tmp_pa
 
 @pytest.mark.parametrize(
     ("tells", "every", "why"),
-    [((None, None), 1, "bpfkit.log(step=n)"), (("log", None), 20, "last process")],
+    [((None, None), 1, "bpfkit.log(step=n)"), (("log", None), 20, "too seldom")],
 )
 def test_without_the_jobs_numbers_goodput_is_withheld(tmp_path, tells, every, why):
     script, workers = two_hosts(tells=tells, every=every)
@@ -161,7 +161,7 @@ def test_a_jobs_own_restart_is_accounted_alike(tmp_path):
 
 
 @pytest.mark.parametrize("policy", ["job", "never"])
-@pytest.mark.parametrize("steps_after_the_cut", [0, 30])
+@pytest.mark.parametrize("steps_after_the_cut", [0, 12])
 def test_a_failure_is_the_experiments_only_if_an_event_caused_it(tmp_path, policy, steps_after_the_cut):
     script, workers = two_hosts()
     take(workers, 25)
@@ -254,3 +254,76 @@ def test_hosts_that_keep_their_own_pace_have_a_throughput_if_each_tells_its_numb
     result = result_after(tmp_path, script, [fast, slow])
     assert result["samples_per_s"] == pytest.approx(samples_per_s)
     assert tells or "each host tell its step number" in result["withheld"]["samples_per_s"]
+
+
+@pytest.mark.parametrize("event", ["latency 5ms", "pause node1 for 0.1s"])
+def test_a_number_that_starts_anew_in_each_epoch_is_no_repeat(tmp_path, event):
+    script, workers = two_hosts()
+    take(workers, 19)
+    script.event(event, workers[0].now + 0.05)
+    take(workers, 21)
+    for line in (line for worker in workers for line in worker.metrics):
+        line["step"] = (line["step"] - 1) % 20
+    result = result_after(tmp_path, script, workers)
+    assert (result["repeated_steps"], result["mean_step_ms"]) == (0, pytest.approx(100))
+
+
+def test_a_number_that_each_life_tells_once_may_be_anything(tmp_path):
+    script, workers = two_hosts(every=30)
+    take(workers, 55)
+    kill_and_restart(script, workers, 0.05, 3, 40)
+    take(workers, 30)
+    assert "too seldom" in result_after(tmp_path, script, workers)["withheld"]["goodput"]
+
+
+def test_a_host_that_restarts_alone_is_named_if_it_tells_no_number(tmp_path):
+    script, workers = healing_job(victim_returns=True)
+    workers[1].metrics = []
+    assert result_after(tmp_path, script, workers, restart="host")["withheld"]["goodput"].startswith(
+        "node1: "
+    )
+
+
+def save_every_20(workers, last, shift):
+    """A save takes 3 s, which fall into the step that it follows, or into the next one."""
+    while workers[0].number < last:
+        is_resuming = workers[0].steps and workers[0].now > workers[0].steps[-1]["end"]
+        number = workers[0].number + 1 - shift
+        take(workers, 1, extra_s=3 if number and number % 20 == 0 and not is_resuming else 0)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize("at_step", [38, 39, 40, 43])
+def test_slow_checkpoints_are_not_blamed_on_an_event_beside_them(tmp_path, shift, at_step):
+    script, workers = two_hosts()
+    save_every_20(workers, at_step, shift)
+    script.event("pause node1 for 0.05s", workers[0].now + 0.01, 0.05)
+    save_every_20(workers, at_step + 1, shift)
+    for worker in workers:
+        worker.now = worker.steps[-1]["end"] = worker.now + 0.05
+    save_every_20(workers, 78, shift)
+    kill_and_restart(script, workers, 0.02, 4, 60)
+    save_every_20(workers, 110, shift)
+    result = result_after(tmp_path, script, workers)
+    assert result["lost_s"] == pytest.approx(
+        {"detecting": 0.02, "restarting": 4, "repeating": 1.8, "slowed": 0.05}, **MS
+    )
+    assert result["events"][0]["stall_s"] == pytest.approx(0.05, **MS)
+    assert result["undisturbed_step_ms"] == pytest.approx(100 + 3000 / 20)
+
+
+def test_long_steps_with_no_known_period_withhold_a_short_runs_goodput(tmp_path):
+    script, workers = two_hosts()
+    save_every_20(workers, 19, shift=0)
+    script.event("pause node1 for 0.05s", workers[0].now + 0.01, 0.05)
+    save_every_20(workers, 50, shift=0)
+    assert "take more steps" in result_after(tmp_path, script, workers)["withheld"]["goodput"]
+
+
+def test_a_job_that_is_given_up_has_that_as_its_reason(tmp_path):
+    script, workers = two_hosts()
+    take(workers, 10)
+    script.say("gave_up", "node1", workers[0].now + 1, why="it failed 10 times in a row")
+    assert result_after(tmp_path, script, workers)["reasons"] == [
+        "the job was given up: it failed 10 times in a row"
+    ]
