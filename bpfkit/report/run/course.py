@@ -102,6 +102,8 @@ def throughput(analysis: Analysis) -> tuple[Floats, Floats]:
     usual_s = float(np.median(np.concatenate([own[:, 1] - own[:, 0] for own in spans])))
     bins = int(np.clip(last_s / max(_STEPS_IN_A_BIN * usual_s, 1e-9), 1, _MOST_BINS))
     edges = np.linspace(0, last_s, bins + 1)
+    kills_s = [one["happened_s"] or 0 for one in run.result.get("events", []) if one["name"] == "kill"]
+    edges = np.union1d(edges, np.minimum(kills_s, last_s))  # or work from before a kill would show after it
     done = sum(
         np.interp(edges, np.maximum.accumulate(own.ravel()), (np.arange(own.size) + 1) // 2) for own in spans
     )
