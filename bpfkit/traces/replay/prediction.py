@@ -59,15 +59,15 @@ def refuse_if_unfit(model: Model) -> None:
 
 
 def refuse_if_unfit_run(run: Run) -> None:
-    if run.valid is False:
-        raise NotReplayable(
-            f"the run is not valid ({run.result['reasons'][0]}); fix that, and profile it again"
-        )
     if run.record["job"]["roles"]:
         raise NotReplayable("it has roles, and the work of all but the main one is in no trace")
     has_events = any(event["happened_s"] is not None for event in run.result.get("events", []))
     if has_events or run.result.get("restarts") or run.record["job"]["bandwidth_trace"]:
         raise NotReplayable("it had events or restarts, which are not modelled; profile a run without them")
+    if run.valid is False:
+        raise NotReplayable(
+            f"the run is not valid ({run.result['reasons'][0]}); fix that, and profile it again"
+        )
     if how := run.conditions.uneven_links:
         raise NotReplayable(
             f"its links were not alike ({how}); profile a run without --site or a host's own conditions"

@@ -60,6 +60,14 @@ REFUSED = {
     "gpu_power": 250,
     "sites": SITES,
     "between": [{"sites": ["east", "west"], "bandwidth": 1}],
+    "events": ["5s kill localhost"],
+    "bandwidth_trace": "trace.csv",
+    "fail_every": "1m",
+    "fail_seed": 7,
+    "restart": "job",
+    "checkpoint_every": 50,
+    "spare_ports": [29510],
+    "roles": {"server": {"command": "sleep 600"}},
 }
 # Its loss is 100 less its step. With a hook, it goes on from the step at which it was preempted.
 LEARNER = """
@@ -81,6 +89,7 @@ def test_every_key_is_in_the_runs_record_or_is_refused(serve):
     queue = serve("--slots", 1)
     project = queue.workspace
     project.write("tasks.yml", "[]")
+    project.write("trace.csv", "time_s,rate_mbit\n0,100\n5,50\n")
     project.write("code/job.py", "print('loss 3')")
 
     for key, value in REFUSED.items():

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _MOST = 20
 _TOLERANCE = 0.1
+_LAST_TURNS_S = 0.05  # which no later turn makes up for
 
 
 class Slow(EventSort):
@@ -36,6 +37,7 @@ class Slow(EventSort):
         if ended is None or ended["time"] <= began["time"]:
             return Finding()
         lasted_s = ended["time"] - began["time"]
-        factor = round(lasted_s / max(lasted_s - ended["seen"]["stopped_s"], 1e-6), 3)
-        is_close = abs(factor / (event["value"] or 1) - 1) <= _TOLERANCE
+        ran_s, asked_s = lasted_s - ended["seen"]["stopped_s"], lasted_s / (event["value"] or 1)
+        factor = round(lasted_s / max(ran_s, 1e-6), 3)
+        is_close = abs(ran_s - asked_s) <= max(_TOLERANCE * asked_s, _LAST_TURNS_S)
         return Finding(factor, None if is_close else f"it slowed the job {factor:.2f} times")
