@@ -132,6 +132,7 @@ class Recovery(TypedDict, total=False):
 
     events: list[ProvenEvent]
     restarts: int
+    unasked_failures: int  # that no event caused
     restarted_s: list[float]  # when each one began
     repeated_steps: int | None
     goodput: float | None  # from 0 to 1

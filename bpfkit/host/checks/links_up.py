@@ -10,7 +10,7 @@ from bpfkit.host.checks._disturbance import Disturbance
 from bpfkit.host.conditions.delays.quantities import LATENCY, LOSS
 from bpfkit.host.conditions.links import BANDWIDTH
 from bpfkit.host.evidence import Evidence
-from bpfkit.host.timeline.cues import sort_of_event
+from bpfkit.host.timeline.events import is_fault
 from bpfkit.host.timeline.story import Act, Story
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class LinksUp(Disturbance, EachHostCheck):
             for silence in links["silences"]:
                 since = at - silence["seconds"]
                 acts = _acts_behind(silence, at, evidence.timeline)
-                if since >= ended or at <= began or any(sort_of_event(act.cue).is_fault for act in acts):
+                if since >= ended or at <= began or any(is_fault(act.cue) for act in acts):
                     continue
                 is_chance = (
                     timeouts * _chance_of_no_answer(own, acts) ** (silence["timeouts"] - 1) > _BY_CHANCE

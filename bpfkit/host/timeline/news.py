@@ -45,7 +45,7 @@ def _text_of(line: Happening, story: Story, policy: RestartPolicy) -> str | None
         if policy == "job" and host != story.host:
             return None
         who = "the job" if policy == "job" else host
-        return f"{who} starts again" if kind == "restarted" else f"{who} takes steps again"
+        return f"{who} starts again" if kind == "restarted" else f"{who} is back"
     if kind == "origin":
         return None
     cue = story.cues[line["cue"]]

@@ -149,6 +149,7 @@ def recovery_of(evidence: RunEvidence) -> Recovery:
     recovery: Recovery = {
         "events": [verdict["event"] for verdict in verdicts_of(evidence)],
         "restarts": len(restarted_s),
+        "unasked_failures": sum(len(host["unasked"]) for host in told.values()),
         "restarted_s": restarted_s,
         "repeated_steps": None,
         "goodput": None,

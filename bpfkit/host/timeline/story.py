@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from bpfkit.host.timeline.cues import sort_of_event
+from bpfkit.host.timeline.events import is_fault
 
 if TYPE_CHECKING:
     from bpfkit.protocol.timeline import Cue, Happening
@@ -82,7 +82,7 @@ class Story(NamedTuple):
     @property
     def faults(self) -> list[Stretch]:
         """When some host was dead, stopped or cut off on purpose."""
-        return [act.stretch for act in self.acts if sort_of_event(act.cue).is_fault]
+        return [act.stretch for act in self.acts if is_fault(act.cue)]
 
     @property
     def disturbances(self) -> list[Stretch]:

@@ -143,6 +143,8 @@ class SharedRun:
         """Take in a process's bad end. Returns False if no restart can follow, so that the run fails."""
         name = signal_name(code)
         how = f"was ended by {name}" if name else f"exited with {code}"
+        if process.purpose is Purpose.PROBE:
+            how = "was not ready in time"
         failure = Failure(process.rank, process.log, code, f"{process.name} {how}")
         if self._spec.restart == "never" or self._is_winding_up or code in _CANNOT_RUN:
             if not (self.fatal_event or self._is_winding_up):
@@ -187,7 +189,11 @@ class SharedRun:
                 listener(message)
 
     def _note_resumption(self) -> None:
-        stepped_at = self._story.ranks.stepped_at if self._spec.host.nproc else time.time()
+        stepped_at = self._story.ranks.stepped_at
+        if not (
+            self._spec.host.nproc or self.is_starting or self.is_down or self._children.runs(Purpose.PROBE)
+        ):
+            stepped_at = time.time()  # a host with no ranks is back once its roles are ready
         if self._restarted_at is not None and stepped_at > self._restarted_at:
             self._restarted_at = None
             self._story.tell({"kind": "resumed", "host": self._spec.host.name, "time": stepped_at})

@@ -327,3 +327,12 @@ def test_a_job_that_is_given_up_has_that_as_its_reason(tmp_path):
     assert result_after(tmp_path, script, workers)["reasons"] == [
         "the job was given up: it failed 10 times in a row"
     ]
+
+
+@pytest.mark.parametrize(("event", "unasked"), [("loss 100% for 9s", 0), ("loss 1% for 9s", 1)])
+def test_a_timeout_is_excused_by_an_outage_and_by_no_other_condition(tmp_path, event, unasked):
+    script, workers = two_hosts()
+    take(workers, 25)
+    script.event(event, workers[0].now + 0.05)
+    script.say("failed", "node0", workers[0].now + 5, why="rank0 exited with 1")
+    assert result_after(tmp_path, script, workers, restart="never")["unasked_failures"] == unasked

@@ -10,7 +10,7 @@ from bpfkit.common.registry import Registered, Registry
 from bpfkit.errors import InputError
 
 if TYPE_CHECKING:
-    from bpfkit.protocol.timeline import Action, Event, Happening
+    from bpfkit.protocol.timeline import Action, Event, Happening, ProvenEvent
 
 
 class Operands(NamedTuple):
@@ -31,7 +31,6 @@ class Finding(NamedTuple):
 class EventSort(Registered):
     example: str  # of a WHAT
     needs_duration = False
-    is_fault = False  # its peers may hear nothing of the host, and may fail for that
 
     @property
     def words(self) -> Sequence[str]:
@@ -46,6 +45,10 @@ class EventSort(Registered):
     @abstractmethod
     def action(self, event: Event) -> Action: ...
 
+    def is_fault(self, word: str, value: float | None) -> bool:
+        """Tell whether hosts may hear nothing of each other under it, and may fail for that."""
+        return False
+
     def prove(self, event: Event, began: Happening, ended: Happening | None) -> Finding:
         """Hold what a host has read back against the event. It has no end if the job ended first."""
         return Finding()
@@ -56,3 +59,8 @@ SORTS: Registry[EventSort] = Registry(__name__)
 
 def sort_of(word: str) -> EventSort | None:
     return next((sort for sort in SORTS if word in sort.words), None)
+
+
+def is_fault(event: Event | ProvenEvent) -> bool:
+    sort = sort_of(event["name"])
+    return sort is not None and sort.is_fault(event["name"], event["value"])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bpfkit.common.format import format_rate
+from bpfkit.common.parse import OUTAGE_BPS
 from bpfkit.errors import InputError
 from bpfkit.host.conditions.bucket import Bucket
 from bpfkit.host.conditions.delays.layout import Counts
@@ -36,6 +37,9 @@ class Condition(EventSort):
             raise InputError(f"{word} takes a value, as in '{word} {quantity.example}'")
         value = quantity.parse(" ".join(operands)) or None
         return Operands(None, value, quantity.unit.as_typed(value) if value else quantity.unset)
+
+    def is_fault(self, word: str, value: float | None) -> bool:
+        return (word, value) in ((BANDWIDTH.key, OUTAGE_BPS), (LOSS.key, 100))
 
     def action(self, event: Event) -> Action:
         return {"condition": event["name"]}

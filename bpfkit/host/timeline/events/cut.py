@@ -14,7 +14,9 @@ class Cut(EventSort):
     example = "cut node2 for 5s"
     order = 40
     needs_duration = True
-    is_fault = True
+
+    def is_fault(self, word: str, value: float | None) -> bool:
+        return True
 
     def action(self, event: Event) -> Action:
         return {"condition": self.name}

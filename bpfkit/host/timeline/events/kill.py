@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 class Kill(EventSort):
     example = "kill node2"
     order = 10
-    is_fault = True
+
+    def is_fault(self, word: str, value: float | None) -> bool:
+        return True
 
     def action(self, event: Event) -> Action:
         return {"kills": True}

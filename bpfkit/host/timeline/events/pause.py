@@ -14,7 +14,9 @@ class Pause(EventSort):
     example = "pause node2 for 5s"
     order = 20
     needs_duration = True
-    is_fault = True
+
+    def is_fault(self, word: str, value: float | None) -> bool:
+        return True
 
     def action(self, event: Event) -> Action:
         return {"running_share": 0}

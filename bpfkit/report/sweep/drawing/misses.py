@@ -51,9 +51,10 @@ def draw_strip(
         counts = [
             (one, count) for one in missed if one.curve == curve and (count := _COUNTS[kind](one.misses))
         ]
-        if counts:  # the row's mark says whose counts these are
-            strip.plot([0], [row], transform=strip.get_yaxis_transform(), clip_on=False, **counts[0][0].look)
         for one, count in counts:
             words = f"{count}/{one.misses.runs}"
+            left = -size_of(SMALL) * (0.3 * len(words) + 0.6) / POINTS_PER_INCH
+            beside = strip.transData + ScaledTranslation(left, 0, axes.figure.dpi_scale_trans)
+            strip.plot([one.place], [row], transform=beside, clip_on=False, **one.look)  # whose count it is
             strip.text(one.place, row, words, ha="center", va="center_baseline", fontsize=size_of(SMALL))
     return strip
