@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -226,9 +227,10 @@ def _throttled_ms(pid: int) -> float:
 
 def spells_during(steps: Steps, samples: Sequence[Sample]) -> list[tuple[CoreSpell, float]]:
     """List the spells that overlap these steps, each with the share of it that does."""
-    if not steps:
-        return []
-    began, ended = steps.began, steps.ended
+    return _spells_between(steps.began, steps.ended, samples) if steps else []
+
+
+def _spells_between(began: float, ended: float, samples: Sequence[Sample]) -> list[tuple[CoreSpell, float]]:
     return [
         (spell, overlap_s / (spell["ended"] - spell["began"]))
         for sample in samples
@@ -239,9 +241,15 @@ def spells_during(steps: Steps, samples: Sequence[Sample]) -> list[tuple[CoreSpe
 
 def use_during(steps: Steps, samples: Sequence[Sample]) -> CoreUse | None:
     """Average the spells over these steps. None if there are none, or if the kernel counts no waiting."""
-    spells = [
-        (spell, part) for spell, part in spells_during(steps, samples) if spell["waited_ms"] is not None
-    ]
+    return _average(spells_during(steps, samples), samples)
+
+
+def use_since(began: float, samples: Sequence[Sample]) -> CoreUse | None:
+    return _average(_spells_between(began, math.inf, samples), samples)
+
+
+def _average(found: Sequence[tuple[CoreSpell, float]], samples: Sequence[Sample]) -> CoreUse | None:
+    spells = [(spell, part) for spell, part in found if spell["waited_ms"] is not None]
     span_ms = 1000 * sum((spell["ended"] - spell["began"]) * part for spell, part in spells)
     if not span_ms:
         return None

@@ -8,6 +8,7 @@ from bpfkit.common.format import numbered
 from bpfkit.host.checks import STEP_TIME, THROUGHPUT, Doubt, WholeRunCheck, failed, warning, withheld
 from bpfkit.host.evidence import RunEvidence
 from bpfkit.host.jobs.state import TERMINATED
+from bpfkit.host.timeline.recovery import restarts_s
 
 
 class StepsMeasured(WholeRunCheck):
@@ -50,7 +51,8 @@ def _blemishes(evidence: RunEvidence) -> Iterator[Doubt]:
     infos = {int(rank): info for result in results for rank, info in result["infos"].items()}
     stepped = [rank.figures["rank"] for rank in evidence.ranks]
     behind = sorted(rank for rank in stepped if infos[rank].get("ended_by") != "steps")
-    if 0 < len(behind) < len(stepped) and all(result["reason"] == "finished" for result in results):
+    has_finished = all(result["reason"] == "finished" for result in results)
+    if 0 < len(behind) < len(stepped) and has_finished and not restarts_s(evidence):
         yield warning(
             f"{numbered('rank', behind)} had taken fewer steps when the others ended the job at --steps"
         )

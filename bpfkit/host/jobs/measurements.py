@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from bpfkit.protocol.hosts import HostSettings
     from bpfkit.protocol.jobs import JobState, RunRequest
     from bpfkit.protocol.results import HostResult, RankInfo, StepLine
+    from bpfkit.protocol.samples import CoreUse
 
 _SETTLES_WITHIN_S = 30
 
@@ -89,7 +90,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "accounts": accounts,
         "other_traffic": other_traffic(evidence.samples, accounts[0]) if accounts else None,
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *landmarks}},
-        "core_use": cores.use_during(evidence.timed_steps, evidence.samples),
+        "core_use": _core_use(evidence),
         "was_told_to_stop": _was_told_to_stop(folder),
         "ending": folder.ending(),
         "background_samples_per_step": background_per_step(first_ranks_steps, background),
@@ -116,6 +117,13 @@ def background_per_step(foreground: Steps, background: Iterable[StepLine]) -> fl
             samples += line["samples"] or 0
     step_count: int = measured["step"][-1] - measured["step"][0] + 1
     return round(samples / step_count, 2) if is_counted else None
+
+
+def _core_use(evidence: Evidence) -> CoreUse | None:
+    """A host whose roles take no steps may share its cores, and its work is then no stranger's."""
+    if evidence.timeline.origin and not evidence.logged_steps:
+        return cores.use_since(evidence.timeline.origin, evidence.samples)
+    return cores.use_during(evidence.timed_steps, evidence.samples)
 
 
 def _with_lead_in(lines: Iterable[StepLine], info: RankInfo) -> Iterator[StepLine]:

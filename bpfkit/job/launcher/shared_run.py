@@ -134,7 +134,7 @@ class SharedRun:
         if self._stop_at and time.monotonic() > self._stop_at[0]:
             self._end(self._stop_at[1])
         schedule = self._story.schedule
-        is_close = schedule.steps or self._life is Life.DYING or (self._spec.steps and self._has_restarted)
+        is_close = (schedule.steps and self._spec.host.nproc) or self._life is Life.DYING
         look_s = _LOOK_CLOSELY_EVERY_S if is_close else _LOOK_EVERY_S
         next_s = math.inf if self._is_winding_up else schedule.next_time - time.time()
         self.rest_s = max(0, min(rest_s, look_s, next_s))
@@ -190,9 +190,8 @@ class SharedRun:
 
     def _note_resumption(self) -> None:
         stepped_at = self._story.ranks.stepped_at
-        if not (
-            self._spec.host.nproc or self.is_starting or self.is_down or self._children.runs(Purpose.PROBE)
-        ):
+        is_ready = not (self.is_down or self.is_starting or self._children.runs(Purpose.PROBE))
+        if is_ready and not self._spec.host.nproc:
             stepped_at = time.time()  # a host with no ranks is back once its roles are ready
         if self._restarted_at is not None and stepped_at > self._restarted_at:
             self._restarted_at = None
