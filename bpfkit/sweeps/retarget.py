@@ -11,11 +11,13 @@ from bpfkit.host.checks.links_up import LinksUp
 from bpfkit.host.checks.metrics_given import OF_THE_TARGET
 from bpfkit.host.checks.never_frozen import NeverFrozen
 from bpfkit.host.conditions.pace_proof import Stretch
-from bpfkit.host.cores import use_during
 from bpfkit.host.evidence import Evidence
 from bpfkit.host.jobs.energy import Power, has_gpus, power_readings
+from bpfkit.host.jobs.measurements import core_use_of
 from bpfkit.host.jobs.metrics import COLUMN_PREFIX, Landmarks, target_reached
 from bpfkit.host.jobs.step_table import Steps
+from bpfkit.host.timeline.cues import cues_of
+from bpfkit.host.timeline.story import Story
 from bpfkit.job.launcher.metric_watch import meets
 from bpfkit.protocol.jobs import Until
 from bpfkit.protocol.metrics import RecordedMetric
@@ -115,9 +117,7 @@ def _doubts_of_the_clock(run: Run, evidence: dict[str, Evidence]) -> Iterator[Do
         if paced := Stretch.around_the_steps(seen):
             found += [*paced.objections(), *paced.doubts()]
     if not run.record["job"]["shared_cores"]:
-        found.append(
-            held_up({host: use_during(seen.timed_steps, seen.samples) for host, seen in timed.items()})
-        )
+        found.append(held_up({host: core_use_of(seen) for host, seen in evidence.items()}))
     for why in filter(None, found):
         yield withheld((_TIME,), f"before the target, {why}")
 
@@ -130,7 +130,11 @@ def _evidence(run: Run, host: RecordedHost, metric: RecordedMetric, at: float) -
     steps = steps.where(end - ms / 1000 < at for end, ms in zip(steps["end"], steps["ms"], strict=True))
     lines = read_json_lines(f"{run.path}/hosts/{host['name']}/samples.jsonl")
     samples = [line for line in lines if "rdma_bytes" in line]  # a job may write a samples.jsonl of its own
-    return Evidence(samples, None, len(steps), len(run.hosts), logged_steps=steps, has_target=True)
+    cues = cues_of(run.record["job"], [one["name"] for one in run.hosts if one.get("ranks")])
+    story = Story.of(host["name"], cues, read_json_lines(f"{run.path}/hosts/{host['name']}/timeline.jsonl"))
+    return Evidence(
+        samples, None, len(steps), len(run.hosts), logged_steps=steps, has_target=True, timeline=story
+    )
 
 
 def _steps(run: Run, host: str, rank: int) -> Steps:

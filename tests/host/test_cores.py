@@ -8,7 +8,10 @@ import pytest
 
 from bpfkit.host import processes
 from bpfkit.host.cores import CoreMeter, parse_core_times, use_during
+from bpfkit.host.evidence import Evidence
+from bpfkit.host.jobs.measurements import core_use_of
 from bpfkit.host.jobs.step_table import Steps
+from bpfkit.host.timeline.story import Story
 from tests.harness import eventually
 
 BURN = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"]
@@ -101,6 +104,13 @@ def test_only_the_time_of_the_steps_counts():
     use = use_during(STEPS, [{"machine": "m"}, {"core_spells": spells}])
     assert (use["machine"], use["cores"], use["seconds"]) == ("m", [2], 1.5)
     assert (use["waited"], use["by_job"], use["wanted"]) == (0.2, 0.8, [1])
+
+
+def test_a_host_with_no_steps_tells_of_its_work_since_the_jobs_first_step():
+    samples = [{"core_spells": [spell(0, 10, 0.9), spell(10, 12, 0.5)]}]
+    story = Story.of("node3", [], [{"kind": "origin", "host": "node1", "time": 10}])
+    assert core_use_of(Evidence(samples, None, 0, 3, timeline=story))["by_job"] == 0.5
+    assert core_use_of(Evidence(samples, None, 0, 3)) is None
 
 
 def test_daemons_that_work_hard_do_that_for_somebody_else():

@@ -90,7 +90,7 @@ def job_result(host: HostSettings, request: RunRequest) -> HostResult:
         "accounts": accounts,
         "other_traffic": other_traffic(evidence.samples, accounts[0]) if accounts else None,
         "infos": {str(rank): infos.get(rank, {}) for rank in {*infos, *landmarks}},
-        "core_use": _core_use(evidence),
+        "core_use": core_use_of(evidence),
         "was_told_to_stop": _was_told_to_stop(folder),
         "ending": folder.ending(),
         "background_samples_per_step": background_per_step(first_ranks_steps, background),
@@ -119,7 +119,7 @@ def background_per_step(foreground: Steps, background: Iterable[StepLine]) -> fl
     return round(samples / step_count, 2) if is_counted else None
 
 
-def _core_use(evidence: Evidence) -> CoreUse | None:
+def core_use_of(evidence: Evidence) -> CoreUse | None:
     """A host whose roles take no steps may share its cores, and its work is then no stranger's."""
     if evidence.timeline.origin and not evidence.logged_steps:
         return cores.use_since(evidence.timeline.origin, evidence.samples)
