@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -130,10 +130,8 @@ class Launcher:
         return self
 
     def close(self):
-        for _ in range(2):
-            self.process.send_signal(signal.SIGTERM)
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(0.2)
+        (self.control / "hurry").touch()
+        self.process.send_signal(signal.SIGTERM)
         self.process.wait(PATIENCE_S)
 
 

@@ -31,6 +31,7 @@ def left_as_found(site):
     found = site.hosts.everywhere("command -v nvidia-smi; command -v mlnx_qos")
     assert set(found) == {f"{STANDINS}/nvidia-smi\n{STANDINS}/mlnx_qos\n"}
     before = site.hosts.network_state()
+    site.hosts.everywhere("rm -f /tmp/finish")  # the last test's, which would end this one's job at once
     with site.direct.cluster:
         yield site
         site.hosts.everywhere("touch /tmp/finish")

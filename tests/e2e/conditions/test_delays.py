@@ -124,7 +124,6 @@ def test_a_run_whose_delay_line_falls_behind_is_invalid(site):
 def test_the_hosts_are_left_as_found_when_the_controller_is_killed(site):
     before = site.hosts.network_state()
     job = ("sh", "-c", "until [ -e /tmp/finish ]; do sleep 0.1; done")
-    site.hosts.everywhere("rm -f /tmp/finish")
     with site.spawn("run", "--latency", "20ms", "--jitter", "2ms", "--loss", "1%", "--", *job) as run:
         eventually(lambda: all(any(e["confirmed"] for e in site.hosts.ledger(n)) for n in site.hosts.names))
         run.signal_group(signal.SIGKILL)
