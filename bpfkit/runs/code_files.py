@@ -130,10 +130,10 @@ def left_behind(run: Run) -> str | None:
     )
 
 
-def is_listed_in_bpfkitignore(folder: Path, name: str) -> bool:
-    """Ask about a path that no walk reaches. An absolute one is listed as it is."""
+def not_in_bpfkitignore(folder: Path, names: set[str]) -> set[str]:
+    """Filter paths that no walk reaches. An absolute one is listed as it is."""
     ours = (rule.spec for rule in _rules_in(folder) if rule.file.name == _OURS)
-    return any(spec.match_file(name) for spec in ours)
+    return names.difference(*(spec.match_files(names) for spec in ours))
 
 
 def _may_hold_credentials(path: Path) -> bool:

@@ -24,7 +24,7 @@ from bpfkit.protocol.live_code import Places, Stamp
 from bpfkit.records.redaction import credentials_in, is_credential_file, without_secrets
 from bpfkit.remote.cluster import Cluster
 from bpfkit.runs import job_spec, workdir
-from bpfkit.runs.code_files import is_listed_in_bpfkitignore
+from bpfkit.runs.code_files import not_in_bpfkitignore
 from bpfkit.runs.inputs import JobInputs
 from bpfkit.sweeps.digests import seal
 from bpfkit.sweeps.identity import NO_CODE, Identity
@@ -134,7 +134,7 @@ class SweepCode:
         return can_tell and self.digests.get(name, NO_CODE) not in (digest, NO_CODE)
 
     def _words_of_programs(self, names: Iterable[str]) -> set[str]:
-        paths = (str(self._folder / name) for name in names if _is_program(name))
+        paths = (os.path.join(self._folder, name) for name in names if _is_program(name))
         return {
             word for path in paths if (stamp := stamp_of(path)) for word in _words_in(path, stamp["digest"])
         }
@@ -152,7 +152,7 @@ class SweepCode:
         for name, entry in tree.entries.items() if tree else ():
             digests[name] = entry.get("digest") or entry["link"]
         for name in digests:
-            if is_credential_file(Path(name).name):  # a plain digest would let a reader test guesses
+            if is_credential_file(os.path.basename(name)):  # a plain digest would let a reader test guesses
                 text = read_if_there(str(self._folder / name))
                 digests[name] = seal(without_secrets({"text": text}, seal)["text"])
         return {
@@ -173,7 +173,7 @@ class SweepCode:
         # The job also sees what git ignores, and what is outside the folder.
         named = [name for name in self._named if name.endswith(PROGRAMS + SETTINGS)]
         named += (word for word in self._words_of_programs(names) if word.endswith(SETTINGS))
-        names += (name for name in named if not is_listed_in_bpfkitignore(self._folder, name))
+        names += sorted(not_in_bpfkitignore(self._folder, set(named)))
         return {os.path.normpath(n): stamp for n in names if (stamp := stamp_of(str(self._folder / n)))}
 
     def _in_mounts(self, is_first: bool) -> dict[str, Stamp]:
@@ -191,20 +191,26 @@ class SweepCode:
         if not asked.hosts:
             return {}
         replies = asked.ask_each(stamp_mounted_code, places_of)
+        answers = replies.all() if is_first else replies.ok
+        code = self._code_among({path for reply in answers.values() for path in reply["files"]})
         is_one_copy = asked.loan or self._cluster.is_this_machine  # lent hosts differ from time to time
         return {
             path if is_one_copy else f"{path} on {host}": stamp
-            for host, reply in (replies.all() if is_first else replies.ok).items()
+            for host, reply in answers.items()
             for path, stamp in reply["files"].items()
-            if not self._is_bpfkits_own(path) and not is_listed_in_bpfkitignore(self._folder, path)
+            if path in code
         }
 
-    def _is_bpfkits_own(self, path: str) -> bool:
-        return path.endswith("/bpfkit.yml") or Path(path).is_relative_to(self._project.runs_dir.resolve())
+    def _code_among(self, paths: set[str]) -> set[str]:
+        """Leave out bpfkit's own files and the ignored ones, once for all hosts: there may be thousands."""
+        runs_dir = f"{self._project.runs_dir.resolve()}/"
+        settings = {path for path in paths if path.endswith("/bpfkit.yml")}
+        results = {path for path in paths if os.path.normpath(path).startswith(runs_dir)}
+        return not_in_bpfkitignore(self._folder, paths - settings - results)
 
     def _is_aside(self, name: str) -> bool:
         try:
-            status = (self._folder / name).lstat()
+            status = os.lstat(os.path.join(self._folder, name))
         except OSError:
             return False
         awaits_output = not status.st_size and not _is_program(name)  # as the file of `| tee` does

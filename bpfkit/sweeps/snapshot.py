@@ -16,7 +16,7 @@ from bpfkit.config.job import Job
 from bpfkit.host.jobs.live_code import PROGRAMS, SETTINGS
 from bpfkit.records.redaction import is_credential_file, source_without_credentials
 from bpfkit.runs import workdir
-from bpfkit.runs.code_files import is_listed_in_bpfkitignore
+from bpfkit.runs.code_files import not_in_bpfkitignore
 from bpfkit.storage import write_atomically
 
 FOLDER_NAME = "code"
@@ -144,12 +144,12 @@ def names_in_place(folder: Path, runs_dir: Path, words: Iterable[str]) -> list[s
     for name in names:
         if name.endswith(PROGRAMS) and os.path.isfile(folder / name) and os.access(folder / name, os.R_OK):
             mentioned |= _mentions((folder / name).read_text(errors="replace"))
-    ignored = (
+    ignored = {
         name
-        for name in sorted(mentioned - set(names))
+        for name in mentioned - set(names)
         if is_inside(name) and os.path.isfile(folder / name) and not (folder / name).is_relative_to(runs_dir)
-    )
-    return names + [name for name in ignored if not is_listed_in_bpfkitignore(folder, name)]
+    }
+    return names + sorted(not_in_bpfkitignore(folder, ignored))
 
 
 def through_links(folder: Path, names: Iterable[str]) -> Iterator[str]:
