@@ -12,15 +12,13 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from bpfkit.job import cpus, environment
-from bpfkit.job.launch_spec import LaunchError, LaunchPlan, PlannedProcess, Purpose, Spec
+from bpfkit.job.launch_spec import LaunchError, PlannedProcess, Purpose, Spec
 from bpfkit.job.launcher import log_space, rank_ends
-from bpfkit.job.launcher.children import Children, explain_start_failure, signal_name
+from bpfkit.job.launcher.children import Children, signal_name
 from bpfkit.job.launcher.controller_watch import ControllerWatch
-from bpfkit.job.launcher.launch_plan import make_plan
+from bpfkit.job.launcher.life import Life
 from bpfkit.job.launcher.metric_process import AT_TARGET, MetricProcess
 from bpfkit.job.launcher.metric_watch import MetricWatch
-from bpfkit.job.launcher.readiness import StagedStart
 from bpfkit.job.launcher.shared_run import SharedRun, Verdict
 from bpfkit.job.launcher.signals import Signals
 from bpfkit.job.launcher.slurm_step import StepWatch
@@ -87,9 +85,7 @@ class Supervisor:
         self._spec = spec
         self._signals = Signals(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, AT_TARGET)
         self._children = Children(spec.control / "groups.json")
-        self._plan = LaunchPlan([])
-        self._environ: dict[str, str] = {}  # what the plan's variables add to
-        self._starts = StagedStart(spec, [])
+        self._life: Life | None = None
         self._failed_server: BadEnd | None = None
         self._shared: SharedRun | None = None
         self._controller = ControllerWatch(spec)
@@ -107,17 +103,16 @@ class Supervisor:
         metrics, pacer = None, None
         try:
             spec.out.mkdir(parents=True, exist_ok=True)
-            self._plan_life(0)
+            life = self._life = Life(spec, restarts=0)
             if spec.pacing:  # first, so that it holds no pipe of the search for metrics open
                 pacer = PacerProcess(spec.pacing)
             if spec.metrics or spec.until:
                 spec.printed.mkdir(exist_ok=True)
-                ranks = [process for process in self._plan.processes if process.purpose is Purpose.RANK]
-                metrics = MetricProcess(MetricWatch(spec, ranks))
+                metrics = MetricProcess(MetricWatch(spec, life.ranks))
             if spec.has_channel:  # after the forks, which would keep its connections open
                 self._shared = SharedRun(spec, self._children, self._start_again, self._end_with)
-            self._prepare(self._plan)
-            self._start(self._plan)
+            life.prepare()
+            self._start_what_is_due()
             self._watch()
         except (LaunchError, OSError) as error:
             say(str(error))
@@ -129,68 +124,31 @@ class Supervisor:
                 pacer.finish()
             if metrics:
                 self._read_last_metrics(metrics)
-            for process in self._plan.processes:
-                log_space.release(spec.out / process.log)
-            for path in self._plan.files:
-                shutil.rmtree(path.parent, ignore_errors=True)
+            if self._life:
+                self._life.clean_up()
         assert self._ending is not None
         return self._ending
 
-    def _plan_life(self, restarts: int) -> None:
-        environ = {name: value for name, value in os.environ.items() if name not in environment.FOREIGN}
-        environ["BPFKIT_RESTARTS"] = str(restarts)
-        self._plan = make_plan(self._spec, environ, cpus.usable_count())
-        self._environ, self._failed_server = environ, None
-
     def _start_again(self, restarts: int, cause: str) -> None:
-        self._plan_life(restarts)
+        life = self._life = Life(self._spec, restarts)
+        self._failed_server = None
         rank_ends.forget_ends(self._spec.out)
         self.teardown_crashes.clear()
-        for log in {"launcher.log", *(process.log for process in self._plan.processes)}:
+        for log in {"launcher.log", *(process.log for process in life.processes)}:
             self._append(log, [f"bpfkit: starting again, because {cause}"])
-        self._prepare(self._plan)
-        self._start(self._plan)
-
-    def _prepare(self, plan: LaunchPlan) -> None:
-        for path, text in plan.files.items():
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            path.touch(mode=0o700 if text.startswith("#!") else 0o600)
-            path.write_bytes(os.fsencode(text))
-        for path in plan.pipes:
-            if not path.exists():
-                os.mkfifo(path, 0o600)
-        if self._spec.lease is not None:
-            Path(self._spec.lease["checkpoint_dir"]).mkdir(parents=True, exist_ok=True)
-
-    def _start(self, plan: LaunchPlan) -> None:
-        if self._spec.manual:
-            ranks = [
-                {"rank": process.rank, "env": process.env, "command": list(process.command)}
-                for process in plan.processes
-                if process.purpose is Purpose.RANK
-            ]
-            write_json(self._spec.out / "manual.json", {"ranks": ranks})
-        # An sshd or a server does start by itself: the user's ranks will need it.
-        by_hand = (Purpose.RANK, Purpose.BACKGROUND) if self._spec.manual else ()
-        self._starts = StagedStart(self._spec, plan.processes, by_hand)
+        life.prepare()
         self._start_what_is_due()
 
     def _start_what_is_due(self) -> None:
-        shared = self._shared
-        if self._ending or (shared and shared.is_down):
+        life, shared = self._life, self._shared
+        if not life or self._ending or (shared and shared.is_down):
             return
-        due = self._starts.due(shared.ready if shared else ())
+        failed = life.start_what_is_due(self._children, shared.ready if shared else ())
         if shared:
-            shared.is_starting = not self._starts.is_done
-        for process in due:
-            log_space.reserve(self._spec.out / process.log)
-            try:
-                self._children.start(process, self._environ, self._spec.out / process.log)
-            except (OSError, ValueError) as error:
-                code, message = explain_start_failure(process.command[0], error)
-                self._append(process.log, [f"bpfkit: {message}"])
-                self._fail(process.rank, process.log, code)
-                return
+            shared.is_starting = life.is_starting
+        if failed:
+            self._append(failed.process.log, [f"bpfkit: {failed.message}"])
+            self._fail(failed.process.rank, failed.process.log, failed.code)
 
     def _watch(self) -> None:
         """Wait until the ranks have ended, or it is time to end them."""
