@@ -26,7 +26,6 @@ _SOCKET = struct.Struct("=B3x4s16s16s24xII")  # family, ports, local and remote 
 _ATTRIBUTE = struct.Struct("=HH")
 _TCP_INFO = struct.Struct("=2xB49xII")  # timeouts in a row; ms since data came, and an acknowledgement
 _BYTES_ACKED, _BYTES_SENT = 120, 200  # offsets in the same. Before Linux 4.19 there is only the first
-_SEGMENTS_SENT, _DATA_SEGMENTS_SENT = 136, 156
 
 
 class Connection(NamedTuple):
@@ -38,7 +37,6 @@ class Connection(NamedTuple):
     ports: tuple[int, ...] = ()
     uid: int = 0
     sent_bytes: int = 0
-    sent_acks: int = 0  # segments without data
 
 
 class LinkWatch:
@@ -119,14 +117,8 @@ def _connection_in(reply: bytes) -> Connection | None:
             timeouts, *silent_ms = _TCP_INFO.unpack_from(info)
             sent_at = _BYTES_SENT if len(info) > _BYTES_SENT else _BYTES_ACKED
             sent = int.from_bytes(info[sent_at : sent_at + 8], sys.byteorder)
-            segments, with_data = (
-                int.from_bytes(info[offset : offset + 4], sys.byteorder)
-                for offset in (_SEGMENTS_SENT, _DATA_SEGMENTS_SENT)
-            )
             silent_s, both_ports = min(silent_ms) / 1000, struct.unpack("!HH", ports)
-            return Connection(
-                far, inode, timeouts, silent_s, near, both_ports, uid, sent, segments - with_data
-            )
+            return Connection(far, inode, timeouts, silent_s, near, both_ports, uid, sent)
         at += length + -length % 4
     return None
 

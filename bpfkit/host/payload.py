@@ -57,19 +57,19 @@ class TrafficSplitter:
         self._spared_ports = set(spared_ports)
         self._interface = interface
         self._addresses = {own_address, *network.addresses_and_routes()["addresses"].get(interface, ())}
-        self._header_bytes = _HEADER_BYTES[ipaddress.ip_address(own_address).version]
         self._before: dict[tuple[str, tuple[int, ...], int], outages.Connection] = {}
         self._own: set[int] = set()  # the inodes of the job's connections
         self._payload: int | None = None
         self._unexplained = 0
-        self._split: TrafficSplit = {"foreign_bytes": 0, "bypassed_bytes": 0}
+        header_bytes = _HEADER_BYTES[ipaddress.ip_address(own_address).version]
+        self._split: TrafficSplit = {"header_bytes": header_bytes, "foreign_bytes": 0, "bypassed_bytes": 0}
         if self._spared_ports:
             self._split["spared_bytes"] = 0
 
     def read(self, job: Iterable[int]) -> TrafficSplit:
         """`job` lists its processes."""
         sent, packets = network.counters(["tx_bytes", "tx_packets"], self._interface)
-        payload = sent - packets * self._header_bytes
+        payload = sent - packets * self._split["header_bytes"]
         leaving = {
             (seen.address, seen.ports, seen.inode): seen
             for seen in outages.connections()
@@ -96,5 +96,4 @@ class TrafficSplitter:
         elif is_own:
             self._unexplained -= grown
         else:
-            acks = max(seen.sent_acks - (before.sent_acks if before else 0), 0)
-            self._split["foreign_bytes"] += grown + acks * self._header_bytes
+            self._split["foreign_bytes"] += grown

@@ -51,6 +51,7 @@ class StepLine(TypedDict):
     asides: NotRequired[int]  # passes without gradients, and calls of torch.save
     aside_ms: NotRequired[float]
     sent_bytes: NotRequired[int]  # by the whole host, on the job's interface
+    sent_packets: NotRequired[int]  # in which those bytes left
     sent_in_pause_bytes: NotRequired[int]  # since the step before, outside any step
     late_ms: NotRequired[float]  # the most that a GPU can have been behind at `end`
     # Only the first line of each process has these two.
@@ -126,15 +127,17 @@ class RankAccount(TypedDict):
     most_sent_bytes: int | None  # in a step, by its host
     restarted_after: int | None
     has_tokens: bool  # in any of its steps
-    # These three are of the steps that its means cover.
+    # These four are of the steps that its means cover.
     tokens_per_step: float | None  # if each has some
     sent_bytes: int | None  # by its host
+    sent_packets: int
     spans: list[Span]  # their time, without the validation and pauses that the step time leaves out
 
 
 class OtherTraffic(TypedDict):
-    """What the `sent_bytes` of a host's first rank holds that is not the job's, and what it lacks."""
+    """What the `sent_bytes` of a host's first rank holds that is not the job's data, and what it lacks."""
 
+    header_bytes: int
     foreign_bytes: float
     unsure_bytes: float  # by how much that may be off
     bypassed_bytes: float

@@ -79,6 +79,7 @@ class Payload(TypedDict):
 class TrafficSplit(TypedDict):
     """Where the count of the job's interface has differed so far from what the job sent."""
 
+    header_bytes: int  # of each packet; the counts below are without them
     foreign_bytes: int  # that others sent through it
     bypassed_bytes: int  # that the job sent through another
     spared_bytes: NotRequired[int]  # that it sent over the ports that the user spared

@@ -59,7 +59,7 @@ def test_the_figures_are_those_of_the_steps_alone(project):
     step_s = row["mean_step_ms"] / 1000
 
     assert row["tokens_per_s"] == pytest.approx(2 * 200 / step_s, rel=0.01)
-    assert row["sent_bytes_per_step"] == pytest.approx(200_000, rel=0.06)
+    assert row["sent_bytes_per_step"] == pytest.approx(200_000, rel=0.02)
     assert row["steps_to_target"] == 90
     if "too seldom" in row["withheld"]:
         pytest.skip("this machine is too busy to read the GPU often enough")

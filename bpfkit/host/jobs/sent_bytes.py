@@ -1,4 +1,7 @@
-"""What a host sends for its job in a step: its interface's count, less the traffic of others. Pure."""
+"""What a host sends for its job in a step: its interface's count, less headers and others' traffic. Pure.
+
+With headers, a job would seem to send 7% more under a low limit, which cuts merged packets into frames.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
 
 _RIGHT_WITHIN = 0.02
 _NEGLIGIBLE_BYTES = 1000  # in a step
-_UNSURE_SHARE = 0.1  # of the others' bytes, whose headers are not counted
+_UNSURE_SHARE = 0.1  # of the others' bytes, which need not come evenly
 
 
 def other_traffic(samples: Sequence[Sample], account: RankAccount) -> OtherTraffic | None:
@@ -25,7 +28,12 @@ def other_traffic(samples: Sequence[Sample], account: RankAccount) -> OtherTraff
         return None
     began, ended = spans[0][0], spans[-1][1]
     in_steps = 1 - max(account["paused_ms"], 0) / 1000 / (ended - began)
-    other: OtherTraffic = {"foreign_bytes": 0, "unsure_bytes": 0, "bypassed_bytes": 0}
+    other: OtherTraffic = {
+        "header_bytes": account["sent_packets"] * readings[0][1]["header_bytes"],
+        "foreign_bytes": 0,
+        "unsure_bytes": 0,
+        "bypassed_bytes": 0,
+    }
     for (since, before), (until, after) in zip(readings, readings[1:]):
         if (seconds := min(until, ended) - max(since, began)) > 0:
             share = in_steps * seconds / (until - since)
@@ -62,7 +70,8 @@ def _of_host(host: str, rank: Rank | None, other: OtherTraffic | None) -> float 
         return f"no step on {host} has a count of its bytes; the job must take steps there, and see /sys"
     if other is None:
         return f"the samples on {host} do not span the measured steps; collect the run once it has ended"
-    steps, own = rank.figures["measured_steps"], max(sent - other["foreign_bytes"], 0)
+    steps = rank.figures["measured_steps"]
+    own = max(sent - other["header_bytes"] - other["foreign_bytes"], 0)
     allowed = max(_RIGHT_WITHIN * own, _NEGLIGIBLE_BYTES * steps)
     if other["bypassed_bytes"] > allowed:
         return (

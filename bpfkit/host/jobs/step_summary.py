@@ -68,6 +68,7 @@ def summarise_steps(rank: int, logged: Steps, info: RankInfo) -> StepSummary:
         "has_tokens": logged.has("tokens"),
         "tokens_per_step": fmean(steps["tokens"]) if steps and min(steps["tokens"]) > 0 else None,
         "sent_bytes": sum(steps["sent_bytes"]) if steps and steps.has("sent_bytes") else None,
+        "sent_packets": sum(steps["sent_packets"]),
         "spans": _spans(measured, is_interrupted, steps) if steps else [],
     }
     return StepSummary(figures, account)

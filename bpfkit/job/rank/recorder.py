@@ -25,7 +25,7 @@ from bpfkit.job.rank.samples import SampleAccounts
 from bpfkit.job.rank.sharing import Sharing
 from bpfkit.job.rank.stall_watch import StallWatch
 from bpfkit.job.rank.step_log import RecordedStep
-from bpfkit.job.rank.traffic import Collectives, SentBytes
+from bpfkit.job.rank.traffic import Collectives, Sent
 from bpfkit.job.rank.window import Window
 from bpfkit.job.writing import harmless, say
 
@@ -45,7 +45,8 @@ class Recorder:
         self._phases = Phases.plan(settings.warmup, settings.profile_steps, settings.steps)
         self.clock: StepClock[RecordedStep] = StepClock()
         self._output = OutputMarks(settings)
-        self._sent = SentBytes(settings.data_interface)
+        self._bytes = Sent("bytes", settings.data_interface)
+        self._packets = Sent("packets", settings.data_interface)
         self._collectives = Collectives()
         self._lead_in = LeadIn()
         self._sent_in_pause: int | None = None
@@ -125,7 +126,8 @@ class Recorder:
 
     @harmless
     def restart_clock(self) -> None:
-        if sent := self._sent.since_last_asked():
+        self._packets.since_last_asked()
+        if sent := self._bytes.since_last_asked():
             self._sent_in_pause = (self._sent_in_pause or 0) + sent
         if self._collectives.since_last_asked() and self.count:
             rank_info.note(exchanges_between_loops=True)
@@ -166,7 +168,8 @@ class Recorder:
                 fed=work.fed,
                 updates=self.updates,
                 collectives=self._collectives.since_last_asked(),
-                sent_bytes=self._sent.since_last_asked(),
+                sent_bytes=self._bytes.since_last_asked(),
+                sent_packets=self._packets.since_last_asked(),
                 sent_in_pause_bytes=self._sent_in_pause,
                 born=None if self._log else round(earlier_lives.birth(), 6),
                 is_own_count=None if self._log else self._is_own_count or None,

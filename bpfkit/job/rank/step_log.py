@@ -22,6 +22,7 @@ class RecordedStep(NamedTuple):
     updates: int
     collectives: int | None
     sent_bytes: int | None
+    sent_packets: int | None
     sent_in_pause_bytes: int | None  # between two loops of `steps()`, just before this step
     born: float | None = None  # these two are only in a process's first line
     is_own_count: bool | None = None

@@ -1,23 +1,23 @@
-"""Two counts of what a rank exchanges: the bytes that its host sends, and its own collectives."""
+"""Two counts of what a rank exchanges: what its host sends, and its own collectives."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
-from typing import Any
+from typing import Any, Literal
 
 from bpfkit.job.rank.rank_settings import torch_group
 
 
-class SentBytes:
+class Sent:
     """The kernel's count of what the host has sent on the job's interface."""
 
-    def __init__(self, interface: str | None) -> None:
+    def __init__(self, unit: Literal["bytes", "packets"], interface: str | None) -> None:
         self._counter: int | None = None
         if interface:
             with contextlib.suppress(OSError):  # a container may have no /sys
-                self._counter = os.open(f"/sys/class/net/{interface}/statistics/tx_bytes", os.O_RDONLY)
+                self._counter = os.open(f"/sys/class/net/{interface}/statistics/tx_{unit}", os.O_RDONLY)
         self._total = self._read()
 
     def since_last_asked(self) -> int | None:

@@ -3,6 +3,8 @@
 import csv
 import json
 
+import pytest
+
 from tests.harness import eventually
 
 
@@ -38,7 +40,7 @@ def test_a_limit_slows_training_to_the_wire_and_ends_with_the_run(on_lab):
 
     gradient_bytes = int(on_lab.collected("node1", "rank0.log").split(" bytes of gradients")[0].split()[-1])
     assert result["step_ms"] > 1000 * 8 * gradient_bytes / 100e6
-    assert gradient_bytes < result["sent_bytes_per_step"] < 1.08 * gradient_bytes  # with headers
+    assert result["sent_bytes_per_step"] == pytest.approx(gradient_bytes, rel=0.02)
     assert (result["valid"], result["steps"], result["transport"]) == (True, 6, "socket")
     assert result["samples_per_s"] == round(1000 * result["global_batch_size"] / result["mean_step_ms"], 2)
     assert "htb" not in on_lab.lab.run("node2", "tc qdisc").stdout

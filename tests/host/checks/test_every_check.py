@@ -19,7 +19,7 @@ TRACED = {**STEP, "phase": "profiled", "traced": True}
 CORES = core_use(wanted=[1.0], by_job=1.0, busy=2.0)
 HELD_UP = CORES | {"by_job": 0.5, "waited": 0.5, "busy": 4.0, "idle": 0}
 SILENT = {"carrier_changes": 0, "timeouts": 3, "silences": [{"peer": "node7", "timeouts": 3, "seconds": 2.0}]}
-NO_OTHER_TRAFFIC = {"foreign_bytes": 0, "bypassed_bytes": 0}
+NO_OTHER_TRAFFIC = {"header_bytes": 66, "foreign_bytes": 0, "bypassed_bytes": 0}
 FROZEN = {"began": 0.2, "ended": 0.7, "frozen": True}
 LOSS = {"loss": {"rank": 0, "last": 2.5, "count": 9, "origin": 100.0}}
 GPU = {"index": 0, "uuid": "GPU-0"}
@@ -39,7 +39,7 @@ def samples(reading=lambda at: {}, gpu=lambda at: {}, more=lambda at: {}):
         clock = held("gpu_clock", 1200, resource="GPU-0", gpu=0, run="r", bytes=None, observed=at)
         under_load = {"index": 0, "clock_mhz": 1200, "power_w": 200, "utilization_pct": 99, "throttle": []}
         line["conditions"].append(clock)
-        line["split"] = {"foreign_bytes": 0, "bypassed_bytes": 0, "spared_bytes": at * 2000}
+        line["split"] = NO_OTHER_TRAFFIC | {"spared_bytes": at * 2000}
         lines.append(line | {"gpus": [under_load | {"throttled_s": 50} | gpu(at)]} | more(at))
     return lines
 
@@ -111,13 +111,13 @@ FAULTS = [
         "bytes_own",
         "unchecked",
         "beside the job's TCP",
-        {"samples": samples(more=lambda at: {"split": {"foreign_bytes": at * 5 * MB, "bypassed_bytes": 0}})},
+        {"samples": samples(more=lambda at: {"split": NO_OTHER_TRAFFIC | {"foreign_bytes": at * 5 * MB}})},
     ),
     (
         "bytes_own",
         "unchecked",
         "through another interface",
-        {"samples": samples(more=lambda at: {"split": {"foreign_bytes": 0, "bypassed_bytes": at * MB}})},
+        {"samples": samples(more=lambda at: {"split": NO_OTHER_TRAFFIC | {"bypassed_bytes": at * MB}})},
     ),
     ("bytes_own", "unchecked", "RDMA and NVLink", {"reply": {"transport": "rdma"}}),
     ("power_sampled", "unchecked", "too seldom", {"steps": [STEP] * 20}),

@@ -50,7 +50,16 @@ def sampled(steps, seconds, reading, every_s=0.5):
 
 
 def sending(steps, foreign_bytes):
-    return sampled(steps, 20, lambda at: {"split": {"foreign_bytes": foreign_bytes(at), "bypassed_bytes": 0}})
+    split = {"header_bytes": 66, "bypassed_bytes": 0}
+    return sampled(steps, 20, lambda at: {"split": split | {"foreign_bytes": foreign_bytes(at)}})
+
+
+def test_bytes_are_the_same_in_frames_as_in_merged_packets():
+    in_frames = {"ms": 100, "sent_bytes": 900 * 1514 + 450 * 66, "sent_packets": 900 + 450}
+    merged = {"ms": 100, "sent_bytes": 20 * (45 * 1448 + 66), "sent_packets": 20}
+    for step in (in_frames, merged):
+        host = sending([step] * 10, lambda at: 0)
+        assert result_of(host, host)["sent_bytes_per_step"] == 900 * 1448
 
 
 def test_bytes_are_a_hosts_mean_over_whole_periods_without_those_of_others():
