@@ -2,12 +2,14 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 
 from wire import Wire
 
+from bpfkit.host import processes
 from bpfkit.host.conditions import changes
 from bpfkit.host.conditions.enforce import observe
 from bpfkit.host.conditions.ledger import Ledger
@@ -41,15 +43,37 @@ def reset():
     changes.reset_conditions(HOST, {})
 
 
+def ask(kind, value):
+    return {"kind": kind, "value": value, "towards": {"peer": value}}
+
+
 @clock_kept()
-def add(**values):
+def add(run=(), **values):
     own = probe(HOST, {})
     others = {"peer": [PEER, PEER6], "neighbour": [NEIGHBOUR]}
     peers = [own, *({**own, "name": name, "addresses": {"eth0": found}} for name, found in others.items())]
-    asks = [{"kind": kind, "value": value, "towards": {"peer": value}} for kind, value in values.items()]
-    request = {"conditions": asks, "peers": peers, "sent": own["time"]}
+    asks = [ask(kind, value) for kind, value in values.items()]
+    request = {"conditions": asks, "peers": peers, "sent": own["time"], **dict(run)}
     changes.apply_conditions(HOST, request)
     return changes.confirm_conditions(HOST, request)["in_force"]
+
+
+def begin_a_run(*cues):
+    later = [
+        {"cue": index, "kind": kind, "ask": ask(kind, value), "is_temporary": True}
+        for index, (kind, value) in enumerate(cues)
+    ]
+    add({"run": "r", "later": later, "process": processes.identify(os.getpid())})
+    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    line.connect("\0bpfkit-conditions-0-r")
+    return line
+
+
+@clock_kept()
+def tell(line, do, cue):
+    """Play the launcher's part."""
+    line.send(json.dumps({"do": do, "cue": cue, "due": 0}).encode())
+    return json.loads(line.recv(1024))
 
 
 def wire(source, target=HERE):
@@ -93,6 +117,14 @@ seen["tampered"] = read_again()["latency"]["drift"]
 reset()
 add(tc=10**7)
 seen["exchange_ms"] = min(wire(PEER).exchanges_ms(4000, 3))
+reset()
+with begin_a_run(("latency", 40), ("loss", 2)) as line:
+    tell(line, "begin", 0)
+    seen["event_ms"], seen["event_state"] = min(wire(PEER).round_trips_ms()), state()
+    tell(line, "begin", 1)
+    seen["event_loss"] = wire(PEER).loss()[0], tell(line, "end", 1)["seen"]["lost"]
+    tell(line, "end", 0)
+    seen["after_event_ms"] = min(wire(PEER).round_trips_ms())
 reset()
 seen["after"] = state()
 print(json.dumps(seen))

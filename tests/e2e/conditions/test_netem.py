@@ -81,6 +81,14 @@ def test_packets_are_lost_one_by_one_and_counted(seen):
     }
 
 
+def test_events_bring_a_latency_and_a_loss_and_take_them_away(seen):
+    assert "netem" in seen["event_state"]
+    assert seen["event_ms"] - seen["bare_ms"] == pytest.approx(20, abs=1)
+    percent, counted = seen["event_loss"]
+    assert 1.5 < percent < 2.5 and counted == round(200 * percent)
+    assert seen["after_event_ms"] < seen["bare_ms"] + 1
+
+
 def test_tampering_shows_and_a_reset_leaves_the_host_as_found(seen):
     assert seen["tampered"] == "its filters were changed"
     assert seen["after"] == seen["before"]

@@ -208,3 +208,24 @@ def test_a_job_is_paused_killed_and_restarted_inside_its_step(student):
     assert (record["result"]["reasons"], record["result"]["restarts"]) == ([], 1)
     assert all(event["happened_s"] for event in record["result"]["events"])
     assert not student.leftovers()
+
+
+def test_a_submitted_sweep_restarts_a_role_with_its_host(student):
+    job = """
+        import os, socket, time, bpfkit
+        address, port = os.environ["BPFKIT_ROLE_STORE_ENDPOINT"].split(":")
+        socket.create_connection((address, int(port))).close()
+        for _ in bpfkit.steps(range(60), checkpoint=lambda folder: None, restore=lambda folder: None):
+            time.sleep(0.05)
+    """
+    store = "{hosts: node3, command: 'python3 -m http.server {store.port}', ready: port}"
+    student.write("job.py", job)
+    student.write("bpfkit.yml", f"command: python3 job.py\nroles:\n  store: {store}\n")
+    flags = "--event 'step 25 kill node3' --restart job --checkpoint-every 10,20"
+
+    student.run(f"bpfkit sweep --name s --sbatch '--nodelist node2,node3' {flags} && bpfkit wait")
+
+    results = [record["result"] for record in student.records("s/*")]
+    assert [(result["reasons"], result["restarts"]) for result in results] == [([], 1)] * 2
+    assert all(5 <= result["repeated_steps"] < 20 for result in results)
+    assert not student.leftovers()
