@@ -3,6 +3,7 @@
 import copy
 import json
 import platform
+import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,9 +28,13 @@ class NewerFormat(InputError):
 
 
 def new_run_id() -> str:
-    """Make an id from the time in UTC, down to 15 microseconds, so that ids sort as their runs do."""
+    """Make an id from the time in UTC, down to 15 microseconds, so that ids sort as their runs do.
+
+    It ends at random, because a host would take two commands of the same moment for one run.
+    """
     now = time.time()
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 0x10000):04x}"
+    second, fraction = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)), int(now % 1 * 0x10000)
+    return f"{second}-{fraction:04x}{secrets.token_hex(2)}"
 
 
 def whole_job(fields: Mapping[str, object]) -> RecordedJob:

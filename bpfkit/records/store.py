@@ -87,7 +87,7 @@ def _name_of(folder: Path) -> object:
 
 def _start_of(folder: Path) -> str:
     """Date a run in the form of an id. One that was given a name has its time in its record."""
-    if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{4}", folder.name):
+    if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{4,8}", folder.name):
         return folder.name
     text = (folder / FILE_NAME).read_text(errors="replace")
     created = re.search(r'"created": "(\d+)-(\d+)-(\d+)T(\d+):(\d+):(\d+)', text)

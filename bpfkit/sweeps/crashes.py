@@ -20,7 +20,7 @@ _BY_CHANCE = re.compile(
     r"|Dist(Network|Store|Backend)Error|NCCL error"
 )
 _FROM_OUTSIDE = (129, 130, 137, 143)  # the exit codes of SIGHUP, SIGINT, SIGKILL and SIGTERM
-_OF_ONE_RUN = re.compile(r"\[rank\d+\]:? ?|0x[0-9a-f]+|\d{8}-\d{6}-[0-9a-f]{4}|(?i:rank|pid)[ =:]*\d+")
+_OF_ONE_RUN = re.compile(r"\[rank\d+\]:? ?|0x[0-9a-f]+|\d{8}-\d{6}-[0-9a-f]+|(?i:rank|pid)[ =:]*\d+")
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|MemoryError")
 
 

@@ -9,6 +9,7 @@ import pytest
 from bpfkit import analyze
 from bpfkit.cli.summary import print_failure, print_outcome
 from bpfkit.errors import InputError
+from bpfkit.records.record import new_run_id
 from bpfkit.records.run import Run
 from tests.harness import shapes
 from tests.traces.synthetic import gpu_events, write_run
@@ -99,3 +100,13 @@ def test_a_value_of_another_type_is_refused_or_does_no_harm(tmp_path, record, va
 def test_a_number_in_a_playbooks_command_is_a_word(tmp_path, record):
     save_edited(tmp_path, record, ["job", "command"], ["train.py", "--epochs", 3, "--lr", 0.1])
     assert Run.open(tmp_path).row()["command"] == "train.py --epochs 3 --lr 0.1"
+
+
+def test_runs_of_one_instant_get_different_ids_that_still_sort_by_time(monkeypatch):
+    def ids_at(instant):
+        monkeypatch.setattr("time.time", lambda: instant)
+        return {new_run_id() for _ in range(10)}
+
+    earlier, later = ids_at(86400.5), ids_at(86400.501)
+    assert len(earlier) > 5
+    assert min(earlier).startswith("19700102-000000-8000") and max(earlier) < min(later)
