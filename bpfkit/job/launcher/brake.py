@@ -50,6 +50,9 @@ class Brake:
         """Stop the job or let it go on, if it is time. Returns how long nothing more is to be done."""
         if self._share == 1:
             return math.inf
+        # Looking takes time in which the job stands still, so the account is made up afterwards.
+        if self._is_taking_hold():
+            return _LOOK_AGAIN_S
         now = time.monotonic()
         passed_s, self._reckoned_at = now - self._reckoned_at, now
         owed_s = self._owed_s + passed_s * ((self._stopped_at is None) - self._share)
@@ -57,8 +60,6 @@ class Brake:
         if self._stopped_at is None:
             if self._owed_s >= self._swing_s:
                 self._stop()
-        elif not self._has_taken_hold() and now < self._stopped_at + _STOPS_WITHIN_S:
-            return _LOOK_AGAIN_S
         elif self._share and self._owed_s <= -self._swing_s:
             self._let_go()
         if self._stopped_at is None:
@@ -73,14 +74,17 @@ class Brake:
         self._stopped_at, self._is_confirmed = time.monotonic(), False
         self._children.signal_known(signal.SIGSTOP)
 
-    def _has_taken_hold(self) -> bool:
+    def _is_taking_hold(self) -> bool:
+        """Tell whether a stop has yet to be seen, and is still worth waiting for."""
+        if self._stopped_at is None:
+            return False
         began = time.monotonic()
         if began >= self._survey_at:  # for the groups that have appeared since
             self._children.signal_all(signal.SIGSTOP)
             self._survey_at = began + max(_SURVEY_EVERY_S, _SURVEY_REST_FACTOR * (time.monotonic() - began))
         if not (self._is_confirmed and self.processes) and are_stopped(self._children.pids):
             self._is_confirmed, self.processes = True, len(self._children.pids)
-        return self._is_confirmed
+        return not self._is_confirmed and began < self._stopped_at + _STOPS_WITHIN_S
 
     def _let_go(self) -> None:
         self._counted_s, self._stopped_at = self.stopped_s, None
