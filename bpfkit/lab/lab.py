@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
+from bpfkit.common.lab_files import COLLEAGUE
 from bpfkit.errors import BpfkitError, InputError
 from bpfkit.lab import (
     access,
@@ -24,7 +25,7 @@ from bpfkit.lab import (
 from bpfkit.lab.boot import boot
 from bpfkit.lab.lab_plan import IMAGE_ARCHIVE, LabHost, LabPlan, lab_id, resolve_folder
 from bpfkit.lab.lab_processes import Namespaces
-from bpfkit.lab.options import COLLEAGUE, LabOptions
+from bpfkit.lab.options import LabOptions
 from bpfkit.lab.requirements import why_unavailable
 from bpfkit.lab.skeleton import make_folder
 from bpfkit.storage import locked

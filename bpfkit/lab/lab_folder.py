@@ -6,26 +6,13 @@ import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from bpfkit.common.lab_files import CONTENTS, FORMAT_KEY, RECORD
 from bpfkit.errors import InputError
-from bpfkit.lab.options import COLLEAGUE, LabOptions
+from bpfkit.lab.options import LabOptions
 from bpfkit.lab.skeleton import write
 from bpfkit.storage import drafts_of
 
 FORMAT = 1
-_RECORD = "lab.json"
-# All that a lab puts in its folder. The record goes last, so that an interrupted removal can be repeated.
-_CONTENTS = (
-    "inventory.yml",
-    f"inventory-{COLLEAGUE}.yml",
-    "ssh_config",
-    f"ssh_config-{COLLEAGUE}",
-    "known_hosts",
-    "proxy.py",
-    "keys",
-    "images",
-    "hosts",
-    _RECORD,
-)
 
 
 @dataclass(frozen=True)
@@ -36,16 +23,16 @@ class LabRecord:
 
 
 def save(folder: Path, record: LabRecord) -> None:
-    write(folder / _RECORD, json.dumps({"bpfkit_lab": FORMAT, **asdict(record)}, indent=2) + "\n", 0o600)
+    write(folder / RECORD, json.dumps({FORMAT_KEY: FORMAT, **asdict(record)}, indent=2) + "\n", 0o600)
 
 
 def load(folder: Path) -> LabRecord | None:
-    path = folder / _RECORD
+    path = folder / RECORD
     if not path.exists():
         return None
     try:
         stored = json.loads(path.read_bytes())
-        if stored["bpfkit_lab"] == FORMAT:
+        if stored[FORMAT_KEY] == FORMAT:
             options = LabOptions(**stored["options"] | {"share": tuple(stored["options"]["share"])})
             return LabRecord(options, stored["password"], stored["pids"])
     except (ValueError, KeyError, TypeError):
@@ -57,7 +44,7 @@ def check_usable(folder: Path) -> None:
     """Refuse a folder in which somebody's file has one of the names that `lab down` deletes."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: not a folder; choose another --dir")
-    taken = [name for name in _CONTENTS if os.path.lexists(folder / name)]
+    taken = [name for name in CONTENTS if os.path.lexists(folder / name)]
     if taken and load(folder) is None:
         raise InputError(f"{folder / taken[0]}: already there and not a lab's; choose another --dir")
 
@@ -66,7 +53,7 @@ def clear(folder: Path) -> None:
     """Delete a lab's files, and nothing else in the folder."""
     if load(folder) is None:
         return
-    for name in _CONTENTS:
+    for name in CONTENTS:
         for draft in drafts_of(folder / name):
             draft.unlink()
         if (folder / name).is_dir():

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from bpfkit.common.lab_files import COLLEAGUE
 from bpfkit.common.parse import parse_size
 from bpfkit.errors import InputError
 
 MAX_HOSTS = 250
-COLLEAGUE = "colleague"
 SUDO_MODES = ("password", "free", "none")
 _TAKEN_NAMES = (COLLEAGUE, "sshd", "nobody", "nogroup", "docker", "tty")
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from bpfkit.common.defaults import ARTIFACT_MANIFEST
 from bpfkit.common.files import read_if_there
 from bpfkit.common.format import first_few
+from bpfkit.common.lab_files import belongs_to_a_lab
 from bpfkit.errors import InputError
 from bpfkit.records.redaction import is_credential, is_credential_file
 from bpfkit.records.run import Run
@@ -33,7 +34,7 @@ class Rule(NamedTuple):
 
 
 class CodeFiles:
-    """A folder's files, without ignored ones, credentials, virtual environments, runs and exports.
+    """A folder's files, without ignored ones, credentials, virtual environments, runs, exports and labs.
 
     As in git, .gitignore has no say over a file that is tracked.
     """
@@ -83,7 +84,8 @@ class CodeFiles:
         for path in sorted(folder.iterdir()):
             is_folder = path.is_dir() and not path.is_symlink()
             our_verdict = _is_ignored(path, is_folder, ours)
-            if path.name in _NEVER_SENT or our_verdict or (is_folder and self._is_no_code(path)):
+            is_never_sent = path.name in _NEVER_SENT or belongs_to_a_lab(path)
+            if is_never_sent or our_verdict or (is_folder and self._is_no_code(path)):
                 continue
             is_ignored = our_verdict is None and (only_tracked or bool(_is_ignored(path, is_folder, rules)))
             leads_on = is_folder and is_ignored and _holds_what_is_asked_for(path, ours)

@@ -4,6 +4,8 @@ import subprocess
 import pytest
 
 from bpfkit.errors import InputError
+from bpfkit.lab import lab_folder
+from bpfkit.lab.options import LabOptions
 from bpfkit.runs import workdir
 
 NAMES = ["a", "b.log", "data", "keep.log", "x y"]
@@ -44,6 +46,16 @@ def test_runs_and_environments_stay_here_and_links_stay_links(tmp_path):
         {"link": "/datasets"},
         True,
     )
+
+
+@pytest.mark.parametrize("place", [".", "lab"])
+def test_a_labs_keys_and_disks_stay_here_and_files_of_the_same_names_are_sent(tmp_path, place):
+    own = [f"{place}/train.py", "study/hosts/list.txt", "study/lab.json"]
+    for name in (*own, f"{place}/hosts/node1/etc/passwd", f"{place}/keys/user", f"{place}/inventory.yml"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    lab_folder.save(tmp_path / place, lab_folder.LabRecord(LabOptions(), "password"))
+    assert set(workdir.code_files(tmp_path, tmp_path / "runs")) == {tmp_path / name for name in own}
 
 
 def test_code_that_is_left_behind_is_sent_or_named(tmp_path):
